@@ -1,0 +1,24 @@
+// Bundles the launcher, the agent and the hub into dist/. They are CommonJS because V8 can cache only that.
+import { chmod } from "node:fs/promises";
+import { fileURLToPath } from "node:url";
+import { build } from "esbuild";
+
+const root = fileURLToPath(new URL("..", import.meta.url));
+
+const shared = {
+  absWorkingDir: root,
+  bundle: true,
+  platform: "node",
+  target: "node20.19",
+  format: "cjs",
+  outdir: "dist",
+  outExtension: { ".js": ".cjs" },
+  external: ["@photostructure/sqlite", "pg-native"],
+  logLevel: "warning",
+};
+
+await Promise.all([
+  build({ ...shared, entryPoints: { tugd: "src/main.ts" }, banner: { js: "#!/usr/bin/env node" } }),
+  build({ ...shared, entryPoints: { agent: "src/cli/agent-entry.ts", hub: "src/cli/hub-entry.ts" } }),
+]);
+await chmod(`${root}dist/tugd.cjs`, 0o755);

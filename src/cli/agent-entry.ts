@@ -1,0 +1,21 @@
+import type { Command } from "commander";
+import { commandGroups } from "./commands.ts";
+import { createProgram, runProgram } from "./run.ts";
+
+/** The program with every command listed, and those that `wanted` picks loaded. */
+export async function buildProgram(wanted: (name: string) => boolean): Promise<Command> {
+  const program = createProgram();
+  for (const [heading, commands] of Object.entries(commandGroups)) {
+    for (const [name, { summary, load }] of Object.entries(commands)) {
+      const command = program.command(name).description(summary).helpGroup(heading);
+      if (wanted(name)) (await load()).define(command);
+    }
+  }
+  program.command("hub").description("Run and look after the hub").helpGroup("For an operator:");
+  return program;
+}
+
+export function main(args: readonly string[]): Promise<void> {
+  const asked = args[0] === "help" ? args[1] : args[0];
+  return runProgram(() => buildProgram((name) => name === asked), args);
+}

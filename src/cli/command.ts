@@ -1,0 +1,100 @@
+import type { Command } from "commander";
+import { Failure } from "../core/failure.ts";
+import { Redactor } from "../core/redactor.ts";
+import { printable } from "../core/text.ts";
+import { createLog, type Log } from "../system/log.ts";
+
+/** A command's module: it adds its arguments, options, example and action to the `Command` made for it. */
+export interface CommandModule {
+  define(command: Command): void;
+}
+
+/** Everything that this process prints on stderr, and every failure, passes this one redactor. */
+export const redactor: Redactor = new Redactor();
+
+export interface JsonFlag {
+  readonly json?: boolean;
+}
+
+/** Gives a runnable command what each has: `--json`, and examples in its help. */
+export function runnable(command: Command, ...examples: string[]): Command {
+  return command
+    .option("--json", "print one JSON value on stdout")
+    .addHelpText("after", `\nExample:\n${examples.map((line) => `  ${line}`).join("\n")}`);
+}
+
+let printed = false;
+
+/** Prints a command's result, once: `value` under `--json`, else the text, made safe for a terminal. */
+export function print(flags: JsonFlag, value: unknown, text: string): void {
+  printed = true;
+  const output = flags.json ? JSON.stringify(value, null, 2) : printable(text);
+  if (output) process.stdout.write(`${output}\n`);
+}
+
+export function hasPrinted(): boolean {
+  return printed;
+}
+
+/** Progress and warnings, on stderr. A service's log is JSON unless a person is watching. */
+export function commandLog(kind: "command" | "service" = "command"): Log {
+  return createLog({ redactor, format: kind === "service" && !process.stderr.isTTY ? "json" : "lines" });
+}
+
+/** Aligned columns. A cell stays on its line, whatever it holds. */
+export function table(header: readonly string[], rows: readonly (readonly string[])[]): string {
+  const lines = [header, ...rows].map((row) => row.map((cell) => printable(cell).replace(/\s*[\n\t]\s*/g, " ")));
+  const widths = header.map((_, column) => lines.reduce((width, row) => Math.max(width, row[column]?.length ?? 0), 0));
+  return lines
+    .map((row) =>
+      row
+        .map((cell, column) => cell.padEnd(widths[column] ?? 0))
+        .join("  ")
+        .trimEnd(),
+    )
+    .join("\n");
+}
+
+/** Asks on a terminal, unless `--yes` was given. A script has nobody to ask, so it goes on. */
+export async function confirm(flags: { readonly yes?: boolean }, question: string): Promise<void> {
+  if (flags.yes || !process.stdin.isTTY) return;
+  if (!(await ask(question))) throw new Failure("CANCELLED", "Nothing was changed.");
+}
+
+export async function ask(question: string): Promise<boolean> {
+  const { createInterface } = await import("node:readline/promises");
+  const terminal = createInterface({ input: process.stdin, output: process.stderr });
+  const closed = new Promise<string>((resolve) => terminal.once("close", () => resolve("")));
+  const answer = await Promise.race([terminal.question(`${printable(question)} [y/N] `), closed]).catch(() => "");
+  terminal.close();
+  return /^y(es)?$/i.test(answer.trim());
+}
+
+export async function readStdin(): Promise<Buffer> {
+  const chunks: Buffer[] = [];
+  for await (const chunk of process.stdin) chunks.push(chunk);
+  return Buffer.concat(chunks);
+}
+
+/** Collects an option that may be given many times. */
+export function repeatable(value: string, earlier: readonly string[] = []): string[] {
+  return [...earlier, value];
+}
+
+/** Reads `K=V` arguments. */
+export function parsePairs(pairs: readonly string[] = []): Record<string, string> {
+  return Object.fromEntries(
+    pairs.map((pair) => {
+      const at = pair.indexOf("=");
+      if (at > 0) return [pair.slice(0, at), pair.slice(at + 1)];
+      throw new Failure("USAGE", `${JSON.stringify(pair)} is not a pair.`, { remedy: "Write it as KEY=VALUE." });
+    }),
+  );
+}
+
+/** Fires on the first SIGINT or SIGTERM, so that work stops at a safe point. A second one ends the process. */
+export function stopSignal(): AbortSignal {
+  const controller = new AbortController();
+  for (const name of ["SIGINT", "SIGTERM"]) process.once(name, () => controller.abort());
+  return controller.signal;
+}

@@ -1,0 +1,21 @@
+import type { CommandModule } from "./command.ts";
+
+export interface CommandEntry {
+  readonly summary: string;
+  readonly load: () => Promise<CommandModule>;
+}
+
+// `tugd hub` is not here: it is bundled apart, so that no node loads the hub's code (see hub-entry.ts).
+
+const node: Record<string, CommandEntry> = {};
+
+const author: Record<string, CommandEntry> = {};
+
+const operator: Record<string, CommandEntry> = {};
+
+/** Every command, under the heading that `tugd --help` gives it. */
+export const commandGroups: Record<string, Record<string, CommandEntry>> = {
+  "On a node:": node,
+  "For a stack's author:": author,
+  "For an operator:": operator,
+};

@@ -1,0 +1,18 @@
+import type { Command } from "commander";
+import type { CommandEntry } from "./commands.ts";
+import { createProgram, runProgram } from "./run.ts";
+
+const hubCommands: Record<string, CommandEntry> = {};
+
+export async function buildProgram(): Promise<Command> {
+  const program = createProgram();
+  const hub = program.command("hub").description("Run and look after the hub");
+  for (const [name, { summary, load }] of Object.entries(hubCommands)) {
+    (await load()).define(hub.command(name).description(summary));
+  }
+  return program;
+}
+
+export function main(args: readonly string[]): Promise<void> {
+  return runProgram(buildProgram, args);
+}

@@ -1,0 +1,87 @@
+import { accessSync, constants } from "node:fs";
+import { homedir } from "node:os";
+import { delimiter, join, resolve } from "node:path";
+import { Failure } from "../core/failure.ts";
+import { runProcess } from "../system/run-process.ts";
+import type { Compose } from "./compose.ts";
+
+const MINIMUM = [2, 26] as const;
+const VERSION_TIMEOUT_MS = 30_000;
+
+/** What Compose and credential helpers need to reach an engine or a registry. Never `COMPOSE_*`. */
+export const ENGINE_VARIABLES =
+  /^(PATH|HOME|USER|TMPDIR|XDG_\w+|DBUS_SESSION_BUS_ADDRESS|GNUPGHOME|PASSWORD_STORE_DIR|SSL_CERT_(FILE|DIR)|DOCKER_(HOST|CERT_PATH|TLS_VERIFY|API_VERSION|BUILDKIT)|AWS_\w+|AZURE_\w+|GOOGLE_APPLICATION_CREDENTIALS|CLOUDSDK_CONFIG|(HTTPS?|NO)_PROXY|(https?|no)_proxy)$/;
+
+interface Program {
+  argv(dockerConfig: string): string[];
+  readonly version: string;
+}
+
+/** Finds Compose when it is first needed: `docker compose`, else `docker-compose`, else the configured command. */
+export function composeProgram(configured?: string | readonly string[], env: NodeJS.ProcessEnv = process.env): Compose {
+  const dockerConfig = resolve(env.DOCKER_CONFIG || join(homedir(), ".docker"));
+  const engineEnv = Object.fromEntries(Object.entries(env).filter(([name]) => ENGINE_VARIABLES.test(name)));
+  let found: Promise<Program> | undefined;
+  const program = (): Promise<Program> => {
+    found ??= findProgram(candidates(configured, env.PATH ?? ""), dockerConfig).catch((error: unknown) => {
+      // Not remembered, so that a daemon notices when Compose is installed.
+      found = undefined;
+      throw error;
+    });
+    return found;
+  };
+  return {
+    dockerConfig,
+    version: async () => (await program()).version,
+    async run({ project, args, reach, dockerConfig: config = dockerConfig, ...rest }) {
+      return runProcess({
+        ...rest,
+        argv: [...(await program()).argv(config), "--ansi", "never", "--project-name", project, ...args],
+        env: reach === "engine" ? { ...engineEnv, DOCKER_HOST: engineAddress(env), DOCKER_CONFIG: config } : {},
+      });
+    },
+  };
+}
+
+/** Always given to Compose, so that a Docker context cannot send it to another engine than the one that tugd watches. */
+export function engineAddress(env: NodeJS.ProcessEnv): string {
+  return env.DOCKER_HOST || "unix:///var/run/docker.sock";
+}
+
+function candidates(configured: string | readonly string[] | undefined, path: string): Program["argv"][] {
+  const [name = "", ...args] = typeof configured === "string" ? configured.trim().split(/\s+/) : (configured ?? []);
+  const [docker, standalone, custom] = ["docker", "docker-compose", name].map((program) => onPath(program, path));
+  return [
+    ...(docker ? [(config: string): string[] => [docker, "--config", config, "compose"]] : []),
+    ...(standalone ? [(): string[] => [standalone]] : []),
+    ...(custom ? [(): string[] => [custom, ...args]] : []),
+  ];
+}
+
+function onPath(program: string, path: string): string | undefined {
+  if (program === "") return undefined;
+  const places = program.includes("/") ? [resolve(program)] : path.split(delimiter).map((dir) => resolve(dir, program));
+  return places.find((place) => {
+    try {
+      accessSync(place, constants.X_OK);
+      return true;
+    } catch {
+      return false;
+    }
+  });
+}
+
+async function findProgram(commands: Program["argv"][], dockerConfig: string): Promise<Program> {
+  let tooOld: string | undefined;
+  for (const argv of commands) {
+    const request = { argv: [...argv(dockerConfig), "version", "--short"], env: {}, timeoutMs: VERSION_TIMEOUT_MS };
+    const { ok, stdout } = await runProcess(request);
+    const match = ok ? /(\d+)\.(\d+)\S*/.exec(stdout) : null;
+    if (!match) continue;
+    if ((Number(match[1]) - MINIMUM[0] || Number(match[2]) - MINIMUM[1]) >= 0) return { argv, version: match[0] };
+    tooOld ??= match[0];
+  }
+  throw new Failure("DOCKER_MISSING", tooOld ? `Compose ${tooOld} is too old.` : "Docker Compose was not found.", {
+    remedy: `Install Compose ${MINIMUM.join(".")} or later, or set \`compose_command\` in the config.`,
+  });
+}

@@ -1,0 +1,28 @@
+import type { Lock } from "../system/locks.ts";
+import type { ProcessResult } from "../system/run-process.ts";
+
+export interface ComposeCall {
+  readonly project: string;
+  /** Everything after `--project-name`: files, the verb and its options. */
+  readonly args: readonly string[];
+  readonly timeoutMs: number;
+  readonly cwd?: string | undefined;
+  /**
+   * `files`: Compose only reads the project, in an empty environment, so that nothing of the caller's can fill
+   * or override a variable. `engine`: it also gets what it needs to reach the engine and registries.
+   */
+  readonly reach: "files" | "engine";
+  /** Replaces the host's Docker config folder, for a stack's own registry credentials. */
+  readonly dockerConfig?: string | undefined;
+  readonly lock?: Lock | undefined;
+  readonly signal?: AbortSignal | undefined;
+  readonly onLine?: ((line: string) => void) | undefined;
+}
+
+/** The Compose program. Both calls fail with DOCKER_MISSING when there is no version 2.26 or later. */
+export interface Compose {
+  version(): Promise<string>;
+  run(call: ComposeCall): Promise<ProcessResult>;
+  /** The host's Docker config folder. */
+  readonly dockerConfig: string;
+}

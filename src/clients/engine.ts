@@ -1,0 +1,93 @@
+export const PROJECT_LABEL = "com.docker.compose.project";
+export const SERVICE_LABEL = "com.docker.compose.service";
+
+export interface Mount {
+  readonly type: string;
+  /** A volume's name, or a path on the host. */
+  readonly source: string;
+  readonly target: string;
+  readonly writable: boolean;
+}
+
+/** A container of a Compose project, as the engine lists it. */
+export interface Container {
+  readonly id: string;
+  readonly name: string;
+  readonly project: string;
+  readonly service: string;
+  /** Made by `compose run`, so no part of the stack's health. */
+  readonly oneOff: boolean;
+  readonly image: string;
+  readonly imageId: string;
+  readonly state: "created" | "running" | "paused" | "restarting" | "removing" | "exited" | "dead";
+  readonly health: "starting" | "healthy" | "unhealthy" | null;
+  readonly exitCode: number | null;
+  readonly labels: Readonly<Record<string, string>>;
+  readonly mounts: readonly Mount[];
+}
+
+export interface ContainerDetails extends Container {
+  readonly startedAtMs: number;
+  readonly finishedAtMs: number;
+  readonly restartCount: number;
+  readonly restartPolicy: string;
+  readonly oomKilled: boolean;
+  /** The engine's reason for not starting it, or the last output of a failing health check. */
+  readonly complaint: string;
+}
+
+export interface EngineEvent {
+  readonly project: string;
+  readonly containerId: string;
+  /** Such as `start`, `die` or `health_status`. */
+  readonly action: string;
+}
+
+export interface EngineInfo {
+  readonly version: string;
+  /** Every folder that images fill: the data root, and containerd's when it stores them. */
+  readonly storageRoots: readonly string[];
+}
+
+export interface Image {
+  readonly id: string;
+  readonly tags: readonly string[];
+  /** The user that it runs as; empty for root. */
+  readonly user: string;
+  /** Paths that get an anonymous volume. */
+  readonly volumes: readonly string[];
+  readonly platform: string;
+}
+
+/**
+ * The Docker Engine, over its socket. When it cannot be asked, every call fails, with DOCKER_MISSING if nothing
+ * listens and ENGINE_UNAVAILABLE otherwise; `undefined` and empty lists always mean that it answered.
+ */
+export interface Engine {
+  info(): Promise<EngineInfo>;
+  /** In every state; of one project, or of all. */
+  containers(project?: string): Promise<Container[]>;
+  inspect(id: string): Promise<ContainerDetails | undefined>;
+  logs(id: string, lines: number): Promise<string>;
+  /** Resolves once subscribed. The stream ends when `signal` fires or the engine goes away. */
+  events(project: string | undefined, signal: AbortSignal): Promise<AsyncIterable<EngineEvent>>;
+  /** What the engine still remembers of a container since then, oldest first. */
+  pastActions(id: string, sinceMs: number): Promise<string[]>;
+  control(id: string, action: "stop" | "restart" | "unpause"): Promise<void>;
+  rename(id: string, name: string): Promise<void>;
+  setRestartPolicy(id: string, policy: string): Promise<void>;
+  /** Keeps its volumes. */
+  removeContainer(id: string): Promise<void>;
+  image(reference: string): Promise<Image | undefined>;
+  /** Images with a tag that matches the pattern. */
+  images(pattern: string): Promise<Image[]>;
+  tagImage(id: string, reference: string): Promise<void>;
+  /** Removes a tag, and the image with its last one. False when a container still needs it. */
+  removeImage(reference: string): Promise<boolean>;
+  exists(kind: "network" | "volume", name: string): Promise<boolean>;
+  /** Where a volume's files are on the host. */
+  volumePath(name: string): Promise<string | undefined>;
+  projectVolumes(project: string): Promise<string[]>;
+  removeVolume(name: string): Promise<void>;
+  close(): Promise<void>;
+}

@@ -1,0 +1,32 @@
+import { createHash } from "node:crypto";
+import { LosslessNumber } from "lossless-json";
+import { unicodeEscape } from "./text.ts";
+
+/** Keys sorted as strings, no spaces, non-ASCII as `\uXXXX`; a `LosslessNumber` stays as it was written. */
+export function canonicalJson(value: unknown): string {
+  if (value instanceof LosslessNumber) return value.value;
+  if (Array.isArray(value)) return `[${value.map(canonicalJson).join(",")}]`;
+  if (typeof value === "object" && value !== null) {
+    const members = Object.entries(value)
+      .filter(([, member]) => member !== undefined)
+      .sort(([a], [b]) => byCodePoint(a, b))
+      .map(([key, member]) => `${canonicalJson(key)}:${canonicalJson(member)}`);
+    return `{${members.join(",")}}`;
+  }
+  return (JSON.stringify(value) ?? "null").replace(/[^ -~]/g, unicodeEscape);
+}
+
+/** JavaScript's own order is by UTF-16 unit, which other languages do not share. */
+export function byCodePoint(a: string, b: string): number {
+  let at = 0;
+  while (at < a.length && a[at] === b[at]) at++;
+  return (a.codePointAt(at) ?? -1) - (b.codePointAt(at) ?? -1);
+}
+
+export function sha256(data: string | Uint8Array): string {
+  return createHash("sha256").update(data).digest("hex");
+}
+
+export function hashJson(value: unknown): string {
+  return sha256(canonicalJson(value));
+}

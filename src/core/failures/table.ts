@@ -1,0 +1,93 @@
+import { EXIT, type FailurePolicy, mendable, misconfigured, refused, rejected, temporary } from "./policy.ts";
+
+/** The one place that says what each failure means for retries, exit codes and HTTP answers. */
+export const failures = {
+  // Any command
+  USAGE: { retry: "never", exitCode: EXIT.usage },
+  INPUT_INVALID: { ...refused, httpStatus: 422 },
+  CONFIG_INVALID: misconfigured,
+  CANCELLED: refused,
+  INTERRUPTED: temporary,
+  INTERNAL: { ...mendable, httpStatus: 500 },
+
+  // The node's files
+  DISK_FULL: mendable,
+  DISK_READ_ONLY: mendable,
+  FILE_ACCESS: mendable,
+  STATE_DAMAGED: mendable,
+  STATE_TOO_NEW: misconfigured,
+
+  // Refusals
+  BUNDLE_SHA_MISMATCH: mendable,
+  BUNDLE_ENV_MISMATCH: rejected,
+  BUNDLE_RENDERER: rejected,
+  BUNDLE_INVALID: mendable,
+  BUNDLE_PATH: rejected,
+  BUNDLE_UNSIGNED: mendable,
+  MANIFEST_INVALID: rejected,
+  MANIFEST_PATH: rejected,
+  COMPOSE_INVALID: mendable,
+  ENV_INCOMPLETE: mendable,
+  SECRET_MISSING: mendable,
+  PRIVILEGED_REFUSED: mendable,
+  ROLLBACK_REFUSED: { ...rejected, httpStatus: 409 },
+  DISK_INSUFFICIENT: mendable,
+  DOCKER_MISSING: mendable,
+  DATA_MOVED: mendable,
+  STACK_NOT_OWNED: mendable,
+
+  // Deploys
+  STACK_UNKNOWN: { ...refused, httpStatus: 404 },
+  STACK_BUSY: temporary,
+  STACK_PAUSED: refused,
+  ENGINE_UNAVAILABLE: temporary,
+  PULL_FAILED: temporary,
+  IMAGE_PENDING: temporary,
+  EXTERNAL_MISSING: temporary,
+  IMAGE_NOT_FOUND: rejected,
+  BUILD_FAILED: rejected,
+  JOB_FAILED: rejected,
+  START_FAILED: rejected,
+  UNHEALTHY: rejected,
+  RESTORE_FAILED: rejected,
+  DOWN_FAILED: mendable,
+
+  // The agent's dealings with hub and vault
+  AGENT_NOT_ENROLLED: refused,
+  AGENT_UNAUTHENTICATED: { ...refused, httpStatus: 401 },
+  AGENT_ENV_MISMATCH: { ...misconfigured, httpStatus: 403 },
+  BAD_CHECKIN: mendable,
+  HUB_UNAVAILABLE: { ...temporary, httpStatus: 503 },
+  VAULT_UNAVAILABLE: { ...temporary, httpStatus: 503 },
+  RATE_LIMITED: { ...temporary, httpStatus: 429 },
+  CLOCK_WRONG: temporary,
+
+  // The hub's answers
+  UNAUTHENTICATED: { ...refused, httpStatus: 401 },
+  FORBIDDEN: { ...refused, httpStatus: 403 },
+  NOT_FOUND: { ...refused, httpStatus: 404 },
+  CONFLICT: { ...refused, httpStatus: 409 },
+  TOO_LARGE: { ...refused, httpStatus: 413 },
+  STACK_FROZEN: { ...refused, httpStatus: 409 },
+  DEPLOY_FAILED: refused,
+  WAIT_TIMEOUT: temporary,
+
+  // Placement
+  PLAN_INVALID: { ...refused, httpStatus: 422 },
+  PLACEMENT_REFUSED: { ...mendable, httpStatus: 409 },
+  PLACEMENT_UNAVAILABLE: temporary,
+
+  // Rollouts
+  ROLLOUT_FENCED: { ...temporary, httpStatus: 409 },
+  ROLLOUT_FAILED: refused,
+  AUTHORITY_DAMAGED: { ...refused, httpStatus: 503 },
+
+  // Handoff
+  HANDOFF_REFUSED: refused,
+} as const satisfies Record<string, FailurePolicy>;
+
+export type FailureCode = keyof typeof failures;
+
+export function isFailureCode(text: unknown): text is FailureCode {
+  return typeof text === "string" && Object.hasOwn(failures, text);
+}

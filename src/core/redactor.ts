@@ -1,0 +1,95 @@
+import type { Secret } from "./secret.ts";
+import { escapeDotenv, unicodeEscape } from "./text.ts";
+
+const MASK = "[redacted]";
+/** Shorter values are masked only as whole words: "1" inside every number would make a log useless. */
+const MIN_SUBSTRING = 4;
+const MIN_BASE64 = 6;
+/** JWTs, Vault tokens and join strings that were never registered, such as one echoed by a server. */
+const CREDENTIAL = /\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*|\bhv[sbr]\.[\w-]{20,}/g;
+/** Bounds a long-lived daemon; the values that were used longest ago go first. */
+const MAX_VALUES = 4096;
+
+/** Masks known secrets in free text, in every spelling that they take on their way into a log. */
+export class Redactor {
+  readonly #spellings = new Map<string, string[]>();
+
+  add(...secrets: (Secret | string)[]): void {
+    for (const secret of secrets) {
+      const value = typeof secret === "string" ? secret : secret.reveal();
+      if (value.trim() === "") continue;
+      const known = this.#spellings.get(value) ?? spellingsOf(value);
+      this.#spellings.delete(value);
+      this.#spellings.set(value, known);
+    }
+    for (const oldest of this.#spellings.keys()) {
+      if (this.#spellings.size <= MAX_VALUES) break;
+      this.#spellings.delete(oldest);
+    }
+  }
+
+  redact(text: string): string {
+    // Marking first and replacing once keeps overlapping secrets from exposing each other's ends.
+    const hidden = new Uint8Array(text.length);
+    for (const spellings of this.#spellings.values()) {
+      for (const spelling of spellings) markAll(text, spelling, hidden);
+    }
+    for (const match of text.matchAll(CREDENTIAL)) hidden.fill(1, match.index, match.index + match[0].length);
+    if (!hidden.includes(1)) return text;
+    let result = "";
+    for (let at = 0; at < text.length; at++) {
+      if (!hidden[at]) result += text[at];
+      else if (!hidden[at - 1]) result += MASK;
+    }
+    return result;
+  }
+}
+
+function markAll(text: string, spelling: string, hidden: Uint8Array): void {
+  for (let at = text.indexOf(spelling); at >= 0; at = text.indexOf(spelling, at + 1)) {
+    const end = at + spelling.length;
+    const insideWord = /\w/.test(text[at - 1] ?? "") || /\w/.test(text[end] ?? "");
+    if (spelling.length >= MIN_SUBSTRING || !insideWord) hidden.fill(1, at, end);
+  }
+}
+
+function spellingsOf(value: string): string[] {
+  const lines = value.split(/[\r\n]+/).map((line) => line.trim());
+  const parts = new Set([value, value.trim(), ...lines.filter((line) => line.length >= MIN_SUBSTRING)]);
+  return [...new Set([...parts].flatMap((part) => [part, ...escapedForms(part), ...base64Forms(part)]))];
+}
+
+function escapedForms(value: string): string[] {
+  const json = JSON.stringify(value).slice(1, -1);
+  const goJson = json.replace(/[<>&\u2028\u2029]/g, unicodeEscape);
+  const url = encodeURIComponent(Buffer.from(value).toString());
+  const strictUrl = url.replace(/[!'()*]/g, (char) => `%${char.charCodeAt(0).toString(16).toUpperCase()}`);
+  const urls = [url, strictUrl, strictUrl.replaceAll("%2F", "/"), encodeURI(Buffer.from(value).toString())];
+  return [
+    json,
+    goJson,
+    json.replace(/[^ -~]/g, unicodeEscape),
+    json.replaceAll("/", "\\/"),
+    JSON.stringify(json).slice(1, -1),
+    ...urls.flatMap((form) => [form, form.replaceAll("%20", "+"), form.replace(/%../g, (hex) => hex.toLowerCase())]),
+    new URLSearchParams({ v: value }).toString().slice(2),
+    escapeDotenv(value),
+    JSON.stringify(escapeDotenv(value)).slice(1, -1),
+    ...[value, json, goJson].map((form) => form.replaceAll("$", () => "$$")),
+  ];
+}
+
+/** The value alone, and at each of the three offsets that it can have inside a longer encoded text. */
+function base64Forms(value: string): string[] {
+  const bytes = Buffer.from(value);
+  const embedded = [0, 1, 2].map((offset) =>
+    Buffer.concat([Buffer.alloc(offset), bytes])
+      .toString("base64")
+      .slice(Math.ceil((offset * 4) / 3), Math.floor(((offset + bytes.length) * 4) / 3)),
+  );
+  const whole = bytes.toString("base64");
+  // `base64` wraps its output, so the lines of a long value are spellings too.
+  const wrapped = [/.{1,76}/g, /.{1,64}/g].flatMap((width) => whole.match(width) ?? []);
+  const pieces = [whole.replace(/=+$/, ""), ...embedded, ...wrapped].filter((form) => form.length >= MIN_BASE64);
+  return [whole, ...pieces].flatMap((form) => [form, form.replaceAll("+", "-").replaceAll("/", "_")]);
+}

@@ -1,0 +1,58 @@
+/** Decodes a file as people save it: UTF-8 or UTF-16, with or without a BOM, with any line ending. */
+export function decodeText(input: Uint8Array | string): string {
+  const text = typeof input === "string" ? input : new TextDecoder(encodingOf(input)).decode(input);
+  return text.replace(/^\uFEFF/, "").replace(/\r\n?/g, "\n");
+}
+
+function encodingOf(bytes: Uint8Array): string {
+  if (bytes[0] === 0xff && bytes[1] === 0xfe) return "utf-16le";
+  return bytes[0] === 0xfe && bytes[1] === 0xff ? "utf-16be" : "utf-8";
+}
+
+/** Makes text from users and nodes safe for a terminal: control and direction characters show as escapes. */
+export function printable(text: string): string {
+  return text.replace(/(?![\n\t])[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu, unicodeEscape);
+}
+
+export function unicodeEscape(unit: string): string {
+  return `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
+}
+
+const DOTENV_ESCAPES: Record<string, string> = { "\n": "\\n", "\r": "\\r" };
+
+/** What goes between double quotes in a `.env` file so that Compose reads `value` back exactly. */
+export function escapeDotenv(value: string): string {
+  return value.replace(/[\\"$\n\r]/g, (char) => DOTENV_ESCAPES[char] ?? `\\${char}`);
+}
+
+/** The end of `text`: at most `maxBytes` of it, starting at a line where there is one. */
+export function tail(text: string, maxBytes: number): string {
+  const bytes = Buffer.from(text);
+  if (bytes.length <= maxBytes) return text;
+  const end = bytes.subarray(bytes.length - maxBytes).toString();
+  const firstBreak = end.indexOf("\n");
+  return firstBreak >= 0 && firstBreak < end.length - 1 ? end.slice(firstBreak + 1) : end.replace(/^\uFFFD+/, "");
+}
+
+/** The candidate that takes the fewest edits to reach from `word`. */
+export function nearest(word: string, candidates: Iterable<string>): string | undefined {
+  const ranked = [...candidates].map((name) => ({ name, edits: editDistance(word.toLowerCase(), name.toLowerCase()) }));
+  return ranked.sort((a, b) => a.edits - b.edits)[0]?.name;
+}
+
+function editDistance(from: string, to: string): number {
+  let row = Array.from({ length: to.length + 1 }, (_, index) => index);
+  for (let i = 0; i < from.length; i++) {
+    const next = [i + 1];
+    for (let j = 0; j < to.length; j++) {
+      const replace = (row[j] ?? 0) + (from[i] === to[j] ? 0 : 1);
+      next.push(Math.min(replace, (row[j + 1] ?? 0) + 1, (next[j] ?? 0) + 1));
+    }
+    row = next;
+  }
+  return row[to.length] ?? 0;
+}
+
+export function shortSha(sha: string): string {
+  return sha.slice(0, 12);
+}

@@ -1,0 +1,115 @@
+import { z } from "zod";
+import { ID, SHA, STACK_NAME } from "../core/names.ts";
+
+// What an agent and a tenancy server say to each other. Both ends ignore fields that they do not know.
+
+export const idSchema = z.string().regex(ID);
+export const stackNameSchema = z.string().regex(STACK_NAME);
+export const shaSchema = z.string().regex(SHA);
+
+export const containerSchema = z.object({
+  name: z.string(),
+  service: z.string(),
+  image: z.string().optional(),
+  /** The engine's word: running, exited, restarting, paused, created, removing or dead. */
+  state: z.string(),
+  /** healthy, unhealthy or starting; null with no health check. */
+  health: z.string().nullish(),
+  exit_code: z.number().nullish(),
+});
+export type ContainerReport = z.infer<typeof containerSchema>;
+
+export const stackStatusSchema = z.object({
+  name: stackNameSchema,
+  applied_sha: z.string().nullable(),
+  /** null when the engine could not be asked: unknown is not stopped. */
+  containers: z.array(containerSchema).nullable(),
+  /** The last directive that the node carried out. */
+  generation: z.number().nullish(),
+  release_id: z.string().nullish(),
+  paused: z.boolean().optional(),
+  /** Handed back by `tugd handoff release`. */
+  released: z.boolean().optional(),
+  /** Variables whose secrets have rotated and wait for `tugd refresh`. */
+  secrets_pending: z.array(z.string()).optional(),
+  /** The code of whatever keeps a temporary hold on the directive, with the reason. */
+  waiting: z.string().nullish(),
+});
+export type StackStatus = z.infer<typeof stackStatusSchema>;
+
+export const checkinSchema = z.object({
+  env_id: idSchema,
+  node_id: idSchema,
+  boot_id: z.string(),
+  agent_version: z.string(),
+  host: z
+    .object({
+      hostname: z.string(),
+      os: z.string(),
+      kernel: z.string(),
+      site: z.string().nullable(),
+      transport: z.string().nullable(),
+      laptop_mode: z.boolean(),
+      docker_version: z.string().nullable(),
+      compose_version: z.string().nullable(),
+      free_bytes: z.number().nullable(),
+    })
+    .partial(),
+  stacks: z.array(stackStatusSchema).default([]),
+  /** For servers that know one stack per node. */
+  applied_sha: z.string().nullish(),
+  containers: z.array(containerSchema).nullish(),
+  /** A long poll: the server may hold its reply this long while `cursor` is still its latest. */
+  wait_s: z.number().nonnegative().optional(),
+  cursor: z.string().optional(),
+});
+export type Checkin = z.infer<typeof checkinSchema>;
+
+export const directiveSchema = z.object({
+  name: stackNameSchema,
+  action: z.enum(["none", "apply", "down"]),
+  desired_sha: z.string().nullish(),
+  bundle_url: z.string().nullish(),
+  purge_volumes: z.boolean().nullish(),
+  allow_rollback: z.boolean().nullish(),
+  /** Rises with each publish, rollback, refresh, down and change of `vars`. */
+  generation: z.number().nullish(),
+  /** The values set for this node outside the bundle. */
+  vars: z.record(z.string(), z.string()).nullish(),
+  /** A rollback: start the release of `desired_sha` that the node kept (`release_id`, else its newest). */
+  retained: z.boolean().nullish(),
+  release_id: z.string().nullish(),
+  /** Rotated secrets do not roll out. */
+  frozen: z.boolean().nullish(),
+});
+export type Directive = z.infer<typeof directiveSchema>;
+
+export interface CheckinReply {
+  vault?: { mount?: string };
+  stacks: Directive[];
+  /** Changes whenever the node's directives do. */
+  cursor?: string;
+}
+
+export const reportSchema = z.object({
+  stack: stackNameSchema,
+  /** The sha that the result is about. */
+  sha: z.string().nullable(),
+  result: z.enum(["applied", "failed", "down"]),
+  detail: z.string().default(""),
+  containers: z.array(containerSchema).default([]),
+  log_tail: z.string().default(""),
+  code: z.string().nullish(),
+  generation: z.number().nullish(),
+  /** What runs now, which after a failure is not `sha`. */
+  running_sha: z.string().nullish(),
+  release_id: z.string().nullish(),
+  /** Set when this report ends a piece of work; a heartbeat has none. */
+  work: z.enum(["deploy", "rollback", "heal", "down"]).nullish(),
+  duration_ms: z.number().nullish(),
+});
+export type Report = z.infer<typeof reportSchema>;
+
+/** The body of every error from the hub. */
+export const errorSchema = z.object({ detail: z.string(), code: z.string().optional(), remedy: z.string().optional() });
+export type ErrorBody = z.infer<typeof errorSchema>;

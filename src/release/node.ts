@@ -1,0 +1,24 @@
+import type { Compose } from "../clients/compose.ts";
+import type { Engine } from "../clients/engine.ts";
+import type { Redactor } from "../core/redactor.ts";
+import type { Clock } from "../system/clock.ts";
+import type { AgentConfig } from "../system/config-schema.ts";
+import type { Disk } from "../system/disk.ts";
+import type { Locks } from "../system/locks.ts";
+import type { Log } from "../system/log.ts";
+
+/** This host, as the pipeline sees it. Everything that touches the world is passed in. */
+export interface Node {
+  readonly config: AgentConfig;
+  readonly stateDir: string;
+  readonly bootId: string;
+  readonly engine: Engine;
+  readonly compose: Compose;
+  readonly disk: Disk;
+  readonly locks: Locks;
+  readonly clock: Clock;
+  /** Between 0 and 1, for jitter. */
+  readonly random: () => number;
+  readonly log: Log;
+  readonly redactor: Redactor;
+}

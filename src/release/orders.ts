@@ -1,0 +1,58 @@
+import type { SecretEntry } from "../bundle/manifest.ts";
+import type { Failure } from "../core/failure.ts";
+import type { SecretValues } from "../core/secret.ts";
+import type { ContainerReport } from "../protocol/tenancy.ts";
+
+/** Where a release's secret values come from: a vault, or a file. */
+export interface SecretSource {
+  /** Every value, or SECRET_MISSING. `check` is the periodic look for rotated secrets, with the token in hand. */
+  read(entries: readonly SecretEntry[], purpose: "apply" | "check", signal: AbortSignal): Promise<SecretValues>;
+}
+
+/** What a stack should run. */
+export interface Target {
+  readonly sha: string;
+  /** `local` is `tugd apply`: a person is waiting, so no earlier failure holds it back. */
+  readonly origin: "hub" | "local";
+  readonly generation: number | null;
+  readonly allowRollback: boolean;
+  readonly vars: Readonly<Record<string, string>>;
+  /** A rollback: start the release of this sha that the node kept, if it still has one. */
+  readonly retained?: { readonly releaseId?: string | undefined } | undefined;
+  /** The gzipped bundle. Not called when the node already has it. */
+  fetch(signal: AbortSignal): Promise<AsyncIterable<Uint8Array>>;
+}
+
+interface Upkeep {
+  /** Absent with no hub or vault: the stack is then kept running on the values that it has. */
+  readonly secrets?: SecretSource | undefined;
+  /** Rotated secrets do not roll out. */
+  readonly frozen?: boolean | undefined;
+}
+
+/** An `apply` that was already carried out is the same as `keep`, which is also the order when nobody gave one. */
+export type Order =
+  | ({ readonly kind: "apply"; readonly target: Target } & Upkeep)
+  | ({ readonly kind: "keep" } & Upkeep)
+  | { readonly kind: "down"; readonly purgeVolumes: boolean; readonly generation: number | null };
+
+/** What was observed at the end of a stack's turn. Its texts are already redacted. */
+export interface Outcome {
+  readonly stack: string;
+  /** The first three are reported. `waiting` is a temporary failure or hold, named by `failure` if it is one. */
+  readonly result: "applied" | "failed" | "down" | "waiting" | "paused" | "released" | "idle";
+  /** The sha that the result is about. */
+  readonly sha: string | null;
+  readonly runningSha: string | null;
+  readonly releaseId: string | null;
+  readonly generation: number | null;
+  readonly failure?: Failure | undefined;
+  readonly detail: string;
+  readonly containers: ContainerReport[];
+  /** Empty in a healthy heartbeat. */
+  readonly logTail: string;
+  /** What this turn did; absent when it only looked. A `rollback` is a failed deploy that was undone. */
+  readonly work?: { readonly kind: "deploy" | "rollback" | "heal" | "down"; readonly durationMs: number } | undefined;
+  /** Something is due then (a retry, a repair, a secret check), so a daemon should come back. */
+  readonly dueInMs?: number | undefined;
+}

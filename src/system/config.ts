@@ -1,0 +1,49 @@
+import { homedir } from "node:os";
+import { join, resolve } from "node:path";
+import { Failure } from "../core/failure.ts";
+import { type AgentConfig, agentConfigSchema } from "./config-schema.ts";
+import type { Disk } from "./disk.ts";
+import { parseYamlFile } from "./yaml-file.ts";
+
+export interface NodeFlags {
+  readonly config?: string | undefined;
+  readonly stateDir?: string | undefined;
+}
+
+export interface NodePaths {
+  readonly configFile: string;
+  readonly stateDir: string;
+}
+
+/** Flags, then the environment, then the system's folders for root and the XDG folders for other users. */
+export function nodePaths(flags: NodeFlags, env: NodeJS.ProcessEnv = process.env): NodePaths {
+  const root = process.getuid?.() === 0;
+  const configHome = root ? "/etc" : env.XDG_CONFIG_HOME || join(homedir(), ".config");
+  const stateHome = root ? "/var/lib" : env.XDG_STATE_HOME || join(homedir(), ".local/state");
+  return {
+    configFile: resolve(flags.config ?? (env.TUGD_CONFIG || join(configHome, "tugd/agent.yaml"))),
+    stateDir: resolve(flags.stateDir ?? (env.TUGD_STATE_DIR || join(stateHome, "tugd"))),
+  };
+}
+
+export function parseConfig(content: Uint8Array | string, name: string): AgentConfig {
+  const config = parseYamlFile(content, { name, code: "CONFIG_INVALID", schema: agentConfigSchema });
+  const missing = (["node_id", "env_id"] as const).find((key) => config[key] === undefined);
+  if ((config.hub && missing) || (config.placement && missing === "node_id")) {
+    throw new Failure("CONFIG_INVALID", `${name}: \`${missing}\` is missing, and a hub or placement needs it.`, {
+      remedy: "Add it, or run `tugd enroll` to write the config.",
+    });
+  }
+  return config;
+}
+
+/** `undefined` when there is no config file: such a host runs only the stacks applied on it. */
+export async function loadConfig(disk: Disk, path: string): Promise<AgentConfig | undefined> {
+  const content = await disk.read(path);
+  return content && parseConfig(content, path);
+}
+
+/** What holds with no config. Such a host is not production: nobody has said that it is part of anything. */
+export function defaultConfig(): AgentConfig {
+  return agentConfigSchema.parse({ production: false });
+}

@@ -1,0 +1,118 @@
+import { randomBytes } from "node:crypto";
+import { constants, createReadStream } from "node:fs";
+import * as fs from "node:fs/promises";
+import { basename, dirname, join } from "node:path";
+import { errnoOf } from "../core/failure.ts";
+
+export interface FileInfo {
+  readonly kind: "file" | "folder" | "link" | "other";
+  readonly mode: number;
+  readonly size: number;
+  readonly uid: number;
+  readonly gid: number;
+}
+
+export type Content = string | Uint8Array | AsyncIterable<Uint8Array>;
+
+/** Everything that a node does to its files. Reading what is absent gives `undefined` or nothing, not an error. */
+export interface Disk {
+  read(path: string): Promise<Buffer | undefined>;
+  stream(path: string): AsyncIterable<Uint8Array>;
+  /** Does not follow a link at `path`. */
+  stat(path: string): Promise<FileInfo | undefined>;
+  list(folder: string): Promise<string[]>;
+  readLink(path: string): Promise<string | undefined>;
+  realPath(path: string): Promise<string | undefined>;
+  freeBytes(path: string): Promise<number>;
+  /** Replaces a file atomically and durably. The mode defaults to 0600. */
+  write(path: string, content: Content, mode?: number): Promise<void>;
+  /** Makes a new file with exactly this mode, never through a link, and does not wait for the disk: see `sync`. */
+  create(path: string, content: Content, mode: number): Promise<void>;
+  append(path: string, text: string): Promise<void>;
+  /** Makes the folder with exactly this mode (default 0700), and any missing parents. */
+  makeFolder(path: string, mode?: number): Promise<void>;
+  symlink(target: string, path: string): Promise<void>;
+  hardLink(existing: string, path: string): Promise<void>;
+  /** Atomic and durable. */
+  rename(from: string, to: string): Promise<void>;
+  /** Removes a file or a whole tree, if it is there. */
+  remove(path: string): Promise<void>;
+  chmod(path: string, mode: number): Promise<void>;
+  chown(path: string, uid: number, gid: number): Promise<void>;
+  /** Flushes one file or folder. */
+  sync(path: string): Promise<void>;
+}
+
+/** Marks the files that `write` leaves behind when it is killed. */
+export const TEMP_SUFFIX = ".tugd-tmp";
+
+async function ifPresent<T>(reading: Promise<T>, ...alsoAbsent: string[]): Promise<T | undefined> {
+  try {
+    return await reading;
+  } catch (error) {
+    if (["ENOENT", "ENOTDIR", ...alsoAbsent].includes(errnoOf(error) ?? "")) return undefined;
+    throw error;
+  }
+}
+
+async function createFile(path: string, content: Content, mode: number, flush: boolean): Promise<void> {
+  const file = await fs.open(path, "wx", mode);
+  try {
+    await fs.writeFile(file, content);
+    await file.chmod(mode);
+    if (flush) await file.sync();
+  } finally {
+    await file.close();
+  }
+}
+
+async function sync(path: string): Promise<void> {
+  const file = await fs.open(path, constants.O_RDONLY);
+  await file.sync().finally(() => file.close());
+}
+
+async function rename(from: string, to: string): Promise<void> {
+  await fs.rename(from, to);
+  await sync(dirname(to));
+}
+
+export const systemDisk: Disk = {
+  read: (path) => ifPresent(fs.readFile(path)),
+  stream: (path) => createReadStream(path),
+  async stat(path) {
+    const info = await ifPresent(fs.lstat(path));
+    if (!info) return undefined;
+    const kind = info.isFile() ? "file" : info.isDirectory() ? "folder" : info.isSymbolicLink() ? "link" : "other";
+    return { kind, mode: info.mode & 0o7777, size: info.size, uid: info.uid, gid: info.gid };
+  },
+  list: async (folder) => ((await ifPresent(fs.readdir(folder))) ?? []).sort(),
+  readLink: (path) => ifPresent(fs.readlink(path), "EINVAL"),
+  realPath: (path) => ifPresent(fs.realpath(path)),
+  async freeBytes(path) {
+    const { bavail, bsize } = await fs.statfs(path);
+    return bavail * bsize;
+  },
+  async write(path, content, mode = 0o600) {
+    const temp = join(dirname(path), `.${basename(path).slice(0, 50)}.${randomBytes(4).toString("hex")}${TEMP_SUFFIX}`);
+    try {
+      await createFile(temp, content, mode, true);
+      await rename(temp, path);
+    } catch (error) {
+      await fs.rm(temp, { force: true }).catch(() => undefined);
+      throw error;
+    }
+  },
+  create: (path, content, mode) => createFile(path, content, mode, false),
+  append: (path, text) => fs.appendFile(path, text, { mode: 0o600 }),
+  async makeFolder(path, mode = 0o700) {
+    // The umask must not decide whether a container can read its files.
+    if (await fs.mkdir(path, { recursive: true, mode })) await fs.chmod(path, mode);
+  },
+  symlink: (target, path) => fs.symlink(target, path),
+  hardLink: (existing, path) => fs.link(existing, path),
+  rename,
+  remove: (path) => fs.rm(path, { recursive: true, force: true }),
+  chmod: (path, mode) => fs.chmod(path, mode),
+  chown: (path, uid, gid) => fs.lchown(path, uid, gid),
+  sync,
+};

@@ -1,0 +1,60 @@
+import type { z } from "zod";
+import { Failure } from "../core/failure.ts";
+import type { Disk } from "./disk.ts";
+
+/** A JSON file of tugd's own. On disk it also has `format`, its version. */
+export interface StoredFormat<T> {
+  readonly version: number;
+  readonly schema: z.ZodType<T>;
+}
+
+/** Reads without changing anything: `undefined` when absent, STATE_DAMAGED or STATE_TOO_NEW when unusable. */
+export async function peekStored<T>(disk: Disk, path: string, format: StoredFormat<T>): Promise<T | undefined> {
+  const bytes = await disk.read(path);
+  if (!bytes) return undefined;
+  const { format: version, ...content } = parseObject(bytes);
+  if (typeof version === "number" && version > format.version) {
+    throw new Failure("STATE_TOO_NEW", `${path} has format ${version}; this tugd reads up to ${format.version}.`, {
+      remedy: "Install the newer tugd that wrote it.",
+    });
+  }
+  const parsed = format.schema.safeParse(content);
+  if (version === format.version && parsed.success) return parsed.data;
+  throw new Failure("STATE_DAMAGED", `${path} is damaged.`, { remedy: "The next `tugd tick` sets it aside." });
+}
+
+/** Like `peekStored`, but a damaged file is set aside and named, so the next read finds none. Hold its lock. */
+export async function readStored<T>(disk: Disk, path: string, format: StoredFormat<T>): Promise<T | undefined> {
+  try {
+    return await peekStored(disk, path, format);
+  } catch (error) {
+    if (!(error instanceof Failure) || error.code !== "STATE_DAMAGED") throw error;
+    throw new Failure("STATE_DAMAGED", `${path} was damaged and is set aside as ${await setAside(disk, path)}.`, {
+      remedy: "What runs was not touched. Check the disk, then run the command again.",
+    });
+  }
+}
+
+export async function setAside(disk: Disk, path: string): Promise<string> {
+  let count = 1;
+  while (await disk.stat(`${path}.damaged-${count}`)) count++;
+  await disk.rename(path, `${path}.damaged-${count}`);
+  return `${path}.damaged-${count}`;
+}
+
+export function writeStored<T extends object>(
+  disk: Disk,
+  path: string,
+  format: StoredFormat<T>,
+  value: T,
+): Promise<void> {
+  return disk.write(path, `${JSON.stringify({ format: format.version, ...value }, null, 1)}\n`);
+}
+
+function parseObject(bytes: Buffer): Record<string, unknown> {
+  try {
+    return { ...JSON.parse(bytes.toString()) };
+  } catch {
+    return {};
+  }
+}

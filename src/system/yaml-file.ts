@@ -1,0 +1,104 @@
+import { type Document, isMap, isNode, isScalar, LineCounter, parseDocument, Scalar, visit } from "yaml";
+import { z } from "zod";
+import { Failure } from "../core/failure.ts";
+import type { FailureCode } from "../core/failures/table.ts";
+import { decodeText, nearest } from "../core/text.ts";
+
+// Every YAML scalar arrives as the text that was typed, so `node_id: 007` stays "007". These two convert
+// it where the schema wants a number or a flag; they take real numbers and booleans too.
+
+export function yamlNumber(schema: z.ZodNumber = z.number().nonnegative()): z.ZodType<number> {
+  const numeric = /^[-+]?\d[\d_]*(\.\d+)?(e[-+]?\d+)?$/i;
+  return z.preprocess((v) => (typeof v === "string" && numeric.test(v) ? Number(v.replaceAll("_", "")) : v), schema);
+}
+
+export function yamlFlag(): z.ZodType<boolean> {
+  const spelt = (v: string): unknown => (/^(true|yes|on)$/i.test(v) ? true : /^(false|no|off)$/i.test(v) ? false : v);
+  return z.preprocess((v) => (typeof v === "string" ? spelt(v) : v), z.boolean());
+}
+
+export interface YamlSource<T> {
+  /** How errors name the file. */
+  readonly name: string;
+  readonly code: FailureCode;
+  /** Built from `z.strictObject`, so that a misspelt key is an error. */
+  readonly schema: z.ZodType<T>;
+}
+
+/** Reads YAML that a person wrote. An error names the line, and the nearest right key for a misspelt one. */
+export function parseYamlFile<T>(content: Uint8Array | string, { name, code, schema }: YamlSource<T>): T {
+  const lineCounter = new LineCounter();
+  const options = { schema: "failsafe", merge: true, lineCounter, prettyErrors: false } as const;
+  const document = parseDocument(decodeText(content), options);
+  const fail = (offset: number | undefined, fact: string, remedy: string): Failure =>
+    new Failure(code, `${name}${offset === undefined ? "" : `, line ${lineCounter.linePos(offset).line}`}: ${fact}.`, {
+      remedy,
+    });
+
+  const [syntax] = document.errors;
+  if (syntax) throw fail(syntax.pos[0], syntax.message, "Correct the YAML; indent with spaces.");
+  let value: unknown;
+  try {
+    value = withoutNulls(document).toJS() || {};
+  } catch (error) {
+    throw fail(undefined, (error as Error).message, "Correct the YAML.");
+  }
+  const parsed = schema.safeParse(value);
+  if (parsed.success) return parsed.data;
+
+  const unknown = parsed.error.issues.find((issue) => issue.code === "unrecognized_keys");
+  if (unknown) {
+    const key = unknown.keys[0] ?? "";
+    const path = [...unknown.path, key];
+    const right = nearest(key, keysAt(schema, unknown.path));
+    throw fail(
+      offsetOf(document, path),
+      `unknown key \`${path.join(".")}\``,
+      right ? `Did you mean \`${right}\`?` : "Remove it.",
+    );
+  }
+  const issue = parsed.error.issues[0];
+  const path = issue?.path ?? [];
+  const reason = (issue?.code === "invalid_key" ? issue.issues[0] : issue)?.message ?? "";
+  const fact = reason.endsWith("received undefined")
+    ? "is missing"
+    : `is wrong: ${reason.replace(/^Invalid input: /, "")}`;
+  throw fail(
+    offsetOf(document, path),
+    `${path.length ? `\`${path.join(".")}\`` : "the content"} ${fact}`,
+    "Correct it and try again.",
+  );
+}
+
+/** A key with no value means the same as no key. It is kept as `undefined`, so that a misspelt one is still found. */
+function withoutNulls(document: Document): Document {
+  visit(document, {
+    Pair(_, pair) {
+      const { value } = pair;
+      const isNull = isScalar(value) && value.type === "PLAIN" && /^(|~|null)$/.test(String(value.value));
+      if (value === null || isNull) pair.value = new Scalar(undefined);
+    },
+  });
+  return document;
+}
+
+function offsetOf(document: Document, path: readonly PropertyKey[]): number | undefined {
+  if (path.length === 0) return undefined;
+  const parent = document.getIn(path.slice(0, -1), true);
+  const node = isMap(parent)
+    ? parent.items.find(({ key }) => isScalar(key) && key.value === path.at(-1))?.key
+    : document.getIn(path, true);
+  return (isNode(node) ? node.range?.[0] : undefined) ?? offsetOf(document, path.slice(0, -1));
+}
+
+function keysAt(schema: z.core.$ZodType, path: readonly PropertyKey[]): string[] {
+  const [step, ...rest] = path;
+  if (schema instanceof z.ZodObject) {
+    return step === undefined ? Object.keys(schema.shape) : keysAt(schema.shape[String(step)], rest);
+  }
+  if (schema instanceof z.ZodRecord) return keysAt(schema.valueType, rest);
+  if (schema instanceof z.ZodArray) return keysAt(schema.element, rest);
+  if (schema instanceof z.ZodPipe) return [...keysAt(schema.in, path), ...keysAt(schema.out, path)];
+  const { def } = schema._zod;
+  return "innerType" in def ? keysAt(def.innerType as z.core.$ZodType, path) : [];
+}
