@@ -1,0 +1,35 @@
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { linkCompose } from "./compose.mjs";
+import { tempDir } from "./files.ts";
+import { run, start } from "./process.mjs";
+
+export type Env = Record<string, string | undefined>;
+export type RunOptions = { env?: Env; input?: string | Uint8Array; cwd?: string; timeoutMs?: number };
+
+export const projectDir = fileURLToPath(new URL("../..", import.meta.url));
+export const tugdPath = join(projectDir, "dist/tugd.cjs");
+export const tugdArgv = (args: string[]) => [process.execPath, tugdPath, ...args];
+
+/** An environment that leads tugd to nothing of the machine's own: no config, state, engine, proxy or token. */
+export function isolatedEnv(dir: string) {
+  return {
+    PATH: process.env.PATH,
+    HOME: dir,
+    DOCKER_HOST: `unix://${join(dir, "docker.sock")}`,
+    TUGD_CONFIG: join(dir, "agent.yaml"),
+    TUGD_STATE_DIR: join(dir, "state"),
+  };
+}
+
+/** For tests without an engine: an isolated environment in which the chosen Compose is found. */
+export function composeEnv(version = "newest") {
+  const dir = tempDir();
+  return { ...isolatedEnv(dir), ...linkCompose(dir, version) };
+}
+
+const isolated = (options: RunOptions) => ({ ...options, env: { ...isolatedEnv(tempDir()), ...options.env } });
+
+/** Runs the built CLI with no engine. A non-zero exit is a result, not an error. */
+export const tugd = (args: string[], options: RunOptions = {}) => run(tugdArgv(args), isolated(options));
+export const spawnTugd = (args: string[], options: RunOptions = {}) => start(tugdArgv(args), isolated(options));

@@ -1,0 +1,112 @@
+// The real programs that the tests and the demo run, where each comes from, and how it is found.
+// The .mjs files of this folder need nothing but Node: they run before `npm ci` and without a build.
+import { spawnSync } from "node:child_process";
+import { existsSync, readdirSync } from "node:fs";
+import { homedir } from "node:os";
+import { dirname, join } from "node:path";
+
+export const cacheDir = join(process.env.XDG_CACHE_HOME || join(homedir(), ".cache"), "tugd-lab");
+
+const composePluginDirs = [
+  join(homedir(), ".docker/cli-plugins"),
+  ...["/usr/local/lib", "/usr/local/libexec", "/usr/lib", "/usr/libexec"].map((dir) => `${dir}/docker/cli-plugins`),
+];
+const postgresDirs = () => listDir("/usr/lib/postgresql").map((version) => `/usr/lib/postgresql/${version}/bin`);
+
+export const programs = {
+  dockerd: { apt: "docker.io" },
+  docker: { apt: "docker.io", aptIfKnown: "docker-cli" },
+  ip: { apt: "iproute2" },
+  iptables: { apt: "iptables" },
+  nft: { apt: "nftables" },
+  nsenter: { apt: "util-linux" },
+  // A dynamically linked busybox would not start in an image that holds nothing else.
+  busybox: { apt: "busybox-static", accepts: (path) => spawnSync("ldd", [path]).status !== 0 },
+  "docker-registry": { apt: "docker-registry" },
+  postgres: { apt: "postgresql", dirs: postgresDirs },
+  chromium: { apt: "chromium" },
+  lintian: { apt: "lintian" },
+  mmdebstrap: { apt: "mmdebstrap" },
+  "dpkg-deb": { apt: "dpkg" },
+  git: { apt: "git" },
+  curl: { apt: "curl" },
+  "compose-2.26": { conda: "docker-compose=2.26.1", ...compose(/^v?2\.26\./) },
+  "compose-newest": { conda: "docker-compose", ...compose(/^v?(2\.(2[6-9]|[3-9]\d)|[3-9]|\d\d)\./) },
+  vault: { conda: "vault" },
+  traefik: { conda: "traefik" },
+  terraform: { conda: "terraform" },
+  tofu: { conda: "opentofu" },
+  promtool: { conda: "prometheus" },
+  "docker-provider": { conda: "terraform-provider-docker", file: "plugins", prefixOnly: true },
+};
+
+/** What a test can ask for, and the programs behind it. */
+export const components = {
+  engine: ["dockerd", "docker", "ip", "iptables", "nsenter", "busybox"],
+  compose: ["compose-2.26", "compose-newest"],
+  "compose-newest": ["compose-newest"],
+  network: ["ip", "nft", "nsenter", "busybox"],
+  registry: ["docker-registry"],
+  vault: ["vault"],
+  postgres: ["postgres"],
+  traefik: ["traefik"],
+  terraform: ["terraform"],
+  opentofu: ["tofu"],
+  "docker-provider": ["docker-provider"],
+  promtool: ["promtool"],
+  chromium: ["chromium"],
+  lintian: ["lintian", "dpkg-deb"],
+  mmdebstrap: ["mmdebstrap"],
+  git: ["git"],
+  curl: ["curl"],
+};
+const needRoot = ["engine", "network", "mmdebstrap"];
+
+function compose(version) {
+  return {
+    file: "docker-compose",
+    dirs: () => composePluginDirs,
+    accepts: (path) => version.test(spawnSync(path, ["version", "--short"], { encoding: "utf8" }).stdout ?? ""),
+  };
+}
+
+function listDir(dir) {
+  return existsSync(dir) ? readdirSync(dir).sort().reverse() : [];
+}
+
+export const isRoot = () => process.getuid() === 0;
+export const prefixOf = (name) => join(cacheDir, name);
+export const searchPath = () => [...(process.env.PATH ?? "").split(":").filter(Boolean), "/usr/sbin", "/sbin"];
+
+/** The path of a program, from the lab's cache or else from the machine; undefined if it is in neither. */
+export function findProgram(name) {
+  const { file = name, conda, dirs = () => [], accepts = () => true, prefixOnly } = programs[name] ?? {};
+  const prefix = prefixOf(name);
+  // micromamba writes `history` last, so a cut-off installation is not taken for a whole one.
+  if (conda && existsSync(join(prefix, "conda-meta/history")) && listDir(join(prefix, "conda-meta")).length > 1) {
+    const cached = ["bin", "libexec/docker/cli-plugins", "."].map((dir) => join(prefix, dir, file)).find(existsSync);
+    if (cached) return cached;
+  }
+  if (prefixOnly) return undefined;
+  return [...dirs(), ...searchPath()].map((dir) => join(dir, file)).find((path) => existsSync(path) && accepts(path));
+}
+
+export function program(name) {
+  const path = findProgram(name);
+  if (!path) throw new Error(`The lab needs ${name}. Run \`npm run setup\` to install it.`);
+  return path;
+}
+
+export const siblingOf = (name, file) => join(dirname(program(name)), file);
+
+export function programsOf(names) {
+  const unknown = names.filter((name) => !components[name]);
+  if (unknown.length > 0) throw new Error(`No such component: ${unknown}. There are: ${Object.keys(components)}.`);
+  return [...new Set(names.flatMap((name) => components[name]))];
+}
+
+/** What keeps these components from running here. */
+export function lacking(names) {
+  const root = !isRoot() && names.some((name) => needRoot.includes(name)) ? ["root"] : [];
+  return [...root, ...programsOf(names).filter((name) => !findProgram(name))];
+}

@@ -1,0 +1,21 @@
+import { describe, test } from "vitest";
+import { lacking } from "./components.mjs";
+
+/** A suite that needs real components. Without them it is skipped loudly, or fails when `CI` is set. */
+export function describeWith(components: string[], name: string, suite: () => void | Promise<void>): void {
+  // An engine is no use to tugd without Compose.
+  const missing = lacking(components.includes("engine") ? [...components, "compose"] : components);
+  if (missing.length === 0) {
+    describe(name, suite);
+    return;
+  }
+  const reason = `"${name}" needs ${missing.join(", ")}. Run \`npm run setup\` as root.`;
+  if (process.env.CI) {
+    test(name, () => {
+      throw new Error(reason);
+    });
+    return;
+  }
+  process.stderr.write(`SKIPPED: ${reason}\n`);
+  test.skip(name, () => {});
+}

@@ -1,0 +1,89 @@
+import { copyFileSync, mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { get } from "node:http";
+import { basename, join } from "node:path";
+import { signal } from "./cleanup.mjs";
+import { program, searchPath } from "./components.mjs";
+import { startNamespace } from "./namespace.mjs";
+import { must, start, untilReady } from "./process.mjs";
+import { track, trackedDir } from "./track.mjs";
+
+export const image = "lab/busybox:1";
+
+function ping(socketPath) {
+  return new Promise((resolve) => {
+    const request = get({ socketPath, path: "/_ping", agent: false }, (reply) => {
+      resolve(reply.resume().statusCode === 200);
+    });
+    request.on("error", () => resolve(false));
+  });
+}
+
+/** A private Docker engine in its own namespaces. It touches neither the machine's engine nor its firewall. */
+export async function startEngine(settings = {}) {
+  const { dir, remove } = trackedDir();
+  const removeCgroups = track({ cgroup: basename(dir) });
+  const namespace = await startNamespace();
+  const socketPath = join(dir, "docker.sock");
+  const config = {
+    "data-root": join(dir, "data"),
+    "exec-root": "/run/docker",
+    pidfile: "/run/docker.pid",
+    hosts: [`unix://${socketPath}`],
+    "cgroup-parent": `/${basename(dir)}`,
+    "exec-opts": ["native.cgroupdriver=cgroupfs"],
+    ...settings,
+  };
+  writeFileSync(join(dir, "daemon.json"), JSON.stringify(config));
+  const argv = namespace.confined([program("dockerd"), "--config-file", join(dir, "daemon.json")]);
+  const env = { PATH: searchPath().join(":") };
+  let daemon;
+
+  const engine = {
+    dir,
+    socketPath,
+    namespace,
+    async startEngine() {
+      for (const stale of ["docker.pid", "docker/containerd/containerd.pid"]) {
+        rmSync(`/proc/${namespace.pid}/root/run/${stale}`, { force: true });
+      }
+      daemon = start(argv, { env });
+      await untilReady(daemon, "The Docker engine", () => ping(socketPath));
+    },
+    /** SIGTERM stops the containers too, as a shutdown does; SIGKILL is a crash of the engine alone. */
+    async stopEngine(name = "SIGTERM") {
+      if (!daemon.running) return;
+      signal(Number(readFileSync(`/proc/${daemon.pid}/task/${daemon.pid}/children`, "utf8")), name);
+      await daemon.exited;
+    },
+    async restartEngine(name) {
+      await engine.stopEngine(name);
+      await engine.startEngine();
+    },
+    async stop() {
+      await namespace.stop();
+      await removeCgroups();
+      await remove();
+    },
+  };
+  await engine.startEngine();
+  return engine;
+}
+
+/** Makes an image of the machine's static busybox, so that no registry is needed. */
+export async function importBusybox(env, name = image) {
+  const { dir, remove } = trackedDir();
+  const root = join(dir, "root");
+  for (const folder of ["bin", "etc", "tmp", "root"]) mkdirSync(join(root, folder), { recursive: true, mode: 0o755 });
+  copyFileSync(program("busybox"), join(root, "bin/busybox"));
+  for (const applet of (await must([program("busybox"), "--list"])).split("\n")) {
+    if (applet !== "busybox") symlinkSync("busybox", join(root, "bin", applet));
+  }
+  writeFileSync(join(root, "etc/passwd"), "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n");
+  writeFileSync(join(root, "etc/group"), "root:x:0:\nnogroup:x:65534:\n");
+  const archive = join(dir, "image.tar");
+  await must(["sh", "-ec", 'chmod -R a+rX . && chmod 1777 tmp && tar --owner=0 --group=0 -cf "$0" .', archive], {
+    cwd: root,
+  });
+  await must([program("docker"), "import", "--change", 'CMD ["sh"]', archive, name], { env });
+  await remove();
+}

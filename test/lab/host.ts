@@ -1,0 +1,50 @@
+import { isolatedEnv, type RunOptions, tugdArgv } from "./cli.ts";
+import { program } from "./components.mjs";
+import { linkCompose } from "./compose.mjs";
+import { importBusybox, startEngine } from "./engine.mjs";
+import { must, run, start } from "./process.mjs";
+
+export type Host = Awaited<ReturnType<typeof startHost>>;
+
+/** A test host: its own network, its own Docker engine with the image `lab/busybox:1`, and one Compose. */
+export async function startHost({ compose = "newest", daemon = {} } = {}) {
+  const { namespace, ...engine } = await startEngine(daemon);
+  const env = { ...isolatedEnv(engine.dir), ...linkCompose(engine.dir, compose) };
+  await importBusybox(env);
+  const children: ReturnType<typeof start>[] = [];
+  const withEnv = (options: RunOptions = {}) => ({ ...options, env: { ...env, ...options.env } });
+  // Until a host joins a network, tugd runs beside the test, where it reaches the test's servers on loopback.
+  const tugdCommand = (args: string[]) => (host.address ? namespace.inside(tugdArgv(args)) : tugdArgv(args));
+  const own = (child: ReturnType<typeof start>) => {
+    children.push(child);
+    return child;
+  };
+
+  const host = {
+    ...engine,
+    namespace,
+    env,
+    stateDir: env.TUGD_STATE_DIR,
+    configPath: env.TUGD_CONFIG,
+    /** Set by `network.join`. */
+    address: undefined as string | undefined,
+    get: namespace.get,
+    expose: namespace.expose,
+    /** Gives the trimmed stdout, and throws if the command fails. */
+    docker: (args: string[], options?: RunOptions) => must([program("docker"), ...args], withEnv(options)),
+    exec: (argv: string[], options?: RunOptions) => namespace.exec(argv, withEnv(options)),
+    spawn: (argv: string[], options?: RunOptions) => own(namespace.spawn(argv, withEnv(options))),
+    tugd: (args: string[], options?: RunOptions) => run(tugdCommand(args), withEnv(options)),
+    spawnTugd: (args: string[], options?: RunOptions) => own(start(tugdCommand(args), withEnv(options))),
+    /** The sorted ids of a stack's running containers. */
+    async containerIds(stack: string) {
+      const ids = await host.docker(["ps", "-q", "--no-trunc", "-f", `label=com.docker.compose.project=${stack}`]);
+      return ids.split("\n").filter(Boolean).sort();
+    },
+    async stop() {
+      await Promise.all(children.map((child) => child.stop("SIGKILL")));
+      await engine.stop();
+    },
+  };
+  return host;
+}

@@ -1,0 +1,11 @@
+export { composeEnv, projectDir, spawnTugd, tugd, tugdPath } from "./cli.ts";
+export { program } from "./components.mjs";
+export { composeBinary, composeVersions } from "./compose.mjs";
+export { describeWith } from "./describe.ts";
+export { image } from "./engine.mjs";
+export { type Files, tempDir, writeFiles } from "./files.ts";
+export { type Host, startHost } from "./host.ts";
+export { type Postgres, startPostgres } from "./postgres.ts";
+export { freePort, must, run, start, succeeded, until } from "./process.mjs";
+export { startRegistry } from "./registry.ts";
+export { startVault, type Vault } from "./vault.ts";

@@ -1,0 +1,35 @@
+import { spawn } from "node:child_process";
+import { mkdtempSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { undo } from "./cleanup.mjs";
+
+let janitor;
+let lastId = 0;
+
+function tellJanitor(message) {
+  if (!janitor) {
+    const script = fileURLToPath(new URL("janitor.mjs", import.meta.url));
+    janitor = spawn(process.execPath, [script], { detached: true, stdio: ["pipe", "ignore", "ignore"], env: {} });
+    janitor.unref();
+    janitor.stdin.unref();
+  }
+  janitor.stdin.write(`${JSON.stringify(message)}\n`);
+}
+
+/** Makes sure that something goes when this process does. The result removes it earlier. */
+export function track(leftover) {
+  const id = ++lastId;
+  tellJanitor({ id, leftover });
+  return async () => {
+    await undo(leftover);
+    tellJanitor({ id });
+  };
+}
+
+/** A new folder with a short path, as sockets need. */
+export function trackedDir() {
+  const dir = mkdtempSync(join(tmpdir(), "tugd-lab-"));
+  return { dir, remove: track({ dir }) };
+}
