@@ -1,5 +1,13 @@
+import { availableParallelism } from "node:os";
 import { defineConfig } from "vitest/config";
 
 export default defineConfig({
-  test: { include: ["test/**/*.test.ts"], testTimeout: 180_000, hookTimeout: 180_000 },
+  test: {
+    include: ["test/**/*.test.ts"],
+    // End-to-end tests mostly wait for engines, so more workers than cores finish sooner.
+    maxWorkers: Math.min(2 * availableParallelism(), 8),
+    // Deadlines only end a test that hangs; a loaded machine must never reach them.
+    testTimeout: 300_000,
+    hookTimeout: 300_000,
+  },
 });

@@ -65,5 +65,5 @@ async function persist(action) {
 export async function undo(leftover) {
   if (leftover.process) await endProcess(leftover.process);
   if (leftover.cgroup) await persist(() => cgroupDirs(leftover.cgroup).forEach(removeCgroup));
-  if (leftover.dir) await persist(() => rmSync(leftover.dir, { recursive: true, force: true }));
+  if (leftover.path) await persist(() => rmSync(leftover.path, { recursive: true, force: true }));
 }

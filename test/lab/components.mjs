@@ -1,7 +1,7 @@
 // The real programs that the tests and the demo run, where each comes from, and how it is found.
 // The .mjs files of this folder need nothing but Node: they run before `npm ci` and without a build.
 import { spawnSync } from "node:child_process";
-import { existsSync, readdirSync } from "node:fs";
+import { closeSync, existsSync, mkdirSync, openSync, readdirSync, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, join } from "node:path";
 
@@ -74,6 +74,11 @@ function listDir(dir) {
   return existsSync(dir) ? readdirSync(dir).sort().reverse() : [];
 }
 
+// micromamba fills in its history last, so a cut-off installation is not taken for a whole one.
+function isInstalled(prefix) {
+  return statSync(join(prefix, "conda-meta/history"), { throwIfNoEntry: false })?.size > 0;
+}
+
 export const isRoot = () => process.getuid() === 0;
 export const prefixOf = (name) => join(cacheDir, name);
 export const searchPath = () => [...(process.env.PATH ?? "").split(":").filter(Boolean), "/usr/sbin", "/sbin"];
@@ -82,8 +87,7 @@ export const searchPath = () => [...(process.env.PATH ?? "").split(":").filter(B
 export function findProgram(name) {
   const { file = name, conda, dirs = () => [], accepts = () => true, prefixOnly } = programs[name] ?? {};
   const prefix = prefixOf(name);
-  // micromamba writes `history` last, so a cut-off installation is not taken for a whole one.
-  if (conda && existsSync(join(prefix, "conda-meta/history")) && listDir(join(prefix, "conda-meta")).length > 1) {
+  if (conda && isInstalled(prefix)) {
     const cached = ["bin", "libexec/docker/cli-plugins", "."].map((dir) => join(prefix, dir, file)).find(existsSync);
     if (cached) return cached;
   }
@@ -109,4 +113,13 @@ export function programsOf(names) {
 export function lacking(names) {
   const root = !isRoot() && names.some((name) => needRoot.includes(name)) ? ["root"] : [];
   return [...root, ...programsOf(names).filter((name) => !findProgram(name))];
+}
+
+/** Waits for a lock on a part of the cache, which several checkouts share. The result releases it. */
+export function lockCache(part) {
+  mkdirSync(cacheDir, { recursive: true });
+  const descriptor = openSync(join(cacheDir, `${part}.lock`), "w");
+  const { status } = spawnSync("flock", ["--wait", "1800", "3"], { stdio: ["ignore", "ignore", 2, descriptor] });
+  if (status !== 0) throw new Error(`Could not lock ${cacheDir}: another run has held it for 30 minutes.`);
+  return () => closeSync(descriptor);
 }

@@ -31,5 +31,5 @@ export function track(leftover) {
 /** A new folder with a short path, as sockets need. */
 export function trackedDir() {
   const dir = mkdtempSync(join(tmpdir(), "tugd-lab-"));
-  return { dir, remove: track({ dir }) };
+  return { dir, remove: track({ path: dir }) };
 }

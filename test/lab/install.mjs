@@ -1,0 +1,83 @@
+// Installs the programs that are missing, and nothing else. It says what it installs first.
+import { spawnSync } from "node:child_process";
+import { existsSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { cacheDir, findProgram, isRoot, lockCache, prefixOf, programs, programsOf } from "./components.mjs";
+import { track } from "./track.mjs";
+
+export const say = (text) => process.stderr.write(`${text}\n`);
+const missingOf = (names) => programsOf(names).filter((name) => !findProgram(name));
+
+/** Runs a program with its output on stderr, and says whether it succeeded. */
+export function shown([file, ...args], options = {}) {
+  return spawnSync(file, args, { stdio: ["ignore", 2, 2], ...options }).status === 0;
+}
+
+function aptPackages(missing) {
+  const isKnown = (name) => name && /^Package:/.test(spawnSync("apt-cache", ["show", name]).stdout ?? "");
+  // Debian 13 moved the client into a package of its own.
+  const packageOf = ({ apt, aptIfKnown }) => (isKnown(aptIfKnown) ? aptIfKnown : apt);
+  return [...new Set(missing.map((name) => packageOf(programs[name])))];
+}
+
+const aptInstall = (missing) => [
+  "apt-get",
+  "install",
+  "-y",
+  "--no-install-recommends",
+  "--no-remove",
+  ...aptPackages(missing),
+];
+
+/** Debian starts and enables the servers that it installs. The lab runs its own copies, so it forbids both. */
+async function withServicesOff(action) {
+  const guards = {
+    "/usr/sbin/policy-rc.d": "#!/bin/sh\nexit 101\n",
+    "/run/systemd/system-preset/00-tugd-lab.preset": "disable *\n",
+  };
+  const removals = [];
+  for (const [path, content] of Object.entries(guards).filter(([path]) => !existsSync(path))) {
+    removals.push(track({ path }));
+    mkdirSync(dirname(path), { recursive: true });
+    writeFileSync(path, content, { mode: content.startsWith("#!") ? 0o755 : 0o644 });
+  }
+  action();
+  for (const remove of removals) await remove();
+}
+
+async function installFromApt(missing) {
+  if (!isRoot() || !findProgram("apt-get")) {
+    say(`Missing: ${missing.join(", ")}. On Debian, install them with:\n  sudo ${aptInstall(missing).join(" ")}`);
+    return;
+  }
+  say(`Installing ${missing.join(", ")} with apt. No service will be started or enabled.`);
+  shown(["apt-get", "update", "-qq"]);
+  const env = { ...process.env, DEBIAN_FRONTEND: "noninteractive", NEEDRESTART_SUSPEND: "1" };
+  await withServicesOff(() => shown([...aptInstall(missing), "-qq", "-o", "DPkg::Lock::Timeout=600"], { env }));
+}
+
+function installFromConda(missing) {
+  const flags = ["-q", "-y", "--override-channels", "-c", "conda-forge", "-r", join(cacheDir, "mamba")];
+  const create = (name) => ["micromamba", "create", ...flags, "-p", prefixOf(name), programs[name].conda];
+  if (!findProgram("micromamba")) {
+    say(`Missing: ${missing.join(", ")}. Put them on PATH, or get micromamba and run:`);
+    for (const name of missing) say(`  ${create(name).join(" ")}`);
+    return;
+  }
+  say(`Installing ${missing.join(", ")} from conda-forge into ${cacheDir}.`);
+  for (const name of missing) {
+    rmSync(prefixOf(name), { recursive: true, force: true });
+    if (!shown(create(name))) rmSync(prefixOf(name), { recursive: true, force: true });
+  }
+}
+
+export async function installComponents(names) {
+  if (missingOf(names).length === 0) return;
+  const unlock = lockCache("install");
+  const missing = missingOf(names);
+  const fromApt = missing.filter((name) => programs[name].apt);
+  const fromConda = missing.filter((name) => programs[name].conda);
+  if (fromApt.length > 0) await installFromApt(fromApt);
+  if (fromConda.length > 0) installFromConda(fromConda);
+  unlock();
+}
