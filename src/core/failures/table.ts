@@ -75,6 +75,7 @@ export const failures = {
   // Placement
   PLAN_INVALID: { ...refused, httpStatus: 422 },
   PLACEMENT_REFUSED: { ...mendable, httpStatus: 409 },
+  PLACEMENT_BLOCKED: { ...temporary, httpStatus: 409 },
   PLACEMENT_UNAVAILABLE: temporary,
 
   // Rollouts

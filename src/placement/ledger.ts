@@ -1,0 +1,114 @@
+import { Failure } from "../core/failure.ts";
+import type { DeploymentState } from "../protocol/placement.ts";
+import type { Deployment, Plan } from "../protocol/placement-plan.ts";
+import { EMPTY_PLAN } from "./plan.ts";
+
+/** Never expires: a silent node may still be starting its containers. */
+export interface Reservation {
+  readonly service: string;
+  readonly token: string;
+  readonly node: string;
+  readonly revision: number;
+}
+
+export interface Fence {
+  readonly node: string;
+  readonly reason: string;
+  readonly atMs: number;
+}
+
+/** A stack that ran on a node before it was placed, so that node's engine may still revive it at boot. */
+export interface Revivable {
+  readonly service: string;
+  readonly node: string;
+  readonly revision: number;
+}
+
+export interface Move {
+  readonly service: string;
+  readonly from: string;
+  readonly to: string;
+  /** `draining` refuses the old owner's reservations. `starting` follows the save. */
+  readonly phase: "pulling" | "draining" | "starting";
+  /** The stack's entry in the plan once it has moved. */
+  readonly deployment: Deployment;
+}
+
+/** Everything that the authority knows of one environment. */
+export interface Ledger {
+  readonly plan: Plan;
+  readonly reservations: readonly Reservation[];
+  /** How many reservations were ever granted. It shows a save that one came and went while nodes were inspected. */
+  readonly granted: number;
+  readonly fences: readonly Fence[];
+  readonly revivable: readonly Revivable[];
+  readonly moves: readonly Move[];
+}
+
+export const EMPTY_LEDGER: Ledger = {
+  plan: EMPTY_PLAN,
+  reservations: [],
+  granted: 0,
+  fences: [],
+  revivable: [],
+  moves: [],
+};
+
+/** One question to one node. */
+export interface Probe {
+  readonly service: string;
+  readonly node: string;
+  readonly address: string | null;
+}
+
+/** A fresh answer, or the reason for having none. */
+export type Sighting = Probe & ({ readonly state: DeploymentState } | { readonly problem: string });
+
+/** What the last check-in of a node shows to be running. Enough to refuse on, never to allow on. */
+export interface Report {
+  readonly service: string;
+  readonly node: string;
+}
+
+export function isFenced(ledger: Ledger, node: string): boolean {
+  return ledger.fences.some((fence) => fence.node === node);
+}
+
+export function isDraining(ledger: Ledger, service: string, node: string): boolean {
+  return ledger.moves.some((move) => move.service === service && move.from === node && move.phase === "draining");
+}
+
+/** Stands until somebody changes something. */
+export function refusal(fact: string, remedy: string): Failure {
+  return new Failure("PLACEMENT_REFUSED", fact, { remedy });
+}
+
+/** Expected to end by itself. */
+export function passingRefusal(fact: string, remedy: string): Failure {
+  return new Failure("PLACEMENT_BLOCKED", fact, { remedy });
+}
+
+export function release(ledger: Ledger, token: string): Ledger {
+  return { ...ledger, reservations: ledger.reservations.filter((held) => held.token !== token) };
+}
+
+export function fence(ledger: Ledger, word: Fence, destroyed: boolean): Ledger {
+  const others = <T extends { node: string }>(list: readonly T[]): T[] => list.filter(({ node }) => node !== word.node);
+  return {
+    ...ledger,
+    fences: [...others(ledger.fences), word],
+    reservations: others(ledger.reservations),
+    revivable: destroyed ? others(ledger.revivable) : ledger.revivable,
+  };
+}
+
+export function unfence(ledger: Ledger, node: string): Ledger {
+  return { ...ledger, fences: ledger.fences.filter((fenced) => fenced.node !== node) };
+}
+
+/** A report that was made before the stack was placed again proves nothing about the later placement. */
+export function pin(ledger: Ledger, pinned: Revivable): Ledger {
+  const proven = ({ service, node, revision }: Revivable): boolean =>
+    service === pinned.service && node === pinned.node && revision <= pinned.revision;
+  return { ...ledger, revivable: ledger.revivable.filter((mark) => !proven(mark)) };
+}

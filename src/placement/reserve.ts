@@ -1,0 +1,91 @@
+import type { Failure } from "../core/failure.ts";
+import type { ActivateRequest } from "../protocol/placement.ts";
+import { isDraining, isFenced, type Ledger, type Probe, passingRefusal, type Reservation, refusal } from "./ledger.ts";
+import { isExcluded, isRegistered, ownersOf } from "./ownership.ts";
+import {
+  type Answered,
+  type Evidence,
+  lacksProtocol,
+  objectionsTo,
+  outsiderRefusal,
+  outsiders,
+  probesOf,
+  refuseAny,
+  revivalRefusal,
+} from "./sightings.ts";
+
+/** Everything that can refuse a reservation with no node contacted. Gives the questions that remain. */
+export function vetReservation(ledger: Ledger, request: ActivateRequest): Probe[] {
+  const { service, node, stop_revision: stopRevision } = request;
+  const placed = ownersOf(ledger.plan, service) !== undefined;
+  const stop = typeof stopRevision === "number";
+  const rival = ledger.reservations.find((held) => held.service === service && (placed || held.node === node));
+  refuseAny([
+    nodeRefusal(ledger, node),
+    stop ? stopRefusal(ledger, request) : startRefusal(ledger, request),
+    rival && heldRefusal(rival),
+  ]);
+  return placed && !stop ? probesOf(ledger, service) : [];
+}
+
+/** Grants a vetted request, given the answers to its questions. */
+export function reserve(ledger: Ledger, { service, node }: ActivateRequest, evidence: Evidence, token: string): Ledger {
+  const { plan } = ledger;
+  const intrusion = (answered: Answered): Failure | undefined =>
+    answered.state.running && isExcluded(plan, service, answered.node)
+      ? refusal(
+          `${service} is running on node ${answered.node}, where the plan does not allow it.`,
+          `Its agent takes it down at its next tick; or run \`docker compose -p ${service} down\` there.`,
+        )
+      : undefined;
+  refuseAny([
+    ...objectionsTo(evidence, (answered) => intrusion(answered) ?? lacksProtocol(answered)),
+    ...outsiders(ledger, evidence.reports, (id) => isRegistered(plan, id))
+      .filter((report) => report.service === service)
+      .map(outsiderRefusal),
+  ]);
+  return {
+    ...ledger,
+    reservations: [...ledger.reservations, { service, token, node, revision: plan.revision }],
+    granted: ledger.granted + 1,
+  };
+}
+
+export function heldRefusal({ service, node }: Reservation): Failure {
+  return passingRefusal(
+    `Node ${node} holds a reservation for ${service}.`,
+    `Wait for it to finish; if it has crashed, run \`tugd placement recover ${service}\`.`,
+  );
+}
+
+function nodeRefusal(ledger: Ledger, node: string): Failure | undefined {
+  const enrol = `Enrol it with \`tugd node add ${node} --placement\``;
+  if (isFenced(ledger, node)) return refusal(`Node ${node} is fenced.`, `${enrol} to bring it back.`);
+  if (isRegistered(ledger.plan, node)) return undefined;
+  return refusal(`Node ${node} is not in the plan's \`nodes\`.`, `${enrol}, or add it with \`tugd placement apply\`.`);
+}
+
+function stopRefusal({ plan }: Ledger, { service, node, stop_revision }: ActivateRequest): Failure | undefined {
+  if (stop_revision !== plan.revision) {
+    return passingRefusal(
+      `Node ${node} would stop ${service} on the word of revision ${stop_revision}, but the plan is at ${plan.revision}.`,
+      "Read the plan again.",
+    );
+  }
+  if (isExcluded(plan, service, node)) return undefined;
+  return refusal(`The plan does not exclude node ${node} from running ${service}.`, "Leave it running.");
+}
+
+function startRefusal(ledger: Ledger, { service, node }: ActivateRequest): Failure | undefined {
+  if (isExcluded(ledger.plan, service, node)) {
+    return refusal(
+      `The plan gives ${service} to node ${ownersOf(ledger.plan, service)?.join(", ")}, not to ${node}.`,
+      `To run it there, run \`tugd placement move ${service} --to ${node}\`.`,
+    );
+  }
+  if (!isDraining(ledger, service, node)) return revivalRefusal(ledger, ledger.plan, service);
+  return refusal(
+    `${service} is being moved away from node ${node}.`,
+    `Let the move finish, or run \`tugd placement move ${service} --cancel\`.`,
+  );
+}

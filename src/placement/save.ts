@@ -1,0 +1,109 @@
+import { canonicalJson } from "../core/canonical-json.ts";
+import type { Failure } from "../core/failure.ts";
+import type { Plan } from "../protocol/placement-plan.ts";
+import { type Ledger, type Move, type Probe, passingRefusal, type Revivable, refusal } from "./ledger.ts";
+import { isOwner, isRegistered, own, ownersOf } from "./ownership.ts";
+import { heldRefusal } from "./reserve.ts";
+import {
+  type Answered,
+  type Evidence,
+  lacksProtocol,
+  objectionsTo,
+  outsiderRefusal,
+  outsiders,
+  probeKey,
+  probesOf,
+  refuseAny,
+  revivalRefusal,
+} from "./sightings.ts";
+
+function stacksOf(before: Plan, after: Plan): string[] {
+  return Object.keys({ ...before.deployments, ...after.deployments });
+}
+
+/** Everything that can refuse a valid plan with no node contacted. Gives the questions that remain. */
+export function vetSave(ledger: Ledger, plan: Plan): Probe[] {
+  if (plan.revision !== ledger.plan.revision) {
+    throw refusal(
+      `The plan is based on revision ${plan.revision}, but the current revision is ${ledger.plan.revision}.`,
+      "Read it again with `tugd placement show`, and make your change to that.",
+    );
+  }
+  const stacks = stacksOf(ledger.plan, plan);
+  refuseAny([
+    ...ledger.reservations.map(heldRefusal),
+    ...ledger.moves.map((move) => moveRefusal(ledger, move, plan)),
+    ...stacks.filter((stack) => changes(ledger.plan, plan, stack)).map((stack) => revivalRefusal(ledger, plan, stack)),
+  ]);
+  const probes = stacks.flatMap((stack) => [...probesOf(ledger, stack), ...probesOf(ledger, stack, plan.nodes)]);
+  return [...new Map(probes.map((probe) => [probeKey(probe), probe])).values()];
+}
+
+/** Saves a vetted plan, given the answers to its questions. */
+export function save(ledger: Ledger, plan: Plan, evidence: Evidence): Ledger {
+  const before = ledger.plan;
+  const stacks = new Set(stacksOf(before, plan));
+  refuseAny([
+    ...objectionsTo(evidence, (answered) => objectionTo(answered, before, plan)),
+    ...outsiders(ledger, evidence.reports, (node) => isRegistered(before, node) || isRegistered(plan, node))
+      .filter(({ service }) => stacks.has(service))
+      .map(outsiderRefusal),
+  ]);
+  const saved = { ...plan, revision: plan.revision + 1 };
+  return { ...ledger, plan: saved, revivable: revivableAfter(ledger, saved, evidence) };
+}
+
+function objectionTo(answered: Answered, before: Plan, after: Plan): Failure | undefined {
+  const { service, node, state } = answered;
+  const stop = `Stop it there first, with \`tugd down ${service} --node ${node}\` or, on that node, \`tugd remove ${service}\``;
+  if (state.busy) {
+    return passingRefusal(
+      `Node ${node} is busy with ${service}.`,
+      "Let it finish, or run `tugd tick` there to recover.",
+    );
+  }
+  if (state.running && !isOwner(after, service, node)) {
+    const movable = isOwner(before, service, node) && ownersOf(after, service) !== undefined;
+    return refusal(
+      `${service} is running on node ${node}, where the new plan does not allow it.`,
+      movable ? `Use \`tugd placement move ${service} --to NODE\`.` : `${stop}.`,
+    );
+  }
+  if (state.running && isRegistered(before, node) && before.nodes[node] !== after.nodes[node]) {
+    return refusal(`${service} is running on node ${node}, whose address would change.`, `${stop}.`);
+  }
+  return isOwner(after, service, node) ? lacksProtocol(answered) : undefined;
+}
+
+function changes(before: Plan, after: Plan, stack: string): boolean {
+  return canonicalJson(own(before.deployments, stack)) !== canonicalJson(own(after.deployments, stack));
+}
+
+/** A move has taken, or is about to take, a stack down on the word of the plan as it is. */
+function moveRefusal({ plan: before }: Ledger, move: Move, after: Plan): Failure | undefined {
+  const untouched = !changes(before, after, move.service) && isRegistered(after, move.to);
+  if (untouched || move.phase === "starting") return undefined;
+  return refusal(
+    `${move.service} is being moved from node ${move.from} to ${move.to}.`,
+    `Let the move finish, or run \`tugd placement move ${move.service} --cancel\`.`,
+  );
+}
+
+/** Whatever runs where it was not placed before was started with a restart policy of its own. */
+function revivableAfter(ledger: Ledger, saved: Plan, { sightings }: Evidence): Revivable[] {
+  const answers = sightings.filter((sighting) => "state" in sighting);
+  const stopped = new Set(
+    answers.filter(({ state }) => !state.running).map(({ service, node }) => `${service} ${node}`),
+  );
+  const found = answers
+    .filter(({ service, node, state }) => state.running && !isOwner(ledger.plan, service, node))
+    .map(({ service, node }) => ({ service, node, revision: saved.revision }));
+  return [...ledger.revivable.filter(({ service, node }) => !stopped.has(`${service} ${node}`)), ...found];
+}
+
+/** Lists a node that has just enrolled. No stack changes hands, so no other node needs to be asked. */
+export function register(ledger: Ledger, node: string, address: string | null): Ledger {
+  const { plan } = ledger;
+  if (isRegistered(plan, node)) return ledger;
+  return { ...ledger, plan: { ...plan, revision: plan.revision + 1, nodes: { ...plan.nodes, [node]: address } } };
+}

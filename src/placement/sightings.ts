@@ -1,0 +1,99 @@
+import type { Failure } from "../core/failure.ts";
+import { type DeploymentState, PLACEMENT_PROTOCOL } from "../protocol/placement.ts";
+import { isFenced, type Ledger, type Probe, passingRefusal, type Report, refusal, type Sighting } from "./ledger.ts";
+import { isOwner, withoutFinalSlash } from "./ownership.ts";
+
+export type Answered = Probe & { readonly state: DeploymentState };
+
+/** What the authority has learnt from the nodes, outside any lock. */
+export interface Evidence {
+  readonly coordinatorUrl: string;
+  readonly sightings: readonly Sighting[];
+  readonly reports: readonly Report[];
+}
+
+export function probesOf(ledger: Ledger, service: string, nodes = ledger.plan.nodes): Probe[] {
+  return Object.entries(nodes)
+    .filter(([node]) => !isFenced(ledger, node))
+    .map(([node, address]) => ({ service, node, address }));
+}
+
+export function probeKey({ service, node, address }: Probe): string {
+  return `${service} ${node} ${address}`;
+}
+
+/** Why an answer cannot be taken as this node's word to this authority. */
+export function doubtAbout(sighting: Sighting, coordinatorUrl: string): Failure | undefined {
+  const { node, service, address } = sighting;
+  if ("problem" in sighting) {
+    return passingRefusal(
+      `Node ${node} could not be asked about ${service} ${address ? `at ${address}` : "over its long poll"}: ${sighting.problem}.`,
+      `Bring it back or, if it is powered off, run \`tugd node fence ${node} --reason …\`.`,
+    );
+  }
+  const { state } = sighting;
+  if (state.node !== node) {
+    return refusal(
+      `The address of node ${node}, ${address}, is answered by node ${JSON.stringify(state.node)}.`,
+      "Correct the address in the plan, or that host's `node_id`.",
+    );
+  }
+  // An agent that does not enforce placement has no coordinator to name.
+  if (!state.coordinator_url && state.protocol !== PLACEMENT_PROTOCOL) return undefined;
+  if (withoutFinalSlash(state.coordinator_url ?? "") === withoutFinalSlash(coordinatorUrl)) return undefined;
+  return refusal(
+    `Node ${node} answers to another authority, ${JSON.stringify(state.coordinator_url ?? null)}.`,
+    `Set its \`placement.coordinator_url\` to ${coordinatorUrl}.`,
+  );
+}
+
+/** Refuses for the most telling reason: one that stands comes before one that may pass. */
+export function refuseAny(objections: readonly (Failure | undefined)[]): void {
+  const raised = objections.filter((objection) => objection !== undefined);
+  const first = raised.find((objection) => !objection.temporary) ?? raised[0];
+  if (first) throw first;
+}
+
+/** Judges each answer that can be believed, and doubts the others. */
+export function objectionsTo(
+  { sightings, coordinatorUrl }: Evidence,
+  judge: (answered: Answered) => Failure | undefined,
+): (Failure | undefined)[] {
+  return sightings.map(
+    (sighting) => doubtAbout(sighting, coordinatorUrl) ?? ("state" in sighting ? judge(sighting) : undefined),
+  );
+}
+
+export function lacksProtocol({ node, state }: Answered): Failure | undefined {
+  if (state.protocol === PLACEMENT_PROTOCOL) return undefined;
+  return refusal(
+    `Node ${node} does not speak placement protocol ${PLACEMENT_PROTOCOL}.`,
+    "Upgrade its agent and set `placement` in its config.",
+  );
+}
+
+/** Nodes that the plan does not list cannot be inspected, so their check-ins are held against them. */
+export function outsiders(ledger: Ledger, reports: readonly Report[], listed: (node: string) => boolean): Report[] {
+  return reports.filter(({ node }) => !listed(node) && !isFenced(ledger, node));
+}
+
+export function outsiderRefusal({ node, service }: Report): Failure {
+  return refusal(
+    `Node ${node} is not in the plan's \`nodes\` and reports running ${service}.`,
+    `Take it down there with \`tugd down ${service} --node ${node}\` or, if the node is powered off, fence it.`,
+  );
+}
+
+/** A fence says that the node is off, not that its engine will leave the stack alone at the next boot. */
+export function revivalRefusal(ledger: Ledger, plan: Ledger["plan"], service: string): Failure | undefined {
+  const mark = ledger.revivable.find(
+    ({ node, service: name }) => name === service && isFenced(ledger, node) && !isOwner(plan, service, node),
+  );
+  return (
+    mark &&
+    refusal(
+      `Node ${mark.node} is fenced, but never reported changing the restart policy of ${service}, so its engine would start it at boot.`,
+      `Enrol it again or, if its engine will never start again, run \`tugd node fence ${mark.node} --destroyed --reason …\`.`,
+    )
+  );
+}

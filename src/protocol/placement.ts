@@ -1,0 +1,141 @@
+import { z } from "zod";
+import { planNameSchema } from "./placement-plan.ts";
+
+// What nodes and a placement authority say to each other. Both ends ignore fields that they do not know.
+
+export const PLACEMENT_PROTOCOL = 1;
+export const ENDPOINT_PORT = 8775;
+
+/** A node's answer to `GET /deployment-state/{service}`. */
+export const deploymentStateSchema = z.object({
+  protocol: z.number().nullish(),
+  node: z.string().max(256),
+  coordinator_url: z.string().max(2048).nullish(),
+  running: z.boolean(),
+  busy: z.boolean(),
+});
+export type DeploymentState = z.infer<typeof deploymentStateSchema>;
+
+export const activateSchema = z.object({
+  service: planNameSchema,
+  node: z.string().min(1).max(128),
+  /** Set for a stop: the revision of the plan that excludes the node. */
+  stop_revision: z.number().int().nullish(),
+});
+export type ActivateRequest = z.infer<typeof activateSchema>;
+
+export const activatedSchema = z.object({ token: z.string().min(1) });
+
+export const activationSchema = z.object({
+  service: z.string(),
+  /** Hidden from other nodes. */
+  token: z.string().nullish(),
+  node: z.string(),
+  revision: z.number().nullish(),
+});
+export type Activation = z.infer<typeof activationSchema>;
+
+/** As much of a plan as a node acts on, so that it can read the plan of a newer authority. */
+const ownershipSchema = z.object({
+  revision: z.number().int(),
+  nodes: z.record(z.string(), z.unknown()).default({}),
+  deployments: z.record(z.string(), z.object({ instances: z.array(z.object({ node: z.string() })).min(1) })),
+});
+export type Ownership = z.infer<typeof ownershipSchema>;
+
+/** `GET /deployments`. The last two fields are the hub's own, and only a node's token gets them. */
+export const listingSchema = z.object({
+  plan: ownershipSchema,
+  activations: z.array(activationSchema).default([]),
+  /** Stacks that a move takes away from this node. */
+  draining: z.array(z.string()).default([]),
+  /** Stacks for which the hub waits to hear that this node's engine will not revive them. */
+  unpinned: z.array(z.string()).default([]),
+});
+export type Listing = z.infer<typeof listingSchema>;
+
+// The rest is the hub's own, beyond protocol 1.
+
+/** `POST /deployments/pinned`: the stack's containers have restart policy `no`, as the plan of `revision` asks. */
+export const pinnedSchema = z.object({ service: planNameSchema, node: planNameSchema, revision: z.number().int() });
+export type Pinned = z.infer<typeof pinnedSchema>;
+
+export const questionSchema = z.object({ nonce: z.string().max(64), service: planNameSchema });
+export type Question = z.infer<typeof questionSchema>;
+
+export const answerSchema = z.object({
+  nonce: z.string().max(64),
+  state: deploymentStateSchema.optional(),
+  /** Why the node cannot tell. */
+  problem: z.string().max(1000).optional(),
+});
+export type Answer = z.infer<typeof answerSchema>;
+
+/** `POST /deployments/poll`: brings the answers to the last reply's questions, and waits for more. */
+export const pollSchema = z.object({
+  answers: z.array(answerSchema).default([]),
+  cursor: z.string().optional(),
+  wait_s: z.number().nonnegative().default(0),
+});
+export type Poll = z.infer<typeof pollSchema>;
+
+/** `cursor` changes when the node should read the plan again. */
+export const pollReplySchema = z.object({ questions: z.array(questionSchema), cursor: z.string() });
+export type PollReply = z.infer<typeof pollReplySchema>;
+
+export interface RouteInstance {
+  readonly node: string;
+  readonly url: string;
+  /** Why it cannot serve; null when it can. */
+  readonly problem: string | null;
+}
+
+export interface Route {
+  readonly service: string;
+  readonly role: string;
+  readonly selected_node: string | null;
+  readonly url: string | null;
+  readonly instances: RouteInstance[];
+}
+
+export interface Violation {
+  readonly service: string;
+  readonly node: string;
+  readonly detail: string;
+}
+
+/** `GET /deployments/status`. */
+export interface PlacementStatus {
+  readonly revision: number;
+  readonly routes: Route[];
+  readonly violations: Violation[];
+}
+
+export const moveRequestSchema = z.object({
+  service: planNameSchema,
+  to: planNameSchema,
+  /** The instance to move, when the stack has several. */
+  from: planNameSchema.optional(),
+  /** The host in the new instance's endpoint URLs. */
+  host: z.string().optional(),
+});
+export type MoveRequest = z.infer<typeof moveRequestSchema>;
+
+export interface MoveProgress {
+  readonly service: string;
+  readonly from: string | null;
+  readonly to: string;
+  readonly phase: "pulling" | "draining" | "starting" | "done" | "failed";
+  /** What it waits for, or how it ended. */
+  readonly detail: string;
+}
+
+export const fenceRequestSchema = z.object({
+  reason: z.string().trim().min(1).max(1000),
+  /** The operator's word that its engine will never start again, which is more than being powered off. */
+  destroyed: z.boolean().default(false),
+});
+export type FenceRequest = z.infer<typeof fenceRequestSchema>;
+
+export const recoverRequestSchema = z.object({ service: planNameSchema.optional(), node: z.string().optional() });
+export type RecoverRequest = z.infer<typeof recoverRequestSchema>;
