@@ -11,7 +11,12 @@ const node: Record<string, CommandEntry> = {};
 
 const author: Record<string, CommandEntry> = {};
 
-const operator: Record<string, CommandEntry> = {};
+const operator: Record<string, CommandEntry> = {
+  handoff: {
+    summary: "Give a stack back, or move one to and from Terraform",
+    load: () => import("./handoff/handoff.ts"),
+  },
+};
 
 /** Every command, under the heading that `tugd --help` gives it. */
 export const commandGroups: Record<string, Record<string, CommandEntry>> = {
