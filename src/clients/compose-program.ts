@@ -77,6 +77,7 @@ async function findProgram(commands: Program["argv"][], dockerConfig: string): P
     const request = { argv: [...argv(dockerConfig), "version", "--short"], env: {}, timeoutMs: VERSION_TIMEOUT_MS };
     const { ok, stdout } = await runProcess(request);
     const match = ok ? /(\d+)\.(\d+)\S*/.exec(stdout) : null;
+    if (ok && !match && (await isRecentBuild(argv(dockerConfig)))) return { argv, version: stdout.trim() || "dev" };
     if (!match) continue;
     if ((Number(match[1]) - MINIMUM[0] || Number(match[2]) - MINIMUM[1]) >= 0) return { argv, version: match[0] };
     tooOld ??= match[0];
@@ -84,4 +85,10 @@ async function findProgram(commands: Program["argv"][], dockerConfig: string): P
   throw new Failure("DOCKER_MISSING", tooOld ? `Compose ${tooOld} is too old.` : "Docker Compose was not found.", {
     remedy: `Install Compose ${MINIMUM.join(".")} or later, or set \`compose_command\` in the config.`,
   });
+}
+
+/** Some packagers' builds call their version "dev". `config --variables` came with 2.26. */
+async function isRecentBuild(compose: readonly string[]): Promise<boolean> {
+  const help = await runProcess({ argv: [...compose, "config", "--help"], env: {}, timeoutMs: VERSION_TIMEOUT_MS });
+  return help.stdout.includes("--variables");
 }
