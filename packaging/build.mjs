@@ -14,6 +14,7 @@ const shared = {
   outdir: "dist",
   outExtension: { ".js": ".cjs" },
   external: ["@photostructure/sqlite", "pg-native"],
+  loader: { ".sh": "text" },
   logLevel: "warning",
 };
 

@@ -31,7 +31,7 @@ export const programs = {
   git: { apt: "git" },
   curl: { apt: "curl" },
   "compose-2.26": { conda: "docker-compose=2.26.1", ...compose(/^v?2\.26\./) },
-  "compose-newest": { conda: "docker-compose", ...compose(/^v?(2\.(2[6-9]|[3-9]\d)|[3-9]|\d\d)\./) },
+  "compose-newest": { conda: "docker-compose", ...compose(/^(dev|v?(2\.(2[6-9]|[3-9]\d)|[3-9]|\d\d)\.)/) },
   vault: { conda: "vault" },
   traefik: { conda: "traefik" },
   terraform: { conda: "terraform" },

@@ -18,14 +18,19 @@ function ping(socketPath) {
   });
 }
 
-/** A private Docker engine in its own namespaces. It touches neither the machine's engine nor its firewall. */
-export async function startEngine(settings = {}) {
+/**
+ * A private Docker engine in its own namespaces. It touches neither the machine's engine nor its firewall.
+ * `daemon` adds to its daemon.json. With `ownVarLib` it sees an empty /var/lib and keeps its data there.
+ */
+export async function startEngine({ daemon: settings = {}, ownVarLib = false } = {}) {
   const { dir, remove } = trackedDir();
   const removeCgroups = track({ cgroup: basename(dir) });
   const namespace = await startNamespace();
   const socketPath = join(dir, "docker.sock");
+  mkdirSync(join(dir, "data"));
+  if (ownVarLib) await must(namespace.confined(["mount", "--bind", join(dir, "data"), "/var/lib"]));
   const config = {
-    "data-root": join(dir, "data"),
+    "data-root": ownVarLib ? "/var/lib/docker" : join(dir, "data"),
     "exec-root": "/run/docker",
     pidfile: "/run/docker.pid",
     hosts: [`unix://${socketPath}`],

@@ -7,8 +7,8 @@ import { must, run, start } from "./process.mjs";
 export type Host = Awaited<ReturnType<typeof startHost>>;
 
 /** A test host: its own network, its own Docker engine with the image `lab/busybox:1`, and one Compose. */
-export async function startHost({ compose = "newest", daemon = {} } = {}) {
-  const { namespace, ...engine } = await startEngine(daemon);
+export async function startHost({ compose = "newest", ...engineOptions } = {}) {
+  const { namespace, ...engine } = await startEngine(engineOptions);
   const env = { ...isolatedEnv(engine.dir), ...linkCompose(engine.dir, compose) };
   await importBusybox(env);
   const children: ReturnType<typeof start>[] = [];

@@ -1,0 +1,35 @@
+import { createHash } from "node:crypto";
+import { readdir, readFile } from "node:fs/promises";
+import { join } from "node:path";
+import { gzipSync } from "node:zlib";
+import { Header } from "tar";
+
+export interface AgentPackage {
+  readonly archive: Buffer;
+  readonly sha256: string;
+}
+
+const BLOCK_BYTES = 512;
+
+/** Packs what a node needs from the hub's own installation. Hubs of one version give the same bytes. */
+export async function packAgent(installDir: string): Promise<AgentPackage> {
+  const blocks: Buffer[] = [];
+  for (const folder of ["dist", "systemd"]) {
+    for (const name of (await readdir(join(installDir, folder))).filter(isForNodes).sort()) {
+      blocks.push(...entry(`${folder}/${name}`, await readFile(join(installDir, folder, name))));
+    }
+  }
+  const archive = gzipSync(Buffer.concat([...blocks, Buffer.alloc(2 * BLOCK_BYTES)]));
+  return { archive, sha256: createHash("sha256").update(archive).digest("hex") };
+}
+
+function isForNodes(name: string): boolean {
+  return /\.(cjs|service|socket|timer)$/.test(name) && !name.includes("hub");
+}
+
+function entry(path: string, content: Buffer): Buffer[] {
+  const header = Buffer.alloc(BLOCK_BYTES);
+  const mode = path === "dist/tugd.cjs" ? 0o755 : 0o644;
+  new Header({ path, type: "File", mode, uid: 0, gid: 0, size: content.length, mtime: new Date(0) }).encode(header);
+  return [header, content, Buffer.alloc((BLOCK_BYTES - (content.length % BLOCK_BYTES)) % BLOCK_BYTES)];
+}
