@@ -1,0 +1,102 @@
+import { type Http, readCa, type Server } from "../../clients/http.ts";
+import { configuredVault, type Vault, vaultAt } from "../../clients/vault.ts";
+import { revoke } from "../../clients/vault-tokens.ts";
+import { Failure, toFailure } from "../../core/failure.ts";
+import type { Secret } from "../../core/secret.ts";
+import type { Node } from "../../release/node.ts";
+import type { SecretSource } from "../../release/orders.ts";
+import { CredentialFiles } from "./files.ts";
+import { storedHolds } from "./holds.ts";
+import { InFlight } from "./in-flight.ts";
+import { hubIssuer } from "./issuer.ts";
+import type { Parts } from "./logins.ts";
+import { loadNodeKey } from "./node-key.ts";
+import { leasedSecrets, type SecretOptions } from "./secrets.ts";
+import { ttlMs } from "./timing.ts";
+import { Rejected, Tokens } from "./tokens.ts";
+import { keepUp } from "./upkeep.ts";
+
+interface Answer {
+  readonly status: number;
+  discard?(): void;
+}
+
+/** A node's standing with its hub and vault. One process keeps one of these, for all of its stacks. */
+export interface Credentials {
+  /** Sends a request to the hub with these headers. After a 401 it may send it again; the caller never sees one. */
+  withBearer<T extends Answer>(send: (headers: Record<string, string>) => Promise<T>, signal?: AbortSignal): Promise<T>;
+  /** Deletes the grant. Call it once a check-in has succeeded. */
+  confirmEnrolled(): Promise<void>;
+  /** Renews or replaces the token when that is due. A failure is only logged: it must not mask the tick's result. */
+  upkeep(signal?: AbortSignal): Promise<void>;
+  /** `undefined` when there is no token, or its TTL is not known yet. It makes no request. */
+  tokenTtlMs(): Promise<number | undefined>;
+  secrets(options?: SecretOptions): SecretSource;
+}
+
+export async function openCredentials(node: Node, http: Http): Promise<Credentials> {
+  const parts = await assemble(node, http);
+  const { files, inFlight } = parts;
+  const tokens = new Tokens(parts);
+  const warn = (task: string) => (error: unknown) => node.log.warn(`${task} failed: ${toFailure(error)}`);
+  return {
+    withBearer: (send, signal) =>
+      tokens.authorized(async (token) => {
+        const answer = await send(await headersFor(parts, token));
+        if (answer.status !== 401) return answer;
+        answer.discard?.();
+        return rejection(answer);
+      }, signal),
+    async confirmEnrolled() {
+      // With no token, `tugd enroll` has just left a new grant, which that check-in says nothing about.
+      if ((await files.grant()) && (await files.token())) await files.deleteGrant().catch(warn("Deleting the grant"));
+    },
+    async upkeep(signal) {
+      await keepUp(parts, tokens, signal).catch((error: unknown) => signal?.aborted || warn("Token upkeep")(error));
+      await inFlight.settled();
+    },
+    async tokenTtlMs() {
+      const token = await files.token();
+      const facts = token && (await files.factsOf(token));
+      return facts && ttlMs(facts, node.clock.now());
+    },
+    secrets: (options = {}) => leasedSecrets(parts, tokens, options),
+  };
+}
+
+function rejection(answer: Answer): Rejected {
+  const detail = (answer as { json?: { detail?: unknown } | null }).json?.detail;
+  return new Rejected(typeof detail === "string" ? detail.slice(0, 300) : "The hub answered 401.");
+}
+
+async function headersFor({ node, files }: Parts, token: Secret): Promise<Record<string, string>> {
+  // Anyone with the grant can get a token like this one. A leased token was given to the key's holder alone.
+  const key = (await files.factsOf(token))?.leased ? undefined : await loadNodeKey(node);
+  return { authorization: `Bearer ${token.reveal()}`, ...key?.proofFor(token) };
+}
+
+async function assemble(node: Node, http: Http): Promise<Parts> {
+  const { config, disk, clock } = node;
+  const { hub, env_id: envId, node_id: nodeId } = config;
+  if (!hub || !envId || !nodeId) {
+    throw new Failure("AGENT_NOT_ENROLLED", "This node's config names no hub.", { remedy: "Run `tugd enroll`." });
+  }
+  const files = new CredentialFiles(node);
+  const holds = storedHolds(files, clock);
+  const direct = vaultAt(http, clock, await configuredVault(disk, config, hub.url));
+  const vault: Vault = (call) => holds.honouring("vault", () => direct(call));
+  const inFlight = new InFlight((token) =>
+    revoke(vault, token).catch((error: unknown) => {
+      node.log.warn(`The replaced token could not be revoked, and is left to expire: ${toFailure(error)}`);
+    }),
+  );
+  const server: Server = {
+    name: "hub",
+    unreachable: "HUB_UNAVAILABLE",
+    ca: await readCa(disk, hub.ca_file),
+    proxy: hub.proxy,
+    insecureHttp: config.insecure_http,
+  };
+  const issuer = hubIssuer(node, http, { url: hub.url, server, envId, nodeId });
+  return { node, envId, files, holds, vault, issuer, inFlight };
+}

@@ -1,0 +1,87 @@
+import { randomUUID } from "node:crypto";
+import { exchange, type Http, type HttpReply, retryAfterMs, type Server, urlAt } from "../../clients/http.ts";
+import { Failure } from "../../core/failure.ts";
+import type { Secret } from "../../core/secret.ts";
+import {
+  challengeSchema,
+  type Lease,
+  type LeaseReason,
+  leaseSchema,
+  PROOF_HEADERS,
+  statements,
+} from "../../protocol/credentials.ts";
+import { errorSchema } from "../../protocol/tenancy.ts";
+import type { Node } from "../../release/node.ts";
+import type { NodeKey } from "./node-key.ts";
+
+/** The hub's routes that give leases. A 401 from any of them is AGENT_UNAUTHENTICATED. */
+export interface Issuer {
+  lease(token: Secret, key: NodeKey | undefined, reason: LeaseReason, signal?: AbortSignal): Promise<Lease>;
+  /** `undefined` from a server that knows no challenges. */
+  challenge(signal?: AbortSignal): Promise<string | undefined>;
+  recover(key: NodeKey, challenge: string, signal?: AbortSignal): Promise<Lease>;
+}
+
+export interface Tenancy {
+  readonly url: string;
+  readonly server: Server;
+  readonly envId: string;
+  readonly nodeId: string;
+}
+
+const TIMEOUT_MS = 20_000;
+
+export function hubIssuer(node: Node, http: Http, { url, server, envId, nodeId }: Tenancy): Issuer {
+  const identity = { env_id: envId, node_id: nodeId };
+  const post = (route: string, json: object, signal?: AbortSignal, headers = {}): Promise<HttpReply> => {
+    const target = urlAt(url, `/v1/agent/${route}`);
+    return exchange(http, { server, method: "POST", url: target, json, headers, timeoutMs: TIMEOUT_MS, signal });
+  };
+  return {
+    async lease(token, key, reason, signal) {
+      const nonce = randomUUID();
+      const signed = key && {
+        ...key.proofFor(token),
+        [PROOF_HEADERS.nonce]: nonce,
+        [PROOF_HEADERS.lease]: key.sign(statements.lease(token.reveal(), reason, nonce)),
+      };
+      return leaseIn(
+        await post("lease", { reason }, signal, { authorization: `Bearer ${token.reveal()}`, ...signed }),
+        node,
+      );
+    },
+    async challenge(signal) {
+      const reply = await post("challenge", identity, signal);
+      const busy = reply.status === 429 || reply.status >= 502;
+      if (busy) throw refusal(reply, node.clock.now());
+      return challengeSchema.safeParse(reply.json).data?.challenge;
+    },
+    async recover(key, challenge, signal) {
+      const signature = key.sign(statements.recovery(envId, nodeId, challenge));
+      return leaseIn(await post("recover", { ...identity, challenge, signature }, signal), node);
+    },
+  };
+}
+
+function leaseIn(reply: HttpReply, { clock, redactor }: Node): Lease {
+  if (reply.status >= 300) throw refusal(reply, clock.now());
+  const lease = leaseSchema.safeParse(reply.json).data;
+  if (!lease) {
+    throw new Failure("HUB_UNAVAILABLE", "The hub's lease has no `login_jwt`.", {
+      remedy: "Check that `hub.url` names a tenancy server.",
+    });
+  }
+  redactor.add(lease.login_jwt);
+  return lease;
+}
+
+function refusal({ status, json, text, headers }: HttpReply, nowMs: number): Failure {
+  const body = errorSchema.safeParse(json).data;
+  const said = body?.detail.slice(0, 300) ?? `It answered ${status}.`;
+  if (status === 401) return new Failure("AGENT_UNAUTHENTICATED", body ? said : "The hub answered 401.");
+  const options = { remedy: body?.remedy, retryAfterMs: retryAfterMs(headers, nowMs) };
+  if (status === 403 && text.includes("AGENT_ENV_MISMATCH")) return new Failure("AGENT_ENV_MISMATCH", said, options);
+  // Nothing is wrong with what was published, so no other refusal, which may be a stray one, fails its deploy.
+  const down = body?.code === "VAULT_UNAVAILABLE" ? "VAULT_UNAVAILABLE" : "HUB_UNAVAILABLE";
+  return new Failure(status === 429 ? "RATE_LIMITED" : down, `The hub gave no lease. ${said}`, options);
+}
