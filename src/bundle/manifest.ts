@@ -1,4 +1,16 @@
 import { z } from "zod";
+import { messageOf } from "../core/failure.ts";
+import { STACK_NAME } from "../core/names.ts";
+import { invalidBundle } from "./limits.ts";
+import { cleanRelative } from "./paths.ts";
+
+export const BUNDLE_FORMAT = 1;
+export const RENDERER = "compose";
+export const MANIFEST_FILE = "bundle.json";
+
+/** A week: far below the 24 days at which a timer overflows and fires at once. */
+export const MAX_WAIT_S = 604_800;
+const innerPath = z.string().refine((path) => path !== "" && cleanRelative(path) === path, "not a clean relative path");
 
 export const secretEntrySchema = z.object({
   var: z.string(),
@@ -12,16 +24,16 @@ export type SecretEntry = z.output<typeof secretEntrySchema>;
 export const manifestSchema = z.object({
   format: z.number().int(),
   renderer: z.string(),
-  stack: z.string(),
+  stack: z.string().regex(STACK_NAME),
   env_id: z.string().nullish(),
   entries: z.array(secretEntrySchema).default([]),
   vars: z.array(z.string()).default([]),
   /** From `publish --var`. */
   values: z.record(z.string(), z.string()).default({}),
   jobs: z.array(z.string()).default([]),
-  job_timeout_s: z.number().positive().default(600),
+  job_timeout_s: z.number().positive().max(MAX_WAIT_S).default(600),
   /** Relative paths without a leading `./`. */
-  data: z.array(z.string()).default([]),
+  data: z.array(innerPath).default([]),
   /** `service` or `service:/path/in/container`: mounts whose data may be left behind. */
   data_moved: z.array(z.string()).default([]),
   compose_files: z.array(z.string()).default([]),
@@ -35,7 +47,26 @@ export const manifestSchema = z.object({
   allow_rollback: z.boolean().default(false),
   auto_rollback: z.boolean().default(true),
   disk_need_bytes: z.number().nonnegative().default(0),
-  healthy_timeout_s: z.number().positive().default(120),
-  settle_s: z.number().nonnegative().default(5),
+  healthy_timeout_s: z.number().positive().max(MAX_WAIT_S).default(120),
+  settle_s: z.number().nonnegative().max(MAX_WAIT_S).default(5),
 });
 export type Manifest = z.output<typeof manifestSchema>;
+
+export function parseManifest(bytes: Buffer): Manifest {
+  let json: { format?: unknown } | null;
+  try {
+    json = JSON.parse(bytes.toString());
+  } catch (error) {
+    throw invalidBundle(`${MANIFEST_FILE} is not JSON: ${messageOf(error)}.`);
+  }
+  if (typeof json?.format === "number" && json.format > BUNDLE_FORMAT) {
+    throw invalidBundle(
+      `The bundle has format ${json.format}; this tugd reads up to ${BUNDLE_FORMAT}.`,
+      "Upgrade tugd here, or pack it with this version.",
+    );
+  }
+  const parsed = manifestSchema.safeParse(json);
+  if (parsed.success) return parsed.data;
+  const [issue] = parsed.error.issues;
+  throw invalidBundle(`${MANIFEST_FILE} is wrong at \`${issue?.path.join(".")}\`: ${issue?.message}.`);
+}

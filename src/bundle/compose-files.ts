@@ -1,0 +1,56 @@
+// A first look at Compose files, for what must be known before Compose may run, or where there is none.
+import { parseAllDocuments } from "yaml";
+import { Failure, messageOf } from "../core/failure.ts";
+import { decodeText } from "../core/text.ts";
+
+/** In Compose's order of preference. */
+const MAIN_FILES = ["compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml"];
+const OVERRIDE_FILES = ["compose", "docker-compose"].flatMap((stem) => [
+  `${stem}.override.yml`,
+  `${stem}.override.yaml`,
+]);
+/** Large projects use one anchor in hundreds of services; a file built to explode goes far beyond this. */
+const MAX_ALIASES = 10_000;
+
+export type Mapping = Readonly<Record<string, unknown>>;
+
+/** The manifest's `compose_files`, else the files that Compose would pick in this folder. */
+export function composeFilesOf(listed: readonly string[], exists: (name: string) => boolean): string[] {
+  if (listed.length > 0) return [...listed];
+  const main = MAIN_FILES.find(exists);
+  if (main) return [main, ...OVERRIDE_FILES.filter(exists).slice(0, 1)];
+  throw new Failure("COMPOSE_INVALID", "The stack's folder has no Compose file.", {
+    remedy: "Add a compose.yaml, or list the files under `compose_files` in tugd.yaml.",
+  });
+}
+
+/** Each document of one file, with anchors resolved and every scalar as text. Nothing is merged or interpolated. */
+export function parseComposeFile(content: Uint8Array, name: string): Mapping[] {
+  const options = { schema: "failsafe", merge: true, logLevel: "silent" } as const;
+  try {
+    return parseAllDocuments(decodeText(content), options).map((document) => {
+      if (document.errors[0]) throw document.errors[0];
+      return mappingOf(document.toJS({ maxAliasCount: MAX_ALIASES }));
+    });
+  } catch (error) {
+    const reason = messageOf(error).split("\n")[0]?.replace(/:$/, "");
+    throw new Failure("COMPOSE_INVALID", `${name}: ${reason}.`, { remedy: "Correct the YAML." });
+  }
+}
+
+export function mappingOf(value: unknown): Mapping {
+  return typeof value === "object" && value !== null && !Array.isArray(value) ? (value as Mapping) : {};
+}
+
+/** Compose lets one item stand for a list of one. */
+export function listOf(value: unknown): unknown[] {
+  return value === undefined || value === null ? [] : Array.isArray(value) ? value : [value];
+}
+
+export function textsOf(value: unknown): string[] {
+  return listOf(value).filter((item): item is string => typeof item === "string" && item !== "");
+}
+
+export function servicesOf(document: Mapping): [name: string, service: Mapping][] {
+  return Object.entries(mappingOf(document.services)).map(([name, service]) => [name, mappingOf(service)]);
+}

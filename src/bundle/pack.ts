@@ -1,0 +1,70 @@
+import type { KeyObject } from "node:crypto";
+import { canonicalJson } from "../core/canonical-json.ts";
+import { Failure } from "../core/failure.ts";
+import { type Disk, systemDisk } from "../system/disk.ts";
+import { gzip } from "./gzip.ts";
+import { inMib, LIMITS, pastLimit } from "./limits.ts";
+import { Listing } from "./listing.ts";
+import { MANIFEST_FILE, type Manifest } from "./manifest.ts";
+import { packWarnings } from "./pack-warnings.ts";
+import { readSigningKey, SIGNATURE_FILE, signBundle } from "./signature.ts";
+import { type FolderOptions, readStackFolder, type StackFolder } from "./stack-folder.ts";
+import { writeTar } from "./tar-writer.ts";
+import type { Entry } from "./types.ts";
+
+export interface PackOptions extends FolderOptions {
+  readonly outFile: string;
+  /** The path of a file from `tugd keygen`. */
+  readonly signingKey?: string | undefined;
+}
+
+export interface Packed {
+  readonly sha: string;
+  readonly manifest: Manifest;
+  readonly warnings: readonly string[];
+}
+
+/** Writes a stack's folder as a bundle. `outFile` appears whole or not at all. */
+export async function packFolder(dir: string, options: PackOptions, disk: Disk = systemDisk): Promise<Packed> {
+  const { outFile, signingKey } = options;
+  const existing = await disk.stat(outFile);
+  if (existing && existing.kind !== "file") {
+    throw new Failure("USAGE", `${outFile} is not a plain file.`, {
+      remedy: "Give the bundle a file name of its own.",
+    });
+  }
+  const key = signingKey === undefined ? undefined : await readSigningKey(disk, signingKey);
+  const exclude = [...(options.exclude ?? []), outFile, ...(signingKey ? [signingKey] : [])];
+  const folder = await readStackFolder(disk, dir, { ...options, exclude });
+  let sha = "";
+  async function* entries(): AsyncGenerator<Entry> {
+    sha = yield* bundleEntries(folder, key);
+  }
+  await disk.write(outFile, gzip(writeTar(entries())), 0o600);
+  return { sha, manifest: folder.manifest, warnings: packWarnings(folder) };
+}
+
+/** The manifest, the files and, when their sha is known, the signature. */
+async function* bundleEntries(folder: StackFolder, key: KeyObject | undefined): AsyncGenerator<Entry, string> {
+  const listing = new Listing();
+  const entries = [jsonEntry(MANIFEST_FILE, folder.manifest), ...folder.entries];
+  for (const entry of entries) listing.admit(entry);
+  for (const entry of entries)
+    yield entry.kind === "file" ? { ...entry, content: () => listing.hashing(entry) } : entry;
+  const { sha } = listing.finish(SIGNATURE_FILE);
+  if (key) {
+    const signature = jsonEntry(SIGNATURE_FILE, signBundle({ sha, stack: folder.manifest.stack }, key));
+    listing.admit(signature);
+    yield signature;
+  }
+  return sha;
+}
+
+function jsonEntry(path: string, value: unknown): Entry {
+  const bytes = Buffer.from(`${canonicalJson(value)}\n`);
+  if (bytes.length > LIMITS.settingsBytes) throw pastLimit(`${inMib(LIMITS.settingsBytes)} for ${path}`);
+  async function* content(): AsyncGenerator<Uint8Array> {
+    yield bytes;
+  }
+  return { kind: "file", path, executable: false, size: bytes.length, content };
+}

@@ -1,0 +1,56 @@
+import { z } from "zod";
+import { ID, STACK_NAME, VARIABLE_NAME } from "../core/names.ts";
+import { parseYamlFile, yamlFlag, yamlNumber } from "../system/yaml-file.ts";
+import { MAX_WAIT_S, type SecretEntry } from "./manifest.ts";
+import { cleanRelative } from "./paths.ts";
+
+/** The first that exists is read. */
+export const SETTINGS_FILES = ["tugd.yaml", "tugd.yml"];
+
+const variable = z.string().regex(VARIABLE_NAME, "a variable's name has letters, digits and `_`, and no digit first");
+const names = z.array(z.string().min(1)).optional();
+const seconds = (least: z.ZodNumber): z.ZodOptional<z.ZodType<number>> => yamlNumber(least.max(MAX_WAIT_S)).optional();
+const dataPath = z
+  .string()
+  .transform((path) => cleanRelative(path) ?? "")
+  .pipe(z.string().min(1, "expected a path inside the stack's folder, such as ./pgdata"));
+
+const secret = z.strictObject({
+  path: z.string(),
+  key: z.string().min(1).default("value"),
+  version: yamlNumber(z.number().int().positive()).optional(),
+});
+
+/** `tugd.yaml`. The defaults are the manifest's. */
+const settingsSchema = z.strictObject({
+  stack: z.string().regex(STACK_NAME, "use lower-case letters, digits, `-` and `_`").optional(),
+  env_id: z.string().regex(ID, "use letters, digits, `.`, `-` and `_`").optional(),
+  secrets: z.record(variable, secret).optional(),
+  vars: z.array(variable).optional(),
+  jobs: names,
+  job_timeout_s: seconds(z.number().positive()),
+  data: z.array(dataPath).optional(),
+  data_moved: names,
+  compose_files: names,
+  profiles: names,
+  registries: z.record(z.string(), z.strictObject({ username: z.string(), password: z.string() })).optional(),
+  no_heal: names,
+  on_secret_change: z.enum(["auto", "manual"]).optional(),
+  allow_privileged: yamlFlag().optional(),
+  allow_rollback: yamlFlag().optional(),
+  auto_rollback: yamlFlag().optional(),
+  disk_need_bytes: yamlNumber().optional(),
+  healthy_timeout_s: seconds(z.number().positive()),
+  settle_s: seconds(z.number().nonnegative()),
+});
+export type Settings = z.output<typeof settingsSchema>;
+
+export const SETTINGS_KEYS: readonly string[] = Object.keys(settingsSchema.shape);
+
+export function parseSettings(content: Uint8Array | string, name: string): Settings {
+  return parseYamlFile(content, { name, code: "MANIFEST_INVALID", schema: settingsSchema });
+}
+
+export function entriesOf(secrets: Settings["secrets"] = {}): SecretEntry[] {
+  return Object.entries(secrets).map(([name, place]) => ({ var: name, ...place }));
+}

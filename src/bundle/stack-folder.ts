@@ -1,0 +1,100 @@
+import { basename, join, relative, resolve } from "node:path";
+import { Failure } from "../core/failure.ts";
+import { checkStackName, normaliseStackName, STACK_NAME } from "../core/names.ts";
+import type { Disk } from "../system/disk.ts";
+import { composeFilesOf, type Mapping, parseComposeFile, textsOf } from "./compose-files.ts";
+import { type Assignment, literalValue, parseEnvFile, TEMPLATE_FILES } from "./env-template.ts";
+import { inMib, LIMITS } from "./limits.ts";
+import { BUNDLE_FORMAT, type Manifest, manifestSchema, RENDERER } from "./manifest.ts";
+import { cleanRelative } from "./paths.ts";
+import { type Selection, selectFiles } from "./select-files.ts";
+import { entriesOf, parseSettings, SETTINGS_FILES } from "./settings.ts";
+
+export interface FolderOptions {
+  readonly stack?: string | undefined;
+  /** From `publish --var`. */
+  readonly values?: Readonly<Record<string, string>> | undefined;
+  /** Files that are never packed, should they lie in the folder: a secrets file, say. */
+  readonly exclude?: readonly string[] | undefined;
+}
+
+/** A stack's folder as its author keeps it. */
+export interface StackFolder extends Selection {
+  readonly root: string;
+  readonly manifest: Manifest;
+  readonly composeFiles: readonly string[];
+  readonly documents: readonly Mapping[];
+  readonly template: { readonly file: string; readonly assignments: readonly Assignment[] } | undefined;
+}
+
+export async function readStackFolder(disk: Disk, dir: string, options: FolderOptions = {}): Promise<StackFolder> {
+  const root = await disk.realPath(resolve(dir));
+  if (!root || (await disk.stat(root))?.kind !== "folder") {
+    throw new Failure("USAGE", `${dir} is not a folder.`, { remedy: "Give the folder that holds the Compose file." });
+  }
+  const settingsFile = await readFirst(disk, root, SETTINGS_FILES, LIMITS.settingsBytes);
+  const { secrets, ...settings } = parseSettings(settingsFile?.content ?? "", settingsFile?.file ?? "");
+  // Before the walk, so that a wrong folder is refused at once, however large it is.
+  const present = new Set(await disk.list(root));
+  composeFilesOf(settings.compose_files ?? [], (name) => present.has(name));
+
+  const excluded = await Promise.all((options.exclude ?? []).map((path) => disk.realPath(resolve(path))));
+  const leaveOut = [...(settings.data ?? []), ...excluded.flatMap((path) => (path ? [relative(root, path)] : []))];
+  const selection = await selectFiles(disk, root, leaveOut);
+  const packed = new Set(selection.entries.map(({ path }) => path));
+  const composeFiles = composeFilesOf(settings.compose_files ?? [], (name) => packed.has(name));
+  const documents = await readDocuments(disk, root, composeFiles);
+  const env = await readFirst(disk, root, TEMPLATE_FILES, LIMITS.settingsBytes);
+  const template = env && { file: env.file, assignments: parseEnvFile(env.content, env.file) };
+
+  const variables = new Map(template?.assignments.map((assignment) => [assignment.name, assignment]));
+  const stack = options.stack ?? settings.stack ?? defaultName(resolve(dir), documents, variables);
+  const generated = { format: BUNDLE_FORMAT, renderer: RENDERER, entries: entriesOf(secrets), values: options.values };
+  const manifest = manifestSchema.parse({ ...settings, ...generated, stack: checkStackName(stack) });
+  return { ...selection, root, manifest, composeFiles, documents, template };
+}
+
+/** The first of `names` that is a file, or a link to one. */
+export async function readFirst(
+  disk: Disk,
+  root: string,
+  names: readonly string[],
+  maxBytes: number,
+): Promise<{ file: string; content: Buffer } | undefined> {
+  for (const file of names) {
+    const real = await disk.realPath(join(root, file));
+    const info = real === undefined ? undefined : await disk.stat(real);
+    if (real === undefined || info?.kind !== "file") continue;
+    if (info.size > maxBytes) {
+      throw new Failure("BUNDLE_INVALID", `${file} is past its limit of ${inMib(maxBytes)}.`, {
+        remedy: "Move large content into files of its own.",
+      });
+    }
+    return { file, content: (await disk.read(real)) ?? Buffer.alloc(0) };
+  }
+  return undefined;
+}
+
+/** A file that is absent or outside the folder is skipped here, and refused by the checks. */
+async function readDocuments(disk: Disk, root: string, files: readonly string[]): Promise<Mapping[]> {
+  const documents: Mapping[] = [];
+  for (const file of files.filter(cleanRelative)) {
+    const found = await readFirst(disk, root, [file], LIMITS.composeFileBytes);
+    if (found) documents.push(...parseComposeFile(found.content, file));
+  }
+  return documents;
+}
+
+function defaultName(dir: string, documents: readonly Mapping[], variables: ReadonlyMap<string, Assignment>): string {
+  const written = documents.flatMap((document) => textsOf(document.name)).at(-1) ?? "";
+  // Packing runs without Compose, so only the plain forms of a reference are known here.
+  const given = written.replace(/\$\{(\w+)(?::?-([^${}]*))?\}/g, (reference, name: string, fallback?: string) => {
+    const assignment = variables.get(name);
+    return assignment ? (literalValue(assignment) ?? reference) || (fallback ?? "") : (fallback ?? "");
+  });
+  const name = normaliseStackName(given || basename(dir));
+  if (STACK_NAME.test(name) && !given.includes("$")) return name;
+  throw new Failure("MANIFEST_INVALID", `No stack name can be made from ${JSON.stringify(given || basename(dir))}.`, {
+    remedy: "Set `stack` in tugd.yaml.",
+  });
+}
