@@ -2,7 +2,9 @@ import type { Command } from "commander";
 import type { CommandEntry } from "./commands.ts";
 import { createProgram, runProgram } from "./run.ts";
 
-const hubCommands: Record<string, CommandEntry> = {};
+const hubCommands: Record<string, CommandEntry> = {
+  serve: { summary: "Run the hub", load: () => import("./hub/serve.ts") },
+};
 
 export async function buildProgram(): Promise<Command> {
   const program = createProgram();

@@ -1,0 +1,37 @@
+import { type Migrations, primary, required } from "../store/migrate.ts";
+
+export const accessMigrations: Migrations = {
+  async "tokens-1"(db) {
+    await db.schema
+      .createTable("operator_tokens")
+      .addColumn("name", "text", primary)
+      .addColumn("hash", "text", required)
+      .addColumn("role", "text", required)
+      .addColumn("envs", "text", required)
+      .addColumn("stacks", "text", required)
+      .addColumn("privileged", "integer", required)
+      .addColumn("created_by", "text", required)
+      .addColumn("created_at", "bigint", required)
+      .addColumn("expires_at", "bigint")
+      .addColumn("revoked_at", "bigint")
+      .execute();
+    await db.schema.createIndex("operator_tokens_by_hash").unique().on("operator_tokens").columns(["hash"]).execute();
+  },
+
+  async "events-1"(db, portable) {
+    await db.schema
+      .createTable("events")
+      .$call(portable.serial("id"))
+      .addColumn("at", "bigint", required)
+      .addColumn("actor", "text", required)
+      .addColumn("kind", "text", required)
+      .addColumn("level", "text", required)
+      .addColumn("env_id", "text")
+      .addColumn("stack", "text")
+      .addColumn("node_id", "text")
+      .addColumn("detail", "text", required)
+      .execute();
+    await db.schema.createIndex("events_by_stack").on("events").columns(["env_id", "stack", "id"]).execute();
+    await db.schema.createIndex("events_by_node").on("events").columns(["node_id", "id"]).execute();
+  },
+};

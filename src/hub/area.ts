@@ -1,0 +1,50 @@
+import type { AddNodeRequest, ChangeKind, PublishRequest } from "../protocol/operator.ts";
+import type { Checkin, CheckinReply, Report } from "../protocol/tenancy.ts";
+import type { Access, Caller } from "./access/caller.ts";
+import type { HubRequest, Route } from "./http/route.ts";
+import type { Hub } from "./hub.ts";
+import type { Tx } from "./store/transaction.ts";
+import type { NodeRow } from "./tenancy/tables.ts";
+
+/** An operator's wish to change what a stack's nodes run. */
+export interface Change {
+  readonly kind: ChangeKind;
+  readonly envId: string;
+  readonly stack: string;
+  readonly actor: string;
+  /** The nodes that it reaches, sorted. */
+  readonly nodeIds: readonly string[];
+  /** The bundle, for a publish. */
+  readonly sha?: string | undefined;
+  /** The request, for a publish or a refresh. */
+  readonly request?: Partial<PublishRequest> | undefined;
+  /** Nodes with these labels get the bundle when they join later. Absent when it goes to the listed nodes only. */
+  readonly laterLabels?: Readonly<Record<string, string>> | undefined;
+}
+
+/** A part of the hub: its routes, and where it has a say in the rest. Areas are asked in the order of `areas.ts`. */
+export interface Area {
+  readonly routes: readonly Route[];
+  /** Before the hub serves. Background work starts here, with `hub.every`. */
+  start?(hub: Hub): Promise<void>;
+  /** After the last request, before the database closes. */
+  stop?(hub: Hub): Promise<void>;
+  /** Whose bearer this is, or nothing if it is not one of this area's. Operator tokens never come here. */
+  authenticate?(hub: Hub, bearer: string, access: Access, request: HubRequest): Promise<Caller | undefined>;
+
+  /** Narrows a change, or refuses it by throwing. A dry run calls it too, and rolls the transaction back. */
+  shapeChange?(hub: Hub, tx: Tx, change: Change): Promise<Change>;
+  /** Carries a checked change out in steps of its own, and gives that rollout's id; or leaves it to the hub. */
+  takeChange?(hub: Hub, tx: Tx, change: Change): Promise<string | undefined>;
+
+  /** In the transaction of `node add`, also for a node that is there already. Gives fields of the join string. */
+  onNodeAdded?(hub: Hub, tx: Tx, node: NodeRow, request: AddNodeRequest, actor: string): Promise<object | undefined>;
+  onNodeRevoked?(hub: Hub, tx: Tx, node: NodeRow, actor: string): Promise<void>;
+
+  /** Every check-in, once it is stored; `node` is as it was before. Write nothing unless there is news. */
+  onCheckin?(hub: Hub, node: NodeRow, checkin: Checkin, changed: boolean): Promise<void>;
+  /** Runs again whenever `topics.node` is woken. A long poll ends when the result differs from the last reply. */
+  shapeReply?(hub: Hub, node: NodeRow, checkin: Checkin, reply: CheckinReply): Promise<CheckinReply>;
+  /** Every report, once it is stored. A repeated heartbeat is not `changed`. */
+  onReport?(hub: Hub, node: NodeRow, report: Report, changed: boolean): Promise<void>;
+}

@@ -1,0 +1,76 @@
+import { Failure } from "../../core/failure.ts";
+import { authenticate } from "../access/authenticate.ts";
+import { actorOf, authorise, type Caller } from "../access/caller.ts";
+import type { Hub } from "../hub.ts";
+import { errorReply, unforeseen } from "./errors.ts";
+import { checkParams, parseInput, parseJson, queryOf, readText } from "./input.ts";
+import { spendRequest } from "./rate-limit.ts";
+import { type HubRequest, Reply, type Route } from "./route.ts";
+
+type Params = Readonly<Record<string, string>>;
+
+export function routesOf(hub: Pick<Hub, "areas">): Route[] {
+  return hub.areas.flatMap((area) => area.routes);
+}
+
+/** Answers a request with no socket in between. */
+export async function dispatch(hub: Hub, request: HubRequest): Promise<Reply> {
+  const path = request.url.split("?")[0] ?? "";
+  // As in the server's router, a fixed segment wins over a parameter.
+  const [found] = routesOf(hub)
+    .flatMap((route) => {
+      const params = route.method === request.method ? match(route.path, path) : undefined;
+      return params ? [{ route, params }] : [];
+    })
+    .sort((a, b) => Object.keys(a.params).length - Object.keys(b.params).length);
+  return found ? invoke(hub, found.route, found.params, request) : noSuchRoute(request.method);
+}
+
+export function noSuchRoute(method: string): Reply {
+  const remedy = "Check the hub's URL, and that it runs the same version of tugd.";
+  return errorReply(new Failure("NOT_FOUND", `The hub has no such ${method} route.`, { remedy }));
+}
+
+/** Who is calling is settled before any of the body is read. */
+export async function invoke(hub: Hub, route: Route, params: Params, request: HubRequest): Promise<Reply> {
+  try {
+    const caller = await admit(hub, route, params, request);
+    checkParams(params);
+    const query = route.query && parseInput(route.query, queryOf(request.url), "query");
+    const rawBody = route.body ? await readText(request, route.maxBodyBytes ?? hub.settings.limits.body_bytes) : "";
+    const body = route.body && parseInput(route.body, parseJson(rawBody), "request");
+    const actor = actorOf(caller);
+    const result = await route.handle({ hub, caller: caller as never, actor, params, query, body, rawBody, request });
+    if (result instanceof Reply) return result;
+    return result === undefined ? new Reply(204) : Reply.json(200, result);
+  } catch (error) {
+    if (error instanceof Failure) return errorReply(error);
+    if (request.signal.aborted) return errorReply(new Failure("HUB_UNAVAILABLE", "The request was cut short."));
+    return errorReply(unforeseen(error, `${route.method} ${route.path}`, hub.log));
+  }
+}
+
+async function admit(hub: Hub, route: Route, params: Params, request: HubRequest): Promise<Caller> {
+  if (route.access.open) return { kind: "anonymous" };
+  const caller = await authenticate(hub, route.access, request);
+  spendRequest(hub, actorOf(caller));
+  authorise(caller, route.access, params);
+  return caller;
+}
+
+function match(pattern: string, path: string): Params | undefined {
+  const wanted = pattern.split("/");
+  const given = path.split("/");
+  if (wanted.at(-1) === "*" && given.length >= wanted.length) given.push(given.splice(wanted.length - 1).join("/"));
+  if (given.length !== wanted.length) return undefined;
+  const params: Record<string, string> = {};
+  try {
+    for (const [at, part] of wanted.entries()) {
+      if (part === "*" || part.startsWith(":")) params[part.replace(":", "")] = decodeURIComponent(given[at] ?? "");
+      else if (part !== given[at]) return undefined;
+    }
+  } catch {
+    return undefined;
+  }
+  return params;
+}

@@ -1,0 +1,35 @@
+import { errnoOf, Failure, messageOf } from "../../core/failure.ts";
+import type { ErrorBody } from "../../protocol/tenancy.ts";
+import type { Log } from "../../system/log.ts";
+import { Reply } from "./route.ts";
+
+/** PostgreSQL's classes for connections, resources and shutdown, and its lock timeout; then the system's own. */
+const DATABASE_AWAY =
+  /^(08|53|57|55P03|40P01|25P03|ECONN|EPIPE|ETIMEDOUT|EHOSTUNREACH|ENETUNREACH|ENOTFOUND|EAI_AGAIN)/;
+const DATABASE_AWAY_TEXT = /connection terminated|connection error|timeout|database is locked|disk is full|disk I\/O/i;
+
+export function isDatabaseAway(error: unknown): boolean {
+  return DATABASE_AWAY.test(errnoOf(error) ?? "") || DATABASE_AWAY_TEXT.test(messageOf(error));
+}
+
+export function errorReply(
+  failure: Failure,
+  status = failure.policy.httpStatus ?? (failure.temporary ? 503 : 422),
+): Reply {
+  const body: ErrorBody = { detail: failure.message, code: failure.code, remedy: failure.remedy };
+  const headers: Record<string, string> = {};
+  if (failure.retryAfterMs !== undefined) headers["retry-after"] = String(Math.ceil(failure.retryAfterMs / 1000));
+  if (status === 401) headers["www-authenticate"] = "Bearer";
+  return Reply.json(status, body, headers);
+}
+
+/** What was not foreseen goes to the hub's log, and not to the caller. */
+export function unforeseen(error: unknown, where: string, log: Log): Failure {
+  const away = isDatabaseAway(error);
+  log.error(`${where} failed: ${messageOf(error)}`, {
+    trace: !away && error instanceof Error ? error.stack : undefined,
+  });
+  return away
+    ? new Failure("HUB_UNAVAILABLE", "The hub cannot use its database.", { remedy: "The hub's log has the reason." })
+    : new Failure("INTERNAL", "The hub failed to answer.", { remedy: "The hub's log has the reason." });
+}

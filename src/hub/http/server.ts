@@ -1,0 +1,104 @@
+import type { AddressInfo } from "node:net";
+import { Readable } from "node:stream";
+import Fastify, { type FastifyReply, type FastifyRequest } from "fastify";
+import { errnoOf, Failure, messageOf } from "../../core/failure.ts";
+import type { Hub } from "../hub.ts";
+import { invoke, noSuchRoute, routesOf } from "./dispatch.ts";
+import { errorReply } from "./errors.ts";
+import type { HubRequest, Reply } from "./route.ts";
+
+export interface ListenOptions {
+  readonly host: string;
+  readonly port: number;
+  readonly tls?: { readonly cert: string; readonly key: string } | undefined;
+}
+
+export interface Server {
+  readonly port: number;
+  /** Answers long polls, lets other requests finish for a while, and stops listening. */
+  close(): Promise<void>;
+}
+
+/** Long enough for the largest bundle on a slow line. */
+const REQUEST_TIMEOUT_MS = 30 * 60_000;
+const IDLE_TIMEOUT_MS = 5 * 60_000;
+const CLOSE_GRACE_MS = 10_000;
+/** A whole fleet reconnects at once when the hub restarts. */
+const BACKLOG = 8192;
+
+export async function serve(hub: Hub, { host, port, tls }: ListenOptions): Promise<Server> {
+  const app = Fastify({
+    ...(tls && { https: tls }),
+    requestTimeout: REQUEST_TIMEOUT_MS,
+    connectionTimeout: IDLE_TIMEOUT_MS,
+    exposeHeadRoutes: false,
+    return503OnClosing: false,
+    routerOptions: { maxParamLength: 1024 },
+    frameworkErrors: (error, _, reply) => void send(reply, malformed(error)),
+  });
+  const open = new Set<AbortController>();
+  let closing = false;
+
+  function adapt({ raw }: FastifyRequest, reply: FastifyReply): HubRequest {
+    const ended = new AbortController();
+    if (closing) ended.abort();
+    open.add(ended);
+    reply.raw.once("close", () => {
+      open.delete(ended);
+      if (!reply.raw.writableFinished) ended.abort();
+    });
+    return {
+      method: raw.method ?? "",
+      url: raw.url ?? "",
+      headers: raw.headers as HubRequest["headers"],
+      // A refusal half-way through the body must still reach the caller, so the socket stays open.
+      body: { [Symbol.asyncIterator]: () => raw.iterator({ destroyOnReturn: false }) },
+      get signal() {
+        return ended.signal;
+      },
+    };
+  }
+
+  app.removeAllContentTypeParsers();
+  app.addContentTypeParser("*", (_request, _payload, done) => done(null));
+  app.setNotFoundHandler((request, reply) => send(reply, noSuchRoute(request.method)));
+  app.setErrorHandler((error, _, reply) => send(reply, malformed(error)));
+  for (const route of routesOf(hub)) {
+    app.route({
+      method: route.method,
+      url: route.path,
+      async handler(request, reply) {
+        const answer = await invoke(hub, route, request.params as Record<string, string>, adapt(request, reply));
+        if (closing) reply.header("connection", "close");
+        request.raw.resume();
+        return send(reply, answer);
+      },
+    });
+  }
+
+  await app.listen({ host, port, backlog: BACKLOG }).catch((error) => {
+    const remedy = errnoOf(error) === "EADDRINUSE" ? "Stop what listens there, or change --listen." : "Check --listen.";
+    throw new Failure("CONFIG_INVALID", `Cannot listen on ${host}:${port}: ${messageOf(error)}.`, { remedy });
+  });
+  return {
+    port: (app.server.address() as AddressInfo).port,
+    async close() {
+      closing = true;
+      for (const request of open) request.abort();
+      const cut = setTimeout(() => app.server.closeAllConnections(), CLOSE_GRACE_MS);
+      await app.close().finally(() => clearTimeout(cut));
+    },
+  };
+}
+
+function malformed(error: unknown): Reply {
+  return errorReply(new Failure("INPUT_INVALID", `The request is malformed (${errnoOf(error) ?? "unreadable"}).`), 400);
+}
+
+function send(reply: FastifyReply, { status, headers, body }: Reply): FastifyReply {
+  const whole = typeof body === "string" || body instanceof Uint8Array;
+  return reply
+    .code(status)
+    .headers({ "cache-control": "no-store", "x-content-type-options": "nosniff", ...headers })
+    .send(whole ? body : Readable.from(body, { objectMode: false }));
+}

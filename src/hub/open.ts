@@ -1,0 +1,65 @@
+import { setMaxListeners } from "node:events";
+import { join } from "node:path";
+import { messageOf } from "../core/failure.ts";
+import type { Clock } from "../system/clock.ts";
+import type { Log } from "../system/log.ts";
+import { areas } from "./areas.ts";
+import type { Hub } from "./hub.ts";
+import type { HubSettings } from "./settings.ts";
+import { openStore } from "./store/store.ts";
+
+export const DATABASE_FILE = "hub.db";
+
+export interface OpenHub extends Hub {
+  /** Ends long polls and background work. `close` does this too. */
+  beginStop(): void;
+}
+
+/** A hub that is ready for `dispatch` or `serve`. */
+export async function openHub(settings: HubSettings, clock: Clock, log: Log): Promise<OpenHub> {
+  const store = await openStore(settings.databaseUrl ?? join(settings.dataDir, DATABASE_FILE), clock, log);
+  const stop = new AbortController();
+  setMaxListeners(0, stop.signal);
+  const loops: Promise<void>[] = [];
+  let closing: Promise<void> | undefined;
+
+  const hub: OpenHub = {
+    ...store,
+    clock,
+    log,
+    settings,
+    areas,
+    stopping: stop.signal,
+    every: (...args) => void loops.push(repeat(hub, ...args)),
+    beginStop: () => stop.abort(),
+    close: () => (closing ??= close()),
+  };
+
+  async function close(): Promise<void> {
+    stop.abort();
+    await Promise.all(loops);
+    for (const area of areas) await area.stop?.(hub).catch((error) => log.warn(`While stopping: ${messageOf(error)}`));
+    await store.close();
+  }
+
+  try {
+    for (const area of areas) await area.start?.(hub);
+  } catch (error) {
+    await hub.close();
+    throw error;
+  }
+  return hub;
+}
+
+async function repeat(hub: Hub, ...[name, when, work]: Parameters<Hub["every"]>): Promise<void> {
+  let nap = new AbortController();
+  const rouse = (): void => nap.abort(name);
+  if (when.topic) hub.bus.on(when.topic, rouse);
+  hub.stopping.addEventListener("abort", rouse);
+  while (!hub.stopping.aborted) {
+    await hub.clock.sleep(when.pauseMs, nap.signal).catch(() => undefined);
+    if (hub.stopping.aborted) return;
+    nap = new AbortController();
+    await work().catch((error) => hub.log.warn(`${name} failed: ${messageOf(error)}`));
+  }
+}

@@ -1,0 +1,34 @@
+export interface HubSettings {
+  /** 0700. Holds `admin.token`, and the database unless there is a `databaseUrl`. */
+  readonly dataDir: string;
+  /** A `postgres://` URL. */
+  readonly databaseUrl?: string | undefined;
+  /** Where nodes and operators reach the hub, with no final slash. */
+  readonly publicUrl: string;
+  /** The PEM certificate that nodes must trust to reach `publicUrl`, unless a public CA vouches for it. */
+  readonly caPem?: string | undefined;
+  /** Nodes may reach this hub by plain HTTP. */
+  readonly insecureHttp?: boolean | undefined;
+  readonly limits: Limits;
+}
+
+const KIB = 1024;
+const MIB = 1024 * KIB;
+
+export const DEFAULT_LIMITS = {
+  body_bytes: MIB,
+  bundle_bytes: 512 * MIB,
+  bundle_store_bytes: 20 * 1024 * MIB,
+  log_tail_bytes: 64 * KIB,
+  /** Each caller may send this many at once, and a tenth of it each second. */
+  request_burst: 1000,
+  long_poll_s: 55,
+  /** A node that has not been heard for this long is offline. */
+  offline_after_s: 180,
+  stacks_per_node: 500,
+  changes_per_stack: 200,
+  bundles_per_stack: 10,
+  reports_per_node_stack: 10,
+  events: 200_000,
+};
+export type Limits = Readonly<typeof DEFAULT_LIMITS>;

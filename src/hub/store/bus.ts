@@ -1,0 +1,72 @@
+import type { Clock } from "../../system/clock.ts";
+
+/** Called with nothing when signals may have been missed, so anything may have changed. */
+export type BusListener = (topic?: string) => void;
+
+export const topics = {
+  /** What this node should be told has changed. */
+  node: (nodeId: string): string => `node:${nodeId}`,
+  /** What a stack should run, or what its nodes say of it, has changed. */
+  stack: (envId: string, stack: string): string => `stack:${envId}/${stack}`,
+  /** Any node or stack has changed. */
+  fleet: "fleet",
+  events: "events",
+} as const;
+
+export interface WaitBounds {
+  readonly timeoutMs: number;
+  readonly signal: AbortSignal;
+}
+
+/** Wakes whoever waits in this process. A signal carries no data: the database has the facts. */
+export class Bus {
+  readonly #listeners = new Map<string, Set<BusListener>>();
+
+  constructor(private readonly clock: Clock) {}
+
+  /** Gives the function that stops listening. */
+  on(topic: string, listener: BusListener): () => void {
+    const listeners = this.#listeners.get(topic) ?? new Set();
+    this.#listeners.set(topic, listeners.add(listener));
+    return () => {
+      if (listeners.delete(listener) && listeners.size === 0) this.#listeners.delete(topic);
+    };
+  }
+
+  /** Only the store calls this; `tx.wake` reaches every hub. */
+  deliver(topic?: string): void {
+    const heard = topic === undefined ? [...this.#listeners.values()] : [this.#listeners.get(topic) ?? []];
+    for (const listener of heard.flatMap((listeners) => [...listeners])) listener(topic);
+  }
+
+  /**
+   * A long poll: reads now, and again after each signal on `topic`, until `isNews` or the bounds end it. Gives the
+   * last value read. A signal during a read is not missed.
+   */
+  async poll<T>(topic: string, bounds: WaitBounds, read: () => Promise<T>, isNews: (value: T) => boolean): Promise<T> {
+    const deadline = this.clock.elapsed() + bounds.timeoutMs;
+    let stale = false;
+    let nap: AbortController | undefined;
+    const rouse = (): void => {
+      stale = true;
+      nap?.abort(topic);
+    };
+    const stopListening = this.on(topic, rouse);
+    try {
+      for (;;) {
+        stale = false;
+        const value = await read();
+        const leftMs = deadline - this.clock.elapsed();
+        if (isNews(value) || leftMs <= 0 || bounds.signal.aborted) return value;
+        if (stale) continue;
+        nap = new AbortController();
+        bounds.signal.addEventListener("abort", rouse);
+        await this.clock.sleep(leftMs, nap.signal).catch(() => undefined);
+        bounds.signal.removeEventListener("abort", rouse);
+        if (bounds.signal.aborted) return value;
+      }
+    } finally {
+      stopListening();
+    }
+  }
+}

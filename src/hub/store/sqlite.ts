@@ -1,0 +1,117 @@
+import { DatabaseSync, type DatabaseSyncInstance, type StatementSyncInstance } from "@photostructure/sqlite";
+import {
+  CompiledQuery,
+  type DatabaseConnection,
+  type Dialect,
+  type Driver,
+  type QueryResult,
+  SqliteAdapter,
+  SqliteIntrospector,
+  SqliteQueryCompiler,
+} from "kysely";
+import { Turns } from "./turns.ts";
+
+export const IN_MEMORY = ":memory:";
+const CACHED_STATEMENTS = 200;
+const BUSY_TIMEOUT_MS = 5000;
+const WAL_LIMIT_BYTES = 64 * 1024 * 1024;
+
+/** One connection to the file, with its prepared statements. */
+class Handle {
+  readonly database: DatabaseSyncInstance;
+  readonly #statements = new Map<string, { statement: StatementSyncInstance; givesRows: boolean }>();
+
+  constructor(file: string, pragmas: readonly string[]) {
+    this.database = new DatabaseSync(file);
+    for (const pragma of [`busy_timeout = ${BUSY_TIMEOUT_MS}`, ...pragmas]) this.database.exec(`pragma ${pragma}`);
+  }
+
+  run<Row>({ sql, parameters }: CompiledQuery): QueryResult<Row> {
+    const { statement, givesRows } = this.#statements.get(sql) ?? this.#prepare(sql);
+    if (givesRows) return { rows: statement.all(...parameters) };
+    return { rows: [], numAffectedRows: BigInt(statement.run(...parameters).changes) };
+  }
+
+  #prepare(sql: string): { statement: StatementSyncInstance; givesRows: boolean } {
+    const statement = this.database.prepare(sql);
+    const prepared = { statement, givesRows: statement.columns().length > 0 };
+    if (this.#statements.size >= CACHED_STATEMENTS) this.#statements.clear();
+    this.#statements.set(sql, prepared);
+    return prepared;
+  }
+}
+
+/** Writers take turns. Readers have a handle of their own, so they never wait and see only what is committed. */
+class Session implements DatabaseConnection {
+  #endTurn: (() => void) | undefined;
+
+  constructor(
+    private readonly writer: Handle,
+    private readonly reader: Handle,
+    private readonly turns: Turns,
+  ) {}
+
+  async executeQuery<Row>(query: CompiledQuery): Promise<QueryResult<Row>> {
+    if (this.#endTurn) return this.writer.run(query);
+    if (query.query.kind === "SelectQueryNode" && this.reader !== this.writer) return this.reader.run(query);
+    const endTurn = await this.turns.take();
+    try {
+      return this.writer.run(query);
+    } finally {
+      endTurn();
+    }
+  }
+
+  async *streamQuery<Row>(query: CompiledQuery): AsyncIterableIterator<QueryResult<Row>> {
+    yield await this.executeQuery(query);
+  }
+
+  async begin(): Promise<void> {
+    this.#endTurn = await this.turns.take();
+    await this.executeQuery(CompiledQuery.raw("begin immediate"));
+  }
+
+  async end(verb: "commit" | "rollback"): Promise<void> {
+    // After some errors, a full disk among them, SQLite has rolled back by itself.
+    if (this.#endTurn && (verb === "commit" || this.writer.database.isTransaction)) this.writer.database.exec(verb);
+  }
+
+  async release(): Promise<void> {
+    this.#endTurn?.();
+    this.#endTurn = undefined;
+  }
+}
+
+function sqliteDriver(file: string): Driver {
+  const writer = new Handle(file, [
+    "auto_vacuum = incremental",
+    "journal_mode = wal",
+    "synchronous = full",
+    "foreign_keys = on",
+    `journal_size_limit = ${WAL_LIMIT_BYTES}`,
+  ]);
+  const reader = file === IN_MEMORY ? writer : new Handle(file, ["query_only = on"]);
+  const turns = new Turns();
+  return {
+    init: async () => undefined,
+    acquireConnection: async () => new Session(writer, reader, turns),
+    beginTransaction: (session: Session) => session.begin(),
+    commitTransaction: (session: Session) => session.end("commit"),
+    rollbackTransaction: (session: Session) => session.end("rollback"),
+    releaseConnection: (session: Session) => session.release(),
+    async destroy() {
+      const endTurn = await turns.take();
+      for (const handle of new Set([reader, writer])) handle.database.close();
+      endTurn();
+    },
+  };
+}
+
+export function sqliteDialect(file: string): Dialect {
+  return {
+    createDriver: () => sqliteDriver(file),
+    createAdapter: () => new SqliteAdapter(),
+    createIntrospector: (db) => new SqliteIntrospector(db),
+    createQueryCompiler: () => new SqliteQueryCompiler(),
+  };
+}

@@ -1,0 +1,150 @@
+import { canonicalJson } from "../../core/canonical-json.ts";
+import type { ChangeKind } from "../../protocol/operator.ts";
+import { batches } from "../store/batches.ts";
+import { topics } from "../store/bus.ts";
+import type { Db, Tx } from "../store/transaction.ts";
+import { envLock, requireManifest } from "./lookup.ts";
+import { varsResolver } from "./resolve-vars.ts";
+import type { AssignmentRow } from "./tables.ts";
+
+export type NodeOrder = { readonly nodeId: string } & (
+  | {
+      readonly action: "apply";
+      readonly sha: string;
+      readonly allowRollback?: boolean | undefined;
+      /** Start the release that the node kept: `releaseId`, else its newest of this sha. */
+      readonly retained?: boolean | undefined;
+      readonly releaseId?: string | null | undefined;
+    }
+  | { readonly action: "down"; readonly purgeVolumes?: boolean | undefined }
+);
+
+export interface Cause {
+  readonly envId: string;
+  readonly stack: string;
+  readonly kind: ChangeKind;
+  readonly actor: string;
+  /** For the history, when there are no orders to tell it from. */
+  readonly sha?: string | undefined;
+}
+
+/**
+ * The one way to change what nodes should run. Gives the orders the stack's next generation, records that in its
+ * history, and wakes the nodes' polls. It checks no policy (a freeze, a rollback refusal): its callers do.
+ */
+export async function assign(tx: Tx, cause: Cause, orders: readonly NodeOrder[]): Promise<number> {
+  const { envId: env_id, stack } = cause;
+  const generation = await nextGeneration(tx, env_id, stack);
+  const varsOf = await orderVars(tx.db, env_id, stack, orders);
+  const rows = orders.map((order) => ({
+    node_id: order.nodeId,
+    stack,
+    env_id,
+    generation,
+    vars: varsOf(order),
+    assigned_at: tx.now,
+    ...columnsOf(order),
+  }));
+  for (const batch of batches(rows)) {
+    const nodeIds = batch.map((row) => row.node_id);
+    await tx.db.deleteFrom("assignments").where("stack", "=", stack).where("node_id", "in", nodeIds).execute();
+    await tx.db.insertInto("assignments").values(batch).execute();
+  }
+  const shas = [...new Set(rows.map((row) => row.sha))];
+  const sha = cause.sha ?? (shas.length === 1 ? (shas[0] ?? null) : null);
+  await tx.db
+    .insertInto("changes")
+    .values({
+      env_id,
+      stack,
+      generation,
+      kind: cause.kind,
+      sha,
+      actor: cause.actor,
+      node_count: rows.length,
+      at: tx.now,
+    })
+    .execute();
+  for (const order of orders) tx.wake(topics.node(order.nodeId));
+  tx.wake(topics.stack(env_id, stack));
+  tx.wake(topics.fleet);
+  return generation;
+}
+
+/** Uses up a generation, and makes the stack known if it is new. */
+export async function nextGeneration(tx: Tx, envId: string, stack: string): Promise<number> {
+  await tx.lock(envLock(envId));
+  const { generation } = await tx.db
+    .insertInto("stacks")
+    .values({ env_id: envId, stack, generation: 1, frozen: 0 })
+    .onConflict((conflict) =>
+      conflict.columns(["env_id", "stack"]).doUpdateSet((eb) => ({ generation: eb("stacks.generation", "+", 1) })),
+    )
+    .returning("generation")
+    .executeTakeFirstOrThrow();
+  return generation;
+}
+
+/** From now on, nodes that join with these labels get `sha`. With no labels it replaces every earlier target. */
+export async function setTarget(
+  tx: Tx,
+  target: { envId: string; stack: string; labels: Readonly<Record<string, string>>; sha: string; generation: number },
+): Promise<void> {
+  const { envId: env_id, stack, sha, generation } = target;
+  const labels = canonicalJson(target.labels);
+  const earlier = tx.db.deleteFrom("targets").where("env_id", "=", env_id).where("stack", "=", stack);
+  await (labels === "{}" ? earlier : earlier.where("labels", "=", labels)).execute();
+  await tx.db.insertInto("targets").values({ env_id, stack, labels, sha, generation }).execute();
+}
+
+/** What the stack's nodes should run now, revoked nodes aside. */
+export function assignmentsOf(db: Db, envId: string, stack: string): Promise<AssignmentRow[]> {
+  return db
+    .selectFrom("assignments")
+    .innerJoin("nodes", "nodes.node_id", "assignments.node_id")
+    .selectAll("assignments")
+    .where("assignments.env_id", "=", envId)
+    .where("stack", "=", stack)
+    .where("revoked_at", "is", null)
+    .execute();
+}
+
+type OrderColumns = Pick<
+  AssignmentRow,
+  "action" | "sha" | "allow_rollback" | "purge_volumes" | "retained" | "release_id"
+>;
+
+function columnsOf(order: NodeOrder): OrderColumns {
+  const apply = order.action === "apply" ? order : undefined;
+  return {
+    action: order.action,
+    sha: apply?.sha ?? null,
+    allow_rollback: apply?.allowRollback ? 1 : 0,
+    purge_volumes: order.action === "down" && order.purgeVolumes ? 1 : 0,
+    retained: apply?.retained ? 1 : 0,
+    release_id: apply?.releaseId ?? null,
+  };
+}
+
+/** Gives the JSON of the `vars` that an order would carry now. */
+export async function orderVars(
+  db: Db,
+  envId: string,
+  stack: string,
+  orders: readonly NodeOrder[],
+): Promise<(order: NodeOrder) => string> {
+  const namesBySha = new Map<string, readonly string[]>();
+  for (const order of orders) {
+    if (order.action === "down" || namesBySha.has(order.sha)) continue;
+    namesBySha.set(order.sha, (await requireManifest(db, envId, order.sha)).vars);
+  }
+  const rows = await db
+    .selectFrom("vars")
+    .selectAll()
+    .where("env_id", "=", envId)
+    .where("stack", "in", ["", stack])
+    .execute();
+  const resolve = varsResolver(rows, stack);
+  return (order) =>
+    JSON.stringify(order.action === "down" ? {} : resolve(order.nodeId, namesBySha.get(order.sha) ?? []));
+}

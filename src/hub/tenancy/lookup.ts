@@ -1,0 +1,57 @@
+import { type Manifest, manifestSchema } from "../../bundle/manifest.ts";
+import { Failure } from "../../core/failure.ts";
+import { shortSha } from "../../core/text.ts";
+import type { Db } from "../store/transaction.ts";
+import type { NodeRow, TenancyTables } from "./tables.ts";
+
+/** The key that every change to an environment's nodes, or to what they should run, holds. */
+export function envLock(envId: string): string {
+  return `env:${envId}`;
+}
+
+export async function requireEnv(db: Db, envId: string): Promise<TenancyTables["environments"]> {
+  const env = await db.selectFrom("environments").selectAll().where("env_id", "=", envId).executeTakeFirst();
+  if (env) return env;
+  throw new Failure("NOT_FOUND", `There is no environment ${envId}.`, {
+    remedy: `See \`tugd env list\`, or create it with \`tugd env add ${envId}\`.`,
+  });
+}
+
+export function findNode(db: Db, nodeId: string): Promise<NodeRow | undefined> {
+  return db.selectFrom("nodes").selectAll().where("node_id", "=", nodeId).executeTakeFirst();
+}
+
+export async function requireNode(db: Db, nodeId: string, envId?: string): Promise<NodeRow> {
+  const node = await findNode(db, nodeId);
+  if (node && (envId === undefined || node.env_id === envId)) return node;
+  throw new Failure("NOT_FOUND", `There is no node ${nodeId}${envId ? ` in ${envId}` : ""}.`, {
+    remedy: "See `tugd node list`, or add it with `tugd node add`.",
+  });
+}
+
+export async function requireStack(db: Db, envId: string, stack: string): Promise<TenancyTables["stacks"]> {
+  const row = await db
+    .selectFrom("stacks")
+    .selectAll()
+    .where("env_id", "=", envId)
+    .where("stack", "=", stack)
+    .executeTakeFirst();
+  if (row) return row;
+  await requireEnv(db, envId);
+  throw new Failure("STACK_UNKNOWN", `${stack} has never been published to ${envId}.`, {
+    remedy: `\`tugd fleet --env ${envId}\` lists its stacks.`,
+  });
+}
+
+export async function requireManifest(db: Db, envId: string, sha: string): Promise<Manifest> {
+  const row = await db
+    .selectFrom("bundles")
+    .select("manifest")
+    .where("env_id", "=", envId)
+    .where("sha", "=", sha)
+    .executeTakeFirst();
+  if (row) return manifestSchema.parse(JSON.parse(row.manifest));
+  throw new Failure("NOT_FOUND", `The hub holds no bundle ${shortSha(sha)} for ${envId}.`, {
+    remedy: "Publish its folder again.",
+  });
+}

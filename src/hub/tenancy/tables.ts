@@ -1,0 +1,118 @@
+import type { Generated, Selectable } from "kysely";
+import type { ChangeKind } from "../../protocol/operator.ts";
+import type { Report } from "../../protocol/tenancy.ts";
+
+export interface TenancyTables {
+  environments: { env_id: string; production: number; created_at: number };
+  /** A node's id is unique in the hub, not just in its environment. */
+  nodes: {
+    node_id: string;
+    env_id: string;
+    /** JSON object. */
+    labels: string;
+    created_at: number;
+    /** Its first check-in. */
+    enrolled_at: number | null;
+    revoked_at: number | null;
+    boot_id: string | null;
+    agent_version: string | null;
+    /** JSON: the check-in's `host`, less `free_bytes`. */
+    host: string | null;
+    /** Tells a check-in that brings nothing new. */
+    checkin_hash: string | null;
+  };
+  /** Written in batches, so a few seconds behind. */
+  presence: { node_id: string; seen_at: number; free_bytes: number | null };
+
+  bundles: {
+    env_id: string;
+    sha: string;
+    stack: string;
+    /** JSON: `bundle.json`. */
+    manifest: string;
+    signed: number;
+    archive_id: string;
+    size_bytes: number;
+    uploaded_at: number;
+  };
+  bundle_chunks: { archive_id: string; seq: number; written_at: number; data: Uint8Array };
+
+  /** `generation` is the last that was given out. */
+  stacks: { env_id: string; stack: string; generation: number; frozen: number };
+  /** What a node gets when it joins with, or comes to have, these `labels` (canonical JSON; `{}` is every node). */
+  targets: { env_id: string; stack: string; labels: string; sha: string; generation: number };
+  /** An empty `stack` or `node_id` stands for all. */
+  vars: { env_id: string; stack: string; node_id: string; name: string; value: string };
+  /** What each node should run. Only `assign` writes it. */
+  assignments: {
+    node_id: string;
+    stack: string;
+    env_id: string;
+    action: "apply" | "down";
+    sha: string | null;
+    generation: number;
+    /** JSON: the values of the manifest's `vars` for this node. */
+    vars: string;
+    allow_rollback: number;
+    purge_volumes: number;
+    retained: number;
+    release_id: string | null;
+    assigned_at: number;
+  };
+  /** A stack's history: one row for each generation. */
+  changes: {
+    env_id: string;
+    stack: string;
+    generation: number;
+    kind: ChangeKind;
+    /** null for `down`, and when the nodes got different bundles. */
+    sha: string | null;
+    actor: string;
+    node_count: number;
+    at: number;
+  };
+
+  /** What each node says of each stack. */
+  node_stacks: {
+    node_id: string;
+    stack: string;
+    env_id: string;
+    /** JSON `StackStatus` from the last check-in; null if that did not list the stack. */
+    status: string | null;
+    /** The generation that the node was assigned when it released the stack. */
+    released_generation: number | null;
+    /** JSON `Report`, less its log: the last one, and when it first said so. */
+    report: string | null;
+    report_at: number | null;
+    /** JSON `Report`, less its log: the last one that answered the assignment of `verdict_generation`. */
+    verdict: string | null;
+    verdict_generation: number | null;
+  };
+  /** The shas that were healthy on a node. The highest `position` is the latest. */
+  applied_releases: {
+    node_id: string;
+    stack: string;
+    sha: string;
+    env_id: string;
+    release_id: string | null;
+    position: number;
+  };
+  /** Reports that said something new. */
+  reports: {
+    id: Generated<number>;
+    at: number;
+    env_id: string;
+    node_id: string;
+    stack: string;
+    /** The generation that it answered, if any. */
+    generation: number | null;
+    result: Report["result"];
+    /** JSON `Report`, less its log. */
+    body: string;
+    log_tail: string;
+  };
+}
+
+export type NodeRow = Selectable<TenancyTables["nodes"]>;
+export type AssignmentRow = Selectable<TenancyTables["assignments"]>;
+export type NodeStackRow = Selectable<TenancyTables["node_stacks"]>;

@@ -1,0 +1,107 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { afterAll, afterEach, beforeAll, describe } from "vitest";
+import { Redactor } from "../../src/core/redactor.ts";
+import { ensureAdminToken } from "../../src/hub/access/admin-token.ts";
+import { dispatch } from "../../src/hub/http/dispatch.ts";
+import { serve } from "../../src/hub/http/server.ts";
+import { openHub } from "../../src/hub/open.ts";
+import { DEFAULT_LIMITS, type HubSettings, type Limits } from "../../src/hub/settings.ts";
+import { type Clock, systemClock } from "../../src/system/clock.ts";
+import { systemDisk } from "../../src/system/disk.ts";
+import { createLog } from "../../src/system/log.ts";
+import { describeWith, freePort, type Postgres, startPostgres, tempDir } from "../lab/index.ts";
+
+export type HubOptions = Partial<Omit<HubSettings, "limits">> & {
+  limits?: Partial<Limits>;
+  clock?: Clock;
+  /** Also listen on loopback, at `url`. */
+  listen?: boolean;
+};
+export type CallOptions = { token?: string | null; headers?: Record<string, string>; signal?: AbortSignal };
+export type TestHub = Awaited<ReturnType<typeof openTestHub>>;
+
+/** A real hub in this process. Its clock can be moved on with `advance`. */
+export async function openTestHub({ limits, clock, listen, ...settings }: HubOptions = {}) {
+  const dataDir = settings.dataDir ?? tempDir();
+  const port = listen ? await freePort() : 8770;
+  const url = settings.publicUrl ?? `http://127.0.0.1:${port}`;
+  let aheadMs = 0;
+  const log = createLog({ redactor: new Redactor(), format: "lines", level: "error" });
+  const hub = await openHub(
+    { ...settings, dataDir, publicUrl: url, limits: { ...DEFAULT_LIMITS, ...limits } },
+    clock ?? { ...systemClock, now: () => Date.now() + aheadMs, elapsed: () => systemClock.elapsed() + aheadMs },
+    log,
+  );
+  await ensureAdminToken(hub, systemDisk);
+  const adminToken = readFileSync(join(dataDir, "admin.token"), "utf8").trim();
+  const server = listen ? await serve(hub, { host: "127.0.0.1", port }) : undefined;
+
+  /** Calls a route with no socket, as the admin unless `token` says otherwise. */
+  async function call(method: string, path: string, body?: unknown, options: CallOptions = {}) {
+    const { token = adminToken, headers, signal = hub.stopping } = options;
+    const reply = await dispatch(hub, {
+      method,
+      url: path,
+      headers: { ...(token && { authorization: `Bearer ${token}` }), ...headers },
+      body: body === undefined || typeof body === "string" || body instanceof Uint8Array ? body : JSON.stringify(body),
+      signal,
+    });
+    const chunks = [];
+    const whole = typeof reply.body === "string" || reply.body instanceof Uint8Array;
+    for await (const chunk of whole ? [reply.body] : reply.body) chunks.push(Buffer.from(chunk));
+    const bytes = Buffer.concat(chunks);
+    const isJson = reply.headers["content-type"]?.includes("json");
+    return { status: reply.status, headers: reply.headers, bytes, body: isJson ? JSON.parse(`${bytes}`) : `${bytes}` };
+  }
+
+  return {
+    hub,
+    url,
+    dataDir,
+    adminToken,
+    /** Pass to `open` for a restart of this hub, or for a second hub on the same PostgreSQL. */
+    same: { dataDir, databaseUrl: settings.databaseUrl },
+    call,
+    /** Like `call`, but gives the body, and throws on a refusal. */
+    async ok(...args: Parameters<typeof call>) {
+      const { status, body } = await call(...args);
+      if (status >= 300) throw new Error(`${args[0]} ${args[1]} gave ${status}: ${JSON.stringify(body)}`);
+      return body;
+    },
+    advance(ms: number) {
+      aheadMs += ms;
+    },
+    async close() {
+      hub.beginStop();
+      await server?.close();
+      await hub.close();
+    },
+  };
+}
+
+export type OpenTestHub = (options?: HubOptions) => Promise<TestHub>;
+
+/** Runs `suite` on SQLite and on PostgreSQL. Each `open()` has a new database, and is closed when its test ends. */
+export function onBothDatabases(name: string, suite: (open: OpenTestHub, dialect: "sqlite" | "postgres") => void) {
+  const opened: TestHub[] = [];
+  const closeAll = async () => void (await Promise.all(opened.splice(0).map((hub) => hub.close())));
+  const track = (hub: TestHub) => opened[opened.push(hub) - 1];
+
+  describe(`${name}, on SQLite`, () => {
+    afterEach(closeAll);
+    suite(async (options) => track(await openTestHub(options)), "sqlite");
+  });
+  describeWith(["postgres"], `${name}, on PostgreSQL`, () => {
+    let postgres: Postgres;
+    beforeAll(async () => {
+      postgres = await startPostgres();
+    });
+    afterEach(closeAll);
+    afterAll(() => postgres?.stop());
+    suite(async (options) => {
+      const databaseUrl = options?.databaseUrl ?? (await postgres.createDatabase());
+      return track(await openTestHub({ ...options, databaseUrl }));
+    }, "postgres");
+  });
+}
