@@ -1,9 +1,9 @@
 // Bundles the launcher, the agent and the hub into dist/. They are CommonJS because V8 can cache only that.
 import { chmod } from "node:fs/promises";
-import { fileURLToPath } from "node:url";
-import { build } from "esbuild";
+import { installDependencies, projectDir as root } from "./checkout.mjs";
 
-const root = fileURLToPath(new URL("..", import.meta.url));
+installDependencies();
+const { build } = await import("esbuild");
 
 const shared = {
   absWorkingDir: root,

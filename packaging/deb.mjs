@@ -15,15 +15,14 @@ import {
 } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
-import { fileURLToPath } from "node:url";
 import { parseArgs } from "node:util";
 import { gzipSync } from "node:zlib";
+import { projectDir as root } from "./checkout.mjs";
 import { readCommands } from "./command-tree.mjs";
 import { bashCompletion, fishCompletion, zshCompletion } from "./completions.mjs";
 import { copyright } from "./copyright.mjs";
 import { manPage } from "./man-page.mjs";
 
-const root = fileURLToPath(new URL("..", import.meta.url));
 const nodeArchitectures = { amd64: "x64", arm64: "arm64" };
 
 const read = (path) => readFileSync(join(root, path));

@@ -5,11 +5,11 @@ import { dirname, join } from "node:path";
 import { cacheDir, findProgram, isRoot, lockCache, prefixOf, programs, programsOf } from "./components.mjs";
 import { track } from "./track.mjs";
 
-export const say = (text) => process.stderr.write(`${text}\n`);
+const say = (text) => process.stderr.write(`${text}\n`);
 const missingOf = (names) => programsOf(names).filter((name) => !findProgram(name));
 
 /** Runs a program with its output on stderr, and says whether it succeeded. */
-export function shown([file, ...args], options = {}) {
+function shown([file, ...args], options = {}) {
   return spawnSync(file, args, { stdio: ["ignore", 2, 2], ...options }).status === 0;
 }
 
