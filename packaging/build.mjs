@@ -1,6 +1,7 @@
 // Bundles the launcher, the agent and the hub into dist/. They are CommonJS because V8 can cache only that.
 import { chmod } from "node:fs/promises";
 import { installDependencies, projectDir as root } from "./checkout.mjs";
+import { copySqliteBinaries, sqliteEntry, useShippedSqlite } from "./sqlite-driver.mjs";
 
 installDependencies();
 const { build } = await import("esbuild");
@@ -13,13 +14,16 @@ const shared = {
   format: "cjs",
   outdir: "dist",
   outExtension: { ".js": ".cjs" },
-  external: ["@photostructure/sqlite", "pg-native"],
+  external: ["pg-native"],
   loader: { ".sh": "text" },
+  plugins: [useShippedSqlite],
   logLevel: "warning",
 };
 
 await Promise.all([
   build({ ...shared, entryPoints: { tugd: "src/main.ts" }, banner: { js: "#!/usr/bin/env node" } }),
   build({ ...shared, entryPoints: { agent: "src/cli/agent-entry.ts", hub: "src/cli/hub-entry.ts" } }),
+  build({ ...shared, entryPoints: sqliteEntry }),
 ]);
+copySqliteBinaries();
 await chmod(`${root}dist/tugd.cjs`, 0o755);

@@ -34,14 +34,9 @@ function filesUnder(dir) {
   return readdirSync(join(root, dir), { recursive: true }).filter((path) => statSync(join(root, dir, path)).isFile());
 }
 
-/** The hub's SQLite driver is native, and so the one library that is not bundled. */
-function sqliteDriver(architecture) {
-  return copies("node_modules", "usr/lib/tugd/node_modules", [
-    "@photostructure/sqlite/package.json",
-    "@photostructure/sqlite/dist/index.cjs",
-    `@photostructure/sqlite/prebuilds/linux-${nodeArchitectures[architecture]}/@photostructure+sqlite.glibc.node`,
-    ...["package.json", "index.js", "node-gyp-build.js"].map((file) => `node-gyp-build/${file}`),
-  ]);
+function programFiles(architecture) {
+  const binary = new RegExp(`/linux-${nodeArchitectures[architecture]}/.*\\.glibc\\.node$`);
+  return filesUnder("dist").filter((path) => path.endsWith(".cjs") || binary.test(path));
 }
 
 function changelog({ version, date }) {
@@ -52,12 +47,7 @@ function changelog({ version, date }) {
 
 function payload(commands, release) {
   return {
-    ...copies(
-      "dist",
-      "usr/lib/tugd/dist",
-      filesUnder("dist").filter((path) => path.endsWith(".cjs")),
-    ),
-    ...sqliteDriver(release.architecture),
+    ...copies("dist", "usr/lib/tugd/dist", programFiles(release.architecture)),
     // The hub hands these to new nodes.
     ...copies("systemd", "usr/lib/tugd/systemd", filesUnder("systemd")),
     ...copies("systemd", "lib/systemd/system", filesUnder("systemd")),
