@@ -1,4 +1,5 @@
 // Undoes one thing that the lab made. A leftover is plain data, so that the janitor can do this after a crash.
+import { spawnSync } from "node:child_process";
 import { existsSync, readdirSync, readFileSync, rmdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -62,8 +63,13 @@ async function persist(action) {
   }
 }
 
+function runQuietly({ argv: [file, ...args], env }) {
+  spawnSync(file, args, { env, stdio: "ignore", timeout: 120_000 });
+}
+
 export async function undo(leftover) {
   if (leftover.process) await endProcess(leftover.process);
+  if (leftover.command) runQuietly(leftover.command);
   if (leftover.cgroup) await persist(() => cgroupDirs(leftover.cgroup).forEach(removeCgroup));
   if (leftover.path) await persist(() => rmSync(leftover.path, { recursive: true, force: true }));
 }

@@ -43,6 +43,7 @@ export const programs = {
 /** What a test can ask for, and the programs behind it. */
 export const components = {
   engine: ["dockerd", "docker", "ip", "iptables", "nsenter", "busybox"],
+  image: ["docker", "busybox"],
   compose: ["compose-2.26", "compose-newest"],
   "compose-newest": ["compose-newest"],
   network: ["ip", "nft", "nsenter", "busybox"],

@@ -9,7 +9,7 @@ import { track, trackedDir } from "./track.mjs";
 
 export const image = "lab/busybox:1";
 
-function ping(socketPath) {
+export function ping(socketPath) {
   return new Promise((resolve) => {
     const request = get({ socketPath, path: "/_ping", agent: false }, (reply) => {
       resolve(reply.resume().statusCode === 200);

@@ -7,6 +7,7 @@ import { undo } from "./cleanup.mjs";
 
 let janitor;
 let lastId = 0;
+const removals = new Map();
 
 function tellJanitor(message) {
   if (!janitor) {
@@ -22,10 +23,18 @@ function tellJanitor(message) {
 export function track(leftover) {
   const id = ++lastId;
   tellJanitor({ id, leftover });
-  return async () => {
+  const remove = async () => {
     await undo(leftover);
+    removals.delete(id);
     tellJanitor({ id });
   };
+  removals.set(id, remove);
+  return remove;
+}
+
+/** Removes everything now, the newest first. */
+export async function undoAll() {
+  for (const remove of [...removals.values()].reverse()) await remove();
 }
 
 /** A new folder with a short path, as sockets need. */
