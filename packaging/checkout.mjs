@@ -12,7 +12,10 @@ function hasLockedDependencies() {
   const { dependencies, devDependencies } = packages[""];
   return Object.keys({ ...dependencies, ...devDependencies }).every((name) => {
     const path = `node_modules/${name}`;
-    return existsSync(join(projectDir, path, "package.json")) && readJson(`${path}/package.json`).version === packages[path].version;
+    return (
+      existsSync(join(projectDir, path, "package.json")) &&
+      readJson(`${path}/package.json`).version === packages[path].version
+    );
   });
 }
 

@@ -1,6 +1,9 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 
+// The SQLite driver is copied into dist/, and so is no dependency of the published package.
+const shippedDevPackages = /(@photostructure\/sqlite|node-gyp-build)$/;
+
 function licenceText(dir, declared) {
   if (declared === "Apache-2.0") return "License: Apache-2.0. See /usr/share/common-licenses/Apache-2.0.";
   const file = readdirSync(dir).find((name) => /^licen[sc]e/i.test(name));
@@ -11,7 +14,7 @@ function licenceText(dir, declared) {
 export function copyright(root) {
   const { packages } = JSON.parse(readFileSync(join(root, "package-lock.json"), "utf8"));
   return Object.entries(packages)
-    .filter(([path, { dev }]) => !dev && existsSync(join(root, path)))
+    .filter(([path, { dev }]) => (!dev || shippedDevPackages.test(path)) && existsSync(join(root, path)))
     .map(([path, { name = path.split("node_modules/").at(-1), version, license }]) => {
       return `== ${name} ${version} ==\n\n${licenceText(join(root, path), license)}\n`;
     })

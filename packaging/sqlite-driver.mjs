@@ -11,7 +11,10 @@ export const sqliteEntry = { "sqlite/lib/index": `./node_modules/${driver}/dist/
 export const useShippedSqlite = {
   name: "shipped-sqlite",
   setup(build) {
-    build.onResolve({ filter: /^@photostructure\/sqlite$/ }, () => ({ path: "./sqlite/lib/index.cjs", external: true }));
+    build.onResolve({ filter: /^@photostructure\/sqlite$/ }, () => ({
+      path: "./sqlite/lib/index.cjs",
+      external: true,
+    }));
   },
 };
 
@@ -20,6 +23,8 @@ export function copySqliteBinaries() {
   // Writing over a binary would crash a hub that has it loaded.
   rmSync(target, { recursive: true, force: true });
   for (const platform of new Set(["linux-x64", "linux-arm64", `${process.platform}-${process.arch}`])) {
-    cpSync(join(projectDir, "node_modules", driver, "prebuilds", platform), join(target, platform), { recursive: true });
+    cpSync(join(projectDir, "node_modules", driver, "prebuilds", platform), join(target, platform), {
+      recursive: true,
+    });
   }
 }

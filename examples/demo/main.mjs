@@ -29,7 +29,10 @@ async function runTour(say) {
 
 /** What is kept needs an owner that outlives this command, so the tour runs in a detached copy. */
 function runDetached() {
-  const owner = fork(fileURLToPath(import.meta.url), args, { detached: true, stdio: ["ignore", "ignore", "ignore", "ipc"] });
+  const owner = fork(fileURLToPath(import.meta.url), args, {
+    detached: true,
+    stdio: ["ignore", "ignore", "ignore", "ipc"],
+  });
   process.once("SIGINT", () => owner.kill());
   owner.on("message", (message) => (message.ready ? process.exit(0) : console.log(message.text)));
   owner.on("close", () => process.exit(1));

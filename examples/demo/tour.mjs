@@ -57,7 +57,9 @@ export async function tour({ say, keep }) {
   if (!keep) return;
 
   background(["agent"]);
-  const exports = Object.entries({ ...settings, TUGD_TOKEN: env.TUGD_TOKEN }).map(([name, value]) => `export ${name}=${quoted(value)}`);
+  const exports = Object.entries({ ...settings, TUGD_TOKEN: env.TUGD_TOKEN }).map(
+    ([name, value]) => `export ${name}=${quoted(value)}`,
+  );
   const lines = [...exports, `export PATH=${quoted(join(dir, "bin"))}:"$PATH"`, ""];
   symlinkSync(cli[1], join(dir, "bin/tugd"));
   writeFileSync(join(dir, "env.sh"), lines.join("\n"), { mode: 0o600 });
