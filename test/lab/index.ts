@@ -5,6 +5,7 @@ export { describeWith } from "./describe.ts";
 export { image } from "./engine.mjs";
 export { type Files, tempDir, writeFiles } from "./files.ts";
 export { type Host, startHost } from "./host.ts";
+export { type Hub, startHub } from "./hub.ts";
 export { type Machine, type Network, startNetwork } from "./network.ts";
 export { type Postgres, startPostgres } from "./postgres.ts";
 export { freePort, must, run, start, succeeded, until } from "./process.mjs";

@@ -1,0 +1,39 @@
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { must, projectDir, run, tempDir } from "./index.ts";
+
+/** Runs the installer on a machine that has `flock` and the given programs, and nothing in its cache. */
+async function install(component: string, programs: Record<string, string> = {}) {
+  const flock = await must(["sh", "-c", "command -v flock"]);
+  const scripts = Object.entries({ ...programs, flock: `exec ${flock} "$@"` });
+  const bin = tempDir(
+    Object.fromEntries(scripts.map(([name, body]) => [name, { content: `#!/bin/sh\n${body}`, mode: 0o755 }])),
+  );
+  const cache = tempDir();
+  const script = `await (await import("./install.mjs")).installComponents(["${component}"])`;
+  const options = { cwd: join(projectDir, "test/lab"), env: { PATH: bin, XDG_CACHE_HOME: cache } };
+  const { output } = await run([process.execPath, "--input-type=module", "-e", script], options);
+  return output.replaceAll(cache, "CACHE");
+}
+
+test("without micromamba, set-up prints the exact command", async () => {
+  expect(await install("vault")).toContain(
+    "micromamba create -q -y --override-channels -c conda-forge -r CACHE/tugd-lab/mamba -p CACHE/tugd-lab/vault vault",
+  );
+});
+
+test("without apt, set-up prints the exact command", async () => {
+  expect(await install("registry")).toContain(
+    "sudo apt-get install -y --no-install-recommends --no-remove docker-registry",
+  );
+});
+
+test("set-up says what it installs before it does", async () => {
+  expect(await install("vault", { micromamba: "echo installing" })).toMatch(
+    /^Installing vault from conda-forge.*\ninstalling\n$/,
+  );
+});
+
+test("set-up installs nothing that is on PATH", async () => {
+  expect(await install("vault", { vault: "", micromamba: "echo installing" })).toBe("");
+});
