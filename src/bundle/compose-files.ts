@@ -24,17 +24,26 @@ export function composeFilesOf(listed: readonly string[], exists: (name: string)
   });
 }
 
-/** Each document of one file, with anchors resolved and every scalar as text. Nothing is merged or interpolated. */
-export function parseComposeFile(content: Uint8Array, name: string): Mapping[] {
+export interface ComposeFile {
+  /** With anchors resolved and every scalar as text. Nothing is merged or interpolated. */
+  readonly documents: readonly Mapping[];
+  /** Why Compose may read it otherwise: its YAML parser is more lenient, and decodes more tags. */
+  readonly doubt: string | undefined;
+}
+
+export function parseComposeFile(content: Uint8Array): ComposeFile {
   const options = { schema: "failsafe", merge: true, logLevel: "silent" } as const;
+  const brief = (error: unknown): string => (messageOf(error).split("\n")[0] ?? "").replace(/:$/, "");
   try {
-    return parseAllDocuments(decodeText(content), options).map((document) => {
-      if (document.errors[0]) throw document.errors[0];
-      return mappingOf(document.toJS({ maxAliasCount: MAX_ALIASES }));
-    });
+    const parsed = [...parseAllDocuments(decodeText(content), options)];
+    const [problem] = parsed.flatMap(({ errors, warnings }) => [
+      ...errors,
+      ...warnings.filter(({ message }) => !/^Unresolved tag: !(reset|override)\b/.test(message)),
+    ]);
+    const documents = parsed.map((document) => mappingOf(document.toJS({ maxAliasCount: MAX_ALIASES })));
+    return { documents, doubt: problem && brief(problem) };
   } catch (error) {
-    const reason = messageOf(error).split("\n")[0]?.replace(/:$/, "");
-    throw new Failure("COMPOSE_INVALID", `${name}: ${reason}.`, { remedy: "Correct the YAML." });
+    return { documents: [], doubt: brief(error) };
   }
 }
 

@@ -10,6 +10,8 @@ export const MANIFEST_FILE = "bundle.json";
 
 /** A week: far below the 24 days at which a timer overflows and fires at once. */
 export const MAX_WAIT_S = 604_800;
+/** How `registries` names a secret. */
+export const SECRET_REFERENCE = /^\$\{(\w+)\}$/;
 const innerPath = z.string().refine((path) => path !== "" && cleanRelative(path) === path, "not a clean relative path");
 
 export const secretEntrySchema = z.object({

@@ -7,18 +7,21 @@ import { inMib, LIMITS, pastLimit } from "./limits.ts";
 import { Listing } from "./listing.ts";
 import { MANIFEST_FILE, type Manifest } from "./manifest.ts";
 import { packWarnings } from "./pack-warnings.ts";
+import { BUNDLE_SUFFIX } from "./select-files.ts";
 import { readSigningKey, SIGNATURE_FILE, signBundle } from "./signature.ts";
 import { type FolderOptions, readStackFolder, type StackFolder } from "./stack-folder.ts";
 import { writeTar } from "./tar-writer.ts";
 import type { Entry } from "./types.ts";
 
 export interface PackOptions extends FolderOptions {
-  readonly outFile: string;
+  /** By default a file in the working folder, named after the stack. */
+  readonly outFile: string | undefined;
   /** The path of a file from `tugd keygen`. */
   readonly signingKey?: string | undefined;
 }
 
 export interface Packed {
+  readonly file: string;
   readonly sha: string;
   readonly manifest: Manifest;
   readonly warnings: readonly string[];
@@ -27,21 +30,22 @@ export interface Packed {
 /** Writes a stack's folder as a bundle. `outFile` appears whole or not at all. */
 export async function packFolder(dir: string, options: PackOptions, disk: Disk = systemDisk): Promise<Packed> {
   const { outFile, signingKey } = options;
-  const existing = await disk.stat(outFile);
+  const existing = outFile === undefined ? undefined : await disk.stat(outFile);
   if (existing && existing.kind !== "file") {
     throw new Failure("USAGE", `${outFile} is not a plain file.`, {
       remedy: "Give the bundle a file name of its own.",
     });
   }
   const key = signingKey === undefined ? undefined : await readSigningKey(disk, signingKey);
-  const exclude = [...(options.exclude ?? []), outFile, ...(signingKey ? [signingKey] : [])];
+  const exclude = [...(options.exclude ?? []), outFile, signingKey].filter((path) => path !== undefined);
   const folder = await readStackFolder(disk, dir, { ...options, exclude });
   let sha = "";
   async function* entries(): AsyncGenerator<Entry> {
     sha = yield* bundleEntries(folder, key);
   }
-  await disk.write(outFile, gzip(writeTar(entries())), 0o600);
-  return { sha, manifest: folder.manifest, warnings: packWarnings(folder) };
+  const file = outFile ?? `${folder.manifest.stack}${BUNDLE_SUFFIX}`;
+  await disk.write(file, gzip(writeTar(entries())), 0o600);
+  return { file, sha, manifest: folder.manifest, warnings: packWarnings(folder) };
 }
 
 /** The manifest, the files and, when their sha is known, the signature. */

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { ID, STACK_NAME, VARIABLE_NAME } from "../core/names.ts";
 import { parseYamlFile, yamlFlag, yamlNumber } from "../system/yaml-file.ts";
-import { MAX_WAIT_S, type SecretEntry } from "./manifest.ts";
+import { MAX_WAIT_S, SECRET_REFERENCE, type SecretEntry } from "./manifest.ts";
 import { cleanRelative } from "./paths.ts";
 
 /** The first that exists is read. */
@@ -21,6 +21,11 @@ const secret = z.strictObject({
   version: yamlNumber(z.number().int().positive()).optional(),
 });
 
+const registry = z.strictObject({
+  username: z.string(),
+  password: z.string().regex(SECRET_REFERENCE, "expected ${NAME} of a secret, as a bundle holds no passwords"),
+});
+
 /** `tugd.yaml`. The defaults are the manifest's. */
 const settingsSchema = z.strictObject({
   stack: z.string().regex(STACK_NAME, "use lower-case letters, digits, `-` and `_`").optional(),
@@ -33,7 +38,7 @@ const settingsSchema = z.strictObject({
   data_moved: names,
   compose_files: names,
   profiles: names,
-  registries: z.record(z.string(), z.strictObject({ username: z.string(), password: z.string() })).optional(),
+  registries: z.record(z.string(), registry).optional(),
   no_heal: names,
   on_secret_change: z.enum(["auto", "manual"]).optional(),
   allow_privileged: yamlFlag().optional(),

@@ -80,7 +80,7 @@ async function readDocuments(disk: Disk, root: string, files: readonly string[])
   const documents: Mapping[] = [];
   for (const file of files.filter(cleanRelative)) {
     const found = await readFirst(disk, root, [file], LIMITS.composeFileBytes);
-    if (found) documents.push(...parseComposeFile(found.content, file));
+    if (found) documents.push(...parseComposeFile(found.content).documents);
   }
   return documents;
 }

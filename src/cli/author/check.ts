@@ -1,0 +1,55 @@
+import { mkdtemp } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join, resolve } from "node:path";
+import type { Command } from "commander";
+import { packFolder } from "../../bundle/pack.ts";
+import { composeProgram } from "../../clients/compose-program.ts";
+import { Failure } from "../../core/failure.ts";
+import { EXIT } from "../../core/failures/policy.ts";
+import { checkBundle, isRefusal } from "../../release/refusals/check-bundle.ts";
+import { defaultConfig, loadConfig, nodePaths } from "../../system/config.ts";
+import type { AgentConfig } from "../../system/config-schema.ts";
+import { systemDisk as disk } from "../../system/disk.ts";
+import { commandLog, print, runnable } from "../command.ts";
+import { type PackFlags, packOptions, withPackFlags } from "./pack-flags.ts";
+
+interface Flags extends PackFlags {
+  readonly config?: string;
+}
+
+export function define(command: Command): void {
+  runnable(withPackFlags(command), "tugd check ./shop", "tugd check ./shop --config /etc/tugd/agent.yaml")
+    .option("--config <file>", "also apply this node's config: its environment, host paths and trusted keys")
+    .action(async (dir: string, flags: Flags) => {
+      const workDir = await mkdtemp(join(resolve(tmpdir()), "tugd-check-"));
+      const refusals = await check(dir, flags, workDir).finally(() => disk.remove(workDir));
+      const ok = refusals.length === 0;
+      const value = { ok, refusals: refusals.map(({ code, detail }) => ({ code, detail })) };
+      print(flags, value, ok ? `${dir} passes the checks.` : refusals.join("\n"));
+      if (!ok) process.exitCode = EXIT.failed;
+    });
+}
+
+async function check(dir: string, flags: Flags, workDir: string): Promise<Failure[]> {
+  const config = await configOf(flags);
+  const file = join(workDir, "bundle.tgz");
+  try {
+    const { sha, warnings } = await packFolder(dir, { ...packOptions(flags), outFile: file });
+    for (const warning of warnings) commandLog().warn(warning);
+    return await checkBundle({ disk, compose: composeProgram(config.compose_command) }, { file, sha, config, workDir });
+  } catch (error) {
+    if (isRefusal(error)) return [error];
+    throw error;
+  }
+}
+
+/** Without the flag the verdict is the same on every machine: a node's config only says where Compose is. */
+async function configOf({ config: path }: Flags): Promise<AgentConfig> {
+  if (path === undefined) {
+    const local = await loadConfig(disk, nodePaths({}).configFile).catch(() => undefined);
+    return { ...defaultConfig(), compose_command: local?.compose_command };
+  }
+  const config = await loadConfig(disk, path);
+  if (config) return config;
+  throw new Failure("USAGE", `${path} does not exist.`, { remedy: "Give a copy of a node's agent.yaml." });
+}

@@ -1,0 +1,41 @@
+import { join } from "node:path";
+import { unpackBundle } from "../../bundle/unpack.ts";
+import { type Failure, isFailure } from "../../core/failure.ts";
+import type { AgentConfig } from "../../system/config-schema.ts";
+import { renderModel } from "../render/model.ts";
+import type { RenderTools } from "../render/project.ts";
+import { bundleRefusals } from "./refuse-bundle.ts";
+
+export interface CheckRequest {
+  /** A packed bundle. */
+  readonly file: string;
+  readonly sha: string;
+  readonly config: AgentConfig;
+  /** A 0700 folder, which the caller removes. */
+  readonly workDir: string;
+}
+
+/** Whether an error is a verdict on the stack, rather than trouble on this machine. */
+export function isRefusal(error: unknown): error is Failure {
+  return isFailure(error) && /^(BUNDLE_|MANIFEST_|COMPOSE_INVALID|ENV_INCOMPLETE|PRIVILEGED_REFUSED)/.test(error.code);
+}
+
+/** The refusals that need no node, engine or secret, found by the code that a node runs. */
+export async function checkBundle(
+  tools: RenderTools,
+  { file, sha, config, workDir }: CheckRequest,
+): Promise<Failure[]> {
+  const { disk } = tools;
+  const bundle = await unpackBundle(disk, disk.stream(file), { sha, dir: join(workDir, "bundle") });
+  const { stack } = bundle.manifest;
+  const refusals = bundleRefusals(bundle, { stack, config });
+  // Compose reads nothing that is not trusted, nor variables that would configure it.
+  if (refusals.some(({ code }) => code !== "MANIFEST_PATH")) return refusals;
+  try {
+    await renderModel(tools, { bundle, stack, config, workDir, vars: undefined, secrets: undefined });
+    return refusals;
+  } catch (error) {
+    if (isRefusal(error)) return [...refusals, error];
+    throw error;
+  }
+}

@@ -1,0 +1,20 @@
+import { Failure } from "../../core/failure.ts";
+
+const MAX_NAMED = 20;
+
+/** What Compose would fetch: a URL, an OCI artifact, or one of the short forms of a Git address. */
+export function isRemote(path: string): boolean {
+  return /^([a-z][a-z0-9+.-]*:\/\/|[\w.-]+@[\w.-]+:|github\.com\/)/i.test(path);
+}
+
+export function listed(items: readonly string[]): string {
+  const unique = [...new Set(items)];
+  const more = unique.length > MAX_NAMED ? `; and ${unique.length - MAX_NAMED} more` : "";
+  return `${unique.slice(0, MAX_NAMED).join("; ")}${more}`;
+}
+
+export function outsideBundle(places: readonly string[]): Failure {
+  return new Failure("BUNDLE_PATH", `Outside the bundle: ${listed(places)}.`, {
+    remedy: "Move it into the stack's folder, and name it by a relative path.",
+  });
+}

@@ -1,0 +1,85 @@
+/** What `compose config` resolves a project to. Only what tugd reads is named; every other key is kept. */
+export interface ComposeModel extends Open {
+  readonly name: string;
+  readonly services: Named<ComposeService>;
+  readonly volumes?: Named<ComposeResource>;
+  readonly networks?: Named<ComposeResource & { readonly ipam?: { readonly driver?: string } }>;
+  readonly configs?: Named<ComposeFileSource>;
+  readonly secrets?: Named<ComposeFileSource>;
+}
+
+export interface ComposeService extends Open {
+  readonly image?: string;
+  readonly platform?: string;
+  readonly pull_policy?: string;
+  readonly build?: ComposeBuild;
+  readonly container_name?: string;
+  readonly restart?: string;
+  readonly scale?: number;
+  readonly profiles?: readonly string[];
+  readonly environment?: Named<string>;
+  readonly labels?: Named<string>;
+  readonly depends_on?: Named<Open & { readonly condition?: string; readonly required?: boolean }>;
+  readonly healthcheck?: Open & { readonly test?: readonly string[]; readonly disable?: boolean };
+  readonly deploy?: Open & { readonly replicas?: number };
+  readonly network_mode?: string;
+  readonly networks?: Named<Open | null>;
+  readonly volumes?: readonly ComposeMount[];
+  readonly volumes_from?: readonly string[];
+  readonly configs?: readonly ComposeGrant[];
+  readonly secrets?: readonly ComposeGrant[];
+  readonly security_opt?: readonly string[];
+}
+
+export interface ComposeBuild extends Open {
+  readonly context: string;
+  readonly dockerfile?: string;
+  readonly args?: Named<string>;
+  readonly tags?: readonly string[];
+  readonly additional_contexts?: Named<string>;
+  readonly secrets?: readonly ComposeGrant[];
+}
+
+export interface ComposeMount extends Open {
+  readonly type: string;
+  readonly source?: string;
+  readonly target: string;
+  readonly read_only?: boolean;
+  readonly bind?: Open & { readonly propagation?: string; readonly selinux?: string };
+  readonly volume?: Open & { readonly subpath?: string };
+}
+
+/** A service's use of a config or a secret. */
+export interface ComposeGrant extends Open {
+  readonly source: string;
+  readonly target?: string;
+}
+
+export interface ComposeResource extends Open {
+  readonly name?: string;
+  readonly external?: boolean;
+  readonly driver?: string;
+  readonly driver_opts?: Named<string>;
+}
+
+export interface ComposeFileSource extends ComposeResource {
+  readonly file?: string;
+  /** Inline, or the value of the variable that `environment` named: a secret can have it too. */
+  readonly content?: string;
+}
+
+type Open = Readonly<Record<string, unknown>>;
+export type Named<T> = Readonly<Record<string, T>>;
+
+/** Reads Compose's output, in which every `$` is doubled so that it could be read again. */
+export function parseModel(json: string): ComposeModel {
+  // "No limit" is often written as 2^63 - 1, which a JavaScript number rounds up to what Compose then rejects.
+  const model = JSON.parse(json.replaceAll("$$", "$"), (_, value) =>
+    typeof value === "number" ? Math.min(value, Number.MAX_SAFE_INTEGER) : value,
+  );
+  return { ...model, services: model.services ?? {} };
+}
+
+export function mapValues<From, To>(named: Named<From>, change: (value: From, name: string) => To): Named<To> {
+  return Object.fromEntries(Object.entries(named).map(([name, value]) => [name, change(value, name)]));
+}

@@ -1,0 +1,96 @@
+import { parseEnvFile, TEMPLATE_FILES } from "../../bundle/env-template.ts";
+import { LIMITS } from "../../bundle/limits.ts";
+import { readFirst } from "../../bundle/stack-folder.ts";
+import { Failure, isFailure } from "../../core/failure.ts";
+import type { SecretValues } from "../../core/secret.ts";
+import type { AgentConfig } from "../../system/config-schema.ts";
+import { refuseModel } from "../refusals/refuse-model.ts";
+import { outsideValues, refuseAltered } from "../refusals/signed-parts.ts";
+import { envIncomplete } from "./compose-errors.ts";
+import type { ComposeModel } from "./compose-model.ts";
+import { renderEnv } from "./env-text.ts";
+import { type Loaded, loadProject } from "./load.ts";
+import { Project, type ProjectPlace, type RenderTools } from "./project.ts";
+import { loadWithStandIns, type StoodIn, type Variables } from "./stand-ins.ts";
+
+export interface RenderRequest extends ProjectPlace {
+  readonly config: AgentConfig;
+  /** Only those that the manifest lists are used. `undefined` gives them stand-ins, as no node is known. */
+  readonly vars: Readonly<Record<string, string>> | undefined;
+  /** `undefined` before the lease: they get stand-ins, and the model is good for its refusals alone. */
+  readonly secrets: SecretValues | undefined;
+}
+
+export interface Rendered {
+  /**
+   * Holds secret values, with `$` unescaped. Every path into the bundle is absolute, under `projectDir`. With
+   * stand-ins it has no services when Compose cannot resolve it without the real values.
+   */
+  readonly model: ComposeModel;
+  readonly envText: string;
+  readonly projectDir: string;
+}
+
+/** Resolves a bundle into Compose's model, or refuses it. No refusal quotes a secret. */
+export async function renderModel(tools: RenderTools, request: RenderRequest): Promise<Rendered> {
+  const project = new Project(tools, request);
+  const variables = await variablesOf(tools, request);
+  await project.layOut();
+  // First, so that the real `.env` is the one that stays in the project.
+  const outside = request.config.trusted_keys ? outsideValues(request.bundle.manifest, variables) : undefined;
+  const asSigned = outside?.size ? await loadWithStandIns(project, { ...variables, hidden: outside }) : undefined;
+
+  const withSecrets = request.secrets !== undefined && request.secrets.size > 0;
+  const { loaded, envText } = withSecrets
+    ? await loadWithSecrets(project, variables)
+    : await loadWithStandIns(project, variables);
+  if (loaded) {
+    if (asSigned) refuseAltered(asSigned.loaded?.model, loaded.model);
+    await refuseModel(project, loaded, { config: request.config, withSecrets });
+  }
+  return { model: loaded?.model ?? { name: request.stack, services: {} }, envText, projectDir: project.dir };
+}
+
+/** Secrets win over vars, vars over `publish --var`, and that over the template. */
+async function variablesOf({ disk }: RenderTools, { bundle, vars, secrets }: RenderRequest): Promise<Variables> {
+  const { manifest } = bundle;
+  const file = await readFirst(disk, bundle.dir, TEMPLATE_FILES, LIMITS.settingsBytes);
+  const template = file ? parseEnvFile(file.content, file.file) : [];
+  const given = new Map(Object.entries(manifest.values));
+  const hidden = new Map<string, string | undefined>();
+  for (const name of manifest.vars) {
+    const inBundle = given.has(name) || template.some((line) => line.name === name && line.value);
+    if (vars && Object.hasOwn(vars, name)) given.set(name, vars[name] ?? "");
+    else if (!vars && !inBundle) hidden.set(name, undefined);
+  }
+  for (const { var: name } of manifest.entries) {
+    const value = secrets?.get(name)?.reveal();
+    if (secrets && value === undefined) throw envIncomplete([name]);
+    hidden.set(name, value);
+  }
+  return { template, given, hidden };
+}
+
+/** Compose's errors quote values, whole or in part. So a failure is told in the words of a run without the secrets. */
+async function loadWithSecrets(project: Project, variables: Variables): Promise<StoodIn & { loaded: Loaded }> {
+  const secrets = [...variables.hidden].map(([name, value]): [string, string] => [name, value ?? ""]);
+  const envText = renderEnv(variables.template, new Map([...variables.given, ...secrets]));
+  const result = await loadProject(project, envText).catch((error: unknown) => {
+    if (isFailure(error, "COMPOSE_INVALID", "ENV_INCOMPLETE")) return { failure: error };
+    throw error;
+  });
+  if ("model" in result) return { loaded: result, envText };
+
+  await loadWithStandIns(project, variables);
+  const { message } = result.failure;
+  const names = secrets.map(([name]) => name);
+  const empty = secrets.filter(([name, value]) => value === "" && message.includes(name)).map(([name]) => name);
+  if (isFailure(result.failure, "ENV_INCOMPLETE")) {
+    throw envIncomplete(empty.length > 0 ? empty : ["a variable that the secrets' values call for"]);
+  }
+  const key = "texts" in result && result.texts.find(({ keys }) => message.includes(keys[2] ?? "\n"))?.keys;
+  const place = key ? `, probably at ${key.slice(0, 3).join(".")}` : "";
+  throw new Failure("COMPOSE_INVALID", `Compose rejects the stack once its secrets are in${place}.`, {
+    remedy: `Its reason is withheld, as it may quote a value. Check that ${names.join(", ")} fit where they are used.`,
+  });
+}

@@ -1,0 +1,117 @@
+import { dirname, join } from "node:path";
+import { composeFilesOf } from "../../bundle/compose-files.ts";
+import { ENV_FILE } from "../../bundle/env-template.ts";
+import { linksOf } from "../../bundle/listing.ts";
+import { followLinks, isWithin } from "../../bundle/paths.ts";
+import type { BundleFile, VerifiedBundle } from "../../bundle/types.ts";
+import type { Compose } from "../../clients/compose.ts";
+import { errnoOf, Failure } from "../../core/failure.ts";
+import type { Disk } from "../../system/disk.ts";
+import type { ProcessResult } from "../../system/run-process.ts";
+
+const CONFIG_TIMEOUT_MS = 60_000;
+const LINKS_AT_ONCE = 64;
+
+export interface RenderTools {
+  readonly disk: Disk;
+  readonly compose: Compose;
+}
+
+export interface ProjectPlace {
+  readonly bundle: VerifiedBundle;
+  readonly stack: string;
+  /** An empty 0700 folder, which the caller removes. */
+  readonly workDir: string;
+  readonly signal?: AbortSignal | undefined;
+}
+
+/** A bundle's files laid out for Compose to read, with room for the rendered `.env`. */
+export class Project {
+  readonly disk: Disk;
+  readonly bundle: VerifiedBundle;
+  readonly dir: string;
+  readonly envFile: string;
+  /** As the manifest names them. */
+  readonly composeFiles: readonly string[];
+  /** Where relative paths start: the first Compose file's folder. */
+  readonly baseDir: string;
+  readonly #compose: Compose;
+  readonly #place: ProjectPlace;
+  readonly #files: readonly BundleFile[];
+  readonly #links: ReadonlyMap<string, string>;
+  #scratchFiles = 0;
+
+  constructor({ disk, compose }: RenderTools, place: ProjectPlace) {
+    this.disk = disk;
+    this.bundle = place.bundle;
+    this.dir = join(place.workDir, "project");
+    this.envFile = join(this.dir, ENV_FILE);
+    this.#compose = compose;
+    this.#place = place;
+    this.#files = place.bundle.files.filter(({ path }) => !isWithin(path, ENV_FILE));
+    this.#links = linksOf(this.#files);
+    const exists = (name: string): boolean => this.#files.some(({ path }) => path === name);
+    this.composeFiles = composeFilesOf(place.bundle.manifest.compose_files, exists);
+    this.baseDir = dirname(join(this.dir, this.composeFiles[0] ?? ""));
+  }
+
+  async layOut(): Promise<void> {
+    await this.disk.makeFolder(this.dir, 0o755);
+    for (const { kind, path } of this.#files) {
+      if (kind === "folder") await this.disk.makeFolder(join(this.dir, path), 0o755);
+    }
+    const rest = this.#files.filter(({ kind }) => kind !== "folder");
+    for (let at = 0; at < rest.length; at += LINKS_AT_ONCE) {
+      // All are awaited before one may fail, as the caller then removes the folder.
+      const results = await Promise.allSettled(rest.slice(at, at + LINKS_AT_ONCE).map((file) => this.#link(file)));
+      for (const result of results) if (result.status === "rejected") throw result.reason;
+    }
+  }
+
+  async writeEnv(text: string): Promise<void> {
+    await this.disk.remove(this.envFile);
+    await this.disk.create(this.envFile, text, 0o600);
+  }
+
+  /** The path in the bundle that an absolute path leads to, through links; `undefined` when it is outside. */
+  inner(path: string): string | undefined {
+    return isWithin(path, this.dir) ? followLinks(path.slice(this.dir.length), this.#links) : undefined;
+  }
+
+  async kindAt(path: string): Promise<string | undefined> {
+    const inner = this.inner(path);
+    return inner === undefined ? undefined : (await this.disk.stat(join(this.dir, inner)))?.kind;
+  }
+
+  /** Writes a Compose file of tugd's own, beside the project. */
+  async scratchFile(content: string): Promise<string> {
+    const path = join(this.#place.workDir, `probe-${this.#scratchFiles++}.yaml`);
+    await this.disk.create(path, content, 0o600);
+    return path;
+  }
+
+  /** Runs `compose config` on these files, with the rendered `.env` as its only source of variables. */
+  async config(files: readonly string[], ...options: string[]): Promise<ProcessResult> {
+    const { stack, signal } = this.#place;
+    const args = [
+      ...files.map((file) => `--file=${file}`),
+      ...this.bundle.manifest.profiles.map((profile) => `--profile=${profile}`),
+      ...[`--env-file=${this.envFile}`, "config", "--format", "json", ...options],
+    ];
+    const call = { project: stack, args, cwd: this.baseDir, timeoutMs: CONFIG_TIMEOUT_MS, signal };
+    const result = await this.#compose.run({ ...call, reach: "files" });
+    if (!result.timedOut) return result;
+    throw new Failure("COMPOSE_INVALID", `Compose had not read the stack after ${CONFIG_TIMEOUT_MS / 1000} s.`, {
+      remedy: "Check the node's load, and run `tugd check` on the stack's folder.",
+    });
+  }
+
+  async #link({ path, target, executable }: BundleFile): Promise<void> {
+    const [from, to] = [join(this.bundle.dir, path), join(this.dir, path)];
+    if (target !== undefined) return this.disk.symlink(target, to);
+    await this.disk.hardLink(from, to).catch((error: unknown) => {
+      if (!["EXDEV", "EPERM", "EMLINK", "ENOTSUP"].includes(errnoOf(error) ?? "")) throw error;
+      return this.disk.create(to, this.disk.stream(from), executable ? 0o755 : 0o644);
+    });
+  }
+}

@@ -1,0 +1,152 @@
+// Follows a project through its includes and `extends` before Compose does, and refuses it at the first file
+// outside the bundle: Compose would read that file as root, and could show it in a variable or an error.
+import { dirname, join, resolve } from "node:path";
+import type { Mapping } from "../../bundle/compose-files.ts";
+import { ENV_FILE } from "../../bundle/env-template.ts";
+import { inMib, LIMITS, pastLimit } from "../../bundle/limits.ts";
+import { Failure } from "../../core/failure.ts";
+import { isRemote, outsideBundle } from "../refusals/outside.ts";
+import { type EnvScope, interpolate, readDocuments } from "./probe.ts";
+import type { Project } from "./project.ts";
+import { type Include, includesOf, referencesOf } from "./references.ts";
+
+const MAX_VISITS = 500;
+
+/** How Compose comes to a file. */
+interface Approach {
+  /** Where the file's relative paths start. */
+  readonly base: string;
+  /**
+   * Other folders in which some versions of Compose look instead: 2.26 takes an include's `env_file` from its
+   * working folder, for one. Only what exists there is held against a stack.
+   */
+  readonly otherBases: readonly string[];
+  readonly scope: EnvScope;
+  /** Reached only through one of those other folders. */
+  readonly doubtful: boolean;
+  /** The files on the way here. Compose itself reports a cycle. */
+  readonly trail: readonly string[];
+}
+
+export interface ScannedDocument {
+  readonly document: Mapping;
+  readonly base: string;
+  readonly scope: EnvScope;
+}
+
+export async function scanProject(project: Project): Promise<ScannedDocument[]> {
+  const scan = new Scan(project);
+  const approach = { base: project.baseDir, otherBases: [], scope: [], doubtful: false, trail: [] };
+  for (const name of project.composeFiles) {
+    const file = resolve(project.dir, name);
+    if (isRemote(name) || project.inner(file) === undefined) throw outsideBundle([`compose_files (${name})`]);
+    if ((await project.kindAt(file)) !== "file") {
+      throw new Failure("COMPOSE_INVALID", `The Compose file ${name} is not in the bundle.`, {
+        remedy: "Check `compose_files` in tugd.yaml, and that .gitignore or .tugdignore does not name it.",
+      });
+    }
+    await scan.visit(file, approach, "whole");
+  }
+  return scan.documents;
+}
+
+class Scan {
+  readonly documents: ScannedDocument[] = [];
+  readonly #project: Project;
+  readonly #visited = new Set<string>();
+
+  constructor(project: Project) {
+    this.#project = project;
+  }
+
+  /** Compose takes only the services of a file that is extended. */
+  async visit(file: string, from: Approach, part: "whole" | "services"): Promise<void> {
+    const key = JSON.stringify([file, part, from.base, from.otherBases, from.scope, from.doubtful]);
+    if (this.#visited.has(key) || (part === "whole" && from.trail.includes(file))) return;
+    if (this.#visited.add(key).size > MAX_VISITS) throw pastLimit(`${MAX_VISITS} included or extended files`);
+    const approach = { ...from, trail: part === "whole" ? [...from.trail, file] : from.trail };
+    for (const document of await this.#read(file)) {
+      if (!approach.doubtful) this.documents.push({ document, base: approach.base, scope: approach.scope });
+      await this.#follow(document, part === "whole" ? includesOf(document) : [], approach);
+    }
+  }
+
+  async #read(file: string): Promise<readonly Mapping[]> {
+    const project = this.#project;
+    const name = project.inner(file) ?? "";
+    const info = await project.disk.stat(join(project.dir, name));
+    if (info?.kind !== "file") return [];
+    if (info.size > LIMITS.composeFileBytes) throw pastLimit(`${inMib(LIMITS.composeFileBytes)} for a Compose file`);
+    return readDocuments(project, name, (await project.disk.read(file)) ?? Buffer.alloc(0));
+  }
+
+  async #follow(document: Mapping, includes: readonly Include[], approach: Approach): Promise<void> {
+    const opened = referencesOf(document).filter(({ use }) => use === "project" || use === "env");
+    const texts = [...opened.map(({ text }) => text), ...includes.flatMap((include) => Object.values(include).flat())];
+    const filled = await interpolate(this.#project, approach.scope, texts);
+    const fill = (text: string): string => filled[texts.indexOf(text)] ?? "";
+    for (const { where, text, use } of opened) {
+      for (const from of readings(approach)) {
+        const file = await this.#locate(`${where} (${text})`, fill(text), from);
+        if (file && use === "project") await this.visit(file, movedTo(dirname(file), from), "services");
+      }
+    }
+    for (const include of includes) {
+      // The files, the env files and the folder can each be looked for in another place.
+      for (const from of readings(approach)) {
+        const files = await this.#locateAll("include", include.paths, fill, from);
+        for (const other of readings(approach)) {
+          await this.#include(files, include, fill, { ...other, doubtful: from.doubtful || other.doubtful });
+        }
+      }
+    }
+  }
+
+  async #include(files: string[], include: Include, fill: (text: string) => string, from: Approach): Promise<void> {
+    if (files[0] === undefined) return;
+    const folders = await this.#locateAll("include.project_directory", include.projectDirectory, fill, from);
+    const base = folders[0] ?? dirname(files[0]);
+    const named = await this.#locateAll("include.env_file", include.envFiles, fill, from);
+    const envFiles: string[] = [];
+    for (const file of include.envFiles.length > 0 ? named : [join(base, ENV_FILE)]) {
+      if ((await this.#project.kindAt(file)) === "file") envFiles.push(file);
+    }
+    const inner = { ...movedTo(base, from), scope: [...from.scope, envFiles] };
+    const seenForCertain = (file: string): boolean =>
+      this.#visited.has(JSON.stringify([file, "whole", inner.base, inner.otherBases, inner.scope, false]));
+    for (const file of files) if (!seenForCertain(file)) await this.visit(file, inner, "whole");
+  }
+
+  async #locateAll(
+    where: string,
+    texts: readonly string[],
+    fill: (text: string) => string,
+    from: Approach,
+  ): Promise<string[]> {
+    const paths: (string | undefined)[] = [];
+    for (const text of texts) paths.push(await this.#locate(`${where} (${text})`, fill(text), from));
+    return paths.filter((path) => path !== undefined);
+  }
+
+  /** `label` has the path as it was written, which holds no secret. */
+  async #locate(label: string, text: string, { base, doubtful }: Approach): Promise<string | undefined> {
+    const path = resolve(base, text);
+    if (isRemote(text) || /^[/~]/.test(text)) throw outsideBundle([label]);
+    if (this.#project.inner(path) !== undefined) return path;
+    if (!doubtful || (await this.#project.disk.stat(path))) throw outsideBundle([label]);
+    return undefined;
+  }
+}
+
+/** The approach as the specification has it, then as each of the other folders would make it. */
+function readings(approach: Approach): Approach[] {
+  return [approach, ...approach.otherBases.map((base) => ({ ...movedTo(base, approach), doubtful: true }))];
+}
+
+function movedTo(base: string, from: Approach): Approach {
+  return {
+    ...from,
+    base,
+    otherBases: [...new Set([from.base, ...from.otherBases])].filter((at) => at !== base).sort(),
+  };
+}
