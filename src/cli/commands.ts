@@ -9,7 +9,11 @@ export interface CommandEntry {
 
 const node: Record<string, CommandEntry> = {};
 
-const author: Record<string, CommandEntry> = {};
+const author: Record<string, CommandEntry> = {
+  check: { summary: "Say whether a node would refuse a stack's folder", load: () => import("./author/check.ts") },
+  pack: { summary: "Pack a stack's folder into a bundle", load: () => import("./author/pack.ts") },
+  keygen: { summary: "Make a key for signing bundles", load: () => import("./author/keygen.ts") },
+};
 
 const operator: Record<string, CommandEntry> = {
   handoff: {

@@ -4,7 +4,7 @@ import { type Failure, isFailure } from "../../core/failure.ts";
 import type { AgentConfig } from "../../system/config-schema.ts";
 import { renderModel } from "../render/model.ts";
 import type { RenderTools } from "../render/project.ts";
-import { bundleRefusals } from "./refuse-bundle.ts";
+import { bundleRefusals } from "./bundle.ts";
 
 export interface CheckRequest {
   /** A packed bundle. */
