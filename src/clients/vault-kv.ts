@@ -20,7 +20,7 @@ type Fields = Readonly<Record<string, unknown>>;
 /** A KV version 2 reply, with its numbers as they were written. */
 export interface KvBody {
   readonly data?: Fields | null;
-  readonly metadata?: { version?: LosslessNumber; destroyed?: boolean; deletion_time?: string } | null;
+  readonly metadata?: { version?: LosslessNumber; destroyed?: boolean; created_time?: string } | null;
 }
 
 type Found = { readonly fields: Fields } | { readonly lack: string };

@@ -31,6 +31,8 @@ export interface Area {
   stop?(hub: Hub): Promise<void>;
   /** Whose bearer this is, or nothing if it is not one of this area's. Operator tokens never come here. */
   authenticate?(hub: Hub, bearer: string, access: Access, request: HubRequest): Promise<Caller | undefined>;
+  /** Refuses, by throwing, a request that its caller is otherwise allowed to make. */
+  guard?(hub: Hub, route: Route): Promise<void>;
 
   /** Narrows a change, or refuses it by throwing. A dry run calls it too, and rolls the transaction back. */
   shapeChange?(hub: Hub, tx: Tx, change: Change): Promise<Change>;
@@ -47,4 +49,9 @@ export interface Area {
   shapeReply?(hub: Hub, node: NodeRow, checkin: Checkin, reply: CheckinReply): Promise<CheckinReply>;
   /** Every report, once it is stored. A repeated heartbeat is not `changed`. */
   onReport?(hub: Hub, node: NodeRow, report: Report, changed: boolean): Promise<void>;
+
+  /** What the operator must know before accepting a hub that was started from a backup, in sentences. */
+  reviewRestore?(hub: Hub): Promise<string[]>;
+  /** In the transaction that accepts it. Counters rise by `jump`, past any that the lost hub can have given out. */
+  onRestored?(hub: Hub, tx: Tx, jump: number): Promise<void>;
 }

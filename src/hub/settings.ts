@@ -1,3 +1,5 @@
+import type { VaultSettings } from "./vault/settings.ts";
+
 export interface HubSettings {
   /** 0700. Holds `admin.token`, and the database unless there is a `databaseUrl`. */
   readonly dataDir: string;
@@ -9,6 +11,7 @@ export interface HubSettings {
   readonly caPem?: string | undefined;
   /** Nodes may reach this hub by plain HTTP. */
   readonly insecureHttp?: boolean | undefined;
+  readonly vault?: VaultSettings | undefined;
   readonly limits: Limits;
 }
 

@@ -12,6 +12,8 @@ export const leaseSchema = z.object({
   login_jwt: z.string().min(1),
   mount: z.string().nullish(),
   role: z.string().nullish(),
+  /** false from a hub that, for now, lets a node prove only who it is. */
+  reads_secrets: z.boolean().optional(),
 });
 export type Lease = z.infer<typeof leaseSchema>;
 

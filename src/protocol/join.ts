@@ -20,6 +20,7 @@ export const joinSchema = z.object({
     role: z.string().optional(),
     kv_mount: z.string().optional(),
     namespace: z.string().optional(),
+    cluster_addrs: z.array(url).optional(),
     ca: z.string().optional(),
   }),
   grant: z.string().min(1),

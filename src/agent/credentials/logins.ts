@@ -22,12 +22,16 @@ export interface Parts {
   readonly inFlight: InFlight;
 }
 
-export async function logInWithGrant(parts: Parts, grant: Secret, signal?: AbortSignal): Promise<Secret> {
+export function logInWithGrant(parts: Parts, grant: Secret, signal?: AbortSignal): Promise<Secret> {
+  const { mount, role } = parts.node.config.vault;
+  return adoptAsGrant(parts, { mount, role, jwt: grant }, signal);
+}
+
+async function adoptAsGrant(parts: Parts, login: Login, signal?: AbortSignal): Promise<Secret> {
   const { node, files } = parts;
   const key = (await loadNodeKey(node)) ?? (await createNodeKey(node));
-  const { mount, role } = node.config.vault;
-  const token = await adopt(parts, { mount, role, jwt: grant, headers: key.proofFor(grant) }, false, signal);
-  // This token reads no secrets, and the leases of an earlier enrolment are no reason to wait for one that does.
+  const token = await adopt(parts, { ...login, headers: key.proofFor(login.jwt) }, false, signal);
+  // This token reads no secrets, and earlier leases are no reason to wait for one that does.
   await files.update(({ holds }) => ({ served: [], holds: { ...holds, spacing: undefined } }));
   return token;
 }
@@ -56,6 +60,7 @@ async function redeem(parts: Parts, lease: Lease, signal?: AbortSignal): Promise
   node.redactor.add(jwt);
   const login = { mount: lease.mount ?? node.config.vault.mount, role: lease.role ?? undefined, jwt };
   try {
+    if (lease.reads_secrets === false) return await adoptAsGrant(parts, login, signal);
     return await adopt(parts, login, true, signal);
   } catch (error) {
     if (!isFailure(error, "AGENT_UNAUTHENTICATED")) throw error;

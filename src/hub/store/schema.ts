@@ -1,14 +1,19 @@
 import { accessMigrations } from "../access/migrations.ts";
 import type { AccessTables } from "../access/tables.ts";
+import { type BackupTables, backupMigrations } from "../backup/tables.ts";
 import { tenancyMigrations } from "../tenancy/migrations.ts";
 import type { TenancyTables } from "../tenancy/tables.ts";
+import { vaultMigrations } from "../vault/migrations.ts";
+import type { VaultTables } from "../vault/tables.ts";
 import type { Migrations } from "./migrate.ts";
 
 /** Every area's tables. Both databases hold times as milliseconds, flags as 0 or 1, and structures as JSON text. */
-export interface Tables extends TenancyTables, AccessTables {}
+export interface Tables extends TenancyTables, AccessTables, VaultTables, BackupTables {}
 
 /** Every area's migrations, in the order in which they run. */
 export const migrations: Migrations = {
   ...tenancyMigrations,
   ...accessMigrations,
+  ...vaultMigrations,
+  ...backupMigrations,
 };

@@ -1,0 +1,99 @@
+import { Failure } from "../../core/failure.ts";
+import type { Hub } from "../hub.ts";
+import type { Db } from "../store/transaction.ts";
+import { decrypt, encrypt } from "./cipher.ts";
+import { keyringOf } from "./keyring.ts";
+import type { SecretRef, SecretStore, SecretVersion } from "./secret-store.ts";
+import type { VaultTables } from "./tables.ts";
+
+type Row = VaultTables["secret_versions"];
+
+const VERSIONS_KEPT = 100;
+
+export function builtinSecrets(hub: Hub): SecretStore {
+  return {
+    async paths(envId) {
+      const rows = await hub.db
+        .selectFrom("secret_versions")
+        .select("path")
+        .distinct()
+        .where("env_id", "=", envId)
+        .execute();
+      return rows.map((row) => row.path);
+    },
+    async read(ref, version) {
+      const row = await findVersion(hub.db, ref, version);
+      return row && opened(hub, row);
+    },
+    async write(ref, version, fields, event) {
+      const place = { env_id: ref.envId, path: ref.path, version };
+      const content = encrypt((await keyringOf(hub)).data, JSON.stringify(fields), contextOf(place));
+      return hub.write(lockOf(ref), async (tx) => {
+        if (((await findVersion(tx.db, ref))?.version ?? 0) !== version - 1) return false;
+        await tx.db
+          .insertInto("secret_versions")
+          .values({ ...place, content, created_at: tx.now })
+          .execute();
+        await tx.db
+          .deleteFrom("secret_versions")
+          .where((eb) => eb.and(keyOf(ref)))
+          .where("version", "<=", version - VERSIONS_KEPT)
+          .execute();
+        tx.event(event);
+        return true;
+      });
+    },
+    delete: (ref, version, event) =>
+      hub.write(lockOf(ref), async (tx) => {
+        if (version === "all")
+          await tx.db
+            .deleteFrom("secret_versions")
+            .where((eb) => eb.and(keyOf(ref)))
+            .execute();
+        else {
+          await tx.db
+            .updateTable("secret_versions")
+            .set({ content: null, deleted_at: tx.now })
+            .where((eb) => eb.and({ ...keyOf(ref), version }))
+            .execute();
+        }
+        tx.event(event);
+      }),
+  };
+}
+
+export function findVersion(db: Db, ref: SecretRef, version?: number): Promise<Row | undefined> {
+  return db
+    .selectFrom("secret_versions")
+    .selectAll()
+    .where((eb) => eb.and({ ...keyOf(ref), ...(version ? { version } : {}) }))
+    .orderBy("version", "desc")
+    .limit(1)
+    .executeTakeFirst();
+}
+
+export async function opened(hub: Hub, row: Row): Promise<SecretVersion> {
+  const text = row.content === null ? null : decrypt((await keyringOf(hub)).data, row.content, contextOf(row));
+  if (text === undefined) {
+    throw new Failure(
+      "VAULT_UNAVAILABLE",
+      `Version ${row.version} of the secret ${row.path} is damaged in the hub's database.`,
+      {
+        remedy: "Restore a backup, or delete it with `--all-versions` and set it again.",
+      },
+    );
+  }
+  return { version: row.version, fields: text === null ? undefined : JSON.parse(text), createdAt: row.created_at };
+}
+
+function keyOf({ envId, path }: SecretRef): Pick<Row, "env_id" | "path"> {
+  return { env_id: envId, path };
+}
+
+function lockOf({ envId, path }: SecretRef): string {
+  return `secret:${envId}/${path}`;
+}
+
+function contextOf({ env_id, path, version }: Pick<Row, "env_id" | "path" | "version">): string {
+  return JSON.stringify([env_id, path, version]);
+}

@@ -1,0 +1,75 @@
+import { randomUUID } from "node:crypto";
+import type { HttpReply, Server } from "../../clients/http.ts";
+import { undiciHttp } from "../../clients/http-undici.ts";
+import { type Vault, type VaultAddress, type VaultCall, vaultAt, vaultReason } from "../../clients/vault.ts";
+import { logIn } from "../../clients/vault-tokens.ts";
+import { Failure, isFailure } from "../../core/failure.ts";
+import { Secret } from "../../core/secret.ts";
+import { ROLES, signJwt } from "../credentials/jwts.ts";
+import { type Hub, perHub } from "../hub.ts";
+import { keyringOf } from "./keyring.ts";
+import type { OutsideVault } from "./settings.ts";
+
+/** A hub's line to a real OpenBao or Vault. */
+export interface OutsideLink {
+  readonly settings: OutsideVault;
+  readonly vault: Vault;
+  /** Calls with the hub's own token, which it gets by signing a JWT: no token of the vault's is ever stored. */
+  asHub(call: Omit<VaultCall, "token">): Promise<HttpReply>;
+  close(): Promise<void>;
+}
+
+const LOGIN_JWT_TTL_MS = 120_000;
+const SET_UP = { remedy: "Run `tugd hub vault-setup`." };
+
+/** `undefined` for a hub that uses its built-in store. */
+export const outsideLinkOf = perHub((hub) => {
+  const settings = hub.settings.vault?.outside;
+  return settings && connect(hub, settings);
+});
+
+export function addressOf(settings: OutsideVault, insecureHttp: boolean | undefined): VaultAddress {
+  const server: Server = { name: "vault", unreachable: "VAULT_UNAVAILABLE", ca: settings.caPem, insecureHttp };
+  return { ...settings, server };
+}
+
+function connect(hub: Hub, settings: OutsideVault): OutsideLink {
+  const http = undiciHttp();
+  const vault = vaultAt(http, hub.clock, addressOf(settings, hub.settings.insecureHttp));
+  let token: Secret | undefined;
+
+  async function freshToken(): Promise<Secret> {
+    const nowMs = hub.clock.now();
+    const content = { role: ROLES.hub, jti: randomUUID(), nowMs, ttlMs: LOGIN_JWT_TTL_MS };
+    const jwt = new Secret(await signJwt((await keyringOf(hub)).signing, content));
+    try {
+      token = (await logIn(vault, { mount: settings.mount, role: ROLES.hub, jwt }, nowMs)).token;
+      return token;
+    } catch (error) {
+      throw isFailure(error, "AGENT_UNAUTHENTICATED") ? new Failure("VAULT_UNAVAILABLE", error.message, SET_UP) : error;
+    }
+  }
+
+  return {
+    settings,
+    vault,
+    async asHub(call) {
+      const first = token && (await vault({ ...call, token }));
+      const reply = first && first.status !== 403 ? first : await vault({ ...call, token: await freshToken() });
+      if (reply.status !== 403) return reply;
+      throw new Failure("VAULT_UNAVAILABLE", `The vault refused the hub: ${vaultReason(reply)}.`, SET_UP);
+    },
+    close: () => http.close(),
+  };
+}
+
+/** Has the vault refuse the tokens of ended enrolments. One that it cannot be told of now stays listed. */
+export async function disableRetired(hub: Hub, link: OutsideLink): Promise<void> {
+  for (const { entity_id, node_id } of await hub.db.selectFrom("retired_entities").selectAll().execute()) {
+    const route = `identity/entity/id/${encodeURIComponent(entity_id)}`;
+    const reply = await link.asHub({ method: "POST", route, json: { disabled: true } });
+    if (reply.status >= 400)
+      hub.log.warn(`The vault has no identity for ${node_id} to disable: ${vaultReason(reply)}.`);
+    await hub.write([], (tx) => tx.db.deleteFrom("retired_entities").where("entity_id", "=", entity_id).execute());
+  }
+}
