@@ -1,3 +1,4 @@
+import { LIMITS } from "../bundle/limits.ts";
 import type { VaultSettings } from "./vault/settings.ts";
 
 export interface HubSettings {
@@ -20,7 +21,7 @@ const MIB = 1024 * KIB;
 
 export const DEFAULT_LIMITS = {
   body_bytes: MIB,
-  bundle_bytes: 512 * MIB,
+  bundle_bytes: LIMITS.archiveBytes,
   bundle_store_bytes: 20 * 1024 * MIB,
   log_tail_bytes: 64 * KIB,
   /** Each caller may send this many at once, and a tenth of it each second. */
@@ -34,4 +35,4 @@ export const DEFAULT_LIMITS = {
   reports_per_node_stack: 10,
   events: 200_000,
 };
-export type Limits = Readonly<typeof DEFAULT_LIMITS>;
+export type Limits = Readonly<Record<keyof typeof DEFAULT_LIMITS, number>>;

@@ -1,6 +1,9 @@
 import { z } from "zod";
 import type { Area } from "../area.ts";
+import { routesOf } from "../http/dispatch.ts";
+import { openApiDocument } from "../http/openapi.ts";
 import { route } from "../http/route.ts";
+import { tokenRoutes } from "./token-routes.ts";
 
 const health = route({
   method: "GET",
@@ -14,4 +17,13 @@ const health = route({
   },
 });
 
-export const accessArea: Area = { routes: [health] };
+const openApi = route({
+  method: "GET",
+  path: "/v1/openapi.json",
+  summary: "This document",
+  access: { role: "viewer" },
+  produces: "application/json",
+  handle: async ({ hub }) => openApiDocument(routesOf(hub), hub.settings.publicUrl),
+});
+
+export const accessArea: Area = { routes: [health, openApi, ...tokenRoutes] };

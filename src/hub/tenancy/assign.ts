@@ -88,25 +88,28 @@ export async function nextGeneration(tx: Tx, envId: string, stack: string): Prom
 /** From now on, nodes that join with these labels get `sha`. With no labels it replaces every earlier target. */
 export async function setTarget(
   tx: Tx,
-  target: { envId: string; stack: string; labels: Readonly<Record<string, string>>; sha: string; generation: number },
+  target: {
+    envId: string;
+    stack: string;
+    labels: Readonly<Record<string, string>>;
+    sha: string;
+    generation: number;
+    allowRollback?: boolean;
+  },
 ): Promise<void> {
   const { envId: env_id, stack, sha, generation } = target;
   const labels = canonicalJson(target.labels);
   const earlier = tx.db.deleteFrom("targets").where("env_id", "=", env_id).where("stack", "=", stack);
   await (labels === "{}" ? earlier : earlier.where("labels", "=", labels)).execute();
-  await tx.db.insertInto("targets").values({ env_id, stack, labels, sha, generation }).execute();
+  await tx.db
+    .insertInto("targets")
+    .values({ env_id, stack, labels, sha, generation, allow_rollback: target.allowRollback ? 1 : 0 })
+    .execute();
 }
 
-/** What the stack's nodes should run now, revoked nodes aside. */
+/** What the stack's nodes should run now. A revoked node has no assignments. */
 export function assignmentsOf(db: Db, envId: string, stack: string): Promise<AssignmentRow[]> {
-  return db
-    .selectFrom("assignments")
-    .innerJoin("nodes", "nodes.node_id", "assignments.node_id")
-    .selectAll("assignments")
-    .where("assignments.env_id", "=", envId)
-    .where("stack", "=", stack)
-    .where("revoked_at", "is", null)
-    .execute();
+  return db.selectFrom("assignments").selectAll().where("env_id", "=", envId).where("stack", "=", stack).execute();
 }
 
 type OrderColumns = Pick<

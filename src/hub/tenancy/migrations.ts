@@ -74,6 +74,7 @@ export const tenancyMigrations: Migrations = {
       .addColumn("labels", "text", required)
       .addColumn("sha", "text", required)
       .addColumn("generation", "bigint", required)
+      .addColumn("allow_rollback", "integer", required)
       .addPrimaryKeyConstraint("targets_key", ["env_id", "stack", "labels"])
       .execute();
     await db.schema
@@ -123,6 +124,7 @@ export const tenancyMigrations: Migrations = {
       .addColumn("stack", "text", required)
       .addColumn("env_id", "text", required)
       .addColumn("status", "text")
+      .addColumn("running_sha", "text")
       .addColumn("released_generation", "bigint")
       .addColumn("report", "text")
       .addColumn("report_at", "bigint")
@@ -139,6 +141,7 @@ export const tenancyMigrations: Migrations = {
       .addColumn("env_id", "text", required)
       .addColumn("release_id", "text")
       .addColumn("position", "bigint", required)
+      .addColumn("withdrawn", "integer", required)
       .addPrimaryKeyConstraint("applied_releases_key", ["node_id", "stack", "sha"])
       .execute();
     await db.schema

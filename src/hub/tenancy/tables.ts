@@ -40,7 +40,7 @@ export interface TenancyTables {
   /** `generation` is the last that was given out. */
   stacks: { env_id: string; stack: string; generation: number; frozen: number };
   /** What a node gets when it joins with, or comes to have, these `labels` (canonical JSON; `{}` is every node). */
-  targets: { env_id: string; stack: string; labels: string; sha: string; generation: number };
+  targets: { env_id: string; stack: string; labels: string; sha: string; generation: number; allow_rollback: number };
   /** An empty `stack` or `node_id` stands for all. */
   vars: { env_id: string; stack: string; node_id: string; name: string; value: string };
   /** What each node should run. Only `assign` writes it. */
@@ -79,6 +79,8 @@ export interface TenancyTables {
     env_id: string;
     /** JSON `StackStatus` from the last check-in; null if that did not list the stack. */
     status: string | null;
+    /** From the check-in or the report that last brought news of it. */
+    running_sha: string | null;
     /** The generation that the node was assigned when it released the stack. */
     released_generation: number | null;
     /** JSON `Report`, less its log: the last one, and when it first said so. */
@@ -96,6 +98,8 @@ export interface TenancyTables {
     env_id: string;
     release_id: string | null;
     position: number;
+    /** An operator rolled it back, so a further rollback does not return to it. */
+    withdrawn: number;
   };
   /** Reports that said something new. */
   reports: {

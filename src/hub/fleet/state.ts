@@ -1,0 +1,37 @@
+import type { NodeStackView, StackState } from "../../protocol/fleet.ts";
+import type { StackStatus } from "../../protocol/tenancy.ts";
+import type { AssignmentRow, NodeStackRow } from "../tenancy/tables.ts";
+import { type StoredReport, verdictOf } from "../tenancy/verdict.ts";
+
+type Judged = Pick<NodeStackView, "state" | "code" | "detail" | "since" | "secrets_pending">;
+type Assigned = Pick<AssignmentRow, "generation" | "sha" | "assigned_at">;
+
+/** How a stack stands on a node. Only what the node observed counts; an order alone makes it `pending`. */
+export function judge(assignment: Assigned | undefined, observed: NodeStackRow | undefined): Judged {
+  const status: StackStatus | undefined = observed?.status ? JSON.parse(observed.status) : undefined;
+  const secrets_pending = status?.secrets_pending ?? [];
+  const is = (state: StackState, detail = "", since: number | null = null): Judged => ({
+    state,
+    code: null,
+    detail,
+    since,
+    secrets_pending,
+  });
+
+  const releasedAt = observed?.released_generation ?? null;
+  if (releasedAt !== null && (assignment?.generation ?? 0) <= releasedAt)
+    return is("released", "Handed back; `tugd adopt` on the node takes it again.");
+  const said: StoredReport | undefined = assignment
+    ? verdictOf(observed, assignment.generation)
+    : JSON.parse(observed?.report ?? "null");
+  const reportedAt = observed?.report_at ?? null;
+  if (said?.result === "down" && (assignment || !observed?.running_sha)) return is("down", "", reportedAt);
+  if (status?.paused) return is("paused", "`tugd resume` on the node ends the pause.");
+  if (said?.result === "failed") return { ...is("failed", said.detail, reportedAt), code: said.code ?? null };
+  if (assignment && (!said || observed?.running_sha !== assignment.sha)) {
+    return is(status?.waiting ? "waiting" : "pending", status?.waiting ?? "", assignment.assigned_at);
+  }
+  if (status?.containers === null) return is("unknown", "The node cannot reach its Docker engine.");
+  if (!assignment) return is("local", "Not assigned by the hub.", reportedAt);
+  return is("healthy", "", reportedAt);
+}

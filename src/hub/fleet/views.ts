@@ -1,0 +1,103 @@
+import { byCodePoint } from "../../core/canonical-json.ts";
+import { type NodeStackView, type NodeView, STACK_STATES } from "../../protocol/fleet.ts";
+import type { Hub } from "../hub.ts";
+import { isOnline, seenAt } from "../tenancy/presence.ts";
+import type { AssignmentRow, NodeStackRow } from "../tenancy/tables.ts";
+import { judge } from "./state.ts";
+
+/** Which rows to show. A key that is left out matches all. */
+export interface Filter {
+  readonly env_id?: string | undefined;
+  readonly node_id?: string | undefined;
+  readonly stack?: string | undefined;
+}
+
+export async function nodeViews(hub: Hub, { env_id, node_id }: Filter): Promise<NodeView[]> {
+  const rows = await hub.db
+    .selectFrom("nodes as n")
+    .leftJoin("presence as p", "p.node_id", "n.node_id")
+    .selectAll("n")
+    .select(["p.seen_at", "p.free_bytes"])
+    .where((eb) => eb.and({ "n.env_id": env_id, "n.node_id": node_id }))
+    .execute();
+  const views = rows.map((row): NodeView => {
+    const seen_at = seenAt(hub, row.node_id, row.seen_at) ?? row.enrolled_at;
+    const live = seen_at === null ? "new" : isOnline(hub, seen_at) ? "online" : "offline";
+    return {
+      node_id: row.node_id,
+      env_id: row.env_id,
+      labels: JSON.parse(row.labels),
+      state: row.revoked_at === null ? live : "revoked",
+      seen_at,
+      agent_version: row.agent_version,
+      host: { ...JSON.parse(row.host ?? "{}"), free_bytes: row.free_bytes },
+    };
+  });
+  return views.sort((a, b) => byCodePoint(a.env_id, b.env_id) || byCodePoint(a.node_id, b.node_id));
+}
+
+/** Every stack that these nodes are assigned or say they have, the most troubling first. Revoked nodes are left out. */
+export async function nodeStackViews(hub: Hub, nodes: readonly NodeView[], filter: Filter): Promise<NodeStackView[]> {
+  const { db } = hub;
+  const frozen = await db.selectFrom("stacks").select(["env_id", "stack"]).where("frozen", "=", 1).execute();
+  const frozenKeys = new Set(frozen.map((row) => `${row.env_id}/${row.stack}`));
+  const pairs = new Map<
+    string,
+    { node_id: string; stack: string; assignment?: AssignmentRow; observed?: NodeStackRow }
+  >();
+  for (const assignment of await db
+    .selectFrom("assignments")
+    .selectAll()
+    .where((eb) => eb.and(filter))
+    .execute()) {
+    const { node_id, stack } = assignment;
+    pairs.set(`${node_id}/${stack}`, { node_id, stack, assignment });
+  }
+  for (const observed of await db
+    .selectFrom("node_stacks")
+    .selectAll()
+    .where((eb) => eb.and(filter))
+    .execute()) {
+    const { node_id, stack } = observed;
+    pairs.set(`${node_id}/${stack}`, {
+      node_id,
+      stack,
+      assignment: pairs.get(`${node_id}/${stack}`)?.assignment,
+      observed,
+    });
+  }
+  const nodesById = new Map(nodes.map((node) => [node.node_id, node]));
+  const views = [...pairs.values()].flatMap(({ node_id, stack, assignment, observed }): NodeStackView[] => {
+    const node = nodesById.get(node_id);
+    if (!node || node.state === "revoked") return [];
+    return [
+      {
+        node_id,
+        env_id: node.env_id,
+        stack,
+        online: node.state === "online",
+        seen_at: node.seen_at,
+        action: assignment?.action ?? null,
+        desired_sha: assignment?.sha ?? null,
+        generation: assignment?.generation ?? null,
+        running_sha: observed?.running_sha ?? null,
+        frozen: frozenKeys.has(`${node.env_id}/${stack}`),
+        ...judge(assignment, observed),
+      },
+    ];
+  });
+  return views.sort(
+    (a, b) =>
+      calm(a) - calm(b) ||
+      byCodePoint(a.env_id, b.env_id) ||
+      byCodePoint(a.stack, b.stack) ||
+      byCodePoint(a.node_id, b.node_id),
+  );
+}
+
+/** The lower, the sooner an operator should look. */
+function calm({ state, online, secrets_pending }: NodeStackView): number {
+  const rank = (of: NodeStackView["state"]): number => STACK_STATES.indexOf(of);
+  if (!online && state !== "down") return Math.min(rank(state), rank("unknown"));
+  return secrets_pending.length > 0 ? Math.min(rank(state), rank("pending")) : rank(state);
+}

@@ -1,0 +1,69 @@
+import { z } from "zod";
+import { Failure } from "../../core/failure.ts";
+import { shortSha } from "../../core/text.ts";
+import { checkinSchema, directiveSchema, reportSchema } from "../../protocol/tenancy.ts";
+import { type Route, route } from "../http/route.ts";
+import type { Hub } from "../hub.ts";
+import { bundleReply, findBundle } from "./bundles.ts";
+import { checkIn, liveNode } from "./checkin.ts";
+import { receiveReport } from "./record-report.ts";
+import type { NodeRow } from "./tables.ts";
+
+const checkin = route({
+  method: "POST",
+  path: "/v1/agent/checkin",
+  summary: "Say what the node runs, and hear what it should run",
+  access: { node: true },
+  body: checkinSchema,
+  reply: z.object({
+    vault: z.object({ mount: z.string().optional() }).optional(),
+    stacks: z.array(directiveSchema),
+    cursor: z.string().optional(),
+  }),
+  handle: ({ hub, caller, body, request }) => checkIn(hub, caller, body, request.signal),
+});
+
+const report = route({
+  method: "POST",
+  path: "/v1/agent/report",
+  summary: "Report how a stack is doing",
+  access: { node: true },
+  body: reportSchema.extend({ node_id: z.string().optional(), env_id: z.string().optional() }),
+  reply: z.object({ ok: z.literal(true) }),
+  async handle({ hub, caller, body: { node_id = caller.nodeId, env_id = caller.envId, ...said } }) {
+    if (node_id !== caller.nodeId || env_id !== caller.envId)
+      throw new Failure("FORBIDDEN", "A node reports only for itself.");
+    await receiveReport(hub, await liveNode(hub, caller), said);
+    return { ok: true as const };
+  },
+});
+
+const bundle = route({
+  method: "GET",
+  path: "/v1/agent/bundles/:sha",
+  summary: "Fetch a bundle that the node is to run",
+  access: { node: true },
+  produces: "application/gzip",
+  async handle({ hub, caller, params: { sha } }) {
+    const node = await liveNode(hub, caller);
+    const found = (await mayFetch(hub, node, sha)) && (await findBundle(hub.db, node.env_id, sha));
+    if (found) return bundleReply(hub.db, found);
+    // The same answer whether or not it exists, so that a node learns nothing of other nodes' bundles.
+    throw new Failure("NOT_FOUND", `No bundle ${shortSha(sha)} is assigned to ${node.node_id}.`, {
+      remedy: "A later publish may have replaced it; the next check-in tells.",
+    });
+  },
+});
+
+async function mayFetch(hub: Hub, node: NodeRow, sha: string): Promise<boolean> {
+  const assigned = hub.db
+    .selectFrom("assignments")
+    .select("sha")
+    .where("node_id", "=", node.node_id)
+    .where("sha", "=", sha);
+  if (await assigned.executeTakeFirst()) return true;
+  for (const area of hub.areas) if (await area.mayFetch?.(hub, node, sha)) return true;
+  return false;
+}
+
+export const agentRoutes: readonly Route[] = [checkin, report, bundle];

@@ -1,0 +1,60 @@
+import { sha256 } from "../../core/canonical-json.ts";
+import { Failure } from "../../core/failure.ts";
+import type { Checkin, CheckinReply } from "../../protocol/tenancy.ts";
+import type { NodeCaller } from "../access/caller.ts";
+import type { Hub } from "../hub.ts";
+import { topics } from "../store/bus.ts";
+import { directiveFor } from "./directives.ts";
+import { nodeById, standingsOf } from "./hot-queries.ts";
+import { noteSeen } from "./presence.ts";
+import { recordCheckin } from "./record-checkin.ts";
+import type { NodeRow } from "./tables.ts";
+
+/** The node behind a token, unless it has been revoked since the token was given out. */
+export async function liveNode(hub: Hub, caller: NodeCaller): Promise<NodeRow> {
+  const [node] = await nodeById(hub, caller.nodeId);
+  if (node && node.revoked_at === null && node.env_id === caller.envId) return node;
+  throw new Failure("AGENT_UNAUTHENTICATED", `${caller.nodeId} is not, or no longer, a node of ${caller.envId}.`, {
+    remedy: "Enrol it again with `tugd node add`.",
+  });
+}
+
+export async function checkIn(
+  hub: Hub,
+  caller: NodeCaller,
+  checkin: Checkin,
+  signal: AbortSignal,
+): Promise<CheckinReply> {
+  const node = await liveNode(hub, caller);
+  if (checkin.env_id !== node.env_id || checkin.node_id !== node.node_id) {
+    const fact = `This node is configured as ${checkin.node_id} in ${checkin.env_id}, but its token is for ${node.node_id} in ${node.env_id}.`;
+    throw new Failure("AGENT_ENV_MISMATCH", fact, { remedy: "Correct its config, or enrol it again." });
+  }
+  const changed = await recordCheckin(hub, node, checkin);
+  noteSeen(hub, node.node_id, checkin.host.free_bytes);
+  for (const area of hub.areas) await area.onCheckin?.(hub, node, checkin, changed);
+
+  const timeoutMs = Math.min(checkin.wait_s ?? 0, hub.settings.limits.long_poll_s) * 1000;
+  let reads = 0;
+  // A node that is revoked while it waits must hear nothing more.
+  const read = async (): Promise<CheckinReply> =>
+    replyFor(hub, reads++ === 0 ? node : await liveNode(hub, caller), checkin);
+  return hub.bus.poll(
+    topics.node(node.node_id),
+    { timeoutMs, signal },
+    read,
+    (reply) => reply.cursor !== checkin.cursor,
+  );
+}
+
+async function replyFor(hub: Hub, node: NodeRow, checkin: Checkin): Promise<CheckinReply> {
+  const statuses = new Map(checkin.stacks.map((status) => [status.name, status]));
+  const standings = await standingsOf(hub, node.node_id);
+  let reply: CheckinReply = {
+    stacks: standings.flatMap(
+      (standing) => directiveFor(standing, statuses.get(standing.stack), hub.settings.publicUrl) ?? [],
+    ),
+  };
+  for (const area of hub.areas) reply = (await area.shapeReply?.(hub, node, checkin, reply)) ?? reply;
+  return { ...reply, cursor: sha256(JSON.stringify(reply)).slice(0, 32) };
+}

@@ -1,0 +1,28 @@
+import { prepared } from "../store/prepared.ts";
+
+// All that an unchanged check-in or heartbeat asks of the database.
+
+export const nodeById = prepared((db, nodeId: string) =>
+  db.selectFrom("nodes").selectAll().where("node_id", "=", nodeId),
+);
+
+export const standingsOf = prepared((db, nodeId: string) =>
+  db
+    .selectFrom("assignments as a")
+    .innerJoin("stacks as s", (join) => join.onRef("s.env_id", "=", "a.env_id").onRef("s.stack", "=", "a.stack"))
+    .leftJoin("node_stacks as o", (join) => join.onRef("o.node_id", "=", "a.node_id").onRef("o.stack", "=", "a.stack"))
+    .selectAll("a")
+    .select(["s.frozen", "o.verdict_generation", "o.released_generation"])
+    .select((eb) => eb.case().when("a.sha", "is", null).then(eb.ref("o.verdict")).end().as("verdict"))
+    .where("a.node_id", "=", nodeId)
+    .orderBy("a.stack"),
+);
+
+export const lastReportOf = prepared((db, nodeId: string, stack: string) =>
+  db
+    .selectFrom("node_stacks as o")
+    .leftJoin("assignments as a", (join) => join.onRef("o.node_id", "=", "a.node_id").onRef("o.stack", "=", "a.stack"))
+    .select(["o.report", "o.running_sha", "o.verdict", "o.verdict_generation", "a.generation", "a.sha"])
+    .where("o.node_id", "=", nodeId)
+    .where("o.stack", "=", stack),
+);

@@ -1,0 +1,141 @@
+import { SHA } from "../../core/names.ts";
+import { shortSha, tail } from "../../core/text.ts";
+import type { Report } from "../../protocol/tenancy.ts";
+import type { Hub } from "../hub.ts";
+import { topics } from "../store/bus.ts";
+import { writeGrouped } from "../store/group-commit.ts";
+import { storable } from "../store/storable.ts";
+import type { NewEvent, Tx } from "../store/transaction.ts";
+import { lastReportOf } from "./hot-queries.ts";
+import { eventBy, observationLock, refuseTooManyStacks } from "./record-checkin.ts";
+import type { NodeRow } from "./tables.ts";
+import { answers, type StoredReport, verdictOf } from "./verdict.ts";
+
+const MAX_DETAIL_CHARS = 8000;
+const MAX_NAME_CHARS = 200;
+const APPLIED_SHAS_KEPT = 100;
+
+export async function receiveReport(hub: Hub, node: NodeRow, report: Report): Promise<void> {
+  const { log_tail, ...rest } = report;
+  const said: StoredReport = { ...rest, detail: storable(rest.detail, MAX_DETAIL_CHARS) };
+  const changed = !(await isRepeat(hub, node, said));
+  if (changed) await writeGrouped(hub, observationLock(node.node_id), (tx) => record(hub, tx, node, said, log_tail));
+  for (const area of hub.areas) await area.onReport?.(hub, node, report, changed);
+}
+
+async function isRepeat(hub: Hub, node: NodeRow, said: StoredReport): Promise<boolean> {
+  const [last] = await lastReportOf(hub, node.node_id, said.stack);
+  if (last?.report !== JSON.stringify(said) || last.running_sha !== runningSha(said, last.running_sha)) return false;
+  const { generation, sha } = last;
+  return (
+    generation === null || last.verdict_generation === generation || !answers(said, { generation, sha }, undefined)
+  );
+}
+
+function runningSha(said: StoredReport, before: string | null): string | null {
+  if (said.result === "down") return null;
+  const sha = said.result === "applied" ? said.sha : said.running_sha;
+  return sha === undefined ? before : sha && storable(sha, MAX_NAME_CHARS);
+}
+
+async function record(hub: Hub, tx: Tx, node: NodeRow, said: StoredReport, log: string): Promise<void> {
+  const key = { node_id: node.node_id, stack: said.stack };
+  const row = await tx.db
+    .selectFrom("node_stacks")
+    .selectAll()
+    .where((eb) => eb.and(key))
+    .executeTakeFirst();
+  if (!row) refuseTooManyStacks(hub, (await stackCount(tx, node)) + 1);
+  const assignment = await tx.db
+    .selectFrom("assignments")
+    .select(["generation", "sha"])
+    .where((eb) => eb.and(key))
+    .executeTakeFirst();
+  const earlier = assignment && verdictOf(row, assignment.generation);
+  const generation = assignment && answers(said, assignment, earlier) ? assignment.generation : null;
+  const last: StoredReport | undefined = generation === null ? JSON.parse(row?.report ?? "null") : earlier;
+  const isNews =
+    !last ||
+    Boolean(said.work) ||
+    (["result", "sha", "code"] as const).some((field) => (said[field] ?? null) !== (last[field] ?? null));
+
+  const body = JSON.stringify(said);
+  const columns = {
+    report: body,
+    running_sha: runningSha(said, row?.running_sha ?? null),
+    ...(isNews && { report_at: tx.now }),
+    ...(generation !== null && { verdict: body, verdict_generation: generation }),
+  };
+  await tx.db
+    .insertInto("node_stacks")
+    .values({ ...key, env_id: node.env_id, ...columns })
+    .onConflict((conflict) => conflict.columns(["node_id", "stack"]).doUpdateSet(columns))
+    .execute();
+  if (said.result === "applied" && said.sha && SHA.test(said.sha)) await recordApplied(tx, node, said, said.sha);
+  if (isNews) {
+    const log_tail = storable(tail(log, hub.settings.limits.log_tail_bytes), Number.POSITIVE_INFINITY);
+    await tx.db
+      .insertInto("reports")
+      .values({ ...key, env_id: node.env_id, at: tx.now, generation, result: said.result, body, log_tail })
+      .execute();
+    await trimReports(tx, key, hub.settings.limits.reports_per_node_stack);
+    tx.event(eventOf(node, said));
+  }
+  tx.wake(topics.stack(node.env_id, said.stack));
+  tx.wake(topics.fleet);
+}
+
+async function stackCount(tx: Tx, node: NodeRow): Promise<number> {
+  return (await tx.db.selectFrom("node_stacks").select("stack").where("node_id", "=", node.node_id).execute()).length;
+}
+
+async function trimReports(tx: Tx, key: { node_id: string; stack: string }, keep: number): Promise<void> {
+  const firstTooOld = tx.db
+    .selectFrom("reports")
+    .select("id")
+    .where((eb) => eb.and(key))
+    .orderBy("id", "desc")
+    .limit(1)
+    .offset(keep);
+  await tx.db
+    .deleteFrom("reports")
+    .where((eb) => eb.and(key))
+    .where("id", "<=", firstTooOld)
+    .execute();
+}
+
+async function recordApplied(tx: Tx, node: NodeRow, said: StoredReport, sha: string): Promise<void> {
+  const key = { node_id: node.node_id, stack: said.stack };
+  const release_id = said.release_id ? storable(said.release_id, MAX_NAME_CHARS) : null;
+  const latest = await tx.db
+    .selectFrom("applied_releases")
+    .selectAll()
+    .where((eb) => eb.and(key))
+    .orderBy("position", "desc")
+    .limit(1)
+    .executeTakeFirst();
+  if (latest?.sha === sha && latest.release_id === release_id) return;
+  const columns =
+    latest?.sha === sha
+      ? { ...latest, release_id }
+      : { release_id, position: (latest?.position ?? 0) + 1, withdrawn: 0 };
+  await tx.db
+    .insertInto("applied_releases")
+    .values({ ...key, sha, env_id: node.env_id, ...columns })
+    .onConflict((conflict) => conflict.columns(["node_id", "stack", "sha"]).doUpdateSet(columns))
+    .execute();
+  if (columns.position <= APPLIED_SHAS_KEPT) return;
+  await tx.db
+    .deleteFrom("applied_releases")
+    .where((eb) => eb.and(key))
+    .where("position", "<=", columns.position - APPLIED_SHAS_KEPT)
+    .execute();
+}
+
+function eventOf(node: NodeRow, said: StoredReport): NewEvent {
+  const kind = said.result === "applied" && said.work === "heal" ? "healed" : said.result;
+  const code = said.code && !said.detail.startsWith(said.code) ? `${said.code}: ` : "";
+  const detail = `${said.sha ? `${shortSha(said.sha)} ` : ""}${code}${said.detail}`.trim();
+  const level = kind === "failed" ? "error" : kind === "healed" ? "warn" : "info";
+  return { ...eventBy(node, `stack.${kind}`, detail, said.stack), level };
+}

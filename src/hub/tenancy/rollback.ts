@@ -1,0 +1,184 @@
+import { Failure } from "../../core/failure.ts";
+import { shortSha } from "../../core/text.ts";
+import type { ChangeResult, RollbackRequest } from "../../protocol/operator.ts";
+import { batches } from "../store/batches.ts";
+import { assign, type NodeOrder, setTarget } from "./assign.ts";
+import {
+  conclude,
+  type Running,
+  reachedBy,
+  requirePrivilege,
+  type StackCall,
+  selectRunning,
+  shapeChange,
+  wishOf,
+} from "./change.ts";
+import { requireManifest } from "./lookup.ts";
+import { someOf } from "./select-nodes.ts";
+import type { TenancyTables } from "./tables.ts";
+import { targetsWithin } from "./targets.ts";
+
+type Applied = TenancyTables["applied_releases"];
+
+interface Step {
+  readonly from: Running;
+  readonly sha: string;
+  readonly releaseId: string | null;
+}
+
+export async function rollback(call: StackCall, request: RollbackRequest): Promise<ChangeResult> {
+  const { hub, tx } = call;
+  const { running, warnings } = await selectRunning(call, request);
+  const to = request.to === undefined ? undefined : await publishedSha(call, request.to);
+  const aimed = to || request.nodes.length > 0 ? running : await onLatestBundle(call, running);
+  const change = await shapeChange(
+    hub,
+    tx,
+    wishOf(
+      call,
+      "rollback",
+      aimed.map((row) => row.node_id),
+    ),
+  );
+  const reached = reachedBy(change, aimed);
+  const steps = stepsBack(reached, await appliedByNode(call), to);
+
+  const moving = new Set(steps.map((step) => step.from));
+  const stuck = reached.filter((row) => !moving.has(row)).map((row) => row.node_id);
+  if (stuck.length > 0) {
+    const fact = `The hub knows no earlier healthy release of ${call.stack} on ${someOf(stuck)}.`;
+    const remedy = "Name one from `tugd history` with --to, or take the stack down.";
+    if (steps.length === 0) throw new Failure("CONFLICT", fact, { remedy });
+    warnings.push(`${fact} ${remedy}`);
+  }
+  const orders = steps.map(
+    ({ from, sha, releaseId }): NodeOrder => ({
+      nodeId: from.node_id,
+      action: "apply",
+      sha,
+      allowRollback: true,
+      retained: true,
+      releaseId,
+    }),
+  );
+  const generation = await assign(tx, change, orders);
+  await markWithdrawn(call, steps);
+  await retarget(call, request, steps, generation);
+  const shas = [...new Set(steps.map((step) => shortSha(step.sha)))];
+  return conclude(call, "stack.rolled_back", `Rolled back${shas.length > 0 ? ` to ${someOf(shas)}` : ""}`, {
+    orders,
+    generation,
+    warnings,
+  });
+}
+
+/** Where each node goes. One with no past of its own goes with the others, if they all go the same way. */
+function stepsBack(
+  nodes: readonly Running[],
+  applied: ReadonlyMap<string, readonly Applied[]>,
+  to: string | undefined,
+): Step[] {
+  const earlier = nodes.map((from) => {
+    const past = applied.get(from.node_id) ?? [];
+    // A rollback that the node has not carried out yet is repeated, not taken a step further.
+    const wanted = to ?? (from.retained === 1 && past[0]?.sha !== from.sha ? from.sha : undefined);
+    const release = past.find(({ sha, withdrawn }) => (wanted ? sha === wanted : sha !== from.sha && withdrawn === 0));
+    return { from, sha: wanted ?? release?.sha, releaseId: release?.release_id ?? null };
+  });
+  const known = [...new Set(earlier.flatMap((step) => step.sha ?? []))];
+  const common = known.length === 1 ? known[0] : undefined;
+  return earlier.flatMap(({ sha = common, ...step }) => (sha ? [{ ...step, sha }] : []));
+}
+
+/** Each node's healthy bundles that the hub still holds, the latest first. */
+async function appliedByNode({ tx, envId, stack }: StackCall): Promise<Map<string, Applied[]>> {
+  const rows = await tx.db
+    .selectFrom("applied_releases")
+    .selectAll()
+    .where((eb) => eb.and({ env_id: envId, stack }))
+    .where(
+      "sha",
+      "in",
+      tx.db
+        .selectFrom("bundles")
+        .select("sha")
+        .where((eb) => eb.and({ env_id: envId, stack })),
+    )
+    .orderBy("position", "desc")
+    .execute();
+  const byNode = new Map<string, Applied[]>();
+  for (const row of rows) byNode.set(row.node_id, [...(byNode.get(row.node_id) ?? []), row]);
+  return byNode;
+}
+
+/** After a publish to some nodes only, a plain rollback undoes that publish and leaves the others alone. */
+async function onLatestBundle(call: StackCall, running: readonly Running[]): Promise<readonly Running[]> {
+  const assigned = new Set(running.map((row) => row.sha));
+  const changes = await historyOf(call);
+  const latest = changes.find(
+    ({ kind, sha }) => sha && assigned.has(sha) && ["publish", "rollout", "rollback"].includes(kind),
+  );
+  return latest ? running.filter((row) => row.sha === latest.sha) : running;
+}
+
+function historyOf({ tx, envId, stack }: StackCall): Promise<Pick<TenancyTables["changes"], "kind" | "sha">[]> {
+  return tx.db
+    .selectFrom("changes")
+    .select(["kind", "sha"])
+    .where((eb) => eb.and({ env_id: envId, stack }))
+    .orderBy("generation", "desc")
+    .execute();
+}
+
+/** Only what was published before: a rollback passes a freeze, so it must not bring in anything new. */
+async function publishedSha(call: StackCall, prefix: string): Promise<string> {
+  const { tx, envId, stack } = call;
+  const [sha, another] = new Set(
+    (await historyOf(call)).flatMap((change) => (change.sha?.startsWith(prefix) ? [change.sha] : [])),
+  );
+  const remedy = `\`tugd history ${stack} --env ${envId}\` lists the shas.`;
+  if (!sha) throw new Failure("NOT_FOUND", `No bundle ${prefix} of ${stack} was published to ${envId}.`, { remedy });
+  if (another) throw new Failure("CONFLICT", `More than one sha starts with ${prefix}.`, { remedy });
+  requirePrivilege(call.caller, await requireManifest(tx.db, envId, sha));
+  return sha;
+}
+
+async function markWithdrawn({ tx, stack }: StackCall, steps: readonly Step[]): Promise<void> {
+  const leaving = steps.filter((step) => step.sha !== step.from.sha).map((step) => step.from);
+  for (const sha of new Set(leaving.map((from) => from.sha))) {
+    for (const nodeIds of batches(leaving.filter((from) => from.sha === sha).map((from) => from.node_id))) {
+      await tx.db
+        .updateTable("applied_releases")
+        .set({ withdrawn: 1 })
+        .where((eb) => eb.and({ stack, sha }))
+        .where("node_id", "in", nodeIds)
+        .execute();
+    }
+  }
+}
+
+/** Nodes that join later must not get the bundle that was just rolled back. */
+async function retarget(
+  { tx, envId, stack }: StackCall,
+  request: RollbackRequest,
+  steps: readonly Step[],
+  generation: number,
+): Promise<void> {
+  const within = await targetsWithin(tx.db, envId, stack, request);
+  for (const { labels, sha: from } of within) {
+    const sha = steps.find((step) => request.to !== undefined || step.from.sha === from)?.sha;
+    if (sha)
+      await tx.db
+        .updateTable("targets")
+        .set({ sha, allow_rollback: 1 })
+        .where((eb) => eb.and({ env_id: envId, stack, labels }))
+        .execute();
+  }
+  const [first] = steps;
+  if (first && within.length === 0 && request.nodes.length === 0 && Object.keys(request.labels).length > 0) {
+    const wider = await targetsWithin(tx.db, envId, stack, { nodes: [], labels: {} });
+    if (wider.some((target) => target.sha === first.from.sha)) {
+      await setTarget(tx, { envId, stack, labels: request.labels, sha: first.sha, generation, allowRollback: true });
+    }
+  }
+}

@@ -1,0 +1,27 @@
+import type { Report } from "../../protocol/tenancy.ts";
+import type { AssignmentRow, NodeStackRow } from "./tables.ts";
+
+export type StoredReport = Omit<Report, "log_tail">;
+
+/** The node's latest answer to the assignment of `generation`. */
+export function verdictOf(
+  observed: Pick<NodeStackRow, "verdict" | "verdict_generation"> | undefined,
+  generation: number,
+): StoredReport | undefined {
+  return observed?.verdict && observed.verdict_generation === generation ? JSON.parse(observed.verdict) : undefined;
+}
+
+/** Whether a report tells how this very assignment went, and not how an earlier release is doing. */
+export function answers(
+  report: StoredReport,
+  assignment: Pick<AssignmentRow, "generation" | "sha">,
+  earlier: StoredReport | undefined,
+): boolean {
+  const knowsGenerations = report.generation !== undefined;
+  if (knowsGenerations && report.generation !== assignment.generation) return false;
+  if (assignment.sha === null) return report.result === "down" || (report.result === "failed" && knowsGenerations);
+  if (report.result === "down" || report.sha !== assignment.sha) return false;
+  // When new secrets or vars fail, the restored release has the same sha. Its heartbeats do not undo the failure.
+  const wasUndone = earlier?.result === "failed" && earlier.work === "rollback";
+  return !wasUndone || report.work === "deploy" || report.work === "rollback";
+}

@@ -1,0 +1,149 @@
+import { z } from "zod";
+import { CHANGE_KINDS, ROLES } from "./operator.ts";
+import { checkinSchema, containerSchema, idSchema, reportSchema, stackNameSchema } from "./tenancy.ts";
+
+// What the hub shows an operator. Times are milliseconds since the epoch; `now` is the hub's, for working out ages.
+
+const pairs = z.record(z.string(), z.string());
+
+export const scopeQuerySchema = z.strictObject({ env: idSchema.optional(), stack: stackNameSchema.optional() });
+const waitSeconds = z.coerce.number().nonnegative().default(0);
+
+export const envSchema = z.object({ env_id: z.string(), production: z.boolean(), nodes: z.number() });
+export const envListSchema = z.object({ envs: z.array(envSchema) });
+
+export const nodeSchema = z.object({
+  node_id: z.string(),
+  env_id: z.string(),
+  labels: pairs,
+  /** `new` has not checked in yet. */
+  state: z.enum(["offline", "new", "online", "revoked"]),
+  seen_at: z.number().nullable(),
+  agent_version: z.string().nullable(),
+  host: checkinSchema.shape.host,
+});
+export type NodeView = z.output<typeof nodeSchema>;
+export const nodeListSchema = z.object({ now: z.number(), nodes: z.array(nodeSchema) });
+
+export const addedNodeSchema = z.object({ node_id: z.string(), env_id: z.string(), join: z.string() });
+
+/** The most troubling comes first. */
+export const STACK_STATES = [
+  "failed",
+  "unknown",
+  "waiting",
+  "pending",
+  "paused",
+  "released",
+  "local",
+  "healthy",
+  "down",
+] as const;
+export type StackState = (typeof STACK_STATES)[number];
+
+/** One stack on one node, as that node last told it. */
+export const nodeStackSchema = z.object({
+  node_id: z.string(),
+  env_id: z.string(),
+  stack: z.string(),
+  state: z.enum(STACK_STATES),
+  online: z.boolean(),
+  seen_at: z.number().nullable(),
+  /** These three are null for a stack that the hub did not assign. */
+  action: z.enum(["apply", "down"]).nullable(),
+  desired_sha: z.string().nullable(),
+  generation: z.number().nullable(),
+  running_sha: z.string().nullable(),
+  since: z.number().nullable(),
+  code: z.string().nullable(),
+  detail: z.string(),
+  secrets_pending: z.array(z.string()),
+  frozen: z.boolean(),
+});
+export type NodeStackView = z.output<typeof nodeStackSchema>;
+
+export const fleetSchema = z.object({ now: z.number(), nodes: z.array(nodeSchema), stacks: z.array(nodeStackSchema) });
+export type Fleet = z.output<typeof fleetSchema>;
+
+export const nodeDetailSchema = z.object({
+  now: z.number(),
+  node: nodeSchema,
+  stacks: z.array(nodeStackSchema.extend({ containers: z.array(containerSchema).nullable() })),
+  /** The newest first. */
+  reports: z.array(reportSchema.extend({ at: z.number() })),
+});
+export type NodeDetail = z.output<typeof nodeDetailSchema>;
+
+export const progressQuerySchema = z.strictObject({ cursor: z.string().optional(), wait_s: waitSeconds });
+export const progressSchema = z.object({ cursor: z.string(), nodes: z.array(nodeStackSchema) });
+
+export const historySchema = z.object({
+  now: z.number(),
+  /** The newest first. */
+  changes: z.array(
+    z.object({
+      generation: z.number(),
+      kind: z.enum(CHANGE_KINDS),
+      sha: z.string().nullable(),
+      actor: z.string(),
+      at: z.number(),
+      node_count: z.number(),
+      succeeded: z.number(),
+      failed: z.number(),
+      /** The first few. */
+      failures: z.array(z.object({ node_id: z.string(), code: z.string().nullable(), detail: z.string() })),
+    }),
+  ),
+});
+export type History = z.output<typeof historySchema>;
+
+export const varListSchema = z.object({
+  vars: z.array(
+    z.object({ name: z.string(), value: z.string(), stack: z.string().nullable(), node_id: z.string().nullable() }),
+  ),
+});
+/** The stacks that get a new release because of the change. */
+export const varsSetSchema = z.object({
+  stacks: z.array(z.object({ stack: z.string(), generation: z.number(), node_count: z.number() })),
+  warnings: z.array(z.string()),
+});
+export type VarsSet = z.output<typeof varsSetSchema>;
+
+export const eventsQuerySchema = scopeQuerySchema.extend({
+  node: idSchema.optional(),
+  /** The events that follow this id. Without it, the latest. */
+  after: z.coerce.number().int().nonnegative().optional(),
+  limit: z.coerce.number().int().min(1).max(1000).default(50),
+  wait_s: waitSeconds,
+});
+export type EventsQuery = z.output<typeof eventsQuerySchema>;
+
+export const eventSchema = z.object({
+  id: z.number(),
+  at: z.number(),
+  actor: z.string(),
+  kind: z.string(),
+  level: z.enum(["error", "warn", "info"]),
+  env_id: z.string().nullable(),
+  stack: z.string().nullable(),
+  node_id: z.string().nullable(),
+  detail: z.string(),
+});
+export type EventView = z.output<typeof eventSchema>;
+/** The oldest first. */
+export const eventListSchema = z.object({ now: z.number(), events: z.array(eventSchema) });
+
+export const tokenSchema = z.object({
+  name: z.string(),
+  role: z.enum(ROLES),
+  envs: z.array(z.string()),
+  stacks: z.array(z.string()),
+  privileged: z.boolean(),
+  created_by: z.string(),
+  created_at: z.number(),
+  expires_at: z.number().nullable(),
+  state: z.enum(["active", "expired", "revoked"]),
+});
+export type TokenView = z.output<typeof tokenSchema>;
+export const tokenListSchema = z.object({ now: z.number(), tokens: z.array(tokenSchema) });
+export const createdTokenSchema = z.object({ name: z.string(), token: z.string() });
