@@ -16,6 +16,7 @@ const author: Record<string, CommandEntry> = {
 };
 
 const operator: Record<string, CommandEntry> = {
+  secret: { summary: "Set, list and delete secrets", load: () => import("./operator/secret.ts") },
   handoff: {
     summary: "Give a stack back, or move one to and from Terraform",
     load: () => import("./handoff/handoff.ts"),

@@ -4,6 +4,10 @@ import { createProgram, runProgram } from "./run.ts";
 
 const hubCommands: Record<string, CommandEntry> = {
   serve: { summary: "Run the hub", load: () => import("./hub/serve.ts") },
+  backup: { summary: "Write a consistent backup, also while the hub serves", load: () => import("./hub/backup.ts") },
+  restore: { summary: "Make a new hub from a backup, on SQLite or PostgreSQL", load: () => import("./hub/restore.ts") },
+  review: { summary: "Compare a restored hub with its nodes, and accept it", load: () => import("./hub/review.ts") },
+  "vault-setup": { summary: "Make a real OpenBao or Vault trust the hub", load: () => import("./hub/vault-setup.ts") },
 };
 
 export async function buildProgram(): Promise<Command> {

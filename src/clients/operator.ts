@@ -3,7 +3,17 @@ import { Failure } from "../core/failure.ts";
 import { type FailureCode, isFailureCode } from "../core/failures/table.ts";
 import type { Secret } from "../core/secret.ts";
 import { errorSchema } from "../protocol/tenancy.ts";
-import { exchange, type Http, type HttpReply, type HttpRequest, retryAfterMs, type Server, urlAt } from "./http.ts";
+import {
+  exchange,
+  type Http,
+  type HttpReply,
+  type HttpRequest,
+  type HttpResponse,
+  readReply,
+  retryAfterMs,
+  type Server,
+  urlAt,
+} from "./http.ts";
 
 export interface OperatorCall<T> {
   readonly query?: Readonly<Record<string, string | number | boolean | undefined>>;
@@ -20,6 +30,8 @@ export interface OperatorCall<T> {
 export interface OperatorClient {
   readonly url: string;
   call<T = unknown>(method: HttpRequest["method"], path: string, options?: OperatorCall<T>): Promise<T>;
+  /** Posts `json`, for a reply that is too large to hold. */
+  download(path: string, json: unknown, timeoutMs: number): Promise<HttpResponse>;
 }
 
 const TIMEOUT_MS = 120_000;
@@ -60,6 +72,13 @@ export function operatorClient(http: Http, server: Server, url: string, token: S
       const parsed = schema?.safeParse(reply.json);
       if (parsed?.success === false) throw notAHub(url, "an answer that this tugd cannot read");
       return parsed ? parsed.data : (reply.json as T);
+    },
+    async download(path, json, timeoutMs) {
+      const headers = { "content-type": "application/json", authorization: `Bearer ${token.reveal()}` };
+      const request = { server, url: urlAt(url, path), headers, body: JSON.stringify(json), timeoutMs };
+      const response = await http.send({ ...request, method: "POST", stallMs: TIMEOUT_MS });
+      if (response.status >= 300) throw refusalOf(await readReply(response, server), url);
+      return response;
     },
   };
 }

@@ -1,14 +1,12 @@
 import { setMaxListeners } from "node:events";
-import { join } from "node:path";
 import { messageOf } from "../core/failure.ts";
 import type { Clock } from "../system/clock.ts";
 import type { Log } from "../system/log.ts";
 import { areas } from "./areas.ts";
+import { databaseOf } from "./backup/place.ts";
 import type { Hub } from "./hub.ts";
 import type { HubSettings } from "./settings.ts";
 import { openStore } from "./store/store.ts";
-
-export const DATABASE_FILE = "hub.db";
 
 export interface OpenHub extends Hub {
   /** Ends long polls and background work. `close` does this too. */
@@ -17,7 +15,7 @@ export interface OpenHub extends Hub {
 
 /** A hub that is ready for `dispatch` or `serve`. */
 export async function openHub(settings: HubSettings, clock: Clock, log: Log): Promise<OpenHub> {
-  const store = await openStore(settings.databaseUrl ?? join(settings.dataDir, DATABASE_FILE), clock, log);
+  const store = await openStore(databaseOf(settings), clock, log);
   const stop = new AbortController();
   setMaxListeners(0, stop.signal);
   const loops: Promise<void>[] = [];

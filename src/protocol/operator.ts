@@ -9,7 +9,17 @@ export const ROLES = ["viewer", "deployer", "admin"] as const;
 export type Role = (typeof ROLES)[number];
 
 /** `join` gives a stack to a node that has come to match its target; `rollout` and `move` are the hub's own steps. */
-export const CHANGE_KINDS = ["publish", "rollback", "refresh", "down", "vars", "join", "rollout", "move"] as const;
+export const CHANGE_KINDS = [
+  "publish",
+  "rollback",
+  "refresh",
+  "down",
+  "vars",
+  "join",
+  "rollout",
+  "move",
+  "restore",
+] as const;
 export type ChangeKind = (typeof CHANGE_KINDS)[number];
 
 const labelsSchema = z

@@ -8,8 +8,9 @@ import { DEFAULT_LIMITS } from "../../hub/settings.ts";
 import { systemClock } from "../../system/clock.ts";
 import { systemDisk } from "../../system/disk.ts";
 import { commandLog, type JsonFlag, print, runnable, stopSignal } from "../command.ts";
+import { addVaultFlags, type VaultFlags, vaultSettings } from "./vault-flags.ts";
 
-interface ServeFlags extends JsonFlag {
+interface ServeFlags extends JsonFlag, VaultFlags {
   readonly dataDir: string;
   readonly listen: string;
   readonly publicUrl?: string;
@@ -23,6 +24,7 @@ export function define(command: Command): void {
     .option("--public-url <url>", "where nodes reach the hub")
     .option("--database-url <url>", "a postgres:// URL, in place of SQLite")
     .action(run);
+  addVaultFlags(command);
 }
 
 async function run(flags: ServeFlags): Promise<void> {
@@ -33,6 +35,7 @@ async function run(flags: ServeFlags): Promise<void> {
     dataDir: resolve(flags.dataDir),
     databaseUrl: flags.databaseUrl,
     publicUrl,
+    vault: await vaultSettings(flags),
     limits: DEFAULT_LIMITS,
   };
   await systemDisk.makeFolder(settings.dataDir);

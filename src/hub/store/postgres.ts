@@ -10,7 +10,7 @@ const QUERY_TIMEOUT_MS = 60_000;
 const RECONNECT_MS = 1000;
 const PING_MS = 10_000;
 
-function connection(url: string): pg.ClientConfig {
+export function connection(url: string): pg.ClientConfig {
   const types = new pg.TypeOverrides();
   // Times, counts and sequence numbers all fit in a double.
   types.setTypeParser(pg.types.builtins.INT8, Number);

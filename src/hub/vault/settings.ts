@@ -24,3 +24,5 @@ export interface VaultSettings {
 export const DEFAULT_MOUNT = "jwt-tenancy";
 export const DEFAULT_KV_MOUNT = "secret";
 export const DEFAULT_TOKEN_LIFE: TokenLife = { ttlS: 3600, maxTtlS: 86_400 };
+/** Vault's own default limit. */
+export const MAX_TOKEN_LIFE_S = 32 * 86_400;

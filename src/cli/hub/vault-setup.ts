@@ -1,0 +1,81 @@
+import type { Command } from "commander";
+import { undiciHttp } from "../../clients/http-undici.ts";
+import { vaultAt } from "../../clients/vault.ts";
+import { Failure } from "../../core/failure.ts";
+import { Secret } from "../../core/secret.ts";
+import { databaseOf } from "../../hub/backup/place.ts";
+import { publicKeyPem } from "../../hub/credentials/jwts.ts";
+import { openStore } from "../../hub/store/store.ts";
+import { openKeyring } from "../../hub/vault/keyring.ts";
+import { addressOf } from "../../hub/vault/outside-link.ts";
+import { setUpVault } from "../../hub/vault/setup.ts";
+import { type VaultTrust, vaultTrustSchema } from "../../protocol/secrets.ts";
+import { systemClock } from "../../system/clock.ts";
+import { systemDisk } from "../../system/disk.ts";
+import { commandLog, print, redactor } from "../command.ts";
+import { type OperatorFlags, operatorCommand, withHub } from "../operator/connect.ts";
+import { addPlaceFlags, type PlaceFlags, placeOf } from "./place-flags.ts";
+import { addVaultFlags, outsideVault, tokenLife, type VaultFlags } from "./vault-flags.ts";
+
+type SetupFlags = OperatorFlags & VaultFlags & Partial<PlaceFlags> & { readonly replaceKey?: boolean };
+
+export function define(command: Command): void {
+  operatorCommand(
+    command,
+    "VAULT_TOKEN=… tugd hub vault-setup",
+    "VAULT_ADDR=https://vault:8200 VAULT_TOKEN=… tugd hub vault-setup --data-dir /var/lib/tugd-hub",
+  )
+    .option("--replace-key", "take over a JWT mount that trusts another signer")
+    .action(run);
+  addVaultFlags(addPlaceFlags(command, "read the hub's key from this data folder, with no hub running"));
+}
+
+async function run(flags: SetupFlags): Promise<void> {
+  const { env } = process;
+  const token = new Secret(env.VAULT_TOKEN?.trim() ?? "");
+  redactor.add(token);
+  if (!/^[!-~]+$/.test(token.reveal())) {
+    throw new Failure("USAGE", "VAULT_TOKEN does not hold a token.", {
+      remedy: "Set it to one that may manage the vault's mounts, roles and policies. tugd does not keep it.",
+    });
+  }
+  const { ttlS, maxTtlS } = tokenLife(flags);
+  const trust = await trustOf(flags);
+  const addr = flags.vaultAddr ?? trust.vault?.addr ?? env.VAULT_ADDR;
+  if (!addr) throw new Failure("USAGE", "No vault is named.", { remedy: "Give --vault-addr, or set VAULT_ADDR." });
+  const named = {
+    ...flags,
+    vaultMount: flags.vaultMount ?? trust.vault?.mount,
+    vaultKvMount: flags.vaultKvMount ?? trust.vault?.kv_mount,
+    vaultNamespace: flags.vaultNamespace ?? trust.vault?.namespace ?? env.VAULT_NAMESPACE,
+    vaultCa: flags.vaultCa ?? env.VAULT_CACERT,
+  };
+  const outside = await outsideVault(named, addr);
+  const { mount, kvMount } = outside;
+  const plan = {
+    publicKey: trust.public_key,
+    mount,
+    kvMount,
+    tokenTtlS: ttlS,
+    tokenMaxTtlS: maxTtlS,
+    replaceKey: flags.replaceKey ?? false,
+  };
+  const http = undiciHttp();
+  const vault = vaultAt(http, systemClock, addressOf(outside, flags.insecureHttp));
+  const written = await setUpVault(vault, token, plan).finally(() => http.close());
+  const next = trust.vault
+    ? []
+    : [`Now run \`tugd hub serve\` with --vault-addr ${outside.addr} and the same --vault-… flags.`];
+  const lines = [`${outside.addr} trusts this hub:`, ...written.map((line) => `  ${line}`), ...next];
+  print(flags, { addr: outside.addr, mount, kv_mount: kvMount, written }, lines.join("\n"));
+}
+
+async function trustOf(flags: SetupFlags): Promise<VaultTrust> {
+  if (flags.dataDir === undefined)
+    return withHub(flags, (hub) => hub.call("GET", "/v1/vault", { reply: vaultTrustSchema }));
+  const place = placeOf({ ...flags, dataDir: flags.dataDir });
+  await systemDisk.makeFolder(place.dataDir);
+  const store = await openStore(databaseOf(place), systemClock, commandLog());
+  const keyring = await openKeyring(store, place).finally(() => store.close());
+  return { public_key: publicKeyPem(keyring.signing), vault: null };
+}

@@ -1,0 +1,131 @@
+import { isUtf8 } from "node:buffer";
+import { Writable } from "node:stream";
+import { type Command, Option } from "commander";
+import { hubPath } from "../../clients/operator.ts";
+import { formatAge } from "../../core/duration.ts";
+import { Failure } from "../../core/failure.ts";
+import { secretChangeSchema, secretListSchema } from "../../protocol/secrets.ts";
+import { confirm, print, readStdin, redactor, table } from "../command.ts";
+import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
+
+interface EnvFlags extends OperatorFlags {
+  readonly env: string;
+}
+
+interface SetFlags extends EnvFlags {
+  readonly key: string;
+  readonly raw?: boolean;
+}
+
+interface DeleteFlags extends EnvFlags {
+  readonly key?: string;
+  readonly version?: string;
+  readonly allVersions?: boolean;
+  readonly yes?: boolean;
+}
+
+const PASTE_MS = 100;
+
+export function define(command: Command): void {
+  const example = "tugd secret set db --env prod --key password < password.txt";
+  command.addHelpText("after", `\nExample:\n  ${example}`);
+  const sub = (name: string, summary: string, ...examples: string[]): Command =>
+    operatorCommand(command.command(name).description(summary), ...examples).requiredOption(
+      "--env <env>",
+      "the environment",
+    );
+  sub("set <path>", "Store a value, read from stdin, in a new version of a secret", example)
+    .option("--key <key>", "the key to set; the secret keeps its others", "value")
+    .option("--raw", "store the input exactly, a final newline too")
+    .allowExcessArguments()
+    .action(set);
+  sub("list", "List secrets, without their values", "tugd secret list --env prod").action(list);
+  sub(
+    "delete <path>",
+    "Delete a secret's latest version, or what the options name",
+    "tugd secret delete db --env prod --all-versions",
+  )
+    .addOption(new Option("--key <key>", "one key, in a new version").conflicts(["version", "allVersions"]))
+    .addOption(new Option("--version <n>", "that version").conflicts("allVersions"))
+    .option("--all-versions", "the whole secret, for good")
+    .option("--yes", "do not ask")
+    .action(remove);
+}
+
+async function set(path: string, flags: SetFlags, { args }: Command): Promise<void> {
+  if (args.length > 1) {
+    throw new Failure("USAGE", "The value cannot be an argument, where other users and the shell's history see it.", {
+      remedy: "Give it on stdin.",
+    });
+  }
+  const result = await withHub(flags, async (hub) => {
+    const value = process.stdin.isTTY && !flags.raw ? await askUnseen() : valueIn(await readStdin(), flags.raw);
+    // A failed command before the pipe gives nothing, and that must not wipe a password.
+    if (value === "" && !flags.raw) {
+      throw new Failure("INPUT_INVALID", "No value came on stdin.", { remedy: "To store an empty one, add --raw." });
+    }
+    redactor.add(value);
+    const json = { path, key: flags.key, value };
+    return hub.call("PUT", hubPath`/v1/envs/${flags.env}/secrets`, { json, reply: secretChangeSchema });
+  });
+  print(
+    flags,
+    { ...result, key: flags.key },
+    `Set ${flags.key} of ${path} in ${flags.env} (version ${result.version}).`,
+  );
+}
+
+function valueIn(input: Buffer, raw: boolean | undefined): string {
+  if (!isUtf8(input)) {
+    throw new Failure("INPUT_INVALID", "The value is not UTF-8 text.", {
+      remedy: "Save it as UTF-8, or encode it, as base64 for one.",
+    });
+  }
+  return raw ? input.toString() : input.toString().replace(/^\uFEFF|\r?\n$/g, "");
+}
+
+async function askUnseen(): Promise<string> {
+  const { createInterface } = await import("node:readline");
+  const nowhere = new Writable({ write: (_chunk, _encoding, done) => done() });
+  const terminal = createInterface({ input: process.stdin, output: nowhere, terminal: true, historySize: 0 });
+  process.stderr.write("Value (not shown): ");
+  const lines: string[] = [];
+  // Lines that were pasted together arrive together, and none of them may be left for the shell.
+  terminal.on("line", (line) => lines.push(line) === 1 && setTimeout(() => terminal.close(), PASTE_MS));
+  await new Promise((resolve) => terminal.once("close", resolve));
+  process.stderr.write("\n");
+  if (lines.length === 0) throw new Failure("CANCELLED", "Nothing was changed.");
+  if (lines.length === 1 && terminal.line === "") return lines[0] ?? "";
+  throw new Failure("INPUT_INVALID", "More than one line was pasted.", {
+    remedy: "Give such a value from a file, with `< FILE`.",
+  });
+}
+
+async function list(flags: EnvFlags): Promise<void> {
+  const result = await withHub(flags, (hub) =>
+    hub.call("GET", hubPath`/v1/envs/${flags.env}/secrets`, { reply: secretListSchema }),
+  );
+  const rows = result.secrets.map(({ path, keys, deleted, version, updated_at }) => [
+    path,
+    deleted ? "(deleted)" : keys.join(", "),
+    String(version),
+    formatAge(Date.now() - updated_at),
+  ]);
+  print(
+    flags,
+    result,
+    rows.length > 0 ? table(["PATH", "KEYS", "VERSION", "AGE"], rows) : `${flags.env} has no secrets.`,
+  );
+}
+
+async function remove(path: string, flags: DeleteFlags): Promise<void> {
+  const { key, version, allVersions } = flags;
+  const whole = allVersions ? "every version" : version ? `version ${version}` : "the latest version";
+  const what = `${key === undefined ? whole : `the key ${key}`} of ${path} in ${flags.env}`;
+  await confirm(flags, `Delete ${what}? Stacks that name it keep running, but cannot be deployed.`);
+  const query = { path, key, version, all_versions: allVersions };
+  const result = await withHub(flags, (hub) =>
+    hub.call("DELETE", hubPath`/v1/envs/${flags.env}/secrets`, { query, reply: secretChangeSchema }),
+  );
+  print(flags, result, `Deleted ${what}.`);
+}

@@ -1,0 +1,55 @@
+import { Failure } from "../../core/failure.ts";
+import type { Hub } from "../hub.ts";
+import { topics } from "../store/bus.ts";
+import type { Tx } from "../store/transaction.ts";
+import { assign, assignmentsOf, type NodeOrder } from "../tenancy/assign.ts";
+import { silentNodes } from "./review.ts";
+
+const MIN_JUMP = 1_000_000;
+const NAMES_SHOWN = 20;
+
+/** Ends the review, and gives the distance by which every counter has jumped. */
+export function acceptRestore(hub: Hub, actor: string, allowOffline: boolean): Promise<number> {
+  return hub.write("restore", async (tx) => {
+    const restore = await tx.db.deleteFrom("restores").returningAll().executeTakeFirst();
+    if (!restore) throw new Failure("CONFLICT", "This hub is not waiting for a review: there is nothing to accept.");
+    if (!allowOffline) refuseSilent(await silentNodes(tx.db));
+    // Growing with time, it also passes the numbers of an earlier hub that was restored from the same backup.
+    const jump = MIN_JUMP + Math.max(0, tx.now - restore.taken_at);
+    await tx.db
+      .updateTable("stacks")
+      .set((eb) => ({ generation: eb("generation", "+", jump) }))
+      .execute();
+    for (const area of hub.areas) await area.onRestored?.(hub, tx, jump);
+    await reissue(tx, actor);
+    for (const { node_id } of await tx.db.selectFrom("nodes").select("node_id").execute())
+      tx.wake(topics.node(node_id));
+    const detail = `Accepted the backup of ${new Date(restore.taken_at).toISOString()}; counters rose by ${jump}.`;
+    tx.event({ actor, kind: "restore.accepted", level: "warn", detail });
+    return jump;
+  });
+}
+
+function refuseSilent(nodeIds: readonly string[]): void {
+  if (nodeIds.length === 0) return;
+  const more = nodeIds.length > NAMES_SHOWN ? ` and ${nodeIds.length - NAMES_SHOWN} more` : "";
+  throw new Failure("CONFLICT", `Not heard since the restore: ${nodeIds.slice(0, NAMES_SHOWN).join(", ")}${more}.`, {
+    remedy: "Wait for them to check in, revoke them, or add --allow-offline to go on without knowing what they run.",
+  });
+}
+
+/** A purge or a rollback was meant for what ran then. What runs now may be newer, and hold newer data. */
+async function reissue(tx: Tx, actor: string): Promise<void> {
+  // Revoked nodes get no new order, but theirs would come into force again if they enrolled again.
+  await tx.db
+    .updateTable("assignments")
+    .set({ purge_volumes: 0, allow_rollback: 0, retained: 0, release_id: null })
+    .execute();
+  for (const { env_id: envId, stack } of await tx.db.selectFrom("stacks").select(["env_id", "stack"]).execute()) {
+    const orders = (await assignmentsOf(tx.db, envId, stack)).map(
+      ({ node_id: nodeId, action, sha }): NodeOrder =>
+        action === "apply" && sha ? { nodeId, action, sha } : { nodeId, action: "down" },
+    );
+    if (orders.length > 0) await assign(tx, { envId, stack, kind: "restore", actor }, orders);
+  }
+}

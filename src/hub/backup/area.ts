@@ -1,0 +1,123 @@
+import { createHash } from "node:crypto";
+import { open } from "node:fs/promises";
+import { join } from "node:path";
+import { Failure } from "../../core/failure.ts";
+import {
+  acceptedSchema,
+  acceptSchema,
+  BACKUP_SHA_HEADER,
+  backupRequestSchema,
+  reviewSchema,
+} from "../../protocol/backup.ts";
+import { systemDisk } from "../../system/disk.ts";
+import { ADMIN_TOKEN_FILE, ensureAdminToken } from "../access/admin-token.ts";
+import type { Area } from "../area.ts";
+import { Reply, type Route, route } from "../http/route.ts";
+import type { Hub } from "../hub.ts";
+import { acceptRestore } from "./accept.ts";
+import { removeScratch, withScratch } from "./place.ts";
+import { reviewOf } from "./review.ts";
+import { underReview } from "./review-state.ts";
+import { takeBackup } from "./take.ts";
+
+const access = { role: "admin", reach: "hub" } as const;
+
+const backup = route({
+  method: "POST",
+  path: "/v1/backup",
+  summary: "A consistent backup of everything that the hub has",
+  access,
+  body: backupRequestSchema,
+  produces: "application/vnd.sqlite3",
+  handle: ({ hub, actor, body, request }) =>
+    withScratch(hub.settings.dataDir, async (scratch) => {
+      const place = { ...hub.settings, masterKeyFile: hub.settings.vault?.masterKeyFile };
+      const file = await takeBackup(place, scratch, body.without_key, hub.clock);
+      const hash = createHash("sha256");
+      for await (const chunk of systemDisk.stream(file)) hash.update(chunk);
+      const detail = `Took a backup, ${body.without_key ? "without" : "with"} the key to its secrets.`;
+      await hub.write([], async (tx) => tx.event({ actor, kind: "backup.taken", detail }));
+      // The open file outlives its folder, so nothing is left behind however the download ends.
+      const stream = (await open(file)).createReadStream({ signal: request.signal }).on("error", () => undefined);
+      return new Reply(
+        200,
+        { "content-type": "application/vnd.sqlite3", [BACKUP_SHA_HEADER]: hash.digest("hex") },
+        stream,
+      );
+    }),
+});
+
+const review = route({
+  method: "GET",
+  path: "/v1/restore",
+  summary: "How a hub that was started from a backup differs from what its nodes report",
+  access,
+  reply: reviewSchema,
+  handle: ({ hub }) => reviewOf(hub),
+});
+
+const accept = route({
+  method: "POST",
+  path: "/v1/restore/accept",
+  summary: "End the review, and let the hub give orders again",
+  access,
+  body: acceptSchema,
+  reply: acceptedSchema,
+  handle: async ({ hub, actor, body }) => ({ jump: await acceptRestore(hub, actor, body.allow_offline) }),
+});
+
+/** The writes that a review needs: reports, revocations and enrolment. Any other is refused, new ones too. */
+const FOR_REVIEW =
+  /^\/v1\/(agent\/(checkin|report)$|backup$|restore\/|tokens\b|(envs\/:env\/)?nodes(\/:node\/(revoke|fence))?$)/;
+
+function isAllowedInReview({ method, path, access }: Route): boolean {
+  if (path.includes("/deployments")) return false;
+  return access.open === true || FOR_REVIEW.test(path) || (method === "GET" && access.role !== undefined);
+}
+
+/** Backups, and the caution of a hub that was started from one. It comes last, to have the last word on a reply. */
+export const backupArea: Area = {
+  routes: [backup, review, accept],
+
+  async start(hub) {
+    await removeScratch(hub.settings.dataDir);
+    if (!(await underReview(hub))) return;
+    await beginReview(hub);
+    hub.log.warn("Started from a backup: no orders are given until `tugd hub review --accept`.");
+  },
+
+  async guard(hub, route) {
+    if (!(await underReview(hub)) || isAllowedInReview(route)) return;
+    throw new Failure(
+      "HUB_UNAVAILABLE",
+      "The hub was started from a backup, and gives no orders until that is reviewed.",
+      {
+        remedy: "An admin compares it with what the nodes report in `tugd hub review`, and then adds --accept.",
+      },
+    );
+  },
+
+  async shapeReply(hub, _node, _checkin, reply) {
+    return (await underReview(hub)) ? { vault: reply.vault, stacks: [] } : reply;
+  },
+};
+
+async function beginReview(hub: Hub): Promise<void> {
+  const first = await hub.db
+    .selectFrom("restores")
+    .select("taken_at")
+    .where("started_at", "is", null)
+    .executeTakeFirst();
+  if (!first) return;
+  // The file may have been lost with the old hub's disk.
+  if (!(await systemDisk.stat(join(hub.settings.dataDir, ADMIN_TOKEN_FILE))))
+    await ensureAdminToken(hub, systemDisk, true);
+  await hub.write("restore", async (tx) => {
+    await tx.db.updateTable("restores").set({ started_at: tx.now }).execute();
+    await tx.db.deleteFrom("presence").execute();
+    // These grants may have been used since, and a second holder must not get to use one again.
+    await tx.db.updateTable("enrolments").set({ offered_jti: null }).execute();
+    const detail = `Started from the backup of ${new Date(first.taken_at).toISOString()}.`;
+    tx.event({ actor: "hub", kind: "restore.started", level: "warn", detail });
+  });
+}

@@ -1,0 +1,39 @@
+import { type Kysely, sql } from "kysely";
+import type { Store } from "../store/store.ts";
+import type { Tx } from "../store/transaction.ts";
+import type { KeyringRow } from "../vault/keyring.ts";
+import type { Row, Snapshot } from "./snapshot.ts";
+
+/** Fills a new database from a snapshot of the same version, table by table, so that no area can be forgotten. */
+export async function copyTables(from: Snapshot, to: Store, tx: Tx, keyring: KeyringRow): Promise<void> {
+  const db = tx.db as unknown as Kysely<Record<string, Row>>;
+  for (const table of await tablesOf(tx, to.dialect)) {
+    if (table === "migrations") continue;
+    // Migrations seed some rows.
+    await db.deleteFrom(table).execute();
+    for await (const batch of table === "keyring" ? [[keyring]] : from.rows(table)) {
+      await db.insertInto(table).values(batch).execute();
+    }
+  }
+  if (to.dialect === "postgres") await advanceSerials(tx);
+}
+
+async function tablesOf(tx: Tx, dialect: Store["dialect"]): Promise<string[]> {
+  const query =
+    dialect === "sqlite"
+      ? sql<{ name: string }>`select name from sqlite_master where type = 'table' and name not like 'sqlite_%'`
+      : sql<{ name: string }>`select tablename as name from pg_tables where schemaname = current_schema()`;
+  return (await query.execute(tx.db)).rows.map((row) => row.name);
+}
+
+/** PostgreSQL, unlike SQLite, does not count on from an id that it was handed. */
+async function advanceSerials(tx: Tx): Promise<void> {
+  const serials = await sql<{ table_name: string; column_name: string }>`
+    select table_name, column_name from information_schema.columns
+    where table_schema = current_schema() and column_default like 'nextval(%'`.execute(tx.db);
+  for (const { table_name: table, column_name: column } of serials.rows) {
+    await sql`select setval(pg_get_serial_sequence(${table}, ${column}), max(${sql.ref(column)})) from ${sql.table(table)}`.execute(
+      tx.db,
+    );
+  }
+}

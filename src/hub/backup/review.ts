@@ -1,0 +1,83 @@
+import { shortSha } from "../../core/text.ts";
+import type { Review } from "../../protocol/backup.ts";
+import type { StackStatus } from "../../protocol/tenancy.ts";
+import type { Hub } from "../hub.ts";
+import type { Db } from "../store/transaction.ts";
+import type { AssignmentRow } from "../tenancy/tables.ts";
+
+const NO_REVIEW = { silent_nodes: [], differences: [], trusted_nodes: [], trusted_tokens: [], notes: [] };
+
+/** The backup, set beside what the nodes have reported since the hub was started from it. */
+export async function reviewOf(hub: Hub): Promise<Review> {
+  const { db } = hub;
+  const restore = await db.selectFrom("restores").selectAll().executeTakeFirst();
+  if (!restore) return { taken_at: null, ...NO_REVIEW };
+  const nodes = await db
+    .selectFrom("nodes")
+    .select("node_id")
+    .where("revoked_at", "is", null)
+    .orderBy("node_id")
+    .execute();
+  const tokens = await db
+    .selectFrom("operator_tokens")
+    .select(["name", "expires_at"])
+    .where("revoked_at", "is", null)
+    .orderBy("name")
+    .execute();
+  const silent = await silentNodes(db);
+  const unheard = new Set(silent);
+  const trusted = nodes.map((node) => node.node_id);
+  const notes = await Promise.all(hub.areas.map((area) => area.reviewRestore?.(hub) ?? []));
+  return {
+    taken_at: restore.taken_at,
+    silent_nodes: silent,
+    differences: await differences(db, new Set(trusted.filter((nodeId) => !unheard.has(nodeId)))),
+    trusted_nodes: trusted,
+    trusted_tokens: tokens
+      .filter((token) => (token.expires_at ?? Infinity) > hub.clock.now())
+      .map((token) => token.name),
+    notes: notes.flat(),
+  };
+}
+
+/** What the backup knew of who was present is forgotten on the first start, so any presence is news. */
+export async function silentNodes(db: Db): Promise<string[]> {
+  const rows = await db
+    .selectFrom("nodes")
+    .leftJoin("presence", "presence.node_id", "nodes.node_id")
+    .select("nodes.node_id")
+    .where("revoked_at", "is", null)
+    .where("seen_at", "is", null)
+    .orderBy("nodes.node_id")
+    .execute();
+  return rows.map((row) => row.node_id);
+}
+
+async function differences(db: Db, heard: ReadonlySet<string>): Promise<Review["differences"]> {
+  const keyOf = (row: { node_id: string; stack: string }): string => `${row.node_id}/${row.stack}`;
+  const assigned = new Map((await db.selectFrom("assignments").selectAll().execute()).map((row) => [keyOf(row), row]));
+  const statuses = await db.selectFrom("node_stacks").select(["env_id", "node_id", "stack", "status"]).execute();
+  const reported = new Map(statuses.map((row) => [keyOf(row), row]));
+  return [...new Set([...assigned.keys(), ...reported.keys()])].sort().flatMap((key) => {
+    const row = assigned.get(key) ?? reported.get(key);
+    if (!row || !heard.has(row.node_id)) return [];
+    const detail = difference(assigned.get(key), JSON.parse(reported.get(key)?.status ?? "null"));
+    return detail ? [{ env_id: row.env_id, node_id: row.node_id, stack: row.stack, detail }] : [];
+  });
+}
+
+/** What accepting the backup would mean for one stack on one node, if it would mean anything. */
+function difference(assigned: AssignmentRow | undefined, status: StackStatus | null): string | undefined {
+  const running = status?.applied_sha && shortSha(status.applied_sha);
+  if (!assigned) return running ? `runs ${running}, which the backup does not know: it is left alone` : undefined;
+  if (assigned.action === "down")
+    return running ? `runs ${running}, but the backup says down: it will be stopped, keeping its data` : undefined;
+  const wanted = shortSha(assigned.sha ?? "");
+  if (!running) return `runs nothing, but the backup says ${wanted}: that will be started`;
+  if (running !== wanted)
+    return `runs ${running}, but the backup says ${wanted}: that will be sent, and refused if it is older`;
+  const changedSince = (status?.generation ?? 0) > assigned.generation;
+  return changedSince
+    ? `runs ${running} with changes made since the backup: its vars go back to the backup's`
+    : undefined;
+}

@@ -1,0 +1,69 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
+import { DatabaseSync } from "@photostructure/sqlite";
+import pg from "pg";
+import { connection } from "../store/postgres.ts";
+import { isPostgresUrl } from "../store/store.ts";
+
+export type Row = Record<string, unknown>;
+
+/** A database as it was at one instant. It has a connection of its own, and keeps no writer waiting. */
+export interface Snapshot {
+  /** In batches that are small enough to hold, even of bundles. */
+  rows(table: string): AsyncIterable<Row[]>;
+  close(): Promise<void>;
+}
+
+const BUSY_TIMEOUT_MS = 5000;
+
+function batchSize(table: string): number {
+  return table === "bundle_chunks" ? 8 : 500;
+}
+
+export function openSnapshot(location: string): Promise<Snapshot> {
+  return isPostgresUrl(location) ? postgresSnapshot(location) : sqliteSnapshot(location);
+}
+
+async function sqliteSnapshot(file: string): Promise<Snapshot> {
+  const database = new DatabaseSync(file, { readOnly: true, timeout: BUSY_TIMEOUT_MS });
+  database.exec("begin");
+  return {
+    async *rows(table) {
+      let batch: Row[] = [];
+      for (const row of database.prepare(`select * from ${pg.escapeIdentifier(table)}`).iterate()) {
+        if (batch.push({ ...row }) < batchSize(table)) continue;
+        yield batch;
+        batch = [];
+        // SQLite's calls never yield, and the hub goes on serving meanwhile.
+        await nextTurn();
+      }
+      if (batch.length > 0) yield batch;
+    },
+    close: async () => database.close(),
+  };
+}
+
+async function postgresSnapshot(url: string): Promise<Snapshot> {
+  const client = new pg.Client(connection(url));
+  // A broken connection fails its query; unheard, it would also end the process.
+  client.on("error", () => undefined);
+  await client.connect();
+  await client.query("begin isolation level repeatable read read only");
+  return {
+    async *rows(table) {
+      await client.query(`declare copied no scroll cursor for select * from ${pg.escapeIdentifier(table)}`);
+      for (;;) {
+        const { rows } = await client.query(`fetch ${batchSize(table)} from copied`);
+        if (rows.length === 0) break;
+        yield rows;
+      }
+      await client.query("close copied");
+    },
+    close: () => client.end(),
+  };
+}
+
+export async function allRows(snapshot: Snapshot, table: string): Promise<Row[]> {
+  const rows: Row[] = [];
+  for await (const batch of snapshot.rows(table)) rows.push(...batch);
+  return rows;
+}

@@ -1,0 +1,81 @@
+import { join } from "node:path";
+import { DatabaseSync } from "@photostructure/sqlite";
+import { Failure } from "../../core/failure.ts";
+import type { Clock } from "../../system/clock.ts";
+import { systemDisk } from "../../system/disk.ts";
+import { silentLog } from "../../system/log.ts";
+import { migrations } from "../store/schema.ts";
+import { openStore } from "../store/store.ts";
+import { type KeyringRow, unwrap } from "../vault/keyring.ts";
+import { copyTables } from "./copy.ts";
+import { databaseOf, type HubPlace } from "./place.ts";
+import { allRows, openSnapshot, type Snapshot } from "./snapshot.ts";
+
+const WRITE_MODE_AT = 18;
+
+/**
+ * Writes a backup in `folder` and gives its path. From either database it is one SQLite file, marked as a backup
+ * inside, so that a hub knows it however it comes to be started from it.
+ */
+export async function takeBackup(place: HubPlace, folder: string, withoutKey: boolean, clock: Clock): Promise<string> {
+  if (!place.databaseUrl && !(await systemDisk.stat(databaseOf(place)))) {
+    throw new Failure("NOT_FOUND", `${place.dataDir} holds no hub's database.`, {
+      remedy: "Name the hub's --data-dir, and its --database-url if it has one.",
+    });
+  }
+  const file = join(folder, "backup.db");
+  const takenAt = clock.now();
+  const snapshot = await openSnapshot(databaseOf(place));
+  try {
+    await requireThisVersion(snapshot);
+    const keyring = await keyringFor(snapshot, place, withoutKey);
+    const store = await openStore(file, clock, silentLog);
+    const filled = store.write([], async (tx) => {
+      await copyTables(snapshot, store, tx, keyring);
+      // A hub that is still under review knows no more than its own backup did.
+      const earlier = await tx.db.deleteFrom("restores").returning("taken_at").executeTakeFirst();
+      await tx.db
+        .insertInto("restores")
+        .values({ taken_at: earlier?.taken_at ?? takenAt })
+        .execute();
+    });
+    await filled.finally(() => store.close());
+  } finally {
+    await snapshot.close();
+  }
+  makeSelfContained(file);
+  return file;
+}
+
+async function requireThisVersion(snapshot: Snapshot): Promise<void> {
+  const done = (await allRows(snapshot, "migrations")).map((row) => row.name);
+  if (done.sort().join() === Object.keys(migrations).sort().join()) return;
+  throw new Failure("CONFLICT", "That database belongs to another version of tugd.", {
+    remedy: "Back it up through the running hub, with --hub in place of --data-dir.",
+  });
+}
+
+async function keyringFor(snapshot: Snapshot, place: HubPlace, withoutKey: boolean): Promise<KeyringRow> {
+  const [row] = (await allRows(snapshot, "keyring")) as KeyringRow[];
+  if (!row) throw new Failure("NOT_FOUND", "No hub has ever run on that database.");
+  if (!withoutKey) return unwrap(row, place);
+  if (row.wrapped) return row;
+  throw new Failure("CONFLICT", "This hub has no master key, so its keys cannot be left out of a backup.", {
+    remedy: "Start it with --master-key-file, or drop --without-key and guard the file.",
+  });
+}
+
+/** In this mode, reading the file makes none beside it. */
+function makeSelfContained(file: string): void {
+  const database = new DatabaseSync(file);
+  database.exec("pragma journal_mode = delete");
+  database.close();
+}
+
+/** By its header: SQLite's, and not in the write-ahead mode of a hub's live database. */
+export async function isBackupFile(file: string): Promise<boolean> {
+  for await (const start of systemDisk.stream(file)) {
+    return Buffer.from(start.subarray(0, 15)).toString() === "SQLite format 3" && start[WRITE_MODE_AT] === 1;
+  }
+  return false;
+}
