@@ -22,6 +22,8 @@ export interface Container {
   readonly state: "created" | "running" | "paused" | "restarting" | "removing" | "exited" | "dead";
   readonly health: "starting" | "healthy" | "unhealthy" | null;
   readonly exitCode: number | null;
+  /** The list gives uptime only roughly. */
+  readonly upAtLeastMs?: number;
   readonly labels: Readonly<Record<string, string>>;
   readonly mounts: readonly Mount[];
 }
@@ -69,6 +71,8 @@ export interface Engine {
   containers(project?: string): Promise<Container[]>;
   inspect(id: string): Promise<ContainerDetails | undefined>;
   logs(id: string, lines: number): Promise<string>;
+  /** Paths that the container has added to its own file system, outside its mounts. */
+  addedPaths(id: string): Promise<string[]>;
   /** Resolves once subscribed. The stream ends when `signal` fires or the engine goes away. */
   events(project: string | undefined, signal: AbortSignal): Promise<AsyncIterable<EngineEvent>>;
   /** What the engine still remembers of a container since then, oldest first. */

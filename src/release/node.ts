@@ -6,6 +6,7 @@ import type { AgentConfig } from "../system/config-schema.ts";
 import type { Disk } from "../system/disk.ts";
 import type { Locks } from "../system/locks.ts";
 import type { Log } from "../system/log.ts";
+import type { Admission } from "./gates.ts";
 
 /** This host, as the pipeline sees it. Everything that touches the world is passed in. */
 export interface Node {
@@ -21,4 +22,5 @@ export interface Node {
   readonly random: () => number;
   readonly log: Log;
   readonly redactor: Redactor;
+  readonly admission: Admission;
 }

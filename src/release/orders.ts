@@ -2,6 +2,7 @@ import type { SecretEntry } from "../bundle/manifest.ts";
 import type { Failure } from "../core/failure.ts";
 import type { SecretValues } from "../core/secret.ts";
 import type { ContainerReport } from "../protocol/tenancy.ts";
+import type { SwitchGate } from "./gates.ts";
 
 /** Where a release's secret values come from: a vault, or a file. */
 export interface SecretSource {
@@ -19,6 +20,7 @@ export interface Target {
   readonly vars: Readonly<Record<string, string>>;
   /** A rollback: start the release of this sha that the node kept, if it still has one. */
   readonly retained?: { readonly releaseId?: string | undefined } | undefined;
+  readonly gate?: SwitchGate | undefined;
   /** The gzipped bundle. Not called when the node already has it. */
   fetch(signal: AbortSignal): Promise<AsyncIterable<Uint8Array>>;
 }

@@ -1,0 +1,145 @@
+import {
+  type Container,
+  type ContainerDetails,
+  type EngineEvent,
+  type Image,
+  type Mount,
+  PROJECT_LABEL,
+  SERVICE_LABEL,
+} from "./engine.ts";
+
+// The parts of the Engine API's answers that tugd reads, and their translation.
+
+type Labels = Record<string, string> | null | undefined;
+type RawMounts = { Type: string; Name?: string; Source: string; Destination: string; RW: boolean }[] | null;
+
+export interface RawListed {
+  Id: string;
+  Names: string[] | null;
+  Image: string;
+  ImageID: string;
+  State: Container["state"];
+  Status: string;
+  Labels: Labels;
+  Mounts: RawMounts;
+}
+
+export interface RawInspected {
+  Id: string;
+  Name: string;
+  Image: string;
+  RestartCount: number;
+  Config: { Image: string; Labels: Labels; Tty: boolean };
+  HostConfig: { RestartPolicy?: { Name: string } };
+  Mounts: RawMounts;
+  State: {
+    Status: Container["state"];
+    ExitCode: number;
+    Error: string;
+    OOMKilled: boolean;
+    StartedAt: string;
+    FinishedAt: string;
+    Health?: { Status: string; Log: { Output: string }[] | null } | null;
+  };
+}
+
+export interface RawImage {
+  Id: string;
+  RepoTags: string[] | null;
+  Os?: string;
+  Architecture?: string;
+  Config?: { User?: string; Volumes?: Record<string, unknown> | null } | null;
+}
+
+export interface RawEvent {
+  Action: string;
+  Actor: { ID: string; Attributes: Labels };
+}
+
+function identity(labels: Labels, mounts: RawMounts): Pick<Container, "project" | "service" | "oneOff" | "labels" | "mounts"> {
+  return {
+    project: labels?.[PROJECT_LABEL] ?? "",
+    service: labels?.[SERVICE_LABEL] ?? "",
+    oneOff: labels?.["com.docker.compose.oneoff"] === "True",
+    labels: labels ?? {},
+    mounts: (mounts ?? []).map(
+      (mount): Mount => ({ type: mount.Type, source: mount.Name || mount.Source, target: mount.Destination, writable: mount.RW }),
+    ),
+  };
+}
+
+/** The list has health, exit code and uptime only inside its status text, such as "Up 3 minutes (healthy)". */
+export function toContainer(raw: RawListed): Container {
+  const health = /\((?:health: )?(starting|healthy|unhealthy)\)/.exec(raw.Status)?.[1] as Container["health"] | undefined;
+  const exitCode = /^(?:Exited|Restarting) \((-?\d+)\)/.exec(raw.Status)?.[1];
+  return {
+    id: raw.Id,
+    // Linked containers add names of the form /other/alias.
+    name: (raw.Names?.find((name) => name.lastIndexOf("/") === 0) ?? "").slice(1),
+    image: raw.Image,
+    imageId: raw.ImageID,
+    state: raw.State,
+    health: health ?? null,
+    exitCode: exitCode === undefined ? null : Number(exitCode),
+    upAtLeastMs: uptimeFloorMs(raw.Status),
+    ...identity(raw.Labels, raw.Mounts),
+  };
+}
+
+function uptimeFloorMs(status: string): number {
+  const [, count = "0", unit = ""] = /^Up (\d+|About an?) (\w+?)s?\b/.exec(status) ?? [];
+  const unitMs = unit === "second" ? 1000 : unit === "minute" ? 60_000 : 3_600_000;
+  return (Number(count) || (count === "0" ? 0 : 1)) * unitMs;
+}
+
+export function toDetails(raw: RawInspected): ContainerDetails {
+  const { State: state } = raw;
+  const running = state.Status === "running";
+  const health = running && state.Health && state.Health.Status !== "none" ? state.Health.Status : null;
+  return {
+    id: raw.Id,
+    name: raw.Name.slice(1),
+    image: raw.Config.Image,
+    imageId: raw.Image,
+    state: state.Status,
+    health: health as Container["health"],
+    exitCode: state.Status === "exited" || state.Status === "restarting" ? state.ExitCode : null,
+    startedAtMs: Math.max(0, Date.parse(state.StartedAt) || 0),
+    finishedAtMs: Math.max(0, Date.parse(state.FinishedAt) || 0),
+    restartCount: raw.RestartCount,
+    restartPolicy: raw.HostConfig.RestartPolicy?.Name || "no",
+    oomKilled: state.OOMKilled,
+    complaint: (state.Error || (health === "unhealthy" && state.Health?.Log?.at(-1)?.Output) || "").trim(),
+    ...identity(raw.Config.Labels, raw.Mounts),
+  };
+}
+
+export function toImage(raw: RawImage): Image {
+  return {
+    id: raw.Id,
+    tags: raw.RepoTags ?? [],
+    user: raw.Config?.User ?? "",
+    volumes: Object.keys(raw.Config?.Volumes ?? {}),
+    platform: `${raw.Os}/${raw.Architecture}`,
+  };
+}
+
+export function toEvent(raw: RawEvent): EngineEvent {
+  return {
+    project: raw.Actor.Attributes?.[PROJECT_LABEL] ?? "",
+    containerId: raw.Actor.ID,
+    action: raw.Action.split(":")[0] ?? "",
+  };
+}
+
+/** Without a terminal, the engine sends logs in frames: a stream byte, three zeros, a length and the text. */
+export function unframeLogs(bytes: Buffer): string {
+  const parts: Buffer[] = [];
+  let at = 0;
+  while (at + 8 <= bytes.length && bytes.readUInt32LE(at) <= 3) {
+    const end = at + 8 + bytes.readUInt32BE(at + 4);
+    parts.push(bytes.subarray(at + 8, end));
+    at = end;
+  }
+  return Buffer.concat([...parts, bytes.subarray(at)]).toString();
+}

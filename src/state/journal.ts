@@ -1,0 +1,111 @@
+import { z } from "zod";
+import { type FailureCode, isFailureCode } from "../core/failures/table.ts";
+import type { StoredFormat } from "../system/stored-file.ts";
+
+export const releaseIdSchema = z.string().regex(/^[\w-]+$/);
+
+/** A release, with the order that it answers. */
+const assignedSchema = z.object({
+  release: releaseIdSchema,
+  sha: z.string(),
+  generation: z.number().nullable(),
+  origin: z.enum(["hub", "local"]),
+});
+export type Assigned = z.infer<typeof assignedSchema>;
+
+const storedFailureSchema = z.object({
+  code: z.custom<FailureCode>(isFailureCode),
+  fact: z.string(),
+  remedy: z.string().optional(),
+  container_logs: z.string().default(""),
+});
+export type StoredFailure = z.infer<typeof storedFailureSchema>;
+
+/** Written before each step, so that the next holder of the lock can finish or undo the work. */
+const deployIntentSchema = assignedSchema.extend({
+  kind: z.literal("deploy"),
+  step: z.enum(["jobs", "switch", "restore"]),
+  /** Names the order, so that its failure is remembered: see `attempt`. */
+  order: z.string(),
+  /** It may go on only with a fresh confirmation from its rollout. */
+  gated: z.boolean(),
+  /** The job whose container is this deploy's. */
+  job: z.string().optional(),
+  /** In the step `restore`: what to go back to, and why. */
+  restore: z.object({ release: releaseIdSchema, failure: storedFailureSchema }).optional(),
+});
+export type DeployIntent = z.infer<typeof deployIntentSchema>;
+
+const downIntentSchema = z.object({ kind: z.literal("down"), purge: z.boolean(), generation: z.number().nullable() });
+export type DownIntent = z.infer<typeof downIntentSchema>;
+
+/** A wait that is measured from `at`, so that a clock set back cannot stretch it. */
+const waitSchema = z.object({ at: z.number(), wait_ms: z.number() });
+export type Wait = z.infer<typeof waitSchema>;
+
+const dataMountSchema = z.object({
+  service: z.string(),
+  target: z.string(),
+  kind: z.enum(["folder", "volume", "anonymous"]),
+  /** A path on the host, or a volume's name. */
+  source: z.string(),
+});
+export type DataMount = z.infer<typeof dataMountSchema>;
+
+const journalSchema = z.object({
+  /** What `current` points to, once its deploy has ended. It was healthy only if `healthy` lists it. */
+  current: assignedSchema.nullable().default(null),
+  /** The retained releases that became healthy, oldest first. */
+  healthy: z.array(z.object({ release: releaseIdSchema, sha: z.string() })).default([]),
+  /** Every sha that became healthy, oldest first. */
+  history: z.array(z.string()).default([]),
+  /** The last sha applied for the hub, which may bring it back after a local `apply`. */
+  hub_sha: z.string().nullable().default(null),
+  intent: z.discriminatedUnion("kind", [deployIntentSchema, downIntentSchema]).nullable().default(null),
+  /** The last order that failed. */
+  attempt: waitSchema
+    .extend({ order: z.string(), sha: z.string(), tries: z.number(), same_code: z.number(), failure: storedFailureSchema })
+    .nullable()
+    .default(null),
+  /** Staged and pulled, and waiting for its rollout's clearance. */
+  held: assignedSchema.nullable().default(null),
+  /** The last `down`, until something is applied again. */
+  down: z.object({ generation: z.number().nullable(), purged: z.boolean() }).nullable().default(null),
+  /** By sha: the jobs and one-shots that have run to their end. */
+  finished: z.record(z.string(), z.array(z.string())).default({}),
+  /** Where containers were last seen to keep their data. It outlives them. */
+  mounts: z.array(dataMountSchema).default([]),
+  /** Anonymous volumes that lost their container, and are attached by name since. */
+  reattached: z.array(dataMountSchema).default([]),
+  /** By service: when it was repaired lately, and how long to wait after the last time. */
+  repairs: z.record(z.string(), z.array(waitSchema)).default({}),
+  rotation: z
+    .object({ checked_at: z.number(), pending: z.array(z.string()), failed: z.string().nullable() })
+    .default({ checked_at: 0, pending: [], failed: null }),
+  /** Writable bundle paths whose data stays in the folder that an adopted project had. */
+  adopted_data: z.record(z.string(), z.string()).default({}),
+  /** Handed back: tugd no longer touches it. */
+  released: z.boolean().default(false),
+});
+
+/** All that a node remembers of one stack. It changes only under the stack lock, and holds no secret. */
+export type Journal = z.infer<typeof journalSchema>;
+
+export const JOURNAL: StoredFormat<Journal> = { version: 1, schema: journalSchema };
+
+export function emptyJournal(): Journal {
+  return journalSchema.parse({});
+}
+
+export function wasHealthy(journal: Journal, release: string | undefined): boolean {
+  return journal.healthy.some((entry) => entry.release === release);
+}
+
+/** What runs and has proved itself. A release that failed and stays for inspection is not that. */
+export function appliedRelease(journal: Journal): Assigned | null {
+  return wasHealthy(journal, journal.current?.release) ? journal.current : null;
+}
+
+export function remainingMs({ at, wait_ms }: Wait, now: number): number {
+  return now < at ? 0 : Math.max(0, at + wait_ms - now);
+}

@@ -1,0 +1,79 @@
+import { join } from "node:path";
+import { STACK_NAME } from "../core/names.ts";
+import type { Disk } from "../system/disk.ts";
+
+export interface StackPaths {
+  readonly root: string;
+  readonly lock: string;
+  readonly journal: string;
+  readonly pause: string;
+  readonly log: string;
+  /** A link to the promoted release. */
+  readonly current: string;
+  readonly releases: string;
+  /** Unpacked bundles, by sha. */
+  readonly bundles: string;
+  /** What containers mount read-only, by content. */
+  readonly files: string;
+  /** What containers write. */
+  readonly data: string;
+  /** Which bundle files were put into `data`. */
+  readonly seeded: string;
+  /** Copies of files that a container had changed when a bundle replaced them. */
+  readonly kept: string;
+  readonly receipts: string;
+  /** Work in progress; nothing in it outlives the stack lock. */
+  readonly staging: string;
+}
+
+export function stackPaths(stateDir: string, name: string): StackPaths {
+  const root = join(stateDir, "stacks", name);
+  return {
+    root,
+    lock: join(root, "stack.lock"),
+    journal: join(root, "state.json"),
+    pause: join(root, "paused.json"),
+    log: join(root, "stack.log"),
+    current: join(root, "current"),
+    releases: join(root, "releases"),
+    bundles: join(root, "bundles"),
+    files: join(root, "files"),
+    data: join(root, "data"),
+    seeded: join(root, "seeded.json"),
+    kept: join(root, "kept"),
+    receipts: join(root, "receipts"),
+    staging: join(root, "staging"),
+  };
+}
+
+export interface ReleasePaths {
+  readonly record: string;
+  readonly seeds: string;
+  /** The next four hold secret values. */
+  readonly secrets: string;
+  readonly env: string;
+  /** Compose's resolved model, with its paths moved to where the files live on this node. */
+  readonly model: string;
+  /** The model as it was last started; see `startFile`. */
+  readonly compose: string;
+}
+
+export function releasePaths(dir: string): ReleasePaths {
+  return {
+    record: join(dir, "release.json"),
+    seeds: join(dir, "seeds.json"),
+    secrets: join(dir, "secrets.json"),
+    env: join(dir, ".env"),
+    model: join(dir, "model.json"),
+    compose: join(dir, "compose.json"),
+  };
+}
+
+export async function listStacks(disk: Disk, stateDir: string): Promise<string[]> {
+  return (await disk.list(join(stateDir, "stacks"))).filter((name) => STACK_NAME.test(name));
+}
+
+/** Whether `path` is `folder` or lies beneath it. Relative paths work too, with "" as their root. */
+export function isWithin(path: string, folder: string): boolean {
+  return folder === "" || folder === "/" || path === folder || path.startsWith(`${folder}/`);
+}
