@@ -1,7 +1,6 @@
 import type { Readable } from "node:stream";
 import { type Engine, type EngineEvent, PROJECT_LABEL } from "./engine.ts";
 import {
-  type RawEvent,
   type RawImage,
   type RawInspected,
   type RawListed,
@@ -58,7 +57,10 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
     },
     async addedPaths(id) {
       const path = `/containers/${part(id)}/changes`;
-      const changes = await socket.json<{ Path: string; Kind: number }[] | null>(path, { absent: [404], timeoutMs: CHANGE_TIMEOUT_MS });
+      const changes = await socket.json<{ Path: string; Kind: number }[] | null>(path, {
+        absent: [404],
+        timeoutMs: CHANGE_TIMEOUT_MS,
+      });
       return (changes ?? []).filter(({ Kind }) => Kind === 1).map(({ Path }) => Path);
     },
     async events(project, signal) {
@@ -66,7 +68,11 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
       return readEvents(await socket.stream("/events", { query: { filters } }, signal));
     },
     async pastActions(id, sinceMs) {
-      const query = { since: Math.floor(sinceMs / 1000), until: (Date.now() / 1000).toFixed(3), filters: { container: [id] } };
+      const query = {
+        since: Math.floor(sinceMs / 1000),
+        until: (Date.now() / 1000).toFixed(3),
+        filters: { container: [id] },
+      };
       const lines = String(await socket.bytes("/events", { query })).split("\n");
       return lines.filter(Boolean).map((line) => toEvent(JSON.parse(line)).action);
     },
@@ -74,7 +80,9 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
     rename: (id, name) => post(`/containers/${part(id)}/rename`, { query: { name } }),
     setRestartPolicy(id, policy) {
       const [name, retries = "0"] = policy.split(":");
-      return post(`/containers/${part(id)}/update`, { json: { RestartPolicy: { Name: name, MaximumRetryCount: Number(retries) } } });
+      return post(`/containers/${part(id)}/update`, {
+        json: { RestartPolicy: { Name: name, MaximumRetryCount: Number(retries) } },
+      });
     },
     removeContainer: async (id) => void (await remove(`/containers/${part(id)}`, [404], { force: 1 })),
     async image(reference) {
@@ -88,12 +96,13 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
     tagImage(id, reference) {
       const colon = reference.lastIndexOf(":");
       const tagged = colon > reference.lastIndexOf("/");
-      const query = tagged ? { repo: reference.slice(0, colon), tag: reference.slice(colon + 1) } : { repo: reference };
-      return post(`${imagePath(id)}/tag`, { query });
+      const [repo, tag] = tagged ? [reference.slice(0, colon), reference.slice(colon + 1)] : [reference, "latest"];
+      return post(`${imagePath(id)}/tag`, { query: { repo, tag } });
     },
     removeImage: (reference) => remove(imagePath(reference), [404, 409]),
     exists: async (kind, name) => (await socket.bytes(`/${kind}s/${part(name)}`, { absent: [404] })) !== undefined,
-    volumePath: async (name) => (await socket.json<{ Mountpoint: string }>(`/volumes/${part(name)}`, { absent: [404] }))?.Mountpoint,
+    volumePath: async (name) =>
+      (await socket.json<{ Mountpoint: string }>(`/volumes/${part(name)}`, { absent: [404] }))?.Mountpoint,
     async projectVolumes(project) {
       const query = { filters: { label: ofProject(project) } };
       const listed = await socket.json<{ Volumes: { Name: string }[] | null }>("/volumes", { query });

@@ -56,21 +56,31 @@ export interface RawEvent {
   Actor: { ID: string; Attributes: Labels };
 }
 
-function identity(labels: Labels, mounts: RawMounts): Pick<Container, "project" | "service" | "oneOff" | "labels" | "mounts"> {
+function identity(
+  labels: Labels,
+  mounts: RawMounts,
+): Pick<Container, "project" | "service" | "oneOff" | "labels" | "mounts"> {
   return {
     project: labels?.[PROJECT_LABEL] ?? "",
     service: labels?.[SERVICE_LABEL] ?? "",
     oneOff: labels?.["com.docker.compose.oneoff"] === "True",
     labels: labels ?? {},
     mounts: (mounts ?? []).map(
-      (mount): Mount => ({ type: mount.Type, source: mount.Name || mount.Source, target: mount.Destination, writable: mount.RW }),
+      (mount): Mount => ({
+        type: mount.Type,
+        source: mount.Name || mount.Source,
+        target: mount.Destination,
+        writable: mount.RW,
+      }),
     ),
   };
 }
 
 /** The list has health, exit code and uptime only inside its status text, such as "Up 3 minutes (healthy)". */
 export function toContainer(raw: RawListed): Container {
-  const health = /\((?:health: )?(starting|healthy|unhealthy)\)/.exec(raw.Status)?.[1] as Container["health"] | undefined;
+  const health = /\((?:health: )?(starting|healthy|unhealthy)\)/.exec(raw.Status)?.[1] as
+    | Container["health"]
+    | undefined;
   const exitCode = /^(?:Exited|Restarting) \((-?\d+)\)/.exec(raw.Status)?.[1];
   return {
     id: raw.Id,

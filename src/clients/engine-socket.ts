@@ -101,8 +101,14 @@ export class EngineSocket {
     if (cause instanceof Failure) throw cause;
     const errno = errnoOf(cause);
     if (errno === "ENOENT" || errno === "ECONNREFUSED" || errno === "EACCES") {
-      const remedy = errno === "EACCES" ? "Run tugd as root, or as a member of the docker group." : "Start Docker, or set DOCKER_HOST.";
-      throw new Failure("DOCKER_MISSING", `No Docker engine answers at ${this.#address} (${errno}).`, { remedy, cause });
+      const remedy =
+        errno === "EACCES"
+          ? "Run tugd as root, or as a member of the docker group."
+          : "Start Docker, or set DOCKER_HOST.";
+      throw new Failure("DOCKER_MISSING", `No Docker engine answers at ${this.#address} (${errno}).`, {
+        remedy,
+        cause,
+      });
     }
     throw new Failure("ENGINE_UNAVAILABLE", `The Docker engine at ${this.#address} failed: ${messageOf(cause)}.`, {
       remedy: "See whether `docker info` works.",

@@ -23,4 +23,6 @@ export interface Node {
   readonly log: Log;
   readonly redactor: Redactor;
   readonly admission: Admission;
+  /** Shows a person what a stack is waiting for. Each text replaces the one before. */
+  readonly progress?: ((stack: string, text: string) => void) | undefined;
 }

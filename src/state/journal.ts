@@ -25,6 +25,7 @@ export type StoredFailure = z.infer<typeof storedFailureSchema>;
 const deployIntentSchema = assignedSchema.extend({
   kind: z.literal("deploy"),
   step: z.enum(["jobs", "switch", "restore"]),
+  started_at: z.number(),
   /** Names the order, so that its failure is remembered: see `attempt`. */
   order: z.string(),
   /** It may go on only with a fresh confirmation from its rollout. */
@@ -64,7 +65,13 @@ const journalSchema = z.object({
   intent: z.discriminatedUnion("kind", [deployIntentSchema, downIntentSchema]).nullable().default(null),
   /** The last order that failed. */
   attempt: waitSchema
-    .extend({ order: z.string(), sha: z.string(), tries: z.number(), same_code: z.number(), failure: storedFailureSchema })
+    .extend({
+      order: z.string(),
+      sha: z.string(),
+      tries: z.number(),
+      same_code: z.number(),
+      failure: storedFailureSchema,
+    })
     .nullable()
     .default(null),
   /** Staged and pulled, and waiting for its rollout's clearance. */

@@ -15,6 +15,9 @@ const serviceSchema = z.object({
   depends_on: z.array(z.string()),
   /** Restarting it while it runs could harm what it writes. */
   writes_data: z.boolean(),
+  stop_grace_ms: z.number(),
+  /** Paths in the container that get an anonymous volume, from the Compose file or the image. */
+  anonymous: z.array(z.string()),
   /** `id` is what runs, wherever the tag in `reference` has moved since. */
   image: z.object({ reference: z.string(), id: z.string(), build_hash: z.string().optional() }),
 });
@@ -38,9 +41,13 @@ export const RELEASE: StoredFormat<Release> = { version: 1, schema: releaseSchem
 
 const seedsSchema = z.object({
   /** The bundle paths that are mounted from `data/`, and who should own what is made there. */
-  roots: z.array(z.object({ path: z.string(), folder: z.boolean(), owner: z.tuple([z.number(), z.number()]).nullable() })),
+  roots: z.array(
+    z.object({ path: z.string(), folder: z.boolean(), owner: z.tuple([z.number(), z.number()]).nullable() }),
+  ),
   /** The bundle's files beneath them. */
-  files: z.array(z.object({ path: z.string(), kind: z.enum(["file", "folder", "link"]), executable: z.boolean(), hash: z.string() })),
+  files: z.array(
+    z.object({ path: z.string(), kind: z.enum(["file", "folder", "link"]), executable: z.boolean(), hash: z.string() }),
+  ),
 });
 export type Seeds = z.infer<typeof seedsSchema>;
 export const SEEDS: StoredFormat<Seeds> = { version: 1, schema: seedsSchema };

@@ -1,0 +1,70 @@
+import { join } from "node:path";
+import { shortSha } from "../../core/text.ts";
+import type { Assigned, DeployIntent, Journal, StoredFailure } from "../../state/journal.ts";
+import { dataMountsOf, samePlace } from "../data/mounts.ts";
+import { nextAttempt } from "../next-step.ts";
+import type { LockedStack } from "../stack.ts";
+import { reviveFailure, type Turn } from "../turn.ts";
+
+const MAX_HISTORY = 1000;
+
+/** Points `current` at a release, by one rename. */
+export async function promote({ node, paths }: LockedStack, id: string): Promise<void> {
+  const target = join("releases", id);
+  if ((await node.disk.readLink(paths.current)) === target) return;
+  const next = `${paths.current}.next`;
+  await node.disk.remove(next);
+  await node.disk.symlink(target, next);
+  await node.disk.rename(next, paths.current);
+}
+
+/** Where the data is now. An anonymous volume whose service has gone is remembered for that service's return. */
+async function observeMounts({ node, name, journal }: LockedStack): Promise<Pick<Journal, "mounts" | "reattached">> {
+  const mounts = dataMountsOf(await node.engine.containers(name));
+  const lost = journal.mounts.filter((old) => old.kind === "anonymous" && ![...mounts, ...journal.reattached].some((other) => samePlace(other, old)));
+  return { mounts, reattached: [...journal.reattached, ...lost] };
+}
+
+function assigned({ release, sha, generation, origin }: Assigned): Assigned {
+  return { release, sha, generation, origin };
+}
+
+export async function recordSuccess(stack: LockedStack, deployed: Assigned): Promise<Turn> {
+  const { journal, node } = stack;
+  const { release, sha, origin } = deployed;
+  const history = [...journal.history.filter((other) => other !== sha), sha].slice(-MAX_HISTORY);
+  await stack.record({
+    ...(await observeMounts(stack)),
+    current: assigned(deployed),
+    healthy: [...journal.healthy.filter((entry) => entry.release !== release), { release, sha }],
+    history,
+    finished: Object.fromEntries(Object.entries(journal.finished).filter(([other, names]) => names.length > 0 && (history.includes(other) || other === journal.attempt?.sha))),
+    hub_sha: origin === "hub" ? sha : journal.hub_sha,
+    intent: null,
+    attempt: null,
+    held: null,
+    repairs: {},
+    rotation: { checked_at: node.clock.now(), pending: [], failed: null },
+  });
+  stack.log.info(`${shortSha(sha)} is running and healthy.`);
+  return { result: "applied", work: "deploy", detail: `${shortSha(sha)} is running and healthy.` };
+}
+
+export interface Defeat {
+  readonly failure: StoredFailure;
+  /** What `current` points to now. */
+  readonly runs: Assigned;
+  /** Says so in words. */
+  readonly outlook: string;
+}
+
+export async function recordFailure(stack: LockedStack, intent: DeployIntent, { failure, runs, outlook }: Defeat): Promise<Turn> {
+  const { journal, node } = stack;
+  const told = { ...failure, fact: `${failure.fact} ${outlook}` };
+  const attempt = nextAttempt(journal, { order: intent.order, sha: intent.sha, failure: told }, node.clock.now(), node.random);
+  // A failed release must not make tugd forget where the last good one kept its data.
+  const mounts = journal.healthy.length === 0 || runs.release !== intent.release ? await observeMounts(stack) : {};
+  await stack.record({ ...mounts, current: assigned(runs), intent: null, held: null, attempt });
+  stack.log.debug(outlook);
+  return { result: "failed", work: "deploy", about: intent, failure: reviveFailure(told) };
+}

@@ -1,0 +1,79 @@
+import type { ContainerDetails } from "../../clients/engine.ts";
+import { Failure } from "../../core/failure.ts";
+import type { Release } from "../../state/release-record.ts";
+import { seedData } from "../data/seed.ts";
+import type { Admitted } from "../gates.ts";
+import { completedServices, type Expectation, expectedServices, isGood, membersOf } from "../health/examine.ts";
+import { awaitVerdict, inspectStack, restartCounts } from "../health/watch.ts";
+import { missingImages } from "../images/pins.ts";
+import type { LockedStack } from "../stack.ts";
+import { composeUp, unhealthy } from "./compose-up.ts";
+import { writeStartFile } from "./start-file.ts";
+
+/** The name that Compose gives a replacement until the old container has gone. */
+const INTERIM_NAME = /^[0-9a-f]{12}_(.+)$/;
+
+export interface Starting {
+  readonly release: Release;
+  readonly admitted: Admitted;
+  readonly signal: AbortSignal;
+}
+
+export function finishedOf({ journal }: Pick<LockedStack, "journal">, { sha }: Release): string[] {
+  return journal.finished[sha] ?? [];
+}
+
+export async function recordFinished(stack: LockedStack, release: Release, services: readonly string[]): Promise<void> {
+  const all = [...new Set([...finishedOf(stack, release), ...services])];
+  if (all.length > finishedOf(stack, release).length) await stack.record({ finished: { ...stack.journal.finished, [release.sha]: all } });
+}
+
+/** Readies the node for any `compose up` of this release, and gives the containers as they are then. */
+export async function readyToStart(stack: LockedStack, { release, admitted }: Starting): Promise<ContainerDetails[]> {
+  const [missing, found] = await Promise.all([missingImages(stack, release), inspectStack(stack)]);
+  if (missing.length > 0) {
+    throw new Failure("START_FAILED", `The release's image ${missing.join(", ")} was removed from this node.`, {
+      remedy: "Publish or apply the stack again to fetch it.",
+    });
+  }
+  const containers = (await settleReplacements(stack, found)) ? await inspectStack(stack) : found;
+  await seedData(stack, release);
+  await writeStartFile(stack, release, admitted, containers);
+  return containers;
+}
+
+/** Makes the containers those of `release`, and waits until they are healthy. Safe to repeat after a crash. */
+export async function startRelease(stack: LockedStack, starting: Starting): Promise<void> {
+  const { release, signal } = starting;
+  const before = await readyToStart(stack, starting);
+  const expected: Expectation = { release, finished: finishedOf(stack, release), restartsBefore: restartCounts(before) };
+  const services = expectedServices(release, expected.finished).map(([name]) => name);
+
+  // Compose is told nothing of what has had its run, so another release's container would stay in its place.
+  const strays = before.filter(({ service, oneOff, exitCode, state }) => {
+    const leftToCompose = services.length > 0 && (services.includes(service) || !(service in release.services));
+    return !oneOff && !leftToCompose && !(service in release.services && state === "exited" && exitCode === 0);
+  });
+  for (const { id } of strays) await dismiss(stack, id);
+  if (services.length > 0) await composeUp(stack, { expected, services, mode: "replace", before, signal });
+
+  const findings = await awaitVerdict(stack, expected, signal);
+  if (!findings.every(isGood)) throw await unhealthy(stack, findings);
+  await recordFinished(stack, release, completedServices(findings));
+}
+
+export async function dismiss({ node }: LockedStack, id: string): Promise<void> {
+  await node.engine.control(id, "stop");
+  await node.engine.removeContainer(id);
+}
+
+/** A Compose that was killed while replacing a container leaves both, or the new one under an interim name. */
+async function settleReplacements({ node }: LockedStack, containers: readonly ContainerDetails[]): Promise<boolean> {
+  const interim = containers.filter(({ name, state }) => state === "created" && INTERIM_NAME.test(name));
+  for (const { id, name, service } of interim) {
+    const original = membersOf(containers, service).some((other) => other.id.startsWith(name.slice(0, 12)));
+    if (original) await node.engine.removeContainer(id);
+    else await node.engine.rename(id, name.replace(INTERIM_NAME, "$1")).catch(() => undefined);
+  }
+  return interim.length > 0;
+}

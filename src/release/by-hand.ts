@@ -1,0 +1,85 @@
+import { Failure } from "../core/failure.ts";
+import { checkStackName } from "../core/names.ts";
+import { listStacks } from "../state/paths.ts";
+import { liftPause, recordPause } from "../state/pause.ts";
+import { recover } from "./activate/recover.ts";
+import { removeContainers, takeDown } from "./down.ts";
+import { refuseForeignProject } from "./guards/ownership.ts";
+import type { Node } from "./node.ts";
+import type { Outcome, SecretSource, Target } from "./orders.ts";
+import { reconcileStack } from "./reconcile.ts";
+import { scrub } from "./scrub.ts";
+import { type LockedStack, withStack } from "./stack.ts";
+import { conclude, type Turn } from "./turn.ts";
+import { keepRunning } from "./upkeep/keep-running.ts";
+
+// What a person asks of one stack on its node. These take the stack lock alone, so they work beside the daemon.
+
+/** A person waits for work under way to end, which can be a long pull. */
+const LOCK_WAIT_MS = 30 * 60_000;
+const IMAGE_RETRY_MS = 1000;
+
+export async function applyStack(node: Node, name: string, target: Target, secrets: SecretSource | undefined, signal: AbortSignal): Promise<Outcome> {
+  for (;;) {
+    const outcome = await reconcileStack(node, name, { kind: "apply", target, secrets }, { signal, lockWaitMs: LOCK_WAIT_MS });
+    if (outcome.result === "released") throw releasedFailure(name);
+    if (outcome.result === "paused") {
+      throw new Failure("STACK_PAUSED", `${name} is paused, so nothing was applied.`, { remedy: `Run \`tugd resume ${name}\` first.` });
+    }
+    // No later tick would try again; the pipeline turns the third miss into IMAGE_NOT_FOUND.
+    if (outcome.failure?.code !== "IMAGE_PENDING") return outcome;
+    await node.clock.sleep(IMAGE_RETRY_MS, signal);
+  }
+}
+
+export function removeStack(node: Node, name: string, purgeVolumes: boolean, signal: AbortSignal): Promise<Outcome> {
+  return changeStack(node, name, signal, async (stack) => {
+    const turn = await takeDown(stack, { purgeVolumes, generation: null }, signal);
+    await liftPause(node.disk, stack.paths);
+    return turn;
+  });
+}
+
+export function pauseStack(node: Node, name: string, stop: boolean, signal: AbortSignal): Promise<Outcome> {
+  return changeStack(node, name, signal, async (stack) => {
+    if (stop) await refuseForeignProject(stack);
+    await recordPause(node.disk, stack.paths, node.clock.now());
+    stack.log.debug("Paused.");
+    if (stop) await removeContainers(stack, { volumes: false, signal });
+    const state = stop ? "Paused and stopped; its data is kept." : "Paused; its containers stay as they are.";
+    return { result: "paused", detail: `${state} \`tugd resume ${name}\` goes on.` };
+  });
+}
+
+export function resumeStack(node: Node, name: string, signal: AbortSignal): Promise<Outcome> {
+  return changeStack(node, name, signal, async (stack) => {
+    await stack.record({ repairs: {} });
+    await liftPause(node.disk, stack.paths);
+    stack.log.debug("Resumed.");
+    const turn = (await recover(stack, { kind: "keep" }, signal)) ?? (await keepRunning(stack, signal, "resume"));
+    return turn.result === "idle" ? { ...turn, detail: "Resumed; nothing is applied." } : turn;
+  });
+}
+
+export async function requireStack(node: Node, name: string): Promise<void> {
+  const known = await listStacks(node.disk, node.stateDir);
+  if (known.includes(checkStackName(name))) return;
+  throw new Failure("STACK_UNKNOWN", `There is no stack ${name} in ${node.stateDir}.`, {
+    remedy: known.length > 0 ? `This node has ${known.join(", ")}.` : "Check --state-dir, or start one with `tugd apply DIR`.",
+  });
+}
+
+async function changeStack(node: Node, name: string, signal: AbortSignal, change: (stack: LockedStack) => Promise<Turn>): Promise<Outcome> {
+  const beganMs = node.clock.elapsed();
+  await requireStack(node, name);
+  return withStack(node, name, { waitMs: LOCK_WAIT_MS, signal }, async (stack) => {
+    if (stack.journal.released) throw releasedFailure(name);
+    return conclude(stack, await change(stack).finally(() => scrub(stack)), { beganMs });
+  });
+}
+
+function releasedFailure(name: string): Failure {
+  return new Failure("STACK_NOT_OWNED", `${name} was handed back, so tugd no longer touches it.`, {
+    remedy: `Take it over again with \`tugd adopt ${name}\`.`,
+  });
+}

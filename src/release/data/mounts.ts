@@ -1,0 +1,28 @@
+import type { Container } from "../../clients/engine.ts";
+import type { DataMount } from "../../state/journal.ts";
+
+const ANONYMOUS_VOLUME = /^[0-9a-f]{64}$/;
+
+/** Where these containers can write beyond their own file systems. */
+export function dataMountsOf(containers: readonly Container[]): DataMount[] {
+  return containers
+    .filter(({ oneOff }) => !oneOff)
+    .flatMap(({ service, mounts }) =>
+      mounts
+        .filter(({ type, writable }) => writable && (type === "bind" || type === "volume"))
+        .map(({ type, source, target }): DataMount => {
+          const kind = type === "bind" ? "folder" : ANONYMOUS_VOLUME.test(source) ? "anonymous" : "volume";
+          return { service, target, kind, source };
+        }),
+    );
+}
+
+/** What the containers mount now, and what was remembered of the services that have none. */
+export function knownMounts(containers: readonly Container[], remembered: readonly DataMount[]): DataMount[] {
+  const present = new Set(containers.filter(({ oneOff }) => !oneOff).map(({ service }) => service));
+  return [...dataMountsOf(containers), ...remembered.filter(({ service }) => !present.has(service))];
+}
+
+export function samePlace(a: DataMount, b: DataMount): boolean {
+  return a.service === b.service && a.target === b.target;
+}

@@ -1,0 +1,153 @@
+import { dirname, join } from "node:path";
+import { Failure } from "../../core/failure.ts";
+import { isWithin, releasePaths } from "../../state/paths.ts";
+import { type Release, readReleaseFile, releaseDir, SEEDS, type Seeds } from "../../state/release-record.ts";
+import type { LockedStack } from "../stack.ts";
+import { bundleDir } from "../stage/places.ts";
+import { dataPath, readSeeded, versionAt, versionOf, writeSeeded } from "./seeded.ts";
+
+type Root = Seeds["roots"][number];
+type SeedFile = Seeds["files"][number];
+
+/**
+ * Brings the bundle's files beneath writable mounts up to this release. Only files that the bundle changed are
+ * touched, and nothing that a container wrote is lost. Safe to repeat after a crash.
+ */
+export async function seedData(stack: LockedStack, release: Release): Promise<void> {
+  const { disk } = stack.node;
+  const { roots, files } = await readReleaseFile(disk, releasePaths(releaseDir(stack.paths, release.id)).seeds, SEEDS);
+  const seeded = await readSeeded(stack);
+  const rootOf = (path: string): Root | undefined => roots.find((root) => isWithin(path, root.path));
+  const wanted = new Map(files.map((file) => [file.path, versionOf(file)]));
+  const stale = [...seeded].filter(([path]) => !wanted.has(path) && rootOf(path));
+  const changed = files.filter((file) => seeded.get(file.path) !== versionOf(file));
+  const sower = new Sower(stack, release, roots);
+
+  for (const [path, version] of stale.reverse()) {
+    await sower.withdraw(path, version);
+    seeded.delete(path);
+  }
+  for (const file of changed) {
+    await sower.put(file, seeded.get(file.path));
+    seeded.set(file.path, versionOf(file));
+  }
+  for (const root of roots) {
+    const file = files.find(({ path }) => path === root.path);
+    // The engine would make a folder in place of a mounted file that has gone.
+    if (!root.folder && file && !(await disk.stat(dataPath(stack, root.path)))) await sower.put(file, undefined);
+    await sower.prepareMount(root);
+  }
+  if (stale.length + changed.length > 0) await writeSeeded(stack, seeded);
+}
+
+class Sower {
+  readonly #stack: LockedStack;
+  readonly #release: Release;
+  /** Outermost first. */
+  readonly #roots: readonly Root[];
+  readonly #keptIn: string;
+
+  constructor(stack: LockedStack, release: Release, roots: readonly Root[]) {
+    this.#stack = stack;
+    this.#release = release;
+    this.#roots = [...roots].sort((a, b) => a.path.length - b.path.length);
+    this.#keptIn = join(stack.paths.kept, new Date(stack.node.clock.now()).toISOString().replace(/[:.]/g, "-"));
+  }
+
+  async put(file: SeedFile, lastPut: string | undefined): Promise<void> {
+    const { disk } = this.#stack.node;
+    await this.#makeFolders(file.kind === "folder" ? file.path : parentOf(file.path));
+    if (file.kind === "folder") return;
+    const place = dataPath(this.#stack, file.path);
+    const found = await versionAt(disk, place);
+    if (found === versionOf(file)) return;
+    const before = await disk.stat(place);
+    if (found !== undefined && found !== lastPut) await this.#keep(file.path);
+    if (before && (before.kind !== "file" || file.kind !== "file")) await disk.remove(place);
+
+    const source = join(bundleDir(this.#stack.paths, this.#release.sha), file.path);
+    if (file.kind === "link") await disk.symlink((await disk.readLink(source)) ?? "", place);
+    else await disk.write(place, disk.stream(source), file.executable ? 0o755 : 0o644);
+    await this.#own(file.path, before && [before.uid, before.gid]);
+  }
+
+  /** The bundle no longer has this file. It goes only if it is still as it was put there. */
+  async withdraw(path: string, version: string): Promise<void> {
+    const { disk } = this.#stack.node;
+    const place = dataPath(this.#stack, path);
+    if (version.startsWith("folder") || (await this.#linkOnTheWay(parentOf(path)))) return;
+    if ((await versionAt(disk, place)) === version) await disk.remove(place);
+  }
+
+  async prepareMount({ path, folder }: Root): Promise<void> {
+    const link = await this.#linkOnTheWay(path);
+    const { disk } = this.#stack.node;
+    if (link !== undefined) {
+      const top = await disk.realPath(dataPath(this.#stack, this.#outermost(path)));
+      const real = await disk.realPath(dataPath(this.#stack, path));
+      if (top && real && isWithin(real, top)) return;
+      throw new Failure("BUNDLE_PATH", `${dataPath(this.#stack, link)} is a link that leads out of the stack's data, and ./${path} would be mounted through it.`, {
+        remedy: "A container may have made it. Remove the link, then publish again.",
+      });
+    }
+    if (folder && !(await disk.stat(dataPath(this.#stack, path)))) await this.#makeFolders(path);
+  }
+
+  #outermost(path: string): string {
+    return this.#roots.find((root) => isWithin(path, root.path))?.path ?? path;
+  }
+
+  /** Beneath a writable mount any part of a path may be a container's link, which root must not follow. */
+  #containerControls(path: string): boolean {
+    return path !== this.#outermost(path);
+  }
+
+  async #linkOnTheWay(path: string): Promise<string | undefined> {
+    for (const step of ancestry(path).filter((part) => this.#containerControls(part))) {
+      if ((await this.#stack.node.disk.stat(dataPath(this.#stack, step)))?.kind === "link") return step;
+    }
+    return undefined;
+  }
+
+  async #makeFolders(path: string): Promise<void> {
+    const { disk } = this.#stack.node;
+    for (const step of ["", ...ancestry(path)]) {
+      const place = dataPath(this.#stack, step);
+      const kind = (await disk.stat(place))?.kind;
+      if (kind === "folder" || (kind === "link" && !this.#containerControls(step))) continue;
+      if (kind) {
+        await this.#keep(step);
+        await disk.remove(place);
+      }
+      await disk.makeFolder(place, 0o755);
+      await this.#own(step);
+    }
+  }
+
+  async #keep(path: string): Promise<void> {
+    const { disk } = this.#stack.node;
+    const [place, copy] = [dataPath(this.#stack, path), join(this.#keptIn, path)];
+    await disk.makeFolder(dirname(copy));
+    const info = await disk.stat(place);
+    // A file is copied, since the data may be on another disk and the container may have it open.
+    if (info?.kind === "file") await disk.write(copy, disk.stream(place), info.mode & 0o777);
+    else await disk.rename(place, copy);
+    this.#stack.log.warn(`./${path} had been changed on this node, and the bundle replaces it. A copy is at ${copy}.`);
+  }
+
+  async #own(path: string, before?: readonly [number, number]): Promise<void> {
+    const owner = before ?? this.#roots.findLast((root) => root.owner && isWithin(path, root.path))?.owner;
+    // Only root may give files away; under another user they stay that user's, as with plain Compose.
+    if (owner) await this.#stack.node.disk.chown(dataPath(this.#stack, path), owner[0], owner[1]).catch(() => undefined);
+  }
+}
+
+function parentOf(path: string): string {
+  return path.slice(0, Math.max(0, path.lastIndexOf("/")));
+}
+
+/** `a`, `a/b` and `a/b/c` for `a/b/c`. */
+function ancestry(path: string): string[] {
+  const parts = path.split("/").filter(Boolean);
+  return parts.map((_, index) => parts.slice(0, index + 1).join("/"));
+}

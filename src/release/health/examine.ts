@@ -1,0 +1,110 @@
+import type { Container, ContainerDetails } from "../../clients/engine.ts";
+import type { Release, ServiceRecord } from "../../state/release-record.ts";
+
+/** Docker restarts after 100, 200 and 400 ms, so a loop shows within a second, while one false start is forgiven. */
+const CRASH_LOOP_RESTARTS = 3;
+const MAX_COMPLAINT_CHARS = 200;
+
+export interface Expectation {
+  readonly release: Release;
+  /** Jobs and one-shots that have had their run; whether their containers are still there does not matter. */
+  readonly finished: readonly string[];
+  /** Restart counts from before this piece of work, by container id. */
+  readonly restartsBefore: ReadonlyMap<string, number>;
+}
+
+export interface Finding {
+  readonly service: string;
+  readonly container?: ContainerDetails;
+  readonly state: "well" | "complete" | "pending" | "missing" | "stopped" | "unhealthy" | "crashing" | "frozen";
+  readonly reason: string;
+  readonly settlesInMs?: number;
+}
+
+export function isBroken({ state }: Finding): boolean {
+  return state !== "well" && state !== "complete" && state !== "pending";
+}
+
+export function isGood({ state }: Finding): boolean {
+  return state === "well" || state === "complete";
+}
+
+export function membersOf<T extends Container>(containers: readonly T[], service: string): T[] {
+  return containers.filter((container) => container.service === service && !container.oneOff);
+}
+
+/** The services that should have containers now. */
+export function expectedServices(release: Release, finished: readonly string[]): [string, ServiceRecord][] {
+  return Object.entries(release.services).filter(([name, { role }]) => role !== "job" && !finished.includes(name));
+}
+
+/** What each expected container is doing. */
+export function examine(expected: Expectation, containers: readonly ContainerDetails[], now: number): Finding[] {
+  return expectedServices(expected.release, expected.finished).flatMap(([service, record]) => {
+    const members = membersOf(containers, service);
+    const findings = members.map((container): Finding => {
+      const finding = examineContainer(expected, record, container, now);
+      return { ...finding, service, container, reason: `${container.name} ${finding.reason}` };
+    });
+    if (members.length >= record.replicas) return findings;
+    const reason = `${service} has ${members.length === 0 ? "no container" : `${members.length} of ${record.replicas} containers`}`;
+    return [...findings, { service, state: "missing", reason } as const];
+  });
+}
+
+function examineContainer(
+  { release, restartsBefore }: Expectation,
+  { role }: ServiceRecord,
+  container: ContainerDetails,
+  now: number,
+): Pick<Finding, "state" | "reason" | "settlesInMs"> {
+  const { state, health } = container;
+  const restarts = container.restartCount - (restartsBefore.get(container.id) ?? 0);
+  if (state === "exited" && container.exitCode === 0 && role !== "server") return { state: "complete", reason: "is complete" };
+  if (state === "paused") return { state: "frozen", reason: "is paused" };
+  if (state !== "running" && state !== "restarting") return { state: "stopped", reason: howItEnded(container) };
+  if (state === "running" && health === "healthy" && role !== "one-shot") return { state: "well", reason: "is healthy" };
+  if (restarts >= CRASH_LOOP_RESTARTS) return { state: "crashing", reason: `keeps restarting (${restarts} times)${lastExit(container)}` };
+  if (state === "restarting") return { state: "pending", reason: `is restarting${lastExit(container)}` };
+  if (role === "one-shot") return { state: "pending", reason: "has not finished" };
+  if (health === "unhealthy") return { state: "unhealthy", reason: `is unhealthy${complaintOf(container)}` };
+  if (health === "starting") return { state: "pending", reason: "has not passed its health check" };
+  const settlesInMs = container.startedAtMs + release.manifest.settle_s * 1000 - now;
+  if (settlesInMs <= 0) return { state: "well", reason: "is up" };
+  return { state: "pending", reason: `has not stayed up for ${release.manifest.settle_s} s`, settlesInMs };
+}
+
+export function howItEnded(container: ContainerDetails): string {
+  if (container.state === "created") return `was created but never started${complaintOf(container)}`;
+  if (container.state !== "exited") return `is ${container.state}`;
+  return `exited with code ${container.exitCode}${container.oomKilled ? ", out of memory" : ""}${complaintOf(container)}`;
+}
+
+function lastExit({ exitCode }: ContainerDetails): string {
+  return exitCode === null ? "" : `, last with exit code ${exitCode}`;
+}
+
+function complaintOf({ complaint }: ContainerDetails): string {
+  // A long one is left out whole: cutting it could cut a secret past recognition.
+  return complaint && complaint.length <= MAX_COMPLAINT_CHARS ? ` (${complaint})` : "";
+}
+
+/** True when the engine's list alone proves the stack healthy. False means only that it needs a closer look. */
+export function plainlyHealthy(release: Release, finished: readonly string[], containers: readonly Container[]): boolean {
+  const settled = ({ state, health, upAtLeastMs = 0 }: Container): boolean =>
+    state === "running" && (health ? health === "healthy" : upAtLeastMs >= Math.max(1000, release.manifest.settle_s * 1000));
+  return expectedServices(release, finished).every(([service, { replicas, role }]) => {
+    const members = membersOf(containers, service);
+    return role !== "one-shot" && members.length >= replicas && members.every(settled);
+  });
+}
+
+/** The services all of whose containers have run to their end. */
+export function completedServices(findings: readonly Finding[]): string[] {
+  const unfinished = new Set(findings.filter(({ state }) => state !== "complete").map(({ service }) => service));
+  return [...new Set(findings.map(({ service }) => service))].filter((service) => !unfinished.has(service));
+}
+
+export function summarise(findings: readonly Finding[]): string {
+  return `${findings.map(({ reason }) => reason).join("; ")}.`;
+}

@@ -1,0 +1,38 @@
+import { join } from "node:path";
+import { Failure } from "../../core/failure.ts";
+import { runCompose } from "../run-compose.ts";
+import type { Stack } from "../stack.ts";
+import { composeText } from "../stage/model-file.ts";
+
+/** Registries answer "denied" for a repository that does not exist. */
+const NO_SUCH_IMAGE = /manifest unknown|manifest for .* not found|: not found|name unknown|repository does not exist|no matching manifest/i;
+export const REGISTRY_TROUBLE =
+  /toomanyrequests|rate limit|429 Too Many|connection (refused|reset)|no such host|dial (tcp|udp)|i\/o timeout|TLS handshake|Client\.Timeout|unexpected (HTTP )?status.* 5\d\d/i;
+
+export interface Wanted {
+  readonly reference: string;
+  readonly platform?: string | undefined;
+}
+
+export interface Fetching {
+  readonly dockerConfig: string | undefined;
+  readonly signal: AbortSignal;
+}
+
+/** Pulls without the stack lock, which must not pass on to a credential helper. */
+export async function pullImages(stack: Stack, wanted: readonly Wanted[], fetching: Fetching): Promise<void> {
+  if (wanted.length === 0) return;
+  const { node, paths, log } = stack;
+  const names = [...new Set(wanted.map(({ reference }) => reference))].join(", ");
+  log.info(`Pulling ${names}.`);
+  const services = wanted.map(({ reference, platform }, index) => [`image-${index + 1}`, { image: reference, platform, pull_policy: "always" }]);
+  const file = join(paths.staging, "pull.json");
+  await node.disk.write(file, composeText({ services: Object.fromEntries(services) }));
+  const result = await runCompose(stack, { ...fetching, args: ["--file", file, "pull"], timeoutMs: node.config.pull_timeout_s * 1000 });
+  if (result.ok) return;
+  const fact = `Could not pull ${names}: ${result.reason}.`;
+  if (NO_SUCH_IMAGE.test(result.stderr) && !REGISTRY_TROUBLE.test(result.stderr)) {
+    throw new Failure("IMAGE_PENDING", fact, { remedy: "It may still be on its way to the registry, so it is tried again." });
+  }
+  throw new Failure("PULL_FAILED", fact, { remedy: "What runs was not touched, and it is tried again. Check the registry and its credentials." });
+}

@@ -1,0 +1,71 @@
+import { join } from "node:path";
+import type { VerifiedBundle } from "../bundle/types.ts";
+import { Failure } from "../core/failure.ts";
+import type { SecretValues } from "../core/secret.ts";
+import { shortSha } from "../core/text.ts";
+import type { Release } from "../state/release-record.ts";
+import type { DeployOptions } from "./deploy.ts";
+import { refuseMovedData } from "./guards/data-moved.ts";
+import { awaitExternals, refuseLowDisk } from "./guards/host.ts";
+import { refuseForeignProject } from "./guards/ownership.ts";
+import { refuseRollback } from "./guards/rollback.ts";
+import { obtainImages } from "./images/obtain.ts";
+import { declaredVars } from "./next-step.ts";
+import type { Target } from "./orders.ts";
+import { renderModel } from "./render/model.ts";
+import type { LockedStack } from "./stack.ts";
+import { obtainBundle } from "./stage/bundles.ts";
+import { type Draft, draftRelease } from "./stage/draft.ts";
+import { retainedRelease } from "./stage/retained.ts";
+import { storeRelease } from "./stage/store.ts";
+
+/** Everything before promotion. It ends with a release on disk and its images present, and touches nothing that runs. */
+export async function prepare(stack: LockedStack, target: Target, options: DeployOptions): Promise<Release> {
+  const { disk } = stack.node;
+  // While this folder exists, the next holder of the lock knows to scrub.
+  await disk.remove(stack.paths.staging);
+  await disk.makeFolder(stack.paths.staging);
+
+  const retained = await retainedRelease(stack, target, options.signal);
+  if (retained) return retained;
+
+  const draft = await render(stack, target, options);
+  await awaitExternals(stack, draft.externals);
+  const images = await obtainImages(stack, draft, options);
+  await refuseMovedData(stack, draft, images);
+  return storeRelease(stack, draft, images);
+}
+
+/** The steps that need no image: fetch, verify, refuse, read secrets and render. */
+export async function render(stack: LockedStack, target: Target, options: DeployOptions): Promise<Draft> {
+  const { node, name, paths } = stack;
+  const { config } = node;
+  stack.log.info(`Preparing ${shortSha(target.sha)}.`);
+  const bundle = await obtainBundle(stack, target, options.signal);
+  refuseRollback(stack, target, bundle.manifest);
+  await Promise.all([node.compose.version(), refuseLowDisk(stack, bundle.manifest), refuseForeignProject(stack)]);
+
+  const vars = declaredVars(bundle.manifest.vars, target.vars);
+  const renderWith = async (folder: string, secrets: SecretValues | undefined): ReturnType<typeof renderModel> => {
+    const workDir = join(paths.staging, folder);
+    await node.disk.makeFolder(workDir);
+    return renderModel(node, { bundle, stack: name, config, workDir, vars, secrets });
+  };
+  // With stand-ins first, so that a refusal costs no lease.
+  if (bundle.manifest.entries.length > 0 && !options.rotation) await renderWith("check", undefined);
+  const secrets = await readSecrets(stack, bundle, options);
+  return draftRelease(stack, { bundle, vars, secrets, ...(await renderWith("render", secrets)) });
+}
+
+async function readSecrets({ node }: LockedStack, { manifest }: VerifiedBundle, options: DeployOptions): Promise<SecretValues> {
+  if (manifest.entries.length === 0) return new Map();
+  if (!options.secrets) {
+    const names = manifest.entries.map((entry) => entry.var).join(", ");
+    throw new Failure("SECRET_MISSING", `The stack needs the secrets ${names}, and there is nowhere to read them.`, {
+      remedy: "Give --secrets-file, or set VAULT_ADDR and VAULT_TOKEN.",
+    });
+  }
+  const secrets = await options.secrets.read(manifest.entries, "apply", options.signal);
+  node.redactor.add(...secrets.values());
+  return secrets;
+}

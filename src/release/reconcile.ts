@@ -1,0 +1,121 @@
+import type { Container } from "../clients/engine.ts";
+import { isFailure } from "../core/failure.ts";
+import { appliedRelease } from "../state/journal.ts";
+import { isPaused } from "../state/pause.ts";
+import { type Release, readRelease } from "../state/release-record.ts";
+import { recover } from "./activate/recover.ts";
+import { deploy } from "./deploy.ts";
+import { isDown, takeDown } from "./down.ts";
+import { plainlyHealthy } from "./health/examine.ts";
+import { nextStep } from "./next-step.ts";
+import type { Node } from "./node.ts";
+import type { Order, Outcome } from "./orders.ts";
+import { scrub } from "./scrub.ts";
+import { type LockedStack, type Stack, stackOf, viewStack, withStack } from "./stack.ts";
+import { conclude, failedTurn, type Turn } from "./turn.ts";
+import { heartbeat, keepRunning } from "./upkeep/keep-running.ts";
+import { followRotation, rotationDueInMs } from "./upkeep/rotation.ts";
+
+/** Long enough to outlast a probe of the lock, too short to hold up a tick. */
+const LOCK_WAIT_MS = 1000;
+
+export interface ReconcileOptions {
+  /** Stops the work at a safe point; the next turn finishes it. */
+  readonly signal: AbortSignal;
+  /** Abandons a deploy that has not changed anything yet. */
+  readonly supersede?: AbortSignal | undefined;
+  /** A recent list of the engine's containers, of any project. */
+  readonly containers?: readonly Container[] | undefined;
+  /** Keep only the current release and the rollback targets. */
+  readonly prune?: boolean | undefined;
+  readonly lockWaitMs?: number | undefined;
+}
+
+/** One stack's part of a tick. It never throws, and takes the stack lock only when there may be work. */
+export async function reconcileStack(node: Node, name: string, order: Order, options: ReconcileOptions): Promise<Outcome> {
+  const beganMs = node.clock.elapsed();
+  const about = order.kind === "apply" ? order.target : order.kind === "down" ? { sha: null, ...order } : undefined;
+  let seen = stackOf(node, name);
+  try {
+    const view = await viewStack(node, name).catch((error: unknown) => {
+      // Setting a damaged journal aside needs the lock.
+      if (!isFailure(error, "STATE_DAMAGED")) throw error;
+    });
+    seen = view ?? seen;
+    const quiet = view && !options.prune && (await glance(view, order, options));
+    if (quiet) return await conclude(seen, quiet.turn, { beganMs, containers: quiet.containers });
+
+    const wait = { waitMs: options.lockWaitMs ?? LOCK_WAIT_MS, signal: options.signal };
+    return await withStack(node, name, wait, async (stack) => {
+      const turn = await act(stack, order, options).catch((error: unknown) => failedTurn(error, about));
+      await scrub(stack, options.prune);
+      return conclude(stack, turn, { beganMs });
+    });
+  } catch (error) {
+    return conclude(seen, failedTurn(error, about), { beganMs });
+  }
+}
+
+async function act(stack: LockedStack, order: Order, options: ReconcileOptions): Promise<Turn> {
+  const handsOff = await handsOffTurn(stack);
+  if (handsOff) return handsOff;
+  const recovered = await recover(stack, order, options.signal);
+  const turn = await follow(stack, order, options);
+  const nothingNewer = !turn.work && (!turn.failure || turn.failure.code === recovered?.failure?.code);
+  return recovered && nothingNewer ? recovered : turn;
+}
+
+async function follow(stack: LockedStack, order: Order, options: ReconcileOptions): Promise<Turn> {
+  const step = nextStep(stack.journal, await currentRelease(stack), order, stack.node.clock.now());
+  if (step.kind === "down") return takeDown(stack, step, options.signal);
+  const secrets = order.kind === "down" ? undefined : order.secrets;
+  const answer = step.kind === "deploy" ? await deploy(stack, step.target, { ...options, secrets }) : step.blocked;
+  if (answer?.work || stack.journal.intent || options.signal.aborted) return answer ?? { result: "waiting" };
+
+  // An order that is refused, held or waiting must not keep the running release from being looked after.
+  const before = appliedRelease(stack.journal);
+  const upkeep = await keepRunning(stack, options.signal).catch(failedTurn);
+  const provedLate = !before && appliedRelease(stack.journal)?.sha === answer?.about?.sha;
+  if (answer && !provedLate) return alongside(answer, upkeep);
+  return upkeep.result === "applied" && !upkeep.work ? followRotation(stack, order, upkeep, options.signal) : upkeep;
+}
+
+/** The order's own failure stays the headline, and must not hide that what runs is in trouble too. */
+function alongside(answer: Turn, upkeep: Turn): Turn {
+  const due = [answer.dueInMs, upkeep.dueInMs].filter((ms) => ms !== undefined);
+  const dueInMs = due.length > 0 ? Math.min(...due) : undefined;
+  if (upkeep.result !== "failed" || upkeep.failure?.code === answer.failure?.code) return { ...answer, dueInMs };
+  return answer.result === "waiting" ? { ...upkeep, dueInMs } : { ...answer, detail: upkeep.failure?.message, dueInMs };
+}
+
+/** The turn, if it can be told without the lock. This is all that an idle tick does for a stack. */
+async function glance(stack: Stack, order: Order, options: ReconcileOptions): Promise<{ turn: Turn; containers?: Container[] } | undefined> {
+  const { node, name, paths, journal } = stack;
+  if (await node.disk.stat(paths.staging)) return undefined;
+  const handsOff = await handsOffTurn(stack);
+  if (handsOff) return { turn: handsOff };
+  if (journal.intent) return undefined;
+
+  const release = await currentRelease(stack);
+  const step = nextStep(journal, release, order, node.clock.now());
+  if (step.kind === "deploy") return undefined;
+  if (step.kind === "keep" && !journal.current) return { turn: step.blocked ?? { result: "idle" } };
+
+  const containers = (options.containers ?? (await node.engine.containers(name))).filter(({ project }) => project === name);
+  if (step.kind === "down") return isDown(stack, step) && containers.length === 0 ? { turn: { result: "down" }, containers } : undefined;
+  if (!release || !appliedRelease(journal) || !plainlyHealthy(release, journal.finished[release.sha] ?? [], containers)) return undefined;
+  if (step.blocked) return { turn: step.blocked, containers };
+  const dueInMs = rotationDueInMs(stack, release, order);
+  return dueInMs === 0 ? undefined : { turn: { ...heartbeat(stack), dueInMs }, containers };
+}
+
+async function handsOffTurn({ node, paths, journal }: Stack): Promise<Turn | undefined> {
+  if (journal.released) return { result: "released", detail: "Handed back; `tugd adopt` takes it over again." };
+  if (await isPaused(node.disk, paths)) return { result: "paused", detail: "Paused; `tugd resume` goes on." };
+  return undefined;
+}
+
+function currentRelease({ node, paths, journal }: Stack): Promise<Release | undefined> {
+  // A damaged release must not block the deploy that replaces it; upkeep names the damage.
+  return journal.current ? readRelease(node.disk, paths, journal.current.release).catch(() => undefined) : Promise.resolve(undefined);
+}

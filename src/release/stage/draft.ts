@@ -1,0 +1,71 @@
+import { join, relative } from "node:path";
+import type { VerifiedBundle } from "../../bundle/types.ts";
+import type { SecretValues } from "../../core/secret.ts";
+import { isWithin } from "../../state/paths.ts";
+import type { Release } from "../../state/release-record.ts";
+import { dataPath } from "../data/seeded.ts";
+import type { ComposeModel } from "../render/compose-model.ts";
+import type { Stack } from "../stack.ts";
+import { MountPlan } from "./mount-plan.ts";
+import { mountSources, type Relocated, relocate } from "./relocate.ts";
+
+export interface Rendered {
+  readonly bundle: VerifiedBundle;
+  readonly vars: Readonly<Record<string, string>>;
+  readonly secrets: SecretValues;
+  readonly model: ComposeModel;
+  readonly envText: string;
+  readonly projectDir: string;
+}
+
+/** A release that is decided but not yet on disk. Its model still has the `build` sections, which point into `projectDir`. */
+export interface Draft extends Rendered, Relocated {
+  readonly plan: MountPlan;
+  /** The secrets as Compose resolved them: a build runs before their files are in place. */
+  readonly buildSecrets: ComposeModel["secrets"];
+  readonly externals: Release["externals"];
+}
+
+export async function draftRelease(stack: Stack, rendered: Rendered): Promise<Draft> {
+  const { bundle, model, envText, secrets, vars } = rendered;
+  const sources = mountSources(model);
+  const bundlePaths = await resolveSources(stack, rendered, sources.map(({ source }) => source));
+  const plan = new MountPlan({
+    files: bundle.files,
+    envText,
+    writable: [
+      ...sources.flatMap(({ source, writable }) => (writable ? (bundlePaths.get(source) ?? []) : [])),
+      ...bundle.manifest.data,
+      ...Object.keys(stack.journal.adopted_data),
+    ],
+    filesDir: stack.paths.files,
+    dataPath: (path) => dataPath(stack, path),
+  });
+  const relocated = relocate(model, {
+    plan,
+    bundlePath: (source) => bundlePaths.get(source ?? ""),
+    // A value from the template may be built from any other, so the whole file stands in for it.
+    valueOf: (name) => secrets.get(name)?.reveal() ?? vars[name] ?? bundle.manifest.values[name] ?? envText,
+  });
+  return { ...rendered, ...relocated, plan, buildSecrets: model.secrets, externals: externalsOf(model) };
+}
+
+/** Follows the bundle's own links, so that two names for one folder are one piece of data. */
+async function resolveSources({ node }: Stack, { bundle, projectDir }: Rendered, sources: string[]): Promise<Map<string, string>> {
+  const root = (await node.disk.realPath(bundle.dir)) ?? bundle.dir;
+  const resolved = new Map<string, string>();
+  for (const source of sources.filter((path) => isWithin(path, projectDir))) {
+    const path = relative(projectDir, source);
+    const real = path === ".env" ? undefined : await node.disk.realPath(join(root, path));
+    resolved.set(source, real && isWithin(real, root) ? relative(root, real) : path);
+  }
+  return resolved;
+}
+
+function externalsOf(model: ComposeModel): Release["externals"] {
+  return (["network", "volume"] as const).flatMap((kind) =>
+    Object.entries(model[`${kind}s`] ?? {})
+      .filter(([, entry]) => entry?.external)
+      .map(([key, entry]) => ({ kind, name: entry?.name ?? key })),
+  );
+}

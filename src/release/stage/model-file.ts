@@ -1,0 +1,18 @@
+import { z } from "zod";
+import type { StoredFormat } from "../../system/stored-file.ts";
+import type { ComposeModel, ComposeService } from "../render/compose-model.ts";
+
+export const MODEL: StoredFormat<{ model: ComposeModel }> = {
+  version: 1,
+  schema: z.object({ model: z.custom<ComposeModel>((model) => z.object({ services: z.object({}) }).safeParse(model).success) }),
+};
+
+/** A resolved model as a Compose file. Compose interpolates whatever it reads, so each `$` in a value is doubled. */
+export function composeText(model: object): string {
+  return `${JSON.stringify(model, (_, value) => (typeof value === "string" ? value.replaceAll("$", () => "$$") : value), 1)}\n`;
+}
+
+export function withoutRestart(service: ComposeService): ComposeService {
+  const { restart_policy, ...deploy } = service.deploy ?? {};
+  return { ...service, restart: "no", ...(service.deploy && { deploy }) };
+}

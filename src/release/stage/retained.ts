@@ -1,0 +1,35 @@
+import { shortSha } from "../../core/text.ts";
+import { type Release, readRelease } from "../../state/release-record.ts";
+import { awaitExternals } from "../guards/host.ts";
+import { refuseRollback } from "../guards/rollback.ts";
+import { missingImages } from "../images/pins.ts";
+import type { Target } from "../orders.ts";
+import type { Stack } from "../stack.ts";
+import { obtainBundle } from "./bundles.ts";
+
+/** A release on this node that already answers the target: the one held for it, or the one that a rollback names. */
+export async function retainedRelease(stack: Stack, target: Target, signal: AbortSignal): Promise<Release | undefined> {
+  const { node, journal, log } = stack;
+  const { held, healthy } = journal;
+  if (held?.sha === target.sha && held.generation === target.generation) return usableRelease(stack, held.release);
+  if (!target.retained) return undefined;
+
+  const ofSha = healthy.filter(({ sha }) => sha === target.sha);
+  const entry = ofSha.find(({ release }) => release === target.retained?.releaseId) ?? ofSha.at(-1);
+  const release = entry && (await usableRelease(stack, entry.release));
+  if (!release) {
+    log.info(`No release of ${shortSha(target.sha)} is retained here, so it is made anew.`);
+    return undefined;
+  }
+  // The key that signed it may have been withdrawn since.
+  if (node.config.trusted_keys) await obtainBundle(stack, target, signal);
+  refuseRollback(stack, target, release.manifest);
+  await awaitExternals(stack, release.externals);
+  return release;
+}
+
+/** The release, if its record and all its images are still here. */
+export async function usableRelease(stack: Stack, id: string): Promise<Release | undefined> {
+  const release = await readRelease(stack.node.disk, stack.paths, id).catch(() => undefined);
+  return release && (await missingImages(stack, release)).length === 0 ? release : undefined;
+}

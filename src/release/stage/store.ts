@@ -1,0 +1,120 @@
+import { dirname, join } from "node:path";
+import { ENGINE_VARIABLES } from "../../clients/compose-program.ts";
+import { hashJson } from "../../core/canonical-json.ts";
+import { shortSha } from "../../core/text.ts";
+import { isWithin, releasePaths } from "../../state/paths.ts";
+import { RELEASE, type Release, readRelease, readReleaseFile, releaseDir, SECRETS, SEEDS, type Seeds } from "../../state/release-record.ts";
+import { writeStored } from "../../system/stored-file.ts";
+import { pinImages } from "../images/pins.ts";
+import type { ComposeModel } from "../render/compose-model.ts";
+import { MODEL, withoutRestart } from "./model-file.ts";
+import type { LockedStack } from "../stack.ts";
+import type { Draft } from "./draft.ts";
+import type { ContentTree } from "./mount-plan.ts";
+import { describeServices, type ServiceImages } from "./services.ts";
+
+/** Puts the release on disk, whole or not at all. If it equals the current one, that one is the answer. */
+export async function storeRelease(stack: LockedStack, draft: Draft, images: ServiceImages): Promise<Release> {
+  const { disk, clock, random } = stack.node;
+  const { sha, manifest } = draft.bundle;
+  const created_at = new Date(clock.now()).toISOString();
+  const model = runtimeModel(draft, images);
+  const release: Release = {
+    id: `${created_at.replace(/[-:]|\..*/g, "")}-${shortSha(sha)}-${Math.floor(random() * 36 ** 4).toString(36)}`,
+    sha,
+    created_at,
+    manifest,
+    vars: draft.vars,
+    services: describeServices(model, manifest.jobs, images),
+    files: [...draft.plan.trees.keys()],
+    externals: draft.externals,
+  };
+  for (const tree of draft.plan.trees.values()) await placeTree(stack, draft, tree);
+  await pinImages(stack, release);
+  const same = await equalCurrent(stack, release, model, draft.envText);
+  if (same) return same;
+
+  const seeds = seedsOf(draft, images);
+  for (const { path } of seeds.files.filter(({ kind }) => kind === "file")) await disk.sync(join(draft.bundle.dir, path));
+  const staged = join(stack.paths.staging, "release");
+  const files = releasePaths(staged);
+  const values = Object.fromEntries([...draft.secrets].map(([name, secret]) => [name, secret.reveal()]));
+  await disk.makeFolder(staged);
+  await Promise.all([
+    writeStored(disk, files.record, RELEASE, release),
+    writeStored(disk, files.seeds, SEEDS, seeds),
+    writeStored(disk, files.secrets, SECRETS, { values }),
+    writeStored(disk, files.model, MODEL, { model }),
+    disk.write(files.env, draft.envText),
+    disk.makeFolder(stack.paths.releases),
+  ]);
+  await disk.rename(staged, releaseDir(stack.paths, release.id));
+  return release;
+}
+
+/** The model with nothing left to decide at start: images are built, profiles chosen, and jobs never restart. */
+function runtimeModel({ model, bundle }: Draft, images: ServiceImages): ComposeModel {
+  const services = Object.entries(model.services).map(([name, service]) => {
+    const { build, develop, profiles, pull_policy, env_file, label_file, ...kept } = structuredClone(service);
+    kept.image = images[name]?.reference ?? kept.image;
+    kept.depends_on &&= Object.fromEntries(Object.entries(kept.depends_on).filter(([other]) => other in model.services));
+    // A variable without a value would take the one that Compose itself is given to reach the engine.
+    kept.environment &&= Object.fromEntries(
+      Object.entries(kept.environment).filter(([key, value]) => value !== null || !(ENGINE_VARIABLES.test(key) || /^(DOCKER|TUGD)_/.test(key))),
+    );
+    return [name, bundle.manifest.jobs.includes(name) ? withoutRestart(kept) : kept];
+  });
+  // Extensions have done their work as anchors, and may name the staging folder.
+  const sections = Object.entries(model).filter(([key]) => !key.startsWith("x-"));
+  return { ...Object.fromEntries(sections), services: Object.fromEntries(services) } as ComposeModel;
+}
+
+async function equalCurrent({ node, paths, journal }: LockedStack, release: Release, model: ComposeModel, envText: string): Promise<Release | undefined> {
+  if (journal.current?.sha !== release.sha) return undefined;
+  const files = releasePaths(releaseDir(paths, journal.current.release));
+  try {
+    const current = await readRelease(node.disk, paths, journal.current.release);
+    const stored = await readReleaseFile(node.disk, files.model, MODEL);
+    const equal = hashJson([current.services, current.vars, stored.model]) === hashJson([release.services, release.vars, model]);
+    return equal && (await node.disk.read(files.env))?.toString() === envText ? current : undefined;
+  } catch {
+    // A damaged release is replaced by the new one.
+    return undefined;
+  }
+}
+
+async function placeTree({ node, paths }: LockedStack, { bundle }: Draft, tree: ContentTree): Promise<void> {
+  const { disk } = node;
+  const place = join(paths.files, tree.hash);
+  if (await disk.stat(place)) return;
+  const staged = join(paths.staging, "files", tree.hash);
+  const root = join(staged, tree.name);
+  await disk.makeFolder(staged);
+  if (tree.text !== undefined) await disk.write(root, tree.text, 0o644);
+  else if (tree.path === "") await disk.makeFolder(root, 0o755);
+
+  for (const file of tree.files) {
+    const [from, to] = [join(bundle.dir, tree.path, file.path), join(root, file.path)];
+    if (file.kind === "folder") await disk.makeFolder(to, 0o755);
+    else if (file.kind === "link") await disk.symlink((await disk.readLink(from)) ?? "", to);
+    else await disk.hardLink(from, to);
+  }
+  for (const point of tree.mountPoints) {
+    const parts = (point.folder ? point.path : dirname(point.path)).split("/");
+    for (let depth = 1; depth <= parts.length; depth++) await disk.makeFolder(join(root, ...parts.slice(0, depth)), 0o755);
+    if (!point.folder) await disk.write(join(root, point.path), "", 0o644);
+  }
+  // The folder's name vouches for its content, so that must have reached the disk first.
+  for (const file of tree.files.filter(({ kind }) => kind !== "link")) await disk.sync(join(root, file.path));
+  await disk.makeFolder(paths.files);
+  await disk.rename(staged, place);
+}
+
+function seedsOf({ dataRoots, model, bundle }: Draft, images: ServiceImages): Seeds {
+  const roots = dataRoots.map(({ path, folder, service = "" }) => {
+    // A name would have to be looked up in the image; such images set their folders' owner themselves.
+    const [, uid, gid] = /^(\d+)(?::(\d+))?$/.exec(model.services[service]?.user ?? images[service]?.user ?? "") ?? [];
+    return { path, folder, owner: uid ? ([Number(uid), Number(gid ?? uid)] as [number, number]) : null };
+  });
+  return { roots, files: bundle.files.filter((file) => roots.some((root) => isWithin(file.path, root.path))) };
+}

@@ -1,0 +1,44 @@
+import type { Container } from "../clients/engine.ts";
+import { failures } from "../core/failures/table.ts";
+import { EXIT } from "../core/failures/policy.ts";
+import type { StackStatus } from "../protocol/tenancy.ts";
+import { appliedRelease } from "../state/journal.ts";
+import { listStacks } from "../state/paths.ts";
+import { isPaused } from "../state/pause.ts";
+import type { Node } from "./node.ts";
+import { stackOf, viewStack } from "./stack.ts";
+import { reportContainers } from "./turn.ts";
+
+export interface Survey {
+  readonly stacks: StackStatus[];
+  /** `undefined` when the engine could not be asked. */
+  readonly containers: Container[] | undefined;
+}
+
+/** Every stack on this node, from one question to the engine. A broken stack or engine shows as unknown. */
+export async function surveyStacks(node: Node): Promise<Survey> {
+  const [names, containers] = await Promise.all([
+    listStacks(node.disk, node.stateDir).catch(() => []),
+    node.engine.containers().catch(() => undefined),
+  ]);
+  return { stacks: await Promise.all(names.map((name) => surveyStack(node, name, containers))), containers };
+}
+
+async function surveyStack(node: Node, name: string, all: readonly Container[] | undefined): Promise<StackStatus> {
+  const stack = await viewStack(node, name).catch(() => stackOf(node, name));
+  const { down, released, rotation, attempt } = stack.journal;
+  const applied = appliedRelease(stack.journal);
+  const waiting = attempt && failures[attempt.failure.code].exitCode === EXIT.temporary ? attempt.failure : undefined;
+  return {
+    name,
+    applied_sha: applied?.sha ?? null,
+    containers: all ? reportContainers(stack, all.filter(({ project }) => project === name)) : null,
+    // What `tugd apply` started answers no generation; 0 keeps the hub from judging it by its sha alone.
+    generation: applied?.origin === "local" ? 0 : ((applied ?? down)?.generation ?? null),
+    release_id: applied?.release ?? null,
+    paused: await isPaused(node.disk, stack.paths).catch(() => false),
+    released,
+    secrets_pending: rotation.pending,
+    waiting: waiting ? `${waiting.code}: ${waiting.fact}` : null,
+  };
+}

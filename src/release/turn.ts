@@ -1,0 +1,96 @@
+import type { Container } from "../clients/engine.ts";
+import { Failure, type FailureOptions, toFailure } from "../core/failure.ts";
+import type { FailureCode } from "../core/failures/table.ts";
+import type { ContainerReport } from "../protocol/tenancy.ts";
+import type { StoredFailure } from "../state/journal.ts";
+import { readStackLog } from "../state/stack-log.ts";
+import type { Outcome } from "./orders.ts";
+import type { Stack } from "./stack.ts";
+
+const LOG_TAIL_BYTES = 16 * 1024;
+
+/** How a stack's turn ended. `conclude` adds what can be observed, and makes it an `Outcome`. */
+export interface Turn {
+  readonly result: Outcome["result"];
+  /** The order that it answers, when that is not the one behind the current release. */
+  readonly about?: { readonly sha: string | null; readonly generation: number | null } | undefined;
+  readonly failure?: Failure | undefined;
+  readonly detail?: string | undefined;
+  readonly work?: NonNullable<Outcome["work"]>["kind"] | undefined;
+  readonly dueInMs?: number | undefined;
+}
+
+/** A failure with the last words of the containers that caused it. */
+export class ContainerFailure extends Failure {
+  readonly logs: string;
+
+  constructor(code: FailureCode, fact: string, options: FailureOptions & { logs: string }) {
+    super(code, fact, options);
+    this.logs = options.logs;
+  }
+}
+
+export function failedTurn(error: unknown, about?: Turn["about"]): Turn {
+  const failure = toFailure(error);
+  return { result: failure.temporary ? "waiting" : "failed", failure, about };
+}
+
+export function storeFailure({ node }: Stack, failure: Failure): StoredFailure {
+  return {
+    code: failure.code,
+    fact: node.redactor.redact(failure.message),
+    remedy: failure.remedy && node.redactor.redact(failure.remedy),
+    container_logs: failure instanceof ContainerFailure ? failure.logs : "",
+  };
+}
+
+export function reviveFailure({ code, fact, remedy, container_logs }: StoredFailure): ContainerFailure {
+  return new ContainerFailure(code, fact, { remedy, logs: container_logs });
+}
+
+export function reportContainers({ node }: Pick<Stack, "node">, containers: readonly Container[]): ContainerReport[] {
+  return containers
+    .filter(({ oneOff }) => !oneOff)
+    .map(({ name, service, image, state, health, exitCode }) => ({
+      name,
+      service,
+      image: node.redactor.redact(image),
+      state,
+      health,
+      exit_code: exitCode,
+    }));
+}
+
+export interface Observation {
+  readonly beganMs: number;
+  /** Asked of the engine when absent. */
+  readonly containers?: readonly Container[] | undefined;
+}
+
+/** The one place where an outcome is made, so that each is redacted and tells what runs. */
+export async function conclude(stack: Stack, turn: Turn, observed: Observation): Promise<Outcome> {
+  const { node, name, journal } = stack;
+  const { current, down } = journal;
+  const containers = observed.containers ?? (await node.engine.containers(name).catch(() => []));
+  const stored = turn.failure && storeFailure(stack, turn.failure);
+  const failure = stored && new Failure(stored.code, stored.fact, { remedy: stored.remedy, retryAfterMs: turn.failure?.retryAfterMs });
+  let logTail = "";
+  if (turn.work || failure) {
+    await stack.log.flush();
+    logTail = (await readStackLog(node.disk, stack.paths, LOG_TAIL_BYTES)) + (stored?.container_logs ?? "");
+  }
+  return {
+    stack: name,
+    result: turn.result,
+    sha: turn.about ? turn.about.sha : (current?.sha ?? null),
+    generation: turn.about ? turn.about.generation : ((current ?? down)?.generation ?? null),
+    runningSha: current?.sha ?? null,
+    releaseId: current?.release ?? null,
+    failure,
+    detail: [failure, node.redactor.redact(turn.detail ?? "")].filter(Boolean).join(" "),
+    containers: reportContainers(stack, containers),
+    logTail,
+    work: turn.work && { kind: turn.work, durationMs: node.clock.elapsed() - observed.beganMs },
+    dueInMs: turn.dueInMs,
+  };
+}

@@ -1,0 +1,122 @@
+import type { ContainerDetails } from "../../clients/engine.ts";
+import { backoffMs } from "../../core/duration.ts";
+import { isFailure } from "../../core/failure.ts";
+import { shortSha } from "../../core/text.ts";
+import { appliedRelease } from "../../state/journal.ts";
+import { type Release, readRelease } from "../../state/release-record.ts";
+import { composeUp, unhealthy } from "../activate/compose-up.ts";
+import { recordSuccess } from "../activate/settle.ts";
+import { finishedOf, readyToStart, recordFinished } from "../activate/start.ts";
+import { completedServices, type Expectation, examine, type Finding, isBroken, isGood } from "../health/examine.ts";
+import { awaitVerdict, inspectStack, restartCounts } from "../health/watch.ts";
+import type { LockedStack, Stack } from "../stack.ts";
+import { failedTurn, reviveFailure, type Turn } from "../turn.ts";
+import { planRepairs, recentRepairs } from "./repairs.ts";
+
+const REPAIR_BACKOFF = { firstMs: 1000, capMs: 60_000 };
+/** A stop takes its grace period, so its `kill` can come this long before the container's end. */
+const STOP_LOOKBACK_MS = 60_000;
+
+type Purpose = "heal" | "resume";
+
+export function heartbeat({ journal }: Stack): Turn {
+  const { current, rotation } = journal;
+  const pending = rotation.pending.length > 0 ? ` Rotated secrets are pending: ${rotation.pending.join(", ")}.` : "";
+  return { result: "applied", detail: `${shortSha(current?.sha ?? "")} is running and healthy.${pending}` };
+}
+
+/** Looks at the current release, and repairs what was stopped, removed or stays unhealthy. It needs only this node. */
+export async function keepRunning(stack: LockedStack, signal: AbortSignal, purpose: Purpose = "heal"): Promise<Turn> {
+  const { current } = stack.journal;
+  if (!current) return { result: "idle" };
+  const release = await readRelease(stack.node.disk, stack.paths, current.release);
+  const containers = await inspectStack(stack);
+  const expected = { release, finished: finishedOf(stack, release), restartsBefore: restartCounts(containers) };
+  const now = examine(expected, containers, stack.node.clock.now());
+  if (!appliedRelease(stack.journal)) return inspectFailed(stack, release, now);
+
+  const settled = now.every(isGood) || now.some(isBroken) ? now : await awaitVerdict(stack, expected, signal);
+  const findings = await Promise.all(settled.map((finding) => doubtCompletion(stack, release, finding)));
+  await recordFinished(stack, release, completedServices(findings));
+  if (findings.every(isGood)) return heartbeat(stack);
+
+  const limits = { history: stack.journal.repairs, cap: stack.node.config.heal_attempts, asked: purpose === "resume", now: stack.node.clock.now() };
+  const plan = planRepairs(release, findings.filter(isBroken), limits);
+  const notes = { detail: plan.notes.join(" "), dueInMs: plan.dueInMs };
+  if (plan.repairs.length === 0) return { ...failedTurn(await unhealthy(stack, findings)), ...notes };
+
+  const after = await repair(stack, { ...expected, finished: finishedOf(stack, release) }, plan.repairs, { signal, purpose });
+  const repaired = [...new Set(plan.repairs.map(({ service }) => service))];
+  if (after.result === "applied") return { ...after, work: "heal", detail: `Repaired ${repaired.join(", ")}. ${after.detail}` };
+  const waits = repaired.map((service) => stack.journal.repairs[service]?.at(-1)?.wait_ms ?? 0);
+  return { ...after, work: "heal", detail: `Tried to repair ${repaired.join(", ")}. ${notes.detail}`.trim(), dueInMs: Math.min(...waits) };
+}
+
+/** A release that failed stays untouched for inspection. If it turns out to have been merely slow, it counts. */
+async function inspectFailed(stack: LockedStack, release: Release, findings: readonly Finding[]): Promise<Turn> {
+  const { current, attempt } = stack.journal;
+  const jobsDone = Object.entries(release.services).every(([name, { role }]) => role !== "job" || finishedOf(stack, release).includes(name));
+  const up = findings.every(({ state, service }) => state === "well" || (state === "complete" && release.services[service]?.role === "one-shot"));
+  if (current && jobsDone && up && findings.length > 0) {
+    await recordFinished(stack, release, completedServices(findings));
+    return recordSuccess(stack, current);
+  }
+  return failedTurn(attempt?.sha === release.sha ? reviveFailure(attempt.failure) : await unhealthy(stack, findings));
+}
+
+/** A server that is told to stop exits with 0 too. Only the engine's recent events tell it from a one-shot's end. */
+async function doubtCompletion({ node }: Stack, release: Release, finding: Finding): Promise<Finding> {
+  const { container, service, state } = finding;
+  if (state !== "complete" || !container || release.services[service]?.role === "one-shot") return finding;
+  const actions = await node.engine.pastActions(container.id, container.finishedAtMs - STOP_LOOKBACK_MS);
+  const lastRun = actions.slice(actions.lastIndexOf("start") + 1);
+  // With no record left, as after a reboot, the service counts as stopped: it was up when its release was judged.
+  const endedByItself = lastRun.includes("die") && !lastRun.includes("kill");
+  return endedByItself ? finding : { ...finding, state: "stopped", reason: `${container.name} was stopped` };
+}
+
+async function repair(stack: LockedStack, expected: Expectation, repairs: readonly Finding[], { signal, purpose }: { signal: AbortSignal; purpose: Purpose }): Promise<Turn> {
+  const { node, name, log } = stack;
+  const { release } = expected;
+  const services = [...new Set(repairs.map(({ service }) => service))];
+  return node.admission.admit(name, purpose, async (admitted) => {
+    log.warn(`Repairing: ${repairs.map(({ reason }) => reason).join("; ")}.`);
+    // Counted first, so that a repair which kills the agent is counted too.
+    await countRepairs(stack, services, true);
+    try {
+      await mend(stack, repairs.flatMap(({ container, state }) => (container ? [{ container, state }] : [])));
+      const before = await readyToStart(stack, { release, admitted, signal });
+      await composeUp(stack, { expected, services, mode: "add", before, signal });
+    } catch (error) {
+      if (!isFailure(error, "UNHEALTHY", "START_FAILED")) throw error;
+      return failedTurn(error);
+    }
+    const own = await awaitVerdict(stack, expected, signal, services);
+    if (!own.every(isGood)) return failedTurn(await unhealthy(stack, own));
+    await recordFinished(stack, release, completedServices(own));
+    await countRepairs(stack, services, false);
+    const rest = (await awaitVerdict(stack, expected, signal)).filter(({ service }) => !services.includes(service));
+    const findings = await Promise.all(rest.map((finding) => doubtCompletion(stack, release, finding)));
+    return findings.every(isGood) ? heartbeat(stack) : failedTurn(await unhealthy(stack, findings));
+  });
+}
+
+async function mend({ node }: Stack, broken: readonly { container: ContainerDetails; state: Finding["state"] }[]): Promise<void> {
+  for (const { container, state } of broken) {
+    // Compose then starts it again, after what it depends on.
+    if (state === "unhealthy") await node.engine.control(container.id, "stop");
+    if (container.state === "dead") await node.engine.removeContainer(container.id);
+  }
+}
+
+/** A repair is entered with a wait before the next, which is dropped again once it has worked. */
+function countRepairs(stack: LockedStack, services: readonly string[], starting: boolean): Promise<void> {
+  const { node, journal } = stack;
+  const now = node.clock.now();
+  const entries = services.map((service) => {
+    const recent = recentRepairs({ history: journal.repairs, now }, service);
+    const wait_ms = starting ? backoffMs(recent.length + 1, REPAIR_BACKOFF, node.random) : 0;
+    return [service, [...(starting ? recent : recent.slice(0, -1)), { at: now, wait_ms }]];
+  });
+  return stack.record({ repairs: { ...journal.repairs, ...Object.fromEntries(entries) } });
+}

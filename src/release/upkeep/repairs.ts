@@ -1,0 +1,59 @@
+import { formatAge } from "../../core/duration.ts";
+import { type Journal, remainingMs, type Wait } from "../../state/journal.ts";
+import type { Release } from "../../state/release-record.ts";
+import type { Finding } from "../health/examine.ts";
+
+/** Repairs older than this no longer count towards the cap. */
+const WINDOW_MS = 3_600_000;
+
+export interface RepairPlan {
+  readonly repairs: Finding[];
+  /** Why the other findings are only reported. */
+  readonly notes: string[];
+  readonly dueInMs: number | undefined;
+}
+
+export interface RepairLimits {
+  readonly history: Journal["repairs"];
+  readonly cap: number;
+  readonly now: number;
+  /** An operator has just asked for the stack to run, so what is not running is started whatever the limits. */
+  readonly asked: boolean;
+}
+
+export function recentRepairs({ history, now }: Pick<RepairLimits, "history" | "now">, service: string): Wait[] {
+  return (history[service] ?? []).filter(({ at }) => at <= now && now - at < WINDOW_MS);
+}
+
+/** Which broken containers to repair now. */
+export function planRepairs(release: Release, broken: readonly Finding[], limits: RepairLimits): RepairPlan {
+  const repairs: Finding[] = [];
+  const notes = new Set<string>();
+  const due: number[] = [];
+  for (const finding of broken) {
+    const { service } = finding;
+    const exemption = exemptionOf(release, finding);
+    const recent = recentRepairs(limits, service);
+    const [first, last] = [recent[0], recent.at(-1)];
+    const waitMs = last ? remainingMs(last, limits.now) : 0;
+    if (limits.asked && (finding.state === "missing" || finding.state === "stopped")) repairs.push(finding);
+    else if (exemption) notes.add(`${service} is left as it is: ${exemption}.`);
+    else if (recent.length >= limits.cap) {
+      notes.add(`${service} has reached the cap of ${limits.cap} repairs in an hour, and is left as it is.`);
+      if (first) due.push(first.at + WINDOW_MS - limits.now);
+    } else if (waitMs > 0) {
+      notes.add(`The next repair of ${service} is in ${formatAge(waitMs + 999)}.`);
+      due.push(waitMs);
+    } else repairs.push(finding);
+  }
+  return { repairs, notes: [...notes], dueInMs: due.length > 0 ? Math.min(...due) : undefined };
+}
+
+function exemptionOf({ manifest, services }: Release, { service, state }: Finding): string | undefined {
+  if (manifest.no_heal.includes(service)) return "it is listed under no_heal";
+  if (state === "frozen") return "someone paused it";
+  if (state === "crashing") return "the engine is restarting it";
+  // A database that fails its check may be in the middle of a recovery.
+  if (state === "unhealthy" && services[service]?.writes_data) return "it runs and has writable data";
+  return undefined;
+}
