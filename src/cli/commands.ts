@@ -7,7 +7,17 @@ export interface CommandEntry {
 
 // `tugd hub` is not here: it is bundled apart, so that no node loads the hub's code (see hub-entry.ts).
 
-const node: Record<string, CommandEntry> = {};
+const node: Record<string, CommandEntry> = {
+  apply: { summary: "Deploy a Compose folder on this host, with no hub", load: () => import("./node/apply.ts") },
+  remove: { summary: "Take a stack down on this host", load: () => import("./node/remove.ts") },
+  pause: { summary: "Keep the agent's hands off a stack", load: () => import("./node/pause.ts") },
+  resume: { summary: "Let the agent look after a paused stack again", load: () => import("./node/resume.ts") },
+  status: { summary: "Show this node's stacks", load: () => import("./node/status.ts") },
+  logs: {
+    summary: "Show what tugd did to a stack, and what its containers wrote",
+    load: () => import("./node/logs.ts"),
+  },
+};
 
 const author: Record<string, CommandEntry> = {
   check: { summary: "Say whether a node would refuse a stack's folder", load: () => import("./author/check.ts") },

@@ -9,7 +9,7 @@ import type { Node } from "./node.ts";
 import type { Outcome, SecretSource, Target } from "./orders.ts";
 import { reconcileStack } from "./reconcile.ts";
 import { scrub } from "./scrub.ts";
-import { type LockedStack, withStack } from "./stack.ts";
+import { type LockedStack, viewStack, withStack } from "./stack.ts";
 import { conclude, type Turn } from "./turn.ts";
 import { keepRunning } from "./upkeep/keep-running.ts";
 
@@ -19,12 +19,26 @@ import { keepRunning } from "./upkeep/keep-running.ts";
 const LOCK_WAIT_MS = 30 * 60_000;
 const IMAGE_RETRY_MS = 1000;
 
-export async function applyStack(node: Node, name: string, target: Target, secrets: SecretSource | undefined, signal: AbortSignal): Promise<Outcome> {
+export async function applyStack(
+  node: Node,
+  name: string,
+  target: Target,
+  secrets: SecretSource | undefined,
+  signal: AbortSignal,
+): Promise<Outcome> {
+  await warnOfHub(node, name);
   for (;;) {
-    const outcome = await reconcileStack(node, name, { kind: "apply", target, secrets }, { signal, lockWaitMs: LOCK_WAIT_MS });
+    const outcome = await reconcileStack(
+      node,
+      name,
+      { kind: "apply", target, secrets },
+      { signal, lockWaitMs: LOCK_WAIT_MS },
+    );
     if (outcome.result === "released") throw releasedFailure(name);
     if (outcome.result === "paused") {
-      throw new Failure("STACK_PAUSED", `${name} is paused, so nothing was applied.`, { remedy: `Run \`tugd resume ${name}\` first.` });
+      throw new Failure("STACK_PAUSED", `${name} is paused, so nothing was applied.`, {
+        remedy: `Run \`tugd resume ${name}\` first.`,
+      });
     }
     // No later tick would try again; the pipeline turns the third miss into IMAGE_NOT_FOUND.
     if (outcome.failure?.code !== "IMAGE_PENDING") return outcome;
@@ -34,6 +48,7 @@ export async function applyStack(node: Node, name: string, target: Target, secre
 
 export function removeStack(node: Node, name: string, purgeVolumes: boolean, signal: AbortSignal): Promise<Outcome> {
   return changeStack(node, name, signal, async (stack) => {
+    await warnOfHub(node, name);
     const turn = await takeDown(stack, { purgeVolumes, generation: null }, signal);
     await liftPause(node.disk, stack.paths);
     return turn;
@@ -61,15 +76,31 @@ export function resumeStack(node: Node, name: string, signal: AbortSignal): Prom
   });
 }
 
+async function warnOfHub(node: Node, name: string): Promise<void> {
+  const stack = await viewStack(node, name).catch(() => undefined);
+  if (!node.config.hub || !stack?.journal.hub_sha) return;
+  node.log.warn(
+    `The hub manages ${name}, and will overrule this at the node's next check-in. \`tugd pause ${name}\` keeps the agent's hands off.`,
+  );
+}
+
 export async function requireStack(node: Node, name: string): Promise<void> {
   const known = await listStacks(node.disk, node.stateDir);
   if (known.includes(checkStackName(name))) return;
   throw new Failure("STACK_UNKNOWN", `There is no stack ${name} in ${node.stateDir}.`, {
-    remedy: known.length > 0 ? `This node has ${known.join(", ")}.` : "Check --state-dir, or start one with `tugd apply DIR`.",
+    remedy:
+      known.length > 0
+        ? `This node has ${known.join(", ")}.`
+        : "Check --state-dir, or start one with `tugd apply DIR`.",
   });
 }
 
-async function changeStack(node: Node, name: string, signal: AbortSignal, change: (stack: LockedStack) => Promise<Turn>): Promise<Outcome> {
+async function changeStack(
+  node: Node,
+  name: string,
+  signal: AbortSignal,
+  change: (stack: LockedStack) => Promise<Turn>,
+): Promise<Outcome> {
   const beganMs = node.clock.elapsed();
   await requireStack(node, name);
   return withStack(node, name, { waitMs: LOCK_WAIT_MS, signal }, async (stack) => {

@@ -74,7 +74,8 @@ async function remember(stack: LockedStack, target: Target, cause: Failure): Pro
   const { node, journal, log } = stack;
   if (cause.code === "INTERRUPTED") return failedTurn(cause, target);
   const order = orderKey(target);
-  const before = journal.attempt?.order === order && journal.attempt.failure.code === cause.code ? journal.attempt.same_code : 0;
+  const before =
+    journal.attempt?.order === order && journal.attempt.failure.code === cause.code ? journal.attempt.same_code : 0;
   const failure =
     cause.code === "IMAGE_PENDING" && before + 1 >= IMAGE_TRIES
       ? new Failure("IMAGE_NOT_FOUND", cause.message, {
@@ -86,5 +87,8 @@ async function remember(stack: LockedStack, target: Target, cause: Failure): Pro
   const attempt = nextAttempt(journal, setback, node.clock.now(), node.random);
   // On a disk that takes no writes, the failure at hand is the one to tell.
   await stack.record({ attempt }).catch(() => undefined);
-  return { ...failedTurn(failure, target), dueInMs: failure.policy.retry === "republish" ? undefined : attempt.wait_ms };
+  return {
+    ...failedTurn(failure, target),
+    dueInMs: failure.policy.retry === "republish" ? undefined : attempt.wait_ms,
+  };
 }

@@ -37,8 +37,13 @@ export async function takeDown(stack: LockedStack, order: DownOrder, signal: Abo
   const { node, paths, log, journal } = stack;
   await refuseForeignProject(stack);
   // Volumes that merely carry the project's name may be someone else's.
-  const purge = mayPurge(stack, order) && (journal.history.length > 0 || journal.mounts.length > 0 || Boolean(journal.current || journal.intent));
-  const warning = asksPurge(stack, order) && node.config.production ? "This is a production node, so its volumes and data are kept." : undefined;
+  const purge =
+    mayPurge(stack, order) &&
+    (journal.history.length > 0 || journal.mounts.length > 0 || Boolean(journal.current || journal.intent));
+  const warning =
+    asksPurge(stack, order) && node.config.production
+      ? "This is a production node, so its volumes and data are kept."
+      : undefined;
   if (warning) log.warn(warning);
 
   await node.disk.makeFolder(paths.staging);
@@ -50,6 +55,7 @@ export async function takeDown(stack: LockedStack, order: DownOrder, signal: Abo
     ...forgotten,
     current: null,
     healthy: [],
+    hub_sha: order.generation === null ? journal.hub_sha : null,
     intent: null,
     attempt: null,
     held: null,
@@ -63,12 +69,18 @@ export async function takeDown(stack: LockedStack, order: DownOrder, signal: Abo
 }
 
 /** `compose down`, and the engine's word that nothing is left. */
-export async function removeContainers(stack: LockedStack, { volumes, signal }: { volumes: boolean; signal: AbortSignal }): Promise<void> {
+export async function removeContainers(
+  stack: LockedStack,
+  { volumes, signal }: { volumes: boolean; signal: AbortSignal },
+): Promise<void> {
   const { node, name, paths, journal } = stack;
   await stack.record({ mounts: knownMounts(await node.engine.containers(name), journal.mounts) });
   const id = journal.current?.release;
   const release = id ? await readRelease(node.disk, paths, id).catch(() => undefined) : undefined;
-  const timeoutMs = Object.values(release?.services ?? {}).reduce((sum, { stop_grace_ms }) => sum + stop_grace_ms, DOWN_ALLOWANCE_MS);
+  const timeoutMs = Object.values(release?.services ?? {}).reduce(
+    (sum, { stop_grace_ms }) => sum + stop_grace_ms,
+    DOWN_ALLOWANCE_MS,
+  );
   const down = ["down", "--remove-orphans", ...(volumes ? ["--volumes"] : [])];
   stack.log.info("Taking the containers down.");
   // The file gives the order and the hooks. The run without one also finds the networks of earlier releases.
@@ -79,16 +91,24 @@ export async function removeContainers(stack: LockedStack, { volumes, signal }: 
   const left = await node.engine.containers(name);
   if (left.length > 0) {
     const names = left.map((container) => `${container.name} (${container.state})`).join(", ");
-    throw new Failure("DOWN_FAILED", `${names} is still there: ${result.reason}.`, { remedy: "See `docker ps -a`; tugd tries again." });
+    throw new Failure("DOWN_FAILED", `${names} is still there: ${result.reason}.`, {
+      remedy: "See `docker ps -a`; tugd tries again.",
+    });
   }
   await node.admission.stopped(name);
 }
 
 async function purgeData({ node, name, paths, journal }: LockedStack): Promise<Partial<Journal>> {
   const anonymous = [...journal.mounts, ...journal.reattached].filter(({ kind }) => kind === "anonymous");
-  for (const volume of new Set([...(await node.engine.projectVolumes(name)), ...anonymous.map(({ source }) => source)])) {
+  for (const volume of new Set([
+    ...(await node.engine.projectVolumes(name)),
+    ...anonymous.map(({ source }) => source),
+  ])) {
     await node.engine.removeVolume(volume).catch((cause: unknown) => {
-      throw new Failure("DOWN_FAILED", `The volume ${volume} could not be removed.`, { remedy: "Another container may use it; tugd tries again.", cause });
+      throw new Failure("DOWN_FAILED", `The volume ${volume} could not be removed.`, {
+        remedy: "Another container may use it; tugd tries again.",
+        cause,
+      });
     });
   }
   for (const path of [paths.seeded, paths.data, paths.kept]) await node.disk.remove(path);

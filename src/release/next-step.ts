@@ -55,7 +55,12 @@ export interface Setback {
 }
 
 /** The first retry is free, so that what an operator has just mended works at the next tick. */
-export function nextAttempt(journal: Journal, setback: Setback, now: number, random: () => number): NonNullable<Journal["attempt"]> {
+export function nextAttempt(
+  journal: Journal,
+  setback: Setback,
+  now: number,
+  random: () => number,
+): NonNullable<Journal["attempt"]> {
   const { retryAfterMs = 0, ...facts } = setback;
   const before = journal.attempt?.order === setback.order ? journal.attempt : undefined;
   const tries = (before?.tries ?? 0) + 1;

@@ -53,6 +53,8 @@ export interface Outcome {
   readonly containers: ContainerReport[];
   /** Empty in a healthy heartbeat. */
   readonly logTail: string;
+  /** The part of `logTail` that failing containers wrote. */
+  readonly containerLogs?: string | undefined;
   /** What this turn did; absent when it only looked. A `rollback` is a failed deploy that was undone. */
   readonly work?: { readonly kind: "deploy" | "rollback" | "heal" | "down"; readonly durationMs: number } | undefined;
   /** Something is due then (a retry, a repair, a secret check), so a daemon should come back. */

@@ -57,7 +57,11 @@ export async function render(stack: LockedStack, target: Target, options: Deploy
   return draftRelease(stack, { bundle, vars, secrets, ...(await renderWith("render", secrets)) });
 }
 
-async function readSecrets({ node }: LockedStack, { manifest }: VerifiedBundle, options: DeployOptions): Promise<SecretValues> {
+async function readSecrets(
+  { node }: LockedStack,
+  { manifest }: VerifiedBundle,
+  options: DeployOptions,
+): Promise<SecretValues> {
   if (manifest.entries.length === 0) return new Map();
   if (!options.secrets) {
     const names = manifest.entries.map((entry) => entry.var).join(", ");

@@ -32,7 +32,12 @@ export interface ReconcileOptions {
 }
 
 /** One stack's part of a tick. It never throws, and takes the stack lock only when there may be work. */
-export async function reconcileStack(node: Node, name: string, order: Order, options: ReconcileOptions): Promise<Outcome> {
+export async function reconcileStack(
+  node: Node,
+  name: string,
+  order: Order,
+  options: ReconcileOptions,
+): Promise<Outcome> {
   const beganMs = node.clock.elapsed();
   const about = order.kind === "apply" ? order.target : order.kind === "down" ? { sha: null, ...order } : undefined;
   let seen = stackOf(node, name);
@@ -89,7 +94,11 @@ function alongside(answer: Turn, upkeep: Turn): Turn {
 }
 
 /** The turn, if it can be told without the lock. This is all that an idle tick does for a stack. */
-async function glance(stack: Stack, order: Order, options: ReconcileOptions): Promise<{ turn: Turn; containers?: Container[] } | undefined> {
+async function glance(
+  stack: Stack,
+  order: Order,
+  options: ReconcileOptions,
+): Promise<{ turn: Turn; containers?: Container[] } | undefined> {
   const { node, name, paths, journal } = stack;
   if (await node.disk.stat(paths.staging)) return undefined;
   const handsOff = await handsOffTurn(stack);
@@ -101,9 +110,13 @@ async function glance(stack: Stack, order: Order, options: ReconcileOptions): Pr
   if (step.kind === "deploy") return undefined;
   if (step.kind === "keep" && !journal.current) return { turn: step.blocked ?? { result: "idle" } };
 
-  const containers = (options.containers ?? (await node.engine.containers(name))).filter(({ project }) => project === name);
-  if (step.kind === "down") return isDown(stack, step) && containers.length === 0 ? { turn: { result: "down" }, containers } : undefined;
-  if (!release || !appliedRelease(journal) || !plainlyHealthy(release, journal.finished[release.sha] ?? [], containers)) return undefined;
+  const containers = (options.containers ?? (await node.engine.containers(name))).filter(
+    ({ project }) => project === name,
+  );
+  if (step.kind === "down")
+    return isDown(stack, step) && containers.length === 0 ? { turn: { result: "down" }, containers } : undefined;
+  if (!release || !appliedRelease(journal) || !plainlyHealthy(release, journal.finished[release.sha] ?? [], containers))
+    return undefined;
   if (step.blocked) return { turn: step.blocked, containers };
   const dueInMs = rotationDueInMs(stack, release, order);
   return dueInMs === 0 ? undefined : { turn: { ...heartbeat(stack), dueInMs }, containers };
@@ -117,5 +130,7 @@ async function handsOffTurn({ node, paths, journal }: Stack): Promise<Turn | und
 
 function currentRelease({ node, paths, journal }: Stack): Promise<Release | undefined> {
   // A damaged release must not block the deploy that replaces it; upkeep names the damage.
-  return journal.current ? readRelease(node.disk, paths, journal.current.release).catch(() => undefined) : Promise.resolve(undefined);
+  return journal.current
+    ? readRelease(node.disk, paths, journal.current.release).catch(() => undefined)
+    : Promise.resolve(undefined);
 }

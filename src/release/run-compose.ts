@@ -6,7 +6,8 @@ import type { Stack } from "./stack.ts";
 const REASON_LINES = 4;
 const REASON_BYTES = 1000;
 /** Progress and notices; whatever else Compose ends with is its reason. */
-const CHATTER = /^\s*(Container|Network|Volume|Image) \S+\s+\w+\s*$|^\s*\S+ (Pulling|Pulled|Building|Built)\s*$|level=(warning|info)/;
+const CHATTER =
+  /^\s*(Container|Network|Volume|Image) \S+\s+\w+\s*$|^\s*\S+ (Pulling|Pulled|Building|Built)\s*$|level=(warning|info)/;
 
 export type StackCall = Omit<ComposeCall, "project" | "reach" | "onLine" | "cwd">;
 
@@ -30,6 +31,8 @@ export async function runCompose({ node, name, log }: Stack, call: StackCall): P
   });
   const lines = node.redactor.redact(result.stderr || result.stdout).split("\n");
   const said = lines.filter((line) => line.trim() !== "" && !CHATTER.test(line)).map((line) => line.trim());
-  const reason = result.timedOut ? `it did not finish within ${Math.round(call.timeoutMs / 1000)} s` : said.slice(-REASON_LINES).join(" ");
+  const reason = result.timedOut
+    ? `it did not finish within ${Math.round(call.timeoutMs / 1000)} s`
+    : said.slice(-REASON_LINES).join(" ");
   return { ...result, reason: tail(reason, REASON_BYTES).replace(/\.$/, "") || "Compose gave no reason" };
 }

@@ -12,7 +12,9 @@ import type { LockedStack } from "./stack.ts";
 export function retainedEntries({ healthy, current }: Journal, keep: number): Journal["healthy"] {
   const earlier = healthy.filter(({ release }) => release !== current?.release);
   const targets = [earlier.at(-1), earlier.findLast(({ sha }) => sha !== current?.sha)];
-  return healthy.filter((entry, index) => index >= healthy.length - keep || entry.release === current?.release || targets.includes(entry));
+  return healthy.filter(
+    (entry, index) => index >= healthy.length - keep || entry.release === current?.release || targets.includes(entry),
+  );
 }
 
 /** Removes staging, and whatever no retained release needs. It never fails the turn that it ends. */
@@ -23,7 +25,8 @@ export async function scrub(stack: LockedStack, prune = false): Promise<void> {
     if (!prune && !(await disk.stat(paths.staging))) return;
     // Staged secrets go first. The empty folder goes last, so that a scrub which is cut short is repeated.
     for (const name of await disk.list(paths.staging)) await disk.remove(join(paths.staging, name));
-    for (const name of await disk.list(paths.root)) if (name.endsWith(TEMP_SUFFIX)) await disk.remove(join(paths.root, name));
+    for (const name of await disk.list(paths.root))
+      if (name.endsWith(TEMP_SUFFIX)) await disk.remove(join(paths.root, name));
     if (!journal.released) await removeUnused(stack, prune ? 0 : node.config.keep_releases);
     await disk.remove(paths.staging);
   } catch (error) {
@@ -37,7 +40,9 @@ async function removeUnused(stack: LockedStack, keep: number): Promise<void> {
   const healthy = retainedEntries(stack.journal, keep);
   if (healthy.length < stack.journal.healthy.length) await stack.record({ healthy });
   const { current, held, intent, attempt } = stack.journal;
-  const keptIds = new Set([...healthy, current, held, intent?.kind === "deploy" ? intent : null].flatMap((entry) => entry?.release ?? []));
+  const keptIds = new Set(
+    [...healthy, current, held, intent?.kind === "deploy" ? intent : null].flatMap((entry) => entry?.release ?? []),
+  );
 
   const kept: Release[] = [];
   const removed: Release[] = [];
@@ -58,7 +63,10 @@ async function removeUnused(stack: LockedStack, keep: number): Promise<void> {
       if (!needed.includes(name) && !mounted.some((source) => isWithin(source, path))) await disk.remove(path);
     }
   };
-  await sweep(paths.files, kept.flatMap(({ files }) => files));
+  await sweep(
+    paths.files,
+    kept.flatMap(({ files }) => files),
+  );
   await sweep(paths.bundles, [...kept.map(({ sha }) => sha), attempt?.sha]);
   // A deploy that is only waiting would have to pull its images again.
   const retrying = attempt && failures[attempt.failure.code].retry !== "republish";

@@ -46,7 +46,12 @@ export async function viewStack(node: Node, name: string): Promise<Stack> {
   return { ...stack, journal: (await peekStored(node.disk, stack.paths.journal, JOURNAL)) ?? (await rebuild(stack)) };
 }
 
-export async function withStack<T>(node: Node, name: string, wait: LockWait, work: (stack: LockedStack) => Promise<T>): Promise<T> {
+export async function withStack<T>(
+  node: Node,
+  name: string,
+  wait: LockWait,
+  work: (stack: LockedStack) => Promise<T>,
+): Promise<T> {
   const stack = stackOf(node, name);
   await node.disk.makeFolder(stack.paths.root);
   // Secrets lie beneath it, so it is closed even where someone made the state folder by hand.
@@ -84,9 +89,12 @@ async function takeLock({ node, name, paths, log }: Stack, { waitMs, signal }: L
     const orphans = locks.orphans(paths.lock);
     if (orphans.length > 0) limitMs = Math.max(waitMs, ORPHAN_END_MS);
     if (waitedMs >= limitMs) {
-      throw new Failure("STACK_BUSY", `Another tugd is at work on ${name}.`, { remedy: "Try again when it has finished." });
+      throw new Failure("STACK_BUSY", `Another tugd is at work on ${name}.`, {
+        remedy: "Try again when it has finished.",
+      });
     }
-    if (tries === 2) log.info(`Waiting for ${orphans.length > 0 ? "a Compose that outlived its tugd" : "other work on it"}.`);
+    if (tries === 2)
+      log.info(`Waiting for ${orphans.length > 0 ? "a Compose that outlived its tugd" : "other work on it"}.`);
     if (orphans.length > 0 && waitedMs >= ORPHAN_GRACE_MS) {
       log.warn("Ending a Compose that outlived its tugd.");
       for (const orphan of orphans) orphan.end();

@@ -1,6 +1,6 @@
 import type { Container } from "../clients/engine.ts";
-import { failures } from "../core/failures/table.ts";
 import { EXIT } from "../core/failures/policy.ts";
+import { failures } from "../core/failures/table.ts";
 import type { StackStatus } from "../protocol/tenancy.ts";
 import { appliedRelease } from "../state/journal.ts";
 import { listStacks } from "../state/paths.ts";
@@ -32,7 +32,12 @@ async function surveyStack(node: Node, name: string, all: readonly Container[] |
   return {
     name,
     applied_sha: applied?.sha ?? null,
-    containers: all ? reportContainers(stack, all.filter(({ project }) => project === name)) : null,
+    containers: all
+      ? reportContainers(
+          stack,
+          all.filter(({ project }) => project === name),
+        )
+      : null,
     // What `tugd apply` started answers no generation; 0 keeps the hub from judging it by its sha alone.
     generation: applied?.origin === "local" ? 0 : ((applied ?? down)?.generation ?? null),
     release_id: applied?.release ?? null,

@@ -73,7 +73,9 @@ export async function conclude(stack: Stack, turn: Turn, observed: Observation):
   const { current, down } = journal;
   const containers = observed.containers ?? (await node.engine.containers(name).catch(() => []));
   const stored = turn.failure && storeFailure(stack, turn.failure);
-  const failure = stored && new Failure(stored.code, stored.fact, { remedy: stored.remedy, retryAfterMs: turn.failure?.retryAfterMs });
+  const failure =
+    stored &&
+    new Failure(stored.code, stored.fact, { remedy: stored.remedy, retryAfterMs: turn.failure?.retryAfterMs });
   let logTail = "";
   if (turn.work || failure) {
     await stack.log.flush();
@@ -90,6 +92,7 @@ export async function conclude(stack: Stack, turn: Turn, observed: Observation):
     detail: [failure, node.redactor.redact(turn.detail ?? "")].filter(Boolean).join(" "),
     containers: reportContainers(stack, containers),
     logTail,
+    containerLogs: stored?.container_logs,
     work: turn.work && { kind: turn.work, durationMs: node.clock.elapsed() - observed.beganMs },
     dueInMs: turn.dueInMs,
   };

@@ -24,7 +24,9 @@ export async function activate(stack: LockedStack, admitted: Admitted, signal: A
     return failure ? await retreat(stack, failure, { release, admitted, signal }) : await recordSuccess(stack, intent);
   } catch (error) {
     if (!isFailure(error, "DOCKER_MISSING", "ENGINE_UNAVAILABLE", "INTERRUPTED") && !signal.aborted) throw error;
-    const [code, fact] = signal.aborted ? (["INTERRUPTED", "Stopped in the middle of a deploy."] as const) : (["ENGINE_UNAVAILABLE", (error as Failure).message] as const);
+    const [code, fact] = signal.aborted
+      ? (["INTERRUPTED", "Stopped in the middle of a deploy."] as const)
+      : (["ENGINE_UNAVAILABLE", (error as Failure).message] as const);
     throw new Failure(code, fact, { remedy: "The next tick or `tugd apply` finishes it.", cause: error });
   }
 }
@@ -62,11 +64,24 @@ async function retreat(stack: LockedStack, failure: Failure, { release, admitted
   }
   const { current, healthy } = stack.journal;
   if (intent.step === "jobs" && current) {
-    return recordFailure(stack, intent, { failure: stored, runs: current, outlook: `${shortSha(current.sha)} was left as it is.` });
+    return recordFailure(stack, intent, {
+      failure: stored,
+      runs: current,
+      outlook: `${shortSha(current.sha)} was left as it is.`,
+    });
   }
   await promote(stack, release.id);
-  const why = current?.release === release.id ? "it already ran here" : healthy.length === 0 ? "no healthy release came before it" : "auto_rollback is false";
-  return recordFailure(stack, intent, { failure: stored, runs: intent, outlook: `${shortSha(release.sha)} stays for inspection: ${why}.` });
+  const why =
+    current?.release === release.id
+      ? "it already ran here"
+      : healthy.length === 0
+        ? "no healthy release came before it"
+        : "auto_rollback is false";
+  return recordFailure(stack, intent, {
+    failure: stored,
+    runs: intent,
+    outlook: `${shortSha(release.sha)} stays for inspection: ${why}.`,
+  });
 }
 
 function fallbackFor({ journal }: LockedStack, intent: DeployIntent, release: Release): string | undefined {
@@ -94,9 +109,20 @@ async function restore(stack: LockedStack, admitted: Admitted, signal: AbortSign
   } catch (error) {
     if (!condemns(error) && !isFailure(error, "STATE_DAMAGED")) throw error;
     const fact = `${shortSha(intent.sha)} failed (${reviveFailure(failure)}) and restoring ${shortSha(sha)} failed too: ${error.message}`;
-    const both = { ...storeFailure(stack, new Failure("RESTORE_FAILED", fact)), container_logs: failure.container_logs + storeFailure(stack, error).container_logs };
-    return recordFailure(stack, intent, { failure: both, runs, outlook: `No healthy release is running; ${shortSha(sha)} is current.` });
+    const both = {
+      ...storeFailure(stack, new Failure("RESTORE_FAILED", fact)),
+      container_logs: failure.container_logs + storeFailure(stack, error).container_logs,
+    };
+    return recordFailure(stack, intent, {
+      failure: both,
+      runs,
+      outlook: `No healthy release is running; ${shortSha(sha)} is current.`,
+    });
   }
-  const turn = await recordFailure(stack, intent, { failure, runs, outlook: `${shortSha(sha)} was restored and now runs.` });
+  const turn = await recordFailure(stack, intent, {
+    failure,
+    runs,
+    outlook: `${shortSha(sha)} was restored and now runs.`,
+  });
   return { ...turn, work: "rollback" };
 }

@@ -28,7 +28,10 @@ export interface UpRequest {
 }
 
 /** Runs `compose up`, which holds the stack lock too, and ends it early when a new container has certainly failed. */
-export async function composeUp(stack: LockedStack, { expected, services, mode, before, signal }: UpRequest): Promise<void> {
+export async function composeUp(
+  stack: LockedStack,
+  { expected, services, mode, before, signal }: UpRequest,
+): Promise<void> {
   const { release } = expected;
   const { clock } = stack.node;
   const ending = new AbortController();
@@ -47,12 +50,23 @@ export async function composeUp(stack: LockedStack, { expected, services, mode, 
     });
     ending.abort();
   };
-  const stop = (): void => void clock.sleep(STOP_GRACE_MS, finished.signal).then(() => ending.abort(), () => undefined);
+  const stop = (): void =>
+    void clock.sleep(STOP_GRACE_MS, finished.signal).then(
+      () => ending.abort(),
+      () => undefined,
+    );
   signal.throwIfAborted();
   signal.addEventListener("abort", stop, { once: true });
   const watching = watch().catch(() => undefined);
   try {
-    const flags = ["--detach", "--no-build", "--pull", "never", "--no-deps", mode === "replace" ? "--remove-orphans" : "--no-recreate"];
+    const flags = [
+      "--detach",
+      "--no-build",
+      "--pull",
+      "never",
+      "--no-deps",
+      mode === "replace" ? "--remove-orphans" : "--no-recreate",
+    ];
     const args = [...composeFiles(stack, release.id), "up", ...flags, "--", ...services];
     const result = await runCompose(stack, { args, timeoutMs, lock: stack.lock, signal: ending.signal });
     if (!result.ok) throw await explain(stack, expected, result, old);
@@ -66,22 +80,41 @@ export async function composeUp(stack: LockedStack, { expected, services, mode, 
 }
 
 function upTimeoutMs({ manifest, services: records }: Release, services: readonly string[]): number {
-  const stoppingMs = services.reduce((sum, name) => sum + (records[name]?.stop_grace_ms ?? 0) * (records[name]?.replicas ?? 0), 0);
+  const stoppingMs = services.reduce(
+    (sum, name) => sum + (records[name]?.stop_grace_ms ?? 0) * (records[name]?.replicas ?? 0),
+    0,
+  );
   return manifest.healthy_timeout_s * 1000 + stoppingMs + UP_ALLOWANCE_MS;
 }
 
-async function explain(stack: Stack, expected: Expectation, result: { reason: string; stderr: string; timedOut: boolean }, old: ReadonlySet<string>): Promise<Failure> {
-  if (ENGINE_LOST.test(result.stderr)) return new Failure("ENGINE_UNAVAILABLE", `Compose lost the engine: ${result.reason}.`);
+async function explain(
+  stack: Stack,
+  expected: Expectation,
+  result: { reason: string; stderr: string; timedOut: boolean },
+  old: ReadonlySet<string>,
+): Promise<Failure> {
+  if (ENGINE_LOST.test(result.stderr))
+    return new Failure("ENGINE_UNAVAILABLE", `Compose lost the engine: ${result.reason}.`);
   const findings = examine(expected, await inspectStack(stack), stack.node.clock.now());
-  const ran = findings.filter(({ container }) => container && container.startedAtMs > 0 && (container.state === "running" || !old.has(container.id)));
+  const ran = findings.filter(
+    ({ container }) =>
+      container && container.startedAtMs > 0 && (container.state === "running" || !old.has(container.id)),
+  );
   const bad = ran.filter((finding) => (result.timedOut ? !isGood(finding) : isBroken(finding)));
   if (bad.length > 0) return unhealthy(stack, bad, result.timedOut);
   return new Failure("START_FAILED", `Compose could not start it: ${result.reason}.`);
 }
 
 /** The failure for findings that are not all good. `timedOut` says that nothing broke, but the time is up. */
-export async function unhealthy(stack: Stack, findings: readonly Finding[], timedOut = !findings.some(isBroken)): Promise<ContainerFailure> {
+export async function unhealthy(
+  stack: Stack,
+  findings: readonly Finding[],
+  timedOut = !findings.some(isBroken),
+): Promise<ContainerFailure> {
   const bad = findings.filter((finding) => (timedOut ? !isGood(finding) : isBroken(finding)));
-  const logs = await containerLogs(stack, bad.flatMap(({ container }) => container ?? []));
+  const logs = await containerLogs(
+    stack,
+    bad.flatMap(({ container }) => container ?? []),
+  );
   return new ContainerFailure("UNHEALTHY", `${timedOut ? "Not healthy in time: " : ""}${summarise(bad)}`, { logs });
 }

@@ -27,14 +27,17 @@ function withDependencies(release: Release, roots: readonly string[]): string[] 
 /** Runs the jobs that this bundle has not had yet, one at a time, while the other services stay as they are. */
 export async function runJobs(stack: LockedStack, intent: DeployIntent, starting: Starting): Promise<void> {
   const { release } = starting;
-  const jobs = withDependencies(release, release.manifest.jobs).filter((name) => release.services[name]?.role === "job");
+  const jobs = withDependencies(release, release.manifest.jobs).filter(
+    (name) => release.services[name]?.role === "job",
+  );
   for (const job of jobs) {
     if (finishedOf(stack, release).includes(job)) continue;
     const needed = withDependencies(release, [job]).filter((name) => !finishedOf(stack, release).includes(name));
     const oneShots = needed.filter((name) => name === job || release.services[name]?.role === "one-shot");
     if (intent.job !== job) {
       // Once the intent names this job, its container is this deploy's, so a crash cannot make it run twice.
-      for (const { id } of (await inspectStack(stack)).filter(({ service }) => oneShots.includes(service))) await dismiss(stack, id);
+      for (const { id } of (await inspectStack(stack)).filter(({ service }) => oneShots.includes(service)))
+        await dismiss(stack, id);
       await stack.record({ intent: { ...intent, job } });
     }
     await startJob(stack, job, needed, starting);
@@ -48,7 +51,8 @@ async function startJob(stack: LockedStack, job: string, needed: readonly string
   const before = await readyToStart(stack, starting);
   if (membersOf(before, job).some(({ state }) => state !== "created")) return;
   stack.log.info(`Running the job ${job}.`);
-  const done = (name: string): boolean => release.services[name]?.role === "one-shot" && membersOf(before, name).some(({ exitCode }) => exitCode === 0);
+  const done = (name: string): boolean =>
+    release.services[name]?.role === "one-shot" && membersOf(before, name).some(({ exitCode }) => exitCode === 0);
   const expected = { release, finished: [], restartsBefore: restartCounts(before) };
   try {
     await composeUp(stack, { expected, services: needed.filter((name) => !done(name)), mode: "add", before, signal });
@@ -71,6 +75,10 @@ async function awaitJob(stack: LockedStack, job: string, { release, signal }: St
 
   for (const { id } of failed) await stack.node.engine.control(id, "stop");
   const crashed = failed.find(ended);
-  const how = crashed ? howItEnded(crashed) : failed.length > 0 ? `did not finish within ${job_timeout_s} s, and was stopped` : "lost its container";
+  const how = crashed
+    ? howItEnded(crashed)
+    : failed.length > 0
+      ? `did not finish within ${job_timeout_s} s, and was stopped`
+      : "lost its container";
   throw new ContainerFailure("JOB_FAILED", `The job ${job} ${how}.`, { logs: await containerLogs(stack, failed) });
 }

@@ -18,16 +18,20 @@ import { recordFinished, startRelease } from "./start.ts";
 export async function recover(stack: LockedStack, order: Order, signal: AbortSignal): Promise<Turn | undefined> {
   const { intent } = stack.journal;
   if (!intent) return undefined;
-  if (intent.kind === "down") return takeDown(stack, { purgeVolumes: intent.purge, generation: intent.generation }, signal);
+  if (intent.kind === "down")
+    return takeDown(stack, { purgeVolumes: intent.purge, generation: intent.generation }, signal);
   // Nothing is started only to be taken down.
   if (order.kind === "down") return undefined;
 
   // This write also proves that the disk can record the outcome, before any container is touched.
   await stack.node.disk.makeFolder(stack.paths.staging);
   await stack.record({});
-  stack.log.warn(`The deploy of ${shortSha(intent.sha)} was interrupted in its step "${intent.step}"; going on from there.`);
+  stack.log.warn(
+    `The deploy of ${shortSha(intent.sha)} was interrupted in its step "${intent.step}"; going on from there.`,
+  );
   return stack.node.admission.admit(stack.name, "recover", async (admitted) => {
-    if (intent.step !== "restore" && !(await mayGoOn(stack, intent, order, signal))) return undo(stack, admitted, signal);
+    if (intent.step !== "restore" && !(await mayGoOn(stack, intent, order, signal)))
+      return undo(stack, admitted, signal);
     return activate(stack, admitted, signal);
   });
 }
@@ -37,19 +41,32 @@ async function mayGoOn(stack: LockedStack, intent: DeployIntent, order: Order, s
   if (!release) return false;
   // A one-shot that ended while nobody watched must not run again.
   const since = (await inspectStack(stack)).filter(({ startedAtMs }) => startedAtMs >= intent.started_at);
-  const ended = completedServices(examine({ release, finished: [], restartsBefore: new Map() }, since, stack.node.clock.now()));
-  await recordFinished(stack, release, ended.filter((name) => release.services[name]?.role === "one-shot"));
+  const ended = completedServices(
+    examine({ release, finished: [], restartsBefore: new Map() }, since, stack.node.clock.now()),
+  );
+  await recordFinished(
+    stack,
+    release,
+    ended.filter((name) => release.services[name]?.role === "one-shot"),
+  );
   if (!intent.gated) return true;
 
   const gate = order.kind === "apply" && order.target.sha === intent.sha ? order.target.gate : undefined;
-  return gate ? gate.confirm(release, signal).then(() => true, () => false) : false;
+  return gate
+    ? gate.confirm(release, signal).then(
+        () => true,
+        () => false,
+      )
+    : false;
 }
 
 /** Goes back without a verdict on the new release, which stays held if it was. */
 async function undo(stack: LockedStack, admitted: Admitted, signal: AbortSignal): Promise<undefined> {
   const { node, paths, journal, log } = stack;
   const previous = appliedRelease(journal);
-  log.warn(`It cannot go on now, so ${previous ? `${shortSha(previous.sha)} is restored` : "its containers are removed"}.`);
+  log.warn(
+    `It cannot go on now, so ${previous ? `${shortSha(previous.sha)} is restored` : "its containers are removed"}.`,
+  );
   if (previous) {
     await promote(stack, previous.release);
     const release = await readRelease(node.disk, paths, previous.release);

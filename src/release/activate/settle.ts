@@ -21,7 +21,9 @@ export async function promote({ node, paths }: LockedStack, id: string): Promise
 /** Where the data is now. An anonymous volume whose service has gone is remembered for that service's return. */
 async function observeMounts({ node, name, journal }: LockedStack): Promise<Pick<Journal, "mounts" | "reattached">> {
   const mounts = dataMountsOf(await node.engine.containers(name));
-  const lost = journal.mounts.filter((old) => old.kind === "anonymous" && ![...mounts, ...journal.reattached].some((other) => samePlace(other, old)));
+  const lost = journal.mounts.filter(
+    (old) => old.kind === "anonymous" && ![...mounts, ...journal.reattached].some((other) => samePlace(other, old)),
+  );
   return { mounts, reattached: [...journal.reattached, ...lost] };
 }
 
@@ -38,7 +40,11 @@ export async function recordSuccess(stack: LockedStack, deployed: Assigned): Pro
     current: assigned(deployed),
     healthy: [...journal.healthy.filter((entry) => entry.release !== release), { release, sha }],
     history,
-    finished: Object.fromEntries(Object.entries(journal.finished).filter(([other, names]) => names.length > 0 && (history.includes(other) || other === journal.attempt?.sha))),
+    finished: Object.fromEntries(
+      Object.entries(journal.finished).filter(
+        ([other, names]) => names.length > 0 && (history.includes(other) || other === journal.attempt?.sha),
+      ),
+    ),
     hub_sha: origin === "hub" ? sha : journal.hub_sha,
     intent: null,
     attempt: null,
@@ -58,10 +64,19 @@ export interface Defeat {
   readonly outlook: string;
 }
 
-export async function recordFailure(stack: LockedStack, intent: DeployIntent, { failure, runs, outlook }: Defeat): Promise<Turn> {
+export async function recordFailure(
+  stack: LockedStack,
+  intent: DeployIntent,
+  { failure, runs, outlook }: Defeat,
+): Promise<Turn> {
   const { journal, node } = stack;
   const told = { ...failure, fact: `${failure.fact} ${outlook}` };
-  const attempt = nextAttempt(journal, { order: intent.order, sha: intent.sha, failure: told }, node.clock.now(), node.random);
+  const attempt = nextAttempt(
+    journal,
+    { order: intent.order, sha: intent.sha, failure: told },
+    node.clock.now(),
+    node.random,
+  );
   // A failed release must not make tugd forget where the last good one kept its data.
   const mounts = journal.healthy.length === 0 || runs.release !== intent.release ? await observeMounts(stack) : {};
   await stack.record({ ...mounts, current: assigned(runs), intent: null, held: null, attempt });

@@ -1,23 +1,27 @@
 import type { Container } from "../../clients/engine.ts";
 import type { DataMount } from "../../state/journal.ts";
 import { releasePaths } from "../../state/paths.ts";
-import { type Release, readReleaseFile, releaseDir } from "../../state/release-record.ts";
+import { type Release, readReleaseFile, releaseDir, type ServiceRecord } from "../../state/release-record.ts";
 import { samePlace } from "../data/mounts.ts";
 import type { Admitted } from "../gates.ts";
 import { membersOf } from "../health/examine.ts";
 import { pinOf } from "../images/pins.ts";
-import type { ComposeModel } from "../render/compose-model.ts";
+import type { ComposeModel, ComposeService } from "../render/compose-model.ts";
 import type { LockedStack, Stack } from "../stack.ts";
 import { composeText, MODEL, withoutRestart } from "../stage/model-file.ts";
 
 /** The arguments that point Compose at a release's start file. */
 export function composeFiles({ paths }: Stack, id: string): string[] {
-  const files = releasePaths(releaseDir(paths, id));
-  return ["--project-directory", paths.root, "--file", files.compose, "--env-file", files.env];
+  return ["--project-directory", paths.root, "--file", releasePaths(releaseDir(paths, id)).compose];
 }
 
 /** Writes the Compose file that starts this release now: its model, fitted to what has changed on the node since. */
-export async function writeStartFile(stack: LockedStack, release: Release, admitted: Admitted, containers: readonly Container[]): Promise<void> {
+export async function writeStartFile(
+  stack: LockedStack,
+  release: Release,
+  admitted: Admitted,
+  containers: readonly Container[],
+): Promise<void> {
   const { disk } = stack.node;
   const files = releasePaths(releaseDir(stack.paths, release.id));
   const { model } = await readReleaseFile(disk, files.model, MODEL);
@@ -30,37 +34,61 @@ export async function writeStartFile(stack: LockedStack, release: Release, admit
 
 export interface Fitting {
   readonly release: Pick<Release, "services">;
-  /** Changed in place. */
   readonly model: ComposeModel;
   readonly reattached: readonly DataMount[];
   readonly containers: readonly Container[];
 }
 
-export async function fitModel({ node, name }: Stack, { release, model, reattached, containers }: Fitting, { placed }: Admitted): Promise<ComposeModel> {
-  for (const [service, definition] of Object.entries(model.services)) {
-    const record = release.services[service];
-    if (!record) continue;
-    const { reference, id } = record.image;
-    const pin = pinOf(name, id);
-    // A container that already runs under the pin keeps it: a change of name alone would recreate it.
-    const pinned = membersOf(containers, service).some(({ image }) => image === pin);
-    if (pinned || (await node.engine.image(reference))?.id !== id) definition.image = (await node.engine.image(pin)) ? pin : id;
-
-    for (const { target, source } of reattached.filter((mount) => mount.service === service)) {
-      if (record.replicas !== 1 || !record.anonymous.includes(target) || !(await node.engine.exists("volume", source))) continue;
+export async function fitModel(stack: Stack, fitting: Fitting, { placed }: Admitted): Promise<ComposeModel> {
+  const { release, model, reattached } = fitting;
+  const services = { ...model.services };
+  const volumes = { ...model.volumes };
+  for (const [name, record] of Object.entries(release.services)) {
+    let service: ComposeService = {
+      ...services[name],
+      image: await imageName(stack, record, membersOf(fitting.containers, name)),
+    };
+    for (const { target, source } of reattached.filter((mount) => mount.service === name)) {
+      if (
+        record.replicas !== 1 ||
+        !record.anonymous.includes(target) ||
+        !(await stack.node.engine.exists("volume", source))
+      )
+        continue;
       const key = `anonymous-${source.slice(0, 12)}`;
-      model.volumes = { ...model.volumes, [key]: { name: source, external: true } };
-      definition.volumes = [...(definition.volumes ?? []).filter((volume) => volume.target !== target), { type: "volume", source: key, target }];
+      volumes[key] = { name: source, external: true };
+      const others = (service.volumes ?? []).filter((volume) => volume.target !== target);
+      service = { ...service, volumes: [...others, { type: "volume", source: key, target }] };
     }
-    if (placed) model.services[service] = withoutRestart(definition);
+    services[name] = placed ? withoutRestart(service) : service;
   }
-  return model;
+  return { ...model, services, volumes };
+}
+
+/** The name that the author wrote, for as long as it points to the release's image. */
+async function imageName(
+  { node, name }: Stack,
+  { image }: ServiceRecord,
+  containers: readonly Container[],
+): Promise<string> {
+  const pin = pinOf(name, image.id);
+  // A container that already runs under the pin keeps it: a change of name alone would recreate it.
+  const pinned = containers.some((container) => container.image === pin);
+  if (!pinned && (await node.engine.image(image.reference))?.id === image.id) return image.reference;
+  return (await node.engine.image(pin)) ? pin : image.id;
 }
 
 /** Compose carries an anonymous volume from one container to the next. With no container left, it would start empty. */
 async function orphanedVolumes({ node, journal }: Stack, containers: readonly Container[]): Promise<DataMount[]> {
-  const orphaned = journal.mounts.filter(({ kind, service }) => kind === "anonymous" && membersOf(containers, service).length === 0);
+  const orphaned = journal.mounts.filter(
+    ({ kind, service }) => kind === "anonymous" && membersOf(containers, service).length === 0,
+  );
   const present = await Promise.all(journal.reattached.map(({ source }) => node.engine.exists("volume", source)));
   const known = journal.reattached.filter((_, index) => present[index]);
-  return [...known, ...orphaned.filter((mount, index) => ![...known, ...orphaned.slice(0, index)].some((other) => samePlace(other, mount)))];
+  return [
+    ...known,
+    ...orphaned.filter(
+      (mount, index) => ![...known, ...orphaned.slice(0, index)].some((other) => samePlace(other, mount)),
+    ),
+  ];
 }

@@ -25,7 +25,8 @@ export function finishedOf({ journal }: Pick<LockedStack, "journal">, { sha }: R
 
 export async function recordFinished(stack: LockedStack, release: Release, services: readonly string[]): Promise<void> {
   const all = [...new Set([...finishedOf(stack, release), ...services])];
-  if (all.length > finishedOf(stack, release).length) await stack.record({ finished: { ...stack.journal.finished, [release.sha]: all } });
+  if (all.length > finishedOf(stack, release).length)
+    await stack.record({ finished: { ...stack.journal.finished, [release.sha]: all } });
 }
 
 /** Readies the node for any `compose up` of this release, and gives the containers as they are then. */
@@ -46,7 +47,11 @@ export async function readyToStart(stack: LockedStack, { release, admitted }: St
 export async function startRelease(stack: LockedStack, starting: Starting): Promise<void> {
   const { release, signal } = starting;
   const before = await readyToStart(stack, starting);
-  const expected: Expectation = { release, finished: finishedOf(stack, release), restartsBefore: restartCounts(before) };
+  const expected: Expectation = {
+    release,
+    finished: finishedOf(stack, release),
+    restartsBefore: restartCounts(before),
+  };
   const services = expectedServices(release, expected.finished).map(([name]) => name);
 
   // Compose is told nothing of what has had its run, so another release's container would stay in its place.

@@ -86,9 +86,13 @@ class Sower {
       const top = await disk.realPath(dataPath(this.#stack, this.#outermost(path)));
       const real = await disk.realPath(dataPath(this.#stack, path));
       if (top && real && isWithin(real, top)) return;
-      throw new Failure("BUNDLE_PATH", `${dataPath(this.#stack, link)} is a link that leads out of the stack's data, and ./${path} would be mounted through it.`, {
-        remedy: "A container may have made it. Remove the link, then publish again.",
-      });
+      throw new Failure(
+        "BUNDLE_PATH",
+        `${dataPath(this.#stack, link)} is a link that leads out of the stack's data, and ./${path} would be mounted through it.`,
+        {
+          remedy: "A container may have made it. Remove the link, then publish again.",
+        },
+      );
     }
     if (folder && !(await disk.stat(dataPath(this.#stack, path)))) await this.#makeFolders(path);
   }
@@ -138,7 +142,8 @@ class Sower {
   async #own(path: string, before?: readonly [number, number]): Promise<void> {
     const owner = before ?? this.#roots.findLast((root) => root.owner && isWithin(path, root.path))?.owner;
     // Only root may give files away; under another user they stay that user's, as with plain Compose.
-    if (owner) await this.#stack.node.disk.chown(dataPath(this.#stack, path), owner[0], owner[1]).catch(() => undefined);
+    if (owner)
+      await this.#stack.node.disk.chown(dataPath(this.#stack, path), owner[0], owner[1]).catch(() => undefined);
   }
 }
 

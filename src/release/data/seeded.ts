@@ -41,7 +41,8 @@ export async function versionAt(disk: Disk, path: string): Promise<string | unde
   if (!info) return undefined;
   const hash = createHash("sha256");
   if (info.kind === "file") for await (const chunk of disk.stream(path)) hash.update(chunk);
-  const content = info.kind === "link" ? sha256((await disk.readLink(path)) ?? "") : info.kind === "file" ? hash.digest("hex") : "";
+  const content =
+    info.kind === "link" ? sha256((await disk.readLink(path)) ?? "") : info.kind === "file" ? hash.digest("hex") : "";
   return versionOf({ kind: info.kind, executable: info.kind === "file" && (info.mode & 0o100) !== 0, hash: content });
 }
 

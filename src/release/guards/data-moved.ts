@@ -6,9 +6,9 @@ import { isWithin } from "../../state/paths.ts";
 import { knownMounts, samePlace } from "../data/mounts.ts";
 import { holdsWrittenData } from "../data/seeded.ts";
 import { membersOf } from "../health/examine.ts";
-import type { ServiceImages } from "../stage/services.ts";
 import type { Stack } from "../stack.ts";
 import type { Draft } from "../stage/draft.ts";
+import type { ServiceImages } from "../stage/services.ts";
 
 /** A database that starts on an empty folder looks healthy, so no health check would catch this. */
 export async function refuseMovedData(stack: Stack, draft: Draft, images: ServiceImages): Promise<void> {
@@ -20,13 +20,21 @@ export async function refuseMovedData(stack: Stack, draft: Draft, images: Servic
   for (const mount of after) {
     const place = `${mount.service}:${mount.target}`;
     if (acknowledged.includes(mount.service) || acknowledged.includes(place)) continue;
-    const unchanged = before.some((old) => samePlace(old, mount) && old.kind === mount.kind && (old.kind === "anonymous" || old.source === mount.source));
+    const unchanged = before.some(
+      (old) =>
+        samePlace(old, mount) && old.kind === mount.kind && (old.kind === "anonymous" || old.source === mount.source),
+    );
     if (unchanged || (mount.kind !== "anonymous" && (await holdsData(stack, mount, false)))) continue;
-    const left = (await leftInMount(stack, mount, before, after, images)) ?? (await leftInContainer(stack, mount, containers));
+    const left =
+      (await leftInMount(stack, mount, before, after, images)) ?? (await leftInContainer(stack, mount, containers));
     if (!left) continue;
-    throw new Failure("DATA_MOVED", `${mount.service} has data at ${mount.target}, in ${left}; this release would put ${describe(mount)} there, which has none.`, {
-      remedy: `Keep the old mount, or copy the data over, or add \`data_moved: ["${place}"]\` to tugd.yaml to go on without it.`,
-    });
+    throw new Failure(
+      "DATA_MOVED",
+      `${mount.service} has data at ${mount.target}, in ${left}; this release would put ${describe(mount)} there, which has none.`,
+      {
+        remedy: `Keep the old mount, or copy the data over, or add \`data_moved: ["${place}"]\` to tugd.yaml to go on without it.`,
+      },
+    );
   }
 }
 
@@ -37,13 +45,25 @@ function withImageVolumes(mounts: readonly DataMount[], images: ServiceImages): 
   return [...mounts, ...fromImages.filter((volume) => !mounts.some((mount) => samePlace(mount, volume)))];
 }
 
-async function leftInMount(stack: Stack, mount: DataMount, before: DataMount[], after: DataMount[], images: ServiceImages): Promise<string | undefined> {
+async function leftInMount(
+  stack: Stack,
+  mount: DataMount,
+  before: DataMount[],
+  after: DataMount[],
+  images: ServiceImages,
+): Promise<string | undefined> {
   const own = before.filter((old) => old.service === mount.service);
-  const covering = own.filter((old) => isWithin(mount.target, old.target)).sort((a, b) => b.target.length - a.target.length);
-  const dropped = (old: DataMount): boolean => !after.some((kept) => kept.source === old.source || samePlace(kept, old));
+  const covering = own
+    .filter((old) => isWithin(mount.target, old.target))
+    .sort((a, b) => b.target.length - a.target.length);
+  const dropped = (old: DataMount): boolean =>
+    !after.some((kept) => kept.source === old.source || samePlace(kept, old));
   const covered = own.filter((old) => isWithin(old.target, mount.target) && dropped(old));
   // A service that is new, beside one that has gone with the same path, was most likely renamed.
-  const renamed = own.length > 0 ? [] : before.filter((old) => !(old.service in images) && old.target === mount.target && dropped(old));
+  const renamed =
+    own.length > 0
+      ? []
+      : before.filter((old) => !(old.service in images) && old.target === mount.target && dropped(old));
   for (const old of [...covering.slice(0, 1), ...covered, ...renamed]) {
     const beneath = isWithin(mount.target, old.target) ? relative(old.target, mount.target) : "";
     if (await holdsData(stack, old, true, beneath)) return describe(old);
@@ -51,11 +71,17 @@ async function leftInMount(stack: Stack, mount: DataMount, before: DataMount[], 
   return undefined;
 }
 
-async function leftInContainer({ node }: Stack, mount: DataMount, containers: readonly Container[]): Promise<string | undefined> {
+async function leftInContainer(
+  { node }: Stack,
+  mount: DataMount,
+  containers: readonly Container[],
+): Promise<string | undefined> {
   for (const { id, name, mounts } of membersOf(containers, mount.service)) {
     if (mounts.some(({ target }) => isWithin(mount.target, target))) continue;
     // The engine counts the mount points that it made as added, too.
-    const written = (await node.engine.addedPaths(id)).filter((path) => !mounts.some(({ target }) => isWithin(target, path)));
+    const written = (await node.engine.addedPaths(id)).filter(
+      (path) => !mounts.some(({ target }) => isWithin(target, path)),
+    );
     if (written.some((path) => path.startsWith(`${mount.target}/`))) return `the container ${name} itself`;
   }
   return undefined;
@@ -69,5 +95,9 @@ async function holdsData(stack: Stack, mount: DataMount, unreadable: boolean, be
 }
 
 function describe({ kind, source }: DataMount): string {
-  return kind === "folder" ? source : kind === "volume" ? `the volume ${source}` : `an anonymous volume ${source}`.trimEnd();
+  return kind === "folder"
+    ? source
+    : kind === "volume"
+      ? `the volume ${source}`
+      : `an anonymous volume ${source}`.trimEnd();
 }

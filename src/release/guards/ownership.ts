@@ -15,7 +15,11 @@ export async function refuseForeignProject(stack: Stack): Promise<void> {
   const containers = await stack.node.engine.containers(stack.name);
   if (ownsProject(stack, containers)) return;
   const folder = containers[0]?.labels[WORKING_DIR_LABEL];
-  throw new Failure("STACK_NOT_OWNED", `A Compose project named ${stack.name} exists and is not tugd's${folder ? ` (started in ${folder})` : ""}.`, {
-    remedy: `Take it over with \`tugd adopt ${stack.name}\`, or give this stack another name.`,
-  });
+  throw new Failure(
+    "STACK_NOT_OWNED",
+    `A Compose project named ${stack.name} exists and is not tugd's${folder ? ` (started in ${folder})` : ""}.`,
+    {
+      remedy: `Take it over with \`tugd adopt ${stack.name}\`, or give this stack another name.`,
+    },
+  );
 }

@@ -18,8 +18,12 @@ export function refuseRollback({ node, journal }: Stack, target: Target, manifes
   }
   // A directive is not signed, so it may not bring back any old bundle that once was.
   if (node.config.trusted_keys && sha !== history.at(-2)) {
-    throw new Failure("ROLLBACK_REFUSED", `${fact} With \`trusted_keys\`, a directive can go back by one release only.`, {
-      remedy: "Publish it signed, with `allow_rollback: true` in tugd.yaml.",
-    });
+    throw new Failure(
+      "ROLLBACK_REFUSED",
+      `${fact} With \`trusted_keys\`, a directive can go back by one release only.`,
+      {
+        remedy: "Publish it signed, with `allow_rollback: true` in tugd.yaml.",
+      },
+    );
   }
 }

@@ -13,7 +13,10 @@ export async function containerLogs({ node }: Stack, containers: readonly Contai
     shown.map(async ({ id, name }) => {
       const text = await node.engine.logs(id, Math.floor(LINES / shown.length)).catch(() => "");
       // Redacted before it is cut, so that no cut can halve a secret.
-      return text.trim() && `--- ${name} ---\n${tail(node.redactor.redact(text.trimEnd()), Math.floor(MAX_BYTES / shown.length))}\n`;
+      return (
+        text.trim() &&
+        `--- ${name} ---\n${tail(node.redactor.redact(text.trimEnd()), Math.floor(MAX_BYTES / shown.length))}\n`
+      );
     }),
   );
   return parts.join("");

@@ -60,11 +60,14 @@ function examineContainer(
 ): Pick<Finding, "state" | "reason" | "settlesInMs"> {
   const { state, health } = container;
   const restarts = container.restartCount - (restartsBefore.get(container.id) ?? 0);
-  if (state === "exited" && container.exitCode === 0 && role !== "server") return { state: "complete", reason: "is complete" };
+  if (state === "exited" && container.exitCode === 0 && role !== "server")
+    return { state: "complete", reason: "is complete" };
   if (state === "paused") return { state: "frozen", reason: "is paused" };
   if (state !== "running" && state !== "restarting") return { state: "stopped", reason: howItEnded(container) };
-  if (state === "running" && health === "healthy" && role !== "one-shot") return { state: "well", reason: "is healthy" };
-  if (restarts >= CRASH_LOOP_RESTARTS) return { state: "crashing", reason: `keeps restarting (${restarts} times)${lastExit(container)}` };
+  if (state === "running" && health === "healthy" && role !== "one-shot")
+    return { state: "well", reason: "is healthy" };
+  if (restarts >= CRASH_LOOP_RESTARTS)
+    return { state: "crashing", reason: `keeps restarting (${restarts} times)${lastExit(container)}` };
   if (state === "restarting") return { state: "pending", reason: `is restarting${lastExit(container)}` };
   if (role === "one-shot") return { state: "pending", reason: "has not finished" };
   if (health === "unhealthy") return { state: "unhealthy", reason: `is unhealthy${complaintOf(container)}` };
@@ -90,9 +93,14 @@ function complaintOf({ complaint }: ContainerDetails): string {
 }
 
 /** True when the engine's list alone proves the stack healthy. False means only that it needs a closer look. */
-export function plainlyHealthy(release: Release, finished: readonly string[], containers: readonly Container[]): boolean {
+export function plainlyHealthy(
+  release: Release,
+  finished: readonly string[],
+  containers: readonly Container[],
+): boolean {
   const settled = ({ state, health, upAtLeastMs = 0 }: Container): boolean =>
-    state === "running" && (health ? health === "healthy" : upAtLeastMs >= Math.max(1000, release.manifest.settle_s * 1000));
+    state === "running" &&
+    (health ? health === "healthy" : upAtLeastMs >= Math.max(1000, release.manifest.settle_s * 1000));
   return expectedServices(release, finished).every(([service, { replicas, role }]) => {
     const members = membersOf(containers, service);
     return role !== "one-shot" && members.length >= replicas && members.every(settled);

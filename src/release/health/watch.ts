@@ -23,7 +23,7 @@ export interface WatchOptions {
 export async function watchStack<T>(
   stack: Stack,
   { timeoutMs, signal }: WatchOptions,
-  judge: (containers: ContainerDetails[], last: boolean) => { result: T } | { againInMs?: number },
+  judge: (containers: ContainerDetails[], last: boolean) => { result?: T; againInMs?: number },
 ): Promise<T> {
   const { engine, clock } = stack.node;
   const deadline = clock.elapsed() + timeoutMs;
@@ -42,7 +42,7 @@ export async function watchStack<T>(
       nap = new AbortController();
       const leftMs = deadline - clock.elapsed();
       const verdict = judge(await inspectStack(stack), leftMs <= 0);
-      if ("result" in verdict) return verdict.result;
+      if (verdict.result !== undefined) return verdict.result;
       const napMs = Math.min(verdict.againInMs ?? LONGEST_NAP_MS, LONGEST_NAP_MS, leftMs);
       await clock.sleep(Math.max(1, napMs), nap.signal).catch(() => undefined);
     }
@@ -53,11 +53,18 @@ export async function watchStack<T>(
 }
 
 /** The findings once all are good, one is broken, or the manifest's time is up. `only` narrows them to some services. */
-export function awaitVerdict(stack: Stack, expected: Expectation, signal: AbortSignal, only?: readonly string[]): Promise<Finding[]> {
+export function awaitVerdict(
+  stack: Stack,
+  expected: Expectation,
+  signal: AbortSignal,
+  only?: readonly string[],
+): Promise<Finding[]> {
   const { healthy_timeout_s, settle_s } = expected.release.manifest;
   const timeoutMs = Math.max(healthy_timeout_s, settle_s + 1) * 1000;
   return watchStack(stack, { timeoutMs, signal }, (containers, last) => {
-    const findings = examine(expected, containers, stack.node.clock.now()).filter(({ service }) => only?.includes(service) ?? true);
+    const findings = examine(expected, containers, stack.node.clock.now()).filter(
+      ({ service }) => only?.includes(service) ?? true,
+    );
     if (last || findings.every(isGood) || findings.some(isBroken)) return { result: findings };
     const pending = findings.filter((finding) => !isGood(finding));
     stack.node.progress?.(stack.name, `waiting: ${pending.map(({ reason }) => reason).join("; ")}`);

@@ -2,7 +2,7 @@ import { isAbsolute, join, relative } from "node:path";
 import { hashJson } from "../../core/canonical-json.ts";
 import { Failure } from "../../core/failure.ts";
 import { isWithin } from "../../state/paths.ts";
-import type { ComposeService } from "../render/compose-model.ts";
+import type { ComposeFileSource, ComposeService } from "../render/compose-model.ts";
 import { runCompose } from "../run-compose.ts";
 import type { Stack } from "../stack.ts";
 import type { Draft } from "../stage/draft.ts";
@@ -12,8 +12,14 @@ import { type Fetching, REGISTRY_TROUBLE } from "./pull.ts";
 /** Changes whenever anything in the bundle that goes into this service's image does. */
 export function buildHash({ plan, projectDir }: Draft, service: ComposeService): string {
   const { context = "", dockerfile = "Dockerfile", additional_contexts = {} } = service.build ?? {};
-  const inputs = [context, isAbsolute(dockerfile) ? dockerfile : join(context, dockerfile), ...Object.values(additional_contexts)];
-  const files = inputs.filter((path) => isWithin(path, projectDir)).map((path) => plan.filesBeneath(relative(projectDir, path)));
+  const inputs = [
+    context,
+    isAbsolute(dockerfile) ? dockerfile : join(context, dockerfile),
+    ...Object.values(additional_contexts),
+  ];
+  const files = inputs
+    .filter((path) => isWithin(path, projectDir))
+    .map((path) => plan.filesBeneath(relative(projectDir, path)));
   // A link can lead anywhere in the bundle.
   const linked = files.some((found) => found.length <= 1 && found[0]?.kind !== "file");
   const definition = JSON.stringify([service.build, service.platform]).replaceAll(jsonText(projectDir), "");
@@ -23,19 +29,30 @@ export function buildHash({ plan, projectDir }: Draft, service: ComposeService):
 const jsonText = (text: string): string => JSON.stringify(text).slice(1, -1);
 
 /** Builds from the bundle as it was published: the rendered `.env` must not reach an image through `COPY . .`. */
-export async function buildImages(stack: Stack, draft: Draft, references: ReadonlyMap<string, string>, names: readonly string[], fetching: Fetching): Promise<void> {
+export async function buildImages(
+  stack: Stack,
+  draft: Draft,
+  references: ReadonlyMap<string, string>,
+  names: readonly string[],
+  fetching: Fetching,
+): Promise<void> {
   if (names.length === 0) return;
   const { node, paths, log } = stack;
   log.info(`Building ${names.join(", ")}.`);
   const built = Object.entries(draft.model.services).filter(([, { build }]) => build);
   const services = built.map(([name, { build, platform, depends_on = {} }]) => {
     const earlier = Object.keys(depends_on).filter((other) => names.includes(other));
-    const inBundle = JSON.parse(JSON.stringify(build).replaceAll(jsonText(draft.projectDir), () => jsonText(draft.bundle.dir)));
+    const inBundle = JSON.parse(
+      JSON.stringify(build).replaceAll(jsonText(draft.projectDir), () => jsonText(draft.bundle.dir)),
+    );
     return [name, { image: references.get(name), build: inBundle, platform, depends_on: earlier }];
   });
   const file = join(paths.staging, "build.json");
-  await node.disk.write(file, composeText({ services: Object.fromEntries(services), secrets: draft.buildSecrets }));
-  const args = ["--file", file, "--env-file", join(draft.projectDir, ".env"), "build", "--", ...names];
+  await node.disk.write(
+    file,
+    composeText({ services: Object.fromEntries(services), secrets: await secretFiles(stack, draft) }),
+  );
+  const args = ["--file", file, "build", "--", ...names];
   const result = await runCompose(stack, { ...fetching, args, timeoutMs: node.config.build_timeout_s * 1000 });
   if (result.ok) return;
   const fact = `Could not build ${names.join(", ")}: ${result.reason}.`;
@@ -44,5 +61,19 @@ export async function buildImages(stack: Stack, draft: Draft, references: Readon
   }
   // A lost engine is not the bundle's fault.
   await node.engine.info();
-  throw new Failure("BUILD_FAILED", fact, { remedy: "What runs was not touched. Correct the build and publish again." });
+  throw new Failure("BUILD_FAILED", fact, {
+    remedy: "What runs was not touched. Correct the build and publish again.",
+  });
+}
+
+async function secretFiles(
+  { node, paths }: Stack,
+  { buildSecrets = {} }: Draft,
+): Promise<Record<string, ComposeFileSource>> {
+  const files: Record<string, ComposeFileSource> = {};
+  for (const [name, { content, ...source }] of Object.entries(buildSecrets)) {
+    files[name] = content === undefined ? source : { file: join(paths.staging, `build-secret-${name}`) };
+    if (content !== undefined) await node.disk.write(join(paths.staging, `build-secret-${name}`), content);
+  }
+  return files;
 }

@@ -25,27 +25,50 @@ export interface ImageNeed {
 }
 
 /** Pulls and builds what the draft needs, and tells exactly which image each service gets. */
-export async function obtainImages(stack: Stack, draft: Draft, options: { signal: AbortSignal; rotation?: boolean | undefined }): Promise<ServiceImages> {
+export async function obtainImages(
+  stack: Stack,
+  draft: Draft,
+  options: { signal: AbortSignal; rotation?: boolean | undefined },
+): Promise<ServiceImages> {
   const needs = await planImages(stack, draft, options.rotation ?? false);
   const from = (source: ImageNeed["source"]): ImageNeed[] => needs.filter((need) => need.source === source);
   if (from("pull").length + from("build").length > 0) {
     const fetching = { signal: options.signal, dockerConfig: await registryLogin(stack, draft) };
     await pullImages(stack, from("pull"), fetching);
     const references = new Map(needs.map(({ service, reference }) => [service, reference]));
-    await buildImages(stack, draft, references, from("build").map(({ service }) => service), fetching);
+    await buildImages(
+      stack,
+      draft,
+      references,
+      from("build").map(({ service }) => service),
+      fetching,
+    );
   }
   const images: Record<string, ServiceImage> = {};
   for (const need of needs) {
-    const maker = need.source === "shared" ? (needs.find((other) => other.buildHash && other.reference === need.reference) ?? need) : need;
+    const maker =
+      need.source === "shared"
+        ? (needs.find((other) => other.buildHash && other.reference === need.reference) ?? need)
+        : need;
     const fetched = maker.source === "pull" || maker.source === "build";
     const image = fetched ? await stack.node.engine.image(need.reference) : maker.image;
     if (!image) {
-      throw new Failure("IMAGE_PENDING", `The image ${need.reference} is not on this node, and ${need.service} may not pull it.`, {
-        remedy: "Load it here, or change its `pull_policy`.",
-      });
+      throw new Failure(
+        "IMAGE_PENDING",
+        `The image ${need.reference} is not on this node, and ${need.service} may not pull it.`,
+        {
+          remedy: "Load it here, or change its `pull_policy`.",
+        },
+      );
     }
     if (fetched && image.id !== need.image?.id) await markFetched(stack, image.id);
-    images[need.service] = { reference: need.reference, id: image.id, user: image.user, volumes: image.volumes, buildHash: need.buildHash };
+    images[need.service] = {
+      reference: need.reference,
+      id: image.id,
+      user: image.user,
+      volumes: image.volumes,
+      buildHash: need.buildHash,
+    };
   }
   return images;
 }
@@ -53,26 +76,50 @@ export async function obtainImages(stack: Stack, draft: Draft, options: { signal
 /** Where each service's image will come from. It changes nothing. */
 export async function planImages(stack: Stack, draft: Draft, keepAll: boolean): Promise<ImageNeed[]> {
   const { node, name, paths, journal } = stack;
-  const current = journal.current ? await readRelease(node.disk, paths, journal.current.release).catch(() => undefined) : undefined;
+  const current = journal.current
+    ? await readRelease(node.disk, paths, journal.current.release).catch(() => undefined)
+    : undefined;
   const services = Object.entries(draft.model.services).filter(([, { image, build }]) => image || build);
-  const referenceOf = (service: string, { image }: ComposeService): string => image ?? `${name}-${service}`.toLowerCase();
+  const referenceOf = (service: string, { image }: ComposeService): string =>
+    image ?? `${name}-${service}`.toLowerCase();
   const built = new Set(services.filter(([, { build }]) => build).map((entry) => referenceOf(...entry)));
 
   const needs = await Promise.all(
     services.map(async ([service, definition]): Promise<ImageNeed> => {
       const reference = referenceOf(service, definition);
-      const need = { service, reference, platform: definition.platform, buildHash: definition.build && buildHash(draft, definition) };
-      const kept = await keptImage(stack, current, need, keepAll || (need.buildHash !== undefined && !alwaysBuilds(definition)));
+      const need = {
+        service,
+        reference,
+        platform: definition.platform,
+        buildHash: definition.build && buildHash(draft, definition),
+      };
+      const kept = await keptImage(
+        stack,
+        current,
+        need,
+        keepAll || (need.buildHash !== undefined && !alwaysBuilds(definition)),
+      );
       if (kept) return { ...need, source: "keep", image: kept };
       const image = await node.engine.image(reference);
-      const source = definition.build ? "build" : built.has(reference) ? "shared" : pulls(definition, image) ? "pull" : "present";
+      const source = definition.build
+        ? "build"
+        : built.has(reference)
+          ? "shared"
+          : pulls(definition, image)
+            ? "pull"
+            : "present";
       return { ...need, source, image };
     }),
   );
   return rebuildDependants(needs, draft);
 }
 
-async function keptImage({ node }: Stack, current: Release | undefined, need: Omit<ImageNeed, "source" | "image">, may: boolean): Promise<Image | undefined> {
+async function keptImage(
+  { node }: Stack,
+  current: Release | undefined,
+  need: Omit<ImageNeed, "source" | "image">,
+  may: boolean,
+): Promise<Image | undefined> {
   const before = current?.services[need.service]?.image;
   const unchanged = before?.reference === need.reference && before.build_hash === need.buildHash;
   return may && unchanged ? node.engine.image(before.id) : undefined;
@@ -94,8 +141,15 @@ function rebuildDependants(needs: ImageNeed[], draft: Draft): ImageNeed[] {
   const follows = ({ service, source, buildHash: hash }: ImageNeed): boolean => {
     const { depends_on = {}, build } = draft.model.services[service] ?? {};
     const contexts = Object.values(build?.additional_contexts ?? {}).map((context) => context.replace(/^service:/, ""));
-    return source === "keep" && hash !== undefined && [...Object.keys(depends_on), ...contexts].some((other) => building.has(other));
+    return (
+      source === "keep" &&
+      hash !== undefined &&
+      [...Object.keys(depends_on), ...contexts].some((other) => building.has(other))
+    );
   };
   if (!needs.some(follows)) return needs;
-  return rebuildDependants(needs.map((need) => (follows(need) ? { ...need, source: "build" } : need)), draft);
+  return rebuildDependants(
+    needs.map((need) => (follows(need) ? { ...need, source: "build" } : need)),
+    draft,
+  );
 }

@@ -40,7 +40,11 @@ export async function missingImages({ node }: Stack, release: Release): Promise<
 }
 
 /** Drops this stack's pins that no kept release needs, and the images that tugd fetched for the `removed` ones alone. */
-export async function unpinImages({ node, name, log }: Stack, kept: readonly Release[], removed: readonly Release[]): Promise<void> {
+export async function unpinImages(
+  { node, name, log }: Stack,
+  kept: readonly Release[],
+  removed: readonly Release[],
+): Promise<void> {
   const { engine } = node;
   const needed = new Set(kept.flatMap(imageIds));
   const used = new Set((await engine.containers()).map(({ imageId }) => imageId));
@@ -49,7 +53,9 @@ export async function unpinImages({ node, name, log }: Stack, kept: readonly Rel
     const pin = pinOf(name, id);
     const mark = `${FETCHED}:${shortId(id)}`;
     const tags = (await engine.image(id))?.tags ?? [];
-    const references = removed.flatMap((release) => Object.values(release.services)).filter(({ image }) => image.id === id);
+    const references = removed
+      .flatMap((release) => Object.values(release.services))
+      .filter(({ image }) => image.id === id);
     const ours = new Set([pin, mark, ...references.map(({ image }) => asTag(image.reference))]);
     const onlyOurs = tags.includes(mark) && tags.every((tag) => ours.has(tag)) && !used.has(id);
     if (onlyOurs) {

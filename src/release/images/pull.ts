@@ -5,7 +5,8 @@ import type { Stack } from "../stack.ts";
 import { composeText } from "../stage/model-file.ts";
 
 /** Registries answer "denied" for a repository that does not exist. */
-const NO_SUCH_IMAGE = /manifest unknown|manifest for .* not found|: not found|name unknown|repository does not exist|no matching manifest/i;
+const NO_SUCH_IMAGE =
+  /manifest unknown|manifest for .* not found|: not found|name unknown|repository does not exist|no matching manifest/i;
 export const REGISTRY_TROUBLE =
   /toomanyrequests|rate limit|429 Too Many|connection (refused|reset)|no such host|dial (tcp|udp)|i\/o timeout|TLS handshake|Client\.Timeout|unexpected (HTTP )?status.* 5\d\d/i;
 
@@ -25,14 +26,25 @@ export async function pullImages(stack: Stack, wanted: readonly Wanted[], fetchi
   const { node, paths, log } = stack;
   const names = [...new Set(wanted.map(({ reference }) => reference))].join(", ");
   log.info(`Pulling ${names}.`);
-  const services = wanted.map(({ reference, platform }, index) => [`image-${index + 1}`, { image: reference, platform, pull_policy: "always" }]);
+  const services = wanted.map(({ reference, platform }, index) => [
+    `image-${index + 1}`,
+    { image: reference, platform, pull_policy: "always" },
+  ]);
   const file = join(paths.staging, "pull.json");
   await node.disk.write(file, composeText({ services: Object.fromEntries(services) }));
-  const result = await runCompose(stack, { ...fetching, args: ["--file", file, "pull"], timeoutMs: node.config.pull_timeout_s * 1000 });
+  const result = await runCompose(stack, {
+    ...fetching,
+    args: ["--file", file, "pull"],
+    timeoutMs: node.config.pull_timeout_s * 1000,
+  });
   if (result.ok) return;
   const fact = `Could not pull ${names}: ${result.reason}.`;
   if (NO_SUCH_IMAGE.test(result.stderr) && !REGISTRY_TROUBLE.test(result.stderr)) {
-    throw new Failure("IMAGE_PENDING", fact, { remedy: "It may still be on its way to the registry, so it is tried again." });
+    throw new Failure("IMAGE_PENDING", fact, {
+      remedy: "It may still be on its way to the registry, so it is tried again.",
+    });
   }
-  throw new Failure("PULL_FAILED", fact, { remedy: "What runs was not touched, and it is tried again. Check the registry and its credentials." });
+  throw new Failure("PULL_FAILED", fact, {
+    remedy: "What runs was not touched, and it is tried again. Check the registry and its credentials.",
+  });
 }

@@ -23,7 +23,10 @@ export async function registryLogin({ node, paths }: Stack, { bundle, secrets }:
   const filled = (text: string): string => secrets.get(/^\$\{(\w+)\}$/.exec(text)?.[1] ?? "")?.reveal() ?? text;
   for (const [host, { username, password }] of registries) {
     const key = DOCKER_HUB.test(host) ? DOCKER_HUB_KEY : host;
-    config.auths = { ...config.auths, [key]: { auth: Buffer.from(`${filled(username)}:${filled(password)}`).toString("base64") } };
+    config.auths = {
+      ...config.auths,
+      [key]: { auth: Buffer.from(`${filled(username)}:${filled(password)}`).toString("base64") },
+    };
     // An empty helper keeps the host's credential store from answering for this registry.
     if ("credsStore" in config || config.credHelpers) config.credHelpers = { ...config.credHelpers, [key]: "" };
   }

@@ -21,7 +21,10 @@ export interface ComposeService extends Open {
   readonly labels?: Named<string>;
   readonly depends_on?: Named<Open & { readonly condition?: string; readonly required?: boolean }>;
   readonly healthcheck?: Open & { readonly test?: readonly string[]; readonly disable?: boolean };
-  readonly deploy?: Open & { readonly replicas?: number };
+  readonly deploy?: Open & { readonly replicas?: number; readonly restart_policy?: { readonly condition?: string } };
+  readonly tmpfs?: readonly string[];
+  readonly ports?: readonly Open[];
+  readonly user?: string;
   readonly network_mode?: string;
   readonly networks?: Named<Open | null>;
   readonly volumes?: readonly ComposeMount[];

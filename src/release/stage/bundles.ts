@@ -13,9 +13,13 @@ export async function obtainBundle(stack: Stack, target: Target, signal: AbortSi
   const { node, name, paths } = stack;
   const { sha } = target;
   if (!SHA.test(sha)) {
-    throw new Failure("BUNDLE_SHA_MISMATCH", `${JSON.stringify(sha.slice(0, 80))} is not a SHA-256, so no bundle matches it.`, {
-      remedy: "Publish the stack again.",
-    });
+    throw new Failure(
+      "BUNDLE_SHA_MISMATCH",
+      `${JSON.stringify(sha.slice(0, 80))} is not a SHA-256, so no bundle matches it.`,
+      {
+        remedy: "Publish the stack again.",
+      },
+    );
   }
   const dir = bundleDir(paths, sha);
   const accept = async (bundle: VerifiedBundle): Promise<VerifiedBundle> => {
@@ -29,7 +33,9 @@ export async function obtainBundle(stack: Stack, target: Target, signal: AbortSi
     // The signature is not part of the sha, so the hub may have a signed copy by now.
     if (!isFailure(error, "BUNDLE_UNSIGNED")) throw error;
   }
-  const fetched = await accept(await unpackBundle(node.disk, await target.fetch(signal), { sha, dir: join(paths.staging, "bundle") }));
+  const fetched = await accept(
+    await unpackBundle(node.disk, await target.fetch(signal), { sha, dir: join(paths.staging, "bundle") }),
+  );
   await node.disk.makeFolder(paths.bundles);
   await node.disk.remove(dir);
   await node.disk.rename(fetched.dir, dir);

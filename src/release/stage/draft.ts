@@ -1,13 +1,14 @@
 import { join, relative } from "node:path";
 import type { VerifiedBundle } from "../../bundle/types.ts";
 import type { SecretValues } from "../../core/secret.ts";
+import type { DataMount } from "../../state/journal.ts";
 import { isWithin } from "../../state/paths.ts";
 import type { Release } from "../../state/release-record.ts";
 import { dataPath } from "../data/seeded.ts";
 import type { ComposeModel } from "../render/compose-model.ts";
 import type { Stack } from "../stack.ts";
 import { MountPlan } from "./mount-plan.ts";
-import { mountSources, type Relocated, relocate } from "./relocate.ts";
+import { type DataRoot, mountSources, Relocation } from "./relocate.ts";
 
 export interface Rendered {
   readonly bundle: VerifiedBundle;
@@ -19,7 +20,10 @@ export interface Rendered {
 }
 
 /** A release that is decided but not yet on disk. Its model still has the `build` sections, which point into `projectDir`. */
-export interface Draft extends Rendered, Relocated {
+export interface Draft extends Rendered {
+  readonly dataRoots: readonly DataRoot[];
+  /** Every writable mount. */
+  readonly mounts: readonly DataMount[];
   readonly plan: MountPlan;
   /** The secrets as Compose resolved them: a build runs before their files are in place. */
   readonly buildSecrets: ComposeModel["secrets"];
@@ -27,9 +31,13 @@ export interface Draft extends Rendered, Relocated {
 }
 
 export async function draftRelease(stack: Stack, rendered: Rendered): Promise<Draft> {
-  const { bundle, model, envText, secrets, vars } = rendered;
+  const { bundle, model, envText } = rendered;
   const sources = mountSources(model);
-  const bundlePaths = await resolveSources(stack, rendered, sources.map(({ source }) => source));
+  const bundlePaths = await resolveSources(
+    stack,
+    rendered,
+    sources.map(({ source }) => source),
+  );
   const plan = new MountPlan({
     files: bundle.files,
     envText,
@@ -41,17 +49,40 @@ export async function draftRelease(stack: Stack, rendered: Rendered): Promise<Dr
     filesDir: stack.paths.files,
     dataPath: (path) => dataPath(stack, path),
   });
-  const relocated = relocate(model, {
+  const { model: moved, dataRoots } = new Relocation(model, plan, bundlePaths);
+  return {
+    ...rendered,
+    model: moved,
+    dataRoots,
+    mounts: writableMounts(moved),
     plan,
-    bundlePath: (source) => bundlePaths.get(source ?? ""),
-    // A value from the template may be built from any other, so the whole file stands in for it.
-    valueOf: (name) => secrets.get(name)?.reveal() ?? vars[name] ?? bundle.manifest.values[name] ?? envText,
-  });
-  return { ...rendered, ...relocated, plan, buildSecrets: model.secrets, externals: externalsOf(model) };
+    buildSecrets: model.secrets,
+    externals: externalsOf(model),
+  };
+}
+
+export function writableMounts(model: ComposeModel): DataMount[] {
+  return Object.entries(model.services).flatMap(([service, { volumes = [] }]) =>
+    volumes
+      .filter(({ type, read_only }) => !read_only && (type === "bind" || type === "volume"))
+      .map(({ type, source = "", target }): DataMount => {
+        if (type === "bind") return { service, target, kind: "folder", source };
+        return {
+          service,
+          target,
+          kind: source ? "volume" : "anonymous",
+          source: model.volumes?.[source]?.name ?? source,
+        };
+      }),
+  );
 }
 
 /** Follows the bundle's own links, so that two names for one folder are one piece of data. */
-async function resolveSources({ node }: Stack, { bundle, projectDir }: Rendered, sources: string[]): Promise<Map<string, string>> {
+async function resolveSources(
+  { node }: Stack,
+  { bundle, projectDir }: Rendered,
+  sources: string[],
+): Promise<Map<string, string>> {
   const root = (await node.disk.realPath(bundle.dir)) ?? bundle.dir;
   const resolved = new Map<string, string>();
   for (const source of sources.filter((path) => isWithin(path, projectDir))) {

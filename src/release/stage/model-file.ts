@@ -4,7 +4,9 @@ import type { ComposeModel, ComposeService } from "../render/compose-model.ts";
 
 export const MODEL: StoredFormat<{ model: ComposeModel }> = {
   version: 1,
-  schema: z.object({ model: z.custom<ComposeModel>((model) => z.object({ services: z.object({}) }).safeParse(model).success) }),
+  schema: z.object({
+    model: z.custom<ComposeModel>((model) => z.object({ services: z.object({}) }).safeParse(model).success),
+  }),
 };
 
 /** A resolved model as a Compose file. Compose interpolates whatever it reads, so each `$` in a value is doubled. */

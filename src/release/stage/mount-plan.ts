@@ -1,6 +1,6 @@
 import { basename, dirname, join, relative } from "node:path";
 import type { BundleFile } from "../../bundle/types.ts";
-import { hashJson, sha256 } from "../../core/canonical-json.ts";
+import { hashJson } from "../../core/canonical-json.ts";
 import { isWithin } from "../../state/paths.ts";
 
 const RENDERED_ENV = ".env";
@@ -16,7 +16,13 @@ export interface ContentTree {
   /** What other mounts need inside it; the engine cannot make them in a read-only mount. */
   readonly mountPoints: readonly MountPoint[];
   /** The content, when it is rendered and not the bundle's. */
-  readonly text?: string;
+  readonly rendered?: RenderedFile;
+}
+
+export interface RenderedFile {
+  readonly text: string;
+  readonly mode: number;
+  readonly owner?: readonly [number, number] | undefined;
 }
 
 export interface MountPoint {
@@ -59,7 +65,9 @@ export class MountPlan {
 
   /** The outermost written paths strictly beneath a read-only folder. Its readers must see them live. */
   writtenBeneath(path: string): string[] {
-    const beneath = this.#input.writable.filter((root) => root !== RENDERED_ENV && root !== path && isWithin(root, path));
+    const beneath = this.#input.writable.filter(
+      (root) => root !== RENDERED_ENV && root !== path && isWithin(root, path),
+    );
     return [...new Set(beneath)].filter((root) => !beneath.some((outer) => outer !== root && isWithin(root, outer)));
   }
 
@@ -70,13 +78,22 @@ export class MountPlan {
   /** The path on the host to mount. */
   source(path: string, mountPoints: readonly MountPoint[] = []): string {
     if (this.isData(path)) return this.#input.dataPath(path);
-    const rendered = path === RENDERED_ENV ? { text: this.#input.envText } : undefined;
-    const files = rendered ? [] : this.filesBeneath(path);
-    const missing = mountPoints.filter((point) => !this.has(join(path, point.path)) && !this.#behindLink(join(path, point.path)));
+    if (path === RENDERED_ENV) return this.text(RENDERED_ENV, { text: this.#input.envText, mode: 0o444 });
+    const files = this.filesBeneath(path);
+    const missing = mountPoints.filter(
+      (point) => !this.has(join(path, point.path)) && !this.#behindLink(join(path, point.path)),
+    );
     const content = files.map((file) => ({ ...file, path: relative(`/${path}`, `/${file.path}`) }));
     const name = basename(path) || "project";
-    const hash = hashJson({ name, content, missing, text: rendered && sha256(rendered.text) }).slice(0, 32);
-    this.trees.set(hash, { hash, name, path, files: content, mountPoints: missing, ...rendered });
+    const hash = hashJson({ name, content, missing }).slice(0, 32);
+    this.trees.set(hash, { hash, name, path, files: content, mountPoints: missing });
+    return join(this.#input.filesDir, hash, name);
+  }
+
+  /** The path on the host of a file with this content. */
+  text(name: string, rendered: RenderedFile): string {
+    const hash = hashJson({ name, rendered }).slice(0, 32);
+    this.trees.set(hash, { hash, name, path: name, files: [], mountPoints: [], rendered });
     return join(this.#input.filesDir, hash, name);
   }
 

@@ -1,34 +1,33 @@
 import { isAbsolute, join, relative } from "node:path";
 import { hashJson } from "../../core/canonical-json.ts";
-import type { DataMount } from "../../state/journal.ts";
 import { isWithin } from "../../state/paths.ts";
-import type { ComposeModel, ComposeService } from "../render/compose-model.ts";
+import {
+  type ComposeFileSource,
+  type ComposeGrant,
+  type ComposeModel,
+  type ComposeMount,
+  type ComposeService,
+  mapValues,
+} from "../render/compose-model.ts";
 import type { MountPlan, MountPoint } from "./mount-plan.ts";
 
 /** Compose recreates a container when its definition changes. This label puts the content of its files into that. */
 const CONTENT_LABEL = "dev.tugd.content";
+const DEFAULT_FOLDER = { configs: "/", secrets: "/run/secrets" } as const;
 
-type Volume = NonNullable<ComposeService["volumes"]>[number];
+type Section = keyof typeof DEFAULT_FOLDER;
 
-export interface Relocation {
-  readonly plan: MountPlan;
-  /** The bundle path that a source in Compose's model stands for; `undefined` for a path on the host. */
-  readonly bundlePath: (source: string | undefined) => string | undefined;
-  /** Something that changes whenever this variable's value does. */
-  readonly valueOf: (variable: string) => string;
-}
-
-export interface Relocated {
-  readonly model: ComposeModel;
-  /** Every writable mount. */
-  readonly mounts: DataMount[];
-  /** The bundle paths that are mounted from the stack's data, and by which service. */
-  readonly dataRoots: { path: string; folder: boolean; service: string | undefined }[];
+export interface DataRoot {
+  readonly path: string;
+  readonly folder: boolean;
+  readonly service: string;
 }
 
 /** The sources in a model that may point into the bundle, and whether a container can write there. */
 export function mountSources(model: ComposeModel): { source: string; writable: boolean }[] {
-  const binds = Object.values(model.services).flatMap(({ volumes = [] }) => volumes.filter(({ type }) => type === "bind"));
+  const binds = Object.values(model.services).flatMap(({ volumes = [] }) =>
+    volumes.filter(({ type }) => type === "bind"),
+  );
   const files = [...Object.values(model.configs ?? {}), ...Object.values(model.secrets ?? {})];
   return [
     ...binds.map(({ source, read_only }) => ({ source, writable: !read_only })),
@@ -41,89 +40,132 @@ export function mountSources(model: ComposeModel): { source: string; writable: b
  * Points every path into the bundle at where it lives on this node. Read-only paths depend on their content and
  * written ones never move, so Compose recreates exactly the services that a change affects.
  */
-export function relocate(original: ComposeModel, how: Relocation): Relocated {
-  const result: Relocated = { model: structuredClone(original), mounts: [], dataRoots: [] };
-  const { model } = result;
-  const move = (path: string, user: { service?: string; folder?: boolean } = {}, points?: MountPoint[]): string => {
-    const folder = how.plan.has(path) ? how.plan.isFolder(path) : (user.folder ?? true);
-    if (how.plan.isData(path)) result.dataRoots.push({ path, folder, service: user.service });
-    return how.plan.source(path, points);
-  };
-  for (const [name, service] of Object.entries(model.services)) {
-    const content = contentOf(service, original, how);
-    if (content.length > 0) service.labels = { ...service.labels, [CONTENT_LABEL]: hashJson(content).slice(0, 32) };
-    relocateVolumes(service, how, (path, points) => move(path, { service: name }, points));
-    relocateSeccomp(service, how.plan);
-    result.mounts.push(...writableMounts(name, service, model));
-  }
-  for (const entry of [...Object.values(model.configs ?? {}), ...Object.values(model.secrets ?? {})]) {
-    const path = how.bundlePath(entry.file);
-    if (path !== undefined) entry.file = move(path, { folder: false });
-  }
-  for (const options of Object.values(model.volumes ?? {}).map((volume) => volume?.driver_opts)) {
-    const path = how.bundlePath(options?.device?.toString());
-    if (options && path !== undefined) options.device = move(path);
-  }
-  return result;
-}
+export class Relocation {
+  readonly model: ComposeModel;
+  /** The bundle paths that are mounted from the stack's data. */
+  readonly dataRoots: DataRoot[] = [];
+  readonly #original: ComposeModel;
+  readonly #plan: MountPlan;
+  readonly #bundlePaths: ReadonlyMap<string, string>;
+  readonly #sources: Record<Section, Record<string, ComposeFileSource>> = { configs: {}, secrets: {} };
 
-function relocateVolumes(service: ComposeService, how: Relocation, move: (path: string, points?: MountPoint[]) => string): void {
-  if (!service.volumes) return;
-  const { plan } = how;
-  const pathOf = (volume: Volume): string | undefined => (volume.type === "bind" ? how.bundlePath(volume.source) : undefined);
-  const volumes = service.volumes.map((volume) => ({ volume, path: pathOf(volume) }));
-  for (const { volume, path } of [...volumes]) {
-    for (const written of path === undefined || plan.isData(path) ? [] : plan.writtenBeneath(path)) {
-      const target = join(volume.target, relative(`/${path}`, `/${written}`));
-      if (!volumes.some((other) => other.volume.target === target)) volumes.push({ volume: { ...volume, target }, path: written });
-    }
-  }
-  const targets: MountPoint[] = [
-    ...volumes.map(({ volume, path }) => ({ path: volume.target, folder: path === undefined || plan.isFolder(path) })),
-    ...[service.tmpfs ?? []].flat().map((entry) => ({ path: entry.split(":")[0] ?? "", folder: true })),
-    ...[...(service.configs ?? []), ...(service.secrets ?? [])].map(({ target = "" }) => ({ path: target, folder: false })),
-  ];
-  service.volumes = volumes.map(({ volume, path }) => {
-    if (path === undefined) return volume;
-    const inner = targets.filter((other) => other.path !== volume.target && isWithin(other.path, volume.target));
-    const source = move(path, inner.map(({ path: target, folder }) => ({ path: relative(volume.target, target), folder })));
-    return plan.isData(path) ? { ...volume, source } : { ...volume, source, read_only: true };
-  });
-}
-
-/** Compose opens a seccomp profile only when it starts the container, and relative to the project. */
-function relocateSeccomp(service: ComposeService, plan: MountPlan): void {
-  service.security_opt &&= service.security_opt.map((option) => {
-    const profile = /^seccomp[:=](.+)$/.exec(option)?.[1];
-    return profile && !isAbsolute(profile) && plan.has(join(profile)) ? `seccomp=${plan.source(join(profile))}` : option;
-  });
-}
-
-/** What reaches a container without showing in its definition. */
-function contentOf(service: ComposeService, model: ComposeModel, how: Relocation): unknown[] {
-  const { plan, bundlePath } = how;
-  const filesAt = (source: string | undefined): unknown[] => {
-    const path = bundlePath(source);
-    if (path === undefined) return [];
-    return plan.isData(path) ? plan.filesBeneath(path).filter(({ kind }) => kind !== "folder") : [plan.source(path)];
-  };
-  const attached = [
-    ...(service.configs ?? []).map(({ source }) => model.configs?.[source]),
-    ...(service.secrets ?? []).map(({ source }) => model.secrets?.[source]),
-  ].flatMap((entry) => (entry?.environment ? [how.valueOf(entry.environment)] : entry?.file ? filesAt(entry.file) : [entry?.content ?? ""]));
-  const seeded = (service.volumes ?? []).flatMap(({ type, source = "" }) => {
-    const place = type === "bind" ? source : model.volumes?.[source]?.driver_opts?.device?.toString();
-    const path = bundlePath(place);
-    return path !== undefined && plan.isData(path) ? filesAt(place) : [];
-  });
-  return [...attached, ...seeded];
-}
-
-function writableMounts(service: string, { volumes = [] }: ComposeService, model: ComposeModel): DataMount[] {
-  return volumes
-    .filter(({ type, read_only }) => !read_only && (type === "bind" || type === "volume"))
-    .map(({ type, source = "", target }): DataMount => {
-      if (type === "bind") return { service, target, kind: "folder", source };
-      return { service, target, kind: source ? "volume" : "anonymous", source: model.volumes?.[source]?.name ?? source };
+  /** `bundlePaths` has the bundle path for each source in the model that is not a path on the host. */
+  constructor(original: ComposeModel, plan: MountPlan, bundlePaths: ReadonlyMap<string, string>) {
+    this.#original = original;
+    this.#plan = plan;
+    this.#bundlePaths = bundlePaths;
+    const services = mapValues(original.services, (service, name) => this.#service(service, name));
+    const volumes = mapValues(original.volumes ?? {}, (volume) => {
+      const path = bundlePaths.get(volume?.driver_opts?.device ?? "");
+      return path === undefined
+        ? volume
+        : { ...volume, driver_opts: { ...volume.driver_opts, device: this.#move(path, "") } };
     });
+    this.model = { ...original, services, volumes, ...this.#sources };
+  }
+
+  #service(service: ComposeService, name: string): ComposeService {
+    const content: unknown[] = [];
+    const [configs, secrets] = (["configs", "secrets"] as const).map((section) =>
+      service[section]?.map((grant) => this.#grant(section, grant, name, content)),
+    );
+    const volumes = service.volumes && this.#volumes({ ...service, configs, secrets }, name);
+    for (const { type, source = "" } of service.volumes ?? []) {
+      content.push(...this.#seeded(type === "bind" ? source : this.#original.volumes?.[source]?.driver_opts?.device));
+    }
+    const labels =
+      content.length > 0 ? { ...service.labels, [CONTENT_LABEL]: hashJson(content).slice(0, 32) } : service.labels;
+    return {
+      ...service,
+      configs,
+      secrets,
+      volumes,
+      labels,
+      security_opt: service.security_opt?.map((option) => this.#seccomp(option)),
+    };
+  }
+
+  /** Inline content becomes a file too: Compose copies it in after creating a container, and a crash can come between. */
+  #grant(section: Section, grant: ComposeGrant, service: string, content: unknown[]): ComposeGrant {
+    const { content: text, ...source } = this.#original[section]?.[grant.source] ?? {};
+    const path = this.#bundlePaths.get(source.file ?? "");
+    if (path !== undefined || source.file || source.external) {
+      const file = path === undefined ? source.file : this.#move(path, service, false);
+      this.#sources[section][grant.source] = { ...source, file };
+      content.push(file, ...this.#seeded(source.file));
+      return grant;
+    }
+    const { mode, uid, gid, ...rest } = grant;
+    const owner = uid || gid ? ([Number(uid ?? 0), Number(gid ?? 0)] as const) : undefined;
+    const file = this.#plan.text(grant.source, {
+      text: text ?? "",
+      mode: typeof mode === "string" ? Number.parseInt(mode, 8) : Number(mode ?? 0o444),
+      owner,
+    });
+    const key =
+      mode === undefined && !owner ? grant.source : `${grant.source}-${hashJson([mode, uid, gid]).slice(0, 8)}`;
+    this.#sources[section][key] = { file };
+    content.push(file);
+    return { ...rest, source: key, target: targetOf(section, grant) };
+  }
+
+  #volumes(service: ComposeService, name: string): ComposeMount[] {
+    const plan = this.#plan;
+    const mounts = (service.volumes ?? []).map((volume) => ({
+      volume,
+      path: volume.type === "bind" ? this.#bundlePaths.get(volume.source ?? "") : undefined,
+    }));
+    for (const { volume, path } of [...mounts]) {
+      for (const written of path === undefined || plan.isData(path) ? [] : plan.writtenBeneath(path)) {
+        const target = join(volume.target, relative(`/${path}`, `/${written}`));
+        if (!mounts.some((other) => other.volume.target === target))
+          mounts.push({ volume: { ...volume, target }, path: written });
+      }
+    }
+    const targets: MountPoint[] = [
+      ...mounts.map(({ volume, path }) => ({ path: volume.target, folder: path === undefined || plan.isFolder(path) })),
+      ...(service.tmpfs ?? []).map((entry) => ({ path: entry.split(":")[0] ?? "", folder: true })),
+      ...(["configs", "secrets"] as const).flatMap((section) =>
+        (service[section] ?? []).map((grant) => ({ path: targetOf(section, grant), folder: false })),
+      ),
+    ];
+    return mounts.map(({ volume, path }) => {
+      if (path === undefined) return volume;
+      const inner = targets.filter((other) => other.path !== volume.target && isWithin(other.path, volume.target));
+      const source = this.#move(
+        path,
+        name,
+        true,
+        inner.map((other) => ({ ...other, path: relative(volume.target, other.path) })),
+      );
+      return plan.isData(path) ? { ...volume, source } : { ...volume, source, read_only: true };
+    });
+  }
+
+  /** Compose opens a seccomp profile only when it starts the container. */
+  #seccomp(option: string): string {
+    const profile = /^seccomp[:=](.+)$/.exec(option)?.[1] ?? "/";
+    const path = isAbsolute(profile) ? this.#bundlePaths.get(profile) : join(profile);
+    return path !== undefined && this.#plan.has(path) ? `seccomp=${this.#plan.source(path)}` : option;
+  }
+
+  /** `folder` is what to expect of a path that the bundle does not have. */
+  #move(path: string, service: string, folder = true, points: MountPoint[] = []): string {
+    const plan = this.#plan;
+    if (plan.isData(path))
+      this.dataRoots.push({ path, folder: plan.has(path) ? plan.isFolder(path) : folder, service });
+    return plan.source(path, points);
+  }
+
+  /** The bundle's files that reach a container through the stack's data. */
+  #seeded(source: string | undefined): unknown[] {
+    const path = this.#bundlePaths.get(source ?? "");
+    return path !== undefined && this.#plan.isData(path)
+      ? this.#plan.filesBeneath(path).filter(({ kind }) => kind !== "folder")
+      : [];
+  }
+}
+
+function targetOf(section: Section, { source, target = source }: ComposeGrant): string {
+  return isAbsolute(target) ? target : join(DEFAULT_FOLDER[section], target);
 }

@@ -15,7 +15,11 @@ export interface ServiceImage {
 export type ServiceImages = Readonly<Record<string, ServiceImage>>;
 
 /** What health checks and repairs need to know of each service, so that they never open the model and its secrets. */
-export function describeServices(model: ComposeModel, jobs: readonly string[], images: ServiceImages): Record<string, ServiceRecord> {
+export function describeServices(
+  model: ComposeModel,
+  jobs: readonly string[],
+  images: ServiceImages,
+): Record<string, ServiceRecord> {
   return Object.fromEntries(
     Object.entries(model.services).flatMap(([name, service]) => {
       const image = images[name];
@@ -47,7 +51,9 @@ export function replicasOf({ scale, deploy }: ComposeService): number {
 function roleOf(name: string, service: ComposeService, model: ComposeModel): ServiceRecord["role"] {
   const policy = service.deploy?.restart_policy?.condition ?? service.restart;
   if (policy === "always" || policy === "unless-stopped" || policy === "any") return "server";
-  const awaited = Object.values(model.services).some(({ depends_on }) => depends_on?.[name]?.condition === "service_completed_successfully");
+  const awaited = Object.values(model.services).some(
+    ({ depends_on }) => depends_on?.[name]?.condition === "service_completed_successfully",
+  );
   return awaited ? "one-shot" : (service.ports ?? []).length > 0 ? "server" : "unknown";
 }
 

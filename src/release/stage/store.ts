@@ -1,15 +1,23 @@
 import { dirname, join } from "node:path";
-import { ENGINE_VARIABLES } from "../../clients/compose-program.ts";
 import { hashJson } from "../../core/canonical-json.ts";
 import { shortSha } from "../../core/text.ts";
 import { isWithin, releasePaths } from "../../state/paths.ts";
-import { RELEASE, type Release, readRelease, readReleaseFile, releaseDir, SECRETS, SEEDS, type Seeds } from "../../state/release-record.ts";
+import {
+  RELEASE,
+  type Release,
+  readRelease,
+  readReleaseFile,
+  releaseDir,
+  SECRETS,
+  SEEDS,
+  type Seeds,
+} from "../../state/release-record.ts";
 import { writeStored } from "../../system/stored-file.ts";
 import { pinImages } from "../images/pins.ts";
-import type { ComposeModel } from "../render/compose-model.ts";
-import { MODEL, withoutRestart } from "./model-file.ts";
+import { type ComposeModel, mapValues } from "../render/compose-model.ts";
 import type { LockedStack } from "../stack.ts";
 import type { Draft } from "./draft.ts";
+import { MODEL, withoutRestart } from "./model-file.ts";
 import type { ContentTree } from "./mount-plan.ts";
 import { describeServices, type ServiceImages } from "./services.ts";
 
@@ -35,7 +43,8 @@ export async function storeRelease(stack: LockedStack, draft: Draft, images: Ser
   if (same) return same;
 
   const seeds = seedsOf(draft, images);
-  for (const { path } of seeds.files.filter(({ kind }) => kind === "file")) await disk.sync(join(draft.bundle.dir, path));
+  for (const { path } of seeds.files.filter(({ kind }) => kind === "file"))
+    await disk.sync(join(draft.bundle.dir, path));
   const staged = join(stack.paths.staging, "release");
   const files = releasePaths(staged);
   const values = Object.fromEntries([...draft.secrets].map(([name, secret]) => [name, secret.reveal()]));
@@ -53,29 +62,31 @@ export async function storeRelease(stack: LockedStack, draft: Draft, images: Ser
 }
 
 /** The model with nothing left to decide at start: images are built, profiles chosen, and jobs never restart. */
-function runtimeModel({ model, bundle }: Draft, images: ServiceImages): ComposeModel {
-  const services = Object.entries(model.services).map(([name, service]) => {
-    const { build, develop, profiles, pull_policy, env_file, label_file, ...kept } = structuredClone(service);
-    kept.image = images[name]?.reference ?? kept.image;
-    kept.depends_on &&= Object.fromEntries(Object.entries(kept.depends_on).filter(([other]) => other in model.services));
-    // A variable without a value would take the one that Compose itself is given to reach the engine.
-    kept.environment &&= Object.fromEntries(
-      Object.entries(kept.environment).filter(([key, value]) => value !== null || !(ENGINE_VARIABLES.test(key) || /^(DOCKER|TUGD)_/.test(key))),
-    );
-    return [name, bundle.manifest.jobs.includes(name) ? withoutRestart(kept) : kept];
+export function runtimeModel({ model, bundle }: Draft, images: ServiceImages): ComposeModel {
+  const services = mapValues(model.services, ({ build, profiles, pull_policy, depends_on, ...rest }, name) => {
+    const present =
+      depends_on && Object.fromEntries(Object.entries(depends_on).filter(([other]) => other in model.services));
+    const service = { ...rest, image: images[name]?.reference ?? rest.image, depends_on: present };
+    return bundle.manifest.jobs.includes(name) ? withoutRestart(service) : service;
   });
   // Extensions have done their work as anchors, and may name the staging folder.
   const sections = Object.entries(model).filter(([key]) => !key.startsWith("x-"));
-  return { ...Object.fromEntries(sections), services: Object.fromEntries(services) } as ComposeModel;
+  return { ...Object.fromEntries(sections), name: model.name, services };
 }
 
-async function equalCurrent({ node, paths, journal }: LockedStack, release: Release, model: ComposeModel, envText: string): Promise<Release | undefined> {
+async function equalCurrent(
+  { node, paths, journal }: LockedStack,
+  release: Release,
+  model: ComposeModel,
+  envText: string,
+): Promise<Release | undefined> {
   if (journal.current?.sha !== release.sha) return undefined;
   const files = releasePaths(releaseDir(paths, journal.current.release));
   try {
     const current = await readRelease(node.disk, paths, journal.current.release);
     const stored = await readReleaseFile(node.disk, files.model, MODEL);
-    const equal = hashJson([current.services, current.vars, stored.model]) === hashJson([release.services, release.vars, model]);
+    const equal =
+      hashJson([current.services, current.vars, stored.model]) === hashJson([release.services, release.vars, model]);
     return equal && (await node.disk.read(files.env))?.toString() === envText ? current : undefined;
   } catch {
     // A damaged release is replaced by the new one.
@@ -90,9 +101,11 @@ async function placeTree({ node, paths }: LockedStack, { bundle }: Draft, tree: 
   const staged = join(paths.staging, "files", tree.hash);
   const root = join(staged, tree.name);
   await disk.makeFolder(staged);
-  if (tree.text !== undefined) await disk.write(root, tree.text, 0o644);
+  const { rendered } = tree;
+  if (rendered) await disk.write(root, rendered.text, rendered.mode);
   else if (tree.path === "") await disk.makeFolder(root, 0o755);
 
+  if (rendered?.owner) await disk.chown(root, ...rendered.owner);
   for (const file of tree.files) {
     const [from, to] = [join(bundle.dir, tree.path, file.path), join(root, file.path)];
     if (file.kind === "folder") await disk.makeFolder(to, 0o755);
@@ -101,7 +114,8 @@ async function placeTree({ node, paths }: LockedStack, { bundle }: Draft, tree: 
   }
   for (const point of tree.mountPoints) {
     const parts = (point.folder ? point.path : dirname(point.path)).split("/");
-    for (let depth = 1; depth <= parts.length; depth++) await disk.makeFolder(join(root, ...parts.slice(0, depth)), 0o755);
+    for (let depth = 1; depth <= parts.length; depth++)
+      await disk.makeFolder(join(root, ...parts.slice(0, depth)), 0o755);
     if (!point.folder) await disk.write(join(root, point.path), "", 0o644);
   }
   // The folder's name vouches for its content, so that must have reached the disk first.

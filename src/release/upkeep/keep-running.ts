@@ -8,15 +8,13 @@ import { composeUp, unhealthy } from "../activate/compose-up.ts";
 import { recordSuccess } from "../activate/settle.ts";
 import { finishedOf, readyToStart, recordFinished } from "../activate/start.ts";
 import { completedServices, type Expectation, examine, type Finding, isBroken, isGood } from "../health/examine.ts";
+import { doubtCompletion } from "../health/one-shots.ts";
 import { awaitVerdict, inspectStack, restartCounts } from "../health/watch.ts";
 import type { LockedStack, Stack } from "../stack.ts";
 import { failedTurn, reviveFailure, type Turn } from "../turn.ts";
 import { planRepairs, recentRepairs } from "./repairs.ts";
 
 const REPAIR_BACKOFF = { firstMs: 1000, capMs: 60_000 };
-/** A stop takes its grace period, so its `kill` can come this long before the container's end. */
-const STOP_LOOKBACK_MS = 60_000;
-
 type Purpose = "heal" | "resume";
 
 export function heartbeat({ journal }: Stack): Turn {
@@ -40,23 +38,42 @@ export async function keepRunning(stack: LockedStack, signal: AbortSignal, purpo
   await recordFinished(stack, release, completedServices(findings));
   if (findings.every(isGood)) return heartbeat(stack);
 
-  const limits = { history: stack.journal.repairs, cap: stack.node.config.heal_attempts, asked: purpose === "resume", now: stack.node.clock.now() };
+  const limits = {
+    history: stack.journal.repairs,
+    cap: stack.node.config.heal_attempts,
+    asked: purpose === "resume",
+    now: stack.node.clock.now(),
+  };
   const plan = planRepairs(release, findings.filter(isBroken), limits);
   const notes = { detail: plan.notes.join(" "), dueInMs: plan.dueInMs };
   if (plan.repairs.length === 0) return { ...failedTurn(await unhealthy(stack, findings)), ...notes };
 
-  const after = await repair(stack, { ...expected, finished: finishedOf(stack, release) }, plan.repairs, { signal, purpose });
+  const after = await repair(stack, { ...expected, finished: finishedOf(stack, release) }, plan.repairs, {
+    signal,
+    purpose,
+  });
   const repaired = [...new Set(plan.repairs.map(({ service }) => service))];
-  if (after.result === "applied") return { ...after, work: "heal", detail: `Repaired ${repaired.join(", ")}. ${after.detail}` };
+  if (after.result === "applied")
+    return { ...after, work: "heal", detail: `Repaired ${repaired.join(", ")}. ${after.detail}` };
   const waits = repaired.map((service) => stack.journal.repairs[service]?.at(-1)?.wait_ms ?? 0);
-  return { ...after, work: "heal", detail: `Tried to repair ${repaired.join(", ")}. ${notes.detail}`.trim(), dueInMs: Math.min(...waits) };
+  return {
+    ...after,
+    work: "heal",
+    detail: `Tried to repair ${repaired.join(", ")}. ${notes.detail}`.trim(),
+    dueInMs: Math.min(...waits),
+  };
 }
 
 /** A release that failed stays untouched for inspection. If it turns out to have been merely slow, it counts. */
 async function inspectFailed(stack: LockedStack, release: Release, findings: readonly Finding[]): Promise<Turn> {
   const { current, attempt } = stack.journal;
-  const jobsDone = Object.entries(release.services).every(([name, { role }]) => role !== "job" || finishedOf(stack, release).includes(name));
-  const up = findings.every(({ state, service }) => state === "well" || (state === "complete" && release.services[service]?.role === "one-shot"));
+  const jobsDone = Object.entries(release.services).every(
+    ([name, { role }]) => role !== "job" || finishedOf(stack, release).includes(name),
+  );
+  const up = findings.every(
+    ({ state, service }) =>
+      state === "well" || (state === "complete" && release.services[service]?.role === "one-shot"),
+  );
   if (current && jobsDone && up && findings.length > 0) {
     await recordFinished(stack, release, completedServices(findings));
     return recordSuccess(stack, current);
@@ -64,18 +81,12 @@ async function inspectFailed(stack: LockedStack, release: Release, findings: rea
   return failedTurn(attempt?.sha === release.sha ? reviveFailure(attempt.failure) : await unhealthy(stack, findings));
 }
 
-/** A server that is told to stop exits with 0 too. Only the engine's recent events tell it from a one-shot's end. */
-async function doubtCompletion({ node }: Stack, release: Release, finding: Finding): Promise<Finding> {
-  const { container, service, state } = finding;
-  if (state !== "complete" || !container || release.services[service]?.role === "one-shot") return finding;
-  const actions = await node.engine.pastActions(container.id, container.finishedAtMs - STOP_LOOKBACK_MS);
-  const lastRun = actions.slice(actions.lastIndexOf("start") + 1);
-  // With no record left, as after a reboot, the service counts as stopped: it was up when its release was judged.
-  const endedByItself = lastRun.includes("die") && !lastRun.includes("kill");
-  return endedByItself ? finding : { ...finding, state: "stopped", reason: `${container.name} was stopped` };
-}
-
-async function repair(stack: LockedStack, expected: Expectation, repairs: readonly Finding[], { signal, purpose }: { signal: AbortSignal; purpose: Purpose }): Promise<Turn> {
+async function repair(
+  stack: LockedStack,
+  expected: Expectation,
+  repairs: readonly Finding[],
+  { signal, purpose }: { signal: AbortSignal; purpose: Purpose },
+): Promise<Turn> {
   const { node, name, log } = stack;
   const { release } = expected;
   const services = [...new Set(repairs.map(({ service }) => service))];
@@ -84,7 +95,10 @@ async function repair(stack: LockedStack, expected: Expectation, repairs: readon
     // Counted first, so that a repair which kills the agent is counted too.
     await countRepairs(stack, services, true);
     try {
-      await mend(stack, repairs.flatMap(({ container, state }) => (container ? [{ container, state }] : [])));
+      await mend(
+        stack,
+        repairs.flatMap(({ container, state }) => (container ? [{ container, state }] : [])),
+      );
       const before = await readyToStart(stack, { release, admitted, signal });
       await composeUp(stack, { expected, services, mode: "add", before, signal });
     } catch (error) {
@@ -101,7 +115,10 @@ async function repair(stack: LockedStack, expected: Expectation, repairs: readon
   });
 }
 
-async function mend({ node }: Stack, broken: readonly { container: ContainerDetails; state: Finding["state"] }[]): Promise<void> {
+async function mend(
+  { node }: Stack,
+  broken: readonly { container: ContainerDetails; state: Finding["state"] }[],
+): Promise<void> {
   for (const { container, state } of broken) {
     // Compose then starts it again, after what it depends on.
     if (state === "unhealthy") await node.engine.control(container.id, "stop");

@@ -17,7 +17,12 @@ export function rotationDueInMs({ node, journal }: Stack, release: Release, orde
 }
 
 /** Notices rotated secrets of a healthy stack, and rolls them out or shows them as pending. */
-export async function followRotation(stack: LockedStack, order: Order, healthy: Turn, signal: AbortSignal): Promise<Turn> {
+export async function followRotation(
+  stack: LockedStack,
+  order: Order,
+  healthy: Turn,
+  signal: AbortSignal,
+): Promise<Turn> {
   const { node, paths, log } = stack;
   const { current, rotation } = stack.journal;
   if (!current || order.kind === "down" || !order.secrets) return healthy;
@@ -33,13 +38,16 @@ export async function followRotation(stack: LockedStack, order: Order, healthy: 
     log.warn(`Could not look for rotated secrets: ${toFailure(error)}`);
   });
   node.redactor.add(...(latest?.values() ?? []));
-  const pending = latest ? [...latest].filter(([name, value]) => value.reveal() !== running.get(name)?.reveal()).map(([name]) => name) : rotation.pending;
+  const pending = latest
+    ? [...latest].filter(([name, value]) => value.reveal() !== running.get(name)?.reveal()).map(([name]) => name)
+    : rotation.pending;
   await stack.record({ rotation: { ...rotation, checked_at: node.clock.now(), pending } });
 
   const values: SecretValues = new Map([...running, ...(latest ?? [])]);
   const fingerprint = hashJson([release.id, [...values].map(([name, value]) => [name, value.reveal()])]);
   const automatic = (release.manifest.on_secret_change ?? (node.config.production ? "manual" : "auto")) === "auto";
-  if (!latest || pending.length === 0 || !automatic || order.frozen || fingerprint === rotation.failed) return { ...heartbeat(stack), ...next };
+  if (!latest || pending.length === 0 || !automatic || order.frozen || fingerprint === rotation.failed)
+    return { ...heartbeat(stack), ...next };
 
   log.info(`Rolling out the rotated ${pending.join(", ")}.`);
   // Entered beforehand, so that values which fail are not tried again even if a crash comes between.
@@ -56,5 +64,12 @@ function sameBundle({ sha, vars }: Release, generation: number | null, order: Or
   const lost = (): never => {
     throw new Failure("STATE_DAMAGED", "This node's copy of the bundle is damaged.", { remedy: "Run `tugd refresh`." });
   };
-  return { sha, vars, generation, origin: "hub", allowRollback: false, fetch: order.kind === "apply" ? order.target.fetch : lost };
+  return {
+    sha,
+    vars,
+    generation,
+    origin: "hub",
+    allowRollback: false,
+    fetch: order.kind === "apply" ? order.target.fetch : lost,
+  };
 }

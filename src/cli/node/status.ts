@@ -1,0 +1,33 @@
+import type { Command } from "commander";
+import { formatAge } from "../../core/duration.ts";
+import { shortSha } from "../../core/text.ts";
+import { readStatus, type StackState } from "../../release/status.ts";
+import type { NodeFlags } from "../../system/config.ts";
+import { commandLog, type JsonFlag, print, runnable, table } from "../command.ts";
+import { nodeOptions, openNode } from "./context.ts";
+
+export function define(command: Command): void {
+  runnable(nodeOptions(command), "tugd status").action(async (flags: NodeFlags & JsonFlag) => {
+    const { node } = await openNode(flags, commandLog());
+    const { node_id = null, env_id = null, hub } = node.config;
+    const stacks = await readStatus(node);
+    const heading = hub ? `Node ${node_id} in ${env_id}, with the hub ${hub.url}.\n` : "";
+    const rows = stacks.map((stack) => row(stack, node.clock.now()));
+    const body = rows.length > 0 ? table(["STACK", "STATE", "SHA", "AGE", "RUNNING", "DETAIL"], rows) : "No stacks.";
+    print(flags, { node_id, env_id, hub: hub?.url ?? null, stacks }, heading + body);
+  });
+}
+
+function row({ name, state, sha, released_at, containers, detail }: StackState, now: number): string[] {
+  const running = containers
+    ? `${containers.filter((container) => container.state === "running").length}/${containers.length}`
+    : "?";
+  return [
+    name,
+    state,
+    sha ? shortSha(sha) : "-",
+    released_at ? formatAge(now - Date.parse(released_at)) : "-",
+    running,
+    detail,
+  ];
+}

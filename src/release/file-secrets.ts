@@ -1,0 +1,39 @@
+import { isLosslessNumber, parse } from "lossless-json";
+import { Failure, messageOf } from "../core/failure.ts";
+import { Secret } from "../core/secret.ts";
+import { decodeText } from "../core/text.ts";
+import type { Node } from "./node.ts";
+import type { SecretSource } from "./orders.ts";
+
+const SHAPE = 'Write it as a JSON object of variable to value, such as {"DB_PASSWORD": "…"}.';
+
+/** Secrets from a JSON object of variable to value. Numbers stay as they were written. */
+export async function fileSecrets({ disk }: Pick<Node, "disk">, path: string): Promise<SecretSource> {
+  const bytes = await disk.read(path);
+  if (!bytes) throw new Failure("INPUT_INVALID", `The secrets file ${path} does not exist.`, { remedy: SHAPE });
+  const values = parseValues(decodeText(bytes), path);
+  const secretOf = (name: string): Secret => {
+    const value = Object.hasOwn(values, name) ? values[name] : undefined;
+    if (typeof value === "string" || typeof value === "boolean" || isLosslessNumber(value))
+      return new Secret(String(value));
+    const fact = value === undefined ? `${path} has no ${name}.` : `${name} in ${path} is not a scalar.`;
+    throw new Failure("SECRET_MISSING", fact, { remedy: "Give it there as a string." });
+  };
+  return { read: async (entries) => new Map(entries.map((entry) => [entry.var, secretOf(entry.var)])) };
+}
+
+function parseValues(text: string, path: string): Record<string, unknown> {
+  let parsed: unknown;
+  try {
+    parsed = parse(text);
+  } catch (error) {
+    // The parser's own message quotes the text, so only its position is passed on.
+    const position = /at position (\d+)$/.exec(messageOf(error))?.[1];
+    const line = position ? `, line ${text.slice(0, Number(position)).split("\n").length}` : "";
+    const fault = /^Duplicate key/.test(messageOf(error)) ? "a variable is given twice" : "not valid JSON";
+    throw new Failure("INPUT_INVALID", `${path}${line}: ${fault}.`, { remedy: SHAPE });
+  }
+  if (typeof parsed === "object" && parsed !== null && !Array.isArray(parsed) && !isLosslessNumber(parsed))
+    return parsed as Record<string, unknown>;
+  throw new Failure("INPUT_INVALID", `${path} is not a JSON object.`, { remedy: SHAPE });
+}

@@ -1,0 +1,134 @@
+import type { Container } from "../clients/engine.ts";
+import { toFailure } from "../core/failure.ts";
+import { shortSha } from "../core/text.ts";
+import type { ContainerReport } from "../protocol/tenancy.ts";
+import { appliedRelease } from "../state/journal.ts";
+import { listStacks } from "../state/paths.ts";
+import { isPaused } from "../state/pause.ts";
+import { type Release, readRelease } from "../state/release-record.ts";
+import { finishedOf } from "./activate/start.ts";
+import { examine, isBroken, isGood, summarise } from "./health/examine.ts";
+import { doubtCompletion } from "./health/one-shots.ts";
+import { inspectStack } from "./health/watch.ts";
+import type { Node } from "./node.ts";
+import { learnSecrets, type Stack, viewStack } from "./stack.ts";
+import { reportContainers, reviveFailure } from "./turn.ts";
+
+/** Trouble first. */
+const STATES = [
+  "damaged",
+  "unhealthy",
+  "failed",
+  "unknown",
+  "waiting",
+  "deploying",
+  "starting",
+  "held",
+  "paused",
+  "healthy",
+  "released",
+  "down",
+] as const;
+
+export interface StackState {
+  readonly name: string;
+  readonly state: (typeof STATES)[number];
+  readonly detail: string;
+  /** What `current` points to, healthy or not. */
+  readonly sha: string | null;
+  readonly applied_sha: string | null;
+  readonly release_id: string | null;
+  readonly released_at: string | null;
+  readonly origin: "hub" | "local" | null;
+  readonly paused: boolean;
+  readonly secrets_pending: readonly string[];
+  readonly containers: ContainerReport[] | null;
+}
+
+/** Every stack as it is now. It takes no lock and changes nothing. */
+export async function readStatus(node: Node): Promise<StackState[]> {
+  const states = await Promise.all((await listStacks(node.disk, node.stateDir)).map((name) => stateOf(node, name)));
+  return states.sort((a, b) => STATES.indexOf(a.state) - STATES.indexOf(b.state));
+}
+
+async function stateOf(node: Node, name: string): Promise<StackState> {
+  try {
+    const stack = await viewStack(node, name);
+    const { current, rotation } = stack.journal;
+    await learnSecrets(stack);
+    const release = current ? await readRelease(node.disk, stack.paths, current.release) : undefined;
+    const paused = await isPaused(node.disk, stack.paths);
+    const observed = await observe(stack, release);
+    const [state, detail] = stateFrom(stack, paused, observed.verdict);
+    return {
+      name,
+      state,
+      detail: node.redactor.redact(detail),
+      sha: current?.sha ?? null,
+      applied_sha: appliedRelease(stack.journal)?.sha ?? null,
+      release_id: current?.release ?? null,
+      released_at: release?.created_at ?? null,
+      origin: current?.origin ?? null,
+      paused,
+      secrets_pending: rotation.pending,
+      containers: observed.containers ? reportContainers(stack, observed.containers) : null,
+    };
+  } catch (error) {
+    const unknown = {
+      sha: null,
+      applied_sha: null,
+      release_id: null,
+      released_at: null,
+      origin: null,
+      containers: null,
+    };
+    return { name, state: "damaged", detail: String(toFailure(error)), paused: false, secrets_pending: [], ...unknown };
+  }
+}
+
+type Verdict = [StackState["state"], string];
+
+async function observe(
+  stack: Stack,
+  release: Release | undefined,
+): Promise<{ verdict: Verdict; containers?: Container[] }> {
+  try {
+    const containers = await inspectStack(stack);
+    if (!release) return { verdict: ["down", ""], containers };
+    const expected = {
+      release,
+      finished: finishedOf(stack, release),
+      restartsBefore: new Map(
+        containers.map(({ id, restartCount, state }) => [id, state === "restarting" ? 0 : restartCount]),
+      ),
+    };
+    const findings = await Promise.all(
+      examine(expected, containers, stack.node.clock.now()).map((finding) => doubtCompletion(stack, release, finding)),
+    );
+    const bad = findings.filter((finding) => !isGood(finding));
+    return {
+      verdict: bad.length === 0 ? ["healthy", ""] : [bad.some(isBroken) ? "unhealthy" : "starting", summarise(bad)],
+      containers,
+    };
+  } catch (error) {
+    return { verdict: ["unknown", String(toFailure(error))] };
+  }
+}
+
+function stateFrom({ journal }: Stack, paused: boolean, observed: Verdict): Verdict {
+  const { released, intent, attempt, held, rotation } = journal;
+  if (released) return ["released", "Handed back."];
+  if (paused) return ["paused", observed[1]];
+  if (intent)
+    return [
+      "deploying",
+      intent.kind === "down" ? "Being taken down." : `${shortSha(intent.sha)}, in its step "${intent.step}".`,
+    ];
+  const failure = attempt && reviveFailure(attempt.failure);
+  if (observed[0] === "unknown" || (observed[0] === "unhealthy" && appliedRelease(journal))) return observed;
+  if (failure) return [failure.temporary ? "waiting" : "failed", String(failure)];
+  if (held) return ["held", `${shortSha(held.sha)} waits for its rollout.`];
+  return observed[0] === "healthy" && rotation.pending.length > 0
+    ? ["healthy", `Rotated secrets are pending: ${rotation.pending.join(", ")}.`]
+    : observed;
+}
