@@ -8,6 +8,10 @@ export interface CommandEntry {
 // `tugd hub` is not here: it is bundled apart, so that no node loads the hub's code (see hub-entry.ts).
 
 const node: Record<string, CommandEntry> = {
+  enroll: { summary: "Make this host a node, from a join string on stdin", load: () => import("./node/enroll.ts") },
+  tick: { summary: "Check in once, and bring every stack in line", load: () => import("./node/tick.ts") },
+  agent: { summary: "Run as a daemon: deploy and repair at once", load: () => import("./node/agent.ts") },
+  doctor: { summary: "Check all that this node needs, with remedies", load: () => import("./node/doctor.ts") },
   apply: { summary: "Deploy a Compose folder on this host, with no hub", load: () => import("./node/apply.ts") },
   remove: { summary: "Take a stack down on this host", load: () => import("./node/remove.ts") },
   pause: { summary: "Keep the agent's hands off a stack", load: () => import("./node/pause.ts") },

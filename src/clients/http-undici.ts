@@ -1,7 +1,7 @@
 import { Readable } from "node:stream";
 import type { Dispatcher } from "undici";
 import { Failure } from "../core/failure.ts";
-import { type Http, type HttpRequest, type HttpResponse, isLoopback, type Server } from "./http.ts";
+import { checkedUrl, type Http, type HttpRequest, type HttpResponse, isLoopback, type Server } from "./http.ts";
 import { networkFailure } from "./http-failure.ts";
 
 /** The real network. Connections are kept for reuse, and do not keep the process alive. */
@@ -9,7 +9,7 @@ export function undiciHttp(env: NodeJS.ProcessEnv = process.env): Http {
   const dispatchers = new Map<string, Promise<Dispatcher>>();
   return {
     async send(request) {
-      const url = checkedUrl(request);
+      const url = checkedUrl(request.url, request.server);
       const proxies = proxiesFor(url, request.server, env);
       const key = JSON.stringify([request.server.ca, proxies]);
       const dispatcher = dispatchers.get(key) ?? createDispatcher(request.server.ca, proxies);
@@ -22,19 +22,6 @@ export function undiciHttp(env: NodeJS.ProcessEnv = process.env): Http {
       await Promise.allSettled(open.map(async (dispatcher) => (await dispatcher).destroy()));
     },
   };
-}
-
-function checkedUrl({ url: text, server }: HttpRequest): URL {
-  const url = URL.canParse(text) ? new URL(text) : undefined;
-  if (url?.protocol !== "https:" && url?.protocol !== "http:") {
-    throw new Failure("CONFIG_INVALID", `The ${server.name}'s address is not an http:// or https:// URL.`, {
-      remedy: "Write it like https://example.com:8770.",
-    });
-  }
-  if (url.protocol === "https:" || isLoopback(url) || server.insecureHttp) return url;
-  throw new Failure("CONFIG_INVALID", `Plain HTTP to the ${server.name} at ${url.origin} is refused.`, {
-    remedy: "Use https://, or set `insecure_http` if a private overlay encrypts that network.",
-  });
 }
 
 interface Proxies {

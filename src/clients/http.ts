@@ -115,6 +115,20 @@ export function clockSkewMs(headers: Readonly<Record<string, string>>, nowMs: nu
   return Number.isNaN(serverMs) ? undefined : nowMs - serverMs;
 }
 
+/** Refuses an address that no request may go to. */
+export function checkedUrl(text: string, server: Server): URL {
+  const url = URL.canParse(text) ? new URL(text) : undefined;
+  if (url?.protocol !== "https:" && url?.protocol !== "http:") {
+    throw new Failure("CONFIG_INVALID", `The ${server.name}'s address is not an http:// or https:// URL.`, {
+      remedy: "Write it like https://example.com:8770.",
+    });
+  }
+  if (url.protocol === "https:" || isLoopback(url) || server.insecureHttp) return url;
+  throw new Failure("CONFIG_INVALID", `Plain HTTP to the ${server.name} at ${url.origin} is refused.`, {
+    remedy: "Use https://, or set `insecure_http` if a private overlay encrypts that network.",
+  });
+}
+
 export function isLoopback(url: URL): boolean {
   return /^(localhost|127(\.\d+){3}|\[::1\])$/.test(url.hostname);
 }

@@ -8,6 +8,7 @@ const url = z.url({ protocol: /^https?$/, error: "expected an http:// or https:/
 const positive = yamlNumber(z.number().positive());
 const count = yamlNumber(z.number().int().positive());
 const hostPath = z.string().startsWith("/", "expected an absolute path");
+const hostAndPort = z.string().regex(/^\S+:\d{1,5}$/, "expected HOST:PORT, such as 127.0.0.1:8776");
 
 /** How a server is reached; the hub and the vault each have their own. */
 const route = { ca_file: z.string().optional(), proxy: url.optional() };
@@ -53,6 +54,7 @@ export const agentConfigSchema = z.strictObject({
   heal_attempts: yamlNumber(z.number().int().nonnegative()).default(5),
   interval_s: positive.default(30),
   max_parallel_stacks: count.default(4),
+  metrics: z.strictObject({ listen: hostAndPort.optional(), textfile: hostPath.optional() }).prefault({}),
 });
 
 export type AgentConfig = z.output<typeof agentConfigSchema>;

@@ -1,4 +1,5 @@
-import { type Http, readCa, type Server } from "../../clients/http.ts";
+import { type Http, readCa } from "../../clients/http.ts";
+import { hubServer } from "../../clients/hub.ts";
 import { configuredVault, type Vault, vaultAt } from "../../clients/vault.ts";
 import { revoke } from "../../clients/vault-tokens.ts";
 import { Failure, toFailure } from "../../core/failure.ts";
@@ -90,13 +91,7 @@ async function assemble(node: Node, http: Http): Promise<Parts> {
       node.log.warn(`The replaced token could not be revoked, and is left to expire: ${toFailure(error)}`);
     }),
   );
-  const server: Server = {
-    name: "hub",
-    unreachable: "HUB_UNAVAILABLE",
-    ca: await readCa(disk, hub.ca_file),
-    proxy: hub.proxy,
-    insecureHttp: config.insecure_http,
-  };
+  const server = hubServer(config, await readCa(disk, hub.ca_file));
   const issuer = hubIssuer(node, http, { url: hub.url, server, envId, nodeId });
   return { node, envId, files, holds, vault, issuer, inFlight };
 }

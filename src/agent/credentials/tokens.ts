@@ -5,7 +5,8 @@ import type { LeaseReason } from "../../protocol/credentials.ts";
 import { logInWithGrant, logInWithLease, type Parts, resumeLease } from "./logins.ts";
 import { loadNodeKey } from "./node-key.ts";
 
-const ENROL = "Run `tugd node add NODE --env ENV` against the hub, and give its join string to `tugd enroll` here.";
+export const ENROL =
+  "Run `tugd node add NODE --env ENV` against the hub, and give its join string to `tugd enroll` here.";
 
 /** A request that was answered with a 401. */
 export class Rejected {

@@ -1,0 +1,61 @@
+import type { Directive } from "../protocol/tenancy.ts";
+import type { Order } from "../release/orders.ts";
+import type { Agent } from "./agent.ts";
+import type { Round } from "./check-in.ts";
+import { downloadBundle } from "./download.ts";
+import type { HubLink } from "./hub-link.ts";
+
+/** One stack's part in a round. */
+export interface Assignment {
+  readonly stack: string;
+  readonly order: Order;
+  /** The hub spoke of this stack, and so expects its heartbeat. */
+  readonly directed: boolean;
+  /** The order asks for something that does not run yet, which can take minutes. */
+  readonly deploys: boolean;
+}
+
+/** Silence is not an order: such a stack is only kept running. */
+export function undirected(stack: string): Assignment {
+  return { stack, order: { kind: "keep" }, directed: false, deploys: false };
+}
+
+/** The one place where the hub's reply becomes orders: one for each stack that it names or that is on this node. */
+export function assign(agent: Agent, { stacks, instructions }: Round): Assignment[] {
+  const assignments = new Map(stacks.map(({ name }) => [name, undirected(name)]));
+  const { hub } = agent;
+  if (!hub || !instructions) return [...assignments.values()];
+  for (const directive of instructions.directives) {
+    const order = orderFor(agent, hub, directive, instructions.kvMount);
+    const status = stacks.find(({ name }) => name === directive.name);
+    const deploys =
+      order.kind === "apply" &&
+      (order.target.sha !== status?.applied_sha || order.target.generation !== (status.generation ?? null));
+    assignments.set(directive.name, { stack: directive.name, order, directed: true, deploys });
+  }
+  return [...assignments.values()];
+}
+
+export function orderFor(agent: Agent, hub: HubLink, directive: Directive, kvMount: string | undefined): Order {
+  const { name: stack, action, desired_sha: sha, bundle_url: url } = directive;
+  const generation = directive.generation ?? null;
+  if (action === "down") return { kind: "down", purgeVolumes: directive.purge_volumes === true, generation };
+  const upkeep = {
+    secrets: hub.credentials.secrets({ mount: kvMount, deploy: `${stack} ${sha} ${generation}` }),
+    frozen: directive.frozen === true,
+  };
+  if (action === "none" || !sha || !url) return { kind: "keep", ...upkeep };
+  return {
+    kind: "apply",
+    ...upkeep,
+    target: {
+      sha,
+      origin: "hub",
+      generation,
+      allowRollback: directive.allow_rollback === true,
+      vars: directive.vars ?? {},
+      retained: directive.retained ? { releaseId: directive.release_id ?? undefined } : undefined,
+      fetch: (signal) => downloadBundle(agent, hub, { stack, sha, url }, signal),
+    },
+  };
+}

@@ -1,0 +1,46 @@
+import type { AgentConfig } from "../../system/config-schema.ts";
+import type { Agent } from "../agent.ts";
+
+interface Listener {
+  close(): unknown;
+}
+
+interface Kind {
+  /** Where the config wants it; `undefined` for nowhere. */
+  address(config: AgentConfig): string | undefined;
+  open(address: string, agent: () => Agent): Promise<Listener>;
+}
+
+const KINDS: readonly Kind[] = [
+  {
+    address: (config) => config.metrics.listen,
+    open: async (address, agent) => (await import("./metrics-server.ts")).serveMetrics(address, agent),
+  },
+];
+
+/** What the daemon serves, kept in line with its config. */
+export class Listeners {
+  readonly #agent: () => Agent;
+  readonly #open = new Map<Kind, { address: string; listener: Listener }>();
+
+  constructor(agent: () => Agent) {
+    this.#agent = agent;
+  }
+
+  /** A listener moves only once its new address works. */
+  async follow(config: AgentConfig): Promise<void> {
+    for (const kind of KINDS) {
+      const old = this.#open.get(kind);
+      const address = kind.address(config);
+      if (address === old?.address) continue;
+      if (address === undefined) this.#open.delete(kind);
+      else this.#open.set(kind, { address, listener: await kind.open(address, this.#agent) });
+      await old?.listener.close();
+    }
+  }
+
+  async close(): Promise<void> {
+    await Promise.all([...this.#open.values()].map(({ listener }) => listener.close()));
+    this.#open.clear();
+  }
+}

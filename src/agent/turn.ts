@@ -1,0 +1,36 @@
+import type { Failure } from "../core/failure.ts";
+import type { Outcome } from "../release/orders.ts";
+import { type ReconcileOptions, reconcileStack } from "../release/reconcile.ts";
+import type { Agent } from "./agent.ts";
+import type { Assignment } from "./assignments.ts";
+import { reportOf } from "./report.ts";
+import { countEvent } from "./totals.ts";
+
+export interface TurnResult {
+  readonly assignment: Assignment;
+  readonly outcome: Outcome;
+  /** Something happened, as opposed to something being seen again. */
+  readonly isEvent: boolean;
+}
+
+/** Brings one stack in line with its order. The report of an event is kept at once, so that no outage loses it. */
+export async function takeTurn(agent: Agent, assignment: Assignment, options: ReconcileOptions): Promise<TurnResult> {
+  const { node, hub, memory, outbox } = agent;
+  const { stack, order, directed } = assignment;
+  const outcome = await reconcileStack(node, stack, order, options);
+  const isEvent = countEvent(memory.state, order, outcome);
+  // A server that knows one stack per node would take any report as that stack's.
+  const concernsHub = hub && (directed || (node.config.compose_project ?? stack) === stack);
+  const report = isEvent && concernsHub && reportOf(outcome, node.redactor);
+  if (report) outbox.keep(report);
+  return { assignment, outcome, isEvent };
+}
+
+/** Tells a hub that has just answered of an event, or else sends the heartbeat. Gives the failure, if any. */
+export async function reportTurn(agent: Agent, turn: TurnResult, signal: AbortSignal): Promise<Failure | undefined> {
+  const { node, hub, memory, outbox } = agent;
+  if (!hub || signal.aborted) return undefined;
+  if (turn.isEvent) return (await Promise.all([outbox.flush(hub, signal), memory.save()]))[0];
+  const heartbeat = turn.assignment.directed ? reportOf(turn.outcome, node.redactor) : undefined;
+  return heartbeat && outbox.heartbeat(hub, heartbeat, signal);
+}

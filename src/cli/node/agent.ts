@@ -1,0 +1,39 @@
+import { on } from "node:events";
+import type { Command } from "commander";
+import { serve } from "../../agent/daemon/service.ts";
+import { undiciHttp } from "../../clients/http-undici.ts";
+import { Failure } from "../../core/failure.ts";
+import type { Node } from "../../release/node.ts";
+import type { NodeFlags } from "../../system/config.ts";
+import { systemdSupervisor } from "../../system/systemd.ts";
+import { commandLog, type JsonFlag, print, runnable, stopSignal } from "../command.ts";
+import { nodeOptions, openNode } from "./context.ts";
+
+export function define(command: Command): void {
+  runnable(nodeOptions(command), "tugd agent", "systemctl reload tugd-agent   # after a change to the config").action(
+    run,
+  );
+}
+
+async function run(flags: NodeFlags & JsonFlag): Promise<void> {
+  const signal = stopSignal();
+  const reloads = on(process, "SIGHUP", { signal });
+  const log = commandLog("service");
+  const { node, paths, hasConfig } = await openNode(flags, log);
+  const http = undiciHttp();
+
+  async function reopenNode(): Promise<Node> {
+    const fresh = await openNode(flags, log);
+    await fresh.node.engine.close();
+    // With no config a node is not production, which nobody means to say by moving a file away.
+    if (hasConfig && !fresh.hasConfig) throw new Failure("CONFIG_INVALID", `${paths.configFile} is gone.`);
+    return { ...fresh.node, engine: node.engine };
+  }
+
+  try {
+    await serve(node, { http, signal, reloads, reopenNode, supervisor: systemdSupervisor(log) });
+    print(flags, { ok: true }, "");
+  } finally {
+    await Promise.all([http.close(), node.engine.close()]);
+  }
+}

@@ -1,0 +1,62 @@
+import type { Command } from "commander";
+import { logFailure, logOutcome } from "../../agent/narrate.ts";
+import { type TickResult, tick } from "../../agent/tick.ts";
+import { verdictOf } from "../../agent/verdict.ts";
+import { undiciHttp } from "../../clients/http-undici.ts";
+import { EXIT } from "../../core/failures/policy.ts";
+import type { Node } from "../../release/node.ts";
+import type { NodeFlags } from "../../system/config.ts";
+import { commandLog, type JsonFlag, print, runnable, stopSignal } from "../command.ts";
+import { nodeOptions, openNode } from "./context.ts";
+
+interface Flags extends NodeFlags, JsonFlag {
+  readonly prune?: boolean;
+}
+
+export function define(command: Command): void {
+  runnable(nodeOptions(command), "tugd tick", "tugd tick --prune")
+    .option("--prune", "also remove old releases, and the images that only they use")
+    .action(run);
+}
+
+async function run(flags: Flags): Promise<void> {
+  const { node } = await openNode(flags, commandLog("service"));
+  const http = undiciHttp();
+  try {
+    const result = await tick(node, http, { signal: stopSignal(), prune: flags.prune });
+    if (result) return show(node, flags, result);
+    node.log.info("Skipped: another tick or the daemon holds the agent lock.");
+    print(flags, { ok: true, skipped: true, stacks: [], failures: [] }, "");
+  } finally {
+    await Promise.all([http.close(), node.engine.close()]);
+  }
+}
+
+function show(node: Node, flags: Flags, result: TickResult): void {
+  const { config, redactor, log } = node;
+  // Every stack's report fails alike when the hub goes away in mid-tick.
+  const failures = [...new Map(result.failures.map((failure) => [String(failure), failure])).values()];
+  for (const outcome of result.outcomes) logOutcome(node, outcome);
+  for (const failure of failures) logFailure(node, failure);
+  if (result.outcomes.length + failures.length === 0) log.info("Idle: nothing is applied on this node.");
+
+  const { exitCode, failure } = verdictOf(result, config.laptop_mode);
+  process.exitCode = exitCode;
+  const stacks = result.outcomes.map((outcome) => ({
+    stack: outcome.stack,
+    result: outcome.result,
+    sha: outcome.sha,
+    running_sha: outcome.runningSha,
+    code: outcome.failure?.code ?? null,
+    detail: outcome.detail,
+    containers: outcome.containers,
+  }));
+  const value = {
+    ok: exitCode === EXIT.done,
+    skipped: false,
+    ...(failure && { code: failure.code, detail: redactor.redact(failure.detail) }),
+    stacks,
+    failures: failures.map(({ code, detail }) => ({ code, detail: redactor.redact(detail) })),
+  };
+  print(flags, value, "");
+}

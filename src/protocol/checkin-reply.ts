@@ -1,0 +1,75 @@
+import { z } from "zod";
+import { Failure } from "../core/failure.ts";
+import { type Directive, directiveSchema, shaSchema, stackNameSchema } from "./tenancy.ts";
+
+/** A check-in's reply, as an agent may act on it. */
+export interface Instructions {
+  readonly directives: readonly Directive[];
+  /** One for each directive that was left out, so that one bad stack does not hold up the others. */
+  readonly faults: readonly Failure[];
+  readonly kvMount: string | undefined;
+  readonly cursor: string | undefined;
+  /** The whole reply, for the parts that placement and rollouts add. */
+  readonly body: Readonly<Record<string, unknown>>;
+}
+
+const envelopeSchema = z.looseObject({
+  vault: z.object({ mount: z.string().nullish() }).nullish(),
+  stacks: z.array(z.unknown()).nullish(),
+  cursor: z.string().nullish().catch(undefined),
+});
+type Envelope = z.infer<typeof envelopeSchema>;
+
+/** `soleStack` names the stack of a server that knows one per node and answers with its fields at top level. */
+export function readCheckinReply(json: unknown, soleStack: string | undefined): Instructions {
+  const envelope = envelopeSchema.safeParse(json);
+  if (!envelope.success) {
+    const field = envelope.error.issues[0]?.path.join(".");
+    throw bad(field ? `The check-in's reply has an unusable \`${field}\`.` : "The check-in's reply is no JSON object.");
+  }
+  const body = envelope.data;
+  const entries = body.stacks ?? topLevelEntry(body, soleStack);
+  const mentions = new Map<string | undefined, number>();
+  for (const name of entries.map(nameOf)) mentions.set(name, (mentions.get(name) ?? 0) + 1);
+  const read = entries.map((entry) => readDirective(entry, mentions.get(nameOf(entry)) ?? 0));
+  return {
+    directives: read.filter((item): item is Directive => !(item instanceof Failure)),
+    faults: read.filter((item) => item instanceof Failure),
+    kvMount: body.vault?.mount || undefined,
+    cursor: body.cursor ?? undefined,
+    body,
+  };
+}
+
+function topLevelEntry(body: Envelope, soleStack: string | undefined): unknown[] {
+  if (body.action === undefined) throw bad("The check-in's reply has neither `stacks` nor `action`.");
+  if (soleStack !== undefined) return [{ ...body, name: soleStack }];
+  if (body.action === "none") return [];
+  throw bad("The server knows one stack per node and does not name it.", "Set `compose_project` in the config.");
+}
+
+function nameOf(entry: unknown): string | undefined {
+  return stackNameSchema.safeParse((entry as { name?: unknown } | null)?.name).data;
+}
+
+function readDirective(entry: unknown, mentions: number): Directive | Failure {
+  const name = nameOf(entry);
+  if (name === undefined) return bad("The check-in's reply has a stack with no valid name.");
+  const fault = (what: string): Failure => bad(`The check-in's reply for the stack ${name} ${what}.`);
+  if (mentions > 1) return fault("comes more than once");
+  const parsed = directiveSchema.safeParse(entry);
+  if (!parsed.success) {
+    const field = String(parsed.error.issues[0]?.path[0]);
+    return fault(field === "action" ? "has an unknown action" : `has an unusable \`${field}\``);
+  }
+  const { action, desired_sha, bundle_url } = parsed.data;
+  if (action !== "apply") return parsed.data;
+  const sha = shaSchema.safeParse(desired_sha?.toLowerCase().replace(/^sha256:/, ""));
+  if (!sha.success) return fault("says apply with no SHA-256 in `desired_sha`");
+  const isHttp = bundle_url && /^https?:$/.test(URL.parse(bundle_url, "https://hub.invalid")?.protocol ?? "");
+  return isHttp ? { ...parsed.data, desired_sha: sha.data } : fault("says apply with no HTTP(S) `bundle_url`");
+}
+
+function bad(fact: string, remedy = "What runs was not touched. Check `hub.url` and the server's version."): Failure {
+  return new Failure("BAD_CHECKIN", fact, { remedy });
+}
