@@ -29,7 +29,22 @@ const author: Record<string, CommandEntry> = {
   keygen: { summary: "Make a key for signing bundles", load: () => import("./author/keygen.ts") },
 };
 
+const stackOrders = () => import("./operator/stack-orders.ts");
+
 const operator: Record<string, CommandEntry> = {
+  env: { summary: "Create and list environments", load: () => import("./operator/env.ts") },
+  node: { summary: "Add, list and revoke nodes", load: () => import("./operator/node.ts") },
+  token: { summary: "Make and revoke operators' tokens", load: () => import("./operator/token.ts") },
+  var: { summary: "Set the values of bundles' vars", load: () => import("./operator/var.ts") },
+  publish: { summary: "Have nodes run a stack's folder", load: () => import("./operator/publish.ts") },
+  rollback: { summary: "Return a stack to an earlier release", load: async () => (await stackOrders()).rollback },
+  refresh: { summary: "Roll out rotated secrets", load: async () => (await stackOrders()).refresh },
+  down: { summary: "Take a stack down", load: async () => (await stackOrders()).down },
+  freeze: { summary: "Block changes to a stack", load: async () => (await stackOrders()).freeze },
+  unfreeze: { summary: "Allow changes to a stack again", load: async () => (await stackOrders()).unfreeze },
+  fleet: { summary: "Show what runs where, trouble first", load: () => import("./operator/fleet.ts") },
+  history: { summary: "Show who changed a stack, and how it went", load: () => import("./operator/history.ts") },
+  events: { summary: "Show the event log", load: () => import("./operator/events.ts") },
   secret: { summary: "Set, list and delete secrets", load: () => import("./operator/secret.ts") },
   handoff: {
     summary: "Give a stack back, or move one to and from Terraform",

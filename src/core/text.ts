@@ -56,3 +56,9 @@ function editDistance(from: string, to: string): number {
 export function shortSha(sha: string): string {
   return sha.slice(0, 12);
 }
+
+/** The first few names, and how many more there are. */
+export function someOf(names: readonly string[], shown = 5): string {
+  const more = names.length - shown;
+  return names.slice(0, shown).join(", ") + (more > 0 ? ` and ${more} more` : "");
+}

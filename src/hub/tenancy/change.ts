@@ -1,5 +1,6 @@
 import type { Manifest } from "../../bundle/manifest.ts";
 import { Failure } from "../../core/failure.ts";
+import { someOf } from "../../core/text.ts";
 import type { ChangeResult, Selection } from "../../protocol/operator.ts";
 import type { OperatorCaller } from "../access/caller.ts";
 import type { Change } from "../area.ts";
@@ -7,7 +8,7 @@ import type { Hub } from "../hub.ts";
 import type { Tx } from "../store/transaction.ts";
 import { assignmentsOf, type NodeOrder } from "./assign.ts";
 import { requireStack } from "./lookup.ts";
-import { selectNodes, someOf } from "./select-nodes.ts";
+import { selectNodes } from "./select-nodes.ts";
 import type { AssignmentRow } from "./tables.ts";
 
 /** An operator's request about one stack, inside the transaction that holds its environment's lock. */

@@ -1,6 +1,6 @@
 import type { Manifest } from "../../bundle/manifest.ts";
 import { Failure } from "../../core/failure.ts";
-import { shortSha } from "../../core/text.ts";
+import { shortSha, someOf } from "../../core/text.ts";
 import type { ChangeResult, PublishRequest, RefreshRequest } from "../../protocol/operator.ts";
 import type { Change } from "../area.ts";
 import type { Db } from "../store/transaction.ts";
@@ -18,7 +18,7 @@ import {
 } from "./change.ts";
 import { frozenFailure, isFrozen } from "./freeze.ts";
 import { requireManifest } from "./lookup.ts";
-import { selectNodes, someOf } from "./select-nodes.ts";
+import { selectNodes } from "./select-nodes.ts";
 
 export async function publish(call: StackCall, request: PublishRequest): Promise<ChangeResult> {
   const { hub, tx, envId, stack } = call;

@@ -1,5 +1,5 @@
 import { Failure } from "../../core/failure.ts";
-import { shortSha } from "../../core/text.ts";
+import { shortSha, someOf } from "../../core/text.ts";
 import type { ChangeResult, RollbackRequest } from "../../protocol/operator.ts";
 import { batches } from "../store/batches.ts";
 import { assign, type NodeOrder, setTarget } from "./assign.ts";
@@ -14,7 +14,6 @@ import {
   wishOf,
 } from "./change.ts";
 import { requireManifest } from "./lookup.ts";
-import { someOf } from "./select-nodes.ts";
 import type { TenancyTables } from "./tables.ts";
 import { targetsWithin } from "./targets.ts";
 

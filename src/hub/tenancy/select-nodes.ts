@@ -1,18 +1,12 @@
 import { Failure } from "../../core/failure.ts";
+import { someOf } from "../../core/text.ts";
 import type { Selection } from "../../protocol/operator.ts";
 import type { Db } from "../store/transaction.ts";
 
 type Labels = Readonly<Record<string, string>>;
 
-const NAMES_SHOWN = 5;
-
 export function hasLabels(labels: Labels, wanted: Labels): boolean {
   return Object.entries(wanted).every(([key, value]) => labels[key] === value);
-}
-
-export function someOf(names: readonly string[]): string {
-  const more = names.length - NAMES_SHOWN;
-  return names.slice(0, NAMES_SHOWN).join(", ") + (more > 0 ? ` and ${more} more` : "");
 }
 
 export interface Selected {

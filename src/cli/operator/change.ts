@@ -1,0 +1,96 @@
+import type { Command } from "commander";
+import { hubPath, type OperatorClient } from "../../clients/operator.ts";
+import { parseDurationMs } from "../../core/duration.ts";
+import { Failure } from "../../core/failure.ts";
+import { someOf } from "../../core/text.ts";
+import { type ChangeResult, changeResultSchema, type Selection } from "../../protocol/operator.ts";
+import { commandLog, parsePairs, print, repeatable } from "../command.ts";
+import type { OperatorFlags } from "./connect.ts";
+import { count } from "./format.ts";
+import { type WaitOptions, waitFor } from "./wait.ts";
+
+// What `publish`, `rollback`, `refresh` and `down` share.
+
+export interface ChangeFlags extends OperatorFlags {
+  readonly env: string;
+  readonly node?: readonly string[];
+  readonly label?: readonly string[];
+  readonly wait?: boolean;
+  readonly timeout?: string;
+  readonly allowOffline?: boolean;
+}
+
+/** The flags, checked before anything is changed. */
+export interface ChangePlan {
+  readonly flags: ChangeFlags;
+  readonly selection: Selection;
+  readonly wait: WaitOptions | undefined;
+}
+
+const DEFAULT_TIMEOUT = "15m";
+
+export function withChangeFlags(command: Command): Command {
+  return command
+    .requiredOption("--env <env>", "the environment")
+    .option("--node <node>", "only this node (repeatable)", repeatable)
+    .option("--label <K=V>", "only nodes that have this label (repeatable; all must match)", repeatable)
+    .option("--wait", "wait until every node has reported; exit 1 on a failure, and 75 at the timeout")
+    .option("--timeout <duration>", `how long to wait (default: ${DEFAULT_TIMEOUT})`)
+    .option("--allow-offline", "do not wait for nodes that are offline");
+}
+
+export function planChange(flags: ChangeFlags): ChangePlan {
+  if (!flags.wait && (flags.timeout || flags.allowOffline)) {
+    throw new Failure("USAGE", "--timeout and --allow-offline say how to wait.", { remedy: "Add --wait." });
+  }
+  const labels = parsePairs(flags.label);
+  if (Object.keys(labels).length < new Set(flags.label).size) {
+    throw new Failure("USAGE", "A node has one value for each label, so no node can match these.", {
+      remedy: "Run the command once for each value.",
+    });
+  }
+  const wait = {
+    timeoutMs: parseDurationMs(flags.timeout ?? DEFAULT_TIMEOUT),
+    allowOffline: flags.allowOffline ?? false,
+  };
+  return { flags, selection: { nodes: flags.node ?? [], labels }, wait: flags.wait ? wait : undefined };
+}
+
+export function sendChange(
+  hub: OperatorClient,
+  plan: ChangePlan,
+  stack: string,
+  verb: string,
+  fields: object,
+): Promise<ChangeResult> {
+  const path = hubPath`/v1/envs/${plan.flags.env}/stacks/${stack}/${verb}`;
+  return hub.call("POST", path, { json: { ...plan.selection, ...fields }, reply: changeResultSchema });
+}
+
+/** Tells what was ordered, such as `Published shop`, and waits for it if asked to. `extra` joins the JSON. */
+export async function followChange(
+  hub: OperatorClient,
+  { flags, wait }: ChangePlan,
+  change: ChangeResult,
+  ordered: string,
+  extra: object = {},
+): Promise<void> {
+  const log = commandLog();
+  for (const warning of change.warnings) log.warn(warning);
+  const how = change.rollout_id ? `rollout ${change.rollout_id}` : `generation ${change.generation}`;
+  const summary = `${ordered} in ${change.env_id}: ${count(change.nodes.length, "node")}, ${how}.`;
+  if (!wait) return print(flags, { ok: true, ...extra, ...change }, summary);
+
+  log.info(summary);
+  const { progress, failure } = await waitFor(hub, change, wait);
+  const value = { ok: !failure, code: failure?.code, detail: failure?.detail, ...extra, ...change, progress };
+  const offline = progress.filter((node) => node.outcome === "offline").map((node) => node.node_id);
+  if (!failure && offline.length > 0) log.warn(`Offline, and to follow when they are back: ${someOf(offline)}.`);
+  const state = change.nodes.some((node) => node.sha === null) ? "down" : "healthy";
+  print(
+    flags,
+    value,
+    failure ? "" : `${change.stack} is ${state} on ${count(progress.length - offline.length, "node")}.`,
+  );
+  if (failure) throw failure;
+}

@@ -1,0 +1,69 @@
+import type { Command } from "commander";
+import { type Fleet, fleetSchema, type NodeStackView } from "../../protocol/fleet.ts";
+import { print, table } from "../command.ts";
+import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
+import { age, brief, reason, shaCell } from "./format.ts";
+
+const HEADER = ["ENV", "STACK", "NODE", "STATE", "FOR", "RUNNING", "SEEN", "DETAIL"];
+
+export function define(command: Command): void {
+  operatorCommand(command, "tugd fleet", "tugd fleet --env prod --stack shop")
+    .option("--env <env>", "only this environment")
+    .option("--stack <name>", "only this stack")
+    .action(async (flags: OperatorFlags & { readonly env?: string; readonly stack?: string }) => {
+      const query = { env: flags.env, stack: flags.stack };
+      const fleet = await withHub(flags, (hub) => hub.call("GET", "/v1/fleet", { query, reply: fleetSchema }));
+      const rows = [...fleet.stacks.map((view) => stackRow(fleet.now, view)), ...(flags.stack ? [] : idleRows(fleet))];
+      const none = flags.stack ? `No node has ${flags.stack}.` : "No nodes yet. Add one with `tugd node add`.";
+      print(flags, fleet, rows.length > 0 ? table(HEADER, rows) : none);
+    });
+}
+
+export function stackTable(now: number, views: readonly NodeStackView[]): string {
+  return table(
+    HEADER,
+    views.map((view) => stackRow(now, view)),
+  );
+}
+
+function stackRow(now: number, view: NodeStackView): string[] {
+  const notes = [
+    !view.online && (view.seen_at === null ? "Has not checked in yet." : `Last known as ${view.state}.`),
+    view.frozen && "Frozen.",
+    view.action === "down" && view.state !== "down" && "Should be down.",
+    view.desired_sha &&
+      view.desired_sha !== view.running_sha &&
+      view.state !== "released" &&
+      `Should run ${shaCell(view.desired_sha)}.`,
+    view.secrets_pending.length > 0 && `Secrets pending \`tugd refresh\`: ${view.secrets_pending.join(", ")}.`,
+    brief(reason(view)),
+  ];
+  // What a silent node last said may no longer be true.
+  const [state, since] = view.online ? [view.state, view.since] : ["offline", view.seen_at];
+  return [
+    view.env_id,
+    view.stack,
+    view.node_id,
+    state,
+    age(now, since),
+    shaCell(view.running_sha),
+    age(now, view.seen_at),
+    notes.filter(Boolean).join(" "),
+  ];
+}
+
+function idleRows({ now, nodes, stacks }: Fleet): string[][] {
+  const busy = new Set(stacks.map((view) => view.node_id));
+  return nodes
+    .filter((node) => node.state !== "revoked" && !busy.has(node.node_id))
+    .map((node) => [
+      node.env_id,
+      "-",
+      node.node_id,
+      node.state === "online" ? "idle" : node.state,
+      "-",
+      "-",
+      age(now, node.seen_at),
+      "",
+    ]);
+}

@@ -1,0 +1,40 @@
+import { formatAge } from "../../core/duration.ts";
+import { shortSha } from "../../core/text.ts";
+
+const BRIEF_CHARS = 120;
+
+export function age(now: number, at: number | null): string {
+  return at === null ? "-" : formatAge(now - at);
+}
+
+export function shaCell(sha: string | null): string {
+  return sha ? shortSha(sha) : "-";
+}
+
+export function pairsCell(pairs: Readonly<Record<string, string>>): string {
+  return (
+    Object.entries(pairs)
+      .map(([key, value]) => `${key}=${value}`)
+      .join(",") || "-"
+  );
+}
+
+/** A reason, led by its code. */
+export function reason({
+  code,
+  detail,
+}: {
+  readonly code?: string | null | undefined;
+  readonly detail: string;
+}): string {
+  return code && !detail.startsWith(code) ? `${code}: ${detail}` : detail;
+}
+
+/** Short enough for a table's last column. */
+export function brief(text: string): string {
+  return text.length > BRIEF_CHARS ? `${text.slice(0, BRIEF_CHARS - 1)}…` : text;
+}
+
+export function count(number: number, noun: string): string {
+  return `${number} ${noun}${number === 1 ? "" : "s"}`;
+}

@@ -1,0 +1,41 @@
+import type { Command } from "commander";
+import { hubPath } from "../../clients/operator.ts";
+import { Failure } from "../../core/failure.ts";
+import { addedNodeSchema } from "../../protocol/fleet.ts";
+import type { AddNodeRequest } from "../../protocol/operator.ts";
+import { commandLog, parsePairs, print, repeatable } from "../command.ts";
+import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
+
+interface Flags extends OperatorFlags {
+  readonly env: string;
+  readonly label?: readonly string[];
+  readonly placement?: boolean;
+  readonly address?: string;
+}
+
+export function defineAdd(command: Command): void {
+  operatorCommand(command, "tugd node add web1 --env prod --label role=web")
+    .description("Add a node, or give it a new grant")
+    .argument("<node>", "its id, unique in the hub")
+    .requiredOption("--env <env>", "its environment")
+    .option("--label <K=V>", "a label that publishes can aim at (repeatable)", repeatable)
+    .option("--placement", "have it enforce the environment's plan")
+    .option("--address <url>", "where the hub reaches its placement endpoint (default: over its long poll)")
+    .action(add);
+}
+
+async function add(node_id: string, flags: Flags): Promise<void> {
+  if (flags.address && !flags.placement) {
+    throw new Failure("USAGE", "--address is for a node that enforces placement.", { remedy: "Add --placement." });
+  }
+  const json: AddNodeRequest = {
+    node_id,
+    labels: flags.label && parsePairs(flags.label),
+    placement: flags.placement ? { address: flags.address ?? null } : undefined,
+  };
+  const added = await withHub(flags, (hub) =>
+    hub.call("POST", hubPath`/v1/envs/${flags.env}/nodes`, { json, reply: addedNodeSchema }),
+  );
+  if (!flags.json) commandLog().info(`Give this to \`tugd enroll\` on ${node_id}. It works once, and not for long:`);
+  print(flags, added, added.join);
+}

@@ -1,0 +1,104 @@
+import type { Command } from "commander";
+import { hubPath } from "../../clients/operator.ts";
+import { Failure } from "../../core/failure.ts";
+import { type NodeDetail, nodeDetailSchema, nodeListSchema, nodeSchema } from "../../protocol/fleet.ts";
+import { confirm, parsePairs, print, repeatable, table } from "../command.ts";
+import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
+import { stackTable } from "./fleet.ts";
+import { age, pairsCell, reason, shaCell } from "./format.ts";
+import { defineAdd } from "./node-add.ts";
+
+export function define(command: Command): void {
+  command.addHelpText("after", "\nExample:\n  tugd node add web1 --env prod");
+  defineAdd(command.command("add"));
+  operatorCommand(command.command("list"), "tugd node list --env prod")
+    .description("List the nodes, silent ones first")
+    .option("--env <env>", "only this environment")
+    .action(list);
+  operatorCommand(command.command("show <node>"), "tugd node show web1")
+    .description("Show a node's facts, its containers, and the log of what is failing")
+    .action(async (nodeId: string, flags: OperatorFlags) => {
+      const detail = await withHub(flags, (hub) =>
+        hub.call("GET", hubPath`/v1/nodes/${nodeId}`, { reply: nodeDetailSchema }),
+      );
+      print(flags, detail, describe(detail));
+    });
+  operatorCommand(command.command("label <node> [K=V...]"), "tugd node label web1 tier=canary --unset role")
+    .description("Set or remove a node's labels")
+    .option("--unset <key>", "remove a label (repeatable)", repeatable)
+    .action(label);
+  operatorCommand(command.command("revoke <node>"), "tugd node revoke web1 --yes")
+    .description("End a node's access to the hub and to secrets")
+    .option("--yes", "do not ask")
+    .action(async (node_id: string, flags: OperatorFlags & { readonly yes?: boolean }) => {
+      await confirm(flags, `Revoke ${node_id}? The hub will no longer be able to stop what it runs.`);
+      await withHub(flags, (hub) => hub.call("POST", hubPath`/v1/nodes/${node_id}/revoke`));
+      print(
+        flags,
+        { node_id, revoked: true },
+        `Revoked ${node_id}. What it runs goes on running; rotate the secrets that it could read.`,
+      );
+    });
+}
+
+async function list(flags: OperatorFlags & { readonly env?: string }): Promise<void> {
+  const reply = await withHub(flags, (hub) =>
+    hub.call("GET", "/v1/nodes", { query: { env: flags.env }, reply: nodeListSchema }),
+  );
+  const order = nodeSchema.shape.state.options;
+  const rows = reply.nodes
+    .toSorted((a, b) => order.indexOf(a.state) - order.indexOf(b.state))
+    .map((node) => [
+      node.node_id,
+      node.env_id,
+      node.state,
+      age(reply.now, node.seen_at),
+      node.agent_version ?? "-",
+      pairsCell(node.labels),
+    ]);
+  const none = "No nodes yet. Add one with `tugd node add`.";
+  print(flags, reply, rows.length > 0 ? table(["NODE", "ENV", "STATE", "SEEN", "AGENT", "LABELS"], rows) : none);
+}
+
+async function label(
+  node_id: string,
+  pairs: string[],
+  flags: OperatorFlags & { readonly unset?: string[] },
+): Promise<void> {
+  if (pairs.length === 0 && !flags.unset)
+    throw new Failure("USAGE", "No label is given.", { remedy: "Give K=V, or --unset K." });
+  const json = { set: parsePairs(pairs), unset: flags.unset };
+  const labels = await withHub(flags, (hub) =>
+    hub.call("POST", hubPath`/v1/nodes/${node_id}/labels`, { json, reply: nodeSchema.shape.labels }),
+  );
+  print(flags, { node_id, labels }, `${node_id}: ${pairsCell(labels)}`);
+}
+
+function describe({ now, node, stacks, reports }: NodeDetail): string {
+  const facts = {
+    env: node.env_id,
+    state: node.state,
+    seen: age(now, node.seen_at),
+    labels: pairsCell(node.labels),
+    agent: node.agent_version,
+    ...node.host,
+  };
+  const factRows = Object.entries(facts).flatMap(([name, value]) => (value === null ? [] : [[name, String(value)]]));
+  const containers = stacks.flatMap(({ stack, containers }) =>
+    (containers ?? []).map((each) => [stack, each.name, each.state, each.health ?? "-", each.image ?? "-"]),
+  );
+  const failures = stacks.flatMap(({ stack, state }) => {
+    const report = state === "failed" && reports.find((each) => each.stack === stack && each.result === "failed");
+    return report
+      ? [
+          `${stack} ${shaCell(report.sha)} failed ${age(now, report.at)} ago: ${reason(report)}\n${report.log_tail}`.trimEnd(),
+        ]
+      : [];
+  });
+  return [
+    table(["node", node.node_id], factRows),
+    ...(stacks.length > 0 ? [stackTable(now, stacks)] : []),
+    ...(containers.length > 0 ? [table(["STACK", "CONTAINER", "STATE", "HEALTH", "IMAGE"], containers)] : []),
+    ...failures,
+  ].join("\n\n");
+}

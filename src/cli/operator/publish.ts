@@ -1,0 +1,62 @@
+import { mkdtemp } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join, resolve } from "node:path";
+import type { Command } from "commander";
+import { type Packed, packFolder } from "../../bundle/pack.ts";
+import { hubPath, type OperatorClient } from "../../clients/operator.ts";
+import { Failure } from "../../core/failure.ts";
+import { shortSha } from "../../core/text.ts";
+import { systemDisk as disk } from "../../system/disk.ts";
+import { type PackFlags, packOptions, withPackFlags } from "../author/pack-flags.ts";
+import { commandLog } from "../command.ts";
+import { type ChangeFlags, followChange, planChange, sendChange, withChangeFlags } from "./change.ts";
+import { operatorCommand, withHub } from "./connect.ts";
+
+interface Flags extends PackFlags, ChangeFlags {
+  readonly allowRollback?: boolean;
+}
+
+const UPLOAD_TIMEOUT_MS = 30 * 60_000;
+
+export function define(command: Command): void {
+  withChangeFlags(withPackFlags(command))
+    .option("--allow-rollback", "also to nodes that ran this bundle before a later one")
+    .action(publish);
+  operatorCommand(
+    command,
+    "tugd publish ./shop --env prod --wait",
+    "tugd publish ./shop --env prod --label tier=canary --var TAG=1.4.2",
+  );
+}
+
+async function publish(dir: string, flags: Flags): Promise<void> {
+  const plan = planChange(flags);
+  await withHub(flags, async (hub) => {
+    const workDir = await mkdtemp(join(resolve(tmpdir()), "tugd-publish-"));
+    const { sha, manifest } = await packAndUpload(hub, dir, flags, workDir).finally(() => disk.remove(workDir));
+    const change = await sendChange(hub, plan, manifest.stack, "publish", { sha, allow_rollback: flags.allowRollback });
+    if (plan.wait && change.nodes.length === 0) {
+      throw new Failure(
+        "DEPLOY_FAILED",
+        `${manifest.stack} is published, but runs nowhere. ${change.warnings.join(" ")}`,
+        {
+          remedy: `See \`tugd node list --env ${flags.env}\`.`,
+        },
+      );
+    }
+    await followChange(hub, plan, change, `Published ${manifest.stack} ${shortSha(sha)}`, { sha });
+  });
+}
+
+async function packAndUpload(hub: OperatorClient, dir: string, flags: Flags, workDir: string): Promise<Packed> {
+  const outFile = join(workDir, "bundle.tgz");
+  const exclude = flags.tokenFile ? [flags.tokenFile] : [];
+  const packed = await packFolder(dir, { ...packOptions(flags), exclude, outFile });
+  for (const warning of packed.warnings) commandLog().warn(warning);
+  await hub.call("PUT", hubPath`/v1/envs/${flags.env}/stacks/${packed.manifest.stack}/bundles/${packed.sha}`, {
+    body: disk.stream(outFile),
+    headers: { "content-type": "application/gzip", "content-length": String((await disk.stat(outFile))?.size) },
+    timeoutMs: UPLOAD_TIMEOUT_MS,
+  });
+  return packed;
+}

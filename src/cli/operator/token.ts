@@ -1,0 +1,72 @@
+import { type Command, Option } from "commander";
+import { hubPath } from "../../clients/operator.ts";
+import { formatAge, parseDurationMs } from "../../core/duration.ts";
+import { createdTokenSchema, tokenListSchema } from "../../protocol/fleet.ts";
+import { ROLES, type Role } from "../../protocol/operator.ts";
+import { commandLog, print, repeatable, table } from "../command.ts";
+import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
+import { age } from "./format.ts";
+
+interface CreateFlags extends OperatorFlags {
+  readonly role: Role;
+  readonly env?: readonly string[];
+  readonly stack?: readonly string[];
+  readonly privileged?: boolean;
+  readonly expires: string;
+}
+
+export function define(command: Command): void {
+  const example = "tugd token create ci --role deployer --env prod --stack shop --expires 90d";
+  command.addHelpText("after", `\nExample:\n  ${example}`);
+  operatorCommand(command.command("create"), example)
+    .description("Make a token, and show it once")
+    .argument("<name>", "its name in the event log")
+    .addOption(new Option("--role <role>", "what it may do").choices(ROLES).makeOptionMandatory())
+    .option("--env <env>", "limit it to this environment (repeatable)", repeatable)
+    .option("--stack <name>", "limit it to this stack (repeatable)", repeatable)
+    .option("--privileged", "let a deployer publish bundles that have allow_privileged")
+    .option("--expires <duration>", "how long it works, or `never`", "365d")
+    .action(create);
+  operatorCommand(command.command("list"), "tugd token list").description("List the tokens").action(list);
+  operatorCommand(command.command("revoke <name>"), "tugd token revoke ci")
+    .description("End a token")
+    .action(async (name: string, flags: OperatorFlags) => {
+      await withHub(flags, (hub) => hub.call("DELETE", hubPath`/v1/tokens/${name}`));
+      print(flags, { name, revoked: true }, `Revoked ${name}.`);
+    });
+}
+
+async function create(name: string, flags: CreateFlags): Promise<void> {
+  const expires_in_s = flags.expires === "never" ? undefined : parseDurationMs(flags.expires) / 1000;
+  const json = {
+    name,
+    role: flags.role,
+    envs: flags.env,
+    stacks: flags.stack,
+    privileged: flags.privileged,
+    expires_in_s,
+  };
+  const created = await withHub(flags, (hub) => hub.call("POST", "/v1/tokens", { json, reply: createdTokenSchema }));
+  const life = expires_in_s ? `expires in ${flags.expires}` : "never expires";
+  if (!flags.json) commandLog().info(`The token ${name} ${life}. The hub keeps only its hash, so save it now:`);
+  print(flags, created, created.token);
+}
+
+async function list(flags: OperatorFlags): Promise<void> {
+  const reply = await withHub(flags, (hub) => hub.call("GET", "/v1/tokens", { reply: tokenListSchema }));
+  const rows = reply.tokens.map((token) => [
+    token.name,
+    token.role === "deployer" && token.privileged ? "deployer, privileged" : token.role,
+    token.envs.join(",") || "all",
+    token.stacks.join(",") || "all",
+    token.state,
+    token.state !== "active"
+      ? "-"
+      : token.expires_at === null
+        ? "never"
+        : `in ${formatAge(token.expires_at - reply.now)}`,
+    age(reply.now, token.created_at),
+    token.created_by,
+  ]);
+  print(flags, reply, table(["NAME", "ROLE", "ENVS", "STACKS", "STATE", "EXPIRES", "AGE", "BY"], rows));
+}
