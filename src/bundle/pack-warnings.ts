@@ -1,4 +1,4 @@
-import { dirname, join } from "node:path";
+import { join } from "node:path";
 import { listOf, mappingOf, servicesOf } from "./compose-files.ts";
 import { ENV_FILE, isComposeSetting } from "./env-template.ts";
 import { cleanRelative, isWithin } from "./paths.ts";
@@ -27,23 +27,30 @@ function templateWarnings({ template }: StackFolder): string[] {
   return [...(template.file === ENV_FILE ? [travels] : []), ...ignored];
 }
 
-function mountWarnings({ documents, composeFiles, entries }: StackFolder): string[] {
-  const sources = documents
-    .flatMap(servicesOf)
-    .flatMap(([, service]) => listOf(service.volumes).flatMap(writableSource))
-    .flatMap((source) => cleanRelative(join(dirname(composeFiles[0] ?? ""), source)) ?? []);
-  return [...new Set(sources)].flatMap((source) => {
-    const files = entries.filter(({ kind, path }) => kind !== "folder" && isWithin(path, source));
-    if (files.length === 0) return [];
-    const which = files.length === 1 ? `${files[0]?.path} is` : `${files[0]?.path} and ${files.length - 1} more are`;
+function mountWarnings(folder: StackFolder): string[] {
+  return packedUnderWritableMounts(folder).map(({ source, paths }) => {
+    const which = paths.length === 1 ? `${paths[0]} is` : `${paths[0]} and ${paths.length - 1} more are`;
     const remedy = "Mount it with `:ro` if it is configuration, or list it under `data` in tugd.yaml if it is data.";
-    return [`${which} packed under the writable mount ./${source}. ${remedy}`];
+    return `${which} packed under the writable mount ./${source}. ${remedy}`;
   });
 }
 
+export function packedUnderWritableMounts(folder: StackFolder): { source: string; paths: string[] }[] {
+  const sources = folder.documents.flatMap(({ document, base }) =>
+    servicesOf(document)
+      .flatMap(([, service]) => listOf(service.volumes).flatMap(writableSource))
+      .flatMap((source) => cleanRelative(join(base, source)) ?? []),
+  );
+  const files = folder.entries.filter(({ kind }) => kind !== "folder").map(({ path }) => path);
+  return [...new Set(sources)]
+    .map((source) => ({ source, paths: files.filter((path) => isWithin(path, source)) }))
+    .filter(({ paths }) => paths.length > 0);
+}
+
+/** Of a source such as `${DATA:-./data}`, the default counts. */
 function writableSource(volume: unknown): string[] {
   if (typeof volume === "string") {
-    const [source = "", target, options = ""] = volume.split(":");
+    const [source = "", target, options = ""] = volume.replace(/^\$\{\w+:?-(\.[^}]*)\}/, "$1").split(":");
     return target && source.startsWith(".") && !options.split(",").includes("ro") ? [source] : [];
   }
   const { type, source, read_only } = mappingOf(volume);

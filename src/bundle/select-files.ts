@@ -1,4 +1,4 @@
-import { join, relative } from "node:path";
+import { basename, join, relative } from "node:path";
 import { decodeText } from "../core/text.ts";
 import type { Disk } from "../system/disk.ts";
 import { ENV_FILE, TEMPLATE_FILES } from "./env-template.ts";
@@ -11,6 +11,8 @@ import type { Entry } from "./types.ts";
 
 /** What `tugd pack` calls its output by default. An earlier one in the folder must not change the next sha. */
 export const BUNDLE_SUFFIX = ".tugd.tgz";
+/** Where `tugd init` puts the secrets that it takes out of `.env`. */
+export const SECRETS_FILE = "tugd.secrets.json";
 /** A key file has 153 bytes; an editor's line endings add a few. */
 const KEY_FILE_BYTES = { least: 150, most: 170 };
 
@@ -26,7 +28,7 @@ export async function selectFiles(disk: Disk, root: string, leaveOut: readonly s
   const warnings: string[] = [];
   const wanted = async (entry: Entry): Promise<boolean> => {
     const { path } = entry;
-    if (leaveOut.includes(path) || path.endsWith(BUNDLE_SUFFIX)) return false;
+    if (leaveOut.includes(path) || path.endsWith(BUNDLE_SUFFIX) || basename(path) === SECRETS_FILE) return false;
     if (template.includes(path)) return true;
     // Beside a template, .env is a developer's own: no node reads it, and it tends to hold real secrets.
     if (path === ENV_FILE && template.length > 0) return false;

@@ -1,8 +1,16 @@
-import { basename, join, relative, resolve } from "node:path";
+import { basename, dirname, join, relative, resolve } from "node:path";
 import { Failure } from "../core/failure.ts";
 import { checkStackName, normaliseStackName, STACK_NAME } from "../core/names.ts";
 import type { Disk } from "../system/disk.ts";
-import { composeFilesOf, type Mapping, parseComposeFile, textsOf } from "./compose-files.ts";
+import {
+  composeFilesOf,
+  listOf,
+  type Mapping,
+  mappingOf,
+  parseComposeFile,
+  servicesOf,
+  textsOf,
+} from "./compose-files.ts";
 import { type Assignment, literalValue, parseEnvFile, TEMPLATE_FILES } from "./env-template.ts";
 import { inMib, LIMITS } from "./limits.ts";
 import { BUNDLE_FORMAT, type Manifest, manifestSchema, RENDERER } from "./manifest.ts";
@@ -18,12 +26,18 @@ export interface FolderOptions {
   readonly exclude?: readonly string[] | undefined;
 }
 
+export interface FolderDocument {
+  readonly document: Mapping;
+  /** Where its relative paths start. */
+  readonly base: string;
+}
+
 /** A stack's folder as its author keeps it. */
 export interface StackFolder extends Selection {
   readonly root: string;
   readonly manifest: Manifest;
-  readonly composeFiles: readonly string[];
-  readonly documents: readonly Mapping[];
+  /** The Compose files' documents, then those that they include or extend. */
+  readonly documents: readonly FolderDocument[];
   readonly template: { readonly file: string; readonly assignments: readonly Assignment[] } | undefined;
 }
 
@@ -43,7 +57,7 @@ export async function readStackFolder(disk: Disk, dir: string, options: FolderOp
   const selection = await selectFiles(disk, root, leaveOut);
   const packed = new Set(selection.entries.map(({ path }) => path));
   const composeFiles = composeFilesOf(settings.compose_files ?? [], (name) => packed.has(name));
-  const documents = await readDocuments(disk, root, composeFiles);
+  const documents = await readDocuments(disk, root, composeFiles, dirname(composeFiles[0] ?? ""));
   const env = await readFirst(disk, root, TEMPLATE_FILES, LIMITS.settingsBytes);
   const template = env && { file: env.file, assignments: parseEnvFile(env.content, env.file) };
 
@@ -51,7 +65,7 @@ export async function readStackFolder(disk: Disk, dir: string, options: FolderOp
   const stack = options.stack ?? settings.stack ?? defaultName(resolve(dir), documents, variables);
   const generated = { format: BUNDLE_FORMAT, renderer: RENDERER, entries: entriesOf(secrets), values: options.values };
   const manifest = manifestSchema.parse({ ...settings, ...generated, stack: checkStackName(stack) });
-  return { ...selection, root, manifest, composeFiles, documents, template };
+  return { ...selection, root, manifest, documents: await withReferenced(disk, root, documents), template };
 }
 
 /** The first of `names` that is a file, or a link to one. */
@@ -76,17 +90,43 @@ export async function readFirst(
 }
 
 /** A file that is absent or outside the folder is skipped here, and refused by the checks. */
-async function readDocuments(disk: Disk, root: string, files: readonly string[]): Promise<Mapping[]> {
+async function readDocuments(
+  disk: Disk,
+  root: string,
+  files: readonly string[],
+  base: string,
+): Promise<FolderDocument[]> {
   const documents: Mapping[] = [];
   for (const file of files.filter(cleanRelative)) {
     const found = await readFirst(disk, root, [file], LIMITS.composeFileBytes);
     if (found) documents.push(...parseComposeFile(found.content).documents);
   }
+  return documents.map((document) => ({ document, base }));
+}
+
+async function withReferenced(disk: Disk, root: string, first: readonly FolderDocument[]): Promise<FolderDocument[]> {
+  const documents = [...first];
+  const seen = new Set<string>();
+  for (const { document, base } of documents) {
+    const included = listOf(document.include).flatMap((item) => textsOf(mappingOf(item).path ?? item));
+    const extended = servicesOf(document).flatMap(([, service]) => textsOf(mappingOf(service.extends).file));
+    for (const path of [...included, ...extended]) {
+      // By real path, as a link to a folder above it gives one file endless names.
+      const real = await disk.realPath(join(root, base, path));
+      if (real === undefined || seen.has(real)) continue;
+      seen.add(real);
+      documents.push(...(await readDocuments(disk, root, [relative(root, real)], dirname(join(base, path)))));
+    }
+  }
   return documents;
 }
 
-function defaultName(dir: string, documents: readonly Mapping[], variables: ReadonlyMap<string, Assignment>): string {
-  const written = documents.flatMap((document) => textsOf(document.name)).at(-1) ?? "";
+function defaultName(
+  dir: string,
+  documents: readonly FolderDocument[],
+  variables: ReadonlyMap<string, Assignment>,
+): string {
+  const written = documents.flatMap(({ document }) => textsOf(document.name)).at(-1) ?? "";
   // Packing runs without Compose, so only the plain forms of a reference are known here.
   const given = written.replace(/\$\{(\w+)(?::?-([^${}]*))?\}/g, (reference, name: string, fallback?: string) => {
     const assignment = variables.get(name);

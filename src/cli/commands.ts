@@ -24,6 +24,7 @@ const node: Record<string, CommandEntry> = {
 };
 
 const author: Record<string, CommandEntry> = {
+  init: { summary: "Write tugd.yaml for a Compose project", load: () => import("./author/init.ts") },
   check: { summary: "Say whether a node would refuse a stack's folder", load: () => import("./author/check.ts") },
   pack: { summary: "Pack a stack's folder into a bundle", load: () => import("./author/pack.ts") },
   keygen: { summary: "Make a key for signing bundles", load: () => import("./author/keygen.ts") },

@@ -1,0 +1,76 @@
+import { join } from "node:path";
+import { isMap, parseDocument, stringify } from "yaml";
+import { Failure } from "../core/failure.ts";
+import { decodeText } from "../core/text.ts";
+import type { Disk } from "../system/disk.ts";
+import { withoutAssignments } from "./likely-secrets.ts";
+import { packedUnderWritableMounts } from "./pack-warnings.ts";
+import { SECRETS_FILE } from "./select-files.ts";
+import type { StackFolder } from "./stack-folder.ts";
+
+/** A first tugd.yaml. It pins the name, which would otherwise change with the folder's. */
+export function firstSettings(folder: StackFolder): string {
+  const mounts = packedUnderWritableMounts(folder).flatMap(({ source }) => (source ? [`./${source}`] : []));
+  return `${stringify({ stack: folder.manifest.stack })}
+# Remove the \`#\` from what you need.
+# secrets:                   # variable: where its value lives in the vault
+#   DB_PASSWORD: {path: db, key: password}
+# vars: [SITE_NAME]          # may be set per environment or node with \`tugd var set\`
+# jobs: [migrate]            # services that run once per bundle, before the others are replaced
+# data: [${mounts.join(", ") || "./pgdata"}]  # what containers write: never packed
+# healthy_timeout_s: 120
+`;
+}
+
+/** Each variable has a path of its own, so that `tugd secret set` needs no `--key`. */
+export function secretPath(stack: string, name: string): string {
+  return `${stack}/${name}`;
+}
+
+export function withSecrets(settings: string, stack: string, names: Iterable<string>): string {
+  const document = parseDocument(settings, { schema: "failsafe" });
+  if (!isMap(document.get("secrets"))) document.set("secrets", document.createNode({}));
+  for (const name of names) {
+    const place = document.createNode({ path: secretPath(stack, name) }, { flow: true });
+    if (!document.hasIn(["secrets", name])) document.setIn(["secrets", name], place);
+  }
+  return document.toString({ flowCollectionPadding: false, lineWidth: 0 });
+}
+
+/** Saves the values where neither Git nor a bundle takes them. It comes first, so that no crash can lose one. */
+export async function saveSecrets(disk: Disk, root: string, values: ReadonlyMap<string, string>): Promise<void> {
+  const path = join(root, SECRETS_FILE);
+  const saved = parseSaved(await disk.read(path));
+  const clash = [...values].find(([name, value]) => Object.hasOwn(saved, name) && saved[name] !== value);
+  if (clash) throw unusable(`already has another value for ${clash[0]}`);
+  const ignored = decodeText((await disk.read(join(root, ".gitignore"))) ?? "");
+  if (!ignored.split("\n").includes(`/${SECRETS_FILE}`)) {
+    await rewrite(disk, join(root, ".gitignore"), `${ignored.replace(/[^\n]$/, "$&\n")}/${SECRETS_FILE}\n`);
+  }
+  await disk.write(path, `${JSON.stringify({ ...saved, ...Object.fromEntries(values) }, null, 2)}\n`, 0o600);
+}
+
+export async function dropFromTemplate(disk: Disk, { root, template }: StackFolder, names: string[]): Promise<void> {
+  if (!template) return;
+  const path = join(root, template.file);
+  const dropped = template.assignments.filter(({ name }) => names.includes(name));
+  await rewrite(disk, path, withoutAssignments((await disk.read(path)) ?? Buffer.alloc(0), dropped));
+}
+
+/** Replaces an author's file, behind its link if it is one, and keeps its mode. */
+export async function rewrite(disk: Disk, path: string, text: string): Promise<void> {
+  const real = (await disk.realPath(path)) ?? path;
+  await disk.write(real, text, (await disk.stat(real))?.mode ?? 0o644);
+}
+
+function parseSaved(content: Buffer | undefined): Record<string, unknown> {
+  try {
+    return { ...JSON.parse(decodeText(content ?? "{}")) };
+  } catch {
+    throw unusable("is not JSON");
+  }
+}
+
+function unusable(fact: string): Failure {
+  return new Failure("INPUT_INVALID", `${SECRETS_FILE} ${fact}.`, { remedy: "Move it away, and run this again." });
+}

@@ -1,0 +1,57 @@
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { parseEnvFile } from "../../src/bundle/env-template.ts";
+import { renderEnv } from "../../src/release/render/env-text.ts";
+import { asPeopleSaveIt } from "../system/saved-forms.ts";
+import { failureOf } from "./archives.ts";
+
+const render = (content, given = {}) => renderEnv(parseEnvFile(content, ".env"), new Map(Object.entries(given)));
+const SAMPLE = '# note\nA=1\nexport B = two words # why\nC=\'x #y \' # z\nD: "${A}\\""\nE=\n';
+
+test.each(asPeopleSaveIt(SAMPLE))(".env renders the same with %s", (_, content) => {
+  expect(render(content)).toBe('A=1\nB=two words\nC=\'x #y \'\nD="${A}\\""\nE=\n');
+});
+
+test("a given value replaces the template's, also one that spans lines", () => {
+  expect(render('A="l1\nB=not a line"\nC=${A}', { A: "$x" })).toBe('A="\\$x"\nC=${A}\n');
+});
+
+test("Compose's and Docker's settings, and names with no value, are dropped", () => {
+  expect(render("COMPOSE_FILE=x\nexport DOCKER_HOST=y\nHOME\nDOCKER_TAG=1")).toBe("DOCKER_TAG=1\n");
+});
+
+test.each([
+  ['A=1\nB="hunter2', /line 2: the quote/],
+  ['A="a\nb"\nmy hunter2', /line 3: this is not/],
+  ['A="hunter2" COMPOSE_FILE=x', /line 1: text follows/],
+])("%j is refused by its line, without its value", async (text, message) => {
+  const failure = await failureOf(() => render(text));
+  expect(failure).toMatchObject({ code: "COMPOSE_INVALID", message: expect.stringMatching(message) });
+  expect(failure.detail).not.toContain("hunter2");
+});
+
+test("any template gives a named error, or a .env that renders to itself", () => {
+  const piece = fc.constantFrom(
+    ..."AB=:\"'\\#$ \t\n\r{}\0é",
+    "A=",
+    "\nB=",
+    "export ",
+    "COMPOSE_FILE",
+    "\ufeff",
+    "\u00a0",
+  );
+  const property = fc.property(fc.array(piece, { maxLength: 16, size: "max" }), (pieces) => {
+    let rendered: string;
+    try {
+      rendered = render(pieces.join(""));
+    } catch (error) {
+      return void expect(error.code).toBe("COMPOSE_INVALID");
+    }
+    expect(render(rendered)).toBe(rendered);
+  });
+  fc.assert(property, { numRuns: 10_000 });
+});
+
+test("a template of the largest size is read in one pass", () => {
+  for (const text of ["A=1\n".repeat(250_000), `A${" ".repeat(1_000_000)}=1`, "\n".repeat(1_000_000)]) render(text);
+});

@@ -1,0 +1,70 @@
+import { readFileSync } from "node:fs";
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { manifestSchema } from "../../src/bundle/manifest.ts";
+import { parseSettings, SETTINGS_KEYS } from "../../src/bundle/settings.ts";
+import { asPeopleSaveIt } from "../system/saved-forms.ts";
+import { failureOf } from "./archives.ts";
+
+const read = (content) => parseSettings(content, "tugd.yaml");
+const manual = readFileSync(new URL("../../docs/bundles.md", import.meta.url), "utf8");
+const documented = /```yaml\n(# tugd.yaml\n[^`]*)```/.exec(manual)[1];
+
+test("the manual's example is valid and has every key, and every key reaches the manifest", () => {
+  expect(Object.keys(read(documented)).sort()).toEqual(SETTINGS_KEYS.toSorted());
+  const generated = ["format", "renderer", "entries", "values"];
+  expect([...Object.keys(manifestSchema.shape), "secrets"].sort()).toEqual([...SETTINGS_KEYS, ...generated].sort());
+});
+
+test.each(asPeopleSaveIt(documented))("tugd.yaml reads the same with %s", (_, content) => {
+  expect(read(content)).toEqual(read(documented));
+});
+
+test("values mean what was typed", () => {
+  expect(read('stack: 007\nenv_id: 1.10\nsecrets:\n  A: {path: 010, key: no, version: "3"}')).toEqual({
+    stack: "007",
+    env_id: "1.10",
+    secrets: { A: { path: "010", key: "no", version: 3 } },
+  });
+});
+
+test("an empty file, and a key with no value, are the defaults", () => {
+  expect([read(""), read("# nothing yet\n"), read("secrets:\njobs:\n")]).toEqual([{}, {}, {}]);
+});
+
+test.each([
+  ["stack: a\n\nallow_priviledged: true", /line 3: unknown key `allow_priviledged`.*`allow_privileged`/],
+  ["secrets:\n  A:\n    path: db\n    verison: 3", /line 4: unknown key `secrets.A.verison`.*`version`/],
+  ["secrets:\n  A: {key: k}", /line 2: `secrets.A.path` is missing/],
+  ["secrets:\n  my-key: {path: k}", /line 2: .*variable's name/],
+  ["stack: My Shop", /line 1: `stack` is wrong/],
+  ["data: [../db]", /line 1: .*inside the stack's folder/],
+  ["settle_s: soon", /line 1: `settle_s` is wrong/],
+  ["healthy_timeout_s: 9999999999", /line 1: `healthy_timeout_s` is wrong/],
+  ["stack: a\nstack: b", /line 2/],
+  ["registries:\n  r.example: {username: u, password: hunter2}", /line 2: (?!.*hunter2).*no passwords/],
+])("%j is refused with its line", async (text, message) => {
+  expect(await failureOf(() => read(text))).toMatchObject({
+    code: "MANIFEST_INVALID",
+    detail: expect.stringMatching(message),
+  });
+});
+
+test("any text gives settings or a named error", async () => {
+  const piece = fc.constantFrom(
+    ...SETTINGS_KEYS,
+    ..."\n:[]{},\"'#|>?-1 ",
+    ": ",
+    "\n  ",
+    "&a ",
+    "*a",
+    "<<",
+    "!!binary ",
+    "__proto__",
+    "---",
+  );
+  const property = fc.asyncProperty(fc.array(piece, { maxLength: 25, size: "max" }), async (pieces) => {
+    expect((await failureOf(() => read(pieces.join(""))))?.name ?? "Failure").toBe("Failure");
+  });
+  await fc.assert(property, { numRuns: 2000 });
+});

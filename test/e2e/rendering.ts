@@ -1,0 +1,42 @@
+import { composeProgram } from "../../src/clients/compose-program.ts";
+import { Secret } from "../../src/core/secret.ts";
+import { renderModel } from "../../src/release/render/model.ts";
+import { defaultConfig } from "../../src/system/config.ts";
+import { systemDisk } from "../../src/system/disk.ts";
+import { bundleOf } from "../bundle/archives.ts";
+import { composeBinary, tempDir } from "../lab/index.ts";
+
+/** A Compose file with one service, `app`, that has these flow-style settings, and more at the top level. */
+export const app = (settings = "", top = "") => `services:\n  app: {image: demo/app, ${settings}}\n${top}\n`;
+
+/** Renders a folder with one real Compose. The result has the model or the `failure`, and the number of calls. */
+export function rendererFor(version) {
+  let program;
+  return async (files, { secrets, vars = {}, values, config = {}, prepare } = {}) => {
+    program ??= composeProgram([composeBinary(version)], { PATH: "/nonexistent" });
+    const dir = tempDir(typeof files === "string" ? { "compose.yaml": files } : files);
+    prepare?.(dir);
+    const { bundle } = await bundleOf(dir, { stack: "shop", values });
+    let calls = 0;
+    const run = (call) => {
+      calls++;
+      return program.run(call);
+    };
+    const result = await renderModel(
+      { disk: systemDisk, compose: { ...program, run } },
+      {
+        ...{
+          bundle,
+          stack: "shop",
+          config: { ...defaultConfig(), ...config },
+          workDir: tempDir(),
+          vars: vars ?? undefined,
+        },
+        secrets: secrets && new Map(Object.entries(secrets).map(([name, value]) => [name, new Secret(value)])),
+      },
+    ).catch((failure) => ({ failure }));
+    return { ...result, bundle, calls, verdict: result.failure ? String(result.failure) : "ok" };
+  };
+}
+
+export const needing = (...names) => `secrets:\n${names.map((name) => `  ${name}: {path: p}\n`).join("")}`;
