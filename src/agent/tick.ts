@@ -38,17 +38,21 @@ async function reconcile(agent: Agent, { signal, prune }: TickOptions): Promise<
   const { node, hub, memory, outbox } = agent;
   const round = await checkIn(agent, signal);
   const failures = [memory.loadFailure, round.failure, ...(round.instructions?.faults ?? [])];
+  const swept = node.config.placement && (await (await import("./placement/duty.ts")).enforcePlacement(agent, signal));
+  const evicted = swept?.outcomes ?? [];
+  failures.push(...(swept?.failures ?? []));
   if (hub && round.instructions) failures.push(await outbox.flush(hub, signal));
 
   const inLane = createLanes(() => node.config.max_parallel_stacks);
-  const turns = assign(agent, round).map((assignment) =>
+  const remaining = assign(agent, round).filter(({ stack }) => !evicted.some((outcome) => outcome.stack === stack));
+  const turns = remaining.map((assignment) =>
     inLane(assignment, async () => {
       const turn = await takeTurn(agent, assignment, { signal, prune, containers: round.containers });
       if (round.instructions) failures.push(await reportTurn(agent, turn, signal));
       return turn.outcome;
     }),
   );
-  const outcomes = await Promise.all(turns);
+  const outcomes = [...evicted, ...(await Promise.all(turns))];
 
   failures.push(await wrapUp(agent, signal));
   return { outcomes, failures: failures.filter((failure) => failure !== undefined) };

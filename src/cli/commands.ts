@@ -21,6 +21,7 @@ const node: Record<string, CommandEntry> = {
     summary: "Show what tugd did to a stack, and what its containers wrote",
     load: () => import("./node/logs.ts"),
   },
+  endpoint: { summary: "Tell the placement authority what runs here", load: () => import("./node/endpoint.ts") },
 };
 
 const author: Record<string, CommandEntry> = {
@@ -47,6 +48,7 @@ const operator: Record<string, CommandEntry> = {
   history: { summary: "Show who changed a stack, and how it went", load: () => import("./operator/history.ts") },
   events: { summary: "Show the event log", load: () => import("./operator/events.ts") },
   secret: { summary: "Set, list and delete secrets", load: () => import("./operator/secret.ts") },
+  placement: { summary: "Say where stacks may run, and move them", load: () => import("./placement/placement.ts") },
   handoff: {
     summary: "Give a stack back, or move one to and from Terraform",
     load: () => import("./handoff/handoff.ts"),

@@ -1,4 +1,5 @@
 import { LIMITS } from "../bundle/limits.ts";
+import type { PlacementSettings } from "./placement/settings.ts";
 import type { VaultSettings } from "./vault/settings.ts";
 
 export interface HubSettings {
@@ -13,6 +14,7 @@ export interface HubSettings {
   /** Nodes may reach this hub by plain HTTP. */
   readonly insecureHttp?: boolean | undefined;
   readonly vault?: VaultSettings | undefined;
+  readonly placement?: PlacementSettings | undefined;
   readonly limits: Limits;
 }
 

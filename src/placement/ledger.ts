@@ -24,12 +24,21 @@ export interface Revivable {
   readonly revision: number;
 }
 
+/** What an instance was to run when its node was revoked, kept for whichever node runs it next. */
+export interface Stranded {
+  readonly service: string;
+  readonly node: string;
+  readonly sha: string;
+}
+
 export interface Move {
   readonly service: string;
   readonly from: string;
   readonly to: string;
-  /** `draining` refuses the old owner's reservations. `starting` follows the save. */
-  readonly phase: "pulling" | "draining" | "starting";
+  /** Nothing that runs is touched before `draining`, which refuses the old owner's reservations. The save ends it. */
+  readonly phase: "pulling" | "pulled" | "draining" | "failed";
+  /** What it last waited for, or why it failed. */
+  readonly note: string;
   /** The stack's entry in the plan once it has moved. */
   readonly deployment: Deployment;
 }
@@ -42,6 +51,7 @@ export interface Ledger {
   readonly granted: number;
   readonly fences: readonly Fence[];
   readonly revivable: readonly Revivable[];
+  readonly stranded: readonly Stranded[];
   readonly moves: readonly Move[];
 }
 
@@ -51,6 +61,7 @@ export const EMPTY_LEDGER: Ledger = {
   granted: 0,
   fences: [],
   revivable: [],
+  stranded: [],
   moves: [],
 };
 
@@ -74,8 +85,18 @@ export function isFenced(ledger: Ledger, node: string): boolean {
   return ledger.fences.some((fence) => fence.node === node);
 }
 
+/** The move of a stack that is under way. */
+export function moveOf(ledger: Ledger, service: string): Move | undefined {
+  return ledger.moves.find((move) => move.service === service && move.phase !== "failed");
+}
+
 export function isDraining(ledger: Ledger, service: string, node: string): boolean {
-  return ledger.moves.some((move) => move.service === service && move.from === node && move.phase === "draining");
+  const move = moveOf(ledger, service);
+  return move?.from === node && move.phase === "draining";
+}
+
+export function withMove(ledger: Ledger, service: string, move: Move | undefined): Ledger {
+  return { ...ledger, moves: [...ledger.moves.filter((other) => other.service !== service), ...(move ? [move] : [])] };
 }
 
 /** Stands until somebody changes something. */

@@ -1,6 +1,15 @@
 import type { Failure } from "../core/failure.ts";
 import type { ActivateRequest } from "../protocol/placement.ts";
-import { isDraining, isFenced, type Ledger, type Probe, passingRefusal, type Reservation, refusal } from "./ledger.ts";
+import {
+  isDraining,
+  isFenced,
+  type Ledger,
+  moveOf,
+  type Probe,
+  passingRefusal,
+  type Reservation,
+  refusal,
+} from "./ledger.ts";
 import { isExcluded, isRegistered, ownersOf } from "./ownership.ts";
 import {
   type Answered,
@@ -77,6 +86,13 @@ function stopRefusal({ plan }: Ledger, { service, node, stop_revision }: Activat
 }
 
 function startRefusal(ledger: Ledger, { service, node }: ActivateRequest): Failure | undefined {
+  const move = moveOf(ledger, service);
+  if (move?.to === node) {
+    return passingRefusal(
+      `${service} is being moved to node ${node}, and must first be down on node ${move.from}.`,
+      "It starts once that is proven.",
+    );
+  }
   if (isExcluded(ledger.plan, service, node)) {
     return refusal(
       `The plan gives ${service} to node ${ownersOf(ledger.plan, service)?.join(", ")}, not to ${node}.`,

@@ -1,7 +1,7 @@
 import { canonicalJson } from "../core/canonical-json.ts";
 import type { Failure } from "../core/failure.ts";
 import type { Plan } from "../protocol/placement-plan.ts";
-import { type Ledger, type Move, type Probe, passingRefusal, type Revivable, refusal } from "./ledger.ts";
+import { type Fence, type Ledger, type Move, type Probe, passingRefusal, type Revivable, refusal } from "./ledger.ts";
 import { isOwner, isRegistered, own, ownersOf } from "./ownership.ts";
 import { heldRefusal } from "./reserve.ts";
 import {
@@ -35,7 +35,8 @@ export function vetSave(ledger: Ledger, plan: Plan): Probe[] {
     ...ledger.moves.map((move) => moveRefusal(ledger, move, plan)),
     ...stacks.filter((stack) => changes(ledger.plan, plan, stack)).map((stack) => revivalRefusal(ledger, plan, stack)),
   ]);
-  const probes = stacks.flatMap((stack) => [...probesOf(ledger, stack), ...probesOf(ledger, stack, plan.nodes)]);
+  const after = { ...ledger, fences: fencesAfter(ledger, plan) };
+  const probes = stacks.flatMap((stack) => [...probesOf(ledger, stack), ...probesOf(after, stack, plan.nodes)]);
   return [...new Map(probes.map((probe) => [probeKey(probe), probe])).values()];
 }
 
@@ -50,7 +51,19 @@ export function save(ledger: Ledger, plan: Plan, evidence: Evidence): Ledger {
       .map(outsiderRefusal),
   ]);
   const saved = { ...plan, revision: plan.revision + 1 };
-  return { ...ledger, plan: saved, revivable: revivableAfter(ledger, saved, evidence) };
+  const stranded = ledger.stranded.filter(({ service, node }) => isOwner(plan, service, node));
+  return {
+    ...ledger,
+    stranded,
+    plan: saved,
+    fences: fencesAfter(ledger, plan),
+    revivable: revivableAfter(ledger, saved, evidence),
+  };
+}
+
+/** An agent of another kind never enrols, so its fence ends when a plan lists it anew. */
+function fencesAfter({ fences, plan: before }: Ledger, after: Plan): Fence[] {
+  return fences.filter(({ node }) => isRegistered(before, node) || !isRegistered(after, node));
 }
 
 function objectionTo(answered: Answered, before: Plan, after: Plan): Failure | undefined {
@@ -82,7 +95,7 @@ function changes(before: Plan, after: Plan, stack: string): boolean {
 /** A move has taken, or is about to take, a stack down on the word of the plan as it is. */
 function moveRefusal({ plan: before }: Ledger, move: Move, after: Plan): Failure | undefined {
   const untouched = !changes(before, after, move.service) && isRegistered(after, move.to);
-  if (untouched || move.phase === "starting") return undefined;
+  if (untouched || move.phase === "failed") return undefined;
   return refusal(
     `${move.service} is being moved from node ${move.from} to ${move.to}.`,
     `Let the move finish, or run \`tugd placement move ${move.service} --cancel\`.`,
@@ -104,6 +117,6 @@ function revivableAfter(ledger: Ledger, saved: Plan, { sightings }: Evidence): R
 /** Lists a node that has just enrolled. No stack changes hands, so no other node needs to be asked. */
 export function register(ledger: Ledger, node: string, address: string | null): Ledger {
   const { plan } = ledger;
-  if (isRegistered(plan, node)) return ledger;
+  if (own(plan.nodes, node) === address) return ledger;
   return { ...ledger, plan: { ...plan, revision: plan.revision + 1, nodes: { ...plan.nodes, [node]: address } } };
 }

@@ -71,6 +71,8 @@ export const publishSchema = z.strictObject({
   sha: shaSchema,
   ...selection,
   allow_rollback: z.boolean().default(false),
+  /** Only this many of the selected nodes, the same ones each time. */
+  replicas: z.number().int().positive().optional(),
 });
 export type PublishRequest = z.output<typeof publishSchema>;
 

@@ -111,6 +111,17 @@ export interface PlacementStatus {
   readonly violations: Violation[];
 }
 
+/** `GET /deployments/work`: what is under way, or waits for somebody. */
+export interface PlacementWork {
+  readonly reservations: readonly Activation[];
+  readonly moves: readonly MoveProgress[];
+  readonly fenced: readonly { node: string; reason: string; at: string }[];
+  /** Placed stacks that a node's engine may still revive. */
+  readonly unpinned: readonly { service: string; node: string }[];
+  /** Added with `--placement`, and not yet in the plan. */
+  readonly unlisted: readonly string[];
+}
+
 export const moveRequestSchema = z.object({
   service: planNameSchema,
   to: planNameSchema,
@@ -123,9 +134,8 @@ export type MoveRequest = z.infer<typeof moveRequestSchema>;
 
 export interface MoveProgress {
   readonly service: string;
-  readonly from: string | null;
   readonly to: string;
-  readonly phase: "pulling" | "draining" | "starting" | "done" | "failed";
+  readonly phase: "pulling" | "pulled" | "draining" | "starting" | "done" | "failed";
   /** What it waits for, or how it ended. */
   readonly detail: string;
 }
@@ -139,3 +149,13 @@ export type FenceRequest = z.infer<typeof fenceRequestSchema>;
 
 export const recoverRequestSchema = z.object({ service: planNameSchema.optional(), node: z.string().optional() });
 export type RecoverRequest = z.infer<typeof recoverRequestSchema>;
+
+export interface Fenced {
+  readonly node: string;
+  /** The stacks whose reservations were freed. */
+  readonly freed: string[];
+  /** The stacks that the plan still gives to the node. */
+  readonly owns: string[];
+  /** Those of them that the fence does not free. */
+  readonly unpinned: string[];
+}

@@ -34,7 +34,9 @@ export const agentConfigSchema = z.strictObject({
       ...route,
     })
     .prefault({}),
-  placement: z.strictObject({ coordinator_url: url, listen: z.string().optional(), token_file: z.string() }).optional(),
+  placement: z
+    .strictObject({ coordinator_url: url, listen: z.string().optional(), token_file: z.string(), ...route })
+    .optional(),
 
   compose_project: stackName.optional(),
   compose_command: z.union([z.string().min(1), z.array(z.string()).min(1)]).optional(),

@@ -8,6 +8,7 @@ import type { Agent } from "../agent.ts";
 import { assign } from "../assignments.ts";
 import { checkIn, type Round } from "../check-in.ts";
 import { logFailure } from "../narrate.ts";
+import { PlacementKeeper } from "../placement/keeper.ts";
 import { wrapUp } from "../wrap-up.ts";
 import { Crew } from "./crew.ts";
 import { watchEngine } from "./engine-watch.ts";
@@ -23,6 +24,7 @@ export class Daemon {
   readonly #pace: Pace;
   readonly #watchdog: Watchdog;
   readonly #crew: Crew;
+  readonly #placement: PlacementKeeper;
   readonly #stop = new AbortController();
   #agent: Agent;
   /** Ends the long poll or the pause that the loop is in. */
@@ -37,6 +39,10 @@ export class Daemon {
     setMaxListeners(0, this.#stop.signal);
     this.#pace = new Pace(agent.node.random);
     this.#watchdog = new Watchdog(agent.node.clock);
+    this.#placement = new PlacementKeeper(
+      () => this.#agent,
+      () => this.#onChange(),
+    );
     this.#crew = new Crew({
       agent: () => this.#agent,
       hubAnswers: () => this.#latest?.instructions !== undefined,
@@ -53,6 +59,7 @@ export class Daemon {
   adopt(agent: Agent): void {
     this.#agent = agent;
     this.#pace.restart();
+    this.#placement.reload();
     this.#nudge.abort();
   }
 
@@ -67,7 +74,11 @@ export class Daemon {
     const { signal } = this.#stop;
     const listener = { onEvent: (name: string) => void this.#onEvent(name), onReconnect: () => this.#crew.wakeAll() };
     this.#watchdog.expectProgressWithin(STEP_ALLOWANCE_MS);
-    const helpers = [watchEngine(this.#agent.node, listener, signal), this.#watchdog.feed(this.#supervisor, signal)];
+    const helpers = [
+      watchEngine(this.#agent.node, listener, signal),
+      this.#watchdog.feed(this.#supervisor, signal),
+      this.#placement.run(signal),
+    ];
     void this.#supervisor.ready("Starting");
     try {
       while (!signal.aborted) await this.#round();
@@ -116,6 +127,7 @@ export class Daemon {
 
   /** A stack that `tugd apply` has just made is not known until the next round. */
   async #onEvent(project: string): Promise<void> {
+    this.#placement.notice(project);
     if (this.#crew.wake(project) || !STACK_NAME.test(project)) return;
     const { disk, stateDir, log } = this.#agent.node;
     const folder = await disk

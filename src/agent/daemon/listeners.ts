@@ -1,5 +1,7 @@
+import { NO_LISTENER } from "../../placement/listen.ts";
 import type { AgentConfig } from "../../system/config-schema.ts";
 import type { Agent } from "../agent.ts";
+import { enforcerOf } from "../placement/enforcer.ts";
 
 interface Listener {
   close(): unknown;
@@ -15,6 +17,13 @@ const KINDS: readonly Kind[] = [
   {
     address: (config) => config.metrics.listen,
     open: async (address, agent) => (await import("./metrics-server.ts")).serveMetrics(address, agent),
+  },
+  {
+    address: ({ placement }) => (placement && placement.listen !== NO_LISTENER ? (placement.listen ?? "") : undefined),
+    open: async (address, agent) =>
+      (await import("../placement/endpoint.ts")).openEndpoint(address, agent().node, () =>
+        enforcerOf(agent().node, agent().http),
+      ),
   },
 ];
 

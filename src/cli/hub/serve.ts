@@ -8,9 +8,10 @@ import { DEFAULT_LIMITS } from "../../hub/settings.ts";
 import { systemClock } from "../../system/clock.ts";
 import { systemDisk } from "../../system/disk.ts";
 import { commandLog, type JsonFlag, print, runnable, stopSignal } from "../command.ts";
+import { addPlacementFlags, type PlacementServeFlags, placementSettings } from "../placement/hub-flags.ts";
 import { addVaultFlags, type VaultFlags, vaultSettings } from "./vault-flags.ts";
 
-interface ServeFlags extends JsonFlag, VaultFlags {
+interface ServeFlags extends JsonFlag, VaultFlags, PlacementServeFlags {
   readonly dataDir: string;
   readonly listen: string;
   readonly publicUrl?: string;
@@ -25,6 +26,7 @@ export function define(command: Command): void {
     .option("--database-url <url>", "a postgres:// URL, in place of SQLite")
     .action(run);
   addVaultFlags(command);
+  addPlacementFlags(command);
 }
 
 async function run(flags: ServeFlags): Promise<void> {
@@ -36,6 +38,7 @@ async function run(flags: ServeFlags): Promise<void> {
     databaseUrl: flags.databaseUrl,
     publicUrl,
     vault: await vaultSettings(flags),
+    placement: await placementSettings(flags),
     limits: DEFAULT_LIMITS,
   };
   await systemDisk.makeFolder(settings.dataDir);

@@ -23,11 +23,10 @@ async function run(flags: NodeFlags & JsonFlag): Promise<void> {
   const http = undiciHttp();
 
   async function reopenNode(): Promise<Node> {
-    const fresh = await openNode(flags, log);
-    await fresh.node.engine.close();
+    const fresh = await openNode(flags, log, node.engine);
     // With no config a node is not production, which nobody means to say by moving a file away.
     if (hasConfig && !fresh.hasConfig) throw new Failure("CONFIG_INVALID", `${paths.configFile} is gone.`);
-    return { ...fresh.node, engine: node.engine };
+    return fresh.node;
   }
 
   try {

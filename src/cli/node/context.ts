@@ -1,7 +1,9 @@
 import type { Command } from "commander";
+import type { Host } from "../../agent/placement/enforcer.ts";
 import { composeProgram } from "../../clients/compose-program.ts";
 import { dockerEngine } from "../../clients/docker-engine.ts";
-import { admitAll } from "../../release/gates.ts";
+import type { Engine } from "../../clients/engine.ts";
+import { type Admission, admitAll } from "../../release/gates.ts";
 import type { Node } from "../../release/node.ts";
 import { systemClock } from "../../system/clock.ts";
 import { defaultConfig, loadConfig, type NodeFlags, type NodePaths, nodePaths } from "../../system/config.ts";
@@ -24,15 +26,15 @@ export interface OpenNode {
 }
 
 /** This host, with the real engine, Compose, disk and clock. */
-export async function openNode(flags: NodeFlags, log: Log): Promise<OpenNode> {
+export async function openNode(flags: NodeFlags, log: Log, engine: Engine = dockerEngine()): Promise<OpenNode> {
   const paths = nodePaths(flags);
   const loaded = await loadConfig(systemDisk, paths.configFile);
   const config = loaded ?? defaultConfig();
-  const node: Node = {
+  const host: Host = {
     config,
     stateDir: paths.stateDir,
     bootId: readBootId(),
-    engine: dockerEngine(),
+    engine,
     compose: composeProgram(config.compose_command),
     disk: systemDisk,
     locks: kernelLocks,
@@ -40,7 +42,15 @@ export async function openNode(flags: NodeFlags, log: Log): Promise<OpenNode> {
     random: Math.random,
     log,
     redactor,
-    admission: admitAll,
   };
-  return { node, paths, hasConfig: loaded !== undefined };
+  return { node: { ...host, admission: await admissionFor(host) }, paths, hasConfig: loaded !== undefined };
+}
+
+async function admissionFor(host: Host): Promise<Admission> {
+  if (!host.config.placement) return admitAll;
+  const [{ admissionOf }, { undiciHttp }] = await Promise.all([
+    import("../../agent/placement/admission.ts"),
+    import("../../clients/http-undici.ts"),
+  ]);
+  return admissionOf(host, undiciHttp());
 }

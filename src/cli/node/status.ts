@@ -1,4 +1,7 @@
 import type { Command } from "commander";
+import { enforcerOf } from "../../agent/placement/enforcer.ts";
+import { describeStanding, standingOf } from "../../agent/placement/standing.ts";
+import { undiciHttp } from "../../clients/http-undici.ts";
 import { formatAge } from "../../core/duration.ts";
 import { shortSha } from "../../core/text.ts";
 import { readStatus, type StackState } from "../../release/status.ts";
@@ -14,7 +17,10 @@ export function define(command: Command): void {
     const heading = hub ? `Node ${node_id} in ${env_id}, with the hub ${hub.url}.\n` : "";
     const rows = stacks.map((stack) => row(stack, node.clock.now()));
     const body = rows.length > 0 ? table(["STACK", "STATE", "SHA", "AGE", "RUNNING", "DETAIL"], rows) : "No stacks.";
-    print(flags, { node_id, env_id, hub: hub?.url ?? null, stacks }, heading + body);
+    const enforcer = enforcerOf(node, undiciHttp());
+    const placement = enforcer ? await standingOf(enforcer) : null;
+    const footer = placement ? `\n\n${describeStanding(placement)}` : "";
+    print(flags, { node_id, env_id, hub: hub?.url ?? null, stacks, placement }, heading + body + footer);
   });
 }
 

@@ -1,6 +1,7 @@
 import { accessMigrations } from "../access/migrations.ts";
 import type { AccessTables } from "../access/tables.ts";
 import { type BackupTables, backupMigrations } from "../backup/tables.ts";
+import { type PlacementTables, placementMigrations } from "../placement/tables.ts";
 import { tenancyMigrations } from "../tenancy/migrations.ts";
 import type { TenancyTables } from "../tenancy/tables.ts";
 import { vaultMigrations } from "../vault/migrations.ts";
@@ -8,7 +9,7 @@ import type { VaultTables } from "../vault/tables.ts";
 import type { Migrations } from "./migrate.ts";
 
 /** Every area's tables. Both databases hold times as milliseconds, flags as 0 or 1, and structures as JSON text. */
-export interface Tables extends TenancyTables, AccessTables, VaultTables, BackupTables {}
+export interface Tables extends TenancyTables, AccessTables, VaultTables, BackupTables, PlacementTables {}
 
 /** Every area's migrations, in the order in which they run. */
 export const migrations: Migrations = {
@@ -16,4 +17,5 @@ export const migrations: Migrations = {
   ...accessMigrations,
   ...vaultMigrations,
   ...backupMigrations,
+  ...placementMigrations,
 };

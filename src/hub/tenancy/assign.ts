@@ -71,6 +71,16 @@ export async function assign(tx: Tx, cause: Cause, orders: readonly NodeOrder[])
   return generation;
 }
 
+/** Stops telling these nodes anything about a stack, which is not an order to take it down. */
+export async function unassign(tx: Tx, envId: string, stack: string, nodeIds: readonly string[]): Promise<void> {
+  for (const batch of batches(nodeIds)) {
+    await tx.db.deleteFrom("assignments").where("stack", "=", stack).where("node_id", "in", batch).execute();
+  }
+  for (const nodeId of nodeIds) tx.wake(topics.node(nodeId));
+  tx.wake(topics.stack(envId, stack));
+  tx.wake(topics.fleet);
+}
+
 /** Uses up a generation, and makes the stack known if it is new. */
 export async function nextGeneration(tx: Tx, envId: string, stack: string): Promise<number> {
   await tx.lock(envLock(envId));

@@ -13,7 +13,7 @@ export async function down(call: StackCall, request: DownRequest): Promise<Chang
   const assigned = new Set((await assignmentsOf(tx.db, envId, stack)).map((row) => row.node_id));
   // A project of that name on a node that was never given it is somebody else's, unless the node is named.
   const nodeIds = selected.nodeIds.filter((nodeId) => assigned.has(nodeId) || request.nodes.length > 0);
-  const change = await shapeChange(hub, tx, wishOf(call, "down", nodeIds));
+  const change = await shapeChange(hub, tx, { ...wishOf(call, "down", nodeIds), request });
 
   const warnings = [...selected.warnings];
   const purgeVolumes = request.purge_volumes && (await requireEnv(tx.db, envId)).production === 0;

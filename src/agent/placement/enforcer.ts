@@ -1,0 +1,24 @@
+import { type Authority, authorityClient, type PlacementConfig } from "../../clients/authority.ts";
+import type { Http } from "../../clients/http.ts";
+import type { Node } from "../../release/node.ts";
+import { type Mirror, openMirror } from "../../state/reservations.ts";
+import { fileShortLock, type ShortLock } from "../../system/short-lock.ts";
+
+/** The parts of a node that placement needs; its admission is made from them. */
+export type Host = Omit<Node, "admission">;
+
+/** A node that enforces placement. */
+export interface Enforcer {
+  readonly host: Host;
+  readonly nodeId: string;
+  readonly config: PlacementConfig;
+  readonly authority: Authority;
+  readonly mirror: Mirror;
+}
+
+/** `undefined` when the config has no `placement`. */
+export function enforcerOf(host: Host, http: Http, lock: ShortLock = fileShortLock): Enforcer | undefined {
+  const { placement: config, node_id: nodeId } = host.config;
+  if (!config || nodeId === undefined) return undefined;
+  return { host, nodeId, config, authority: authorityClient(host, config, http), mirror: openMirror(host, lock) };
+}

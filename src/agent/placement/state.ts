@@ -1,0 +1,74 @@
+import type { ContainerDetails } from "../../clients/engine.ts";
+import { type DeploymentState, PLACEMENT_PROTOCOL } from "../../protocol/placement.ts";
+import type { ContainerReport } from "../../protocol/tenancy.ts";
+import { JOURNAL } from "../../state/journal.ts";
+import { readLatch } from "../../state/latch.ts";
+import { stackPaths } from "../../state/paths.ts";
+import { peekMirror } from "../../state/reservations.ts";
+import { peekStored } from "../../system/stored-file.ts";
+import type { Enforcer, Host } from "./enforcer.ts";
+
+export interface StateAnswer extends DeploymentState {
+  readonly containers: (ContainerReport & { restart_policy: string })[];
+}
+
+/** A heartbeat holds the stack lock too, but only for a moment. */
+const LOCK_PATIENCE_MS = 750;
+const LOCK_RETRY_MS = 50;
+
+/** The answer to `GET /deployment-state/{service}`. It fails rather than guess, and waits for no deploy. */
+export async function deploymentState({ host, nodeId, config }: Enforcer, service: string): Promise<StateAnswer> {
+  const busy = await isBusy(host, service);
+  const containers = await containersOf(host, service);
+  // After the engine: the latch is set before any start, so no start can fall between the two.
+  const running = containers.some(mayRun) || (await readLatch(host, service)) !== undefined;
+  return {
+    protocol: PLACEMENT_PROTOCOL,
+    node: nodeId,
+    coordinator_url: config.coordinator_url,
+    running,
+    busy,
+    containers: containers.map((container) => ({
+      name: container.name,
+      service: container.service,
+      state: container.state,
+      health: container.health,
+      exit_code: container.exitCode,
+      restart_policy: container.restartPolicy,
+    })),
+  };
+}
+
+export async function containersOf({ engine }: Host, project: string): Promise<ContainerDetails[]> {
+  const listed = await engine.containers(project);
+  const inspected = await Promise.all(listed.map(({ id }) => engine.inspect(id)));
+  return inspected.filter((container) => container !== undefined);
+}
+
+/** It runs, or the engine would start it again unasked when the engine itself restarts. */
+export function mayRun({ state, restartPolicy, exitCode, complaint }: ContainerDetails): boolean {
+  if (state === "running" || state === "paused" || state === "restarting") return true;
+  if (restartPolicy === "always") return true;
+  if (restartPolicy.startsWith("on-failure")) return state === "exited" && exitCode !== 0;
+  // Such a container lies still because it was stopped by hand, or because the engine failed to start it.
+  return restartPolicy === "unless-stopped" && complaint !== "";
+}
+
+async function isBusy(host: Host, stack: string): Promise<boolean> {
+  const { disk, stateDir } = host;
+  const paths = stackPaths(stateDir, stack);
+  const mirrored = await peekMirror(disk, stateDir);
+  if (mirrored.some(({ service, state }) => service === stack && state !== "releasing")) return true;
+  if ((await peekStored(disk, paths.journal, JOURNAL))?.intent) return true;
+  return (await disk.stat(paths.lock)) !== undefined && staysLocked(host, paths.lock);
+}
+
+async function staysLocked({ locks, clock }: Host, path: string): Promise<boolean> {
+  const deadline = clock.elapsed() + LOCK_PATIENCE_MS;
+  for (;;) {
+    const lock = await locks.tryAcquire(path);
+    lock?.release();
+    if (lock || clock.elapsed() >= deadline) return !lock;
+    await clock.sleep(LOCK_RETRY_MS);
+  }
+}

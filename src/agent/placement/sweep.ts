@@ -1,0 +1,131 @@
+import { type Failure, isFailure, toFailure } from "../../core/failure.ts";
+import { STACK_NAME } from "../../core/names.ts";
+import { isExcluded, isOwner } from "../../placement/ownership.ts";
+import type { Activation, Listing } from "../../protocol/placement.ts";
+import type { Node } from "../../release/node.ts";
+import type { Outcome } from "../../release/orders.ts";
+import { type LockedStack, type Stack, viewStack, withStack } from "../../release/stack.ts";
+import { checkLatch, clearLatch, readLatch, setLatch, usableLatch } from "../../state/latch.ts";
+import { listStacks } from "../../state/paths.ts";
+import type { MirrorEntry } from "../../state/reservations.ts";
+import type { Enforcer } from "./enforcer.ts";
+import { pinContainers, unpinnedContainers } from "./pin.ts";
+import { containersOf, mayRun } from "./state.ts";
+
+/** Outlasts a probe of the lock, and no real work. */
+const LOCK_WAIT_MS = 150;
+
+export interface Sweep {
+  /** Absent when the authority could not be read, in which case nothing was touched. */
+  readonly listing?: Listing;
+  /** The stacks that were taken down. */
+  readonly outcomes: Outcome[];
+  readonly failures: Failure[];
+  /** Work on some stack was in the way, so there is more to do. */
+  readonly unfinished: boolean;
+}
+
+interface Pass {
+  readonly node: Node;
+  readonly enforcer: Enforcer;
+  readonly listing: Listing;
+  readonly signal: AbortSignal;
+}
+
+/** Brings this node in line with a freshly read plan: frees its reservations, and pins or evicts placed stacks. */
+export async function sweep(node: Node, enforcer: Enforcer, signal: AbortSignal): Promise<Sweep> {
+  const errors: unknown[] = [];
+  const orNote = <T>(work: Promise<T>): Promise<T | undefined> => work.catch((error) => void errors.push(error));
+  const listing = await orNote(enforcer.authority.list(signal));
+  const outcomes: Outcome[] = [];
+  if (listing) {
+    const pass = { node, enforcer, listing, signal };
+    for (const name of (await orNote(reservedStacks(pass))) ?? []) await orNote(settle(pass, name));
+    const names = (await orNote(concernedStacks(pass))) ?? [];
+    const ended = await Promise.all(names.map((name) => orNote(align(pass, name))));
+    outcomes.push(...ended.filter((outcome) => outcome !== undefined));
+  }
+  const failures = errors.filter((error) => !isFailure(error, "STACK_BUSY")).map(toFailure);
+  return { ...(listing && { listing }), outcomes, failures, unfinished: errors.length > 0 };
+}
+
+function locked<T>({ node, signal }: Pass, name: string, work: (stack: LockedStack) => Promise<T>): Promise<T> {
+  return withStack(node, name, { waitMs: LOCK_WAIT_MS, signal }, work);
+}
+
+function ownActivations({ enforcer, listing }: Pass): Activation[] {
+  return listing.activations.filter(({ node }) => node === enforcer.nodeId);
+}
+
+async function reservedStacks(pass: Pass): Promise<Set<string>> {
+  return new Set([...ownActivations(pass), ...(await pass.enforcer.mirror.read())].map(({ service }) => service));
+}
+
+/** The list was read before the lock is taken, so whatever work took a listed token has exited. Age proves nothing. */
+async function settle(pass: Pass, name: string): Promise<void> {
+  const { authority, mirror } = pass.enforcer;
+  const free = async (mirrored: MirrorEntry | undefined): Promise<void> => {
+    const listed = ownActivations(pass).filter(({ service }) => service === name);
+    const tokens = new Set([mirrored, ...listed].flatMap((held) => held?.token ?? []));
+    for (const token of tokens) await authority.release(token);
+    if (mirrored) await mirror.set(name, undefined);
+  };
+  // No work of tugd's can have such a name, and it must not become a path.
+  if (!STACK_NAME.test(name)) return free(undefined);
+  await locked(pass, name, async () => free((await mirror.read()).find(({ service }) => service === name)));
+}
+
+/** Every stack of tugd's, and every placed project that the engine or the authority knows to be here. */
+async function concernedStacks({ node, listing }: Pass): Promise<string[]> {
+  const folders = await listStacks(node.disk, node.stateDir);
+  const placed = new Set(Object.keys(listing.plan.deployments));
+  const projects = placed.size > 0 ? (await node.engine.containers()).map(({ project }) => project) : [];
+  const names = [...folders, ...projects.filter((name) => placed.has(name)), ...listing.unpinned];
+  return [...new Set(names)].filter((name) => STACK_NAME.test(name));
+}
+
+async function align(pass: Pass, name: string): Promise<Outcome | undefined> {
+  const { node, enforcer, listing, signal } = pass;
+  await tendLatch(pass, name);
+  if (isExcluded(listing.plan, name, enforcer.nodeId) || listing.draining.includes(name)) {
+    if (await isPresent(node, name))
+      return (await import("./evict.ts")).evict(node, enforcer, { name, listing, signal });
+  } else if (isOwner(listing.plan, name, enforcer.nodeId)) await pin(pass, name);
+  return undefined;
+}
+
+/** It runs, could come back unasked, or is a release that the agent would go on trying to start. */
+async function isPresent(node: Node, name: string): Promise<boolean> {
+  if ((await containersOf(node, name)).some(mayRun) || (await usableLatch(node, name))) return true;
+  return wantsToRun(await viewStack(node, name));
+}
+
+function wantsToRun({ journal }: Stack): boolean {
+  return !journal.released && (journal.current !== null || journal.intent !== null);
+}
+
+/** A first deploy that ended before it started anything leaves a latch with nothing to restart. */
+async function tendLatch(pass: Pass, name: string): Promise<void> {
+  const { node } = pass;
+  const damaged = Symbol();
+  const latch = await readLatch(node, name).catch(() => damaged);
+  if (!latch || (latch !== damaged && wantsToRun(await viewStack(node, name)))) return;
+  await locked(pass, name, async (stack) => {
+    await checkLatch(node, name);
+    if (!wantsToRun(stack)) await clearLatch(node, name);
+  });
+}
+
+/** The latch goes first, so that no restart in between can bring the old policy back. */
+async function pin(pass: Pass, name: string): Promise<void> {
+  const { node, enforcer, listing } = pass;
+  const awaited = listing.unpinned.includes(name);
+  const stale = async (): Promise<boolean> => (await usableLatch(node, name))?.placed === false;
+  if (!awaited && !(await stale()) && (await unpinnedContainers(node, name)).length === 0) return;
+  await locked(pass, name, async () => {
+    if (await stale()) await setLatch(node, name, true);
+    await pinContainers(node, name);
+  });
+  if (awaited)
+    await enforcer.authority.pinned({ service: name, node: enforcer.nodeId, revision: listing.plan.revision });
+}

@@ -1,0 +1,43 @@
+import type { Command } from "commander";
+import { Failure } from "../../core/failure.ts";
+import { parsePlan } from "../../placement/plan.ts";
+import type { PlacementWork } from "../../protocol/placement.ts";
+import type { Plan } from "../../protocol/placement-plan.ts";
+import { systemDisk } from "../../system/disk.ts";
+import { commandLog, print, readStdin } from "../command.ts";
+import { withHub } from "../operator/connect.ts";
+import { parsePlanFile } from "./plan-file.ts";
+import { deploymentsPath, type PlacementFlags, placementCommand } from "./scope.ts";
+
+interface ApplyFlags extends PlacementFlags {
+  readonly check?: boolean;
+}
+
+export function define(command: Command): void {
+  placementCommand(command, "tugd placement apply plan.yaml --env prod")
+    .argument(
+      "<file>",
+      "the plan in YAML or JSON, or - for stdin; with no `revision` or `nodes`, the current ones hold",
+    )
+    .option("--check", "only validate the file, with no hub or node contacted")
+    .action(run);
+}
+
+async function run(file: string, flags: ApplyFlags): Promise<void> {
+  const content = file === "-" ? await readStdin() : await systemDisk.read(file);
+  if (!content) throw new Failure("FILE_ACCESS", `There is no file ${file}.`, { remedy: "Check the path." });
+  const written = parsePlanFile(content, file);
+  if (flags.check) return print(flags, { plan: parsePlan(written) }, "The plan is valid.");
+  await withHub(flags, async (hub) => {
+    const { revision, nodes } = (await hub.call<{ plan: Plan }>("GET", deploymentsPath(flags))).plan;
+    const json = parsePlan({ revision, nodes, ...written });
+    const { plan } = await hub.call<{ plan: Plan }>("PUT", deploymentsPath(flags), { json });
+    const { fenced } = await hub.call<PlacementWork>("GET", deploymentsPath(flags, "/work"));
+    const stacks = Object.keys(plan.deployments);
+    const needed = Object.keys(plan.nodes).filter((id) => stacks.length > 0 && !fenced.some(({ node }) => node === id));
+    const saved = `Saved revision ${plan.revision} of the plan of ${flags.env}.`;
+    const warning = `While any of these nodes is unreachable, no placed stack (${stacks.join(", ")}) can be deployed, or started after a reboot: ${needed.join(", ")}.`;
+    if (flags.json && needed.length > 0) commandLog().info(warning);
+    print(flags, { plan, outage_blocks_starts: needed }, needed.length > 0 ? `${saved}\n${warning}` : saved);
+  });
+}

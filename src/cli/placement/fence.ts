@@ -1,0 +1,40 @@
+import type { Command } from "commander";
+import { hubPath } from "../../clients/operator.ts";
+import type { Fenced } from "../../protocol/placement.ts";
+import { confirm, print } from "../command.ts";
+import { type OperatorFlags, operatorCommand, withHub } from "../operator/connect.ts";
+
+interface FenceFlags extends OperatorFlags {
+  readonly reason: string;
+  readonly env?: string;
+  readonly destroyed?: boolean;
+  readonly yes?: boolean;
+}
+
+export function define(command: Command): void {
+  operatorCommand(command, 'tugd node fence web-1 --reason "powered off at the PDU"')
+    .argument("<node>", "a node that is powered off")
+    .requiredOption("--reason <text>", "how you know that; it goes in the event log")
+    .option("--env <env>", "the environment, for a node that only a plan knows")
+    .option("--destroyed", "its engine will never start again: the machine or its disk is gone")
+    .option("--yes", "do not ask first")
+    .action(run);
+}
+
+async function run(node: string, flags: FenceFlags): Promise<void> {
+  await confirm(flags, `If node ${node} is only unreachable, its stacks can end up running twice. Is it powered off?`);
+  const json = { reason: flags.reason, destroyed: flags.destroyed };
+  const fenced = await withHub(flags, (hub) =>
+    hub.call<Fenced>("POST", hubPath`/v1/nodes/${node}/fence`, { json, query: { env: flags.env } }),
+  );
+  const next = (stack: string): string =>
+    fenced.unpinned.includes(stack)
+      ? `${stack} is not free: the node never reported changing its restart policy, so its engine would start it at boot. If that engine is gone for good, fence it again with --destroyed.`
+      : `The plan still gives it ${stack}: run \`tugd placement move ${stack} --to NODE\`.`;
+  const lines = [
+    `Fenced and revoked node ${node}. It is not inspected until it enrols again.`,
+    ...fenced.freed.map((stack) => `Freed its reservation of ${stack}.`),
+    ...fenced.owns.map(next),
+  ];
+  print(flags, fenced, lines.join("\n"));
+}

@@ -1,0 +1,42 @@
+import { type Command, Option } from "commander";
+import { Failure } from "../../core/failure.ts";
+import { Secret } from "../../core/secret.ts";
+import { decodeText } from "../../core/text.ts";
+import type { PlacementSettings } from "../../hub/placement/settings.ts";
+import { stateKindSchema } from "../../protocol/placement-plan.ts";
+import { systemDisk } from "../../system/disk.ts";
+import { parsePairs, redactor, repeatable } from "../command.ts";
+
+export interface PlacementServeFlags {
+  readonly placementTokenFile?: string;
+  readonly requireState?: readonly string[];
+}
+
+export function addPlacementFlags(command: Command): void {
+  const options = [
+    new Option("--placement-token-file <file>", "the bearer of other placement agents, in both directions"),
+    new Option("--require-state <stack=state>", "a plan must give the stack this state").argParser(repeatable),
+  ];
+  for (const option of options) command.addOption(option.helpGroup("Placement:"));
+}
+
+export async function placementSettings(flags: PlacementServeFlags): Promise<PlacementSettings> {
+  const states = Object.entries(parsePairs(flags.requireState)).map(([stack, state]) => {
+    const known = stateKindSchema.safeParse(state).data;
+    if (known) return [stack, known] as const;
+    throw new Failure("USAGE", `${JSON.stringify(state)} is not a state.`, { remedy: "Use stateless or snapshot." });
+  });
+  const file = flags.placementTokenFile;
+  return { requiredStates: Object.fromEntries(states), sharedToken: file ? await readToken(file) : undefined };
+}
+
+async function readToken(file: string): Promise<Secret> {
+  const token = decodeText((await systemDisk.read(file)) ?? "").trim();
+  if (!/^[!-~]+$/.test(token)) {
+    throw new Failure("CONFIG_INVALID", `${file} is missing or holds no token.`, {
+      remedy: "Put one long random word there, such as the output of `openssl rand -hex 32`.",
+    });
+  }
+  redactor.add(token);
+  return new Secret(token);
+}

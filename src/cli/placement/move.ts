@@ -1,0 +1,97 @@
+import type { Command } from "commander";
+import { hubPath, type OperatorClient } from "../../clients/operator.ts";
+import { parseDurationMs } from "../../core/duration.ts";
+import { Failure, isFailure } from "../../core/failure.ts";
+import type { MoveProgress } from "../../protocol/placement.ts";
+import { systemClock } from "../../system/clock.ts";
+import { commandLog, confirm, print } from "../command.ts";
+import { withHub } from "../operator/connect.ts";
+import { deploymentsPath, type PlacementFlags, placementCommand } from "./scope.ts";
+
+interface MoveFlags extends PlacementFlags {
+  readonly to?: string;
+  readonly from?: string;
+  readonly host?: string;
+  readonly timeout: string;
+  readonly cancel?: boolean;
+  readonly yes?: boolean;
+}
+
+const POLL_MS = 300;
+const DATA_STAYS = "Data does not move: volumes and data/ stay on the old node, and the new one starts with its own.";
+const STEPS: Partial<Record<MoveProgress["phase"], string>> = {
+  pulling: "The new node is pulling it; it still runs on the old one.",
+  pulled: "Checking that every node answers.",
+  draining: "Taking it down on the old node.",
+  starting: "The plan is saved; starting it on the new node.",
+};
+
+export function define(command: Command): void {
+  placementCommand(
+    command,
+    "tugd placement move db --to web-2 --env prod",
+    "tugd placement move db --cancel --env prod",
+  )
+    .argument("<stack>", "a placed stack")
+    .option("--to <node>", "the node that is to run it")
+    .option("--from <node>", "the instance to move, when the stack has several")
+    .option("--host <host>", "the host in the new instance's endpoint URLs (default: that of the node's address)")
+    .option("--timeout <duration>", "how long to watch; the move goes on afterwards", "15m")
+    .option("--cancel", "end a move whose plan is not saved yet, and run the stack where it was")
+    .option("--yes", "do not ask first")
+    .action((stack: string, flags: MoveFlags) => (flags.cancel ? cancel(stack, flags) : move(stack, flags)));
+}
+
+async function cancel(service: string, flags: MoveFlags): Promise<void> {
+  await withHub(flags, (hub) => hub.call("DELETE", deploymentsPath(flags, hubPath`/moves/${service}`)));
+  print(flags, { service, cancelled: true }, `Cancelled the move of ${service}. It stays where it was.`);
+}
+
+async function move(service: string, flags: MoveFlags): Promise<void> {
+  const { to, from, host } = flags;
+  if (!to) throw new Failure("USAGE", "No node to move to was given.", { remedy: "Add --to NODE, or --cancel." });
+  const timeoutMs = parseDurationMs(flags.timeout);
+  if (flags.json || process.stdin.isTTY) commandLog().warn(DATA_STAYS);
+  await confirm(flags, `Take ${service} down and start it on node ${to}?`);
+  const end = await withHub(flags, async (hub) => {
+    const json = { service, to, from, host };
+    return follow(
+      hub,
+      flags,
+      await hub.call<MoveProgress>("POST", deploymentsPath(flags, "/moves"), { json }),
+      timeoutMs,
+    );
+  });
+  if (end.phase === "failed") throw new Failure("DEPLOY_FAILED", end.detail);
+  print(flags, { ...end, note: DATA_STAYS }, `The plan gives ${service} to node ${to}. ${end.detail}\n${DATA_STAYS}`);
+}
+
+async function follow(
+  hub: OperatorClient,
+  flags: MoveFlags,
+  first: MoveProgress,
+  timeoutMs: number,
+): Promise<MoveProgress> {
+  const { service, to } = first;
+  const deadline = systemClock.elapsed() + timeoutMs;
+  const log = commandLog();
+  let said = "";
+  let progress = first;
+  while (STEPS[progress.phase]) {
+    const line = `${STEPS[progress.phase]} ${progress.detail}`.trim();
+    if (line !== said) log.info(line, { stack: service });
+    said = line;
+    if (systemClock.elapsed() >= deadline) {
+      throw new Failure("WAIT_TIMEOUT", `The move of ${service} is not finished. ${line}`, {
+        remedy: "The hub goes on with it. Run this command again to watch, or with --cancel.",
+      });
+    }
+    await systemClock.sleep(POLL_MS);
+    const path = deploymentsPath(flags, hubPath`/moves/${service}`);
+    progress = await hub.call<MoveProgress>("GET", path, { query: { to } }).catch((error: unknown) => {
+      if (isFailure(error) && error.temporary) return progress;
+      throw error;
+    });
+  }
+  return progress;
+}

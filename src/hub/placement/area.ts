@@ -1,0 +1,46 @@
+import type { Area } from "../area.ts";
+import { underReview } from "../backup/review-state.ts";
+import type { Hub } from "../hub.ts";
+import { liftFence } from "./fence.ts";
+import { placementTopics, readLedger } from "./ledgers.ts";
+import { expectMember, listWaitingMembers } from "./listing.ts";
+import { addMember, authenticateMember, dropTokens } from "./members.ts";
+import { driveMoves } from "./moves.ts";
+import { nodeRoutes } from "./node-routes.ts";
+import { operatorRoutes } from "./operator-routes.ts";
+import { strand, unstrand } from "./orders.ts";
+import { acceptRestore, reviewRestore } from "./restore.ts";
+import { httpOf } from "./settings.ts";
+import { narrowChange, withinPlan } from "./targets.ts";
+
+const ROUND_MS = 500;
+
+export const placementArea: Area = {
+  routes: [...nodeRoutes, ...operatorRoutes],
+  async start(hub) {
+    const unlessReviewed = (work: (hub: Hub) => Promise<void>) => async (): Promise<void> => {
+      if (!(await underReview(hub))) await work(hub);
+    };
+    hub.every("Listing nodes in the plan", { pauseMs: ROUND_MS }, unlessReviewed(listWaitingMembers));
+    hub.every("Moving stacks", { pauseMs: ROUND_MS, topic: placementTopics.moves }, unlessReviewed(driveMoves));
+  },
+  stop: (hub) => httpOf(hub).close(),
+  authenticate: async (hub, bearer, access) => (access.placement ? authenticateMember(hub, bearer) : undefined),
+  shapeChange: (_hub, tx, change) => narrowChange(tx, change),
+  async onNodeAdded(hub, tx, node, request, actor) {
+    await unstrand(tx, node, actor);
+    return addMember(hub, tx, node, request.placement);
+  },
+  async onNodeRevoked(_hub, tx, node) {
+    await strand(tx, node);
+    await dropTokens(tx, node.node_id);
+  },
+  reviewRestore,
+  onRestored: (_hub, tx, jump) => acceptRestore(tx, jump),
+  async onCheckin(hub, node, _checkin, changed) {
+    if (changed) expectMember(hub, node.node_id);
+    if (!(await underReview(hub))) await liftFence(hub, node);
+  },
+  shapeReply: async (hub, node, _checkin, reply) =>
+    withinPlan(await readLedger(hub.db, node.env_id), node.node_id, reply),
+};

@@ -1,0 +1,84 @@
+import { randomUUID } from "node:crypto";
+import { type Ledger, type Probe, passingRefusal, withMove } from "../../placement/ledger.ts";
+import { reserve, vetReservation } from "../../placement/reserve.ts";
+import { save, vetSave } from "../../placement/save.ts";
+import { type Evidence, probeKey } from "../../placement/sightings.ts";
+import type { ActivateRequest } from "../../protocol/placement.ts";
+import type { Plan } from "../../protocol/placement-plan.ts";
+import type { Hub } from "../hub.ts";
+import type { Tx } from "../store/transaction.ts";
+import { inspect } from "./inspect.ts";
+import { changeLedger, readLedger } from "./ledgers.ts";
+import { retarget } from "./orders.ts";
+import { reportsOf } from "./reports.ts";
+import { coordinatorUrl } from "./settings.ts";
+
+const ATTEMPTS = 4;
+
+/** A change of the ledger that rests on what nodes say. */
+export interface Decision {
+  /** Refuses what needs no node, and gives the questions. */
+  vet(ledger: Ledger): Probe[];
+  /** Everything whose change would make the answers stale. */
+  basis(ledger: Ledger): string;
+  decide(ledger: Ledger, evidence: Evidence, tx: Tx): Ledger | Promise<Ledger>;
+}
+
+/**
+ * Inspects with no lock held, then decides under the lock if the ledger still has the same basis and asks for
+ * no other answers. Otherwise it inspects again, so a reservation and a save cannot slip past each other.
+ */
+export async function decide(hub: Hub, envId: string, decision: Decision): Promise<Ledger> {
+  for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
+    const seen = await readLedger(hub.db, envId);
+    const answers = new Map((await inspect(hub, envId, decision.vet(seen))).map((one) => [probeKey(one), one]));
+    let decided = false;
+    const after = await changeLedger(hub, envId, async (ledger, tx) => {
+      const probes = decision.vet(ledger);
+      const sightings = probes.flatMap((probe) => answers.get(probeKey(probe)) ?? []);
+      const current = sightings.length === probes.length && decision.basis(ledger) === decision.basis(seen);
+      decided = current || probes.length === 0;
+      if (!decided) return ledger;
+      const reports = await reportsOf(tx.db, envId, [...new Set(probes.map(({ service }) => service))]);
+      return decision.decide(ledger, { coordinatorUrl: coordinatorUrl(hub, envId), sightings, reports }, tx);
+    });
+    if (decided) return after;
+  }
+  throw passingRefusal("Other reservations or saves kept coming while the nodes were inspected.", "Try again.");
+}
+
+/** While the revision stands, no excluded node can have been given leave to start. */
+export async function activate(hub: Hub, envId: string, request: ActivateRequest): Promise<string> {
+  const token = randomUUID();
+  await decide(hub, envId, {
+    vet: (ledger) => vetReservation(ledger, request),
+    basis: ({ plan }) => String(plan.revision),
+    decide: (ledger, evidence) => reserve(ledger, request, evidence, token),
+  });
+  return token;
+}
+
+export interface Saving {
+  readonly actor: string;
+  /** Gives the plan, and refuses if the ledger no longer calls for it. */
+  plan(ledger: Ledger): Plan;
+  /** The stack whose move this save ends. */
+  readonly moved?: string;
+}
+
+export async function savePlan(hub: Hub, envId: string, { actor, plan, moved }: Saving): Promise<Plan> {
+  const settled = (ledger: Ledger): Ledger => (moved ? withMove(ledger, moved, undefined) : ledger);
+  const saved = await decide(hub, envId, {
+    vet: (ledger) => vetSave(settled(ledger), plan(ledger)),
+    // Any reservation since may have started a stack that a node had called stopped.
+    basis: (ledger) => `${ledger.plan.revision} ${ledger.granted}`,
+    async decide(ledger, evidence, tx) {
+      const after = save(settled(ledger), plan(ledger), evidence);
+      await retarget(tx, { envId, actor }, ledger, after);
+      const detail = `Saved revision ${after.plan.revision} of the plan${moved ? `, which moves ${moved}` : ""}.`;
+      tx.event({ actor, kind: "plan.saved", envId, stack: moved ?? null, detail });
+      return after;
+    },
+  });
+  return saved.plan;
+}

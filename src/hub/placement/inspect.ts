@@ -1,0 +1,82 @@
+import { exchange, type HttpReply, type Server, urlAt } from "../../clients/http.ts";
+import { toFailure } from "../../core/failure.ts";
+import type { Probe, Sighting } from "../../placement/ledger.ts";
+import { deploymentStateSchema } from "../../protocol/placement.ts";
+import { errorSchema } from "../../protocol/tenancy.ts";
+import type { Hub } from "../hub.ts";
+import { batches } from "../store/batches.ts";
+import { askOverPolls } from "./questions.ts";
+import { httpOf, inspectTimeoutMs } from "./settings.ts";
+
+const NODE: Server = { name: "endpoint", unreachable: "PLACEMENT_UNAVAILABLE", insecureHttp: true };
+const QUESTIONS_AT_ONCE_PER_NODE = 8;
+const MAX_ANSWER_BYTES = 1024 * 1024;
+
+/** Asks every node at once, and gives one sighting for each probe. Never call it inside a transaction. */
+export async function inspect(hub: Hub, envId: string, probes: readonly Probe[]): Promise<Sighting[]> {
+  if (probes.length === 0) return [];
+  const bearersOf = await bearers(hub, envId);
+  const byAddress = new Map<string, Probe[]>();
+  for (const probe of probes.filter(({ address }) => address !== null)) {
+    const key = `${probe.node} ${probe.address}`;
+    byAddress.set(key, [...(byAddress.get(key) ?? []), probe]);
+  }
+  const behindNat = probes.filter(({ address }) => address === null);
+  const asking = [...byAddress.values()].map((group) => askNode(hub, group, bearersOf));
+  return (await Promise.all([askOverPolls(hub, envId, behindNat), ...asking])).flat();
+}
+
+type Bearers = (node: string) => string[];
+
+/** A node that was added again may already hold its next token. */
+async function bearers(hub: Hub, envId: string): Promise<Bearers> {
+  const rows = await hub.db.selectFrom("placement_nodes").selectAll().where("env_id", "=", envId).execute();
+  const own = new Map(rows.map((row) => [row.node_id, [row.inspection_token, row.next_inspection_token]]));
+  const shared = hub.settings.placement?.sharedToken?.reveal() ?? null;
+  return (node) => (own.get(node) ?? [shared]).filter((token) => token !== null);
+}
+
+/** A node that fails once is not waited for again. */
+async function askNode(hub: Hub, probes: readonly Probe[], bearersOf: Bearers): Promise<Sighting[]> {
+  const sightings: Sighting[] = [];
+  for (const batch of batches(probes, QUESTIONS_AT_ONCE_PER_NODE)) {
+    const failed = sightings.find((sighting) => "problem" in sighting);
+    const asking = batch.map((probe) =>
+      failed ? { ...probe, problem: failed.problem } : ask(hub, probe, bearersOf(probe.node)),
+    );
+    sightings.push(...(await Promise.all(asking)));
+  }
+  return sightings;
+}
+
+async function ask(hub: Hub, probe: Probe, [bearer, ...others]: string[]): Promise<Sighting> {
+  try {
+    const reply = await exchange(httpOf(hub), {
+      server: NODE,
+      method: "GET",
+      url: urlAt(probe.address ?? "", `/deployment-state/${probe.service}`),
+      headers: bearer ? { authorization: `Bearer ${bearer}` } : {},
+      timeoutMs: inspectTimeoutMs(hub),
+      maxBytes: MAX_ANSWER_BYTES,
+      signal: hub.stopping,
+    });
+    if (reply.status === 401 && others.length > 0) return await ask(hub, probe, others);
+    const state = reply.status === 200 ? deploymentStateSchema.safeParse(reply.json).data : undefined;
+    return state ? { ...probe, state } : { ...probe, problem: problemWith(reply) };
+  } catch (error) {
+    return { ...probe, problem: reasonOf(error) };
+  }
+}
+
+function problemWith({ status, json }: HttpReply): string {
+  if (status === 200) return "its answer is not a deployment state";
+  const detail = errorSchema.safeParse(json).data?.detail.slice(0, 300).replace(/\.$/, "");
+  return `it answered ${status}${detail ? ` (${detail})` : ""}`;
+}
+
+/** The cause alone, for a sentence that already names what was called. */
+export function reasonOf(error: unknown): string {
+  return toFailure(error)
+    .message.replace(/^.*? could not be reached: /, "")
+    .replace(/\.$/, "");
+}

@@ -1,0 +1,77 @@
+import { backoffMs } from "../../core/duration.ts";
+import { isFailure } from "../../core/failure.ts";
+import { isRegistered, own } from "../../placement/ownership.ts";
+import { register } from "../../placement/save.ts";
+import { lacksProtocol, objectionsTo, refuseAny } from "../../placement/sightings.ts";
+import { type Hub, perHub } from "../hub.ts";
+import type { Db } from "../store/transaction.ts";
+import { savePlan } from "./authority.ts";
+import { inspect } from "./inspect.ts";
+import { changeLedger, readLedger } from "./ledgers.ts";
+import type { Member } from "./members.ts";
+import { coordinatorUrl } from "./settings.ts";
+
+/** Any name shows whether a node answers. */
+const TRIAL_SERVICE = "tugd";
+const RETRY = { firstMs: 250, capMs: 15_000 };
+
+/** Members that have enrolled and are not in the plan yet; of the hub, or one of them. */
+export function unlistedMembers(db: Db, nodeId?: string): Promise<Member[]> {
+  return db
+    .selectFrom("placement_nodes")
+    .innerJoin("nodes", "nodes.node_id", "placement_nodes.node_id")
+    .selectAll("placement_nodes")
+    .where("listed", "=", 0)
+    .where("enrolled_at", "is not", null)
+    .where("revoked_at", "is", null)
+    .$if(nodeId !== undefined, (query) => query.where("nodes.node_id", "=", nodeId ?? ""))
+    .execute();
+}
+
+/** Lists the member if it answers, and refuses if it does not. */
+export async function listMember(hub: Hub, { node_id: node, env_id: envId, address }: Member): Promise<void> {
+  const sightings = await inspect(hub, envId, [{ service: TRIAL_SERVICE, node, address }]);
+  refuseAny(objectionsTo({ sightings, reports: [], coordinatorUrl: coordinatorUrl(hub, envId) }, lacksProtocol));
+  const planned = own((await readLedger(hub.db, envId)).plan.nodes, node);
+  // Another host may answer at a new address, so that change has to pass as any save does.
+  if (planned !== undefined && planned !== address) {
+    await savePlan(hub, envId, {
+      actor: "hub",
+      plan: ({ plan }) => ({ ...plan, nodes: { ...plan.nodes, [node]: address } }),
+    });
+  }
+  await changeLedger(hub, envId, async (ledger, tx) => {
+    const waiting = tx.db.updateTable("placement_nodes").where("node_id", "=", node).where("listed", "=", 0);
+    const { numUpdatedRows } = await waiting.set({ listed: 1 }).executeTakeFirst();
+    if (numUpdatedRows === 0n || isRegistered(ledger.plan, node)) return ledger;
+    tx.event({ actor: "hub", kind: "node.listed", envId, nodeId: node, detail: "Listed it in the plan." });
+    return register(ledger, node, address);
+  });
+}
+
+const triesOf = perHub(() => new Map<string, { count: number; nextAt: number }>());
+
+/** The node has shown a sign of life, so it is tried again at the next round. */
+export function expectMember(hub: Hub, nodeId: string): void {
+  triesOf(hub).delete(nodeId);
+}
+
+export async function listWaitingMembers(hub: Hub): Promise<void> {
+  const tries = triesOf(hub);
+  const due = (await unlistedMembers(hub.db)).filter(
+    ({ node_id }) => (tries.get(node_id)?.nextAt ?? 0) <= hub.clock.elapsed(),
+  );
+  await Promise.all(
+    due.map(async (member) => {
+      const count = (tries.get(member.node_id)?.count ?? 0) + 1;
+      tries.set(member.node_id, { count, nextAt: hub.clock.elapsed() + backoffMs(count, RETRY, () => 1) });
+      try {
+        await listMember(hub, member);
+        tries.delete(member.node_id);
+      } catch (error) {
+        if (!isFailure(error, "PLACEMENT_REFUSED", "PLACEMENT_BLOCKED")) throw error;
+        hub.log[count === 3 ? "warn" : "debug"](`Not listed in the plan yet: ${error.message}`);
+      }
+    }),
+  );
+}

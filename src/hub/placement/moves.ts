@@ -1,0 +1,153 @@
+import { isFailure } from "../../core/failure.ts";
+import { type Ledger, type Move, moveOf, passingRefusal, refusal, withMove } from "../../placement/ledger.ts";
+import { movedPlan, planMove, rehearse, vetRehearsal } from "../../placement/move.ts";
+import { isOwner } from "../../placement/ownership.ts";
+import type { ActivateRequest, MoveProgress, MoveRequest } from "../../protocol/placement.ts";
+import type { Hub } from "../hub.ts";
+import type { Tx } from "../store/transaction.ts";
+import { unassign } from "../tenancy/assign.ts";
+import { decide, savePlan } from "./authority.ts";
+import { changeLedger, readLedger } from "./ledgers.ts";
+import { type Doer, give, orderOn, shaOf } from "./orders.ts";
+
+// A move lives in the ledger and every hub drives it, so neither the operator's terminal nor one hub has to last.
+
+/** Asking again for a move that is under way, or done, changes nothing. */
+export async function beginMove(hub: Hub, doer: Doer, request: MoveRequest): Promise<void> {
+  const { service, to } = request;
+  const wanted = (ledger: Ledger): Move | undefined => {
+    const open = moveOf(ledger, service);
+    if (open && open.to !== to) {
+      throw refusal(
+        `${service} is being moved to node ${open.to}.`,
+        `Run \`tugd placement move ${service} --cancel\`.`,
+      );
+    }
+    const done = isOwner(ledger.plan, service, to) && !isOwner(ledger.plan, service, request.from ?? "");
+    return open || done ? undefined : planMove(ledger, request);
+  };
+  await decide(hub, doer.envId, {
+    vet(ledger) {
+      const move = wanted(ledger);
+      return move ? vetRehearsal(ledger, move) : [];
+    },
+    basis: ({ plan }) => String(plan.revision),
+    async decide(ledger, evidence, tx) {
+      const move = wanted(ledger);
+      if (!move) return ledger;
+      rehearse(ledger, move, evidence);
+      const sha = await shaOf(tx.db, doer.envId, ledger, service, [move.from]);
+      const pulling = await give(tx, doer, { stack: service, sha }, [to]);
+      tx.event({ ...doer, kind: "move.begun", stack: service, detail: `Moving from node ${move.from} to ${to}.` });
+      return withMove(ledger, service, { ...move, phase: pulling ? "pulling" : "draining" });
+    },
+  });
+}
+
+/** A node asks for its reservation only when it has verified, rendered and pulled. */
+export async function notePulled(hub: Hub, envId: string, request: ActivateRequest): Promise<void> {
+  const move = moveOf(await readLedger(hub.db, envId), request.service);
+  if (move?.phase !== "pulling" || move.to !== request.node || typeof request.stop_revision === "number") return;
+  await changeLedger(hub, envId, (ledger) => amend(ledger, move, { phase: "pulled", note: "" }));
+}
+
+export async function cancelMove(hub: Hub, doer: Doer, service: string): Promise<void> {
+  await changeLedger(hub, doer.envId, async (ledger, tx) => {
+    const move = ledger.moves.find((other) => other.service === service);
+    if (!move) throw refusal(`${service} is not being moved.`, "`tugd placement status` lists the moves.");
+    if (move.phase !== "failed") await undo(tx, doer, ledger, move, "It was cancelled.");
+    return withMove(ledger, service, undefined);
+  });
+}
+
+async function undo(tx: Tx, doer: Doer, ledger: Ledger, move: Move, why: string): Promise<void> {
+  const { service, from, to, phase } = move;
+  await unassign(tx, doer.envId, service, [to]);
+  const sha = phase === "draining" ? await shaOf(tx.db, doer.envId, ledger, service, [from]) : undefined;
+  await give(tx, doer, { stack: service, sha }, [from]);
+  tx.event({ ...doer, kind: "move.ended", level: "warn", stack: service, detail: `It stays on node ${from}. ${why}` });
+}
+
+export async function driveMoves(hub: Hub): Promise<void> {
+  const moving = await hub.db.selectFrom("placement_ledgers").select("env_id").where("moving", "=", 1).execute();
+  await Promise.all(
+    moving.map(async ({ env_id: envId }) => {
+      for (const move of (await readLedger(hub.db, envId)).moves) await drive(hub, { envId, actor: "hub" }, move);
+    }),
+  );
+}
+
+async function drive(hub: Hub, doer: Doer, move: Move): Promise<void> {
+  try {
+    if (move.phase === "pulling") await watchPull(hub, doer, move);
+    if (move.phase === "pulled") await beginDrain(hub, doer, move);
+    if (move.phase === "draining") await finish(hub, doer, move);
+  } catch (error) {
+    if (!isFailure(error, "PLACEMENT_REFUSED", "PLACEMENT_BLOCKED")) throw error;
+    const note = error.temporary ? error.detail : error.message;
+    if (note !== move.note) await changeLedger(hub, doer.envId, (ledger) => amend(ledger, move, { note }));
+  }
+}
+
+async function watchPull(hub: Hub, doer: Doer, move: Move): Promise<void> {
+  const order = await orderOn(hub.db, doer.envId, move.service, move.to);
+  if (order && order.verdict?.result !== "failed") return;
+  const note = `Node ${move.to} could not prepare it: ${order?.verdict?.detail ?? "its order was withdrawn."}`;
+  await changeLedger(hub, doer.envId, async (ledger, tx) => {
+    if (isCurrent(ledger, move)) await undo(tx, doer, ledger, move, note);
+    return amend(ledger, move, { phase: "failed", note });
+  });
+}
+
+async function beginDrain(hub: Hub, { envId, actor }: Doer, move: Move): Promise<void> {
+  await decide(hub, envId, {
+    vet: (ledger) => vetRehearsal(ledger, current(ledger, move)),
+    basis: ({ plan }) => String(plan.revision),
+    decide(ledger, evidence, tx) {
+      rehearse(ledger, move, evidence);
+      const detail = `Node ${move.to} has pulled it; taking it down on node ${move.from}.`;
+      tx.event({ actor, envId, kind: "move.draining", stack: move.service, detail });
+      return amend(ledger, move, { phase: "draining", note: "" });
+    },
+  });
+}
+
+/** The save is the proof: it passes only once the old owner answers that it neither runs the stack nor is busy. */
+async function finish(hub: Hub, { envId, actor }: Doer, move: Move): Promise<void> {
+  await savePlan(hub, envId, {
+    actor,
+    moved: move.service,
+    plan: (ledger) => movedPlan(ledger.plan, current(ledger, move)),
+  });
+}
+
+function isCurrent(ledger: Ledger, { service, to, phase }: Move): boolean {
+  const open = moveOf(ledger, service);
+  return open?.to === to && open.phase === phase;
+}
+
+function current(ledger: Ledger, move: Move): Move {
+  const open = moveOf(ledger, move.service);
+  if (open && isCurrent(ledger, move)) return open;
+  throw passingRefusal(`The move of ${move.service} has gone on or ended.`, "See `tugd placement status`.");
+}
+
+function amend(ledger: Ledger, move: Move, change: Partial<Move>): Ledger {
+  return isCurrent(ledger, move) ? withMove(ledger, move.service, { ...current(ledger, move), ...change }) : ledger;
+}
+
+/** After the save, a move's progress is that of the new owner's order. */
+export async function moveProgress(hub: Hub, envId: string, service: string, to: string): Promise<MoveProgress> {
+  const ledger = await readLedger(hub.db, envId);
+  const order = await orderOn(hub.db, envId, service, to);
+  const at = (phase: MoveProgress["phase"], detail: string): MoveProgress => ({ service, to, phase, detail });
+  if (!isOwner(ledger.plan, service, to)) {
+    const move = ledger.moves.find((other) => other.service === service && other.to === to);
+    if (!move) return at("failed", "The move was cancelled.");
+    return at(move.phase, move.phase === "pulling" ? (order?.waiting ?? "") : move.note);
+  }
+  if (!order) return at("done", `The hub has nothing to start on node ${to}: publish ${service}, or apply it there.`);
+  if (!order.verdict) return at("starting", "");
+  if (order.verdict.result === "applied") return at("done", `It is healthy on node ${to}.`);
+  return at("failed", `The plan now gives it to node ${to}, where it failed: ${order.verdict.detail}`);
+}

@@ -1,0 +1,93 @@
+import { Failure } from "../../core/failure.ts";
+import { pin, release } from "../../placement/ledger.ts";
+import { isRegistered } from "../../placement/ownership.ts";
+import { activateSchema, pinnedSchema, pollSchema } from "../../protocol/placement.ts";
+import type { Route } from "../http/route.ts";
+import type { Hub } from "../hub.ts";
+import { activate } from "./authority.ts";
+import { changeLedger, readLedger } from "./ledgers.ts";
+import { expectMember, listMember, unlistedMembers } from "./listing.ts";
+import { notePulled } from "./moves.ts";
+import { answerPoll, noticesFor } from "./questions.ts";
+import { actsFor, coordinatorRoute, requireActsFor } from "./scope.ts";
+
+const NODE_OR_ADMIN = { placement: true, role: "admin", reach: "env" } as const;
+
+const list = coordinatorRoute({
+  method: "GET",
+  path: "/deployments",
+  summary: "The placement plan and the outstanding reservations",
+  access: { placement: true, role: "viewer", reach: "env" },
+  async handle({ hub, caller, envId }) {
+    const ledger = await readLedger(hub.db, envId);
+    const isOwn = await actsFor(hub, caller, envId);
+    return {
+      plan: ledger.plan,
+      activations: ledger.reservations.map((held) => (isOwn(held.node) ? held : { ...held, token: null })),
+      ...(caller.kind === "placement" && caller.nodeId !== null && noticesFor(ledger, caller.nodeId)),
+    };
+  },
+});
+
+const reserve = coordinatorRoute({
+  method: "POST",
+  path: "/deployments/activate",
+  summary: "Reserve the start, or the stop, of a stack on a node",
+  access: NODE_OR_ADMIN,
+  body: activateSchema,
+  async handle({ hub, caller, envId, body }) {
+    await requireActsFor(hub, caller, envId, body.node);
+    await listIfWaiting(hub, envId, body.node);
+    await notePulled(hub, envId, body);
+    return { token: await activate(hub, envId, body) };
+  },
+});
+
+/** A node's first tick enrols, checks in and asks to start, with no time in between for the hub to list it. */
+async function listIfWaiting(hub: Hub, envId: string, node: string): Promise<void> {
+  const [member] = await unlistedMembers(hub.db, node);
+  if (member?.env_id !== envId || isRegistered((await readLedger(hub.db, envId)).plan, node)) return;
+  await listMember(hub, member);
+}
+
+const giveBack = coordinatorRoute({
+  method: "DELETE",
+  path: "/deployments/activations/:token",
+  summary: "Release a reservation; releasing it again is fine",
+  access: NODE_OR_ADMIN,
+  async handle({ hub, caller, envId, params }) {
+    const held = (await readLedger(hub.db, envId)).reservations.find(({ token }) => token === params.token);
+    if (held) {
+      await requireActsFor(hub, caller, envId, held.node);
+      await changeLedger(hub, envId, (ledger) => release(ledger, held.token));
+    }
+    return { released: true };
+  },
+});
+
+const pinned = coordinatorRoute({
+  method: "POST",
+  path: "/deployments/pinned",
+  summary: "Report that a node's engine will not revive a placed stack",
+  access: NODE_OR_ADMIN,
+  body: pinnedSchema,
+  async handle({ hub, caller, envId, body }) {
+    await requireActsFor(hub, caller, envId, body.node);
+    await changeLedger(hub, envId, (ledger) => pin(ledger, body));
+  },
+});
+
+const poll = coordinatorRoute({
+  method: "POST",
+  path: "/deployments/poll",
+  summary: "A daemon's long poll for inspections and changes of plan",
+  access: { placement: true },
+  body: pollSchema,
+  async handle({ hub, caller: { nodeId }, envId, body, request }) {
+    if (nodeId === null) throw new Failure("FORBIDDEN", "Only a node with a placement token of its own can poll.");
+    if (body.cursor === undefined) expectMember(hub, nodeId);
+    return answerPoll(hub, { envId, nodeId }, body, request.signal);
+  },
+});
+
+export const nodeRoutes: Route[] = [list, reserve, giveBack, pinned, poll].flat();

@@ -1,0 +1,110 @@
+import { z } from "zod";
+import { parsePlan } from "../../placement/plan.ts";
+import { traefikConfig } from "../../placement/routes.ts";
+import { fenceRequestSchema, moveRequestSchema, recoverRequestSchema } from "../../protocol/placement.ts";
+import { planNameSchema } from "../../protocol/placement-plan.ts";
+import { idSchema } from "../../protocol/tenancy.ts";
+import { requireScope } from "../access/caller.ts";
+import { type Route, route } from "../http/route.ts";
+import { findNode } from "../tenancy/lookup.ts";
+import { savePlan } from "./authority.ts";
+import { fenceNode, recover } from "./fence.ts";
+import { readLedger } from "./ledgers.ts";
+import { beginMove, cancelMove, moveProgress } from "./moves.ts";
+import { coordinatorRoute } from "./scope.ts";
+import { DEFAULT_ENV } from "./settings.ts";
+import { placementStatus, placementWork, routesOf } from "./status.ts";
+
+const ADMIN = { role: "admin", reach: "env" } as const;
+const VIEWER = { role: "viewer", reach: "env" } as const;
+
+const save = coordinatorRoute({
+  method: "PUT",
+  path: "/deployments",
+  summary: "Save a placement plan",
+  access: ADMIN,
+  body: z.unknown(),
+  async handle({ hub, actor, envId, body }) {
+    const plan = parsePlan(body, hub.settings.placement?.requiredStates);
+    return { plan: await savePlan(hub, envId, { actor, plan: () => plan }) };
+  },
+});
+
+const status = coordinatorRoute({
+  method: "GET",
+  path: "/deployments/status",
+  summary: "The selected instance of each route, and what is against the plan",
+  access: { ...VIEWER, placement: true },
+  handle: ({ hub, envId }) => placementStatus(hub, envId),
+});
+
+const traefik = coordinatorRoute({
+  method: "GET",
+  path: "/deployments/traefik",
+  summary: "The selected instances, for Traefik's HTTP provider",
+  access: { ...VIEWER, placement: true },
+  handle: async ({ hub, envId }) => traefikConfig(await routesOf(hub, (await readLedger(hub.db, envId)).plan)),
+});
+
+const work = coordinatorRoute({
+  method: "GET",
+  path: "/deployments/work",
+  summary: "Reservations, moves, fences and nodes that wait to be listed",
+  access: VIEWER,
+  handle: ({ hub, envId }) => placementWork(hub, envId),
+});
+
+const move = coordinatorRoute({
+  method: "POST",
+  path: "/deployments/moves",
+  summary: "Move an instance of a placed stack to another node",
+  access: ADMIN,
+  body: moveRequestSchema,
+  async handle({ hub, actor, envId, body }) {
+    await beginMove(hub, { envId, actor }, body);
+    return moveProgress(hub, envId, body.service, body.to);
+  },
+});
+
+const progress = coordinatorRoute({
+  method: "GET",
+  path: "/deployments/moves/:service",
+  summary: "How far a move has come",
+  access: VIEWER,
+  query: z.object({ to: planNameSchema }),
+  handle: ({ hub, envId, params, query }) => moveProgress(hub, envId, params.service, query.to),
+});
+
+const cancel = coordinatorRoute({
+  method: "DELETE",
+  path: "/deployments/moves/:service",
+  summary: "Cancel a move whose plan is not saved yet",
+  access: ADMIN,
+  handle: ({ hub, actor, envId, params }) => cancelMove(hub, { envId, actor }, params.service),
+});
+
+const recovery = coordinatorRoute({
+  method: "POST",
+  path: "/deployments/recover",
+  summary: "Free reservations whose nodes prove that the work has ended",
+  access: ADMIN,
+  body: recoverRequestSchema,
+  handle: async ({ hub, actor, envId, body }) => ({ freed: await recover(hub, { envId, actor }, body) }),
+});
+
+const fence = route({
+  method: "POST",
+  path: "/v1/nodes/:node/fence",
+  summary: "Record that a node is powered off, revoke it and free its reservations",
+  access: ADMIN,
+  /** For a node that only a plan knows. */
+  query: z.object({ env: idSchema.optional() }),
+  body: fenceRequestSchema,
+  async handle({ hub, caller, actor, params, query, body }) {
+    const envId = query.env ?? (await findNode(hub.db, params.node))?.env_id ?? DEFAULT_ENV;
+    requireScope(caller, envId);
+    return fenceNode(hub, { envId, actor }, params.node, body);
+  },
+});
+
+export const operatorRoutes: Route[] = [save, status, traefik, work, move, progress, cancel, recovery, fence].flat();

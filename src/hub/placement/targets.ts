@@ -1,0 +1,70 @@
+import { Failure } from "../../core/failure.ts";
+import { assign as assignOrdinals } from "../../placement/assignment.ts";
+import { isDraining, type Ledger, moveOf, refusal } from "../../placement/ledger.ts";
+import { isExcluded, ownersOf } from "../../placement/ownership.ts";
+import type { CheckinReply, Directive } from "../../protocol/tenancy.ts";
+import type { Change } from "../area.ts";
+import type { Tx } from "../store/transaction.ts";
+import { assign, assignmentsOf } from "../tenancy/assign.ts";
+import { readLedger, updateLedger } from "./ledgers.ts";
+
+// Keeps what the hub tells nodes to run in line with the plan.
+
+/** A move's new node gets its `apply` early: it pulls, and the authority refuses it the start until the save. */
+export function withinPlan(ledger: Ledger, nodeId: string, reply: CheckinReply): CheckinReply {
+  const withheld = ({ name, action }: Directive): boolean =>
+    action === "apply" &&
+    moveOf(ledger, name)?.to !== nodeId &&
+    (isExcluded(ledger.plan, name, nodeId) || isDraining(ledger, name, nodeId));
+  return { ...reply, stacks: reply.stacks.filter((directive) => !withheld(directive)) };
+}
+
+export async function narrowChange(tx: Tx, change: Change): Promise<Change> {
+  const { envId, stack, kind, request } = change;
+  if (kind === "down") {
+    if (!request?.nodes?.length) await updateLedger(tx, envId, (ledger) => withoutStranded(ledger, stack));
+    return change;
+  }
+  const owners = ownersOf((await readLedger(tx.db, envId)).plan, stack);
+  if (!owners) return request?.replicas === undefined ? change : pickReplicas(tx, change, request.replicas);
+  const given = `The plan gives ${stack} to node ${owners.join(", ")}`;
+  if (request?.replicas !== undefined) throw refusal(`${given}.`, "Leave out --replicas, or change the plan.");
+  const nodeIds = change.nodeIds.filter((node) => owners.includes(node));
+  const stranger = request?.nodes?.find((node) => !owners.includes(node));
+  if (stranger || (nodeIds.length === 0 && kind === "publish")) {
+    throw refusal(
+      `${given}, not to ${stranger ?? "any enrolled node that was selected"}.`,
+      `Publish to its instances, or run \`tugd placement move ${stack} --to ${stranger ?? "NODE"}\`.`,
+    );
+  }
+  return { ...change, nodeIds, laterLabels: undefined };
+}
+
+function withoutStranded(ledger: Ledger, stack: string): Ledger {
+  const stranded = ledger.stranded.filter(({ service }) => service !== stack);
+  return stranded.length === ledger.stranded.length ? ledger : { ...ledger, stranded };
+}
+
+/** Keeps the nodes that have the stack, as far as they are still selected, and takes it down on the rest. */
+async function pickReplicas(tx: Tx, change: Change, replicas: number): Promise<Change> {
+  const { envId, stack, actor, nodeIds: nodes } = change;
+  if (replicas > nodes.length) {
+    throw new Failure("CONFLICT", `${replicas} replicas need as many nodes, and ${nodes.length} are selected.`, {
+      remedy: "Ask for fewer, or add nodes.",
+    });
+  }
+  const assigned = (await assignmentsOf(tx.db, envId, stack)).filter(({ action }) => action === "apply");
+  const holders = assigned.map(({ node_id }) => node_id).sort();
+  const kept = holders.filter((node) => nodes.includes(node));
+  const prior = { cluster_name: stack, assignments: Object.fromEntries(kept.entries()) };
+  const chosen = Object.values(assignOrdinals({ name: stack, instances: replicas, nodes, prior }).assignments);
+  const surplus = holders.filter((node) => !chosen.includes(node));
+  const downs = surplus.map((nodeId) => ({ nodeId, action: "down" }) as const);
+  if (downs.length > 0) await assign(tx, { envId, stack, kind: "down", actor }, downs);
+  await dropTargets(tx, envId, stack);
+  return { ...change, nodeIds: chosen.sort(), laterLabels: undefined };
+}
+
+export async function dropTargets(tx: Tx, envId: string, stack: string): Promise<void> {
+  await tx.db.deleteFrom("targets").where("env_id", "=", envId).where("stack", "=", stack).execute();
+}
