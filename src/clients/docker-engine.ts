@@ -1,4 +1,5 @@
 import type { Readable } from "node:stream";
+import type { ContainerSettings } from "./container-settings.ts";
 import { type Engine, type EngineEvent, PROJECT_LABEL } from "./engine.ts";
 import {
   type RawImage,
@@ -48,6 +49,13 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
     async inspect(id) {
       const raw = await socket.json<RawInspected>(`/containers/${part(id)}/json`, { absent: [404] });
       return raw && toDetails(raw);
+    },
+    async settings(id) {
+      const raw = await socket.json<ContainerSettings & RawInspected>(`/containers/${part(id)}/json`, {
+        absent: [404],
+      });
+      const image = raw && (await socket.json<RawImage>(`${imagePath(raw.Image)}/json`, { absent: [404] }));
+      return raw && { ...raw, ImageConfig: image?.Config ?? {} };
     },
     async logs(id, lines) {
       const query = { stdout: 1, stderr: 1, tail: lines };

@@ -1,3 +1,5 @@
+import type { ContainerSettings } from "./container-settings.ts";
+
 export const PROJECT_LABEL = "com.docker.compose.project";
 export const SERVICE_LABEL = "com.docker.compose.service";
 
@@ -70,6 +72,7 @@ export interface Engine {
   /** In every state; of one project, or of all. */
   containers(project?: string): Promise<Container[]>;
   inspect(id: string): Promise<ContainerDetails | undefined>;
+  settings(id: string): Promise<ContainerSettings | undefined>;
   logs(id: string, lines: number): Promise<string>;
   /** Paths that the container has added to its own file system, outside its mounts. */
   addedPaths(id: string): Promise<string[]>;

@@ -4,6 +4,7 @@ import { releasePaths } from "../state/paths.ts";
 import { readRelease, releaseDir } from "../state/release-record.ts";
 import { composeFiles } from "./activate/start-file.ts";
 import { knownMounts } from "./data/mounts.ts";
+import { retireForeign } from "./foreign.ts";
 import { refuseForeignProject } from "./guards/ownership.ts";
 import { runCompose } from "./run-compose.ts";
 import type { LockedStack, Stack } from "./stack.ts";
@@ -74,7 +75,8 @@ export async function removeContainers(
   { volumes, signal }: { volumes: boolean; signal: AbortSignal },
 ): Promise<void> {
   const { node, name, paths, journal } = stack;
-  await stack.record({ mounts: knownMounts(await node.engine.containers(name), journal.mounts) });
+  await retireForeign(stack);
+  await stack.record({ mounts: knownMounts(await node.engine.containers(name), stack.journal.mounts) });
   const id = journal.current?.release;
   const release = id ? await readRelease(node.disk, paths, id).catch(() => undefined) : undefined;
   const timeoutMs = Object.values(release?.services ?? {}).reduce(
@@ -113,5 +115,5 @@ async function purgeData({ node, name, paths, journal }: LockedStack): Promise<P
   }
   for (const path of [paths.seeded, paths.data, paths.kept]) await node.disk.remove(path);
   // With the data gone, jobs have their work to do again, and no old bundle can meet newer data.
-  return { finished: {}, history: [], mounts: [], reattached: [], adopted_data: {} };
+  return { finished: {}, history: [], mounts: [], reattached: [], adopted_data: {}, adopted_inputs: {} };
 }

@@ -1,5 +1,6 @@
 import { Failure, toFailure } from "../core/failure.ts";
 import { readStackLog } from "../state/stack-log.ts";
+import { stackContainers } from "./foreign.ts";
 import type { Node } from "./node.ts";
 import { learnSecrets, stackOf } from "./stack.ts";
 
@@ -17,7 +18,7 @@ export async function readLogs(
 ): Promise<StackLogs> {
   const stack = stackOf(node, name);
   await learnSecrets(stack);
-  const all = await node.engine.containers(name).catch((error: unknown) => {
+  const all = await stackContainers(stack).catch((error: unknown) => {
     if (service) throw error;
     node.log.warn(String(toFailure(error)));
     return [];

@@ -5,6 +5,7 @@ import type { StackStatus } from "../protocol/tenancy.ts";
 import { appliedRelease } from "../state/journal.ts";
 import { listStacks } from "../state/paths.ts";
 import { isPaused } from "../state/pause.ts";
+import { withForeign } from "./foreign.ts";
 import type { Node } from "./node.ts";
 import { stackOf, viewStack } from "./stack.ts";
 import { reportContainers } from "./turn.ts";
@@ -29,15 +30,12 @@ async function surveyStack(node: Node, name: string, all: readonly Container[] |
   const { down, released, rotation, attempt } = stack.journal;
   const applied = appliedRelease(stack.journal);
   const waiting = attempt && failures[attempt.failure.code].exitCode === EXIT.temporary ? attempt.failure : undefined;
+  const labelled = all?.filter(({ project }) => project === name);
+  const own = labelled && (await withForeign(stack, labelled).catch(() => undefined));
   return {
     name,
     applied_sha: applied?.sha ?? null,
-    containers: all
-      ? reportContainers(
-          stack,
-          all.filter(({ project }) => project === name),
-        )
-      : null,
+    containers: own ? reportContainers(stack, own) : null,
     // What `tugd apply` started answers no generation; 0 keeps the hub from judging it by its sha alone.
     generation: applied?.origin === "local" ? 0 : ((applied ?? down)?.generation ?? null),
     release_id: applied?.release ?? null,

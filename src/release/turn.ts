@@ -4,6 +4,7 @@ import type { FailureCode } from "../core/failures/table.ts";
 import type { ContainerReport } from "../protocol/tenancy.ts";
 import type { StoredFailure } from "../state/journal.ts";
 import { readStackLog } from "../state/stack-log.ts";
+import { stackContainers } from "./foreign.ts";
 import type { Outcome } from "./orders.ts";
 import type { Stack } from "./stack.ts";
 
@@ -71,7 +72,7 @@ export interface Observation {
 export async function conclude(stack: Stack, turn: Turn, observed: Observation): Promise<Outcome> {
   const { node, name, journal } = stack;
   const { current, down } = journal;
-  const containers = observed.containers ?? (await node.engine.containers(name).catch(() => []));
+  const containers = observed.containers ?? (await stackContainers(stack).catch(() => []));
   const stored = turn.failure && storeFailure(stack, turn.failure);
   const failure =
     stored &&

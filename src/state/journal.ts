@@ -91,6 +91,12 @@ const journalSchema = z.object({
     .default({ checked_at: 0, pending: [], failed: null }),
   /** Writable bundle paths whose data stays in the folder that an adopted project had. */
   adopted_data: z.record(z.string(), z.string()).default({}),
+  /** The same for paths that it only read. They count where a bundle lacks them, as with ignored certificates. */
+  adopted_inputs: z.record(z.string(), z.string()).default({}),
+  /** When the oldest adopted container was created. What was written there since may be live data. */
+  adopted_since: z.number().default(0),
+  /** Adopted containers that Compose did not create. The first deploy replaces them. */
+  foreign: z.array(z.object({ id: z.string(), service: z.string() })).default([]),
   /** Handed back: tugd no longer touches it. */
   released: z.boolean().default(false),
 });

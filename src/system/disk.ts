@@ -10,6 +10,7 @@ export interface FileInfo {
   readonly size: number;
   readonly uid: number;
   readonly gid: number;
+  readonly modifiedMs: number;
 }
 
 export type Content = string | Uint8Array | AsyncIterable<Uint8Array>;
@@ -83,7 +84,7 @@ export const systemDisk: Disk = {
     const info = await ifPresent(fs.lstat(path));
     if (!info) return undefined;
     const kind = info.isFile() ? "file" : info.isDirectory() ? "folder" : info.isSymbolicLink() ? "link" : "other";
-    return { kind, mode: info.mode & 0o7777, size: info.size, uid: info.uid, gid: info.gid };
+    return { kind, mode: info.mode & 0o7777, size: info.size, uid: info.uid, gid: info.gid, modifiedMs: info.mtimeMs };
   },
   list: async (folder) => ((await ifPresent(fs.readdir(folder))) ?? []).sort(),
   readLink: (path) => ifPresent(fs.readlink(path), "EINVAL"),

@@ -39,8 +39,10 @@ export async function deploymentState({ host, nodeId, config }: Enforcer, servic
   };
 }
 
-export async function containersOf({ engine }: Host, project: string): Promise<ContainerDetails[]> {
-  const listed = await engine.containers(project);
+export async function containersOf({ engine, disk, stateDir }: Host, project: string): Promise<ContainerDetails[]> {
+  const journal = await peekStored(disk, stackPaths(stateDir, project).journal, JOURNAL).catch(() => undefined);
+  // Adopted containers that Compose did not create have no label, and run all the same.
+  const listed = [...(await engine.containers(project)), ...(journal?.foreign ?? [])];
   const inspected = await Promise.all(listed.map(({ id }) => engine.inspect(id)));
   return inspected.filter((container) => container !== undefined);
 }

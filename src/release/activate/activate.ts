@@ -2,6 +2,7 @@ import { Failure, isFailure } from "../../core/failure.ts";
 import { shortSha } from "../../core/text.ts";
 import { type DeployIntent, wasHealthy } from "../../state/journal.ts";
 import { type Release, readRelease } from "../../state/release-record.ts";
+import { retireForeign } from "../foreign.ts";
 import type { Admitted } from "../gates.ts";
 import type { LockedStack } from "../stack.ts";
 import { reviveFailure, storeFailure, type Turn } from "../turn.ts";
@@ -39,6 +40,7 @@ export function deployIntent({ journal }: LockedStack): DeployIntent {
 async function advance(stack: LockedStack, starting: Starting): Promise<Failure | undefined> {
   const { release } = starting;
   try {
+    await retireForeign(stack);
     if (deployIntent(stack).step === "jobs") {
       await runJobs(stack, deployIntent(stack), starting);
       await stack.record({ intent: { ...deployIntent(stack), step: "switch" } });

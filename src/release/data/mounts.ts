@@ -1,7 +1,9 @@
 import type { Container } from "../../clients/engine.ts";
 import type { DataMount } from "../../state/journal.ts";
 
-const ANONYMOUS_VOLUME = /^[0-9a-f]{64}$/;
+export function isAnonymousVolume(name: string): boolean {
+  return /^[0-9a-f]{64}$/.test(name);
+}
 
 /** Where these containers can write beyond their own file systems. */
 export function dataMountsOf(containers: readonly Container[]): DataMount[] {
@@ -11,7 +13,7 @@ export function dataMountsOf(containers: readonly Container[]): DataMount[] {
       mounts
         .filter(({ type, writable }) => writable && (type === "bind" || type === "volume"))
         .map(({ type, source, target }): DataMount => {
-          const kind = type === "bind" ? "folder" : ANONYMOUS_VOLUME.test(source) ? "anonymous" : "volume";
+          const kind = type === "bind" ? "folder" : isAnonymousVolume(source) ? "anonymous" : "volume";
           return { service, target, kind, source };
         }),
     );

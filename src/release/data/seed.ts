@@ -4,6 +4,7 @@ import { isWithin, releasePaths } from "../../state/paths.ts";
 import { type Release, readReleaseFile, releaseDir, SEEDS, type Seeds } from "../../state/release-record.ts";
 import type { LockedStack } from "../stack.ts";
 import { bundleDir } from "../stage/places.ts";
+import { adoptedRoot, sparingLiveData } from "./adopted.ts";
 import { dataPath, readSeeded, versionAt, versionOf, writeSeeded } from "./seeded.ts";
 
 type Root = Seeds["roots"][number];
@@ -19,8 +20,12 @@ export async function seedData(stack: LockedStack, release: Release): Promise<vo
   const seeded = await readSeeded(stack);
   const rootOf = (path: string): Root | undefined => roots.find((root) => isWithin(path, root.path));
   const wanted = new Map(files.map((file) => [file.path, versionOf(file)]));
-  const stale = [...seeded].filter(([path]) => !wanted.has(path) && rootOf(path));
-  const changed = files.filter((file) => seeded.get(file.path) !== versionOf(file));
+  // In an adopted folder a file that the bundle no longer has may be data that was once packed by mistake.
+  const stale = [...seeded].filter(
+    ([path]) => !wanted.has(path) && rootOf(path) && adoptedRoot(stack, path) === undefined,
+  );
+  const differing = files.filter((file) => seeded.get(file.path) !== versionOf(file));
+  const changed = await sparingLiveData(stack, differing, seeded);
   const sower = new Sower(stack, release, roots);
 
   for (const [path, version] of stale.reverse()) {

@@ -25,7 +25,7 @@ export function writeSeeded({ node, paths }: Stack, seeded: Seeded): Promise<voi
 
 /** Where a writable path of the bundle lives on this node. */
 export function dataPath({ paths, journal }: Pick<Stack, "paths" | "journal">, path: string): string {
-  const [adopted] = Object.entries(journal.adopted_data)
+  const [adopted] = Object.entries({ ...journal.adopted_inputs, ...journal.adopted_data })
     .filter(([root]) => isWithin(path, root))
     .sort(([a], [b]) => b.length - a.length);
   return adopted ? join(adopted[1], relative(`/${adopted[0]}`, `/${path}`)) : join(paths.data, path);

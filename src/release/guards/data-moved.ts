@@ -5,6 +5,7 @@ import type { DataMount } from "../../state/journal.ts";
 import { isWithin } from "../../state/paths.ts";
 import { knownMounts, samePlace } from "../data/mounts.ts";
 import { holdsWrittenData } from "../data/seeded.ts";
+import { stackContainers } from "../foreign.ts";
 import { membersOf } from "../health/examine.ts";
 import type { Stack } from "../stack.ts";
 import type { Draft } from "../stage/draft.ts";
@@ -12,7 +13,7 @@ import type { ServiceImages } from "../stage/services.ts";
 
 /** A database that starts on an empty folder looks healthy, so no health check would catch this. */
 export async function refuseMovedData(stack: Stack, draft: Draft, images: ServiceImages): Promise<void> {
-  const containers = await stack.node.engine.containers(stack.name);
+  const containers = await stackContainers(stack);
   const before = knownMounts(containers, stack.journal.mounts);
   const after = withImageVolumes(draft.mounts, images);
   const acknowledged = draft.bundle.manifest.data_moved;

@@ -3,7 +3,7 @@ import { Failure } from "../../core/failure.ts";
 import type { Stack } from "../stack.ts";
 
 /** tugd runs Compose in the stack's folder, so this label tells its containers even when its journal is lost. */
-const WORKING_DIR_LABEL = "com.docker.compose.project.working_dir";
+export const WORKING_DIR_LABEL = "com.docker.compose.project.working_dir";
 
 export function ownsProject({ paths, journal }: Stack, containers: readonly Container[]): boolean {
   if (journal.released) return false;

@@ -1,14 +1,19 @@
 import type { ContainerDetails } from "../../clients/engine.ts";
+import { withForeign } from "../foreign.ts";
 import type { Stack } from "../stack.ts";
 import { type Expectation, examine, type Finding, isBroken, isGood } from "./examine.ts";
 
 /** Events do the waking; this only covers one that was lost. */
 const LONGEST_NAP_MS = 2000;
 
-export async function inspectStack({ node, name }: Stack): Promise<ContainerDetails[]> {
+export async function inspectStack(stack: Stack): Promise<ContainerDetails[]> {
+  const { node, name } = stack;
   const listed = await node.engine.containers(name);
   const details = await Promise.all(listed.map(({ id }) => node.engine.inspect(id)));
-  return details.filter((container) => container !== undefined);
+  return withForeign(
+    stack,
+    details.filter((container) => container !== undefined),
+  );
 }
 
 export interface WatchOptions {

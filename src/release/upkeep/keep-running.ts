@@ -7,6 +7,7 @@ import { type Release, readRelease } from "../../state/release-record.ts";
 import { composeUp, unhealthy } from "../activate/compose-up.ts";
 import { recordSuccess } from "../activate/settle.ts";
 import { finishedOf, readyToStart, recordFinished } from "../activate/start.ts";
+import { isForeign } from "../foreign.ts";
 import { completedServices, type Expectation, examine, type Finding, isBroken, isGood } from "../health/examine.ts";
 import { doubtCompletion } from "../health/one-shots.ts";
 import { awaitVerdict, inspectStack, restartCounts } from "../health/watch.ts";
@@ -100,7 +101,11 @@ async function repair(
         repairs.flatMap(({ container, state }) => (container ? [{ container, state }] : [])),
       );
       const before = await readyToStart(stack, { release, admitted, signal });
-      await composeUp(stack, { expected, services, mode: "add", before, signal });
+      const forCompose = services.filter(
+        (service) => !before.some((c) => c.service === service && isForeign(stack.journal, c.id)),
+      );
+      if (forCompose.length > 0)
+        await composeUp(stack, { expected, services: forCompose, mode: "add", before, signal });
     } catch (error) {
       if (!isFailure(error, "UNHEALTHY", "START_FAILED")) throw error;
       return failedTurn(error);
@@ -116,13 +121,14 @@ async function repair(
 }
 
 async function mend(
-  { node }: Stack,
+  { node, journal }: Stack,
   broken: readonly { container: ContainerDetails; state: Finding["state"] }[],
 ): Promise<void> {
   for (const { container, state } of broken) {
     // Compose then starts it again, after what it depends on.
     if (state === "unhealthy") await node.engine.control(container.id, "stop");
     if (container.state === "dead") await node.engine.removeContainer(container.id);
+    else if (isForeign(journal, container.id)) await node.engine.control(container.id, "restart");
   }
 }
 
