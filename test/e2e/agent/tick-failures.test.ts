@@ -7,6 +7,7 @@ import { writeTar } from "../../../src/bundle/tar-writer.ts";
 import { kernelLocks } from "../../../src/system/locks.ts";
 import { tugdArgv } from "../../lab/cli.ts";
 import { describeWith, type Host, run, startHost, tempDir } from "../../lab/index.ts";
+import { spawnSpy } from "./spawn-spy.ts";
 import { answer, pack, site, startTenancyServer, TOKEN } from "./tenancy-server.ts";
 
 const CHECKIN = "/v1/agent/checkin";
@@ -64,11 +65,9 @@ describeWith(["engine"], "a tick that meets trouble leaves the running stack unt
   afterAll(() => Promise.all([host?.stop(), server?.stop()]));
 
   test("with nothing to do it checks in, sends a heartbeat and spawns only flock", async () => {
-    const spy = `const { prototype } = require("child_process").ChildProcess, { spawn } = prototype;
-      prototype.spawn = function (options) { console.error("spawned " + options.file); return spawn.call(this, options) };`;
-    const result = await tick({ NODE_OPTIONS: `--require ${join(tempDir({ "spy.cjs": spy }), "spy.cjs")}` });
-    expect(result.exitCode).toBe(0);
-    expect(result.stderr.match(/spawned .*/g)).toEqual(["spawned flock"]);
+    const spy = spawnSpy();
+    expect((await tick(spy.env)).exitCode).toBe(0);
+    expect(spy.programs()).toEqual(["flock"]);
     const known = expect.stringMatching(/./);
     expect(server.checkins()).toMatchObject([
       {
