@@ -97,14 +97,13 @@ export class Daemon {
     const { signal: nudged } = this.#nudge;
     const agent = this.#agent;
     const { clock, config } = agent.node;
-    const poll = this.#pace.poll(config.interval_s);
+    const poll = this.#pace.poll(clock.elapsed(), config.interval_s);
 
     this.#watchdog.expectProgressWithin(STEP_ALLOWANCE_MS + poll.wait_s * 1000);
-    const startedMs = clock.elapsed();
     const round = await checkIn(agent, nudged, poll);
     if (signal.aborted || agent !== this.#agent || (round.failure && nudged.aborted)) return;
     if (round.failure?.policy.exitCode === EXIT.configuration) throw round.failure;
-    const pauseMs = this.#pace.pauseMs(round, clock.elapsed() - startedMs, config.interval_s);
+    const pauseMs = this.#pace.pauseMs(round, clock.elapsed(), config.interval_s);
 
     this.#latest = round;
     this.#crew.assignAll(assign(agent, round));

@@ -18,6 +18,8 @@ export function define(command: Command): void {
 async function run(flags: NodeFlags & JsonFlag): Promise<void> {
   const signal = stopSignal();
   const reloads = on(process, "SIGHUP", { signal });
+  // With no listener left, a SIGHUP would kill a daemon that is finishing its last step.
+  process.on("SIGHUP", () => undefined);
   const log = commandLog("service");
   const { node, paths, hasConfig } = await openNode(flags, log);
   const http = undiciHttp();

@@ -10,7 +10,7 @@ export function manualClock() {
     sleep: (ms: number, signal?: AbortSignal) =>
       new Promise<void>((wake, reject) => {
         sleepers.add({ atMs: nowMs + ms, wake });
-        signal?.addEventListener("abort", () => reject(signal.reason));
+        if (signal) signal.onabort = () => reject(signal.reason);
       }),
     async pass(ms: number) {
       await settle();

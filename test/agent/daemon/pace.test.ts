@@ -8,9 +8,17 @@ const failed = (retryAfterMs) => ({ failure: new Failure("HUB_UNAVAILABLE", "Awa
 test("a hub that holds the poll is asked again at once", () => {
   const pace = new Pace(() => 1);
   expect(pace.pauseMs(answered("a"), 5, 30)).toBe(0);
-  expect(pace.poll(30)).toEqual({ wait_s: 30, cursor: "a" });
+  expect(pace.poll(0, 30)).toEqual({ wait_s: 30, cursor: "a" });
   expect(pace.pauseMs(answered("a"), 30_000, 30)).toBe(0);
   expect(pace.pauseMs(answered("b"), 5, 30)).toBe(0);
+});
+
+test("polls that a restless stack keeps breaking off still end a round within the interval", () => {
+  const pace = new Pace(() => 1);
+  pace.pauseMs(answered("a"), 0, 30);
+  expect([0, 10_000, 29_000, 31_000].map((nowMs) => pace.poll(nowMs, 30).wait_s)).toEqual([30, 20, 1, 0]);
+  expect(pace.pauseMs(answered("a"), 31_000, 30)).toBe(0);
+  expect(pace.poll(31_000, 30).wait_s).toBe(30);
 });
 
 test("a server that answers at once is asked at a jittered interval", () => {

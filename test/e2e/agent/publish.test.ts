@@ -1,6 +1,6 @@
 import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { join, relative } from "node:path";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import {
   describeWith,
   type Host,
@@ -80,7 +80,7 @@ describeWith(["engine", "vault"], "from publish to healthy, with the hub, Vault 
   test("a published folder runs with its secret, and the hub hears that it is healthy", async () => {
     await publish(shop("one"));
     await expectTick(0);
-    expect(await page()).toBe(`one ${PLANTED}\n`);
+    expect(await page()).toBe(`one ${PLANTED}`);
     expect(await fleet()).toContain("healthy");
   });
 
@@ -98,22 +98,22 @@ describeWith(["engine", "vault"], "from publish to healthy, with the hub, Vault 
   test("a release that prints its secret and dies is rolled back, and its last words reach the hub", async () => {
     const last = 'echo "last words $PASSWORD"; printf %s "$PASSWORD" | base64; exit 3';
     await publish(shop("bad", { last }));
-    await until(async () => (await host.tugd(["tick"], { env: spy.env })).exitCode !== 75);
     await expectTick(1, "UNHEALTHY");
-    expect(await page()).toBe(`one ${PLANTED}\n`);
+    expect(await page()).toBe(`one ${PLANTED}`);
     expect(filesWith(hub.dataDir, ["last words [redacted]"])).not.toEqual([]);
   });
 
   test("the daemon deploys each publish, also after the hub and the vault were away", async () => {
     const daemon = host.spawnTugd(["agent"], { env: spy.env });
+    onTestFinished(() => daemon.stop("SIGKILL"));
     await publish(shop("three"), "--wait");
-    expect(await page()).toBe(`three ${PLANTED}\n`);
+    expect(await page()).toBe(`three ${PLANTED}`);
     await vault.seal();
     await hub.restart("SIGKILL");
     await until(() => daemon.stderr.includes("HUB_UNAVAILABLE"));
     await vault.unseal();
     await publish(shop("four"), "--wait");
-    expect(await page()).toBe(`four ${PLANTED}\n`);
+    expect(await page()).toBe(`four ${PLANTED}`);
     const { exitCode, output } = await daemon.stop();
     outputs.push(output);
     expect(exitCode).toBe(0);
