@@ -3,6 +3,7 @@ import { hubPath } from "../../clients/operator.ts";
 import { Failure } from "../../core/failure.ts";
 import { type NodeDetail, nodeDetailSchema, nodeListSchema, nodeSchema } from "../../protocol/fleet.ts";
 import { confirm, parsePairs, print, repeatable, table } from "../command.ts";
+import { define as defineFence } from "../placement/fence.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
 import { stackTable } from "./fleet.ts";
 import { age, pairsCell, reason, shaCell } from "./format.ts";
@@ -39,6 +40,7 @@ export function define(command: Command): void {
         `Revoked ${node_id}. What it runs goes on running; rotate the secrets that it could read.`,
       );
     });
+  defineFence(command.command("fence").description("Record that a dead node is powered off, and free its stacks"));
 }
 
 async function list(flags: OperatorFlags & { readonly env?: string }): Promise<void> {

@@ -14,6 +14,7 @@ import { operatorCommand, withHub } from "./connect.ts";
 
 interface Flags extends PackFlags, ChangeFlags {
   readonly allowRollback?: boolean;
+  readonly replicas?: number;
 }
 
 const UPLOAD_TIMEOUT_MS = 30 * 60_000;
@@ -21,6 +22,7 @@ const UPLOAD_TIMEOUT_MS = 30 * 60_000;
 export function define(command: Command): void {
   withChangeFlags(withPackFlags(command))
     .option("--allow-rollback", "also to nodes that ran this bundle before a later one")
+    .option("--replicas <count>", "only to this many of the selected nodes, the same ones each time", parseReplicas)
     .action(publish);
   operatorCommand(
     command,
@@ -29,12 +31,21 @@ export function define(command: Command): void {
   );
 }
 
+function parseReplicas(text: string): number {
+  if (/^[1-9]\d{0,8}$/.test(text)) return Number(text);
+  throw new Failure("USAGE", `${JSON.stringify(text)} is not a number of replicas.`, { remedy: "Give 1 or more." });
+}
+
 async function publish(dir: string, flags: Flags): Promise<void> {
   const plan = planChange(flags);
   await withHub(flags, async (hub) => {
     const workDir = await mkdtemp(join(resolve(tmpdir()), "tugd-publish-"));
     const { sha, manifest } = await packAndUpload(hub, dir, flags, workDir).finally(() => disk.remove(workDir));
-    const change = await sendChange(hub, plan, manifest.stack, "publish", { sha, allow_rollback: flags.allowRollback });
+    const change = await sendChange(hub, plan, manifest.stack, "publish", {
+      sha,
+      allow_rollback: flags.allowRollback,
+      replicas: flags.replicas,
+    });
     if (plan.wait && change.nodes.length === 0) {
       throw new Failure(
         "DEPLOY_FAILED",

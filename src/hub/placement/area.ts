@@ -35,6 +35,7 @@ export const placementArea: Area = {
     await strand(tx, node);
     await dropTokens(tx, node.node_id);
   },
+  bundlesInUse: async (_hub, tx, envId) => (await readLedger(tx.db, envId)).stranded.map(({ sha }) => sha),
   reviewRestore,
   onRestored: (_hub, tx, jump) => acceptRestore(tx, jump),
   async onCheckin(hub, node, _checkin, changed) {
