@@ -26,8 +26,9 @@ export const DEFAULT_LIMITS = {
   bundle_bytes: LIMITS.archiveBytes,
   bundle_store_bytes: 20 * 1024 * MIB,
   log_tail_bytes: 64 * KIB,
-  /** Each caller may send this many at once, and a tenth of it each second. */
-  request_burst: 1000,
+  /** Each node, and each operator's token, may send this many requests at once, and a tenth of it each second. */
+  node_requests: 1000,
+  operator_requests: 20_000,
   long_poll_s: 55,
   /** A node that has not been heard for this long is offline. */
   offline_after_s: 180,

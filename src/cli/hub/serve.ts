@@ -1,57 +1,111 @@
 import { once } from "node:events";
-import { resolve } from "node:path";
-import type { Command } from "commander";
+import { join } from "node:path";
+import { type Command, Option } from "commander";
+import { Failure, toFailure } from "../../core/failure.ts";
 import { ensureAdminToken } from "../../hub/access/admin-token.ts";
-import { serve } from "../../hub/http/server.ts";
+import { databaseOf, type HubPlace } from "../../hub/backup/place.ts";
+import { type Server, serve } from "../../hub/http/server.ts";
 import { openHub } from "../../hub/open.ts";
-import { DEFAULT_LIMITS } from "../../hub/settings.ts";
+import { openStore } from "../../hub/store/store.ts";
 import { systemClock } from "../../system/clock.ts";
 import { systemDisk } from "../../system/disk.ts";
+import { kernelLocks } from "../../system/locks.ts";
+import type { Log } from "../../system/log.ts";
 import { commandLog, type JsonFlag, print, runnable, stopSignal } from "../command.ts";
 import { addPlacementFlags, type PlacementServeFlags, placementSettings } from "../placement/hub-flags.ts";
+import { limitOption, parseLimits } from "./limit-flag.ts";
+import { placeOf } from "./place-flags.ts";
+import {
+  addTransportFlags,
+  type Certificates,
+  givenCertificates,
+  planTransport,
+  type Transport,
+  type TransportFlags,
+} from "./transport-flags.ts";
 import { addVaultFlags, type VaultFlags, vaultSettings } from "./vault-flags.ts";
 
-interface ServeFlags extends JsonFlag, VaultFlags, PlacementServeFlags {
+interface ServeFlags extends JsonFlag, TransportFlags, VaultFlags, PlacementServeFlags {
   readonly dataDir: string;
-  readonly listen: string;
-  readonly publicUrl?: string;
   readonly databaseUrl?: string;
+  readonly limit?: readonly string[];
+  readonly newAdminToken?: boolean;
 }
 
 export function define(command: Command): void {
-  runnable(command, "tugd hub serve --data-dir /var/lib/tugd-hub")
+  runnable(
+    command,
+    "tugd hub serve --data-dir ./hub",
+    "tugd hub serve --data-dir /var/lib/tugd-hub --listen 0.0.0.0:8770 --public-url https://hub.example.com:8770",
+  )
     .requiredOption("--data-dir <dir>", "where the hub keeps its database and admin.token")
-    .option("--listen <host:port>", "the address to listen on", "127.0.0.1:8770")
-    .option("--public-url <url>", "where nodes reach the hub")
-    .option("--database-url <url>", "a postgres:// URL, in place of SQLite")
+    .addOption(new Option("--database-url <url>", "a postgres:// URL, in place of SQLite").env("TUGD_DATABASE_URL"))
+    .option("--new-admin-token", "write another admin.token, when the last one is lost")
+    .addOption(limitOption())
     .action(run);
+  addTransportFlags(command);
   addVaultFlags(command);
   addPlacementFlags(command);
 }
 
 async function run(flags: ServeFlags): Promise<void> {
   const stop = stopSignal();
-  const { hostname, port } = new URL(`tcp://${flags.listen}`);
-  const publicUrl = flags.publicUrl ?? `http://${flags.listen}`;
+  const log = commandLog("service");
+  const transport = planTransport(flags);
+  const place = placeOf(flags);
   const settings = {
-    dataDir: resolve(flags.dataDir),
-    databaseUrl: flags.databaseUrl,
-    publicUrl,
+    ...place,
+    publicUrl: transport.publicUrl,
+    insecureHttp: flags.insecureHttp,
     vault: await vaultSettings(flags),
     placement: await placementSettings(flags),
-    limits: DEFAULT_LIMITS,
+    limits: parseLimits(flags.limit),
   };
-  await systemDisk.makeFolder(settings.dataDir);
-  const hub = await openHub(settings, systemClock, commandLog("service"));
+  await claim(place);
+  const { tls, ca } = await (transport.tls === "own"
+    ? ownCertificates(place, transport, log)
+    : givenCertificates(flags, transport));
+  const hub = await openHub({ ...settings, caPem: ca }, systemClock, log);
   try {
-    await ensureAdminToken(hub, systemDisk);
-    const server = await serve(hub, { host: hostname, port: Number(port) });
-    hub.log.info(`Listening on ${publicUrl}.`);
-    print(flags, { url: publicUrl }, "");
+    await ensureAdminToken(hub, systemDisk, flags.newAdminToken);
+    const server = await serve(hub, { ...transport, tls });
+    if (transport.tls === "given") process.on("SIGHUP", () => void renew(server, flags, transport, log));
+    log.info(`Listening on ${flags.listen}, as ${transport.publicUrl}.`);
+    print(flags, { url: transport.publicUrl }, "");
     if (!stop.aborted) await once(stop, "abort");
     hub.beginStop();
     await server.close();
   } finally {
     await hub.close();
+  }
+}
+
+/** Makes the data folder private, and this process's alone: two hubs on one SQLite file would not wake each other. */
+async function claim({ dataDir, databaseUrl }: HubPlace): Promise<void> {
+  process.umask(0o077);
+  await systemDisk.makeFolder(dataDir);
+  if (databaseUrl || (await kernelLocks.tryAcquire(join(dataDir, "hub.lock")))) return;
+  throw new Failure("CONFLICT", `Another hub is serving ${dataDir}.`, {
+    remedy: "Stop it first. To run several hubs, give them one PostgreSQL with --database-url.",
+  });
+}
+
+async function ownCertificates(place: HubPlace, { names }: Transport, log: Log): Promise<Certificates> {
+  const { ownCertificate } = await import("../../hub/tls/own-certificate.ts");
+  const store = await openStore(databaseOf(place), systemClock, log);
+  const { ca, ...tls } = await ownCertificate(store, place, names, systemClock.now()).finally(() => store.close());
+  const caFile = join(place.dataDir, "ca.pem");
+  await systemDisk.write(caFile, ca, 0o644);
+  log.info(`Using the hub's own certificate for ${names.join(", ")}. Operators trust it with TUGD_HUB_CA=${caFile}.`);
+  return { tls, ca };
+}
+
+async function renew(server: Server, flags: TransportFlags, transport: Transport, log: Log): Promise<void> {
+  try {
+    const { tls } = await givenCertificates(flags, transport);
+    if (tls) server.useCertificate(tls);
+    log.info("Read the certificate again.");
+  } catch (error) {
+    log.error(`Keeping the old certificate: ${toFailure(error).detail}`);
   }
 }

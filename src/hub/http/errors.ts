@@ -1,16 +1,8 @@
-import { errnoOf, Failure, messageOf } from "../../core/failure.ts";
+import { Failure, messageOf } from "../../core/failure.ts";
 import type { ErrorBody } from "../../protocol/tenancy.ts";
 import type { Log } from "../../system/log.ts";
+import { isDatabaseAway } from "../store/failures.ts";
 import { Reply } from "./route.ts";
-
-/** PostgreSQL's classes for connections, resources and shutdown, and its lock timeout; then the system's own. */
-const DATABASE_AWAY =
-  /^(08|53|57|55P03|40P01|25P03|ECONN|EPIPE|ETIMEDOUT|EHOSTUNREACH|ENETUNREACH|ENOTFOUND|EAI_AGAIN)/;
-const DATABASE_AWAY_TEXT = /connection terminated|connection error|timeout|database is locked|disk is full|disk I\/O/i;
-
-export function isDatabaseAway(error: unknown): boolean {
-  return DATABASE_AWAY.test(errnoOf(error) ?? "") || DATABASE_AWAY_TEXT.test(messageOf(error));
-}
 
 export function errorReply(
   failure: Failure,

@@ -7,7 +7,7 @@ const REFILL_MS = 10_000;
 const bucketsOf = perHub(() => new Map<string, { left: number; at: number }>());
 
 export function spendRequest(hub: Hub, actor: string): void {
-  const burst = hub.settings.limits.request_burst;
+  const burst = hub.settings.limits[actor.startsWith("node:") ? "node_requests" : "operator_requests"];
   const now = hub.clock.elapsed();
   const bucket = bucketsOf(hub).get(actor) ?? { left: burst, at: now };
   const left = Math.min(burst, bucket.left + ((now - bucket.at) * burst) / REFILL_MS);

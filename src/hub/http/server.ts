@@ -1,5 +1,5 @@
-import type { AddressInfo } from "node:net";
 import { Readable } from "node:stream";
+import { Server as TlsServer } from "node:tls";
 import Fastify, { type FastifyReply, type FastifyRequest } from "fastify";
 import { errnoOf, Failure, messageOf } from "../../core/failure.ts";
 import type { Hub } from "../hub.ts";
@@ -14,7 +14,7 @@ export interface ListenOptions {
 }
 
 export interface Server {
-  readonly port: number;
+  useCertificate(tls: NonNullable<ListenOptions["tls"]>): void;
   /** Answers long polls, lets other requests finish for a while, and stops listening. */
   close(): Promise<void>;
 }
@@ -81,7 +81,9 @@ export async function serve(hub: Hub, { host, port, tls }: ListenOptions): Promi
     throw new Failure("CONFIG_INVALID", `Cannot listen on ${host}:${port}: ${messageOf(error)}.`, { remedy });
   });
   return {
-    port: (app.server.address() as AddressInfo).port,
+    useCertificate(renewed) {
+      if (app.server instanceof TlsServer) app.server.setSecureContext(renewed);
+    },
     async close() {
       closing = true;
       for (const request of open) request.abort();

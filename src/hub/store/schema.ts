@@ -4,17 +4,19 @@ import { type BackupTables, backupMigrations } from "../backup/tables.ts";
 import { type PlacementTables, placementMigrations } from "../placement/tables.ts";
 import { tenancyMigrations } from "../tenancy/migrations.ts";
 import type { TenancyTables } from "../tenancy/tables.ts";
+import { type TlsTables, tlsMigrations } from "../tls/tables.ts";
 import { vaultMigrations } from "../vault/migrations.ts";
 import type { VaultTables } from "../vault/tables.ts";
 import type { Migrations } from "./migrate.ts";
 
 /** Every area's tables. Both databases hold times as milliseconds, flags as 0 or 1, and structures as JSON text. */
-export interface Tables extends TenancyTables, AccessTables, VaultTables, BackupTables, PlacementTables {}
+export interface Tables extends TenancyTables, AccessTables, TlsTables, VaultTables, BackupTables, PlacementTables {}
 
 /** Every area's migrations, in the order in which they run. */
 export const migrations: Migrations = {
   ...tenancyMigrations,
   ...accessMigrations,
+  ...tlsMigrations,
   ...vaultMigrations,
   ...backupMigrations,
   ...placementMigrations,

@@ -82,18 +82,23 @@ class Session implements DatabaseConnection {
   }
 }
 
+const WRITER_PRAGMAS = [
+  "auto_vacuum = incremental",
+  "journal_mode = wal",
+  "synchronous = full",
+  "foreign_keys = on",
+  `journal_size_limit = ${WAL_LIMIT_BYTES}`,
+];
+
 function sqliteDriver(file: string): Driver {
-  const writer = new Handle(file, [
-    "auto_vacuum = incremental",
-    "journal_mode = wal",
-    "synchronous = full",
-    "foreign_keys = on",
-    `journal_size_limit = ${WAL_LIMIT_BYTES}`,
-  ]);
-  const reader = file === IN_MEMORY ? writer : new Handle(file, ["query_only = on"]);
+  let writer: Handle;
+  let reader: Handle;
   const turns = new Turns();
   return {
-    init: async () => undefined,
+    async init() {
+      writer = new Handle(file, WRITER_PRAGMAS);
+      reader = file === IN_MEMORY ? writer : new Handle(file, ["query_only = on"]);
+    },
     acquireConnection: async () => new Session(writer, reader, turns),
     beginTransaction: (session: Session) => session.begin(),
     commitTransaction: (session: Session) => session.end("commit"),

@@ -5,6 +5,7 @@ import type { Clock } from "../../system/clock.ts";
 import type { Log } from "../../system/log.ts";
 import { batches } from "./batches.ts";
 import { Bus } from "./bus.ts";
+import { openFailure } from "./failures.ts";
 import { migrate } from "./migrate.ts";
 import { listen, postgresDialect, WAKE_CHANNEL } from "./postgres.ts";
 import { migrations, type Tables } from "./schema.ts";
@@ -76,7 +77,7 @@ export async function openStore(location: string, clock: Clock, log: Log): Promi
     await migrate(store, migrations);
   } catch (error) {
     await store.close().catch(() => undefined);
-    throw error;
+    throw openFailure(error, dialect === "sqlite" ? location : undefined);
   }
   if (dialect === "postgres") {
     const hear = (payload: string): void => {

@@ -27,9 +27,7 @@ async function isRepeat(hub: Hub, node: NodeRow, said: StoredReport): Promise<bo
   const [last] = await lastReportOf(hub, node.node_id, said.stack);
   if (last?.report !== JSON.stringify(said) || last.running_sha !== runningSha(said, last.running_sha)) return false;
   const { generation, sha } = last;
-  return (
-    generation === null || last.verdict_generation === generation || !answers(said, { generation, sha }, undefined)
-  );
+  return generation === null || last.verdict_generation === generation || !answers(said, { generation, sha });
 }
 
 function runningSha(said: StoredReport, before: string | null): string | null {
@@ -52,7 +50,7 @@ async function record(hub: Hub, tx: Tx, node: NodeRow, said: StoredReport, log: 
     .where((eb) => eb.and(key))
     .executeTakeFirst();
   const earlier = assignment && verdictOf(row, assignment.generation);
-  const generation = assignment && answers(said, assignment, earlier) ? assignment.generation : null;
+  const generation = assignment && answers(said, assignment) ? assignment.generation : null;
   const last: StoredReport | undefined = generation === null ? JSON.parse(row?.report ?? "null") : earlier;
   const isNews =
     !last ||

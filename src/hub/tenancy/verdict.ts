@@ -12,16 +12,9 @@ export function verdictOf(
 }
 
 /** Whether a report tells how this very assignment went, and not how an earlier release is doing. */
-export function answers(
-  report: StoredReport,
-  assignment: Pick<AssignmentRow, "generation" | "sha">,
-  earlier: StoredReport | undefined,
-): boolean {
+export function answers(report: StoredReport, assignment: Pick<AssignmentRow, "generation" | "sha">): boolean {
   const knowsGenerations = report.generation !== undefined;
   if (knowsGenerations && report.generation !== assignment.generation) return false;
   if (assignment.sha === null) return report.result === "down" || (report.result === "failed" && knowsGenerations);
-  if (report.result === "down" || report.sha !== assignment.sha) return false;
-  // When new secrets or vars fail, the restored release has the same sha. Its heartbeats do not undo the failure.
-  const wasUndone = earlier?.result === "failed" && earlier.work === "rollback";
-  return !wasUndone || report.work === "deploy" || report.work === "rollback";
+  return report.result !== "down" && report.sha === assignment.sha;
 }
