@@ -47,7 +47,8 @@ export async function tour({ say, keep }) {
   await tugd("secret set hello/api --key token --env demo", { input: randomBytes(16).toString("hex") });
   const publish = `publish examples/hello --env demo --stack ${engine.stack} --var IMAGE=${engine.image} --var PORT=${port}`;
   await tugd(publish);
-  await tugd("tick");
+  await tugd("tick", { quiet: true });
+  await tugd("status");
   await tugd("fleet");
 
   const url = await engine.urlOf(port);

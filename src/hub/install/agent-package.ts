@@ -1,8 +1,10 @@
 import { createHash } from "node:crypto";
+import { existsSync } from "node:fs";
 import { readdir, readFile } from "node:fs/promises";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { gzipSync } from "node:zlib";
 import { Header } from "tar";
+import { Failure } from "../../core/failure.ts";
 
 export interface AgentPackage {
   readonly archive: Buffer;
@@ -12,7 +14,8 @@ export interface AgentPackage {
 const BLOCK_BYTES = 512;
 
 /** Packs what a node needs from the hub's own installation. Hubs of one version give the same bytes. */
-export async function packAgent(installDir: string): Promise<AgentPackage> {
+export async function packAgent(): Promise<AgentPackage> {
+  const installDir = installDirAbove(__dirname);
   const blocks: Buffer[] = [];
   for (const folder of ["dist", "systemd"]) {
     for (const name of (await readdir(join(installDir, folder))).filter(isForNodes).sort()) {
@@ -21,6 +24,14 @@ export async function packAgent(installDir: string): Promise<AgentPackage> {
   }
   const archive = gzipSync(Buffer.concat([...blocks, Buffer.alloc(2 * BLOCK_BYTES)]));
   return { archive, sha256: createHash("sha256").update(archive).digest("hex") };
+}
+
+function installDirAbove(dir: string): string {
+  if (existsSync(join(dir, "systemd/tugd-agent.service"))) return dir;
+  if (dirname(dir) !== dir) return installDirAbove(dirname(dir));
+  throw new Failure("NOT_FOUND", "This hub was installed without its systemd folder, so it has no agent to hand out.", {
+    remedy: "Install the hub from the npm package or the .deb.",
+  });
 }
 
 function isForNodes(name: string): boolean {

@@ -142,6 +142,7 @@ first_tick() {
     say "the first tick failed with exit code $status. \`tugd doctor\` looks for the cause."
     exit "$status"
   }
+  tugd status || true
   say "$node_id is enrolled${wanted:+ and runs $wanted}."
 }
 

@@ -1,0 +1,79 @@
+import { Failure } from "../../core/failure.ts";
+import { decodeJoin, type Join } from "../../protocol/join.ts";
+import { type JoinCaller, type OperatorCaller, requireScope } from "../access/caller.ts";
+import type { Area } from "../area.ts";
+import { findEnrolment } from "../credentials/enrolments.ts";
+import { ROLES, verifyJwt } from "../credentials/jwts.ts";
+import { Reply, route } from "../http/route.ts";
+import { type Hub, perHub } from "../hub.ts";
+import { envLock, requireNode } from "../tenancy/lookup.ts";
+import { addNode } from "../tenancy/nodes.ts";
+import { keyringOf } from "../vault/keyring.ts";
+import { packAgent } from "./agent-package.ts";
+import { AGENT_PACKAGE_PATH, renderKit } from "./kit.ts";
+
+const SHELL_SCRIPT = "text/x-shellscript";
+const GZIP = "application/gzip";
+
+// Packed once, so that the digest in a kit still holds if the hub's files are upgraded beneath it.
+const agentPackageOf = perHub(() => packAgent());
+
+const kit = route({
+  method: "GET",
+  path: "/v1/backends/:node/agent/install",
+  summary: "The script that installs the agent and enrols the node, with a grant in it",
+  access: { role: "admin", reach: "env", join: true },
+  produces: SHELL_SCRIPT,
+  async handle({ hub, caller, params }) {
+    const { sha256 } = await agentPackageOf(hub);
+    const join = caller.kind === "join" ? ownJoin(caller, params.node) : await freshJoin(hub, caller, params.node);
+    return new Reply(200, { "content-type": SHELL_SCRIPT, "cache-control": "no-store" }, renderKit(join, sha256));
+  },
+});
+
+const agentPackage = route({
+  method: "GET",
+  path: AGENT_PACKAGE_PATH,
+  summary: "The agent and its systemd units, in this hub's version",
+  access: { open: true },
+  produces: GZIP,
+  handle: async ({ hub }) => new Reply(200, { "content-type": GZIP }, (await agentPackageOf(hub)).archive),
+});
+
+/** The holder of a join string gets back no credential but that one, so a failed install can be tried again. */
+function ownJoin({ nodeId, join }: JoinCaller, asked: string): Join {
+  if (nodeId === asked) return join;
+  throw new Failure("FORBIDDEN", `This join string is for ${nodeId}, not ${asked}.`);
+}
+
+async function freshJoin(hub: Hub, caller: OperatorCaller, nodeId: string): Promise<Join> {
+  const { env_id } = await requireNode(hub.db, nodeId);
+  requireScope(caller, env_id);
+  return hub.write(envLock(env_id), async (tx) => {
+    if ((await requireNode(tx.db, nodeId, env_id)).revoked_at === null) {
+      return addNode(hub, tx, env_id, { node_id: nodeId }, caller.name);
+    }
+    throw new Failure("CONFLICT", `${nodeId} is revoked.`, { remedy: "Let it in again with `tugd node add`." });
+  });
+}
+
+async function joinCaller(hub: Hub, join: Join): Promise<JoinCaller> {
+  const grant = await verifyJwt((await keyringOf(hub)).signing, join.grant, ROLES.grant, hub.clock.now());
+  if (typeof grant === "string") throw refused(grant);
+  const { node_id, env_id, grant_jti } = grant.claims;
+  const enrolment = await findEnrolment(hub.db, node_id);
+  if (grant_jti !== (enrolment?.offered_jti ?? enrolment?.grant_jti)) throw refused("it was superseded or revoked");
+  return { kind: "join", nodeId: node_id, envId: env_id, join };
+}
+
+function refused(why: string): Failure {
+  return new Failure("AGENT_UNAUTHENTICATED", `The grant is refused: ${why}.`, {
+    remedy: "Run `tugd node add` again for a new line.",
+  });
+}
+
+export const installArea: Area = {
+  routes: [kit, agentPackage],
+  authenticate: async (hub, bearer, access) =>
+    access.join && /^tugd\d+\./.test(bearer) ? joinCaller(hub, decodeJoin(bearer)) : undefined,
+};

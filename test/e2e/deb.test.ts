@@ -1,0 +1,48 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { gunzipSync } from "node:zlib";
+import { beforeAll, expect, test } from "vitest";
+import { commandGroups } from "../../src/cli/commands.ts";
+import { parseConfig } from "../../src/system/config.ts";
+import { describeWith, must, run, tempDir } from "../lab/index.ts";
+import { buildDeb } from "../packaging/checkout.ts";
+
+describeWith(["lintian"], "the Debian package", () => {
+  let deb: string;
+  let root: string;
+  beforeAll(async () => {
+    deb = await buildDeb();
+    root = tempDir();
+    await must(["dpkg-deb", "--extract", deb, root]);
+  });
+
+  async function complete(line: string) {
+    const script = '. "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _tugd; printf "%s\\n" "${COMPREPLY[@]}"';
+    const completion = join(root, "usr/share/bash-completion/completions/tugd");
+    return (await must(["bash", "-c", script, completion, ...line.split(" ")])).split("\n");
+  }
+
+  test("has no lintian error or warning", async () => {
+    const { stdout, exitCode } = await run(["lintian", "--allow-root", "--fail-on", "error,warning", deb]);
+    expect({ stdout, exitCode }).toEqual({ stdout: "", exitCode: 0 });
+  });
+
+  test("has a man page with every command, its options and its example", () => {
+    const page = String(gunzipSync(readFileSync(join(root, "usr/share/man/man1/tugd.1.gz")))).replaceAll("\\-", "-");
+    for (const name of Object.values(commandGroups).flatMap(Object.keys)) expect(page).toContain(`.SS tugd ${name} `);
+    expect(page).toMatch(/\.SS tugd hub serve [\s\S]*--data-dir[\s\S]*\$ tugd hub serve/);
+  });
+
+  test("completes commands, subcommands and options in bash", async () => {
+    expect(await complete("tugd publ")).toEqual(["publish"]);
+    expect(await complete("tugd node ")).toContain("add");
+    expect(await complete("tugd hub serve --json --data")).toContain("--data-dir");
+  });
+
+  test("has an example config that is valid, also with every commented key switched on", () => {
+    const example = readFileSync(join(root, "usr/share/doc/tugd/examples/agent.yaml"), "utf8");
+    const uncommented = (text: string) => parseConfig(text.replace(/^( *)# ( *[a-z_]+:)/gm, "$1$2"), "agent.yaml");
+    expect(uncommented(example).privileged_stacks).toBeDefined();
+    expect(uncommented(example.replace(/^.*# example.*$/gm, ""))).toEqual(parseConfig(example, "agent.yaml"));
+  });
+});

@@ -1,0 +1,45 @@
+import { readdirSync } from "node:fs";
+import { expect, test } from "vitest";
+import { describeWith, must, run, startHost, tempDir, until } from "../lab/index.ts";
+import { copyCheckout } from "../packaging/checkout.ts";
+
+function demo(tmp: string, dockerHost: string, ...args: string[]) {
+  const cwd = copyCheckout();
+  const env = { ...process.env, TMPDIR: tmp, DOCKER_HOST: dockerHost };
+  return { argv: [process.execPath, "examples/demo/main.mjs", ...args], options: { cwd, env } };
+}
+
+describeWith(["engine"], "npm run demo", () => {
+  test("with --keep, starts a private engine and leaves the page up until it is told to go", async () => {
+    const tmp = tempDir();
+    const { argv, options } = demo(tmp, `unix://${tmp}/none.sock`, "--keep");
+    const output = await must(argv, options);
+    const owner = Number(/kill (\d+)/.exec(output)?.[1]);
+    try {
+      const page = await fetch(/the page at (\S+)/.exec(output)?.[1]);
+      expect(await page.text()).toContain("Hello from tugd");
+      const settings = /\. (\S+env\.sh)/.exec(output)?.[1];
+      expect(await must(["sh", "-c", `. ${settings}; tugd status`])).toContain("tugd-demo-");
+    } finally {
+      process.kill(owner);
+    }
+    await until(() => readdirSync(tmp).length === 0);
+  });
+
+  test("uses an engine that is there, and leaves it as it was", async () => {
+    const host = await startHost();
+    const inventory = () =>
+      Promise.all(["ps -aq", "images -q", "network ls -q"].map((line) => host.docker(line.split(" "))));
+    const before = await inventory();
+    const tmp = tempDir();
+    const { argv, options } = demo(tmp, host.env.DOCKER_HOST);
+
+    const { exitCode, output } = await run(host.namespace.inside(argv), options);
+
+    expect(output).toContain("The secret arrived: it has 32 characters.");
+    expect(exitCode).toBe(0);
+    expect(await inventory()).toEqual(before);
+    expect(readdirSync(tmp)).toEqual([]);
+    await host.stop();
+  });
+});

@@ -1,0 +1,165 @@
+import { rootCertificates } from "node:tls";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { installLine } from "../../src/hub/install/line.ts";
+import { decodeJoin } from "../../src/protocol/join.ts";
+import { describeWith, type Hub, type Network, startHub, startNetwork, tempDir, until } from "../lab/index.ts";
+import { type SystemdHost, startSystemdHost } from "../lab/systemd.ts";
+import { page, stackServing } from "./systemd-stack.ts";
+
+// The tests follow one host through its life, in order.
+describeWith(["engine", "network", "mmdebstrap"], "a host installed by the kit, under real systemd", () => {
+  let network: Network;
+  let hub: Hub;
+  let node: SystemdHost;
+  let added: { join: string; install: string };
+
+  const addNode = (...args: string[]) => hub.ok(["node", "add", "web-1", "--env", "prod", ...args]);
+  const publish = (text: string) => hub.ok(["publish", tempDir(stackServing(text)), "--env", "prod", "--wait"]);
+  const state = (unit: string) => node.property(unit, "ActiveState");
+  const traces = () => node.shOk("find /etc /usr/local /var/lib/tugd /tmp -name '*tugd*' -o -name 'tmp.*' | sort");
+  const override = (unit: string, settings: string) =>
+    node.shOk(
+      `mkdir -p /run/systemd/system/${unit}.d && cat >/run/systemd/system/${unit}.d/test.conf && systemctl daemon-reload`,
+      { input: settings },
+    );
+
+  /** The script that the line would run. */
+  const fetchKit = () => node.shOk(added.install.replace(/\| sh -s --$/, ""));
+
+  beforeAll(async () => {
+    network = await startNetwork();
+    [hub, node] = await Promise.all([network.addMachine().then((on) => startHub({ on })), startSystemdHost()]);
+    await network.join(node.host);
+    await hub.ok(["env", "add", "prod"]);
+    added = await addNode();
+  });
+  afterAll(() => Promise.all([node.host.stop(), hub.stop(), network.stop()]));
+
+  test("names everything that is missing, and changes nothing", async () => {
+    const before = await traces();
+    const hide =
+      "for path in bin/node lib/docker/cli-plugins/docker-compose; do mount --bind /dev/null /usr/local/$path; done";
+    const { exitCode, stderr } = await node.sh(`unshare --mount sh -c '${hide}; sh'`, { input: added.install });
+
+    expect(stderr).toMatch(/missing: Node\.js 20\.19[\s\S]*missing: Docker Compose 2\.26/);
+    expect(exitCode).toBe(1);
+    expect(await traces()).toBe(before);
+  });
+
+  test("does nothing when the script was cut off, or the agent is not the one that it names", async () => {
+    const before = await traces();
+    const kit = await fetchKit();
+
+    expect((await node.sh("sh", { input: kit.slice(0, -1) })).exitCode).toBe(2);
+    const otherAgent = kit.replace(/agent_sha256='\w+'/, `agent_sha256=${"0".repeat(64)}`);
+    expect((await node.sh("sh", { input: otherAgent })).stderr).toContain("does not match its SHA-256");
+    expect(await traces()).toBe(before);
+  });
+
+  test("fails, and sends nothing, when the hub's certificate is not from the pinned CA", async () => {
+    const join = decodeJoin(added.join);
+    const { exitCode } = await node.sh(installLine({ ...join, hub: { ...join.hub, ca: rootCertificates[0] } }));
+    expect(exitCode).toBe(60);
+  });
+
+  test("one line makes it a node whose daemon deploys a publish", async () => {
+    const { exitCode, output } = await node.sh("sh", { input: added.install });
+    expect(output).toContain("web-1 is enrolled and runs tugd-agent.service");
+    expect(exitCode).toBe(0);
+
+    await publish("first");
+
+    expect(await node.host.get(page)).toBe("first");
+    expect(await node.property("tugd-agent", "StatusText")).not.toBe("");
+    const logs = output + hub.log() + (await node.shOk("journalctl --no-pager"));
+    for (const secret of [added.join, decodeJoin(added.join).grant]) expect(logs).not.toContain(secret);
+  });
+
+  test("running it again upgrades the agent and leaves containers alone", async () => {
+    const containers = await node.host.containerIds("site");
+    const pid = await node.property("tugd-agent", "MainPID");
+    await node.shOk("cd /usr/local/lib/tugd && cp -R * older && ln -sf $PWD/older/dist/tugd.cjs /usr/local/bin/tugd");
+
+    await node.shOk(added.install);
+    await node.shOk((await addNode()).install);
+
+    expect(await node.shOk("ls /usr/local/lib/tugd")).toMatch(/^[0-9a-f]{64}$/);
+    expect(await state("tugd-agent")).toBe("active");
+    expect(await node.property("tugd-agent", "MainPID")).not.toBe(pid);
+    expect(await node.host.containerIds("site")).toEqual(containers);
+  });
+
+  test("the daemon feeds the watchdog, which restarts it when it is frozen", async () => {
+    const containers = await node.host.containerIds("site");
+    await override("tugd-agent.service", "[Service]\nWatchdogSec=8\nRestartSec=0\n");
+    await node.shOk("systemctl restart tugd-agent");
+    const pid = await node.property("tugd-agent", "MainPID");
+    const fedAt = await node.property("tugd-agent", "WatchdogTimestampMonotonic");
+    await until(async () => (await node.property("tugd-agent", "WatchdogTimestampMonotonic")) !== fedAt);
+    expect(await node.property("tugd-agent", "MainPID")).toBe(pid);
+
+    await node.shOk(`kill -STOP ${pid}`);
+
+    await until(
+      async () => (await node.property("tugd-agent", "NRestarts")) !== "0" && (await state("tugd-agent")) === "active",
+    );
+    expect(await node.shOk("journalctl -u tugd-agent --no-pager")).toContain("Watchdog timeout");
+    expect(await node.host.containerIds("site")).toEqual(containers);
+  });
+
+  test("the stack is healthy again after a reboot", async () => {
+    await node.reboot();
+
+    await until(async () => (await node.host.get(page)) === "first");
+    await until(() => node.shOk("tugd status"));
+    expect(await state("tugd-agent")).toBe("active");
+  });
+
+  test("exit code 78 is not restarted", async () => {
+    await node.shOk(
+      "sed -i.good 's/^env_id: .*/env_id: other/' /etc/tugd/agent.yaml; systemctl restart --no-block tugd-agent",
+    );
+
+    await until(async () => (await state("tugd-agent")) === "failed");
+
+    expect(await node.property("tugd-agent", "ExecMainStatus")).toBe("78");
+    expect(await node.property("tugd-agent", "NRestarts")).toBe("0");
+    await node.shOk("systemctl start tugd-tick.timer; systemctl start tugd-tick || true");
+    await until(async () => (await state("tugd-tick.timer")) === "inactive");
+    expect(await node.property("tugd-tick", "ExecMainStatus")).toBe("78");
+    await node.shOk("mv /etc/tugd/agent.yaml.good /etc/tugd/agent.yaml && systemctl start tugd-agent");
+  });
+
+  test("with --timer, the timer takes the daemon's place and deploys a publish", async () => {
+    await override("tugd-tick.timer", "[Timer]\nOnUnitInactiveSec=2\nRandomizedDelaySec=0\n");
+    await node.shOk(
+      `${(await addNode("--placement", "--address", `http://${node.host.address}:8775`)).install} --timer`,
+    );
+
+    await publish("second");
+
+    expect(await node.host.get(page)).toBe("second");
+    expect(await state("tugd-agent")).toBe("inactive");
+    expect(await node.property("tugd-agent", "UnitFileState")).toBe("disabled");
+  });
+
+  test("on the timer, the socket starts the placement endpoint", async () => {
+    const token = "$(cat $(sed -n 's/^ *token_file: //p' /etc/tugd/agent.yaml))";
+    const reply = await node.shOk(
+      `curl -fsS -H "Authorization: Bearer ${token}" http://${node.host.address}:8775/deployment-state/site`,
+    );
+
+    expect(JSON.parse(reply)).toMatchObject({ protocol: 1, node: "web-1", running: true });
+  });
+
+  test("a temporary failure is not a failure of the unit", async () => {
+    await node.shOk("systemctl stop tugd-tick.timer");
+    await hub.stop();
+    await until(async () => (await state("tugd-tick")) !== "activating");
+
+    await node.shOk("systemctl start tugd-tick");
+
+    expect(await node.shOk("journalctl -u tugd-tick --no-pager")).toContain("HUB_UNAVAILABLE");
+    expect(await node.property("tugd-tick", "Result")).toBe("success");
+  });
+});

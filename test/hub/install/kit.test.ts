@@ -1,0 +1,45 @@
+import { spawnSync } from "node:child_process";
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { renderKit } from "../../../src/hub/install/kit.ts";
+
+const sha = "a".repeat(64);
+const join = {
+  node_id: "web-1",
+  env_id: "prod",
+  production: true,
+  hub: { url: "https://hub.test" },
+  vault: {},
+  grant: "grant",
+};
+
+/** What the kit's variable holds when a shell has read its assignments, and none of its steps. */
+function valueIn(kit: string, name: string): string {
+  const assignments = kit.slice(kit.indexOf("{") + 1, kit.lastIndexOf("# Installs the tugd agent"));
+  return spawnSync("sh", { input: `${assignments}printf %s "$${name}"`, encoding: "utf8" }).stdout;
+}
+
+test("values written into the kit stay text", () => {
+  const text = fc.string({ unit: fc.constantFrom(..."'\"`$(){}\\\n;&|# é*aX"), size: "medium" });
+  fc.assert(
+    fc.property(text, (ca) => valueIn(renderKit({ ...join, hub: { ...join.hub, ca } }, sha), "hub_ca") === ca),
+    { numRuns: 50 },
+  );
+});
+
+test("a kit that is cut off at any line is no script at all", () => {
+  const lines = renderKit(join, sha).trimEnd().split("\n");
+  const parses = (count: number) => spawnSync("sh", ["-n"], { input: lines.slice(0, count).join("\n") }).status === 0;
+  expect(lines.map((_, index) => index + 1).filter(parses)).toEqual([1, lines.length]);
+});
+
+test.each([
+  [undefined, "8775"],
+  ["10.0.0.5:9000", "10.0.0.5:9000"],
+  ["[::1]:9000", "[::1]:9000"],
+  ["node.example.com:9000", "9000"],
+  ["1\nExecStartPre=x:9000", "9000"],
+])("placement.listen %j makes the socket listen on %s", (listen, expected) => {
+  const placement = { coordinator_url: "https://hub.test", token: "token", listen };
+  expect(valueIn(renderKit({ ...join, placement }, sha), "endpoint_listen")).toBe(expected);
+});

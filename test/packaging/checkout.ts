@@ -1,0 +1,20 @@
+import { cpSync, existsSync, symlinkSync } from "node:fs";
+import { join } from "node:path";
+import { must, projectDir, tempDir } from "../lab/index.ts";
+
+const sources = ["src", "packaging", "systemd", "docs", "examples", "test/lab", "package.json", "package-lock.json"];
+
+/** A copy of the sources, so that a build in it cannot replace the dist/ that other tests are running. */
+export function copyCheckout({ withDependencies = true } = {}): string {
+  const dir = tempDir();
+  for (const path of [...sources, "tsconfig.json", ".gitignore"].filter((path) => existsSync(join(projectDir, path)))) {
+    cpSync(join(projectDir, path), join(dir, path), { recursive: true });
+  }
+  if (withDependencies) symlinkSync(join(projectDir, "node_modules"), join(dir, "node_modules"));
+  return dir;
+}
+
+/** Builds the Debian package from the current dist/, and gives its path. */
+export function buildDeb(out = tempDir(), revision = 1): Promise<string> {
+  return must([process.execPath, join(projectDir, "packaging/deb.mjs"), "--out", out, "--revision", String(revision)]);
+}
