@@ -2,9 +2,18 @@ import { accessArea } from "./access/area.ts";
 import type { Area } from "./area.ts";
 import { backupArea } from "./backup/area.ts";
 import { fleetArea } from "./fleet/area.ts";
+import { installArea } from "./install/area.ts";
 import { placementArea } from "./placement/area.ts";
 import { tenancyArea } from "./tenancy/area.ts";
 import { vaultArea } from "./vault/area.ts";
 
 /** Placement narrows a change before a rollout takes it, and knows its own bearers before the vault is asked. */
-export const areas: readonly Area[] = [accessArea, tenancyArea, fleetArea, placementArea, vaultArea, backupArea];
+export const areas: readonly Area[] = [
+  accessArea,
+  tenancyArea,
+  fleetArea,
+  installArea,
+  placementArea,
+  vaultArea,
+  backupArea,
+];

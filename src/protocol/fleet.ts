@@ -25,7 +25,13 @@ export const nodeSchema = z.object({
 export type NodeView = z.output<typeof nodeSchema>;
 export const nodeListSchema = z.object({ now: z.number(), nodes: z.array(nodeSchema) });
 
-export const addedNodeSchema = z.object({ node_id: z.string(), env_id: z.string(), join: z.string() });
+export const addedNodeSchema = z.object({
+  node_id: z.string(),
+  env_id: z.string(),
+  join: z.string(),
+  /** The line to paste on the new host. */
+  install: z.string(),
+});
 
 /** The most troubling comes first. */
 export const STACK_STATES = [

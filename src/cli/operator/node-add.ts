@@ -36,6 +36,9 @@ async function add(node_id: string, flags: Flags): Promise<void> {
   const added = await withHub(flags, (hub) =>
     hub.call("POST", hubPath`/v1/envs/${flags.env}/nodes`, { json, reply: addedNodeSchema }),
   );
-  if (!flags.json) commandLog().info(`Give this to \`tugd enroll\` on ${node_id}. It works once, and not for long:`);
-  print(flags, added, added.join);
+  if (!flags.json) {
+    commandLog().info(`Paste this line on ${node_id}, as root. It enrols one host, and soon expires.`);
+    commandLog().info("Add --timer at its end for no resident process. `tugd enroll` takes the same line.");
+  }
+  print(flags, added, added.install);
 }

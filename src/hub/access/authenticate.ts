@@ -11,7 +11,7 @@ export function bearerOf(request: HubRequest): string | undefined {
 export async function authenticate(hub: Hub, access: Access, request: HubRequest): Promise<Caller> {
   const bearer = bearerOf(request);
   if (bearer && isOperatorToken(bearer)) return authenticateOperator(hub, bearer);
-  if (bearer && (access.node || access.placement)) {
+  if (bearer && (access.node || access.placement || access.join)) {
     for (const area of hub.areas) {
       const caller = await area.authenticate?.(hub, bearer, access, request);
       if (caller) return caller;

@@ -1,4 +1,5 @@
 import { Failure } from "../../core/failure.ts";
+import type { Join } from "../../protocol/join.ts";
 import { ROLES, type Role } from "../../protocol/operator.ts";
 
 export interface OperatorCaller {
@@ -28,7 +29,15 @@ export interface PlacementCaller {
   readonly envId: string | null;
 }
 
-export type Caller = OperatorCaller | NodeCaller | PlacementCaller | { readonly kind: "anonymous" };
+/** Holds a join string whose grant is the node's newest. */
+export interface JoinCaller {
+  readonly kind: "join";
+  readonly nodeId: string;
+  readonly envId: string;
+  readonly join: Join;
+}
+
+export type Caller = OperatorCaller | NodeCaller | PlacementCaller | JoinCaller | { readonly kind: "anonymous" };
 
 /** Who may call a route. A caller is also held to the `:env` and `:stack` in the route's path. */
 export interface Access {
@@ -36,6 +45,7 @@ export interface Access {
   readonly open?: true;
   readonly node?: true;
   readonly placement?: true;
+  readonly join?: true;
   /** Operators with this role or a higher one. */
   readonly role?: Role;
   /** The route reaches beyond one stack (`env`) or one environment (`hub`), so a token limited that way is refused. */
@@ -46,6 +56,7 @@ export type CallerOf<A extends Access> =
   | (A extends { open: true } ? { readonly kind: "anonymous" } : never)
   | (A extends { node: true } ? NodeCaller : never)
   | (A extends { placement: true } ? PlacementCaller : never)
+  | (A extends { join: true } ? JoinCaller : never)
   | (A extends { role: Role } ? OperatorCaller : never);
 
 /** The caller's name in the event log. */
@@ -78,7 +89,7 @@ export function authorise(caller: Caller, access: Access, params: Readonly<Recor
     }
     requireReach(caller, access.reach);
     requireScope(caller, params.env, params.stack);
-  } else if ((caller.kind === "node" || caller.kind === "placement") && access[caller.kind]) {
+  } else if (caller.kind !== "operator" && caller.kind !== "anonymous" && access[caller.kind]) {
     if (params.env && caller.envId && params.env !== caller.envId) {
       throw new Failure("FORBIDDEN", `This token belongs to the environment ${caller.envId}, not ${params.env}.`);
     }

@@ -24,6 +24,7 @@ export function openApiDocument(routes: readonly Route[], publicUrl: string): Js
         operator: bearer("An operator's token. The requirement names the lowest role."),
         node: bearer("A node's vault token."),
         placement: bearer("A placement token."),
+        join: bearer("A node's join string."),
       },
     },
   };
@@ -53,10 +54,13 @@ function operation(route: Route, path: string): Json {
   };
 }
 
-function security({ role, node, placement }: Access): Json[] {
-  return [role && { operator: [role] }, node && { node: [] }, placement && { placement: [] }].filter(
-    (way) => way !== undefined,
-  );
+function security({ role, node, placement, join }: Access): Json[] {
+  return [
+    role && { operator: [role] },
+    node && { node: [] },
+    placement && { placement: [] },
+    join && { join: [] },
+  ].filter((way) => way !== undefined);
 }
 
 function queryParameters(query: z.ZodType | undefined): Json[] {

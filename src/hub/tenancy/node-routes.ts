@@ -4,6 +4,7 @@ import { encodeJoin } from "../../protocol/join.ts";
 import { addEnvSchema, addNodeSchema, labelNodeSchema } from "../../protocol/operator.ts";
 import { inScope, requireScope } from "../access/caller.ts";
 import { type Route, route } from "../http/route.ts";
+import { installLine } from "../install/line.ts";
 import { envLock, findNode, requireNode } from "./lookup.ts";
 import { addNode, labelNode, revokeNode } from "./nodes.ts";
 
@@ -65,7 +66,7 @@ const add = route({
   async handle({ hub, caller, actor, params, body }) {
     requireScope(caller, (await findNode(hub.db, body.node_id))?.env_id);
     const join = await hub.write([], (tx) => addNode(hub, tx, params.env, body, actor));
-    return { node_id: join.node_id, env_id: join.env_id, join: encodeJoin(join) };
+    return { node_id: join.node_id, env_id: join.env_id, join: encodeJoin(join), install: installLine(join) };
   },
 });
 
