@@ -5,7 +5,7 @@ import type { Node } from "../release/node.ts";
 import type { Lock } from "../system/locks.ts";
 import { type Credentials, openCredentials } from "./credentials/credentials.ts";
 import { HubLink } from "./hub-link.ts";
-import type { Memory } from "./memory.ts";
+import type { AgentState, Memory } from "./memory.ts";
 import { Outbox } from "./outbox.ts";
 
 /** A node whose agent lock is held, with all that a tick works with. */
@@ -25,7 +25,7 @@ export async function lockAgent({ disk, locks, stateDir }: Node): Promise<Lock |
 }
 
 export async function openAgent(node: Node, http: Http, memory: Memory): Promise<Agent> {
-  return { node, http, memory, outbox: new Outbox(memory, node.log), hub: await linkHub(node, http, memory) };
+  return { node, http, memory, outbox: new Outbox(memory, node.log), hub: await linkHub(node, http, memory.state) };
 }
 
 /** The same agent under a new config. Work that is under way keeps the old one. */
@@ -34,10 +34,15 @@ export async function reopenAgent(agent: Agent, node: Node): Promise<Agent> {
     JSON.stringify([config.node_id, config.env_id, config.hub, config.vault, config.insecure_http]);
   // Leases are single-flight within one `Credentials`, so there should not be a second without need.
   const credentials = identity(node) === identity(agent.node) ? agent.hub?.credentials : undefined;
-  return { ...agent, node, hub: await linkHub(node, agent.http, agent.memory, credentials) };
+  return { ...agent, node, hub: await linkHub(node, agent.http, agent.memory.state, credentials) };
 }
 
-async function linkHub(node: Node, http: Http, { state }: Memory, kept?: Credentials): Promise<HubLink | undefined> {
+export async function linkHub(
+  node: Node,
+  http: Http,
+  state: Pick<AgentState, "quiet">,
+  kept?: Credentials,
+): Promise<HubLink | undefined> {
   const { config, disk, clock } = node;
   if (!config.hub) return undefined;
   const { url, ca_file } = config.hub;

@@ -1,3 +1,4 @@
+import type { Seat } from "../protocol/rollout.ts";
 import type { Directive } from "../protocol/tenancy.ts";
 import type { Order } from "../release/orders.ts";
 import type { Agent } from "./agent.ts";
@@ -13,6 +14,10 @@ export interface Assignment {
   readonly directed: boolean;
   /** The order asks for something that does not run yet, which can take minutes. */
   readonly deploys: boolean;
+  /** The node's part in the stack's lockstep rollout. An `apply` that comes with one must wait for clearance. */
+  readonly seat?: Seat | undefined;
+  /** A release is held for this generation, and the hub no longer speaks of its rollout. */
+  readonly strandedGeneration?: number | undefined;
 }
 
 /** Silence is not an order: such a stack is only kept running. */
@@ -25,7 +30,7 @@ export function assign(agent: Agent, { stacks, instructions }: Round): Assignmen
   const assignments = new Map(stacks.map(({ name }) => [name, undirected(name)]));
   const { hub } = agent;
   if (!hub || !instructions) return [...assignments.values()];
-  for (const directive of instructions.directives) {
+  for (const directive of [...instructions.directives, ...instructions.seats.flatMap((seat) => seat.directive ?? [])]) {
     const order = orderFor(agent, hub, directive, instructions.kvMount);
     const status = stacks.find(({ name }) => name === directive.name);
     const deploys =
@@ -33,7 +38,12 @@ export function assign(agent: Agent, { stacks, instructions }: Round): Assignmen
       (order.target.sha !== status?.applied_sha || order.target.generation !== (status.generation ?? null));
     assignments.set(directive.name, { stack: directive.name, order, directed: true, deploys });
   }
-  return [...assignments.values()];
+  for (const { stack } of instructions.seats) if (!assignments.has(stack)) assignments.set(stack, undirected(stack));
+  return [...assignments.values()].map((assignment) => {
+    const seat = instructions.seats.find(({ stack }) => stack === assignment.stack);
+    const held = stacks.find(({ name }) => name === assignment.stack)?.held_generation;
+    return { ...assignment, seat, strandedGeneration: seat?.directive ? undefined : (held ?? undefined) };
+  });
 }
 
 export function orderFor(agent: Agent, hub: HubLink, directive: Directive, kvMount: string | undefined): Order {

@@ -17,7 +17,10 @@ export interface TurnResult {
 export async function takeTurn(agent: Agent, assignment: Assignment, options: ReconcileOptions): Promise<TurnResult> {
   const { node, hub, memory, outbox } = agent;
   const { stack, order, directed } = assignment;
-  const outcome = await reconcileStack(node, stack, order, options);
+  const outcome =
+    assignment.seat || assignment.strandedGeneration !== undefined
+      ? await (await import("./rollout/turn.ts")).reconcileInRollout(agent, assignment, options)
+      : await reconcileStack(node, stack, order, options);
   const isEvent = countEvent(memory.state, order, outcome);
   // A server that knows one stack per node would take any report as that stack's.
   const concernsHub = hub && (directed || (node.config.compose_project ?? stack) === stack);

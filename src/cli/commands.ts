@@ -49,6 +49,7 @@ const operator: Record<string, CommandEntry> = {
   events: { summary: "Show the event log", load: () => import("./operator/events.ts") },
   secret: { summary: "Set, list and delete secrets", load: () => import("./operator/secret.ts") },
   placement: { summary: "Say where stacks may run, and move them", load: () => import("./placement/placement.ts") },
+  rollout: { summary: "Watch, steer and audit rollouts", load: () => import("./rollout/rollout.ts") },
   handoff: {
     summary: "Give a stack back, or move one to and from Terraform",
     load: () => import("./handoff/handoff.ts"),

@@ -4,6 +4,7 @@ import { backupArea } from "./backup/area.ts";
 import { fleetArea } from "./fleet/area.ts";
 import { installArea } from "./install/area.ts";
 import { placementArea } from "./placement/area.ts";
+import { rolloutArea } from "./rollout/area.ts";
 import { tenancyArea } from "./tenancy/area.ts";
 import { vaultArea } from "./vault/area.ts";
 
@@ -14,6 +15,7 @@ export const areas: readonly Area[] = [
   fleetArea,
   installArea,
   placementArea,
+  rolloutArea,
   vaultArea,
   backupArea,
 ];

@@ -1,10 +1,12 @@
 import { z } from "zod";
 import { Failure } from "../core/failure.ts";
+import { type Seat, seatSchema } from "./rollout.ts";
 import { type Directive, directiveSchema, shaSchema, stackNameSchema } from "./tenancy.ts";
 
 /** A check-in's reply, as an agent may act on it. */
 export interface Instructions {
   readonly directives: readonly Directive[];
+  readonly seats: readonly Seat[];
   /** One for each directive that was left out, so that one bad stack does not hold up the others. */
   readonly faults: readonly Failure[];
   readonly kvMount: string | undefined;
@@ -16,6 +18,7 @@ export interface Instructions {
 const envelopeSchema = z.looseObject({
   vault: z.object({ mount: z.string().nullish() }).nullish(),
   stacks: z.array(z.unknown()).nullish(),
+  lockstep: z.array(z.unknown()).nullish(),
   cursor: z.string().nullish().catch(undefined),
 });
 type Envelope = z.infer<typeof envelopeSchema>;
@@ -32,9 +35,11 @@ export function readCheckinReply(json: unknown, soleStack: string | undefined): 
   const mentions = new Map<string | undefined, number>();
   for (const name of entries.map(nameOf)) mentions.set(name, (mentions.get(name) ?? 0) + 1);
   const read = entries.map((entry) => readDirective(entry, mentions.get(nameOf(entry)) ?? 0));
+  const seats = (body.lockstep ?? []).map(readSeat);
   return {
     directives: read.filter((item): item is Directive => !(item instanceof Failure)),
-    faults: read.filter((item) => item instanceof Failure),
+    seats: seats.filter((item): item is Seat => !(item instanceof Failure)),
+    faults: [...read, ...seats].filter((item) => item instanceof Failure),
     kvMount: body.vault?.mount || undefined,
     cursor: body.cursor ?? undefined,
     body,
@@ -68,6 +73,17 @@ function readDirective(entry: unknown, mentions: number): Directive | Failure {
   if (!sha.success) return fault("says apply with no SHA-256 in `desired_sha`");
   const isHttp = bundle_url && /^https?:$/.test(URL.parse(bundle_url, "https://hub.invalid")?.protocol ?? "");
   return isHttp ? { ...parsed.data, desired_sha: sha.data } : fault("says apply with no HTTP(S) `bundle_url`");
+}
+
+function readSeat(entry: unknown): Seat | Failure {
+  const seat = seatSchema.safeParse(entry).data;
+  if (!seat) return bad("The check-in's reply has an unusable entry in `lockstep`.");
+  if (!seat.directive) return seat;
+  const directive = readDirective(seat.directive, 1);
+  if (directive instanceof Failure) return directive;
+  // The gate goes by the seat's stack, so a directive for another would get past it.
+  if (directive.name === seat.stack && directive.desired_sha === seat.sha) return { ...seat, directive };
+  return bad(`The check-in's reply gives rollout ${seat.operation} a directive that is not its own.`);
 }
 
 function bad(fact: string, remedy = "What runs was not touched. Check `hub.url` and the server's version."): Failure {

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { VARIABLE_NAME } from "../core/names.ts";
+import { lockstepRequestSchema, wavesRequestSchema } from "./rollout-operator.ts";
 import { idSchema, shaSchema, stackNameSchema } from "./tenancy.ts";
 
 // What an operator asks of the hub. An unknown field is an error: a hub must not half understand an order.
@@ -73,10 +74,12 @@ export const publishSchema = z.strictObject({
   allow_rollback: z.boolean().default(false),
   /** Only this many of the selected nodes, the same ones each time. */
   replicas: z.number().int().positive().optional(),
+  waves: wavesRequestSchema.optional(),
+  lockstep: lockstepRequestSchema.optional(),
 });
 export type PublishRequest = z.output<typeof publishSchema>;
 
-export const refreshSchema = z.strictObject({ ...selection });
+export const refreshSchema = z.strictObject({ ...selection, waves: wavesRequestSchema.optional() });
 export type RefreshRequest = z.output<typeof refreshSchema>;
 
 export const rollbackSchema = z.strictObject({

@@ -86,7 +86,7 @@ export function outdated({ topology }: Operation, present: Present): string | un
 }
 
 /** Members that have not shown, since the roster became complete, that they are alive and still hold the release. */
-export function silent(round: Round, heard: Readiness["heard"]): string[] {
+function silent(round: Round, heard: Readiness["heard"]): string[] {
   const completedAt = Math.max(...receiptAnchors(round).map(({ sequence }) => sequence));
   return round.roster.map(({ node }) => node).filter((node) => (heard.get(node) ?? 0) < completedAt);
 }
@@ -106,7 +106,7 @@ function drift(operation: Operation, round: Round, present: Present): string | u
   return outdated(operation, present) ?? (node && `${node} has rebooted`);
 }
 
-function nextRound(operation: Operation, cause: Round["cause"], { term, boots }: Present): EntryOf<"round"> {
+export function nextRound(operation: Operation, cause: Round["cause"], { term, boots }: Present): EntryOf<"round"> {
   const { topology, rounds, commit } = operation;
   const roster = (rounds.at(-1)?.roster ?? topology.roster).map((member) =>
     cause === "recovery" ? { ...member, boot_id: boots.get(member.node) ?? member.boot_id } : member,

@@ -5,6 +5,7 @@ import {
   type Member,
   type Receipt,
 } from "../protocol/rollout-log.ts";
+import { FAULTS } from "./describe.ts";
 import { type Operation, type Round, receiptAnchors, same, uncertified } from "./operation.ts";
 
 /** Why `entry` may not come next in the log, if it may not. The authority and the audit share these rules. */
@@ -25,8 +26,7 @@ export function objection(operation: Operation, entry: Entry): string | undefine
 }
 
 export function faultsOf(round: Round): string | undefined {
-  const words = { reboot: "has rebooted", release_lost: "has lost its held release" };
-  return [...round.faults].map(([node, cause]) => `${node} ${words[cause]}`).join(", ") || undefined;
+  return [...round.faults].map(([node, cause]) => `${node} ${FAULTS[cause]}`).join(", ") || undefined;
 }
 
 function roundObjection(operation: Operation, entry: EntryOf<"round">, last: Round | undefined): string | undefined {

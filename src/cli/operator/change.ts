@@ -5,13 +5,15 @@ import { Failure } from "../../core/failure.ts";
 import { someOf } from "../../core/text.ts";
 import { type ChangeResult, changeResultSchema, type Selection } from "../../protocol/operator.ts";
 import { commandLog, parsePairs, print, repeatable } from "../command.ts";
+import { type RolloutFlags, rolloutRequest } from "../rollout/flags.ts";
+import { waitForRollout } from "../rollout/follow.ts";
 import type { OperatorFlags } from "./connect.ts";
 import { count } from "./format.ts";
 import { type WaitOptions, waitFor } from "./wait.ts";
 
 // What `publish`, `rollback`, `refresh` and `down` share.
 
-export interface ChangeFlags extends OperatorFlags {
+export interface ChangeFlags extends OperatorFlags, RolloutFlags {
   readonly env: string;
   readonly node?: readonly string[];
   readonly label?: readonly string[];
@@ -25,6 +27,7 @@ export interface ChangePlan {
   readonly flags: ChangeFlags;
   readonly selection: Selection;
   readonly wait: WaitOptions | undefined;
+  readonly rollout: ReturnType<typeof rolloutRequest>;
 }
 
 const DEFAULT_TIMEOUT = "15m";
@@ -53,7 +56,12 @@ export function planChange(flags: ChangeFlags): ChangePlan {
     timeoutMs: parseDurationMs(flags.timeout ?? DEFAULT_TIMEOUT),
     allowOffline: flags.allowOffline ?? false,
   };
-  return { flags, selection: { nodes: flags.node ?? [], labels }, wait: flags.wait ? wait : undefined };
+  return {
+    flags,
+    selection: { nodes: flags.node ?? [], labels },
+    wait: flags.wait ? wait : undefined,
+    rollout: rolloutRequest(flags),
+  };
 }
 
 export function sendChange(
@@ -64,7 +72,7 @@ export function sendChange(
   fields: object,
 ): Promise<ChangeResult> {
   const path = hubPath`/v1/envs/${plan.flags.env}/stacks/${stack}/${verb}`;
-  return hub.call("POST", path, { json: { ...plan.selection, ...fields }, reply: changeResultSchema });
+  return hub.call("POST", path, { json: { ...plan.selection, ...plan.rollout, ...fields }, reply: changeResultSchema });
 }
 
 /** Tells what was ordered, such as `Published shop`, and waits for it if asked to. `extra` joins the JSON. */
@@ -82,6 +90,7 @@ export async function followChange(
   if (!wait) return print(flags, { ok: true, ...extra, ...change }, summary);
 
   log.info(summary);
+  if (change.rollout_id) return waitForRollout(hub, change.rollout_id, { ...flags, ...wait }, { ...extra, ...change });
   const { progress, failure } = await waitFor(hub, change, wait);
   const value = { ok: !failure, code: failure?.code, detail: failure?.detail, ...extra, ...change, progress };
   const offline = progress.filter((node) => node.outcome === "offline").map((node) => node.node_id);

@@ -9,6 +9,7 @@ import { shortSha } from "../../core/text.ts";
 import { systemDisk as disk } from "../../system/disk.ts";
 import { type PackFlags, packOptions, withPackFlags } from "../author/pack-flags.ts";
 import { commandLog } from "../command.ts";
+import { lockstepOptions, waveOptions } from "../rollout/flags.ts";
 import { type ChangeFlags, followChange, planChange, sendChange, withChangeFlags } from "./change.ts";
 import { operatorCommand, withHub } from "./connect.ts";
 
@@ -24,10 +25,13 @@ export function define(command: Command): void {
     .option("--allow-rollback", "also to nodes that ran this bundle before a later one")
     .option("--replicas <count>", "only to this many of the selected nodes, the same ones each time", parseReplicas)
     .action(publish);
+  lockstepOptions(waveOptions(command));
   operatorCommand(
     command,
     "tugd publish ./shop --env prod --wait",
     "tugd publish ./shop --env prod --label tier=canary --var TAG=1.4.2",
+    "tugd publish ./shop --env prod --waves 1,25%,100% --bake 5m --wait",
+    "tugd publish ./shop --env prod --lockstep --witness gateway --wait",
   );
 }
 

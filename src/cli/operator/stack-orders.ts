@@ -2,6 +2,7 @@ import type { Command } from "commander";
 import { hubPath } from "../../clients/operator.ts";
 import { shortSha, someOf } from "../../core/text.ts";
 import { type CommandModule, confirm, print } from "../command.ts";
+import { waveOptions } from "../rollout/flags.ts";
 import { type ChangeFlags, followChange, planChange, sendChange, withChangeFlags } from "./change.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
 
@@ -35,7 +36,7 @@ export const rollback: CommandModule = {
 
 export const refresh: CommandModule = {
   define(command) {
-    aboutStack(withChangeFlags(command), "tugd refresh shop --env prod --wait").action(
+    aboutStack(waveOptions(withChangeFlags(command)), "tugd refresh shop --env prod --waves 1,100% --wait").action(
       async (stack: string, flags: ChangeFlags) => {
         const plan = planChange(flags);
         await withHub(flags, async (hub) =>

@@ -2,6 +2,8 @@ import { accessMigrations } from "../access/migrations.ts";
 import type { AccessTables } from "../access/tables.ts";
 import { type BackupTables, backupMigrations } from "../backup/tables.ts";
 import { type PlacementTables, placementMigrations } from "../placement/tables.ts";
+import { rolloutMigrations } from "../rollout/migrations.ts";
+import type { RolloutTables } from "../rollout/tables.ts";
 import { tenancyMigrations } from "../tenancy/migrations.ts";
 import type { TenancyTables } from "../tenancy/tables.ts";
 import { type TlsTables, tlsMigrations } from "../tls/tables.ts";
@@ -10,7 +12,14 @@ import type { VaultTables } from "../vault/tables.ts";
 import type { Migrations } from "./migrate.ts";
 
 /** Every area's tables. Both databases hold times as milliseconds, flags as 0 or 1, and structures as JSON text. */
-export interface Tables extends TenancyTables, AccessTables, TlsTables, VaultTables, BackupTables, PlacementTables {}
+export interface Tables
+  extends TenancyTables,
+    AccessTables,
+    TlsTables,
+    VaultTables,
+    BackupTables,
+    PlacementTables,
+    RolloutTables {}
 
 /** Every area's migrations, in the order in which they run. */
 export const migrations: Migrations = {
@@ -20,4 +29,5 @@ export const migrations: Migrations = {
   ...vaultMigrations,
   ...backupMigrations,
   ...placementMigrations,
+  ...rolloutMigrations,
 };

@@ -3,7 +3,7 @@ import type { ChangeKind } from "../../protocol/operator.ts";
 import { batches } from "../store/batches.ts";
 import { topics } from "../store/bus.ts";
 import type { Db, Tx } from "../store/transaction.ts";
-import { envLock, requireManifest } from "./lookup.ts";
+import { envLock, varNamesOf } from "./lookup.ts";
 import { varsResolver } from "./resolve-vars.ts";
 import type { AssignmentRow } from "./tables.ts";
 
@@ -81,6 +81,11 @@ export async function unassign(tx: Tx, envId: string, stack: string, nodeIds: re
   tx.wake(topics.fleet);
 }
 
+/** After `unassign`, puts earlier assignments back under their old generations, so that their nodes do nothing. */
+export async function reinstate(tx: Tx, rows: readonly AssignmentRow[]): Promise<void> {
+  for (const batch of batches(rows)) await tx.db.insertInto("assignments").values(batch).execute();
+}
+
 /** Uses up a generation, and makes the stack known if it is new. */
 export async function nextGeneration(tx: Tx, envId: string, stack: string): Promise<number> {
   await tx.lock(envLock(envId));
@@ -149,7 +154,7 @@ export async function orderVars(
   const namesBySha = new Map<string, readonly string[]>();
   for (const order of orders) {
     if (order.action === "down" || namesBySha.has(order.sha)) continue;
-    namesBySha.set(order.sha, (await requireManifest(db, envId, order.sha)).vars);
+    namesBySha.set(order.sha, await varNamesOf(db, envId, order.sha));
   }
   const rows = await db
     .selectFrom("vars")

@@ -1,5 +1,5 @@
 import { type Manifest, manifestSchema } from "../../bundle/manifest.ts";
-import { Failure } from "../../core/failure.ts";
+import { Failure, isFailure } from "../../core/failure.ts";
 import { shortSha } from "../../core/text.ts";
 import type { Db } from "../store/transaction.ts";
 import type { NodeRow, TenancyTables } from "./tables.ts";
@@ -41,6 +41,14 @@ export async function requireStack(db: Db, envId: string, stack: string): Promis
   throw new Failure("STACK_UNKNOWN", `${stack} has never been published to ${envId}.`, {
     remedy: `\`tugd fleet --env ${envId}\` lists its stacks.`,
   });
+}
+
+/** None for a bundle that the hub never had: a halted rollout can return a node to what was applied on it by hand. */
+export function varNamesOf(db: Db, envId: string, sha: string): Promise<readonly string[]> {
+  return requireManifest(db, envId, sha).then(
+    (manifest) => manifest.vars,
+    (error: unknown) => (isFailure(error, "NOT_FOUND") ? [] : Promise.reject(error)),
+  );
 }
 
 export async function requireManifest(db: Db, envId: string, sha: string): Promise<Manifest> {

@@ -2,6 +2,7 @@ import { Failure } from "../../core/failure.ts";
 import { shortSha, someOf } from "../../core/text.ts";
 import type { ChangeResult, RollbackRequest } from "../../protocol/operator.ts";
 import { batches } from "../store/batches.ts";
+import type { Tx } from "../store/transaction.ts";
 import { assign, type NodeOrder, setTarget } from "./assign.ts";
 import {
   conclude,
@@ -61,7 +62,11 @@ export async function rollback(call: StackCall, request: RollbackRequest): Promi
     }),
   );
   const generation = await assign(tx, change, orders);
-  await markWithdrawn(call, steps);
+  await markWithdrawn(
+    tx,
+    call.stack,
+    steps.filter((step) => step.sha !== step.from.sha).map((step) => step.from),
+  );
   await retarget(call, request, steps, generation);
   const shas = [...new Set(steps.map((step) => shortSha(step.sha)))];
   return conclude(call, "stack.rolled_back", `Rolled back${shas.length > 0 ? ` to ${someOf(shas)}` : ""}`, {
@@ -142,8 +147,12 @@ async function publishedSha(call: StackCall, prefix: string): Promise<string> {
   return sha;
 }
 
-async function markWithdrawn({ tx, stack }: StackCall, steps: readonly Step[]): Promise<void> {
-  const leaving = steps.filter((step) => step.sha !== step.from.sha).map((step) => step.from);
+/** A later rollback must not land on the bundle that these nodes are being taken back from. */
+export async function markWithdrawn(
+  tx: Tx,
+  stack: string,
+  leaving: readonly Pick<Running, "node_id" | "sha">[],
+): Promise<void> {
   for (const sha of new Set(leaving.map((from) => from.sha))) {
     for (const nodeIds of batches(leaving.filter((from) => from.sha === sha).map((from) => from.node_id))) {
       await tx.db

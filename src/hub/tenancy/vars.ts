@@ -13,7 +13,7 @@ import {
   wishOf,
 } from "./change.ts";
 import { frozenFailure } from "./freeze.ts";
-import { requireManifest, requireNode } from "./lookup.ts";
+import { requireManifest, requireNode, varNamesOf } from "./lookup.ts";
 import { selectNodes } from "./select-nodes.ts";
 
 type EnvCall = Omit<StackCall, "stack">;
@@ -40,7 +40,7 @@ export async function setVars(call: EnvCall, request: SetVarsRequest): Promise<V
     if (request.stack && request.stack !== stack) continue;
     const running = (await assignmentsOf(tx.db, envId, stack)).filter(isRunning);
     for (const sha of new Set(running.map((row) => row.sha))) {
-      for (const name of (await requireManifest(tx.db, envId, sha)).vars) used.add(name);
+      for (const name of await varNamesOf(tx.db, envId, sha)) used.add(name);
     }
     const stale = await staleAmong({ ...call, stack }, running);
     if (stale.length === 0) continue;

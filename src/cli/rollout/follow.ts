@@ -1,0 +1,78 @@
+import { hubPath, type OperatorClient } from "../../clients/operator.ts";
+import { formatAge } from "../../core/duration.ts";
+import { Failure } from "../../core/failure.ts";
+import { type RolloutStatus, rolloutStatusSchema } from "../../protocol/rollout-operator.ts";
+import { systemClock as clock } from "../../system/clock.ts";
+import { commandLog, type JsonFlag, print } from "../command.ts";
+import { untilAnswered } from "../operator/retry.ts";
+import { showStatus } from "./show.ts";
+
+/** Short, because a node going offline signals nothing. */
+const POLL_S = 5;
+const REPLY_MS = 30_000;
+/** Keeps a large, busy rollout from being read again for every report. */
+const PAUSE_MS = 200;
+const MAX_TIMER_MS = 2 ** 31 - 1;
+
+/** Shows each node's progress until the rollout ends, prints its status with `extra`, and fails unless it completed. */
+export async function waitForRollout(
+  hub: OperatorClient,
+  id: string,
+  flags: JsonFlag & { readonly timeoutMs: number },
+  extra: object = {},
+): Promise<void> {
+  const status = await follow(hub, id, flags.timeoutMs);
+  const failure = failureOf(status, flags.timeoutMs);
+  const verdict = { ok: !failure, code: failure?.code };
+  print(flags, { ...verdict, ...extra, ...status }, showStatus(status, clock.now()));
+  if (failure) throw failure;
+}
+
+function failureOf(status: RolloutStatus, timeoutMs: number): Failure | undefined {
+  const { id, state, detail } = status;
+  if (state === "completed") return undefined;
+  if (status.ended_at || state === "reverting")
+    return new Failure("ROLLOUT_FAILED", `Rollout ${id} did not complete. ${detail}`);
+  const pending = status.nodes.filter(({ state }) => ["queued", "waiting", "certified"].includes(state));
+  const names = pending.map((node) => node.node_id).join(", ") || "no node";
+  return new Failure(
+    "WAIT_TIMEOUT",
+    `Rollout ${id} is still ${state} after ${formatAge(timeoutMs)}. Pending: ${names}.`,
+    {
+      remedy: `It goes on without this command. See \`tugd rollout status ${id}\`.`,
+    },
+  );
+}
+
+async function follow(hub: OperatorClient, id: string, timeoutMs: number): Promise<RolloutStatus> {
+  const signal = AbortSignal.timeout(Math.min(timeoutMs, MAX_TIMER_MS));
+  const look = (after?: string, until?: AbortSignal): Promise<RolloutStatus> =>
+    hub.call("GET", hubPath`/v1/rollouts/${id}`, {
+      query: { after, wait_s: POLL_S },
+      reply: rolloutStatusSchema,
+      timeoutMs: REPLY_MS,
+      signal: until,
+    });
+  const tell = teller();
+  let status = (await untilAnswered(() => look(undefined, signal), signal)) ?? (await look());
+  while (!status.ended_at) {
+    const { cursor, nodes } = status;
+    tell(`Rollout ${id}`, `${status.state}. ${status.detail}`);
+    for (const { node_id, state, detail } of nodes) tell(`  ${node_id}`, detail ? `${state} (${detail})` : state);
+    await clock.sleep(PAUSE_MS);
+    const next = await untilAnswered(() => look(cursor, signal), signal);
+    if (!next) break;
+    status = next;
+  }
+  return status;
+}
+
+/** Logs a subject's line when it differs from its last. */
+function teller(): (subject: string, text: string) => void {
+  const log = commandLog();
+  const told = new Map<string, string>();
+  return (subject, text) => {
+    if (told.get(subject) !== text) log.info(`${subject}: ${text}`);
+    told.set(subject, text);
+  };
+}

@@ -1,0 +1,43 @@
+import type { Area } from "../area.ts";
+import type { Tx } from "../store/transaction.ts";
+import { beginRollout, makeWay } from "./begin.ts";
+import { driveRollouts } from "./drive.ts";
+import { BEAT_MS, campaign, resign } from "./leader.ts";
+import { memberRoutes } from "./member-routes.ts";
+import { operatorRoutes } from "./operator-routes.ts";
+import { ROLLOUTS_TOPIC } from "./records.ts";
+import { abandonRollouts, reviewRollouts } from "./restore.ts";
+import { seatNode } from "./seats.ts";
+
+/** News wakes the leader at once; this is for bakes, deadlines and silence. */
+const DRIVE_MS = 1000;
+
+export const rolloutArea: Area = {
+  routes: [...memberRoutes, ...operatorRoutes],
+  async start(hub) {
+    await campaign(hub);
+    hub.every("Keeping a leader", { pauseMs: BEAT_MS }, () => campaign(hub));
+    hub.every("Driving rollouts", { pauseMs: DRIVE_MS, topic: ROLLOUTS_TOPIC }, () => driveRollouts(hub));
+  },
+  stop: resign,
+  shapeChange: makeWay,
+  takeChange: beginRollout,
+  shapeReply: (hub, node, _checkin, reply) => seatNode(hub, node.node_id, reply),
+  bundlesInUse: (_hub, tx, envId) => shasOfOpenRollouts(tx, envId),
+  reviewRestore: reviewRollouts,
+  onRestored: abandonRollouts,
+};
+
+async function shasOfOpenRollouts(tx: Tx, envId: string): Promise<string[]> {
+  const rows = await tx.db
+    .selectFrom("rollouts")
+    .innerJoin("rollout_members", "rollout_id", "id")
+    .select(["rollouts.sha", "prior_sha", "earlier"])
+    .distinct()
+    .where("env_id", "=", envId)
+    .where("ended_at", "is", null)
+    .execute();
+  return rows.flatMap(({ sha, prior_sha, earlier }) =>
+    [sha, prior_sha, JSON.parse(earlier ?? "null")?.sha].filter(Boolean),
+  );
+}

@@ -1,0 +1,31 @@
+import { messageOf } from "../../core/failure.ts";
+import { underReview } from "../backup/review-state.ts";
+import type { Hub } from "../hub.ts";
+import { driveLockstep } from "./drive-lockstep.ts";
+import { driveWaves } from "./drive-waves.ts";
+import { heldTerm, presentTerm } from "./leader.ts";
+import { transact } from "./log.ts";
+import { openRollouts } from "./records.ts";
+import { settle } from "./stop.ts";
+
+const MAX_REST_MS = 2000;
+
+/** One step of every open rollout, if this hub leads. All that it needs is in the database, so any hub can go on. */
+export async function driveRollouts(hub: Hub): Promise<void> {
+  const term = heldTerm(hub);
+  if (term === undefined) return;
+  const rollouts = await openRollouts(hub.db);
+  if (rollouts.length === 0 || (await underReview(hub))) return;
+  const beganMs = hub.clock.elapsed();
+  for (const open of rollouts) {
+    await transact(hub, open, async (tx, rollout) => {
+      if (rollout.ended_at !== null || term !== (await presentTerm(tx.db))) return;
+      if (rollout.outcome) return settle(hub, tx, rollout, { waiting: true });
+      return rollout.kind === "waves" ? driveWaves(hub, tx, rollout) : driveLockstep(hub, tx, rollout, term);
+    }).catch((error) => hub.log.warn(`Rollout ${open.id} could not be moved on: ${messageOf(error)}`));
+  }
+  // A large wave reports without pause, and the hub has its nodes to serve as well.
+  await hub.clock
+    .sleep(Math.min(MAX_REST_MS, 3 * (hub.clock.elapsed() - beganMs)), hub.stopping)
+    .catch(() => undefined);
+}

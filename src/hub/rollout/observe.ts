@@ -1,0 +1,99 @@
+import type { ContainerReport, StackStatus } from "../../protocol/tenancy.ts";
+import type { Hub } from "../hub.ts";
+import type { Db } from "../store/transaction.ts";
+import { assignmentsOf } from "../tenancy/assign.ts";
+import { isOnline, seenAt } from "../tenancy/presence.ts";
+import type { AssignmentRow } from "../tenancy/tables.ts";
+import { type StoredReport, verdictOf } from "../tenancy/verdict.ts";
+import type { MemberRow, RolloutRow } from "./tables.ts";
+
+/** A member, with all that the hub has heard from its node about the stack. */
+export interface Observed {
+  readonly member: MemberRow;
+  readonly revoked: boolean;
+  readonly online: boolean;
+  readonly seenAtMs: number;
+  readonly status: StackStatus | undefined;
+  readonly assignment: AssignmentRow | undefined;
+  /** Its answer to `assignment`. */
+  readonly verdict: StoredReport | undefined;
+  /** Its last failure with what the rollout gave it. A later recovery does not undo it. */
+  readonly failure: (StoredReport & { readonly atMs: number }) | undefined;
+}
+
+export async function observe(hub: Hub, db: Db, rollout: RolloutRow): Promise<Observed[]> {
+  const { id, env_id, stack } = rollout;
+  const rows = await db
+    .selectFrom("rollout_members as member")
+    .innerJoin("nodes", "nodes.node_id", "member.node_id")
+    .leftJoin("presence", "presence.node_id", "member.node_id")
+    .leftJoin("node_stacks as seen", (join) =>
+      join.onRef("seen.node_id", "=", "member.node_id").on("seen.stack", "=", stack),
+    )
+    .selectAll("member")
+    .select(["revoked_at", "seen_at", "status", "verdict", "verdict_generation"])
+    .where("rollout_id", "=", id)
+    .execute();
+  const assignments = new Map((await assignmentsOf(db, env_id, stack)).map((row) => [row.node_id, row]));
+  const failures = await failuresOf(db, rollout);
+  return rows.map(({ revoked_at, seen_at, status, verdict, verdict_generation, ...member }) => {
+    const assignment = assignments.get(member.node_id);
+    const seenAtMs = seenAt(hub, member.node_id, seen_at);
+    const failure = failures.get(member.node_id)?.findLast(({ generation }) => isRollouts(member, generation));
+    return {
+      member,
+      revoked: revoked_at !== null,
+      online: revoked_at === null && isOnline(hub, seenAtMs),
+      seenAtMs: seenAtMs ?? 0,
+      status: status ? JSON.parse(status) : undefined,
+      assignment,
+      verdict: assignment && verdictOf({ verdict, verdict_generation }, assignment.generation),
+      failure: failure && { ...JSON.parse(failure.body), atMs: failure.at },
+    };
+  });
+}
+
+/** Not only the generation that the rollout gave: a change of `vars` gives the same bundle a later one. */
+function isRollouts(member: MemberRow, generation: number | null): boolean {
+  if (generation === null || member.generation === null) return false;
+  return generation >= member.generation && generation < (member.return_generation ?? Number.POSITIVE_INFINITY);
+}
+
+type Failed = { generation: number | null; at: number; body: string };
+
+async function failuresOf(db: Db, { env_id, stack, generation, ended_at }: RolloutRow): Promise<Map<string, Failed[]>> {
+  const rows = await db
+    .selectFrom("reports")
+    .select(["node_id", "generation", "at", "body"])
+    .where("env_id", "=", env_id)
+    .where("stack", "=", stack)
+    .where("generation", ">=", generation)
+    .where("result", "=", "failed")
+    .where("at", "<=", ended_at ?? Number.MAX_SAFE_INTEGER)
+    .orderBy("id")
+    .execute();
+  const byNode = new Map<string, Failed[]>();
+  for (const row of rows) byNode.set(row.node_id, [...(byNode.get(row.node_id) ?? []), row]);
+  return byNode;
+}
+
+/** Whether something else, such as a move, has since told the node to run another thing. */
+export function isDiverted({ member, assignment }: Observed): boolean {
+  return member.generation !== null && assignment?.sha !== member.sha;
+}
+
+/** Why the node does not count as healthy with its assignment, if it does not. */
+export function doubtAbout({ online, status, verdict }: Observed): string | undefined {
+  if (!online) return "offline";
+  if (status?.paused) return "paused on the node";
+  if (status?.released) return "released by the node";
+  if (verdict?.result !== "applied") return verdict?.detail || status?.waiting || "has not reported yet";
+  if (status?.containers === null) return "its engine cannot be asked";
+  // The check-in that proves a node alive comes a moment before the report that would tell of this.
+  const ailing = status?.generation === verdict.generation ? status?.containers.find(isAiling) : undefined;
+  return ailing && `${ailing.name} is ${ailing.health === "unhealthy" ? ailing.health : ailing.state}`;
+}
+
+function isAiling({ state, health, exit_code }: ContainerReport): boolean {
+  return state === "running" ? health === "unhealthy" : state !== "exited" || Boolean(exit_code);
+}

@@ -1,0 +1,30 @@
+import type { AssignmentRow } from "../tenancy/tables.ts";
+import type { Observed } from "./observe.ts";
+import type { MemberRow } from "./tables.ts";
+
+/** What a node goes back to if the rollout stops: where it is, or where it was already heading. */
+export function priorOf({ assignment, verdict, status }: Observed): Pick<MemberRow, "prior_sha" | "prior_release_id"> {
+  // A node that has yet to leave a bad release, or to go down, must not have that release as its way back.
+  if (assignment && (assignment.action === "down" || (assignment.retained && !verdict))) {
+    return { prior_sha: assignment.sha, prior_release_id: assignment.release_id };
+  }
+  // A report is newer than the check-in that led to it.
+  if (verdict?.result === "applied") return { prior_sha: verdict.sha, prior_release_id: verdict.release_id ?? null };
+  // The node may be applying its assignment this very moment, so silence does not show that it runs nothing.
+  const sha = status?.applied_sha ?? (verdict ? null : assignment?.sha) ?? null;
+  return { prior_sha: sha, prior_release_id: status?.applied_sha ? (status.release_id ?? null) : null };
+}
+
+/** The assignment that leaves a node just as it is. One that has failed there must not be tried again. */
+export function earlierOf(seen: Observed): AssignmentRow | null {
+  const { assignment, verdict, status } = seen;
+  if (assignment?.action !== "apply" || verdict?.result !== "failed") return assignment ?? null;
+  if (!status?.applied_sha || !status.generation) return null;
+  return {
+    ...assignment,
+    sha: status.applied_sha,
+    generation: status.generation,
+    retained: 1,
+    release_id: status.release_id ?? null,
+  };
+}

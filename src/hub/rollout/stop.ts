@@ -1,0 +1,129 @@
+import type { RolloutOutcome } from "../../protocol/rollout-operator.ts";
+import type { Hub } from "../hub.ts";
+import type { Tx } from "../store/transaction.ts";
+import { assign, type NodeOrder, reinstate, setTarget, unassign } from "../tenancy/assign.ts";
+import { markWithdrawn } from "../tenancy/rollback.ts";
+import { selectNodes } from "../tenancy/select-nodes.ts";
+import { append, readLog } from "./log.ts";
+import { isDiverted, type Observed, observe } from "./observe.ts";
+import { placementOf } from "./placement.ts";
+import { amend, announce, listNodes, saveMembers, settingsOf, wakeNodes } from "./records.ts";
+import type { MemberRow, RolloutRow } from "./tables.ts";
+
+/** How long a stopped rollout is shown as `reverting`. A node that takes longer goes back all the same. */
+const RETURN_MS = 600_000;
+
+export interface Stop {
+  readonly outcome: Exclude<RolloutOutcome, "completed">;
+  readonly actor: string;
+  readonly reason: string;
+}
+
+export async function complete(hub: Hub, tx: Tx, rollout: RolloutRow, detail: string): Promise<void> {
+  await closeLog(tx, rollout, true, detail);
+  await includeLatecomers(hub, tx, rollout);
+  await amend(tx, rollout, { outcome: "completed", detail, ended_at: tx.now, deadline_at: null, paused_at: null });
+  announce(tx, rollout, { actor: "hub", kind: "rollout.completed", detail });
+}
+
+/** The bundle is now the one for nodes that join, and for those that joined while it rolled out. */
+async function includeLatecomers(hub: Hub, tx: Tx, rollout: RolloutRow): Promise<void> {
+  const { env_id: envId, stack, sha, generation, actor } = rollout;
+  const { later_labels: labels, allow_rollback: allowRollback } = settingsOf(rollout);
+  if (!labels || !sha || (await placementOf(tx, rollout)).digest !== null) return;
+  await setTarget(tx, { envId, stack, labels, sha, generation, allowRollback });
+  const members = new Set((await observe(hub, tx.db, rollout)).map(({ member }) => member.node_id));
+  const { nodeIds } = await selectNodes(tx.db, envId, stack, { nodes: [], labels });
+  const orders = nodeIds
+    .filter((nodeId) => !members.has(nodeId))
+    .map((nodeId): NodeOrder => ({ nodeId, action: "apply", sha, allowRollback }));
+  if (orders.length > 0) await assign(tx, { envId, stack, kind: "join", actor }, orders);
+}
+
+/** Stops a rollout and undoes it. It needs no sound log: going back is always allowed. */
+export async function stop(hub: Hub, tx: Tx, rollout: RolloutRow, { outcome, actor, reason }: Stop): Promise<void> {
+  const members = await observe(hub, tx.db, rollout);
+  const reached = members
+    .filter((seen) => seen.member.generation !== null && !isDiverted(seen))
+    .map(({ member }) => member);
+  const untouched = rollout.kind === "lockstep" && rollout.phase !== "active";
+  await closeLog(tx, rollout, false, reason);
+  if (untouched) {
+    await unassign(
+      tx,
+      rollout.env_id,
+      rollout.stack,
+      reached.map((member) => member.node_id),
+    );
+    await reinstate(
+      tx,
+      reached.flatMap(({ earlier }) => JSON.parse(earlier ?? "null") ?? []),
+    );
+  } else await sendBack(tx, rollout, reached, actor);
+
+  const detail = untouched ? `${reason} Nothing was changed on any node.` : reason;
+  const returnMs = settingsOf(rollout).switch_deadline_ms ?? RETURN_MS;
+  const ending = untouched ? { ended_at: tx.now, deadline_at: null } : { deadline_at: tx.now + returnMs };
+  await amend(tx, rollout, { outcome, detail, paused_at: null, ...ending });
+  wakeNodes(
+    tx,
+    members.map(({ member }) => member.node_id),
+  );
+  announce(tx, rollout, { actor, kind: `rollout.${outcome}`, level: actor === "hub" ? "error" : "warn", detail });
+}
+
+export async function closeLog(tx: Tx, rollout: RolloutRow, completed: boolean, reason: string): Promise<void> {
+  const log = rollout.kind === "lockstep" ? await readLog(tx.db, rollout.id) : undefined;
+  if (!log?.ok) return;
+  await append(tx, rollout, log.operation, { kind: "end", completed, reason });
+  wakeNodes(
+    tx,
+    log.operation.topology.roster.map(({ node }) => node),
+  );
+}
+
+async function sendBack(tx: Tx, rollout: RolloutRow, members: readonly MemberRow[], actor: string): Promise<void> {
+  if (members.length === 0) return;
+  const orders = members.map(
+    ({ node_id: nodeId, prior_sha: sha, prior_release_id: releaseId }): NodeOrder =>
+      sha
+        ? { nodeId, action: "apply", sha, releaseId, retained: true, allowRollback: true }
+        : { nodeId, action: "down" },
+  );
+  const generation = await assign(tx, { envId: rollout.env_id, stack: rollout.stack, kind: "rollout", actor }, orders);
+  await saveMembers(
+    tx,
+    rollout,
+    members.map((member) => ({ ...member, return_generation: generation })),
+  );
+  await markWithdrawn(
+    tx,
+    rollout.stack,
+    members.flatMap(({ node_id, sha, prior_sha }) => (sha && sha !== prior_sha ? [{ node_id, sha }] : [])),
+  );
+}
+
+export function isBack({ member, verdict }: Observed): boolean {
+  return verdict?.result === (member.prior_sha ? "applied" : "down");
+}
+
+/** Ends a stopped rollout once each reachable node has answered, if it is `waiting` for that, and names the rest. */
+export async function settle(hub: Hub, tx: Tx, rollout: RolloutRow, { waiting }: { waiting: boolean }): Promise<void> {
+  const sentBack = (await observe(hub, tx.db, rollout)).filter(({ member }) => member.return_generation !== null);
+  const away = sentBack.filter(({ verdict, revoked }) => !verdict && !revoked);
+  if (waiting && away.some(({ online }) => online) && tx.now < (rollout.deadline_at ?? 0)) return;
+  const failed = sentBack.filter((seen) => seen.verdict && !isBack(seen));
+  const names = (list: Observed[]): string => listNodes(list.map(({ member }) => member.node_id));
+  const notes = [
+    failed.length > 0 && `Going back failed on ${names(failed)}.`,
+    away.length > 0 && `Not back yet, and will go back on contact: ${names(away)}.`,
+  ].filter(Boolean);
+  const ending = notes.join(" ") || "Every updated node is back where it was.";
+  await amend(tx, rollout, { detail: `${rollout.detail} ${ending}`, ended_at: tx.now, deadline_at: null });
+  announce(tx, rollout, {
+    actor: "hub",
+    kind: "rollout.reverted",
+    level: notes.length > 0 ? "warn" : "info",
+    detail: ending,
+  });
+}
