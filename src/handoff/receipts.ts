@@ -1,5 +1,16 @@
+import { hostname } from "node:os";
+import { join } from "node:path";
 import { z } from "zod";
-import { checkDigest, DIGEST, type Document, shaped } from "./documents.ts";
+import { Failure } from "../core/failure.ts";
+import type { Stack } from "../release/stack.ts";
+import type { StackPaths } from "../state/paths.ts";
+import { setAside } from "../system/stored-file.ts";
+import { checkDigest, DIGEST, type Document, jsonText, parseDocument, shaped } from "./documents.ts";
+
+export const ADOPTION_RECEIPT = "tugd.adoption-receipt.v1";
+export const RELEASE_RECEIPT = "tugd.release-receipt.v1";
+
+type Kind = "adoption" | "release";
 
 const digest = z.string().regex(DIGEST);
 
@@ -20,4 +31,34 @@ export function readReleaseReceipt(document: Document): z.infer<typeof releaseRe
   const receipt = shaped(document, releaseReceiptSchema, "a release receipt", remedy);
   checkDigest(document, "receipt_digest");
   return receipt;
+}
+
+export function receiptPath({ receipts }: StackPaths, kind: Kind): string {
+  return join(receipts, `${kind}.json`);
+}
+
+/** A receipt of this node's own, if there is one. A file that does not match its digest is an error. */
+export async function storedReceipt({ node, paths }: Stack, kind: Kind): Promise<Document | undefined> {
+  const path = receiptPath(paths, kind);
+  const content = await node.disk.read(path);
+  if (!content) return undefined;
+  try {
+    const document = parseDocument(content, path);
+    checkDigest(document, "receipt_digest");
+    return document;
+  } catch {
+    throw new Failure("STATE_DAMAGED", `${path} was damaged and is set aside as ${await setAside(node.disk, path)}.`, {
+      remedy: "What runs was not touched. Run the command again.",
+    });
+  }
+}
+
+export async function storeReceipt({ node, paths }: Stack, kind: Kind, receipt: object): Promise<void> {
+  await node.disk.makeFolder(paths.receipts);
+  await node.disk.write(receiptPath(paths, kind), jsonText(receipt));
+}
+
+/** One stack on one node. */
+export function installationId({ node, name }: Stack): string {
+  return `${node.config.node_id ?? hostname()}/${name}`;
 }

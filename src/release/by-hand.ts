@@ -16,7 +16,7 @@ import { keepRunning } from "./upkeep/keep-running.ts";
 // What a person asks of one stack on its node. These take the stack lock alone, so they work beside the daemon.
 
 /** A person waits for work under way to end, which can be a long pull. */
-const LOCK_WAIT_MS = 30 * 60_000;
+export const LOCK_WAIT_MS = 30 * 60_000;
 const IMAGE_RETRY_MS = 1000;
 
 export async function applyStack(

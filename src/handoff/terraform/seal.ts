@@ -53,7 +53,8 @@ export function sealTransition(transition: Transition): TransitionReceipt {
   });
 }
 
-function verified(document: Document, expected: Expectation): { plan_digest: string; receipt_digest: string } {
+/** A plan is verified here; a receipt must be the one that `verify` gave for this phase and inventory. */
+export function verified(document: Document, expected: Expectation): { plan_digest: string; receipt_digest: string } {
   if (!("receipt_digest" in document.value)) return verifyPlan(document, expected);
   const { phase, inventory } = expected;
   const schema = z.object({

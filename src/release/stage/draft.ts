@@ -93,7 +93,7 @@ async function resolveSources(
   return resolved;
 }
 
-function externalsOf(model: ComposeModel): Release["externals"] {
+export function externalsOf(model: ComposeModel): Release["externals"] {
   return (["network", "volume"] as const).flatMap((kind) =>
     Object.entries(model[`${kind}s`] ?? {})
       .filter(([, entry]) => entry?.external)

@@ -45,20 +45,38 @@ export async function storeRelease(stack: LockedStack, draft: Draft, images: Ser
   const seeds = seedsOf(draft, images);
   for (const { path } of seeds.files.filter(({ kind }) => kind === "file"))
     await disk.sync(join(draft.bundle.dir, path));
+  const values = Object.fromEntries([...draft.secrets].map(([name, secret]) => [name, secret.reveal()]));
+  await writeRelease(stack, release, { model, seeds, values, envText: draft.envText });
+  return release;
+}
+
+export interface ReleaseContent {
+  readonly model: ComposeModel;
+  readonly seeds: Seeds;
+  /** The secret values, by name. */
+  readonly values: Record<string, string>;
+  readonly envText: string;
+}
+
+/** Makes a release's folder appear with one rename. */
+export async function writeRelease(
+  stack: LockedStack,
+  release: Release,
+  { model, seeds, values, envText }: ReleaseContent,
+): Promise<void> {
+  const { disk } = stack.node;
   const staged = join(stack.paths.staging, "release");
   const files = releasePaths(staged);
-  const values = Object.fromEntries([...draft.secrets].map(([name, secret]) => [name, secret.reveal()]));
   await disk.makeFolder(staged);
   await Promise.all([
     writeStored(disk, files.record, RELEASE, release),
     writeStored(disk, files.seeds, SEEDS, seeds),
     writeStored(disk, files.secrets, SECRETS, { values }),
     writeStored(disk, files.model, MODEL, { model }),
-    disk.write(files.env, draft.envText),
+    disk.write(files.env, envText),
     disk.makeFolder(stack.paths.releases),
   ]);
   await disk.rename(staged, releaseDir(stack.paths, release.id));
-  return release;
 }
 
 /** The model with nothing left to decide at start: images are built, profiles chosen, and jobs never restart. */

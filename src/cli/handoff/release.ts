@@ -1,0 +1,54 @@
+import { resolve } from "node:path";
+import type { Command } from "commander";
+import { releaseStack } from "../../handoff/compose/release.ts";
+import { checkDestination, saveDocument } from "../../handoff/documents.ts";
+import { RELEASE_RECEIPT } from "../../handoff/receipts.ts";
+import { shellWord } from "../../handoff/shell.ts";
+import { ownersOf } from "../../placement/ownership.ts";
+import { requireStack } from "../../release/by-hand.ts";
+import type { Node } from "../../release/node.ts";
+import { commandLog, confirm, print, runnable, stopSignal } from "../command.ts";
+import type { StackFlags } from "../node/by-hand.ts";
+import { nodeOptions, openNode } from "../node/context.ts";
+
+interface Flags extends StackFlags {
+  readonly output?: string;
+  readonly destination?: string;
+}
+
+export function defineRelease(command: Command): void {
+  runnable(nodeOptions(command), "tugd handoff release shop --output /srv/shop-by-hand")
+    .argument("<stack>", "the stack's name")
+    .option("--output <folder>", "where to write the Compose file (default: released/ in the stack's folder)")
+    .option("--destination <file>", "write the release receipt there too")
+    .option("--yes", "do not ask first")
+    .action(release);
+}
+
+async function release(name: string, flags: Flags): Promise<void> {
+  const { node } = await openNode(flags, commandLog());
+  await requireStack(node, name);
+  if (flags.destination) await checkDestination(node.disk, flags.destination, RELEASE_RECEIPT);
+  await confirm(flags, `Stop looking after ${name}? Its containers keep running.`);
+  const folder = flags.output && resolve(flags.output);
+  const signal = stopSignal();
+  const receipt = await releaseStack(node, name, { folder, signal, isPlaced: () => isPlaced(node, name, signal) });
+  if (flags.destination) await saveDocument(node.disk, flags.destination, receipt);
+  const lines = [
+    `${name} is released, and its containers are as they were. To run it by hand:`,
+    `  docker compose -f ${shellWord(receipt.compose_file)} up -d`,
+    `\`tugd adopt ${name}\` takes it over again.`,
+  ];
+  print(flags, receipt, lines.join("\n"));
+}
+
+/** From the authority's own plan: what the node remembers may be out of date in either direction. */
+async function isPlaced(node: Node, name: string, signal: AbortSignal): Promise<boolean> {
+  if (!node.config.placement) return false;
+  const [{ enforcerOf }, { undiciHttp }] = await Promise.all([
+    import("../../agent/placement/enforcer.ts"),
+    import("../../clients/http-undici.ts"),
+  ]);
+  const listing = await enforcerOf(node, undiciHttp())?.authority.list(signal);
+  return listing !== undefined && ownersOf(listing.plan, name) !== undefined;
+}

@@ -1,0 +1,76 @@
+import { basename, dirname, join } from "node:path";
+import { BUNDLE_FORMAT, manifestSchema, RENDERER } from "../../bundle/manifest.ts";
+import { hashJson } from "../../core/canonical-json.ts";
+import { shortSha } from "../../core/text.ts";
+import { pinImages } from "../../release/images/pins.ts";
+import { type ComposeFileSource, type ComposeModel, mapValues } from "../../release/render/compose-model.ts";
+import { renderEnv } from "../../release/render/env-text.ts";
+import type { LockedStack } from "../../release/stack.ts";
+import { externalsOf } from "../../release/stage/draft.ts";
+import { MODEL } from "../../release/stage/model-file.ts";
+import { describeServices } from "../../release/stage/services.ts";
+import { writeRelease } from "../../release/stage/store.ts";
+import { isWithin } from "../../state/paths.ts";
+import { type Release, releaseDir } from "../../state/release-record.ts";
+import { writeStored } from "../../system/stored-file.ts";
+import type { AdoptionPlan } from "./plan.ts";
+import { snapshotInputs } from "./snapshot.ts";
+
+/** In an adopted release: the model under which Compose leaves the adopted containers alone. It holds secret values. */
+export const FOUND_MODEL_FILE = "found.json";
+
+/** Stores what runs as a release like any other, so that it can be watched, repaired and restored. */
+export async function storeAdoptedRelease(stack: LockedStack, plan: AdoptionPlan): Promise<Release> {
+  const { node, name, paths } = stack;
+  const created_at = new Date(node.clock.now()).toISOString();
+  // There is no bundle to hash, and a hash of the model would let anyone test guesses at its secrets.
+  const sha = hashJson({ adopted: plan.containers.map(({ id }) => id), created_at });
+  const copies = await snapshotInputs(stack, sha, plan.hostPaths);
+  const model = restorableModel(plan, copies);
+  const mounted = [...copies.values(), ...plan.containers.flatMap(({ mounts }) => mounts.map(({ source }) => source))];
+  const release: Release = {
+    id: `${created_at.replace(/[-:]|\..*/g, "")}-${shortSha(sha)}-adopted`,
+    sha,
+    created_at,
+    manifest: manifestSchema.parse({ format: BUNDLE_FORMAT, renderer: RENDERER, stack: name }),
+    vars: {},
+    services: describeServices(model, [], plan.images),
+    files: [...new Set(mounted.filter((path) => isWithin(path, paths.files)).map((path) => basename(dirname(path))))],
+    externals: externalsOf(model),
+  };
+  await pinImages(stack, release);
+  const envText = renderEnv([], new Map(Object.entries(plan.variables)));
+  await writeRelease(stack, release, { model, envText, seeds: { roots: [], files: [] }, values: plan.secrets });
+  await writeStored(node.disk, join(releaseDir(paths, release.id), FOUND_MODEL_FILE), MODEL, { model: plan.model });
+  return release;
+}
+
+/** The model with nothing left that depends on the project's files, a build or the caller's environment. */
+function restorableModel(
+  { model, images, variables }: AdoptionPlan,
+  copies: ReadonlyMap<string, string>,
+): ComposeModel {
+  const services = mapValues(
+    model.services,
+    ({ build, profiles, pull_policy, env_file, label_file, develop, ...service }, name) => ({
+      ...service,
+      image: images[name]?.reference,
+      environment:
+        service.environment &&
+        Object.fromEntries(Object.entries(service.environment).filter(([, value]) => value !== null)),
+      volumes: service.volumes?.map((mount) =>
+        mount.type === "bind" ? { ...mount, source: copies.get(mount.source ?? "") ?? mount.source } : mount,
+      ),
+    }),
+  );
+  const settled = ({ environment, ...source }: ComposeFileSource): ComposeFileSource =>
+    typeof environment === "string"
+      ? { ...source, content: variables[environment] ?? "" }
+      : { ...source, file: copies.get(source.file ?? "") ?? source.file };
+  return {
+    ...model,
+    services,
+    configs: model.configs && mapValues(model.configs, settled),
+    secrets: model.secrets && mapValues(model.secrets, settled),
+  };
+}

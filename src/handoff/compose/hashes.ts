@@ -1,0 +1,54 @@
+import { join } from "node:path";
+import type { Container } from "../../clients/engine.ts";
+import { membersOf } from "../../release/health/examine.ts";
+import { type ComposeModel, type ComposeService, mapValues } from "../../release/render/compose-model.ts";
+import type { Stack } from "../../release/stack.ts";
+import { composeText } from "../../release/stage/model-file.ts";
+
+/** Compose recreates a container when the hash of its service is no longer this. */
+export const HASH_LABEL = "com.docker.compose.config-hash";
+export const CONFIG_TIMEOUT_MS = 60_000;
+
+/** The services whose containers Compose would leave alone under this model. `scratch` is a private folder. */
+export async function unchangedServices(
+  { node, name }: Stack,
+  model: ComposeModel,
+  containers: readonly Container[],
+  scratch: string,
+): Promise<string[]> {
+  const file = join(scratch, "hashed.json");
+  const services = mapValues(model.services, (service) => withContainerIds(service, containers));
+  await node.disk.write(file, composeText({ ...model, services }));
+  // Checking or normalising would take the containers' ids for services.
+  const config = ["config", "--no-consistency", "--no-normalize", "--hash", "*"];
+  const { stdout } = await node.compose
+    .run({
+      project: name,
+      args: ["--file", file, "--profile", "*", ...config],
+      reach: "files",
+      timeoutMs: CONFIG_TIMEOUT_MS,
+    })
+    .finally(() => node.disk.remove(file));
+  const hashes = new Map(stdout.split("\n").map((line) => line.trim().split(" ") as [string, string]));
+  return Object.keys(model.services).filter((service) => {
+    const members = membersOf(containers, service);
+    return (
+      members.length > 0 &&
+      members.every(({ labels }) => hashes.has(service) && labels[HASH_LABEL] === hashes.get(service))
+    );
+  });
+}
+
+/** Compose hashes a service after it has put containers in place of the services that it shares something with. */
+function withContainerIds(service: ComposeService, containers: readonly Container[]): ComposeService {
+  const idOf = (name = ""): string => membersOf(containers, name)[0]?.id ?? name;
+  const shared = ["network_mode", "ipc", "pid"].flatMap((key) => {
+    const other = /^service:(.+)$/.exec(String(service[key]))?.[1];
+    return other ? [[key, `container:${idOf(other)}`]] : [];
+  });
+  const volumes_from = service.volumes_from?.map((entry) => {
+    const [first, second = ""] = entry.split(":");
+    return first === "container" ? second : idOf(first);
+  });
+  return { ...service, ...Object.fromEntries(shared), volumes_from };
+}

@@ -1,0 +1,108 @@
+import { Failure } from "../../core/failure.ts";
+import type { ComposeModel } from "../../release/render/compose-model.ts";
+import type { Stack } from "../../release/stack.ts";
+import type { ServiceImages } from "../../release/stage/services.ts";
+import type { Inventory } from "../terraform/inventory.ts";
+import { type Found, findContainers } from "./find.ts";
+import { cautions, type Evidence, forecast, type ServiceForecast } from "./forecast.ts";
+import { modelOfContainers } from "./found-model.ts";
+import { unchangedServices } from "./hashes.ts";
+import { hostPathsOf } from "./host-paths.ts";
+import { likelySecrets } from "./likely-secrets.ts";
+import { readProjectFiles } from "./project-files.ts";
+
+const MAX_SECRET_FILE_BYTES = 16 * 1024;
+
+/** All that an adoption would record. It holds secret values: show only `services` and `notes`. */
+export interface AdoptionPlan extends Evidence {
+  readonly inventory: Inventory | undefined;
+  readonly images: ServiceImages;
+  /** What the model's configs and secrets take from the environment. */
+  readonly variables: Readonly<Record<string, string>>;
+  readonly secrets: Readonly<Record<string, string>>;
+  readonly services: readonly ServiceForecast[];
+  readonly notes: readonly string[];
+}
+
+/** Looks at the project and changes nothing. `scratch` is a private folder for Compose's input. */
+export async function planAdoption(
+  stack: Stack,
+  inventory: Inventory | undefined,
+  scratch: string,
+): Promise<AdoptionPlan> {
+  const { node, paths } = stack;
+  const containers = await findContainers(stack, inventory);
+  await node.compose.version();
+  const files = await readProjectFiles(stack, containers);
+  const found = await modelOfContainers(stack, containers, files, scratch);
+  const { model } = found;
+  const { images, retagged } = await imagesOf(stack, containers);
+  const hostPaths = hostPathsOf(containers, model, paths.root);
+  const hashesProfiles = await profilesMatter(stack, model, containers, scratch);
+  const evidence = { ...found, containers, hostPaths, retagged, hashesProfiles };
+
+  const dotenv: Record<string, string> = Object.assign({}, ...files.map(({ variables }) => variables));
+  const needed = [...Object.values(model.configs ?? {}), ...Object.values(model.secrets ?? {})].map(
+    ({ environment }) => environment,
+  );
+  const shown = containers.flatMap(({ name, image, mounts }) => [
+    name,
+    image,
+    ...mounts.flatMap((mount) => [mount.source, mount.target]),
+  ]);
+  const secrets = likelySecrets(model, { ...dotenv, ...(await secretFiles(stack, containers)) }, shown);
+  const variables = Object.fromEntries(Object.entries(dotenv).filter(([name]) => needed.includes(name)));
+  const unknown = needed.filter((name) => typeof name === "string" && !(name in variables));
+  const notes = [
+    ...cautions(evidence),
+    ...unknown.map(
+      (name) => `${name} has no plain value in .env, so a rollback lacks the config or secret made from it.`,
+    ),
+  ];
+  return { ...evidence, inventory, images, variables, secrets, services: forecast(evidence), notes };
+}
+
+async function imagesOf(
+  { node }: Stack,
+  containers: readonly Found[],
+): Promise<{ images: ServiceImages; retagged: string[] }> {
+  const described = await Promise.all(
+    containers.map(async ({ service, name, image: reference, imageId: id }) => {
+      const [image, tagged] = await Promise.all([node.engine.image(id), node.engine.image(reference)]);
+      if (image) return { service, image: { ...image, reference }, moved: tagged?.id !== id };
+      throw new Failure("HANDOFF_REFUSED", `The image of ${name} was removed, so what runs could never be restored.`, {
+        remedy: "Recreate that container from an image that is here, then adopt.",
+      });
+    }),
+  );
+  return {
+    images: Object.fromEntries(described.map(({ service, image }) => [service, image])),
+    retagged: described.filter(({ moved }) => moved).map(({ service }) => service),
+  };
+}
+
+async function profilesMatter(
+  stack: Stack,
+  model: ComposeModel,
+  containers: readonly Found[],
+  scratch: string,
+): Promise<boolean> {
+  const [name, service] = Object.entries(model.services).find(([, { profiles }]) => profiles?.length) ?? [];
+  if (!name) return false;
+  const without = { ...model, services: { ...model.services, [name]: { ...service, profiles: undefined } } };
+  return !(await unchangedServices(stack, without, containers, scratch)).includes(name);
+}
+
+async function secretFiles({ node }: Stack, containers: readonly Found[]): Promise<Record<string, string>> {
+  const mounts = containers.flatMap((container) => container.mounts);
+  const texts: Record<string, string> = {};
+  for (const { source, target } of mounts.filter(
+    (mount) => mount.type === "bind" && mount.target.startsWith("/run/secrets/"),
+  )) {
+    // Root may read them all; another user gets what it can.
+    const info = await node.disk.stat(source).catch(() => undefined);
+    if (info?.kind !== "file" || info.size > MAX_SECRET_FILE_BYTES) continue;
+    texts[target] = (await node.disk.read(source).catch(() => undefined))?.toString() ?? "";
+  }
+  return texts;
+}

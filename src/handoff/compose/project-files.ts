@@ -1,0 +1,66 @@
+import { join, resolve } from "node:path";
+import { literalValue, parseEnvFile } from "../../bundle/env-template.ts";
+import type { Container } from "../../clients/engine.ts";
+import { WORKING_DIR_LABEL } from "../../release/guards/ownership.ts";
+import { type ComposeModel, parseModel } from "../../release/render/compose-model.ts";
+import type { Stack } from "../../release/stack.ts";
+import { CONFIG_TIMEOUT_MS } from "./hashes.ts";
+
+const FILES_LABEL = "com.docker.compose.project.config_files";
+const ENV_FILES_LABEL = "com.docker.compose.project.environment_file";
+
+/** What the files that a project was started from say today, which need not be what runs. */
+export interface ProjectFiles {
+  readonly model: ComposeModel;
+  /** The plain values of its `.env`. */
+  readonly variables: Readonly<Record<string, string>>;
+}
+
+interface Invocation {
+  readonly folder: string;
+  readonly files: readonly string[];
+  readonly envFiles: readonly string[];
+}
+
+/** One entry for each way in which Compose was called, as far as its files are still there and valid. */
+export async function readProjectFiles(stack: Stack, containers: readonly Container[]): Promise<ProjectFiles[]> {
+  const invocations = new Map(containers.flatMap(invocationOf).map((call) => [JSON.stringify(call), call]));
+  const read = await Promise.all([...invocations.values()].map((call) => resolveFiles(stack, call)));
+  return read.filter((files) => files !== undefined);
+}
+
+function invocationOf({ labels }: Container): Invocation[] {
+  const folder = labels[WORKING_DIR_LABEL];
+  if (!folder) return [];
+  // Compose 1 wrote relative paths.
+  const paths = (label: string): string[] =>
+    (labels[label] ?? "").split(",").flatMap((path) => (path ? [resolve(folder, path)] : []));
+  return paths(FILES_LABEL).length > 0 ? [{ folder, files: paths(FILES_LABEL), envFiles: paths(ENV_FILES_LABEL) }] : [];
+}
+
+async function resolveFiles(
+  { node, name }: Stack,
+  { folder, files, envFiles }: Invocation,
+): Promise<ProjectFiles | undefined> {
+  const args = [
+    ...["--project-directory", folder, "--profile", "*"],
+    ...files.flatMap((file) => ["--file", file]),
+    ...envFiles.flatMap((file) => ["--env-file", file]),
+    ...["config", "--format", "json"],
+  ];
+  // Its complaints can quote values that nobody has told the redactor yet, so they go nowhere.
+  const { ok, stdout } = await node.compose.run({ project: name, args, reach: "files", timeoutMs: CONFIG_TIMEOUT_MS });
+  if (!ok) return undefined;
+  const variables: Record<string, string> = {};
+  for (const path of envFiles.length > 0 ? envFiles : [join(folder, ".env")]) {
+    const assignments = await node.disk
+      .read(path)
+      .then((content) => parseEnvFile(content ?? "", path))
+      .catch(() => []);
+    for (const assignment of assignments) {
+      const value = literalValue(assignment);
+      if (value !== undefined) variables[assignment.name] = value;
+    }
+  }
+  return { model: parseModel(stdout), variables };
+}

@@ -1,0 +1,115 @@
+import type { Container } from "../../clients/engine.ts";
+import { Failure } from "../../core/failure.ts";
+import { LOCK_WAIT_MS, requireStack } from "../../release/by-hand.ts";
+import { isForeign, stackContainers } from "../../release/foreign.ts";
+import { inspectStack } from "../../release/health/watch.ts";
+import type { Node } from "../../release/node.ts";
+import { scrub } from "../../release/scrub.ts";
+import { type LockedStack, withStack } from "../../release/stack.ts";
+import { mountSources } from "../../release/stage/relocate.ts";
+import { isWithin } from "../../state/paths.ts";
+import { liftPause } from "../../state/pause.ts";
+import { readRelease } from "../../state/release-record.ts";
+import { withReceiptDigest } from "../documents.ts";
+import { installationId, RELEASE_RECEIPT, storedReceipt, storeReceipt } from "../receipts.ts";
+import { type ReleasedModel, releasedFolder, releasedModel, writeReleasedFiles } from "./released-file.ts";
+
+export interface ReleaseReceipt extends Readonly<Record<string, unknown>> {
+  readonly schema_version: typeof RELEASE_RECEIPT;
+  readonly compose_file: string;
+}
+
+export interface ReleaseOptions {
+  /** Where the Compose file goes, as an absolute path. */
+  readonly folder: string | undefined;
+  /** Asked under the stack lock. It throws when the answer is not known. */
+  readonly isPlaced: () => Promise<boolean>;
+  readonly signal: AbortSignal;
+}
+
+/** Stops reconciling the stack and touches no container. Asked again, it gives the same receipt. */
+export async function releaseStack(node: Node, name: string, options: ReleaseOptions): Promise<ReleaseReceipt> {
+  await requireStack(node, name);
+  return withStack(node, name, { waitMs: LOCK_WAIT_MS, signal: options.signal }, async (stack) => {
+    const earlier = stack.journal.released ? await storedReceipt(stack, "release") : undefined;
+    if (earlier) return earlier.value as ReleaseReceipt;
+    await node.disk.makeFolder(stack.paths.staging);
+    try {
+      return await handBack(stack, options);
+    } finally {
+      await scrub(stack);
+    }
+  });
+}
+
+async function handBack(stack: LockedStack, options: ReleaseOptions): Promise<ReleaseReceipt> {
+  const { node, name, paths } = stack;
+  const release = await readRelease(node.disk, paths, await releasable(stack, options));
+  const adoption = (await storedReceipt(stack, "adoption"))?.value;
+  const containers = (await stackContainers(stack)).filter(({ oneOff }) => !oneOff);
+  const released = await releasedModel(stack, release, containers);
+  const compose_file = await writeReleasedFiles(
+    stack,
+    release,
+    released.model,
+    options.folder ?? releasedFolder(paths),
+  );
+  for (const note of await cautions(stack, released)) stack.log.warn(note);
+
+  // The journal first: a receipt must never exist while tugd still reconciles.
+  await stack.record({ released: true, held: null, attempt: null, repairs: {} });
+  await liftPause(node.disk, paths);
+  const receipt = withReceiptDigest({
+    schema_version: RELEASE_RECEIPT,
+    stack: name,
+    installation_id: installationId(stack),
+    release_id: release.id,
+    sha: release.sha,
+    adoption_receipt_digest: adoption?.receipt_digest ?? null,
+    inventory_digest: adoption?.inventory_digest ?? null,
+    reconciliation_released: true,
+    released_at: new Date(node.clock.now()).toISOString(),
+    compose_file,
+    containers: containers.map(({ id, name, service }) => ({ id, name, service })),
+  });
+  await storeReceipt(stack, "release", receipt);
+  stack.log.debug("Handed back.");
+  return receipt;
+}
+
+/** The id of the release to hand back. */
+async function releasable({ name, journal }: LockedStack, { isPlaced }: ReleaseOptions): Promise<string> {
+  const refuse = (fact: string, remedy: string): Failure => new Failure("HANDOFF_REFUSED", fact, { remedy });
+  if (journal.intent) throw refuse(`Work on ${name} was interrupted.`, "Run `tugd tick` to finish it, then release.");
+  if (!journal.current)
+    throw refuse(`tugd runs nothing as ${name}.`, "Only a stack that was applied or adopted can be released.");
+  if (await isPlaced()) {
+    throw refuse(
+      `${name} is placed, and without tugd nothing would keep it from running twice.`,
+      "Take it out of the placement plan first.",
+    );
+  }
+  return journal.current.release;
+}
+
+async function cautions(stack: LockedStack, { model, unchanged }: ReleasedModel): Promise<string[]> {
+  const { paths, journal } = stack;
+  const running = (await inspectStack(stack)).filter(({ state, oneOff }) => state === "running" && !oneOff);
+  const foreign = running.filter(({ id }) => isForeign(journal, id));
+  const recreated = running.filter(
+    (container) => !foreign.includes(container) && !unchanged.includes(container.service),
+  );
+  const unguarded = running.filter(({ restartPolicy }) => restartPolicy === "no");
+  const own = mountSources(model).filter(({ source }) => isWithin(source, paths.root));
+  const names = (some: readonly Container[]): string => some.map(({ name }) => name).join(", ");
+  const notes: [readonly unknown[], string][] = [
+    [foreign, `Compose did not create ${names(foreign)}. To run the file instead, remove them first.`],
+    [recreated, `The first \`compose up\` recreates ${names(recreated)}, on the same data.`],
+    [unguarded, `With the restart policy "no", nothing starts ${names(unguarded)} again after a crash or a reboot.`],
+    [
+      own,
+      `It mounts ${own.some(({ writable }) => writable) ? "data" : "files"} from ${paths.root}. tugd leaves that folder alone from now on; do not delete it.`,
+    ],
+  ];
+  return notes.filter(([some]) => some.length > 0).map(([, note]) => note);
+}

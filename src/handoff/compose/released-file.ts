@@ -1,0 +1,109 @@
+import { join } from "node:path";
+import { stringify } from "yaml";
+import type { Container } from "../../clients/engine.ts";
+import { Failure } from "../../core/failure.ts";
+import { escapeDotenv, unicodeEscape } from "../../core/text.ts";
+import { fitModel, writeStartFile } from "../../release/activate/start-file.ts";
+import { type ComposeModel, mapValues } from "../../release/render/compose-model.ts";
+import type { LockedStack } from "../../release/stack.ts";
+import { composeText, MODEL } from "../../release/stage/model-file.ts";
+import { releasePaths, type StackPaths } from "../../state/paths.ts";
+import { type Release, readReleaseFile, releaseDir } from "../../state/release-record.ts";
+import { peekStored } from "../../system/stored-file.ts";
+import { FOUND_MODEL_FILE } from "./adopted-release.ts";
+import { unchangedServices } from "./hashes.ts";
+
+export const RELEASED_FILES = { compose: "compose.yaml", env: ".env" } as const;
+
+export function releasedFolder(paths: StackPaths): string {
+  return join(paths.root, "released");
+}
+
+export interface ReleasedModel {
+  readonly model: ComposeModel;
+  /** The services whose containers `compose up` leaves alone. */
+  readonly unchanged: readonly string[];
+}
+
+/** The release as a Compose model, with each service defined as its containers were created. */
+export async function releasedModel(
+  stack: LockedStack,
+  release: Release,
+  containers: readonly Container[],
+): Promise<ReleasedModel> {
+  const { node, paths } = stack;
+  const folder = releaseDir(paths, release.id);
+  // This also settles which anonymous volumes have lost their container and must go by name.
+  await writeStartFile(stack, release, { placed: false }, containers);
+  const fit = (model: ComposeModel, placed: boolean): Promise<ComposeModel> =>
+    fitModel(stack, { release, model, reattached: stack.journal.reattached, containers }, { placed });
+  const { model: stored } = await readReleaseFile(node.disk, releasePaths(folder).model, MODEL);
+  const usual = await fit(stored, false);
+  const found = (await peekStored(node.disk, join(folder, FOUND_MODEL_FILE), MODEL))?.model;
+  const asFound = found && withBuiltImagesUnnamed(await fit(found, false), found, release);
+
+  const services = { ...usual.services };
+  const unchanged: string[] = [];
+  for (const candidate of [...(asFound ? [asFound] : []), usual, await fit(stored, true)]) {
+    for (const name of await unchangedServices(stack, candidate, containers, paths.staging)) {
+      const service = candidate.services[name];
+      if (!service || unchanged.includes(name)) continue;
+      services[name] = service;
+      unchanged.push(name);
+    }
+  }
+  return { model: { ...(asFound ?? usual), services }, unchanged };
+}
+
+/** A built service that had no `image` hashes differently once it has one. */
+function withBuiltImagesUnnamed(fitted: ComposeModel, found: ComposeModel, release: Release): ComposeModel {
+  const services = mapValues(fitted.services, (service, name) =>
+    service.image === release.services[name]?.image.reference
+      ? { ...service, image: found.services[name]?.image }
+      : service,
+  );
+  return { ...fitted, services };
+}
+
+/** Writes the files that run the stack without tugd, and gives the Compose file's path. */
+export async function writeReleasedFiles(
+  stack: LockedStack,
+  release: Release,
+  model: ComposeModel,
+  folder: string,
+): Promise<string> {
+  const { disk } = stack.node;
+  const profiles = [...new Set(Object.values(model.services).flatMap((service) => service.profiles ?? []))];
+  const needsEnv = Object.values({ ...model.configs, ...model.secrets }).some(({ environment }) => environment);
+  const env = [
+    needsEnv ? (await disk.read(releasePaths(releaseDir(stack.paths, release.id)).env))?.toString() : "",
+    profiles.length > 0 ? `COMPOSE_PROFILES="${escapeDotenv(profiles.join(","))}"\n` : "",
+  ].join("");
+  const files = Object.entries({
+    [RELEASED_FILES.compose]: composeYaml(model),
+    ...(env && { [RELEASED_FILES.env]: env }),
+  });
+  for (const [name, text] of files) {
+    const path = join(folder, name);
+    if (!(await disk.stat(path)) || (await disk.read(path))?.toString() === text) continue;
+    throw new Failure("HANDOFF_REFUSED", `${path} already exists.`, {
+      remedy: "Move it away, or give another --output.",
+    });
+  }
+  await disk.makeFolder(folder);
+  for (const [name, text] of files) await disk.write(join(folder, name), text);
+  return join(folder, RELEASED_FILES.compose);
+}
+
+function composeYaml(model: ComposeModel): string {
+  // Every text is quoted, since Compose's YAML reads `no` and `0755` as other things.
+  const yaml = stringify(JSON.parse(composeText(model)), {
+    version: "1.1",
+    defaultStringType: "QUOTE_DOUBLE",
+    defaultKeyType: "PLAIN",
+    doubleQuotedAsJSON: true,
+    lineWidth: 0,
+  });
+  const heading = "# Written by `tugd handoff release`. It holds secret values: keep it private.\n";
+  return heading + yaml.replace(/[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]/g, unicodeEscape);
+}
