@@ -28,12 +28,19 @@ export async function logIn(vault: Vault, login: Login, nowMs: number, signal?: 
   const json = { role, jwt: jwt.reveal() };
   const reply = await vault({ method: "POST", route: `auth/${mountPart(mount)}/login`, json, headers, signal });
   if (reply.status >= 400) {
-    const refusal = `The vault refused the login at auth/${mount}: ${vaultReason(reply)}.`;
+    const refusal = `The vault refused the login at auth/${mount}: ${vaultReason(reply)}.${expiryNote(jwt, nowMs)}`;
     throw clockFailure(jwt, reply, nowMs) ?? new Failure("AGENT_UNAUTHENTICATED", refusal);
   }
   const auth = authReplySchema.safeParse(reply.json).data?.auth;
   if (!auth?.client_token) throw unexpectedReply(reply);
   return { token: new Secret(auth.client_token), ttlS: auth.lease_duration ?? 0, meta: auth.metadata ?? {} };
+}
+
+function expiryNote(jwt: Secret, nowMs: number): string {
+  const agoMs = nowMs - validityOf(jwt).untilMs;
+  return agoMs > 0
+    ? ` The JWT expired ${formatAge(agoMs)} ago; if it is newer than that, the hub's clock is wrong.`
+    : "";
 }
 
 /** The hub dates a JWT and the vault judges it, so a refusal may be the fault of either clock. */

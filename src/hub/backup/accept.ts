@@ -3,13 +3,15 @@ import type { Hub } from "../hub.ts";
 import { topics } from "../store/bus.ts";
 import type { Tx } from "../store/transaction.ts";
 import { assign, assignmentsOf, type NodeOrder } from "../tenancy/assign.ts";
+import { flushPresence } from "../tenancy/presence.ts";
 import { silentNodes } from "./review.ts";
 
 const MIN_JUMP = 1_000_000;
 const NAMES_SHOWN = 20;
 
 /** Ends the review, and gives the distance by which every counter has jumped. */
-export function acceptRestore(hub: Hub, actor: string, allowOffline: boolean): Promise<number> {
+export async function acceptRestore(hub: Hub, actor: string, allowOffline: boolean): Promise<number> {
+  await flushPresence(hub);
   return hub.write("restore", async (tx) => {
     const restore = await tx.db.deleteFrom("restores").returningAll().executeTakeFirst();
     if (!restore) throw new Failure("CONFLICT", "This hub is not waiting for a review: there is nothing to accept.");
@@ -40,11 +42,6 @@ function refuseSilent(nodeIds: readonly string[]): void {
 
 /** A purge or a rollback was meant for what ran then. What runs now may be newer, and hold newer data. */
 async function reissue(tx: Tx, actor: string): Promise<void> {
-  // Revoked nodes get no new order, but theirs would come into force again if they enrolled again.
-  await tx.db
-    .updateTable("assignments")
-    .set({ purge_volumes: 0, allow_rollback: 0, retained: 0, release_id: null })
-    .execute();
   for (const { env_id: envId, stack } of await tx.db.selectFrom("stacks").select(["env_id", "stack"]).execute()) {
     const orders = (await assignmentsOf(tx.db, envId, stack)).map(
       ({ node_id: nodeId, action, sha }): NodeOrder =>

@@ -1,8 +1,17 @@
 import { type Kysely, sql } from "kysely";
-import type { Store } from "../store/store.ts";
+import type { Clock } from "../../system/clock.ts";
+import type { Log } from "../../system/log.ts";
+import { openStore, type Store } from "../store/store.ts";
 import type { Tx } from "../store/transaction.ts";
 import type { KeyringRow } from "../vault/keyring.ts";
 import type { Row, Snapshot } from "./snapshot.ts";
+
+/** A database to copy into. A SQLite file is then whole at each commit, with no write-ahead log to leave behind. */
+export async function openTarget(location: string, clock: Clock, log: Log): Promise<Store> {
+  const store = await openStore(location, clock, log);
+  if (store.dialect === "sqlite") await sql`pragma journal_mode = delete`.execute(store.db);
+  return store;
+}
 
 /** Fills a new database from a snapshot of the same version, table by table, so that no area can be forgotten. */
 export async function copyTables(from: Snapshot, to: Store, tx: Tx, keyring: KeyringRow): Promise<void> {

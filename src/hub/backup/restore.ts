@@ -6,7 +6,7 @@ import { systemDisk } from "../../system/disk.ts";
 import type { Log } from "../../system/log.ts";
 import { openStore } from "../store/store.ts";
 import { type KeyringRow, protect, unwrap } from "../vault/keyring.ts";
-import { copyTables } from "./copy.ts";
+import { copyTables, openTarget } from "./copy.ts";
 import { databaseOf, type HubPlace, removeScratch, withScratch } from "./place.ts";
 import { allRows, openSnapshot, type Snapshot } from "./snapshot.ts";
 
@@ -40,7 +40,7 @@ export async function restoreBackup(file: string, place: HubPlace, clock: Clock,
 async function fill(location: string, snapshot: Snapshot, place: HubPlace, clock: Clock, log: Log): Promise<void> {
   const [saved] = (await allRows(snapshot, "keyring")) as [KeyringRow];
   const opened = await unwrap(saved, place);
-  const store = await openStore(location, clock, log);
+  const store = await openTarget(location, clock, log);
   const filled = store.write("keyring", async (tx) => {
     if (await tx.db.selectFrom("keyring").select("id").executeTakeFirst()) throw occupied("That database");
     await copyTables(snapshot, store, tx, saved.wrapped ? saved : await protect(opened, place, store.dialect));

@@ -3,6 +3,7 @@ import type { Review } from "../../protocol/backup.ts";
 import type { StackStatus } from "../../protocol/tenancy.ts";
 import type { Hub } from "../hub.ts";
 import type { Db } from "../store/transaction.ts";
+import { flushPresence } from "../tenancy/presence.ts";
 import type { AssignmentRow } from "../tenancy/tables.ts";
 
 const NO_REVIEW = { silent_nodes: [], differences: [], trusted_nodes: [], trusted_tokens: [], notes: [] };
@@ -24,6 +25,7 @@ export async function reviewOf(hub: Hub): Promise<Review> {
     .where("revoked_at", "is", null)
     .orderBy("name")
     .execute();
+  await flushPresence(hub);
   const silent = await silentNodes(db);
   const unheard = new Set(silent);
   const trusted = nodes.map((node) => node.node_id);
@@ -75,7 +77,7 @@ function difference(assigned: AssignmentRow | undefined, status: StackStatus | n
   const wanted = shortSha(assigned.sha ?? "");
   if (!running) return `runs nothing, but the backup says ${wanted}: that will be started`;
   if (running !== wanted)
-    return `runs ${running}, but the backup says ${wanted}: that will be sent, and refused if it is older`;
+    return `runs ${running}, but the backup says ${wanted}: that will be sent, and refused if it ran there before`;
   const changedSince = (status?.generation ?? 0) > assigned.generation;
   return changedSince
     ? `runs ${running} with changes made since the backup: its vars go back to the backup's`

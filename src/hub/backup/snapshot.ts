@@ -28,17 +28,24 @@ async function sqliteSnapshot(file: string): Promise<Snapshot> {
   database.exec("begin");
   return {
     async *rows(table) {
-      let batch: Row[] = [];
-      for (const row of database.prepare(`select * from ${pg.escapeIdentifier(table)}`).iterate()) {
-        if (batch.push({ ...row }) < batchSize(table)) continue;
-        yield batch;
-        batch = [];
+      // In pages: this driver's `iterate` lets its statement be collected while it is in use.
+      const page = database.prepare(
+        `select rowid as copied_rowid, * from ${pg.escapeIdentifier(table)} where rowid > ? order by rowid limit ?`,
+      );
+      for (let after = Number.MIN_SAFE_INTEGER; ; ) {
+        const rows = page.all(after, batchSize(table));
+        if (rows.length === 0) return;
+        after = rows.at(-1).copied_rowid;
+        yield rows.map(({ copied_rowid: _, ...row }) => row);
         // SQLite's calls never yield, and the hub goes on serving meanwhile.
         await nextTurn();
       }
-      if (batch.length > 0) yield batch;
     },
-    close: async () => database.close(),
+    async close() {
+      // The driver really closes only when its statements are collected, and a reader holds up checkpoints.
+      database.exec("rollback");
+      database.close();
+    },
   };
 }
 

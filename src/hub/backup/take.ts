@@ -1,13 +1,11 @@
 import { join } from "node:path";
-import { DatabaseSync } from "@photostructure/sqlite";
 import { Failure } from "../../core/failure.ts";
 import type { Clock } from "../../system/clock.ts";
 import { systemDisk } from "../../system/disk.ts";
 import { silentLog } from "../../system/log.ts";
 import { migrations } from "../store/schema.ts";
-import { openStore } from "../store/store.ts";
 import { type KeyringRow, unwrap } from "../vault/keyring.ts";
-import { copyTables } from "./copy.ts";
+import { copyTables, openTarget } from "./copy.ts";
 import { databaseOf, type HubPlace } from "./place.ts";
 import { allRows, openSnapshot, type Snapshot } from "./snapshot.ts";
 
@@ -29,7 +27,7 @@ export async function takeBackup(place: HubPlace, folder: string, withoutKey: bo
   try {
     await requireThisVersion(snapshot);
     const keyring = await keyringFor(snapshot, place, withoutKey);
-    const store = await openStore(file, clock, silentLog);
+    const store = await openTarget(file, clock, silentLog);
     const filled = store.write([], async (tx) => {
       await copyTables(snapshot, store, tx, keyring);
       // A hub that is still under review knows no more than its own backup did.
@@ -43,7 +41,6 @@ export async function takeBackup(place: HubPlace, folder: string, withoutKey: bo
   } finally {
     await snapshot.close();
   }
-  makeSelfContained(file);
   return file;
 }
 
@@ -63,13 +60,6 @@ async function keyringFor(snapshot: Snapshot, place: HubPlace, withoutKey: boole
   throw new Failure("CONFLICT", "This hub has no master key, so its keys cannot be left out of a backup.", {
     remedy: "Start it with --master-key-file, or drop --without-key and guard the file.",
   });
-}
-
-/** In this mode, reading the file makes none beside it. */
-function makeSelfContained(file: string): void {
-  const database = new DatabaseSync(file);
-  database.exec("pragma journal_mode = delete");
-  database.close();
 }
 
 /** By its header: SQLite's, and not in the write-ahead mode of a hub's live database. */

@@ -1,0 +1,149 @@
+import { afterAll, afterEach, beforeAll, expect, test } from "vitest";
+import { undiciHttp } from "../../src/clients/http-undici.ts";
+import { vaultAt } from "../../src/clients/vault.ts";
+import { Secret } from "../../src/core/secret.ts";
+import { addressOf, disableRetired, outsideLinkOf } from "../../src/hub/vault/outside-link.ts";
+import { setUpVault } from "../../src/hub/vault/setup.ts";
+import { vaultSecrets } from "../../src/release/vault-secrets.ts";
+import { type Clock, systemClock } from "../../src/system/clock.ts";
+import { MINUTE, nodeFrom, once, testNode } from "../agent/credentials/test-node.ts";
+import { openTestHub, type TestHub } from "../hub/harness.ts";
+import { callVault, vaultContract } from "../hub/vault/contract.ts";
+import { operatorOf } from "../hub/vault/operator.ts";
+import { describeWith, startVault, type Vault } from "../lab/index.ts";
+
+const DB = [{ path: "db" }];
+
+describeWith(["vault"], "a hub with a real Vault", () => {
+  let vault: Vault;
+  let mounts = 0;
+  const hubs: TestHub[] = [];
+  const http = undiciHttp({});
+  beforeAll(async () => {
+    vault = await startVault();
+  });
+  afterEach(() => Promise.all(hubs.splice(0).map((hub) => hub.close())));
+  afterAll(() => Promise.all([http.close(), vault?.stop()]));
+
+  async function open({ ttlS, maxTtlS } = { ttlS: 3600, maxTtlS: 86_400 }, clock?: Clock) {
+    const outside = { addr: vault.addr, mount: `jwt-${++mounts}`, kvMount: "secret", clusterAddrs: [] };
+    const hub = await openTestHub({ listen: true, clock, vault: { outside } });
+    hubs.push(hub);
+    const publicKey = (await hub.ok("GET", "/v1/vault")).public_key;
+    const plan = { ...outside, publicKey, tokenTtlS: ttlS, tokenMaxTtlS: maxTtlS, replaceKey: false };
+    await setUpVault(vaultAt(http, systemClock, addressOf(outside, false)), new Secret(vault.token), plan);
+    return hub;
+  }
+
+  async function setUp() {
+    const hub = await open();
+    const operator = await operatorOf(hub);
+    await operator.set("db", "hunter22");
+    return { hub, operator, node: await operator.enrolled() };
+  }
+
+  vaultContract(open);
+
+  test("numbers and flags are values, also after another key is set, and a structure is refused", async () => {
+    const { operator, node } = await setUp();
+    const body =
+      '{"data": {"a": 5432, "b": 0.000001, "c": 1e+21, "d": true, "e": [1], "f": null, "g": {"value": "1"}}}';
+    await fetch(`${vault.addr}/v1/secret/data/${operator.env}/n`, {
+      method: "POST",
+      headers: { "x-vault-token": vault.token },
+      body,
+    });
+    await operator.set("n", "more", "h");
+    const read = (keys: string) => node.read([...keys].map((key) => ({ path: "n", key })));
+    expect(await read("abcd")).toEqual(["5432", "0.000001", "1e+21", "true"]);
+    await expect(read("efg")).rejects.toThrow(/not a scalar but a list.*but null.*but an object/);
+  });
+
+  test("tells a destroyed version and a forbidden path from one whose deletion is still to come", async () => {
+    const { operator, node } = await setUp();
+    await vault.request("POST", `secret/destroy/${operator.env}/db`, { versions: [1] });
+    await vault.request("POST", `secret/metadata/${operator.env}/later`, { delete_version_after: "24h" });
+    await operator.set("later", "still here");
+    await expect(node.read(DB)).rejects.toThrow(/version 1 was deleted and destroyed/);
+    await expect(node.read(DB, { mount: "other" })).rejects.toThrow(/forbidden/);
+    expect(await node.read([{ path: "later" }])).toEqual(["still here"]);
+  });
+
+  test("while it is sealed the hub answers 503, reads are temporary, and a revocation waits for it", async () => {
+    const { hub, operator, node } = await setUp();
+    const revoked = await operator.enrolled("n2");
+    await Promise.all([node.read(DB), revoked.read(DB)]);
+    await vault.seal();
+    try {
+      hub.advance(15_000);
+      expect(await node.checkIn()).toMatchObject({ status: 503, json: { code: "VAULT_UNAVAILABLE" } });
+      await expect(node.read(DB)).rejects.toMatchObject({ temporary: true, message: "The vault is sealed." });
+      await expect(operator.set("db", "x")).rejects.toThrow("503");
+      await operator.revoke("n2");
+    } finally {
+      await vault.unseal();
+    }
+    expect(await node.read(DB)).toEqual(["hunter22"]);
+    await disableRetired(hub.hub, outsideLinkOf(hub.hub));
+    expect((await callVault(revoked, `secret/data/${operator.env}/db`, revoked.token())).status).toBe(403);
+  });
+
+  test("a token that only copies a node's meta is not that node", async () => {
+    const { hub, node } = await setUp();
+    await node.read(DB);
+    const { meta } = (await callVault(node, "auth/token/lookup-self", node.token())).body.data;
+    const token = (await vault.request("POST", "auth/token/create", { meta, policies: ["default"] })).auth.client_token;
+    expect((await hub.call("POST", "/v1/agent/checkin", node.to("/checkin")[0].json, { token })).status).toBe(401);
+  });
+
+  test("follows a standby's 307 to a configured address, and to no other", async () => {
+    const { operator } = await setUp();
+    const standby = "http://127.0.0.1:1";
+    const settings = (cluster_addrs: string[]) => ({ vault: { addr: standby, mount: `jwt-${mounts}`, cluster_addrs } });
+    const redirecting = async (cluster: string[]) => {
+      const node = await nodeFrom(await operator.join("n2"), settings(cluster));
+      node.intercept = ({ url, path }) =>
+        url.startsWith(`${standby}/`) ? { status: 307, headers: { location: vault.addr + path } } : undefined;
+      return node;
+    };
+    expect(await (await redirecting([vault.addr])).read(DB)).toEqual(["hunter22"]);
+    const wary = await redirecting([]);
+    await expect(wary.read(DB)).rejects.toThrow(/not a configured address/);
+    expect(wary.sent).toHaveLength(1);
+  });
+
+  test("names the clock when the hub's is ahead of the vault's, or behind it", async () => {
+    let lateMs = 0;
+    const { hub, operator } = await setUp();
+    hub.advance(30 * MINUTE);
+    await expect((await nodeFrom(await operator.join("n2"))).checkIn()).rejects.toMatchObject({ code: "CLOCK_WRONG" });
+    const behind = await open(undefined, { ...systemClock, now: () => Date.now() - lateMs });
+    const late = await operatorOf(behind);
+    const enrolled = await late.enrolled("n3");
+    lateMs = 120 * MINUTE;
+    await expect(enrolled.read(DB)).rejects.toMatchObject({ code: "CLOCK_WRONG" });
+    await expect((await nodeFrom(await late.join("n4"))).checkIn()).rejects.toThrow(/hub's clock/);
+  });
+
+  test("a stray 403 from it on a renewal strands nobody", async () => {
+    const { node } = await setUp();
+    node.advance(31 * MINUTE);
+    node.intercept = once("/renew-self", { status: 403 });
+    await node.credentials.upkeep();
+    expect((await node.checkIn()).status).toBe(200);
+  });
+
+  test("`tugd apply` reads with VAULT_ADDR and VAULT_TOKEN, and says when that token is dead", async () => {
+    await vault.put("laptop/db", { value: "hunter22" });
+    const node = await testNode({ node_id: "n1", env_id: "laptop", hub: { url: vault.addr } });
+    const read = (env: object) =>
+      vaultSecrets(node, node.http, env)?.read(
+        [{ var: "DB", path: "db", key: "value" }],
+        "apply",
+        new AbortController().signal,
+      );
+    expect((await read(vault.env))?.get("DB")?.reveal()).toBe("hunter22");
+    await expect(read({ ...vault.env, VAULT_TOKEN: "wrong" })).rejects.toThrow(/does not accept VAULT_TOKEN/);
+    expect(read({})).toBeUndefined();
+  });
+});

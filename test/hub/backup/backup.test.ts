@@ -1,0 +1,194 @@
+import { copyFileSync, existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
+import { restoreBackup } from "../../../src/hub/backup/restore.ts";
+import { allRows, openSnapshot } from "../../../src/hub/backup/snapshot.ts";
+import { routesOf } from "../../../src/hub/http/dispatch.ts";
+import { serve } from "../../../src/hub/http/server.ts";
+import { systemClock } from "../../../src/system/clock.ts";
+import { silentLog } from "../../../src/system/log.ts";
+import { nodeFrom } from "../../agent/credentials/test-node.ts";
+import { describeWith, type Postgres, startPostgres, tempDir } from "../../lab/index.ts";
+import { type HubOptions, openTestHub, type TestHub } from "../harness.ts";
+import { operatorOf } from "../vault/operator.ts";
+
+const DB = [{ path: "db" }];
+const closers: (() => Promise<void>)[] = [];
+afterEach(async () => {
+  for (const close of closers.splice(0).reverse()) await close();
+});
+
+async function open(options: HubOptions = {}) {
+  const hub = await openTestHub(options);
+  closers.push(hub.close);
+  return hub;
+}
+
+async function backUp(hub: TestHub, request = {}) {
+  const { status, bytes } = await hub.call("POST", "/v1/backup", request);
+  expect(status).toBe(200);
+  return join(tempDir({ backup: bytes }), "backup");
+}
+
+async function restore(
+  file: string,
+  { databaseUrl = undefined as string | undefined, masterKeyFile = undefined as string | undefined } = {},
+) {
+  const dataDir = tempDir();
+  await restoreBackup(file, { dataDir, databaseUrl, masterKeyFile }, systemClock, silentLog);
+  return { dataDir, databaseUrl, vault: { masterKeyFile } };
+}
+
+/** Stops a hub, and starts another at its address. */
+async function replace(old: TestHub, options: HubOptions) {
+  await old.close();
+  const hub = await open({ ...options, publicUrl: old.url });
+  closers.push((await serve(hub.hub, { host: "127.0.0.1", port: Number(new URL(old.url).port) })).close);
+  return hub;
+}
+
+const running = (name: string, applied_sha: string, generation: number) => ({
+  name,
+  applied_sha,
+  generation,
+  containers: [],
+});
+
+function moves(from: () => Promise<string | undefined>, to: () => Promise<string | undefined>) {
+  test("a restored hub has everything, but gives no orders until it is accepted, and then none that destroy", async () => {
+    const old = await open({ listen: true, databaseUrl: await from() });
+    const operator = await operatorOf(old);
+    await operator.set("db", "planted-secret");
+    const [node, silent] = [await operator.enrolled(), await operator.enrolled("n2")];
+    const first = await operator.publish("shop", "", { allow_rollback: true });
+    await operator.publish("wiki");
+    await operator.onStack("wiki", "down", { purge_volumes: true });
+    const file = await backUp(old);
+    expect(readFileSync(file, "latin1")).not.toContain("planted-secret");
+    const later = await operator.publish("shop", "settle_s: 1");
+    await node.read(DB);
+    await operator.revoke("n2");
+
+    const hub = await replace(old, await restore(file, { databaseUrl: await to() }));
+    const stacks = [running("shop", later, 2), running("wiki", later, 3)];
+    expect((await node.checkIn(stacks)).json.stacks).toEqual([]);
+    await expect(node.read(DB)).rejects.toMatchObject({ temporary: true });
+    expect(await hub.ok("GET", "/v1/restore")).toMatchObject({
+      silent_nodes: ["n2"],
+      trusted_nodes: ["n1", "n2"],
+      trusted_tokens: expect.arrayContaining(["admin"]),
+      differences: [
+        { node_id: "n1", stack: "shop", detail: expect.stringContaining(later.slice(0, 12)) },
+        { node_id: "n1", stack: "wiki", detail: expect.stringContaining("will be stopped") },
+      ],
+    });
+    expect((await hub.call("POST", "/v1/restore/accept")).body.detail).toContain("n2");
+    await hub.ok("POST", "/v1/nodes/n2/revoke");
+    await hub.ok("POST", "/v1/restore/accept");
+
+    const [shop, wiki] = (await node.checkIn(stacks)).json.stacks.sort((a, b) => a.name.localeCompare(b.name));
+    expect(shop).toMatchObject({ action: "apply", desired_sha: first, allow_rollback: false });
+    expect(wiki).toMatchObject({ action: "down", purge_volumes: false });
+    expect(Math.min(shop.generation, wiki.generation)).toBeGreaterThan(1_000_000);
+    expect(
+      (await hub.call("GET", `/v1/agent/bundles/${first}`, undefined, { token: node.token() })).bytes.length,
+    ).toBeGreaterThan(100);
+    expect(await node.read(DB)).toEqual(["planted-secret"]);
+    await expect(silent.checkIn()).rejects.toMatchObject({ code: "AGENT_UNAUTHENTICATED" });
+    expect((await hub.call("GET", "/v1/envs", undefined, { token: old.adminToken })).status).toBe(200);
+    expect((await hub.call("POST", "/v1/restore/accept")).status).toBe(409);
+  });
+
+  test("a backup taken amid writes is of one instant, and a restore overwrites no hub", async () => {
+    const hub = await open({ databaseUrl: await from() });
+    const operator = await operatorOf(hub);
+    let writing = true;
+    const writer = (async () => {
+      for (let at = 0; writing; at++) await Promise.all([operator.set(`s${at}`, "x"), new Promise(setImmediate)]);
+    })();
+    await Promise.all(Array.from({ length: 600 }, (_, at) => operator.set(`early${at}`, "x")));
+    const file = await backUp(hub).finally(() => (writing = false));
+    await writer;
+    const snapshot = await openSnapshot(file);
+    const events = (await allRows(snapshot, "events")).filter((event) => event.kind === "secret.set");
+    expect(await allRows(snapshot, "secret_versions")).toHaveLength(events.length);
+    await snapshot.close();
+    expect(readdirSync(hub.dataDir).filter((name) => name.includes("backup"))).toEqual([]);
+    await expect(restoreBackup(file, hub.same, systemClock, silentLog)).rejects.toMatchObject({ code: "CONFLICT" });
+  });
+}
+
+const sqlite = async () => undefined;
+
+describe("from SQLite to SQLite", () => moves(sqlite, sqlite));
+
+describeWith(["postgres"], "with PostgreSQL", () => {
+  let postgres: Postgres;
+  beforeAll(async () => {
+    postgres = await startPostgres();
+  });
+  afterAll(() => postgres?.stop());
+  const fresh = () => postgres.createDatabase();
+  describe("from SQLite to it", () => moves(sqlite, fresh));
+  describe("from it to a new database", () => moves(fresh, fresh));
+});
+
+describe("a hub under review", () => {
+  test("knows that it is one when the file was only copied into place, and after a restart", async () => {
+    const dataDir = tempDir();
+    copyFileSync(await backUp(await open()), join(dataDir, "hub.db"));
+    await (await open({ dataDir })).close();
+    expect((await (await open({ dataDir })).ok("GET", "/v1/restore")).taken_at).toEqual(expect.any(Number));
+  });
+
+  test("serves no plan, and takes no write but those that the review needs", async () => {
+    const hub = await open(await restore(await backUp(await open())));
+    const allowed = [];
+    for (const { method, path, access } of routesOf(hub.hub)) {
+      const guarded = method !== "GET" || path.includes("/deployments");
+      if (!guarded || !access.role || path.endsWith("/accept")) continue;
+      const { status } = await hub.call(method, path.replace(/:\w+/g, "x"));
+      if (status !== 503) allowed.push(path);
+    }
+    expect(allowed.filter((path) => !/^\/v1\/(tokens|backup)|\/(nodes|revoke|fence)$/.test(path))).toEqual([]);
+  });
+
+  test("does not let a grant that was unused at the backup be used again", async () => {
+    const old = await open({ listen: true });
+    const join = await (await operatorOf(old)).join();
+    const file = await backUp(old);
+    await (await nodeFrom(join)).checkIn();
+    await replace(old, await restore(file));
+    await expect((await nodeFrom(join)).checkIn()).rejects.toMatchObject({ code: "AGENT_UNAUTHENTICATED" });
+  });
+});
+
+describe("a backup's file", () => {
+  test("without the key, needs the master key to be restored", async () => {
+    const hub = await open();
+    const file = await backUp(hub, { without_key: true });
+    expect(readFileSync(file, "latin1")).not.toContain("PRIVATE KEY");
+    await expect(restore(file)).rejects.toThrow(/master key .* is missing/);
+    const restored = await open(await restore(file, { masterKeyFile: join(hub.dataDir, "master.key") }));
+    expect(await restored.ok("GET", "/v1/vault")).toEqual(await hub.ok("GET", "/v1/vault"));
+  });
+
+  test("with the key, leaves it encrypted again in the restored hub", async () => {
+    const { dataDir } = await restore(await backUp(await open()));
+    expect(readdirSync(dataDir).sort()).toEqual(["hub.db", "master.key"]);
+    expect(readFileSync(join(dataDir, "hub.db"), "latin1")).not.toContain("PRIVATE KEY");
+  });
+
+  test("is refused when it is cut short, empty, or something else, and nothing is made of it", async () => {
+    const file = await backUp(await open());
+    const whole = readFileSync(file);
+    for (const content of [whole.subarray(0, whole.length / 2), "", "some text"]) {
+      writeFileSync(file, content);
+      const dataDir = tempDir();
+      await expect(restoreBackup(file, { dataDir }, systemClock, silentLog)).rejects.toMatchObject({
+        code: "INPUT_INVALID",
+      });
+      expect(existsSync(join(dataDir, "hub.db"))).toBe(false);
+    }
+  });
+});
