@@ -1,5 +1,5 @@
 // A first look at Compose files, for what must be known before Compose may run, or where there is none.
-import { parseAllDocuments } from "yaml";
+import { type Document, isAlias, isNode, isScalar, parseAllDocuments, visit } from "yaml";
 import { Failure, messageOf } from "../core/failure.ts";
 import { decodeText } from "../core/text.ts";
 
@@ -36,15 +36,24 @@ export function parseComposeFile(content: Uint8Array): ComposeFile {
   const brief = (error: unknown): string => (messageOf(error).split("\n")[0] ?? "").replace(/:$/, "");
   try {
     const parsed = [...parseAllDocuments(decodeText(content), options)];
-    const [problem] = parsed.flatMap(({ errors, warnings }) => [
-      ...errors,
-      ...warnings.filter(({ message }) => !/^Unresolved tag: !(reset|override)\b/.test(message)),
-    ]);
+    const [problem] = parsed.flatMap((document) => [...document.errors, ...rareSyntax(document)]);
     const documents = parsed.map((document) => mappingOf(document.toJS({ maxAliasCount: MAX_ALIASES })));
     return { documents, doubt: problem && brief(problem) };
   } catch (error) {
     return { documents: [], doubt: brief(error) };
   }
+}
+
+/** What YAML parsers are known to read differently. */
+function rareSyntax(document: Document): string[] {
+  const found: string[] = [];
+  visit(document, (place, node) => {
+    if (!isNode(node)) return;
+    if (node.tag && !/^!(reset|override)$/.test(node.tag)) found.push(`the tag ${node.tag} cannot be read`);
+    if (!isAlias(node) && /[^\w-]/.test(node.anchor ?? "")) found.push(`the anchor ${node.anchor} cannot be read`);
+    if (place === "key" && !isScalar(node)) found.push("a key is not plain text");
+  });
+  return found;
 }
 
 export function mappingOf(value: unknown): Mapping {

@@ -8,7 +8,7 @@ import { failureOf } from "./archives.ts";
 
 const read = (content) => parseSettings(content, "tugd.yaml");
 const manual = readFileSync(new URL("../../docs/bundles.md", import.meta.url), "utf8");
-const documented = /```yaml\n(# tugd.yaml\n[^`]*)```/.exec(manual)[1];
+const documented = /```yaml\n(# tugd.yaml\n.*?)```/s.exec(manual)[1];
 
 test("the manual's example is valid and has every key, and every key reaches the manifest", () => {
   expect(Object.keys(read(documented)).sort()).toEqual(SETTINGS_KEYS.toSorted());

@@ -109,7 +109,7 @@ test("reads no further ahead than the disk takes", async () => {
     }
   }
   const create = async (path, content) => {
-    if (!path.endsWith("big")) return;
+    if (path.endsWith("bundle.json")) return;
     for await (const chunk of content) {
       written += chunk.length;
       lead = Math.max(lead, read - written);

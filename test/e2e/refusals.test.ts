@@ -45,6 +45,7 @@ const OUTSIDE = [
     "a/.env": "D=.",
     ".env": "D=/nowhere",
   },
+  "x-k: &k env_file\nservices:\n  app:\n    image: x\n    *k : ../x\n",
   app("volumes: ['./a/../../x:/x']"),
   app("volumes: [{type: bind, source: '${D:-../../../../../../../..}/nowhere', target: /x}]"),
   app("volumes: ['../x:/x'], prots: []"),
@@ -177,6 +178,11 @@ for (const version of composeVersions) {
     test("a key cannot hide behind a line break that only Compose knows", async () => {
       const hidden = "services:\n  app:\n    image: x # note\u2028    env_file: ../x\n";
       expect(await render(hidden)).toMatchObject({ verdict: expect.stringMatching(/line separator/), calls: 0 });
+    });
+
+    test("an include's key cannot hide in capitals", async () => {
+      const files = { "compose.yaml": "include: [{path: a.yaml, ENV_FILE: ../x}]", "a.yaml": app() };
+      expect(await render(files)).toMatchObject({ verdict: expect.stringMatching(/unknown key/), calls: 0 });
     });
 
     test("a link does not lead a path out of the bundle", async () => {

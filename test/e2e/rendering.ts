@@ -1,3 +1,4 @@
+import type { Compose } from "../../src/clients/compose.ts";
 import { composeProgram } from "../../src/clients/compose-program.ts";
 import { Secret } from "../../src/core/secret.ts";
 import { renderModel } from "../../src/release/render/model.ts";
@@ -11,7 +12,7 @@ export const app = (settings = "", top = "") => `services:\n  app: {image: demo/
 
 /** Renders a folder with one real Compose. The result has the model or the `failure`, and the number of calls. */
 export function rendererFor(version) {
-  let program;
+  let program: Compose;
   return async (files, { secrets, vars = {}, values, config = {}, prepare } = {}) => {
     program ??= composeProgram([composeBinary(version)], { PATH: "/nonexistent" });
     const dir = tempDir(typeof files === "string" ? { "compose.yaml": files } : files);

@@ -1,5 +1,7 @@
 // Where a Compose document names a path, as written.
 import { listOf, type Mapping, mappingOf, servicesOf, textsOf } from "../../bundle/compose-files.ts";
+import { quoted } from "../../bundle/paths.ts";
+import { Failure } from "../../core/failure.ts";
 
 export interface Reference {
   /** The key that holds it, such as `services.app.env_file`. */
@@ -20,6 +22,13 @@ export interface Include {
 
 export function includesOf(document: Mapping): Include[] {
   return listOf(document.include).map((item) => {
+    // Compose checks no schema here, and would take `ENV_FILE` for `env_file`.
+    const unknown = Object.keys(mappingOf(item)).find((key) => !/^(path|env_file|project_directory|x-.*)$/.test(key));
+    if (unknown !== undefined) {
+      throw new Failure("COMPOSE_INVALID", `An \`include\` has the unknown key ${quoted(unknown)}.`, {
+        remedy: "Use `path`, `env_file` and `project_directory`.",
+      });
+    }
     const { path = item, env_file, project_directory } = mappingOf(item);
     return { paths: textsOf(path), envFiles: textsOf(env_file), projectDirectory: textsOf(project_directory) };
   });

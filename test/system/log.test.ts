@@ -1,0 +1,26 @@
+import { expect, test } from "vitest";
+import { Redactor } from "../../src/core/redactor.ts";
+import { createLog } from "../../src/system/log.ts";
+
+function logged(format, message, fields) {
+  const [redactor, lines] = [new Redactor(), []];
+  redactor.add('hun"ter2');
+  const log = createLog({ redactor, format, level: "info", write: (line) => lines.push(line) });
+  log.debug("too quiet");
+  log.warn(message, fields);
+  return lines.join("");
+}
+
+test("a service's log is JSON, with secrets masked in the message and the fields", () => {
+  const line = logged("json", '100%s hun"ter2', { detail: 'was hun"ter2', count: 2 }).replace(/^<\d>/, "");
+  expect(JSON.parse(line)).toMatchObject({
+    level: "warn",
+    msg: "100%s [redacted]",
+    detail: "was [redacted]",
+    count: 2,
+  });
+});
+
+test("a command's log is lines that cannot steer a terminal", () => {
+  expect(logged("lines", 'hun"ter2\u001b[2J', { stack: "shop" })).toBe("warning: shop: [redacted]\\u001b[2J\n");
+});
