@@ -1,0 +1,124 @@
+import { readdirSync, readFileSync, statSync } from "node:fs";
+import { join } from "node:path";
+import { setTimeout as delay } from "node:timers/promises";
+import { fileURLToPath } from "node:url";
+import { expect, test } from "vitest";
+import { until } from "../../lab/index.ts";
+import { healthcheck, newStack, onEachCompose, service, shell } from "./fixture.ts";
+
+const killAt = (step: number) => ({
+  NODE_OPTIONS: `--require ${fileURLToPath(new URL("kill-at.cjs", import.meta.url))}`,
+  KILL_AT_STEP: String(step),
+});
+
+function version(v: string, { healthy = true, job = false } = {}) {
+  const app = service({
+    environment: { V: v, S: "${S}" },
+    volumes: ["./data:/data", "/anonymous"],
+    ...(!healthy && { command: ["false"] }),
+  });
+  const migrate = shell(`echo ${v} >> /data/jobs`, { volumes: ["./data:/data"] });
+  return {
+    services: { app, ...(job && { migrate }) },
+    manifest: { jobs: job ? ["migrate"] : [], settle_s: healthy ? 0 : 60 },
+    secrets: { S: `planted-${v}.` },
+  };
+}
+
+function filesHolding(root: string, text: string) {
+  return readdirSync(root, { recursive: true, encoding: "utf8" }).filter(
+    (path) => statSync(join(root, path)).isFile() && readFileSync(join(root, path), "utf8").includes(text),
+  );
+}
+
+async function seeded(host) {
+  const stack = newStack(host);
+  await stack.applied(version("0"));
+  await stack.exec("app", "echo kept > /data/x; echo kept > /anonymous/x");
+  return stack;
+}
+
+/** After one tick the stack is healthy on one of the versions, whole, and nothing of an abandoned one is left. */
+async function expectRecovery(stack, allowed: string[], attempted: string) {
+  const tick = await stack.tick();
+  const [v, ...rest] = (await stack.exec("app", "echo $V $S $(cat /data/x /anonymous/x)")).split(" ");
+  expect(allowed, tick.output).toContain(v);
+  expect(rest).toEqual([`planted-${v}.`, "kept", "kept"]);
+  expect(JSON.parse(stack.read("state.json")).intent).toBeNull();
+  expect(stack.read("current/.env")).toContain(`planted-${v}.`);
+  expect(stack.list()).not.toContain("staging");
+  if (v !== attempted) expect(filesHolding(stack.root, `planted-${attempted}.`)).toEqual([]);
+  return v;
+}
+
+onEachCompose("after kill -9", (host) => {
+  test.concurrent("at every step of a deploy, the next tick finishes or undoes it, and no job runs twice", async () => {
+    const stack = await seeded(host());
+    const reached = ["0"];
+    for (let step = 1; ; step++) {
+      const v = String(step);
+      const { exitCode } = await stack.tugd(stack.write(version(v, { job: true })), killAt(step));
+      if (exitCode === 0) break;
+      const runs = await expectRecovery(stack, [reached.at(-1), v], v);
+      if (runs === v) reached.push(v);
+    }
+    const jobs = stack.read("data/data/jobs").trim().split("\n");
+    expect(jobs.slice(0, -1)).toEqual(reached.slice(1));
+    expect(reached.length).toBeGreaterThan(8);
+  });
+
+  test.concurrent("at every step of a failing deploy, the old release runs again", async () => {
+    const stack = await seeded(host());
+    let step = 6;
+    while ((await stack.tugd(stack.write(version(`bad${step}`, { healthy: false })), killAt(step))).exitCode !== 1) {
+      await expectRecovery(stack, ["0"], `bad${step++}`);
+    }
+    expect(step).toBeGreaterThan(14);
+  });
+
+  test.concurrent("at every step of a removal, the next tick finishes it and keeps the data", async () => {
+    const stack = await seeded(host());
+    let step = 1;
+    for (; (await stack.tugd(["remove", stack.name], killAt(step))).exitCode !== 0; step++) {
+      await stack.tick();
+      expect([await stack.ids(true), filesHolding(stack.root, "planted")]).toEqual([{}, []]);
+      await stack.applied(version("0"));
+      expect(await stack.exec("app", "cat /data/x /anonymous/x")).toBe("kept\nkept");
+    }
+    expect(step).toBeGreaterThan(4);
+  });
+
+  test.concurrent("at random times, the stack ends on the old release or the new", async () => {
+    const stack = await seeded(host());
+    let runs = "0";
+    for (const v of ["1", "2", "3", "4"]) {
+      const apply = host().spawnTugd(stack.write(version(v)), { env: stack.env });
+      await until(() => apply.output.includes("Starting"));
+      await delay(Math.random() * 700);
+      await apply.stop("SIGKILL");
+      runs = await expectRecovery(stack, [runs, v], v);
+    }
+  });
+
+  test.concurrent("a Compose that outlived tugd holds the stack until it is ended, and a frozen tugd is never robbed", async () => {
+    const stack = newStack(host());
+    const services = {
+      db: service({ volumes: ["./data:/data"], healthcheck: healthcheck("test -e /data/ready", { retries: 100_000 }) }),
+      app: service({ depends_on: { db: { condition: "service_healthy" } } }),
+    };
+    const apply = host().spawnTugd(stack.write({ services, manifest: { healthy_timeout_s: 3600 } }), {
+      env: stack.env,
+    });
+    await until(() => stack.list().includes("stack.log") && stack.read("stack.log").includes("Waiting"));
+    apply.kill("SIGSTOP");
+    const busy = await stack.tick();
+    expect([busy.exitCode, busy.output]).toEqual([75, expect.stringContaining("STACK_BUSY")]);
+
+    await apply.stop("SIGKILL");
+    const tick = host().spawnTugd(["tick"], { env: stack.env });
+    await until(() => tick.output.includes("Ending a Compose that outlived its tugd"));
+    await stack.exec("db", "touch /data/ready");
+    expect((await tick.exited).exitCode).toBe(0);
+    expect(Object.keys(await stack.ids()).sort()).toEqual(["app", "db"]);
+  });
+});

@@ -1,0 +1,121 @@
+import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { tempDir } from "../../lab/index.ts";
+import { newStack, onEachCompose, service, shell } from "./fixture.ts";
+
+const volumes = ["./data:/data", "named:/named", "/anonymous"];
+const top = { volumes: { named: {} } };
+const write = "for d in data named anonymous; do echo $d > /$d/x; done";
+const read = "cat /data/x /named/x /anonymous/x | tr '\\n' ' '";
+
+onEachCompose("a stack's data", (host) => {
+  test.concurrent("survives deploys, a rollback, pruning, a lost container and being taken down", async () => {
+    const stack = newStack(host());
+    const version = (v) => ({ services: { db: service({ volumes, environment: { V: v } }) }, top });
+    await stack.applied(version("1"));
+    await stack.exec("db", write);
+    await stack.applied(version("2"));
+    await stack.refused("UNHEALTHY", { services: { other: shell("exit 3") }, manifest: { settle_s: 30 } });
+    expect(await stack.exec("db", read)).toBe("data named anonymous");
+
+    await host().docker(["rm", "-f", stack.container("db")]);
+    expect((await stack.tick("--prune")).exitCode).toBe(0);
+    expect(await stack.exec("db", read)).toBe("data named anonymous");
+
+    expect((await stack.tugd(["remove", stack.name])).json().result).toBe("down");
+    expect([await stack.ids(true), stack.list("releases"), stack.list("files")]).toEqual([{}, [], []]);
+    expect(stack.list()).not.toContain("current");
+    await stack.applied(version("2"));
+    expect(await stack.exec("db", read)).toBe("data named anonymous");
+  });
+
+  test.concurrent("is purged only on request, and never in production", async () => {
+    const stack = newStack(host(), { config: { volumes_on_absent: "purge" } });
+    const project = { services: { db: service({ volumes }) }, top };
+    await stack.applied(project);
+    await stack.exec("db", write);
+    const mounted = (await stack.inspect("db")).Mounts.flatMap((mount) => mount.Name ?? []);
+    const kept = await stack.tugd(["remove", stack.name, "--purge-volumes", "--yes"]);
+    expect([kept.exitCode, kept.stderr]).toEqual([0, expect.stringContaining("production")]);
+    await stack.applied(project);
+    expect(await stack.exec("db", read)).toBe("data named anonymous");
+
+    stack.configure({ production: false });
+    expect((await stack.tugd(["remove", stack.name, "--purge-volumes"])).exitCode).toBe(2);
+    expect(Object.keys(await stack.ids())).toEqual(["db"]);
+    expect((await stack.tugd(["remove", stack.name, "--purge-volumes", "--yes"])).exitCode).toBe(0);
+    const left = await host().docker(["volume", "ls", "-q"]);
+    expect([mounted.length, mounted.filter((name) => left.includes(name)), stack.list("data")]).toEqual([2, [], []]);
+  });
+
+  test.concurrent("gets the bundle's changed files, with a copy of any that the container had changed", async () => {
+    const stack = newStack(host());
+    const outside = tempDir();
+    const version = (files) => ({ services: { app: service({ volumes: ["./conf:/conf"] }) }, files });
+    await stack.applied(
+      version({
+        "conf/both": "1",
+        "conf/bundle": "1",
+        "conf/container": "1",
+        "conf/dropped": "1",
+        "conf/edited": "1",
+        "conf/sub/x": "1",
+      }),
+    );
+    await stack.exec(
+      "app",
+      `cd /conf; for f in both container edited own; do printf mine > $f; done; rm -r sub; ln -s ${outside} sub`,
+    );
+    await stack.applied(version({ "conf/both": "2", "conf/bundle": "2", "conf/container": "1", "conf/sub/x": "2" }));
+
+    expect(await stack.exec("app", "cd /conf; grep -r '' . | sort | tr '\\n' ' '")).toBe(
+      "./both:2 ./bundle:2 ./container:mine ./edited:mine ./own:mine ./sub/x:2",
+    );
+    const [kept] = stack.list("kept");
+    expect(stack.list(`kept/${kept}/conf`)).toEqual(["both", "sub"]);
+    expect(readFileSync(join(stack.root, "kept", kept, "conf/both"), "utf8")).toBe("mine");
+    expect(readdirSync(outside)).toEqual([]);
+  });
+
+  test.concurrent("is never mounted through a link that a container planted", async () => {
+    const stack = newStack(host());
+    await stack.applied({ services: { app: service({ volumes: ["./data:/data"] }) } });
+    await stack.exec("app", `ln -s ${tempDir()} /data/host`);
+    await stack.refused("BUNDLE_PATH", {
+      services: { app: service({ volumes: ["./data:/data", "./data/host:/host"] }) },
+    });
+    expect((await stack.inspect("app")).Mounts.map((mount) => mount.Destination)).toEqual(["/data"]);
+  });
+
+  test.concurrent("is not left behind for an empty folder or volume, unless the manifest says so", async () => {
+    const stack = newStack(host());
+    const project = (services, manifest = {}) => ({
+      services,
+      top: { volumes: { named: {}, fresh: {} } },
+      manifest,
+      files: { "a/f": "1", "b/f": "1" },
+    });
+    const mounts = [...volumes, "./a:/conf"];
+    const swap = (from, to) => ({ db: service({ volumes: [...mounts.filter((mount) => mount !== from), to] }) });
+    await stack.applied(project({ db: service({ volumes: mounts }) }));
+    await stack.exec("db", `${write}; mkdir /layer /data/sub; echo 1 > /layer/x; echo 1 > /data/sub/x`);
+    const before = await stack.ids();
+
+    for (const services of [
+      swap("./data:/data", "./db:/data"),
+      swap("named:/named", "fresh:/named"),
+      swap("/anonymous", "fresh:/anonymous"),
+      swap("", "fresh:/data/sub"),
+      swap("", "fresh:/layer"),
+      { renamed: service({ volumes: ["/anonymous"] }) },
+    ]) {
+      expect((await stack.refused("DATA_MOVED", project(services))).detail).toContain("data_moved");
+    }
+    expect(await stack.ids()).toEqual(before);
+
+    await stack.applied(project(swap("./a:/conf", "./b:/conf")));
+    await stack.applied(project(swap("./data:/data", "./db:/data"), { data_moved: ["db:/data"] }));
+    expect(existsSync(join(stack.root, "data/data/x"))).toBe(true);
+  });
+});

@@ -1,0 +1,130 @@
+import { existsSync, readdirSync, readFileSync, readlinkSync, rmSync } from "node:fs";
+import { join } from "node:path";
+import { afterAll, beforeAll, describe, expect } from "vitest";
+import {
+  composeVersions,
+  describeWith,
+  type Files,
+  type Host,
+  image,
+  startHost,
+  tempDir,
+  writeFiles,
+} from "../../lab/index.ts";
+
+/** A service that stays up and stops at once. It has no network, which would take most of a test's time. */
+export function service(extra = {}) {
+  return { image, init: true, network_mode: "none", command: ["sleep", "3600"], ...extra };
+}
+
+export function shell(script: string, extra = {}) {
+  return service({ command: ["sh", "-c", script.replaceAll("$", () => "$$")], ...extra });
+}
+
+export function healthcheck(test: string, extra = {}) {
+  return { test: ["CMD-SHELL", test], interval: "300ms", timeout: "60s", retries: 2, ...extra };
+}
+
+export interface Project {
+  services: Record<string, object>;
+  /** Other top-level sections of the Compose file. */
+  top?: object;
+  manifest?: object;
+  files?: Files;
+  secrets?: Record<string, unknown>;
+}
+
+let count = 0;
+
+/** One stack with a state folder of its own, so that tests can share an engine and run side by side. */
+export function newStack(host: Host, { config = undefined as object | undefined, stateDir = "" } = {}) {
+  const name = `stack${++count}`;
+  const home = tempDir();
+  const dir = join(home, name);
+  const env = { TUGD_STATE_DIR: stateDir || join(home, "state"), TUGD_CONFIG: join(home, "agent.yaml") };
+  const root = join(env.TUGD_STATE_DIR, "stacks", name);
+  const secretsFile = join(home, "secrets.json");
+
+  const stack = {
+    name,
+    dir,
+    env,
+    root,
+    configure: (settings: object) => writeFiles(home, { "agent.yaml": JSON.stringify(settings) }),
+    tugd: (args: string[], extraEnv = {}) => host.tugd([...args, "--json"], { env: { ...env, ...extraEnv } }),
+    tick: (...args: string[]) => stack.tugd(["tick", ...args]),
+    /** Writes the folder, and gives the arguments that apply it. */
+    write({ services, top, manifest, files, secrets }: Project) {
+      const entries = Object.keys(secrets ?? {}).map((key) => [key, { path: "app", key }]);
+      rmSync(dir, { recursive: true, force: true });
+      writeFiles(dir, {
+        "compose.yaml": JSON.stringify({ services, ...top }),
+        "tugd.yaml": JSON.stringify({ settle_s: 0, secrets: Object.fromEntries(entries), ...manifest }),
+        ...files,
+      });
+      writeFiles(home, { "secrets.json": JSON.stringify(secrets ?? {}) });
+      return ["apply", dir, "--secrets-file", secretsFile];
+    },
+    apply: (project: Project, ...args: string[]) => stack.tugd([...stack.write(project), ...args]),
+    async applied(project: Project, ...args: string[]) {
+      const result = await stack.apply(project, ...args);
+      expect(result.exitCode, result.output).toBe(0);
+      return result.json();
+    },
+    async refused(code: string, project: Project, ...args: string[]) {
+      const result = await stack.apply(project, ...args);
+      expect(result.json().code, result.output).toBe(code);
+      expect(result.exitCode).not.toBe(0);
+      return { ...result.json(), exitCode: result.exitCode, stderr: result.stderr };
+    },
+    container: (serviceName: string, replica = 1) => `${name}-${serviceName}-${replica}`,
+    exec: (serviceName: string, script: string) =>
+      host.docker(["exec", stack.container(serviceName), "sh", "-c", script]),
+    /** The running containers' ids, by service. */
+    async ids(all = false) {
+      const format = '{{.Label "com.docker.compose.service"}} {{.ID}}';
+      const lines = await host.docker([
+        "ps",
+        ...(all ? ["-a"] : []),
+        "-f",
+        `label=com.docker.compose.project=${name}`,
+        "--format",
+        format,
+      ]);
+      return Object.fromEntries(
+        lines
+          .split("\n")
+          .filter(Boolean)
+          .map((line) => line.split(" ")),
+      );
+    },
+    inspect: async (serviceName: string) => JSON.parse(await host.docker(["inspect", stack.container(serviceName)]))[0],
+    status: async () => (await stack.tugd(["status"])).json().stacks.find((entry) => entry.name === name),
+    current: () => readlinkSync(join(root, "current")),
+    read: (path: string) => readFileSync(join(root, path), "utf8"),
+    list: (path = "") => (existsSync(join(root, path)) ? readdirSync(join(root, path)) : []),
+  };
+  if (config) stack.configure(config);
+  return stack;
+}
+
+/** The services whose containers were replaced, made or removed. */
+export function changed(before: Record<string, string>, after: Record<string, string>) {
+  return [...new Set([...Object.keys(before), ...Object.keys(after)])]
+    .filter((name) => before[name] !== after[name])
+    .sort();
+}
+
+/** Runs a suite against a real engine, once with each Compose. */
+export function onEachCompose(name: string, suite: (host: () => Host) => void, components: string[] = []) {
+  describeWith(["engine", ...components], name, () => {
+    describe.each(composeVersions)("on Compose %s", (compose) => {
+      let host: Host;
+      beforeAll(async () => {
+        host = await startHost({ compose });
+      });
+      afterAll(() => host?.stop());
+      suite(() => host);
+    });
+  });
+}

@@ -1,0 +1,85 @@
+import { expect, test } from "vitest";
+import { until } from "../../lab/index.ts";
+import { changed, healthcheck, newStack, onEachCompose, service, shell } from "./fixture.ts";
+
+// Sick once the file exists; a restart cures it.
+const curable = (extra = {}) =>
+  shell("rm -f /sick; exec sleep 3600", { healthcheck: healthcheck("test ! -e /sick"), ...extra });
+
+onEachCompose("a tick with no hub", (host) => {
+  test.concurrent("repairs what was stopped, removed or stays unhealthy, and nothing else", async () => {
+    const stack = newStack(host());
+    const polite = shell("trap 'exit 0' TERM; sleep 3600 & wait");
+    await stack.applied({ services: { stopped: polite, removed: service(), sick: curable(), fine: service() } });
+    const before = await stack.ids();
+    await host().docker(["stop", stack.container("stopped")]);
+    await host().docker(["rm", "-f", stack.container("removed")]);
+    await stack.exec("sick", "touch /sick");
+    await until(async () => (await stack.inspect("sick")).State.Health.Status === "unhealthy");
+    const { StartedAt } = (await stack.inspect("fine")).State;
+
+    const result = await stack.tick();
+    expect(result.exitCode, result.output).toBe(0);
+    expect(changed(before, await stack.ids())).toEqual(["removed"]);
+    expect([(await stack.status()).state, (await stack.inspect("fine")).State.StartedAt]).toEqual([
+      "healthy",
+      StartedAt,
+    ]);
+  });
+
+  test.concurrent("only reports a sick container with writable data, and an exempt service", async () => {
+    const stack = newStack(host());
+    await stack.applied({
+      services: { db: curable({ volumes: ["./db:/db"] }), exempt: service() },
+      manifest: { no_heal: ["exempt"] },
+    });
+    await host().docker(["stop", stack.container("exempt")]);
+    await stack.exec("db", "touch /sick");
+    await until(async () => (await stack.inspect("db")).State.Health.Status === "unhealthy");
+    const result = await stack.tick();
+    expect(result.exitCode).toBe(1);
+    expect(result.output).toMatch(/db-1 is unhealthy.*exempt-1 exited.*writable data.*no_heal/);
+    expect([Object.keys(await stack.ids()), await stack.exec("db", "ls /sick")]).toEqual([["db"], "/sick"]);
+  });
+
+  test.concurrent("gives up at the cap on attempts", async () => {
+    const stack = newStack(host(), { config: { heal_attempts: 2 } });
+    const app = shell("echo run >> /data/runs; test ! -e /data/poison && exec sleep 3600", {
+      volumes: ["./data:/data"],
+      healthcheck: healthcheck("test ! -e /data/poison"),
+    });
+    await stack.applied({ services: { app } });
+    await stack.exec("app", "touch /data/poison");
+    await host().docker(["kill", stack.container("app")]);
+    await until(async () => (await stack.tick()).output.includes("cap of 2 repairs"));
+    expect(stack.read("data/data/runs")).toBe("run\nrun\nrun\n");
+  });
+
+  test.concurrent("takes a one-shot that ends after its deploy as complete", async () => {
+    const stack = newStack(host());
+    const slow = shell("echo run >> /data/runs; until [ -e /data/go ]; do sleep 0.1; done", {
+      volumes: ["./data:/data"],
+    });
+    await stack.applied({ services: { slow, app: service({ volumes: ["./data:/data"] }) } });
+    await stack.exec("app", "touch /data/go");
+    await host().docker(["wait", stack.container("slow")]);
+    expect((await stack.tick()).exitCode).toBe(0);
+    expect([stack.read("data/data/runs"), (await stack.status()).state]).toEqual(["run\n", "healthy"]);
+  });
+
+  test.concurrent("keeps its hands off a paused stack until it is resumed", async () => {
+    const stack = newStack(host());
+    const project = { services: { app: service({ volumes: ["/data"] }) } };
+    await stack.applied(project);
+    await stack.exec("app", "echo kept > /data/x");
+    expect((await stack.tugd(["pause", stack.name])).exitCode).toBe(0);
+    await host().docker(["stop", stack.container("app")]);
+    expect([(await stack.tick()).exitCode, await stack.ids(), (await stack.status()).state]).toEqual([0, {}, "paused"]);
+    await stack.refused("STACK_PAUSED", project);
+
+    expect((await stack.tugd(["pause", stack.name, "--stop"])).exitCode).toBe(0);
+    expect([(await stack.tick()).exitCode, await stack.ids(true)]).toEqual([0, {}]);
+    expect((await stack.tugd(["resume", stack.name])).json().result).toBe("applied");
+    expect(await stack.exec("app", "cat /data/x")).toBe("kept");
+  });
+});

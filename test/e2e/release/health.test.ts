@@ -1,0 +1,168 @@
+import { expect, test } from "vitest";
+import { changed, healthcheck, newStack, onEachCompose, service, shell } from "./fixture.ts";
+
+// An hour's timeout: a verdict that waited for it would never come within a test.
+const patient = { healthy_timeout_s: 3600, settle_s: 1800 };
+const good = { services: { app: service({ environment: { V: "good" } }) } };
+const counted = (name: string, then = "true") =>
+  shell(`echo ${name} >> /log/runs; ${then}`, { volumes: ["./log:/log"] });
+
+onEachCompose("a deploy's verdict", (host) => {
+  test.concurrent.each([
+    ["crash-loops", { app: shell("echo last words; exit 7", { restart: "always" }) }, "keeps restarting"],
+    ["exits", { app: shell("echo last words; exit 7") }, "exited with code 7"],
+    [
+      "fails its health check",
+      { app: shell("echo last words; sleep 3600", { healthcheck: healthcheck("false") }) },
+      "is unhealthy",
+    ],
+    [
+      "waits for a dependency that crash-loops",
+      {
+        db: shell("echo last words; exit 7", {
+          restart: "always",
+          healthcheck: healthcheck("false", { interval: "1h" }),
+        }),
+        app: service({ depends_on: { db: { condition: "service_healthy" } } }),
+      },
+      "db-1",
+    ],
+  ])("restores the previous release at once when the new one %s", async (_, services, why) => {
+    const stack = newStack(host());
+    const first = await stack.applied(good);
+    const failed = await stack.refused("UNHEALTHY", { services, manifest: patient });
+    expect(failed).toMatchObject({
+      exitCode: 1,
+      result: "failed",
+      running_sha: first.sha,
+      detail: expect.stringContaining(why),
+    });
+    expect(failed.detail).toContain(`${first.sha.slice(0, 12)} was restored`);
+    expect(failed.stderr).toContain("last words");
+    expect([Object.keys(await stack.ids(true)), await stack.exec("app", "echo $V")]).toEqual([["app"], "good"]);
+  });
+
+  test.concurrent("comes at the timeout for a check that never passes, and names what Compose cannot start", async () => {
+    const stack = newStack(host());
+    await stack.applied(good);
+    const slow = { app: service({ healthcheck: healthcheck("true", { interval: "1h" }) }) };
+    expect((await stack.refused("UNHEALTHY", { services: slow, manifest: { healthy_timeout_s: 1 } })).detail).toContain(
+      "Not healthy in time",
+    );
+    expect(
+      (await stack.refused("START_FAILED", { services: { app: service({ init: false, command: ["absent"] }) } }))
+        .detail,
+    ).toContain("absent");
+    expect(await stack.exec("app", "echo $V")).toBe("good");
+  });
+
+  test.concurrent("leaves a failed release for inspection when none came before it, or auto_rollback is off", async () => {
+    const stack = newStack(host());
+    const bad = (code, manifest = {}) => ({
+      services: { app: shell(`exit ${code}`) },
+      manifest: { ...patient, ...manifest },
+    });
+    expect((await stack.refused("UNHEALTHY", bad(3))).detail).toContain("no healthy release came before it");
+    const { StartedAt } = (await stack.inspect("app")).State;
+    expect((await stack.tick()).exitCode).toBe(1);
+    expect((await stack.inspect("app")).State).toMatchObject({ ExitCode: 3, StartedAt });
+    expect(await stack.status()).toMatchObject({ state: "failed", applied_sha: null });
+
+    await stack.applied(good);
+    expect((await stack.refused("UNHEALTHY", bad(4, { auto_rollback: false }))).detail).toContain(
+      "auto_rollback is false",
+    );
+    expect((await stack.inspect("app")).State.ExitCode).toBe(4);
+    await stack.applied(good);
+  });
+
+  test.concurrent("says so when the restore fails too", async () => {
+    const stack = newStack(host());
+    const volumes = ["./data:/data"];
+    await stack.applied({
+      services: { app: service({ volumes, healthcheck: healthcheck("test ! -e /data/poison") }) },
+    });
+    const failed = await stack.refused("RESTORE_FAILED", {
+      services: { app: shell("touch /data/poison; exit 1", { volumes }) },
+      manifest: patient,
+    });
+    expect(failed.detail).toMatch(/exited with code 1.*failed too.*is unhealthy.*No healthy release is running/);
+  });
+
+  test.concurrent("counts every replica, and removes the services of a profile that was switched off", async () => {
+    const stack = newStack(host());
+    const services = {
+      app: service({ deploy: { replicas: 2 } }),
+      none: service({ deploy: { replicas: 0 } }),
+      extra: service({ profiles: ["more"] }),
+    };
+    expect((await stack.applied({ services, manifest: { profiles: ["more"] } })).containers).toHaveLength(3);
+    expect((await stack.applied({ services })).containers.map((container) => container.service)).toEqual([
+      "app",
+      "app",
+    ]);
+    await host().docker(["rm", "-f", stack.container("app", 2)]);
+    expect(await stack.status()).toMatchObject({ state: "unhealthy", detail: "app has 1 of 2 containers." });
+  });
+
+  test.concurrent("runs a job once per bundle, before anything is replaced, and stops at one that fails", async () => {
+    const stack = newStack(host());
+    const project = (
+      v,
+      then = "true",
+      { secret = "one", app = service({ environment: { V: v, S: "${S}" } }), manifest = {} } = {},
+    ) => ({
+      services: {
+        db: service({ healthcheck: healthcheck("true") }),
+        migrate: {
+          ...counted(v, then),
+          environment: { S: "${S}" },
+          depends_on: { db: { condition: "service_healthy" } },
+        },
+        app: { ...app, depends_on: { migrate: { condition: "service_completed_successfully" } } },
+      },
+      manifest: { jobs: ["migrate"], ...manifest },
+      secrets: { S: `secret-${secret}` },
+    });
+    await stack.applied(project("1"));
+    await stack.applied(project("1", "true", { secret: "two" }));
+    const before = await stack.ids();
+    expect((await stack.refused("JOB_FAILED", project("2", "echo no such table; exit 9"))).stderr).toContain(
+      "no such table",
+    );
+    expect(
+      (await stack.refused("JOB_FAILED", project("3", "sleep 3600", { manifest: { job_timeout_s: 2 } }))).detail,
+    ).toContain("within 2 s");
+    expect(changed(before, await stack.ids())).toEqual([]);
+
+    await stack.refused("UNHEALTHY", project("4", "true", { app: shell("exit 1"), manifest: patient }));
+    await host().docker(["rm", "-f", stack.container("app")]);
+    expect((await stack.tick()).exitCode).toBe(0);
+    expect([stack.read("data/log/runs"), await stack.exec("app", "echo $V $S")]).toEqual([
+      "1\n2\n3\n4\n",
+      "1 secret-two",
+    ]);
+  });
+
+  test.concurrent("takes a one-shot that exited 0 as complete, and never runs it again for that bundle", async () => {
+    const stack = newStack(host());
+    const project = (secret, app = service({ environment: { S: "${S}" } })) => ({
+      services: {
+        seed: counted("seed"),
+        init: counted("init"),
+        app: { ...app, depends_on: { init: { condition: "service_completed_successfully" } } },
+      },
+      manifest: { settle_s: 3 },
+      secrets: { S: `secret-${secret}` },
+    });
+    const runs = () => stack.read("data/log/runs").trim().split("\n").sort();
+    await stack.applied(project("one"));
+    await stack.applied(project("two"));
+    await host().docker(["stop", stack.container("app")]);
+    expect((await stack.tick()).exitCode).toBe(0);
+    expect([runs(), (await stack.status()).state]).toEqual([["init", "seed"], "healthy"]);
+
+    await stack.refused("UNHEALTHY", project("two", service({ healthcheck: healthcheck("false") })));
+    expect(runs()).toEqual(["init", "init", "seed", "seed"]);
+  });
+});
