@@ -1,8 +1,8 @@
 import { basename } from "node:path";
-import { Failure } from "../core/failure.ts";
+import { Failure, isFailure } from "../core/failure.ts";
 import { emptyJournal, JOURNAL, type Journal } from "../state/journal.ts";
 import { type StackPaths, stackPaths } from "../state/paths.ts";
-import { readRelease, readSecrets } from "../state/release-record.ts";
+import { type Release, readRelease, readSecrets } from "../state/release-record.ts";
 import { openStackLog, type StackLog } from "../state/stack-log.ts";
 import type { Lock } from "../system/locks.ts";
 import { peekStored, readStored, writeStored } from "../system/stored-file.ts";
@@ -58,7 +58,7 @@ export async function withStack<T>(
   if ((await node.disk.stat(stack.paths.root))?.mode !== 0o700) await node.disk.chmod(stack.paths.root, 0o700);
   const lock = await takeLock(stack, wait);
   try {
-    let journal = (await readStored(node.disk, stack.paths.journal, JOURNAL)) ?? (await rebuild(stack));
+    let journal = await loadJournal(stack);
     await learnSecrets(stack);
     return await work({
       ...stack,
@@ -103,18 +103,38 @@ async function takeLock({ node, name, paths, log }: Stack, { waitMs, signal }: L
   }
 }
 
+async function loadJournal(stack: Stack): Promise<Journal> {
+  const { node, paths } = stack;
+  try {
+    return (await readStored(node.disk, paths.journal, JOURNAL)) ?? (await rebuild(stack));
+  } catch (error) {
+    if (isFailure(error, "STATE_DAMAGED")) await writeStored(node.disk, paths.journal, JOURNAL, await rebuild(stack));
+    throw error;
+  }
+}
+
 /** With its journal gone, a stack is still what `current` points to; forgetting that would orphan its containers. */
 async function rebuild({ node, paths }: Stack): Promise<Journal> {
   const link = await node.disk.readLink(paths.current);
   if (!link) return emptyJournal();
-  const { id: release, sha, services } = await readRelease(node.disk, paths, basename(link));
-  const ranOnce = Object.keys(services).filter((name) => ["job", "one-shot"].includes(services[name]?.role ?? ""));
+  const current = basename(link);
+  // Ids sort by time. An older release was retained because it was healthy; a newer one may never have run.
+  const ids = (await node.disk.list(paths.releases)).filter((id) => id <= current);
+  const read = await Promise.all(ids.map((id) => readRelease(node.disk, paths, id).catch(() => [])));
+  const releases = read.flat();
+  const ranOnce = ({ services }: Release): string[] =>
+    Object.keys(services).filter((name) => ["job", "one-shot"].includes(services[name]?.role ?? ""));
   return {
     ...emptyJournal(),
-    current: { release, sha, generation: null, origin: "local" },
-    healthy: [{ release, sha }],
-    history: [sha],
-    finished: { [sha]: ranOnce },
+    current: {
+      release: current,
+      sha: releases.find(({ id }) => id === current)?.sha ?? "",
+      generation: null,
+      origin: "local",
+    },
+    healthy: releases.map(({ id, sha }) => ({ release: id, sha })),
+    history: [...new Set(releases.map(({ sha }) => sha).reverse())].reverse(),
+    finished: Object.fromEntries(releases.map((release) => [release.sha, ranOnce(release)])),
   };
 }
 

@@ -77,6 +77,20 @@ async function rename(from: string, to: string): Promise<void> {
   await sync(dirname(to));
 }
 
+/** Node's own recursive `mkdir` reports a read-only disk as a missing file. */
+async function makeFolder(path: string, mode = 0o700, parentMade = false): Promise<void> {
+  try {
+    await fs.mkdir(path, mode);
+    // The umask must not decide whether a container can read its files.
+    await fs.chmod(path, mode);
+  } catch (error) {
+    if (errnoOf(error) === "EEXIST" && (await fs.stat(path)).isDirectory()) return;
+    if (errnoOf(error) !== "ENOENT" || parentMade) throw error;
+    await makeFolder(dirname(path), mode);
+    await makeFolder(path, mode, true);
+  }
+}
+
 export const systemDisk: Disk = {
   read: (path) => ifPresent(fs.readFile(path)),
   stream: (path) => createReadStream(path),
@@ -105,10 +119,7 @@ export const systemDisk: Disk = {
   },
   create: (path, content, mode) => createFile(path, content, mode, false),
   append: (path, text) => fs.appendFile(path, text, { mode: 0o600 }),
-  async makeFolder(path, mode = 0o700) {
-    // The umask must not decide whether a container can read its files.
-    if (await fs.mkdir(path, { recursive: true, mode })) await fs.chmod(path, mode);
-  },
+  makeFolder,
   symlink: (target, path) => fs.symlink(target, path),
   hardLink: (existing, path) => fs.link(existing, path),
   rename,

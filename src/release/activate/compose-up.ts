@@ -100,7 +100,15 @@ async function explain(
     ({ container }) =>
       container && container.startedAtMs > 0 && (container.state === "running" || !old.has(container.id)),
   );
-  const bad = ran.filter((finding) => (result.timedOut ? !isGood(finding) : isBroken(finding)));
+  // Compose gives up on a dependency at its first restart.
+  const judged = ran.map((finding): Finding => {
+    const restarts = finding.container?.restartCount ?? 0;
+    const restarted = restarts > (expected.restartsBefore.get(finding.container?.id ?? "") ?? 0);
+    return finding.state === "pending" && restarted
+      ? { ...finding, state: "crashing", reason: `${finding.reason}, after ${restarts} restarts` }
+      : finding;
+  });
+  const bad = judged.filter((finding) => (result.timedOut ? !isGood(finding) : isBroken(finding)));
   if (bad.length > 0) return unhealthy(stack, bad, result.timedOut);
   return new Failure("START_FAILED", `Compose could not start it: ${result.reason}.`);
 }
