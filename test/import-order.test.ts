@@ -14,7 +14,11 @@ const files = readdirSync(src, { recursive: true, encoding: "utf8" }).filter((pa
 const layerOf = (path) => path.split("/")[0];
 
 const imports = files.flatMap((file) =>
-  [...readFileSync(join(src, file), "utf8").matchAll(/(?:\bfrom |^import |\bimport\()"([^"]+)"/gm)].map(([, name]) => {
+  [
+    ...readFileSync(join(src, file), "utf8").matchAll(
+      /(?:^(?:import .*|export .*|\}) from |^import |\bimport\()"([^"]+)"/gm,
+    ),
+  ].map(([, name]) => {
     const path = name.startsWith(".") ? join(dirname(file), name) : undefined;
     return { from: layerOf(file), to: path && layerOf(path), name, text: `${file} imports ${name}` };
   }),

@@ -62,14 +62,15 @@ function spellingsOf(value: string): string[] {
 function escapedForms(value: string): string[] {
   const json = JSON.stringify(value).slice(1, -1);
   const goJson = json.replace(/[<>&\u2028\u2029]/g, unicodeEscape);
+  const asciiJson = json.replace(/[^ -~]/g, unicodeEscape);
   const url = encodeURIComponent(Buffer.from(value).toString());
   const strictUrl = url.replace(/[!'()*]/g, (char) => `%${char.charCodeAt(0).toString(16).toUpperCase()}`);
   const urls = [url, strictUrl, strictUrl.replaceAll("%2F", "/"), encodeURI(Buffer.from(value).toString())];
   return [
     json,
     goJson,
-    json.replace(/[^ -~]/g, unicodeEscape),
-    json.replaceAll("/", "\\/"),
+    asciiJson,
+    ...[json, asciiJson].map((form) => form.replaceAll("/", "\\/")),
     JSON.stringify(json).slice(1, -1),
     ...urls.flatMap((form) => [form, form.replaceAll("%20", "+"), form.replace(/%../g, (hex) => hex.toLowerCase())]),
     new URLSearchParams({ v: value }).toString().slice(2),

@@ -7,6 +7,7 @@ const stackName = z.string().regex(STACK_NAME, "use lower-case letters, digits, 
 const url = z.url({ protocol: /^https?$/, error: "expected an http:// or https:// URL" });
 const positive = yamlNumber(z.number().positive());
 const count = yamlNumber(z.number().int().positive());
+const publicKey = z.string().regex(/^ed25519:[\w-]{43}$/, "expected a public key as `tugd keygen` prints it");
 const hostPath = z.string().startsWith("/", "expected an absolute path");
 const hostAndPort = z.string().regex(/^\S+:\d{1,5}$/, "expected HOST:PORT, such as 127.0.0.1:8776");
 
@@ -44,7 +45,7 @@ export const agentConfigSchema = z.strictObject({
   /** `PATH` or `PATH:ro`; each covers what lies beneath it. */
   allowed_host_paths: z.array(hostPath).default(["/etc/localtime:ro", "/etc/timezone:ro", "/usr/share/zoneinfo:ro"]),
   privileged_stacks: z.array(stackName).optional(),
-  trusted_keys: z.array(z.string()).optional(),
+  trusted_keys: z.array(publicKey).optional(),
   disk: z
     .strictObject({ factor: yamlNumber().default(2), headroom_bytes: yamlNumber().default(512 * 1024 * 1024) })
     .prefault({}),

@@ -24,6 +24,8 @@ export interface ProcessResult {
 }
 
 const GRACE_MS = 2000;
+/** A longer timer would fire at once. */
+const MAX_TIMER_MS = 2 ** 31 - 1;
 const MAX_OUTPUT_BYTES = 64 * 1024 * 1024;
 
 /** Runs a program in its own process group, and ends the whole group at the deadline or the signal. */
@@ -52,7 +54,7 @@ export async function runProcess(request: ProcessRequest): Promise<ProcessResult
     signalGroup("SIGTERM");
     timers.push(setTimeout(signalGroup, GRACE_MS, "SIGKILL"));
   };
-  timers.push(setTimeout(end, request.timeoutMs));
+  timers.push(setTimeout(end, Math.min(request.timeoutMs, MAX_TIMER_MS)));
   signal?.addEventListener("abort", end, { once: true });
   // A credential helper that daemonised keeps the pipes open after the program has gone.
   child.once("exit", () => timers.push(setTimeout(closePipes, GRACE_MS)));
@@ -78,5 +80,8 @@ function followLines(pipe: NodeJS.ReadableStream | null, onLine: (line: string) 
     const lines = (partial + decoder.decode(chunk, { stream: true })).split("\n");
     partial = lines.pop() ?? "";
     for (const line of lines) onLine(line);
+  });
+  pipe?.on("end", () => {
+    if (partial) onLine(partial);
   });
 }

@@ -28,7 +28,7 @@ export interface YamlSource<T> {
 /** Reads YAML that a person wrote. An error names the line, and the nearest right key for a misspelt one. */
 export function parseYamlFile<T>(content: Uint8Array | string, { name, code, schema }: YamlSource<T>): T {
   const lineCounter = new LineCounter();
-  const options = { schema: "failsafe", merge: true, lineCounter, prettyErrors: false } as const;
+  const options = { schema: "failsafe", merge: true, lineCounter, prettyErrors: false, logLevel: "error" } as const;
   const document = parseDocument(decodeText(content), options);
   const fail = (offset: number | undefined, fact: string, remedy: string): Failure =>
     new Failure(code, `${name}${offset === undefined ? "" : `, line ${lineCounter.linePos(offset).line}`}: ${fact}.`, {
@@ -36,6 +36,7 @@ export function parseYamlFile<T>(content: Uint8Array | string, { name, code, sch
     });
 
   const [syntax] = document.errors;
+  if (syntax?.code === "MULTIPLE_DOCS") throw fail(syntax.pos[0], "a second document starts", "Remove the `---`.");
   if (syntax) throw fail(syntax.pos[0], syntax.message, "Correct the YAML; indent with spaces.");
   let value: unknown;
   try {

@@ -89,6 +89,12 @@ describeWith(["compose"], "an author's commands", () => {
     expect(readdirSync(tmp)).toEqual([]);
   });
 
+  test("check says so when it cannot finish without a real value", async () => {
+    const dir = tempDir({ "compose.yaml": `${COMPOSE}    env_file: \${STAGE}.env\n`, "tugd.yaml": "vars: [STAGE]" });
+    const result = await tugd(["check", dir], { env: composeEnv() });
+    expect(result).toMatchObject({ exitCode: 0, stderr: expect.stringContaining("only a node can check the rest") });
+  });
+
   test("a folder that is not there is a usage error", async () => {
     const dir = join(tempDir(), "nope");
     for (const command of ["check", "pack", "init"]) expect(await tugd([command, dir])).toMatchObject({ exitCode: 2 });

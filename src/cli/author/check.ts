@@ -35,8 +35,10 @@ async function check(dir: string, flags: Flags, workDir: string): Promise<Failur
   const file = join(workDir, "bundle.tgz");
   try {
     const { sha, warnings } = await packFolder(dir, { ...packOptions(flags), outFile: file });
-    for (const warning of warnings) commandLog().warn(warning);
-    return await checkBundle({ disk, compose: composeProgram(config.compose_command) }, { file, sha, config, workDir });
+    const { warn } = commandLog();
+    for (const warning of warnings) warn(warning);
+    const compose = composeProgram(config.compose_command);
+    return await checkBundle({ disk, compose }, { file, sha, config, workDir, warn });
   } catch (error) {
     if (isRefusal(error)) return [error];
     throw error;

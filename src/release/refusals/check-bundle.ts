@@ -13,6 +13,7 @@ export interface CheckRequest {
   readonly config: AgentConfig;
   /** A 0700 folder, which the caller removes. */
   readonly workDir: string;
+  readonly warn?: (message: string) => void;
 }
 
 /** Whether an error is a verdict on the stack, rather than trouble on this machine. */
@@ -23,7 +24,7 @@ export function isRefusal(error: unknown): error is Failure {
 /** The refusals that need no node, engine or secret, found by the code that a node runs. */
 export async function checkBundle(
   tools: RenderTools,
-  { file, sha, config, workDir }: CheckRequest,
+  { file, sha, config, workDir, warn }: CheckRequest,
 ): Promise<Failure[]> {
   const { disk } = tools;
   const bundle = await unpackBundle(disk, disk.stream(file), { sha, dir: join(workDir, "bundle") });
@@ -32,7 +33,10 @@ export async function checkBundle(
   // Compose reads nothing that is not trusted, nor variables that would configure it.
   if (refusals.some(({ code }) => code !== "MANIFEST_PATH")) return refusals;
   try {
-    await renderModel(tools, { bundle, stack, config, workDir, vars: undefined, secrets: undefined });
+    const { model } = await renderModel(tools, { bundle, stack, config, workDir, vars: undefined, secrets: undefined });
+    if (Object.keys(model.services).length === 0) {
+      warn?.("Compose cannot resolve this stack without its real secrets or vars, so only a node can check the rest.");
+    }
     return refusals;
   } catch (error) {
     if (isRefusal(error)) return [...refusals, error];

@@ -76,6 +76,6 @@ function valuesThatFit(word: string, { keys, text }: Text): string[] {
 /** Whether Compose's complaint names the key that holds a stand-in, or a port when that is a port. */
 function mayConcern(message: string, { keys }: Text): boolean {
   const key = keys[0] === "services" ? keys[2] : keys[0];
-  if (key === "ports") return /port|IP address|proto/i.test(message);
+  if (key === "ports") return /\bports?\b|Port|IP address|\bproto/.test(message);
   return key !== undefined && message.split(/[^\w]+/).includes(key);
 }
