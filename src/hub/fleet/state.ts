@@ -25,7 +25,9 @@ export function judge(assignment: Assigned | undefined, observed: NodeStackRow |
     ? verdictOf(observed, assignment.generation)
     : JSON.parse(observed?.report ?? "null");
   const reportedAt = observed?.report_at ?? null;
-  if (said?.result === "down" && (assignment || !observed?.running_sha)) return is("down", "", reportedAt);
+  if (said?.result === "down" && !observed?.running_sha) return is("down", "", reportedAt);
+  // Taken down as ordered, and since started by hand.
+  if (said?.result === "down" && assignment) return judge(undefined, observed);
   if (status?.paused) return is("paused", "`tugd resume` on the node ends the pause.");
   if (said?.result === "failed") return { ...is("failed", said.detail, reportedAt), code: said.code ?? null };
   if (assignment && (!said || observed?.running_sha !== assignment.sha)) {

@@ -1,0 +1,112 @@
+import { randomBytes } from "node:crypto";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { generateSigningKey } from "../../../src/bundle/signature.ts";
+import { prune } from "../../../src/hub/tenancy/prune.ts";
+import { tempDir } from "../../lab/index.ts";
+import { addNode, type Bundle, bundleOf, deployInTurn, publish, stackPath } from "../fleet.ts";
+import { onBothDatabases, type TestHub } from "../harness.ts";
+
+const MIB = 1024 * 1024;
+const pathOf = (bundle: Bundle) => `${stackPath(bundle.stack)}/bundles/${bundle.sha}`;
+const chunks = ({ hub }: TestHub) => hub.db.selectFrom("bundle_chunks").select("archive_id").execute();
+
+onBothDatabases("bundles", (open) => {
+  test("a large bundle comes back whole over a socket, and only to a node that is assigned it", async () => {
+    const hub = await open({ listen: true });
+    const [mine, other] = [await addNode(hub, "mine"), await addNode(hub, "other")];
+    const bundle = await bundleOf("1", { "blob.bin": randomBytes(3 * MIB) });
+    const as = (token: string) => ({ headers: { authorization: `Bearer ${token}` } });
+    expect(
+      (await fetch(hub.url + pathOf(bundle), { method: "PUT", body: bundle.archive, ...as(hub.adminToken) })).status,
+    ).toBe(204);
+    expect((await chunks(hub)).length).toBeGreaterThan(4);
+    await hub.ok("POST", `${stackPath()}/publish`, { sha: bundle.sha, nodes: ["mine"] });
+    const { bundle_url } = await mine.directive();
+    expect(Buffer.from(await (await fetch(bundle_url, as(mine.token))).arrayBuffer()).equals(bundle.archive)).toBe(
+      true,
+    );
+    expect((await fetch(bundle_url, as(other.token))).status).toBe(404);
+  });
+
+  test("a damaged or misnamed upload is refused, and leaves nothing behind", async () => {
+    const hub = await open();
+    const bundle = await bundleOf("1", { "blob.bin": randomBytes(MIB) });
+    const bound = await bundleOf("1", { "tugd.yaml": "env_id: prod\n" });
+    const refusals = [
+      await hub.call("PUT", pathOf(bundle), bundle.archive.subarray(0, -100)),
+      await hub.call("PUT", pathOf(bundle), "not gzip"),
+      await hub.call("PUT", pathOf(bound), bundle.archive),
+      await hub.call("PUT", pathOf(bound), bound.archive),
+      await hub.call("PUT", pathOf({ ...bundle, stack: "other" }), bundle.archive),
+    ];
+    expect(refusals.map(({ body }) => body.code)).toEqual([
+      "BUNDLE_INVALID",
+      "BUNDLE_INVALID",
+      "BUNDLE_SHA_MISMATCH",
+      "BUNDLE_ENV_MISMATCH",
+      "INPUT_INVALID",
+    ]);
+    expect(await chunks(hub)).toEqual([]);
+  });
+
+  test("a body, a bundle or a store past its limit is refused with a 413", async () => {
+    const hub = await open({
+      listen: true,
+      limits: { bundle_bytes: 2 * MIB, bundle_store_bytes: MIB, body_bytes: 1000 },
+    });
+    const headers = { authorization: `Bearer ${hub.adminToken}` };
+    for (const [size, limit] of [
+      [3, 2],
+      [1.5, 1],
+    ]) {
+      const bundle = await bundleOf("1", { "blob.bin": randomBytes(size * MIB) });
+      const reply = await fetch(hub.url + pathOf(bundle), { method: "PUT", body: bundle.archive, headers });
+      expect([reply.status, await reply.json()]).toMatchObject([
+        413,
+        { code: "TOO_LARGE", detail: expect.stringContaining(`${limit * MIB}`) },
+      ]);
+    }
+    const unsized = new Blob([" ".repeat(2000)]).stream();
+    expect((await fetch(`${hub.url}/v1/envs`, { method: "POST", body: unsized, duplex: "half", headers })).status).toBe(
+      413,
+    );
+    expect(await chunks(hub)).toEqual([]);
+  });
+
+  test("a signed copy replaces an unsigned one, and an unsigned copy never strips the signature", async () => {
+    const hub = await open();
+    const signingKey = join(tempDir({ key: generateSigningKey().keyFile }), "key");
+    const [plain, signed] = [await bundleOf("1"), await bundleOf("1", {}, { signingKey })];
+    for (const { archive } of [plain, signed, plain]) await hub.ok("PUT", pathOf(plain), archive);
+    expect((await hub.call("GET", pathOf(plain))).bytes.equals(signed.archive)).toBe(true);
+    expect(await chunks(hub)).toHaveLength(1);
+  });
+
+  test("pruning bounds bundles, history and events, and keeps what runs and what a rollback needs", async () => {
+    const hub = await open({ limits: { bundles_per_stack: 1, changes_per_stack: 2, events: 5 } });
+    const [stays, moves] = [await addNode(hub, "stays"), await addNode(hub, "moves")];
+    const bundles = await deployInTurn(hub, [stays, moves], "0", "1", "2");
+    for (const version of ["3", "4", "5"]) {
+      bundles.push(await bundleOf(version));
+      await publish(hub, bundles.at(-1), { nodes: ["moves"] });
+      await moves.tick();
+      hub.advance(1000);
+    }
+    await hub.hub.db
+      .insertInto("bundle_chunks")
+      .values({ archive_id: "cut-off", seq: 0, written_at: Date.now(), data: Buffer.from("x") })
+      .execute();
+    await prune(hub.hub);
+    expect(await chunks(hub)).toHaveLength(7);
+    hub.advance(2 * 3_600_000);
+    await prune(hub.hub);
+    const held = await Promise.all(
+      bundles.map(async (bundle) => (await hub.call("GET", pathOf(bundle))).status === 200),
+    );
+    expect(held).toEqual([false, true, true, false, true, true]);
+    expect(await chunks(hub)).toHaveLength(4);
+    expect((await hub.ok("GET", `${stackPath()}/history`)).changes.map((change) => change.generation)).toEqual([6, 5]);
+    expect((await hub.ok("GET", "/v1/events")).events).toHaveLength(5);
+  });
+});

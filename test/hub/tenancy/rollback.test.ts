@@ -1,0 +1,81 @@
+import { expect, test } from "vitest";
+import { addNode, bundleOf, deployInTurn, publish, stackPath } from "../fleet.ts";
+import { onBothDatabases } from "../harness.ts";
+
+const ROLLBACK = `${stackPath()}/rollback`;
+
+onBothDatabases("rolling back", (open) => {
+  test("a rollback asks for the release that the node kept, and later nodes get that bundle too", async () => {
+    const hub = await open();
+    const node = await addNode(hub, "a");
+    const [first] = await deployInTurn(hub, [node], "1", "2");
+    await hub.ok("POST", ROLLBACK);
+    expect(await node.directive()).toMatchObject({
+      action: "apply",
+      desired_sha: first.sha,
+      generation: 3,
+      retained: true,
+      release_id: "release-1",
+      allow_rollback: true,
+    });
+    expect(await (await addNode(hub, "late")).directive()).toMatchObject({ desired_sha: first.sha });
+  });
+
+  test("each rollback goes one step further back, but a repeat of one that is still pending does not", async () => {
+    const hub = await open();
+    const node = await addNode(hub, "a");
+    const [first, second] = await deployInTurn(hub, [node], "1", "2", "3");
+    const back = async () => (await hub.ok("POST", ROLLBACK)).nodes[0].sha;
+    expect([await back(), await back()]).toEqual([second.sha, second.sha]);
+    await node.tick();
+    expect(await back()).toBe(first.sha);
+    await node.tick();
+    expect(await hub.call("POST", ROLLBACK)).toMatchObject({
+      status: 409,
+      body: { detail: expect.stringContaining("no earlier") },
+    });
+  });
+
+  test("a rollback after a failed publish returns to what is running, not to the one before", async () => {
+    const hub = await open();
+    const node = await addNode(hub, "a");
+    const [, second] = await deployInTurn(hub, [node], "1", "2");
+    await publish(hub, await bundleOf("3"));
+    await node.fail();
+    expect((await hub.ok("POST", ROLLBACK)).nodes).toEqual([{ node_id: "a", sha: second.sha }]);
+  });
+
+  test("a rollback after a publish to a canary leaves the other nodes alone", async () => {
+    const hub = await open();
+    const nodes = [await addNode(hub, "canary"), await addNode(hub, "rest")];
+    const [, second] = await deployInTurn(hub, nodes, "1", "2");
+    await publish(hub, await bundleOf("3"), { nodes: ["canary"] });
+    await nodes[0].tick();
+    expect((await hub.ok("POST", ROLLBACK)).nodes).toEqual([{ node_id: "canary", sha: second.sha }]);
+    expect(await nodes[1].directive()).toMatchObject({ action: "none" });
+  });
+
+  test("a node that joined after the bad publish goes back with the others", async () => {
+    const hub = await open();
+    const [first] = await deployInTurn(hub, [await addNode(hub, "a")], "1", "2");
+    await (await addNode(hub, "late")).tick();
+    expect((await hub.ok("POST", ROLLBACK)).nodes.map((node) => node.sha)).toEqual([first.sha, first.sha]);
+  });
+
+  test("--to takes the start of a published sha, and nothing that was only uploaded", async () => {
+    const hub = await open();
+    const [first] = await deployInTurn(hub, [await addNode(hub, "a")], "1", "2", "3");
+    const unpublished = await bundleOf("4");
+    await hub.ok("PUT", `${stackPath()}/bundles/${unpublished.sha}`, unpublished.archive);
+    expect((await hub.call("POST", ROLLBACK, { to: unpublished.sha })).status).toBe(404);
+    expect((await hub.ok("POST", ROLLBACK, { to: first.sha.slice(0, 12) })).nodes[0].sha).toBe(first.sha);
+  });
+
+  test("a rollback does not start a stack that was taken down", async () => {
+    const hub = await open();
+    await deployInTurn(hub, [await addNode(hub, "a")], "1", "2");
+    await hub.ok("POST", `${stackPath()}/down`);
+    expect((await hub.call("POST", ROLLBACK)).status).toBe(409);
+    expect((await hub.call("POST", `${stackPath("unknown")}/rollback`)).body.code).toBe("STACK_UNKNOWN");
+  });
+});
