@@ -1,0 +1,149 @@
+import { expect, test } from "vitest";
+import { until } from "../../lab/index.ts";
+import { type OpenTestHub, onBothDatabases } from "../harness.ts";
+import { enrol, openScene, publish } from "./scene.ts";
+
+/** Three enrolled nodes in the plan. */
+async function openFleet(open: OpenTestHub) {
+  const scene = await openScene(open);
+  await scene.save({});
+  const agents = {};
+  for (const [name, address] of Object.entries(scene.addresses))
+    agents[name] = await enrol(scene.hub, name, { address });
+  /** The sha that each node is told to apply. */
+  const told = async () => {
+    const shas = {};
+    for (const name of Object.keys(agents)) {
+      const sha = (await agents[name].checkIn()).find(({ action }) => action === "apply")?.desired_sha;
+      if (sha) shas[name] = sha;
+    }
+    return shas;
+  };
+  const progress = (to: string, hub = scene.hub) => hub.ok("GET", `/deployments/moves/shop?to=${to}`);
+  const reaches = (to: string, phase: string, hub = scene.hub) =>
+    until(async () => (await progress(to, hub)).phase === phase);
+  const move = (to: string) => scene.hub.call("POST", "/deployments/moves", { service: "shop", to });
+  return {
+    ...scene,
+    agents: agents as Record<string, Awaited<ReturnType<typeof enrol>>>,
+    told,
+    progress,
+    reaches,
+    move,
+  };
+}
+
+async function openWithShopOnA(open: OpenTestHub) {
+  const fleet = await openFleet(open);
+  await fleet.save({ shop: ["a"] });
+  const { sha } = await publish(fleet.hub, "shop");
+  fleet.nodes.a.running = ["shop"];
+  return { ...fleet, sha };
+}
+
+onBothDatabases("what the hub tells nodes of a placed stack", (open) => {
+  test("its instances get it, and no other node, also when it was published before it was placed", async () => {
+    const fleet = await openFleet(open);
+    const { sha } = await publish(fleet.hub, "shop");
+    await fleet.save({ shop: ["a"] });
+    expect(await fleet.told()).toEqual({ a: sha });
+    await fleet.save({ shop: ["b", "c"] });
+    expect(await fleet.told()).toEqual({ b: sha, c: sha });
+    expect((await publish(fleet.hub, "shop", {}, "2")).nodeIds).toEqual(["b", "c"]);
+    expect((await publish(fleet.hub, "shop", { nodes: ["a"] })).body.remedy).toContain("placement move shop --to a");
+    expect(await (await enrol(fleet.hub, "d")).checkIn()).toEqual([]);
+  });
+
+  test("it cannot be placed while an enrolled node outside the plan reports running it", async () => {
+    const fleet = await openFleet(open);
+    const outsider = await enrol(fleet.hub, "d");
+    await outsider.checkIn([{ name: "shop", applied_sha: "f".repeat(64), containers: null }]);
+    expect((await fleet.save({ shop: ["a"] })).body.detail).toContain("Node d is not in the plan");
+    await outsider.checkIn([{ name: "shop", applied_sha: null, containers: [] }]);
+    expect((await fleet.save({ shop: ["a"] })).status).toBe(200);
+  });
+
+  test("a move pulls, drains, waits for proof, saves and starts, and outlives the hub that began it", async () => {
+    const fleet = await openWithShopOnA(open);
+    const { a, b } = fleet.agents;
+    const start = (node, name: string) => node.call("POST", "/deployments/activate", { service: "shop", node: name });
+    expect((await fleet.move("b")).body.phase).toBe("pulling");
+    expect(await fleet.told()).toEqual({ a: fleet.sha, b: fleet.sha });
+    expect((await a.call("GET", "/deployments")).body.draining).toEqual([]);
+    expect((await fleet.move("c")).status).toBe(409);
+    expect((await fleet.save({ shop: ["a", "c"] })).body.detail).toContain("is being moved");
+
+    expect((await start(b, "b")).body.code).toBe("PLACEMENT_BLOCKED");
+    await until(async () => (await fleet.progress("b")).detail.includes("running on node a"));
+    expect((await a.call("GET", "/deployments")).body.draining).toEqual(["shop"]);
+    expect((await start(a, "a")).body.detail).toContain("being moved away");
+    expect((await start(b, "b")).status).toBe(409);
+    expect((await fleet.move("b")).body.phase).toBe("draining");
+
+    await fleet.hub.close();
+    const hub = await fleet.another();
+    fleet.nodes.a.running = [];
+    await fleet.reaches("b", "starting", hub);
+    expect((await fleet.reserve("shop", "b", {}, hub)).status).toBe(200);
+  });
+
+  test("a move takes nothing down while a node is silent, or when the new node cannot prepare the stack", async () => {
+    const fleet = await openWithShopOnA(open);
+    fleet.nodes.c.reachable = false;
+    expect((await fleet.move("b")).body.detail).toContain("Node c could not be asked");
+    fleet.nodes.c.reachable = true;
+    await fleet.move("b");
+    await fleet.agents.b.report("shop", "failed", { detail: "No such image." });
+    await fleet.reaches("b", "failed");
+    expect((await fleet.progress("b")).detail).toContain("No such image.");
+    expect(await fleet.told()).toEqual({ a: fleet.sha });
+    expect((await fleet.reserve("shop", "a")).status).toBe(200);
+  });
+
+  test("a move that is cancelled in its drain gives the stack back to the old owner", async () => {
+    const fleet = await openWithShopOnA(open);
+    await fleet.move("b");
+    await fleet.reserve("shop", "b");
+    await fleet.reaches("b", "draining");
+    expect(await fleet.told()).toEqual({ b: fleet.sha });
+    await fleet.hub.ok("DELETE", "/deployments/moves/shop");
+    expect(await fleet.told()).toEqual({ a: fleet.sha });
+    expect((await fleet.reserve("shop", "a")).status).toBe(200);
+  });
+
+  test("a move carries the bundle that runs, not one that failed and was rolled back", async () => {
+    const fleet = await openWithShopOnA(open);
+    await publish(fleet.hub, "shop", {}, "2");
+    await fleet.agents.a.report("shop", "failed", { running_sha: fleet.sha, work: "rollback" });
+    await fleet.move("b");
+    expect((await fleet.told()).b).toBe(fleet.sha);
+  });
+
+  test("a fenced owner's bundle goes to its successor, or back to it if it returns first", async () => {
+    const fleet = await openWithShopOnA(open);
+    const fence = () => fleet.hub.ok("POST", "/v1/nodes/a/fence", { reason: "off" });
+    await fence();
+    await enrol(fleet.hub, "a");
+    expect(await fleet.told()).toEqual({ a: fleet.sha });
+    await fence();
+    await fleet.save({ shop: ["c"] });
+    await enrol(fleet.hub, "a");
+    expect(await fleet.told()).toEqual({ c: fleet.sha });
+  });
+});
+
+onBothDatabases("publish --replicas", (open) => {
+  test("picks distinct nodes, keeps them, takes the surplus down, and refuses more than there are", async () => {
+    const { hub } = await openScene(open);
+    const c = await enrol(hub, "c");
+    for (const name of ["b", "d"]) await enrol(hub, name);
+    expect((await publish(hub, "web", { replicas: 2 })).nodeIds).toEqual(["b", "c"]);
+    expect(await (await enrol(hub, "a")).checkIn()).toEqual([]);
+    expect((await publish(hub, "web", { replicas: 2 }, "2")).nodeIds).toEqual(["b", "c"]);
+    expect((await publish(hub, "web", { replicas: 5 }, "2")).body.detail).toContain("5 replicas need as many nodes");
+    expect((await publish(hub, "web", { replicas: 1 }, "2")).nodeIds).toEqual(["b"]);
+    expect(await c.checkIn()).toMatchObject([{ action: "down", purge_volumes: false }]);
+    await hub.ok("POST", "/v1/nodes/b/revoke");
+    expect((await publish(hub, "web", { replicas: 1 }, "2")).nodeIds).toEqual(["a"]);
+  });
+});
