@@ -11,8 +11,9 @@ export function logFailure({ log, config }: Node, failure: Failure): void {
 }
 
 export function logOutcome({ log }: Node, outcome: Outcome): void {
-  const { stack, result, sha, failure } = outcome;
+  const { stack, result, sha, failure, detail } = outcome;
   const level = result === "failed" ? "error" : failure ? "warn" : "info";
-  const message = [sha ? `${result} ${shortSha(sha)}` : result, outcome.detail].filter(Boolean).join(": ");
+  const unnamed = sha && !detail.includes(shortSha(sha));
+  const message = [unnamed ? `${result} ${shortSha(sha)}` : result, detail].filter(Boolean).join(": ");
   log[level](message, { stack, result, sha, code: failure?.code });
 }

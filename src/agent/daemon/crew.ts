@@ -22,6 +22,7 @@ export class Crew {
   readonly #inLane: Lanes;
   readonly #workers = new Map<string, StackWorker>();
   readonly #latest = new Map<string, Pick<Outcome, "result"> & { gist: string }>();
+  #undelivered: string | undefined;
 
   constructor(options: CrewOptions) {
     this.#options = options;
@@ -88,7 +89,9 @@ export class Crew {
     // Events can come thick and fast, so between check-ins the hub hears only of changes.
     if (hubAnswers() && (isNews || polled)) {
       const failure = await reportTurn(agent, turn, signal);
-      if (failure) logFailure(agent.node, failure);
+      // When the hub goes away, every stack's report fails alike.
+      if (failure && failure.code !== this.#undelivered && !signal.aborted) logFailure(agent.node, failure);
+      this.#undelivered = failure?.code;
     }
     if (isEvent) await agent.memory.save();
     if (isNews) onChange();
