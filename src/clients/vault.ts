@@ -38,6 +38,7 @@ export interface VaultCall {
 export type Vault = (call: VaultCall) => Promise<HttpReply>;
 
 const TIMEOUT_MS = 20_000;
+const MAX_REASON_WORDS = 50;
 const MAX_REDIRECTS = 3;
 /** A replica that has not caught up yet. */
 const NOT_CONSISTENT = 412;
@@ -94,7 +95,8 @@ function redirectTarget(reply: HttpReply, from: string, { addr, clusterAddrs }: 
 export function vaultReason({ status, json }: HttpReply): string {
   const errors = (json as { errors?: unknown } | null | undefined)?.errors;
   const words = Array.isArray(errors) ? errors.join("; ").replace(/\d+ errors? occurred:|\* /g, "") : "";
-  const line = words.replace(/\s+/g, " ").trim().slice(0, 300);
+  // Cut between words: half a credential would get past the redactor.
+  const line = words.trim().split(/\s+/).slice(0, MAX_REASON_WORDS).join(" ");
   return line ? `${status} (${line})` : String(status);
 }
 

@@ -32,7 +32,7 @@ export interface Area {
   /** Whose bearer this is, or nothing if it is not one of this area's. Operator tokens never come here. */
   authenticate?(hub: Hub, bearer: string, access: Access, request: HubRequest): Promise<Caller | undefined>;
   /** Refuses, by throwing, a request that its caller is otherwise allowed to make. */
-  guard?(hub: Hub, route: Route): Promise<void>;
+  guard?(hub: Hub, route: Route, caller: Caller): Promise<void>;
 
   /** Narrows a change, or refuses it by throwing. A dry run calls it too, and rolls the transaction back. */
   shapeChange?(hub: Hub, tx: Tx, change: Change): Promise<Change>;

@@ -1,5 +1,5 @@
-import { type Http, readCa } from "../../clients/http.ts";
-import { hubServer } from "../../clients/hub.ts";
+import { type Http, type HttpResponse, readCa, readReply } from "../../clients/http.ts";
+import { hubFailure, hubServer } from "../../clients/hub.ts";
 import { configuredVault, type Vault, vaultAt } from "../../clients/vault.ts";
 import { revoke } from "../../clients/vault-tokens.ts";
 import { Failure, toFailure } from "../../core/failure.ts";
@@ -17,15 +17,13 @@ import { ttlMs } from "./timing.ts";
 import { Rejected, Tokens } from "./tokens.ts";
 import { keepUp } from "./upkeep.ts";
 
-interface Answer {
-  readonly status: number;
-  discard?(): void;
-}
-
 /** A node's standing with its hub and vault. One process keeps one of these, for all of its stacks. */
 export interface Credentials {
   /** Sends a request to the hub with these headers. After a 401 it may send it again; the caller never sees one. */
-  withBearer<T extends Answer>(send: (headers: Record<string, string>) => Promise<T>, signal?: AbortSignal): Promise<T>;
+  withBearer(
+    send: (headers: Record<string, string>) => Promise<HttpResponse>,
+    signal?: AbortSignal,
+  ): Promise<HttpResponse>;
   /** Deletes the grant. Call it once a check-in has succeeded. */
   confirmEnrolled(): Promise<void>;
   /** Renews or replaces the token when that is due. A failure is only logged: it must not mask the tick's result. */
@@ -43,10 +41,9 @@ export async function openCredentials(node: Node, http: Http): Promise<Credentia
   return {
     withBearer: (send, signal) =>
       tokens.authorized(async (token) => {
-        const answer = await send(await headersFor(parts, token));
-        if (answer.status !== 401) return answer;
-        answer.discard?.();
-        return rejection(answer);
+        const response = await send(await headersFor(parts, token));
+        if (response.status !== 401) return response;
+        return new Rejected(hubFailure(await readReply(response, parts.server), "its token", node.clock.now()).message);
       }, signal),
     async confirmEnrolled() {
       // With no token, `tugd enroll` has just left a new grant, which that check-in says nothing about.
@@ -63,11 +60,6 @@ export async function openCredentials(node: Node, http: Http): Promise<Credentia
     },
     secrets: (options = {}) => leasedSecrets(parts, tokens, options),
   };
-}
-
-function rejection(answer: Answer): Rejected {
-  const detail = (answer as { json?: { detail?: unknown } | null }).json?.detail;
-  return new Rejected(typeof detail === "string" ? detail.slice(0, 300) : "The hub answered 401.");
 }
 
 async function headersFor({ node, files }: Parts, token: Secret): Promise<Record<string, string>> {
@@ -93,5 +85,5 @@ async function assemble(node: Node, http: Http): Promise<Parts> {
   );
   const server = hubServer(config, await readCa(disk, hub.ca_file));
   const issuer = hubIssuer(node, http, { url: hub.url, server, envId, nodeId });
-  return { node, envId, files, holds, vault, issuer, inFlight };
+  return { node, envId, files, holds, server, vault, issuer, inFlight };
 }

@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
-import { exchange, type Http, type HttpReply, retryAfterMs, type Server, urlAt } from "../../clients/http.ts";
+import { exchange, type Http, type HttpReply, type Server, urlAt } from "../../clients/http.ts";
+import { hubFailure } from "../../clients/hub.ts";
 import { Failure } from "../../core/failure.ts";
 import type { Secret } from "../../core/secret.ts";
 import {
@@ -75,13 +76,10 @@ function leaseIn(reply: HttpReply, { clock, redactor }: Node): Lease {
   return lease;
 }
 
-function refusal({ status, json, text, headers }: HttpReply, nowMs: number): Failure {
-  const body = errorSchema.safeParse(json).data;
-  const said = body?.detail.slice(0, 300) ?? `It answered ${status}.`;
-  if (status === 401) return new Failure("AGENT_UNAUTHENTICATED", body ? said : "The hub answered 401.");
-  const options = { remedy: body?.remedy, retryAfterMs: retryAfterMs(headers, nowMs) };
-  if (status === 403 && text.includes("AGENT_ENV_MISMATCH")) return new Failure("AGENT_ENV_MISMATCH", said, options);
+function refusal(reply: HttpReply, nowMs: number): Failure {
+  const failure = hubFailure(reply, "the request for a lease", nowMs);
+  if (reply.status === 401) return new Failure("AGENT_UNAUTHENTICATED", failure.message);
+  if (failure.code !== "HUB_REFUSED") return failure;
   // Nothing is wrong with what was published, so no other refusal, which may be a stray one, fails its deploy.
-  const down = body?.code === "VAULT_UNAVAILABLE" ? "VAULT_UNAVAILABLE" : "HUB_UNAVAILABLE";
-  return new Failure(status === 429 ? "RATE_LIMITED" : down, `The hub gave no lease. ${said}`, options);
+  return new Failure("HUB_UNAVAILABLE", failure.message, { remedy: errorSchema.safeParse(reply.json).data?.remedy });
 }

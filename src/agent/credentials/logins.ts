@@ -1,3 +1,4 @@
+import type { Server } from "../../clients/http.ts";
 import type { Vault } from "../../clients/vault.ts";
 import { type Issued, type Login, logIn, lookUp, validityOf } from "../../clients/vault-tokens.ts";
 import { Failure, isFailure } from "../../core/failure.ts";
@@ -17,6 +18,8 @@ export interface Parts {
   readonly envId: string;
   readonly files: CredentialFiles;
   readonly holds: Holds;
+  /** The route to the hub. */
+  readonly server: Server;
   readonly vault: Vault;
   readonly issuer: Issuer;
   readonly inFlight: InFlight;

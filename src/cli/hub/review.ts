@@ -11,6 +11,9 @@ interface ReviewFlags extends OperatorFlags {
   readonly yes?: boolean;
 }
 
+const NEXT =
+  "A publish, `var set` or `secret set` made now takes effect on acceptance. When all is right, run `tugd hub review --accept`.";
+
 export function define(command: Command): void {
   operatorCommand(command, "tugd hub review", "tugd hub review --accept")
     .option("--accept", "say that the differences and revocations are reviewed, and let the hub give orders again")
@@ -24,8 +27,7 @@ function run(flags: ReviewFlags): Promise<void> {
     const review = await hub.call("GET", "/v1/restore", { reply: reviewSchema });
     if (review.taken_at === null) return print(flags, review, "This hub is not waiting for a review.");
     const text = describe(review, review.taken_at);
-    if (!flags.accept)
-      return print(flags, review, `${text}\n\nWhen all of that is right, run \`tugd hub review --accept\`.`);
+    if (!flags.accept) return print(flags, review, `${text}\n\n${NEXT}`);
     process.stderr.write(`${printable(text)}\n\n`);
     await confirm(flags, "Is all of that right, and has every revocation since the backup been made again?");
     const json = { allow_offline: flags.allowOffline ?? false };

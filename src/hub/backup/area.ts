@@ -11,6 +11,7 @@ import {
 } from "../../protocol/backup.ts";
 import { systemDisk } from "../../system/disk.ts";
 import { ADMIN_TOKEN_FILE, ensureAdminToken } from "../access/admin-token.ts";
+import type { Caller } from "../access/caller.ts";
 import type { Area } from "../area.ts";
 import { Reply, type Route, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
@@ -70,9 +71,13 @@ const accept = route({
 const FOR_REVIEW =
   /^\/v1\/(agent\/(checkin|report)$|backup$|restore\/|tokens\b|(envs\/:env\/)?nodes(\/:node\/(revoke|fence))?$)/;
 
-function isAllowedInReview({ method, path, access }: Route): boolean {
+/** These take effect only on acceptance, so an admin can first bring the backup in line with what runs. */
+const CORRECTIONS = /^\/v1\/envs(\/:env\/(secrets|vars|stacks\/:stack\/(bundles\/:sha|publish)))?$/;
+
+function isAllowedInReview({ method, path, access }: Route, caller: Caller): boolean {
   if (path.includes("/deployments")) return false;
-  return access.open === true || FOR_REVIEW.test(path) || (method === "GET" && access.role !== undefined);
+  if (access.open || FOR_REVIEW.test(path)) return true;
+  return caller.kind === "operator" && (method === "GET" || (caller.role === "admin" && CORRECTIONS.test(path)));
 }
 
 /** Backups, and the caution of a hub that was started from one. It comes last, to have the last word on a reply. */
@@ -86,8 +91,8 @@ export const backupArea: Area = {
     hub.log.warn("Started from a backup: no orders are given until `tugd hub review --accept`.");
   },
 
-  async guard(hub, route) {
-    if (!(await underReview(hub)) || isAllowedInReview(route)) return;
+  async guard(hub, route, caller) {
+    if (!(await underReview(hub)) || isAllowedInReview(route, caller)) return;
     throw new Failure(
       "HUB_UNAVAILABLE",
       "The hub was started from a backup, and gives no orders until that is reviewed.",

@@ -6,6 +6,13 @@ import type { Tx } from "../store/transaction.ts";
 import type { KeyringRow } from "../vault/keyring.ts";
 import type { Row, Snapshot } from "./snapshot.ts";
 
+export interface Source {
+  readonly snapshot: Snapshot;
+  readonly tables: readonly string[];
+  /** In place of the snapshot's own: the copy may keep its keys in another way. */
+  readonly keyring: KeyringRow;
+}
+
 /** A database to copy into. A SQLite file is then whole at each commit, with no write-ahead log to leave behind. */
 export async function openTarget(location: string, clock: Clock, log: Log): Promise<Store> {
   const store = await openStore(location, clock, log);
@@ -14,32 +21,31 @@ export async function openTarget(location: string, clock: Clock, log: Log): Prom
 }
 
 /** Fills a new database from a snapshot of the same version, table by table, so that no area can be forgotten. */
-export async function copyTables(from: Snapshot, to: Store, tx: Tx, keyring: KeyringRow): Promise<void> {
+export async function copyTables(from: Source, to: Store, tx: Tx): Promise<void> {
   const db = tx.db as unknown as Kysely<Record<string, Row>>;
-  for (const table of await tablesOf(tx, to.dialect)) {
-    if (table === "migrations") continue;
+  for (const table of from.tables) {
     // Migrations seed some rows.
     await db.deleteFrom(table).execute();
-    for await (const batch of table === "keyring" ? [[keyring]] : from.rows(table)) {
+    for await (const batch of table === "keyring" ? [[from.keyring]] : from.snapshot.rows(table)) {
       await db.insertInto(table).values(batch).execute();
     }
   }
-  if (to.dialect === "postgres") await advanceSerials(tx);
+  if (to.dialect === "postgres") await advanceSerials(tx, from.tables);
 }
 
-async function tablesOf(tx: Tx, dialect: Store["dialect"]): Promise<string[]> {
-  const query =
-    dialect === "sqlite"
-      ? sql<{ name: string }>`select name from sqlite_master where type = 'table' and name not like 'sqlite_%'`
-      : sql<{ name: string }>`select tablename as name from pg_tables where schemaname = current_schema()`;
-  return (await query.execute(tx.db)).rows.map((row) => row.name);
+/** Ask a SQLite file, which holds the hub's tables and no others. */
+export async function tablesOf({ db }: Store): Promise<string[]> {
+  const query = sql<{ name: string }>`select name from sqlite_master where type = 'table' and name not like 'sqlite_%'`;
+  return (await query.execute(db)).rows.map((row) => row.name).filter((name) => name !== "migrations");
 }
 
 /** PostgreSQL, unlike SQLite, does not count on from an id that it was handed. */
-async function advanceSerials(tx: Tx): Promise<void> {
+async function advanceSerials(tx: Tx, tables: readonly string[]): Promise<void> {
   const serials = await sql<{ table_name: string; column_name: string }>`
     select table_name, column_name from information_schema.columns
-    where table_schema = current_schema() and column_default like 'nextval(%'`.execute(tx.db);
+    where table_schema = current_schema() and table_name = any(${tables}) and column_default like 'nextval(%'`.execute(
+    tx.db,
+  );
   for (const { table_name: table, column_name: column } of serials.rows) {
     await sql`select setval(pg_get_serial_sequence(${table}, ${column}), max(${sql.ref(column)})) from ${sql.table(table)}`.execute(
       tx.db,

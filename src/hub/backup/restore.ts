@@ -6,9 +6,9 @@ import { systemDisk } from "../../system/disk.ts";
 import type { Log } from "../../system/log.ts";
 import { openStore } from "../store/store.ts";
 import { type KeyringRow, protect, unwrap } from "../vault/keyring.ts";
-import { copyTables, openTarget } from "./copy.ts";
+import { copyTables, openTarget, type Source, tablesOf } from "./copy.ts";
 import { databaseOf, type HubPlace, removeScratch, withScratch } from "./place.ts";
-import { allRows, openSnapshot, type Snapshot } from "./snapshot.ts";
+import { allRows, openSnapshot } from "./snapshot.ts";
 
 /** Makes a new hub from a backup, whole or not at all, and gives the time at which that was taken. */
 export async function restoreBackup(file: string, place: HubPlace, clock: Clock, log: Log): Promise<number> {
@@ -23,10 +23,11 @@ export async function restoreBackup(file: string, place: HubPlace, clock: Clock,
     const copy = join(scratch, "backup.db");
     await systemDisk.create(copy, systemDisk.stream(file), 0o600);
     const takenAt = checkBackup(copy, file);
-    await (await openStore(copy, clock, log)).close();
+    const current = await openStore(copy, clock, log);
+    const tables = await tablesOf(current).finally(() => current.close());
     const staged = join(scratch, "restored.db");
     const snapshot = await openSnapshot(copy);
-    await fill(place.databaseUrl ?? staged, snapshot, place, clock, log).finally(() => snapshot.close());
+    await fill(place.databaseUrl ?? staged, { snapshot, tables }, place, clock, log).finally(() => snapshot.close());
     if (!place.databaseUrl) {
       await systemDisk.chmod(staged, 0o600);
       // A link, unlike a rename, cannot replace the database of a hub that has started meanwhile.
@@ -37,13 +38,20 @@ export async function restoreBackup(file: string, place: HubPlace, clock: Clock,
   });
 }
 
-async function fill(location: string, snapshot: Snapshot, place: HubPlace, clock: Clock, log: Log): Promise<void> {
-  const [saved] = (await allRows(snapshot, "keyring")) as [KeyringRow];
+async function fill(
+  location: string,
+  from: Omit<Source, "keyring">,
+  place: HubPlace,
+  clock: Clock,
+  log: Log,
+): Promise<void> {
+  const [saved] = (await allRows(from.snapshot, "keyring")) as [KeyringRow];
   const opened = await unwrap(saved, place);
   const store = await openTarget(location, clock, log);
   const filled = store.write("keyring", async (tx) => {
     if (await tx.db.selectFrom("keyring").select("id").executeTakeFirst()) throw occupied("That database");
-    await copyTables(snapshot, store, tx, saved.wrapped ? saved : await protect(opened, place, store.dialect));
+    const keyring = saved.wrapped ? saved : await protect(opened, place, store.dialect);
+    await copyTables({ ...from, keyring }, store, tx);
   });
   await filled.finally(() => store.close());
 }

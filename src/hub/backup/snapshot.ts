@@ -1,6 +1,7 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { DatabaseSync } from "@photostructure/sqlite";
 import pg from "pg";
+import { openFailure } from "../store/failures.ts";
 import { connection } from "../store/postgres.ts";
 import { isPostgresUrl } from "../store/store.ts";
 
@@ -20,7 +21,10 @@ function batchSize(table: string): number {
 }
 
 export function openSnapshot(location: string): Promise<Snapshot> {
-  return isPostgresUrl(location) ? postgresSnapshot(location) : sqliteSnapshot(location);
+  const file = isPostgresUrl(location) ? undefined : location;
+  return (file ? sqliteSnapshot(file) : postgresSnapshot(location)).catch((error: unknown) => {
+    throw openFailure(error, file);
+  });
 }
 
 async function sqliteSnapshot(file: string): Promise<Snapshot> {

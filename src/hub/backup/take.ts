@@ -1,11 +1,11 @@
 import { join } from "node:path";
-import { Failure } from "../../core/failure.ts";
+import { Failure, messageOf } from "../../core/failure.ts";
 import type { Clock } from "../../system/clock.ts";
 import { systemDisk } from "../../system/disk.ts";
 import { silentLog } from "../../system/log.ts";
 import { migrations } from "../store/schema.ts";
 import { type KeyringRow, unwrap } from "../vault/keyring.ts";
-import { copyTables, openTarget } from "./copy.ts";
+import { copyTables, openTarget, tablesOf } from "./copy.ts";
 import { databaseOf, type HubPlace } from "./place.ts";
 import { allRows, openSnapshot, type Snapshot } from "./snapshot.ts";
 
@@ -28,8 +28,9 @@ export async function takeBackup(place: HubPlace, folder: string, withoutKey: bo
     await requireThisVersion(snapshot);
     const keyring = await keyringFor(snapshot, place, withoutKey);
     const store = await openTarget(file, clock, silentLog);
+    const tables = await tablesOf(store);
     const filled = store.write([], async (tx) => {
-      await copyTables(snapshot, store, tx, keyring);
+      await copyTables({ snapshot, tables, keyring }, store, tx);
       // A hub that is still under review knows no more than its own backup did.
       const earlier = await tx.db.deleteFrom("restores").returning("taken_at").executeTakeFirst();
       await tx.db
@@ -45,16 +46,22 @@ export async function takeBackup(place: HubPlace, folder: string, withoutKey: bo
 }
 
 async function requireThisVersion(snapshot: Snapshot): Promise<void> {
-  const done = (await allRows(snapshot, "migrations")).map((row) => row.name);
+  const done = (await allRows(snapshot, "migrations").catch(noHub)).map((row) => row.name);
   if (done.sort().join() === Object.keys(migrations).sort().join()) return;
   throw new Failure("CONFLICT", "That database belongs to another version of tugd.", {
     remedy: "Back it up through the running hub, with --hub in place of --data-dir.",
   });
 }
 
+function noHub(cause: unknown): never {
+  throw new Failure("NOT_FOUND", `That database cannot be read as a hub's: ${messageOf(cause)}.`, {
+    remedy: "Give the --data-dir and --database-url that `tugd hub serve` has.",
+  });
+}
+
 async function keyringFor(snapshot: Snapshot, place: HubPlace, withoutKey: boolean): Promise<KeyringRow> {
   const [row] = (await allRows(snapshot, "keyring")) as KeyringRow[];
-  if (!row) throw new Failure("NOT_FOUND", "No hub has ever run on that database.");
+  if (!row) return noHub("it has no keys");
   if (!withoutKey) return unwrap(row, place);
   if (row.wrapped) return row;
   throw new Failure("CONFLICT", "This hub has no master key, so its keys cannot be left out of a backup.", {

@@ -35,7 +35,7 @@ export function noSuchRoute(method: string): Reply {
 export async function invoke(hub: Hub, route: Route, params: Params, request: HubRequest): Promise<Reply> {
   try {
     const caller = await admit(hub, route, params, request);
-    for (const area of hub.areas) if (area.guard) await area.guard(hub, route);
+    for (const area of hub.areas) if (area.guard) await area.guard(hub, route, caller);
     checkParams(params);
     const query = route.query && parseInput(route.query, queryOf(request.url), "query");
     const rawBody = route.body ? await readText(request, route.maxBodyBytes ?? hub.settings.limits.body_bytes) : "";

@@ -5,20 +5,19 @@ import { ROLES, type Role, verifyJwt } from "../credentials/jwts.ts";
 import { provenKey } from "../credentials/proofs.ts";
 import type { HubRequest } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
+import { prepared } from "../store/prepared.ts";
 import { keyringOf } from "./keyring.ts";
 import { DEFAULT_TOKEN_LIFE } from "./settings.ts";
 import type { VaultTables } from "./tables.ts";
 
 export type TokenRow = VaultTables["vault_tokens"];
 
+const tokenByHash = prepared((db, hash: string) => db.selectFrom("vault_tokens").selectAll().where("hash", "=", hash));
+
 /** Revoking a node deletes its tokens, so a token that is found is one of an enrolment in force. */
-export function findToken(hub: Hub, token: string): Promise<TokenRow | undefined> {
-  return hub.db
-    .selectFrom("vault_tokens")
-    .selectAll()
-    .where("hash", "=", sha256(token))
-    .where("expires_at", ">", hub.clock.now())
-    .executeTakeFirst();
+export async function findToken(hub: Hub, token: string): Promise<TokenRow | undefined> {
+  const [row] = await tokenByHash(hub, sha256(token));
+  return row && row.expires_at > hub.clock.now() ? row : undefined;
 }
 
 /** Trades a grant or a lease for a token, or says why not. */

@@ -3,8 +3,9 @@ import { join } from "node:path";
 import { onTestFinished } from "vitest";
 import { openCredentials } from "../../../src/agent/credentials/credentials.ts";
 import { storeGrant } from "../../../src/agent/credentials/files.ts";
-import { exchange, type Http, type HttpRequest } from "../../../src/clients/http.ts";
+import { type Http, type HttpRequest, readReply } from "../../../src/clients/http.ts";
 import { undiciHttp } from "../../../src/clients/http-undici.ts";
+import { hubServer } from "../../../src/clients/hub.ts";
 import { Redactor } from "../../../src/core/redactor.ts";
 import { decodeJoin } from "../../../src/protocol/join.ts";
 import { systemClock } from "../../../src/system/clock.ts";
@@ -70,18 +71,14 @@ export async function testNode(settings: object, grant?: string) {
       node.credentials = await openCredentials(parts, http);
       node.sent.length = 0;
     },
-    post: (route: string, json: object) =>
-      node.credentials.withBearer((headers) => {
-        const server = { name: "hub", unreachable: "HUB_UNAVAILABLE" } as const;
-        return exchange(http, {
-          server,
-          method: "POST",
-          url: config.hub?.url + route,
-          headers,
-          json,
-          timeoutMs: 60_000,
-        });
-      }),
+    async post(route: string, json: object) {
+      const server = hubServer(config, undefined);
+      const request = { server, url: config.hub?.url + route, body: JSON.stringify(json), timeoutMs: 60_000 };
+      return readReply(
+        await node.credentials.withBearer((headers) => send({ ...request, method: "POST", headers })),
+        server,
+      );
+    },
     async checkIn(stacks: object[] = []) {
       const identity = { env_id: config.env_id, node_id: config.node_id };
       const reply = await node.post("/v1/agent/checkin", {

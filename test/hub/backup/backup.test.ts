@@ -150,7 +150,27 @@ describe("a hub under review", () => {
       const { status } = await hub.call(method, path.replace(/:\w+/g, "x"));
       if (status !== 503) allowed.push(path);
     }
-    expect(allowed.filter((path) => !/^\/v1\/(tokens|backup)|\/(nodes|revoke|fence)$/.test(path))).toEqual([]);
+    expect(
+      allowed.filter(
+        (path) => !/^\/v1\/(tokens|backup)|\/(nodes|revoke|fence|envs|secrets|vars|publish|:sha)$/.test(path),
+      ),
+    ).toEqual([]);
+  });
+
+  test("lets an admin, and no deployer, correct it before it is accepted", async () => {
+    const old = await open({ listen: true });
+    const earlier = await operatorOf(old);
+    const node = await earlier.enrolled();
+    const { token } = await old.ok("POST", "/v1/tokens", { name: "ci", role: "deployer" });
+    await earlier.publish("shop");
+    const hub = await replace(old, await restore(await backUp(old)));
+    const operator = await operatorOf(hub, earlier.env);
+    expect((await hub.call("PUT", operator.secrets, { path: "db", value: "x" }, { token })).status).toBe(503);
+    const sha = await operator.publish("shop", "settle_s: 1");
+    expect((await node.checkIn([running("shop", sha, 2)])).json.stacks).toEqual([]);
+    expect((await hub.ok("GET", "/v1/restore")).differences).toEqual([]);
+    await hub.ok("POST", "/v1/restore/accept");
+    expect((await node.checkIn()).json.stacks).toMatchObject([{ desired_sha: sha }]);
   });
 
   test("does not let a grant that was unused at the backup be used again", async () => {
