@@ -20,7 +20,7 @@ export const secretEntrySchema = z.object({
   key: z.string().default("value"),
   version: z.number().int().positive().nullish(),
 });
-export type SecretEntry = z.output<typeof secretEntrySchema>;
+export type { SecretEntry } from "../core/secret.ts";
 
 /** `bundle.json`. */
 export const manifestSchema = z.object({

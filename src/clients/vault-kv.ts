@@ -1,8 +1,7 @@
 import { LosslessNumber, parse } from "lossless-json";
-import type { SecretEntry } from "../bundle/manifest.ts";
 import { Failure } from "../core/failure.ts";
 import type { Redactor } from "../core/redactor.ts";
-import { Secret, type SecretValues } from "../core/secret.ts";
+import { Secret, type SecretEntry, type SecretValues } from "../core/secret.ts";
 import type { HttpReply } from "./http.ts";
 import { mountPart, routePart, unexpectedReply, type Vault, vaultReason } from "./vault.ts";
 import { lookUp } from "./vault-tokens.ts";

@@ -27,3 +27,11 @@ export class Secret {
 
 /** Secret values by the name of their variable. */
 export type SecretValues = ReadonlyMap<string, Secret>;
+
+/** Where a variable's value lives, under the node's own environment. */
+export interface SecretEntry {
+  readonly var: string;
+  readonly path: string;
+  readonly key: string;
+  readonly version?: number | null | undefined;
+}
