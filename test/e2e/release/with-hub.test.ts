@@ -1,0 +1,154 @@
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { type Hub, startHub } from "../../lab/index.ts";
+import { newStack, onEachCompose, type Project, shell } from "./fixture.ts";
+
+/** It notes each start, and fails if its secret says so. */
+function version(v: string, manifest = {}, fails = "false"): Project {
+  const script = `echo ${v} >> /data/starts; case $S in *typo*) exit 1;; esac; ${fails} && exit 1; touch /up; exec sleep 3600`;
+  const healthcheck = { test: ["CMD", "test", "-e", "/up"], interval: "500ms", timeout: "60s", retries: 1000 };
+  const app = shell(script, {
+    environment: { V: v, S: "${S}", SITE: "${SITE:-none}" },
+    volumes: ["./data:/data"],
+    healthcheck,
+  });
+  return { services: { app }, secrets: { S: "" }, manifest: { vars: ["SITE"], ...manifest } };
+}
+
+onEachCompose("a stack from the hub", (host) => {
+  let hub: Hub;
+  beforeAll(async () => {
+    hub = await startHub();
+  });
+  afterAll(() => hub?.stop());
+
+  /** A node in an environment of its own, which looks for rotated secrets at every tick. */
+  async function node({ production }) {
+    const stack = newStack(host());
+    const env = ["--env", stack.name];
+    await hub.ok(["env", "add", stack.name, ...(production ? [] : ["--no-production"])]);
+    stack.configure({ secret_check_s: 0 });
+    await hub.enrol(
+      { tugd: (args, options) => host().tugd(args, { ...options, env: stack.env }) },
+      stack.name,
+      stack.name,
+    );
+    const operator = {
+      secret: (value: string) => hub.tugd(["secret", "set", "app", "--key", "S", ...env, "--json"], { input: value }),
+      publish(project: Project, ...args: string[]) {
+        stack.write(project);
+        return hub.tugd(["publish", stack.dir, ...env, ...args, "--json"]);
+      },
+      order: (verb: string) => hub.ok([verb, stack.name, ...env]),
+      fleet: async () => JSON.stringify(await hub.ok(["fleet", ...env])),
+      async tick(exitCode = 0) {
+        const result = await stack.tick();
+        expect(result.exitCode, result.output).toBe(exitCode);
+        return result.json().stacks[0];
+      },
+      runs: () => stack.exec("app", "echo $V $S $SITE"),
+    };
+    await operator.secret("first-value");
+    return { stack, env, ...operator };
+  }
+
+  test.concurrent("is not tried again after it failed, until it is published again", async () => {
+    const { stack, publish, tick, fleet } = await node({ production: true });
+    const { sha } = (await publish(version("1"))).json();
+    await tick();
+    await publish(version("2", {}, "true"));
+    expect(await tick(1)).toMatchObject({ code: "UNHEALTHY", running_sha: sha });
+    await host().docker(["rm", "-f", stack.container("app")]);
+    await tick(1);
+    expect([stack.read("data/data/starts"), await fleet()]).toEqual([
+      "1\n2\n1\n1\n",
+      expect.stringContaining("was restored"),
+    ]);
+
+    await publish(version("2", {}, "true"));
+    await tick(1);
+    expect(stack.read("data/data/starts")).toBe("1\n2\n1\n1\n2\n1\n");
+  });
+
+  test.concurrent("rolls back to the retained release with no secret to read, also when frozen", async () => {
+    const { stack, env, publish, tick, order, secret, runs } = await node({ production: true });
+    await publish(version("1"));
+    await tick();
+    const first = stack.current();
+    await secret("second-value");
+    await publish(version("2"));
+    await tick();
+    expect((await publish(version("1"))).json()).toMatchObject({
+      code: "ROLLBACK_REFUSED",
+      detail: expect.stringContaining("--allow-rollback"),
+    });
+
+    await hub.ok(["secret", "delete", "app", ...env, "--yes"]);
+    await order("freeze");
+    expect([(await publish(version("3"))).json().code, (await secret("third-value")).json().code]).toEqual([
+      "STACK_FROZEN",
+      "STACK_FROZEN",
+    ]);
+    await order("rollback");
+    await tick();
+    await tick();
+    expect([await runs(), stack.current()]).toEqual(["1 first-value none", first]);
+  });
+
+  test.concurrent("rolls a rotated secret out, and back once if it breaks the stack", async () => {
+    const { stack, publish, tick, secret, runs } = await node({ production: false });
+    await publish(version("1"));
+    await tick();
+    await secret("second-value");
+    await tick();
+    expect(await runs()).toBe("1 second-value none");
+
+    await secret("a-typo");
+    expect((await tick(1)).code).toBe("UNHEALTHY");
+    await tick();
+    expect([await runs(), stack.read("data/data/starts")]).toEqual(["1 second-value none", "1\n1\n1\n1\n"]);
+    await secret("third-value");
+    await tick();
+    expect(await runs()).toBe("1 third-value none");
+  });
+
+  test.concurrent("shows a rotated secret as pending in production until a refresh, unless the manifest says auto", async () => {
+    const { publish, tick, order, secret, runs, fleet } = await node({ production: true });
+    await publish(version("1"));
+    await tick();
+    await secret("second-value");
+    await tick();
+    await tick();
+    expect([await runs(), await fleet()]).toEqual([
+      "1 first-value none",
+      expect.stringContaining('"secrets_pending":["S"]'),
+    ]);
+    await order("refresh");
+    await tick();
+    expect(await runs()).toBe("1 second-value none");
+
+    await publish(version("2", { on_secret_change: "auto" }));
+    await tick();
+    await secret("third-value");
+    await tick();
+    expect(await runs()).toBe("2 third-value none");
+  });
+
+  test.concurrent("follows its vars, overrules a local apply, and shows a pause", async () => {
+    const { stack, env, publish, tick, runs, fleet } = await node({ production: true });
+    await publish(version("1"), "--var", "SITE=bundle");
+    await tick();
+    await hub.ok(["var", "set", "SITE=of-node", ...env, "--node", stack.name]);
+    await hub.ok(["var", "set", "SITE=of-env", ...env]);
+    await tick();
+    expect(await runs()).toBe("1 first-value of-node");
+
+    const local = await stack.apply({ ...version("local"), secrets: { S: "local-value" } });
+    expect([local.exitCode, local.stderr]).toEqual([0, expect.stringContaining("will overrule")]);
+    await stack.tugd(["pause", stack.name]);
+    await tick();
+    expect([await runs(), await fleet()]).toEqual(["local local-value none", expect.stringContaining('"paused"')]);
+    await stack.tugd(["resume", stack.name]);
+    await tick();
+    expect(await runs()).toBe("1 first-value of-node");
+  });
+});
