@@ -28,7 +28,7 @@ export async function logIn(vault: Vault, login: Login, nowMs: number, signal?: 
   const json = { role, jwt: jwt.reveal() };
   const reply = await vault({ method: "POST", route: `auth/${mountPart(mount)}/login`, json, headers, signal });
   if (reply.status >= 400) {
-    const refusal = `The vault refused the login at auth/${mount}: ${vaultReason(reply)}.${expiryNote(jwt, nowMs)}`;
+    const refusal = `The vault refused the login at auth/${mount}: ${vaultReason(reply)}.${likelyCause(jwt, reply, nowMs)}`;
     throw clockFailure(jwt, reply, nowMs) ?? new Failure("AGENT_UNAUTHENTICATED", refusal);
   }
   const auth = authReplySchema.safeParse(reply.json).data?.auth;
@@ -36,7 +36,8 @@ export async function logIn(vault: Vault, login: Login, nowMs: number, signal?: 
   return { token: new Secret(auth.client_token), ttlS: auth.lease_duration ?? 0, meta: auth.metadata ?? {} };
 }
 
-function expiryNote(jwt: Secret, nowMs: number): string {
+function likelyCause(jwt: Secret, { status }: HttpReply, nowMs: number): string {
+  if (status === 403) return " That mount may be missing (`tugd hub vault-setup` makes it), or the node revoked.";
   const agoMs = nowMs - validityOf(jwt).untilMs;
   return agoMs > 0
     ? ` The JWT expired ${formatAge(agoMs)} ago; if it is newer than that, the hub's clock is wrong.`

@@ -173,6 +173,15 @@ describe("a hub under review", () => {
     expect((await node.checkIn()).json.stacks).toMatchObject([{ desired_sha: sha }]);
   });
 
+  test("gives its plans again only once it is accepted, under a revision that the lost hub never reached", async () => {
+    const old = await open();
+    await old.ok("PUT", "/deployments", { revision: 0, nodes: {}, deployments: {} });
+    const hub = await open(await restore(await backUp(old)));
+    expect((await hub.call("GET", "/deployments")).status).toBe(503);
+    await hub.ok("POST", "/v1/restore/accept");
+    expect((await hub.ok("GET", "/deployments")).plan.revision).toBeGreaterThan(1_000_000);
+  });
+
   test("does not let a grant that was unused at the backup be used again", async () => {
     const old = await open({ listen: true });
     const join = await (await operatorOf(old)).join();

@@ -1,8 +1,5 @@
-import { readFileSync } from "node:fs";
-import { join } from "node:path";
-import { packFolder } from "../../../src/bundle/pack.ts";
 import { nodeFrom } from "../../agent/credentials/test-node.ts";
-import { tempDir } from "../../lab/index.ts";
+import { bundleOf, publish } from "../fleet.ts";
 import type { TestHub } from "../harness.ts";
 
 let environments = 0;
@@ -25,14 +22,9 @@ export async function operatorOf(hub: TestHub, env = `env${++environments}`) {
     onStack: (stack: string, verb: string, body?: object) =>
       hub.call("POST", `/v1/envs/${env}/stacks/${stack}/${verb}`, body),
     async publish(stack: string, manifest = "", request = {}) {
-      const dir = tempDir({
-        "compose.yaml": "services: {web: {image: web}}",
-        "tugd.yaml": `stack: ${stack}\n${manifest}`,
-      });
-      const { sha, file } = await packFolder(dir, { outFile: join(tempDir(), "bundle") });
-      await hub.ok("PUT", `/v1/envs/${env}/stacks/${stack}/bundles/${sha}`, readFileSync(file));
-      await hub.ok("POST", `/v1/envs/${env}/stacks/${stack}/publish`, { sha, ...request });
-      return sha;
+      const bundle = await bundleOf("1", { "tugd.yaml": `stack: ${stack}\n${manifest}` }, { stack });
+      await publish(hub, bundle, { env, ...request });
+      return bundle.sha;
     },
   };
   return operator;

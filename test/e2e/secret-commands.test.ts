@@ -1,0 +1,88 @@
+import { readFileSync, statSync } from "node:fs";
+import { join } from "node:path";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { nodeFrom } from "../agent/credentials/test-node.ts";
+import { describeWith, type Hub, startHub, startVault, tempDir, tugd, type Vault } from "../lab/index.ts";
+
+const DB = [{ path: "db" }];
+const set = (hub: Hub, input: string | Uint8Array, ...args: string[]) =>
+  hub.tugd(["secret", "set", "db", "--env", "default", ...args], { input });
+const nodeOf = async (hub: Hub) => nodeFrom((await hub.ok(["node", "add", "n1", "--env", "default"])).join);
+
+describe("with the built-in store", () => {
+  let hub: Hub;
+  beforeAll(async () => {
+    hub = await startHub();
+  });
+  afterAll(() => hub?.stop());
+
+  test("`secret set` drops one final newline unless --raw, and prints no value", async () => {
+    const results = [await set(hub, "\uFEFFhunter22 \r\n"), await set(hub, "a\nb\n", "--key", "pem", "--raw")];
+    results.push(await hub.tugd(["secret", "list", "--env", "default"]));
+    expect(results[2].stdout).toMatch(/db +pem, value +2/);
+    expect(results.map((result) => result.output).join() + hub.log()).not.toContain("hunter22");
+    expect(await (await nodeOf(hub)).read([...DB, { path: "db", key: "pem" }])).toEqual(["hunter22 ", "a\nb\n"]);
+  });
+
+  test("`secret set` refuses no input, binary input, and a value among its arguments", async () => {
+    expect((await set(hub, "")).stderr).toContain("No value came on stdin");
+    expect((await set(hub, Buffer.from([0xff, 0xfe, 0x41]))).stderr).toContain("not UTF-8");
+    const asArgument = await set(hub, "", "hunter22");
+    expect([asArgument.exitCode, asArgument.output.includes("hunter22")]).toEqual([2, false]);
+  });
+
+  test("`secret delete` removes what it names", async () => {
+    await hub.ok(["secret", "delete", "db", "--env", "default", "--all-versions", "--yes"]);
+    expect(await hub.ok(["secret", "list", "--env", "default"])).toEqual({ secrets: [] });
+  });
+
+  test("a backup, by the API or from the folder, becomes a hub that waits for its review", async () => {
+    const dir = tempDir({ notes: "mine" });
+    const [file, dataDir] = [join(dir, "backup"), join(dir, "hub")];
+    await set(hub, "hunter22");
+    expect(await hub.ok(["hub", "backup", file, "--data-dir", hub.dataDir, "--without-key"])).toMatchObject({
+      holds_key: false,
+    });
+    expect(await hub.ok(["hub", "backup", file])).toMatchObject({ holds_key: true });
+    expect(statSync(file).mode & 0o777).toBe(0o600);
+    for (const other of [join(dir, "notes"), join(hub.dataDir, "hub.db")]) {
+      expect((await hub.tugd(["hub", "backup", other])).stderr).toContain("is not an earlier backup");
+    }
+    expect(readFileSync(join(dir, "notes"), "utf8")).toBe("mine");
+
+    await hub.ok(["hub", "restore", file, "--data-dir", dataDir]);
+    const restored = await startHub({ dataDir });
+    onTestFinished(async () => void (await restored.stop()));
+    expect((await restored.tugd(["hub", "review"])).stdout).toContain("Not heard since the restore: n1.");
+    expect((await restored.tugd(["hub", "review", "--accept"])).exitCode).toBe(1);
+    await restored.ok(["hub", "review", "--accept", "--allow-offline"]);
+    expect(await (await nodeOf(restored)).read(DB)).toEqual(["hunter22"]);
+  });
+});
+
+describeWith(["vault"], "`hub vault-setup`", () => {
+  let vault: Vault;
+  beforeAll(async () => {
+    vault = await startVault();
+  });
+  afterAll(() => vault?.stop());
+
+  test("prepares a Vault before the hub first starts, can be run again, and robs no other hub of its mount", async () => {
+    const setUp = (dataDir: string, ...args: string[]) =>
+      tugd(["hub", "vault-setup", "--data-dir", dataDir, ...args], { env: vault.env });
+    const dataDir = join(tempDir(), "hub");
+    const mounts = ["--vault-mount", "tugd/nodes", "--vault-kv-mount", "apps/"];
+    expect((await setUp(dataDir, ...mounts)).exitCode).toBe(0);
+    const hub = await startHub({ dataDir, args: ["--vault-addr", vault.addr, ...mounts] });
+    onTestFinished(async () => void (await hub.stop()));
+    await hub.ok(["hub", "vault-setup"], { env: vault.env });
+    expect((await setUp(tempDir(), ...mounts)).stderr).toContain("trusts another signer");
+    expect((await hub.tugd(["hub", "vault-setup"], { env: { VAULT_TOKEN: "wrong" } })).stderr).toContain("FORBIDDEN");
+
+    await set(hub, "hunter22");
+    expect((await vault.request("GET", "apps/data/default/db")).data.data).toEqual({ value: "hunter22" });
+    const node = await nodeOf(hub);
+    expect((await node.checkIn()).json.vault).toEqual({ mount: "apps" });
+    expect(await node.read(DB)).toEqual(["hunter22"]);
+  });
+});
