@@ -17,6 +17,8 @@ const shared = {
   external: ["pg-native"],
   loader: { ".sh": "text" },
   plugins: [useShippedSqlite],
+  // The launcher runs the bundles as scripts, which have no import().
+  supported: { "dynamic-import": false },
   logLevel: "warning",
 };
 

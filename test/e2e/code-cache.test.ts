@@ -1,0 +1,24 @@
+import { chmodSync, existsSync, mkdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { tempDir, tugd } from "../lab/index.ts";
+
+test("a command keeps its bytecode, and replaces a cache that was cut short", async () => {
+  const env = { HOME: tempDir() };
+  const file = join(env.HOME, ".cache/tugd/status.v8");
+  await tugd(["status"], { env });
+  const { ino, size } = statSync(file);
+  expect([(await tugd(["status"], { env })).stdout.trim(), statSync(file).ino]).toEqual(["No stacks.", ino]);
+
+  writeFileSync(file, readFileSync(file).subarray(0, size / 2));
+  expect((await tugd(["status"], { env })).stdout.trim()).toBe("No stacks.");
+  expect(statSync(file).size).toBeGreaterThan(size / 2);
+});
+
+test("a cache folder that others can write to is not used", async () => {
+  const env = { HOME: tempDir() };
+  mkdirSync(join(env.HOME, ".cache"));
+  chmodSync(join(env.HOME, ".cache"), 0o777);
+  expect((await tugd(["status"], { env })).exitCode).toBe(0);
+  expect(existsSync(join(env.HOME, ".cache/tugd"))).toBe(false);
+});
