@@ -1,6 +1,7 @@
 import { type Ledger, moveOf, type Stranded } from "../../placement/ledger.ts";
 import { isOwner, ownersOf } from "../../placement/ownership.ts";
 import type { StackStatus } from "../../protocol/tenancy.ts";
+import { gatedMember } from "../rollout/gated.ts";
 import type { Db, Tx } from "../store/transaction.ts";
 import { assign, assignmentsOf, unassign } from "../tenancy/assign.ts";
 import type { NodeRow } from "../tenancy/tables.ts";
@@ -69,7 +70,11 @@ export async function shaOf(
     // A bundle that failed there and was rolled back would fail on the next node too, with nothing to go back to.
     const survivor = order?.verdict?.result === "failed" ? order.verdict.running_sha : undefined;
     const stranded = ledger.stranded.find(({ service, node }) => service === stack && node === source);
-    for (const sha of [survivor, order?.sha, stranded?.sha].flatMap((candidate) => candidate ?? [])) {
+    // A node outside a lockstep's roster would start its bundle with no clearance.
+    const gated = await gatedMember(db, stack, source);
+    for (const sha of (gated ? [gated.prior_sha] : [survivor, order?.sha, stranded?.sha]).flatMap(
+      (candidate) => candidate ?? [],
+    )) {
       const held = db.selectFrom("bundles").select("sha").where("env_id", "=", envId).where("sha", "=", sha);
       if (await held.executeTakeFirst()) return sha;
     }

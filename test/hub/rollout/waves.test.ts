@@ -1,0 +1,171 @@
+import { expect, test } from "vitest";
+import { addNode, bundleOf, deployInTurn, stackPath, tryPublish } from "../fleet.ts";
+import { onBothDatabases } from "../harness.ts";
+import { fleetOn, refusal } from "./support.ts";
+
+const waves = (sizes = "1,100%", more = {}) => ({ waves: { sizes, ...more } });
+const actions = async (fleet) => (await fleet.directives()).map((directive) => directive?.action);
+
+onBothDatabases("rollouts in waves", (open) => {
+  test("go on once the canary is healthy and has baked, also across a restart of the hub", async () => {
+    const fleet = await fleetOn(await open());
+    const [a, b, c] = fleet.nodes;
+    await fleet.start(waves("1,100%", { bake_s: 100 }));
+    expect(await actions(fleet)).toEqual(["apply", "none", "none"]);
+    await a.tick();
+    expect(await fleet.states()).toEqual(["healthy", "queued", "queued"]);
+
+    await fleet.hub.close();
+    fleet.hub = await open(fleet.hub.same);
+    const { cursor } = await a.checkin();
+    fleet.hub.advance(101_000);
+    expect((await fleet.status()).detail).toMatch(/waits to hear from a/);
+    const woken = await a.checkin({ cursor, wait_s: 50 });
+    expect(woken.cursor).not.toBe(cursor);
+    expect((await fleet.status()).waves).toMatchObject({ begun: 2, count: 2 });
+
+    const latecomer = await addNode(fleet.hub, "late");
+    expect((await latecomer.directive()).desired_sha).toBe(fleet.old.sha);
+    for (const node of [b, c]) await node.tick();
+    await fleet.status();
+    fleet.hub.advance(101_000);
+    await fleet.directives();
+    expect((await fleet.status()).state).toBe("completed");
+    for (const node of [latecomer, await addNode(fleet.hub, "later")]) {
+      expect((await node.directive()).desired_sha).toBe(fleet.next.sha);
+    }
+  });
+
+  test("halt on a failure, and return each updated node to its recorded release", async () => {
+    const fleet = await fleetOn(await open());
+    const [a, b, c] = fleet.nodes;
+    await fleet.start(waves("1,2,3"));
+    const { generation } = await a.directive();
+    await a.tick();
+    await fleet.status();
+    await b.fail();
+    expect(await fleet.status()).toMatchObject({
+      state: "reverting",
+      detail: expect.stringMatching(/on b.*exited with 1/),
+    });
+    const back = await a.directive();
+    expect(back).toMatchObject({
+      desired_sha: fleet.old.sha,
+      allow_rollback: true,
+      retained: true,
+      release_id: "release-1",
+    });
+    expect(back.generation).toBeGreaterThan(generation + 1);
+    expect(await c.directive()).toMatchObject({ action: "none", generation: 1 });
+    for (const node of [a, b]) await node.tick();
+    expect((await fleet.status()).state).toBe("halted");
+    expect(await fleet.states()).toEqual(["returned", "failed", "unchanged"]);
+    // The halted bundle is no way back for a later rollback.
+    expect(await fleet.hub.call("POST", `${stackPath()}/rollback`, {})).toMatchObject(
+      refusal(409, /no earlier healthy/),
+    );
+  });
+
+  test("take the stack down, never purging, where there was none; and keep what was applied by hand", async () => {
+    const fleet = await fleetOn(await open(), ["a", "b"], { fresh: true });
+    const [a, b] = fleet.nodes;
+    b.stacks.set("shop", {
+      name: "shop",
+      applied_sha: "c".repeat(64),
+      generation: 0,
+      release_id: "own",
+      containers: [],
+    });
+    await b.checkin();
+    await fleet.start(waves("2"));
+    await a.fail();
+    await fleet.status();
+    expect(await fleet.directives()).toMatchObject([
+      { action: "down", purge_volumes: false },
+      { desired_sha: "c".repeat(64), release_id: "own" },
+    ]);
+    await fleet.hub.ok("POST", "/v1/envs/default/vars", { values: { SITE: "x" } });
+  });
+
+  test("tolerate --max-failures, and take the first named node as the canary", async () => {
+    const fleet = await fleetOn(await open());
+    const [a, b, c] = fleet.nodes;
+    await fleet.start({ ...waves("1", { max_failures: 1 }), nodes: ["c", "a", "b"] });
+    expect(await actions(fleet)).toEqual(["none", "none", "apply"]);
+    await c.tick();
+    await fleet.status();
+    await a.fail();
+    await b.tick();
+    expect(await fleet.status()).toMatchObject({ state: "completed", detail: expect.stringMatching(/failed on a/) });
+  });
+
+  test("show an offline node as waiting, whatever it last said, and name it when it cannot be sent back", async () => {
+    const fleet = await fleetOn(await open());
+    await fleet.start(waves("1,100%", { bake_s: 100 }));
+    await fleet.nodes[0].tick();
+    await fleet.status();
+    fleet.hub.advance(200_000);
+    expect(await fleet.status()).toMatchObject({
+      waves: { begun: 1 },
+      nodes: [{ state: "waiting", detail: "offline" }, {}, {}],
+    });
+    await fleet.control("abort");
+    expect(await fleet.status()).toMatchObject({ state: "aborted", detail: expect.stringMatching(/on contact: a\./) });
+    expect((await fleet.nodes[0].directive()).desired_sha).toBe(fleet.old.sha);
+  });
+
+  test("stay where they are while paused or frozen, and admit no second rollout or publish", async () => {
+    const fleet = await fleetOn(await open());
+    await fleet.start(waves());
+    await fleet.control("pause");
+    await fleet.nodes[0].tick();
+    expect(await fleet.status()).toMatchObject({ state: "paused", waves: { begun: 1 } });
+    for (const request of [{}, waves(), { lockstep: {} }]) {
+      expect(await tryPublish(fleet.hub, await bundleOf("other"), request)).toMatchObject(
+        refusal(409, /still under way/),
+      );
+    }
+    await fleet.hub.ok("POST", `${stackPath()}/freeze`);
+    await fleet.control("resume");
+    expect(await fleet.status()).toMatchObject({ state: "running", waves: { begun: 1 } });
+    await fleet.hub.ok("POST", `${stackPath()}/unfreeze`);
+    expect((await fleet.status()).waves.begun).toBe(2);
+  });
+
+  test.each([waves(), { lockstep: {} }])(
+    "are overruled by a rollback, which goes back one release only: %j",
+    async (request) => {
+      const fleet = await fleetOn(await open());
+      const [latest] = await deployInTurn(fleet.hub, fleet.nodes, "latest");
+      await fleet.start(request);
+      await fleet.nodes[0].tick();
+      await fleet.hub.ok("POST", `${stackPath()}/rollback`, {});
+      expect(await fleet.status()).toMatchObject({ state: "aborted", detail: expect.stringMatching(/overruled/) });
+      expect((await fleet.directives()).map(({ desired_sha }) => desired_sha)).toEqual(Array(3).fill(latest.sha));
+    },
+  );
+
+  test("refresh node by node, and return to the release with the old secrets", async () => {
+    const fleet = await fleetOn(await open());
+    fleet.follow((await fleet.hub.ok("POST", `${stackPath()}/refresh`, waves())).rollout_id);
+    expect(await actions(fleet)).toEqual(["apply", "none", "none"]);
+    await fleet.nodes[0].tick();
+    await fleet.status();
+    await fleet.nodes[1].fail();
+    await fleet.status();
+    expect(await fleet.nodes[0].directive()).toMatchObject({
+      action: "apply",
+      retained: true,
+      release_id: "release-1",
+    });
+  });
+
+  test("are seen and steered only within a token's scope", async () => {
+    const fleet = await fleetOn(await open());
+    const id = await fleet.start(waves());
+    const { token } = await fleet.hub.ok("POST", "/v1/tokens", { name: "ci", role: "deployer", stacks: ["blog"] });
+    expect((await fleet.hub.ok("GET", "/v1/rollouts")).rollouts).toMatchObject([{ id, state: "running" }]);
+    expect((await fleet.hub.ok("GET", "/v1/rollouts", undefined, { token })).rollouts).toEqual([]);
+    expect((await fleet.hub.call("POST", `/v1/rollouts/${id}/abort`, {}, { token })).status).toBe(403);
+  });
+});
