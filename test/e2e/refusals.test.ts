@@ -203,6 +203,11 @@ for (const version of composeVersions) {
       expect(await render(files)).toMatchObject({ verdict: expect.stringMatching(/^BUNDLE_PATH/), calls: 0 });
     });
 
+    test.runIf(version !== "2.26")("a nested include's env file is found beside it", async () => {
+      const outer = { "compose.yaml": "include: [a/c.yaml]", "a/c.yaml": "include: [{path: d.yaml, env_file: e}]" };
+      expect(await verdict({ ...outer, "a/d.yaml": app("env_file: $F"), "a/e": "F=e" })).toBe("ok");
+    });
+
     test("allowed_host_paths covers what lies beneath a path, but no link out of it and no engine socket", async () => {
       const host = tempDir({ "media/": "", "conf/": "", "private/": "" });
       symlinkSync("../private", join(host, "media/out"));

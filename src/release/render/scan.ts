@@ -111,6 +111,8 @@ class Scan {
     for (const file of include.envFiles.length > 0 ? named : [join(base, ENV_FILE)]) {
       if ((await this.#project.kindAt(file)) === "file") envFiles.push(file);
     }
+    // A Compose that looked here would stop at the missing file.
+    if (from.doubtful && envFiles.length < include.envFiles.length) return;
     const inner = { ...movedTo(base, from), scope: [...from.scope, envFiles] };
     const seenForCertain = (file: string): boolean =>
       this.#visited.has(JSON.stringify([file, "whole", inner.base, inner.otherBases, inner.scope, false]));
