@@ -73,7 +73,4 @@ export async function listStacks(disk: Disk, stateDir: string): Promise<string[]
   return (await disk.list(join(stateDir, "stacks"))).filter((name) => STACK_NAME.test(name));
 }
 
-/** Whether `path` is `folder` or lies beneath it. Relative paths work too, with "" as their root. */
-export function isWithin(path: string, folder: string): boolean {
-  return folder === "" || folder === "/" || path === folder || path.startsWith(`${folder}/`);
-}
+export { isWithin } from "../bundle/paths.ts";
