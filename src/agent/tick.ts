@@ -38,9 +38,7 @@ async function reconcile(agent: Agent, { signal, prune }: TickOptions): Promise<
   const { node, hub, memory, outbox } = agent;
   const round = await checkIn(agent, signal);
   const failures = [memory.loadFailure, round.failure, ...(round.instructions?.faults ?? [])];
-  const swept = node.config.placement && (await (await import("./placement/duty.ts")).enforcePlacement(agent, signal));
-  const evicted = swept?.outcomes ?? [];
-  failures.push(...(swept?.failures ?? []));
+  const { outcomes: evicted, failures: evictionFailures } = await evictMisplaced(agent, signal);
   if (hub && round.instructions) failures.push(await outbox.flush(hub, signal));
 
   const inLane = createLanes(() => node.config.max_parallel_stacks);
@@ -54,6 +52,12 @@ async function reconcile(agent: Agent, { signal, prune }: TickOptions): Promise<
   );
   const outcomes = [...evicted, ...(await Promise.all(turns))];
 
-  failures.push(await wrapUp(agent, signal));
+  failures.push(...evictionFailures, await wrapUp(agent, signal));
   return { outcomes, failures: failures.filter((failure) => failure !== undefined) };
+}
+
+/** A node with no placement never loads its code. */
+async function evictMisplaced(agent: Agent, signal: AbortSignal): Promise<TickResult> {
+  if (!agent.node.config.placement) return { outcomes: [], failures: [] };
+  return (await import("./placement/duty.ts")).enforcePlacement(agent, signal);
 }
