@@ -1,4 +1,4 @@
-import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join, relative } from "node:path";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import {
@@ -48,6 +48,7 @@ describeWith(["engine", "vault"], "from publish to healthy, with the hub, Vault 
   let host: Host;
   let hub: Hub;
   let vault: Vault;
+  let joinString: string;
   const spy = spawnSpy();
   const outputs: string[] = [];
   const stateFile = (name: string) => join(host.stateDir, name);
@@ -65,7 +66,7 @@ describeWith(["engine", "vault"], "from publish to healthy, with the hub, Vault 
     hub = await startHub({ args: ["--vault-addr", vault.addr] });
     await hub.ok(["hub", "vault-setup"], { env: vault.env });
     await hub.ok(["env", "add", "prod"]);
-    await hub.enrol(host, "web-1", "prod");
+    joinString = await hub.enrol(host, "web-1", "prod");
     await vault.put("prod/db", { password: PLANTED });
   });
   afterAll(() => Promise.all([host?.stop(), hub?.stop(), vault?.stop()]));
@@ -77,7 +78,19 @@ describeWith(["engine", "vault"], "from publish to healthy, with the hub, Vault 
     expect((await host.tugd(["doctor"])).stdout).not.toMatch(/^(FAIL|warn|skip)/m);
   });
 
+  test("enrolling again, with the spent join string or a new one, leaves the node working", async () => {
+    expect((await host.tugd(["enroll"], { input: joinString })).exitCode).toBe(0);
+    await expectTick(0);
+    await hub.enrol(host, "web-1", "prod");
+    await expectTick(0);
+  });
+
   test("a published folder runs with its secret, and the hub hears that it is healthy", async () => {
+    // The check-in's reply overrides this.
+    writeFileSync(
+      host.configPath,
+      readFileSync(host.configPath, "utf8").replace("kv_mount: secret", "kv_mount: stale"),
+    );
     await publish(shop("one"));
     await expectTick(0);
     expect(await page()).toBe(`one ${PLANTED}`);

@@ -4,9 +4,8 @@ import { afterAll, afterEach, beforeAll, beforeEach, expect, onTestFinished, tes
 import { gzip } from "../../../src/bundle/gzip.ts";
 import { Listing } from "../../../src/bundle/listing.ts";
 import { writeTar } from "../../../src/bundle/tar-writer.ts";
-import { kernelLocks } from "../../../src/system/locks.ts";
 import { tugdArgv } from "../../lab/cli.ts";
-import { describeWith, type Host, run, startHost, tempDir } from "../../lab/index.ts";
+import { describeWith, type Host, run, startHost, tempDir, until } from "../../lab/index.ts";
 import { spawnSpy } from "./spawn-spy.ts";
 import { answer, pack, site, startTenancyServer, TOKEN } from "./tenancy-server.ts";
 
@@ -135,11 +134,37 @@ describeWith(["engine"], "a tick that meets trouble leaves the running stack unt
     expect((await host.tugd(["tick", "--nonsense"])).exitCode).toBe(2);
   });
 
-  test("a held lock is exit 0, with no request", async () => {
-    const lock = await kernelLocks.tryAcquire(stateFile("agent.lock"));
-    const result = await expectTick(0).finally(lock.release);
-    expect(result.stderr).toContain("agent lock");
+  test("a frozen tick keeps the lock, so the next is exit 0 with no request, and a killed one frees it", async () => {
+    server.routes.set(CHECKIN, () => {});
+    const holder = host.spawnTugd(["tick"]);
+    await until(() => server.checkins().length > 0);
+    holder.kill("SIGSTOP");
+    server.reset();
+    expect((await expectTick(0)).stderr).toContain("agent lock");
     expect(server.requests).toEqual([]);
+    await holder.stop("SIGKILL");
+    expect((await expectTick(0)).json().skipped).toBe(false);
+  });
+
+  test("a stack with nothing applied is idle, and is not reported", async () => {
+    server.reply = { stacks: [{ name: "unborn", action: "none" }] };
+    expect((await expectTick(0)).json().stacks).toContainEqual(expect.objectContaining({ result: "idle" }));
+    expect(server.reports()).toEqual([]);
+  });
+
+  test("the heartbeat of a broken stack is failed, with the container's state", async () => {
+    server.configure(host, "heal_attempts: 0");
+    await host.docker(["pause", ...containerIds]);
+    await expectTick(1, "UNHEALTHY").finally(() => host.docker(["unpause", ...containerIds]));
+    const detail = expect.stringContaining("paused");
+    expect(server.reports()).toMatchObject([{ result: "failed", detail, containers: [{ state: "paused" }] }]);
+  });
+
+  test("a refused bundle is not fetched again", async () => {
+    const refused = await pack(site("shop", "new", { settings: "env_id: staging" }));
+    direct("shop", refused);
+    for (let ticks = 0; ticks < 2; ticks++) await expectTick(1, "BUNDLE_ENV_MISMATCH");
+    expect(server.requests.filter(({ path }) => path.includes(refused.sha))).toHaveLength(1);
   });
 
   test("with no config it looks after what is there", async () => {
