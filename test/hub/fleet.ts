@@ -45,9 +45,9 @@ export async function publish(...args: Parameters<typeof tryPublish>) {
 export async function addNode(
   hub: Pick<TestHub, "ok" | "call">,
   node_id: string,
-  { env = "default", labels = undefined } = {},
+  { env = "default", ...request } = {},
 ) {
-  const added = await hub.ok("POST", `/v1/envs/${env}/nodes`, { node_id, labels });
+  const added = await hub.ok("POST", `/v1/envs/${env}/nodes`, { node_id, ...request });
   const { grant, vault } = decodeJoin(added.join);
   const login = await hub.ok(
     "POST",
@@ -70,6 +70,7 @@ export async function addNode(
   const node = {
     node_id,
     token,
+    join: added.join,
     /** What its check-ins say, by stack. */
     stacks,
     checkinBody,

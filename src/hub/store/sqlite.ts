@@ -106,6 +106,8 @@ function sqliteDriver(file: string): Driver {
     releaseConnection: (session: Session) => session.release(),
     async destroy() {
       const endTurn = await turns.take();
+      // The library puts off closing until its statements are collected, so it would leave the log unmerged.
+      writer.database.exec("pragma wal_checkpoint(truncate)");
       for (const handle of new Set([reader, writer])) handle.database.close();
       endTurn();
     },

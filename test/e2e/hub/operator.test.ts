@@ -1,0 +1,142 @@
+import { join } from "node:path";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import type { WireNode } from "../../hub/fleet.ts";
+import { type Hub, startHub, tempDir, until } from "../../lab/index.ts";
+import { addWireNode } from "./wire.ts";
+
+let hub: Hub;
+let a: WireNode;
+let b: WireNode;
+
+const folder = (version: string) =>
+  tempDir({
+    "tugd.yaml": "stack: shop\nvars: [SITE]\n",
+    "compose.yaml": `services:\n  web:\n    image: shop:${version}\n`,
+  });
+const inProd = (...args: string[]) => [...args, "--env", "prod"];
+
+/** Starts a command that waits, and returns once the hub has taken its order. */
+async function waiting(...args: string[]) {
+  const command = hub.spawnTugd([...inProd(...args), "--wait"]);
+  await until(() => !command.running || command.stderr.includes("a: "));
+  return command;
+}
+
+beforeAll(async () => {
+  hub = await startHub();
+  await hub.ok(["env", "add", "prod"]);
+  a = await addWireNode(hub, "a", { env: "prod", labels: { live: "yes" } });
+  b = await addWireNode(hub, "b", { env: "prod", labels: { live: "yes" } });
+  await Promise.all([a.checkin(), b.checkin()]);
+});
+
+afterAll(() => hub?.stop());
+
+test("--wait follows each node, through a restart of the hub, and exits 0 when all are healthy", async () => {
+  const publish = await waiting("publish", folder("1"), "--json");
+  await a.tick();
+  await until(() => publish.stderr.includes("a: healthy"));
+  await hub.restart();
+  await b.tick();
+  const { exitCode, stdout } = await publish.exited;
+  expect(exitCode).toBe(0);
+  expect(JSON.parse(stdout)).toMatchObject({
+    ok: true,
+    generation: 1,
+    progress: [{ outcome: "done" }, { outcome: "done" }],
+  });
+});
+
+test("--wait does not believe the last generation's heartbeat, and exits 75 with the nodes still pending", async () => {
+  const refresh = hub.tugd(inProd("refresh", "shop", "--wait", "--timeout", "2s"));
+  await until(async () => (await a.directive()).action === "apply");
+  for (const node of [a, b])
+    await node.report({ sha: node.stacks.get("shop").applied_sha, result: "applied", generation: 1 });
+  expect(await refresh).toMatchObject({
+    exitCode: 75,
+    stderr: expect.stringContaining("pending on a (pending), b (pending)"),
+  });
+});
+
+test("--wait exits 1 on a failure, and every view tells why, with what the node said kept as text", async () => {
+  const publish = await waiting("publish", folder("2"));
+  await a.tick();
+  await b.fail("web said \u001b[2Jboom");
+  const { exitCode, stderr } = await publish.exited;
+  expect(exitCode).toBe(1);
+  const views = [inProd("fleet"), inProd("events"), inProd("history", "shop"), ["node", "show", "b"]];
+  const [fleet, events, history, node] = (await Promise.all(views.map((args) => hub.tugd(args)))).map(
+    (result) => result.stdout,
+  );
+  for (const text of [stderr, fleet, events, history, node]) {
+    expect(text).toContain("UNHEALTHY: web said \\u001b[2Jboom");
+    expect(text).not.toContain("\u001b");
+  }
+  expect(fleet.split("\n")[1]).toMatch(/^prod +shop +b +failed +\d+[sm] /);
+  expect(events.split("\n")[1]).toMatch(/^\d+[sm] +error +node:b +stack.failed/);
+  expect(history.split("\n")[1]).toMatch(/^3 +\d+[sm] +publish +[0-9a-f]{12} +admin +1\/2 +b: /);
+  expect(node).toContain("the log");
+});
+
+test("a frozen stack refuses a publish and a change of vars, and still rolls back", async () => {
+  await hub.ok(inProd("freeze", "shop"));
+  for (const args of [
+    ["publish", folder("3")],
+    ["var", "set", "SITE=x"],
+  ]) {
+    expect(await hub.tugd(inProd(...args))).toMatchObject({
+      exitCode: 1,
+      stderr: expect.stringContaining("tugd unfreeze shop --env prod"),
+    });
+  }
+  const rollback = await waiting("rollback", "shop");
+  await Promise.all([a.tick(), b.tick()]);
+  expect(await rollback.exited).toMatchObject({ exitCode: 0, stdout: "shop is healthy on 2 nodes.\n" });
+  await hub.ok(inProd("unfreeze", "shop"));
+  expect(await hub.tugd(inProd("publish", folder("2")))).toMatchObject({
+    exitCode: 1,
+    stderr: expect.stringContaining("--allow-rollback"),
+  });
+});
+
+test("--wait fails when a later publish takes its place", async () => {
+  const first = await waiting("publish", folder("4"));
+  await hub.ok(inProd("publish", folder("5")));
+  expect(await first.exited).toMatchObject({ exitCode: 1, stderr: expect.stringContaining("superseded") });
+});
+
+test("--allow-offline waits only for the nodes that are there, and names the rest", async () => {
+  await hub.ok(inProd("node", "add", "laptop"));
+  const publish = await waiting("publish", folder("6"), "--allow-offline");
+  await Promise.all([a.tick(), b.tick()]);
+  expect(await publish.exited).toMatchObject({ exitCode: 0, stderr: expect.stringMatching(/Offline.*laptop/) });
+});
+
+test("--wait does not call a publish that reaches no node a success", async () => {
+  expect((await hub.tugd(inProd("publish", folder("7"), "--label", "role=none", "--wait"))).exitCode).toBe(1);
+});
+
+test("events --follow prints a change as it happens, under its token's name", async () => {
+  const { token } = await hub.ok(["token", "create", "ci", "--role", "deployer", "--env", "prod", "--expires", "1h"]);
+  const follow = hub.spawnTugd(inProd("events", "--follow"));
+  await until(() => follow.stdout.includes("stack.published"));
+  const tokenFile = join(tempDir({ token: `\uFEFF${token} \r\n\r\n` }), "token");
+  await hub.ok(inProd("down", "shop", "--token-file", tokenFile));
+  await until(() => /ci +stack.down_ordered/.test(follow.stdout));
+  expect((await follow.stop("SIGINT")).exitCode).toBe(0);
+  expect(await hub.tugd(["token", "list", "--token-file", tokenFile])).toMatchObject({
+    exitCode: 1,
+    stderr: expect.stringContaining("FORBIDDEN"),
+  });
+});
+
+test.each([
+  [["fleet"], { TUGD_TOKEN: undefined }, 2, "TUGD_TOKEN is missing"],
+  [["fleet"], { TUGD_TOKEN: "tugd_op_wrong" }, 1, "UNAUTHENTICATED"],
+  [["fleet", "--hub", "localhost:8770"], {}, 2, "not a hub's address"],
+  [["fleet", "--env", "prdo"], {}, 1, "tugd env add prdo"],
+  [["node", "add", "../x", "--env", "prod"], {}, 1, "node_id"],
+  [["down", "shop", "--env", "prod", "--timeout", "1m"], {}, 2, "Add --wait"],
+])("a slip in %j is named", async (args, env, exitCode, says) => {
+  expect(await hub.tugd(args, { env })).toMatchObject({ exitCode, stderr: expect.stringContaining(says) });
+});

@@ -1,0 +1,234 @@
+import { randomUUID } from "node:crypto";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { areas } from "../../src/hub/areas.ts";
+import { routesOf } from "../../src/hub/http/dispatch.ts";
+import { decodeJoin } from "../../src/protocol/join.ts";
+import { addNode, type Bundle, bundleOf, publish } from "./fleet.ts";
+import { openTestHub, type TestHub } from "./harness.ts";
+
+// Every request is about the node `a`, the stack `shop` and the environment `default`.
+
+const OPERATORS = {
+  viewer: { role: "viewer" },
+  deployer: { role: "deployer" },
+  admin: { role: "admin" },
+  envAdmin: { role: "admin", envs: ["default"] },
+  stackAdmin: { role: "admin", envs: ["default"], stacks: ["shop"] },
+  otherEnvAdmin: { role: "admin", envs: ["other"] },
+  otherStackAdmin: { role: "admin", stacks: ["blog"] },
+};
+const NODES = ["node", "otherNode", "otherEnvNode"];
+const CALLERS = [
+  ...Object.keys(OPERATORS),
+  ...NODES,
+  ...["placement", "otherPlacement", "otherEnvPlacement", "join", "otherJoin"],
+  ...["anonymous", "unknown", "expired", "revoked", "revokedNode", "revokedPlacement"],
+];
+
+const HUB_ADMIN = ["admin"];
+const ENV_ADMIN = ["admin", "envAdmin"];
+const ENV_DEPLOYER = [...ENV_ADMIN, "deployer"];
+const ENV_VIEWER = [...ENV_DEPLOYER, "viewer"];
+const STACK_DEPLOYER = [...ENV_DEPLOYER, "stackAdmin"];
+const STACK_VIEWER = [...STACK_DEPLOYER, "viewer"];
+/** These routes leave out what a limited token may not see; tokens.test.ts checks that. */
+const IN_ENV = [...STACK_VIEWER, "otherStackAdmin"];
+const ANY_OPERATOR = Object.keys(OPERATORS);
+const PLACEMENT = ["placement", "otherPlacement"];
+
+type Row = { allowed: string[]; body?: unknown; query?: string; at?: Record<string, string>; refusal?: number };
+
+let hub: TestHub;
+let bundle: Bundle;
+let rolloutId: string;
+const tokens: Record<string, string | null> = { anonymous: null, unknown: "tugd_op_unknown" };
+
+const receipt = () => ({
+  operation: rolloutId,
+  round: 1,
+  node: "a",
+  boot_id: "boot-1",
+  runtime_id: randomUUID(),
+  sha: bundle.sha,
+  plan_revision: 0,
+  protocol_version: 5,
+});
+const STACK = "/v1/envs/:env/stacks/:stack";
+
+const coordinator: Record<string, Row> = {
+  "GET /deployments": { allowed: [...ENV_VIEWER, ...PLACEMENT] },
+  "PUT /deployments": { allowed: ENV_ADMIN, body: { revision: 99, nodes: {}, deployments: {} } },
+  "POST /deployments/activate": { allowed: [...ENV_ADMIN, "placement"], body: { service: "shop", node: "a" } },
+  "DELETE /deployments/activations/:token": { allowed: [...ENV_ADMIN, ...PLACEMENT] },
+  "POST /deployments/pinned": {
+    allowed: [...ENV_ADMIN, "placement"],
+    body: { service: "shop", node: "a", revision: 0 },
+  },
+  "POST /deployments/poll": { allowed: PLACEMENT },
+  "GET /deployments/status": { allowed: [...ENV_VIEWER, ...PLACEMENT] },
+  "GET /deployments/traefik": { allowed: [...ENV_VIEWER, ...PLACEMENT] },
+  "GET /deployments/work": { allowed: ENV_VIEWER },
+  "POST /deployments/moves": { allowed: ENV_ADMIN, body: { service: "shop", to: "b" } },
+  "GET /deployments/moves/:service": { allowed: ENV_VIEWER, query: "to=b" },
+  "DELETE /deployments/moves/:service": { allowed: ENV_ADMIN },
+  "POST /deployments/recover": { allowed: ENV_ADMIN },
+};
+
+/** Who may call each route. The rows run in order, so those that end something come last. */
+const TABLE: Record<string, Row> = {
+  "GET /healthz": { allowed: CALLERS },
+  "GET /v1/openapi.json": { allowed: ANY_OPERATOR },
+  "GET /v1/agent/package": { allowed: CALLERS },
+
+  "POST /v1/agent/checkin": {
+    allowed: ["node"],
+    body: { env_id: "default", node_id: "a", boot_id: "boot-1", agent_version: "1", host: {} },
+  },
+  "POST /v1/agent/report": { allowed: ["node"], body: { node_id: "a", stack: "shop", sha: null, result: "down" } },
+  "GET /v1/agent/bundles/:sha": { allowed: ["node"], refusal: 404 },
+  // It takes the node's signature as well as its token.
+  "POST /v1/agent/lease": { allowed: [], body: { reason: "apply" } },
+  "POST /v1/agent/challenge": { allowed: CALLERS, body: { node_id: "a", env_id: "default" } },
+  "POST /v1/agent/recover": {
+    allowed: [],
+    body: { node_id: "a", env_id: "default", challenge: "made-up", signature: "made-up" },
+  },
+  "POST /v1/auth/jwt-tenancy/login": { allowed: [], body: { jwt: "made-up" }, refusal: 400 },
+  "GET /v1/auth/token/lookup-self": { allowed: NODES },
+  "POST /v1/auth/token/renew-self": { allowed: NODES },
+  // A token from a grant reads no secrets.
+  "GET /v1/secret/data/*": { allowed: [] },
+
+  "GET /v1/envs": { allowed: ANY_OPERATOR },
+  "POST /v1/envs": { allowed: HUB_ADMIN, body: { env_id: "new" } },
+  "GET /v1/nodes": { allowed: ANY_OPERATOR },
+  "GET /v1/nodes/:node": { allowed: IN_ENV },
+  "POST /v1/envs/:env/nodes": { allowed: ENV_ADMIN, body: { node_id: "new" } },
+  "POST /v1/nodes/:node/labels": { allowed: ENV_ADMIN, body: { set: { role: "web" } } },
+  "GET /v1/backends/:node/agent/install": { allowed: [...ENV_ADMIN, "join"], at: { node: "spare" } },
+  "GET /v1/fleet": { allowed: ANY_OPERATOR },
+  "GET /v1/events": { allowed: ANY_OPERATOR },
+  "GET /v1/envs/:env/vars": { allowed: IN_ENV },
+  "POST /v1/envs/:env/vars": { allowed: ENV_DEPLOYER, body: { values: { A: "1" } } },
+  "GET /v1/envs/:env/secrets": { allowed: ENV_VIEWER },
+  "PUT /v1/envs/:env/secrets": { allowed: ENV_DEPLOYER, body: { path: "db", key: "value", value: "hunter2" } },
+  "DELETE /v1/envs/:env/secrets": { allowed: ENV_DEPLOYER, query: "path=db" },
+
+  "GET /v1/agent/receipts": { allowed: NODES },
+  "POST /v1/agent/rollouts/:id/receipts": { allowed: ["node"], body: receipt },
+  "POST /v1/agent/rollouts/:id/confirmations": { allowed: ["node"], body: receipt },
+  "POST /v1/agent/rollouts/:id/losses": {
+    allowed: ["node", "otherNode"],
+    body: { runtime_id: randomUUID() },
+    refusal: 404,
+  },
+  "GET /v1/rollouts": { allowed: ANY_OPERATOR },
+  "GET /v1/rollouts/:id": { allowed: STACK_VIEWER },
+  "GET /v1/rollouts/:id/audit": { allowed: STACK_VIEWER },
+  "POST /v1/rollouts/:id/pause": { allowed: STACK_DEPLOYER },
+  "POST /v1/rollouts/:id/resume": { allowed: STACK_DEPLOYER },
+  "POST /v1/rollouts/:id/abort": { allowed: STACK_DEPLOYER },
+
+  [`GET ${STACK}/nodes`]: { allowed: STACK_VIEWER },
+  [`GET ${STACK}/history`]: { allowed: STACK_VIEWER },
+  [`GET ${STACK}/bundles/:sha`]: { allowed: STACK_DEPLOYER },
+  [`PUT ${STACK}/bundles/:sha`]: { allowed: STACK_DEPLOYER, body: () => bundle.archive },
+  [`POST ${STACK}/publish`]: { allowed: STACK_DEPLOYER, body: () => ({ sha: bundle.sha }) },
+  [`POST ${STACK}/refresh`]: { allowed: STACK_DEPLOYER },
+  [`POST ${STACK}/rollback`]: { allowed: STACK_DEPLOYER },
+  [`POST ${STACK}/freeze`]: { allowed: STACK_DEPLOYER },
+  [`POST ${STACK}/unfreeze`]: { allowed: STACK_DEPLOYER },
+  [`POST ${STACK}/down`]: { allowed: STACK_DEPLOYER },
+
+  ...coordinator,
+  ...Object.fromEntries(Object.entries(coordinator).map(([name, row]) => [name.replace(" ", " /envs/:env"), row])),
+
+  "GET /v1/vault": { allowed: HUB_ADMIN },
+  "POST /v1/backup": { allowed: HUB_ADMIN },
+  "GET /v1/restore": { allowed: HUB_ADMIN },
+  "POST /v1/restore/accept": { allowed: HUB_ADMIN },
+  "GET /v1/tokens": { allowed: HUB_ADMIN },
+  "POST /v1/tokens": { allowed: HUB_ADMIN, body: { name: "new", role: "viewer" } },
+  "DELETE /v1/tokens/:name": { allowed: HUB_ADMIN, at: { name: "new" } },
+  "POST /v1/nodes/:node/fence": { allowed: ENV_ADMIN, body: { reason: "unplugged" }, at: { node: "spare" } },
+  "POST /v1/nodes/:node/revoke": { allowed: ENV_ADMIN, at: { node: "spare" } },
+  "POST /v1/auth/token/revoke-self": { allowed: NODES },
+};
+
+beforeAll(async () => {
+  hub = await openTestHub();
+  tokens.admin = hub.adminToken;
+  await hub.ok("POST", "/v1/envs", { env_id: "other" });
+  const operators = { ...OPERATORS, expired: { role: "admin", expires_in_s: 1 }, revoked: { role: "admin" } };
+  for (const [name, limits] of Object.entries(operators)) {
+    tokens[name] ??= (await hub.ok("POST", "/v1/tokens", { name, ...limits })).token;
+  }
+  await hub.ok("DELETE", "/v1/tokens/revoked");
+  hub.advance(2000);
+  for (const [id, env, node, placement] of [
+    ["a", "default", "node", "placement"],
+    ["b", "default", "otherNode", "otherPlacement"],
+    ["c", "other", "otherEnvNode", "otherEnvPlacement"],
+    ["gone", "default", "revokedNode", "revokedPlacement"],
+  ]) {
+    const added = await addNode(hub, id, { env, placement: { address: null } });
+    await added.checkin();
+    Object.assign(tokens, { [node]: added.token, [placement]: decodeJoin(added.join).placement.token });
+  }
+  await hub.ok("POST", "/v1/nodes/gone/revoke");
+  tokens.join = (await hub.ok("POST", "/v1/envs/default/nodes", { node_id: "spare" })).join;
+  tokens.otherJoin = (await hub.ok("POST", "/v1/envs/default/nodes", { node_id: "spare2" })).join;
+  bundle = await bundleOf("1");
+  rolloutId = (await publish(hub, bundle, { nodes: ["a"], lockstep: {} })).rollout_id;
+});
+
+afterAll(() => hub?.close());
+
+test("the table has every route, and no other", () => {
+  const routes = routesOf({ areas }).map(({ method, path }) => `${method} ${path}`);
+  expect(Object.keys(TABLE).sort()).toEqual(routes.sort());
+});
+
+test.each(Object.entries(TABLE))("%s is open to exactly the callers in the table", async (name, row) => {
+  const [method, pattern] = name.split(" ");
+  const params = {
+    env: "default",
+    stack: "shop",
+    service: "shop",
+    node: "a",
+    sha: bundle.sha,
+    id: rolloutId,
+    token: "none",
+    ...row.at,
+  };
+  const path = `${pattern.replace("*", "default/db").replace(/:(\w+)/g, (_, key) => params[key])}?${row.query ?? ""}`;
+  const body = typeof row.body === "function" ? row.body() : row.body;
+  const refusals = [401, 403, row.refusal];
+  const admitted = [];
+  // A join string comes first, because an admin's call gives its node a newer one.
+  for (const caller of new Set(["join", ...CALLERS])) {
+    const reply = await hub.call(method, path, body, { token: tokens[caller] });
+    expect([422, 500], `${caller}: ${JSON.stringify(reply.body).slice(0, 300)}`).not.toContain(reply.status);
+    if (!refusals.includes(reply.status)) admitted.push(caller);
+  }
+  expect(admitted.sort()).toEqual(row.allowed.toSorted());
+});
+
+test("the OpenAPI document has every route, with its schemas and who may call it", async () => {
+  const { paths } = await hub.ok("GET", "/v1/openapi.json");
+  expect(Object.values(paths).flatMap(Object.keys)).toHaveLength(Object.keys(TABLE).length);
+  expect(paths["/v1/envs/{env}/stacks/{stack}/publish"].post).toMatchObject({
+    security: [{ operator: ["deployer"] }],
+    parameters: [
+      { name: "env", in: "path" },
+      { name: "stack", in: "path" },
+    ],
+    requestBody: { content: { "application/json": { schema: { required: ["sha"], additionalProperties: false } } } },
+  });
+  const withoutBearer = Object.entries(paths).flatMap(([path, item]) =>
+    Object.values(item)
+      .filter((each) => each.security.length === 0)
+      .map(() => path),
+  );
+  expect(withoutBearer).toHaveLength(routesOf({ areas }).filter((route) => route.access.open).length);
+});
