@@ -4,6 +4,7 @@ import { checkedUrl } from "../clients/http.ts";
 import { hubServer } from "../clients/hub.ts";
 import { sha256 } from "../core/canonical-json.ts";
 import type { Join } from "../protocol/join.ts";
+import { ensureHostId } from "../state/host-id.ts";
 import { type NodePaths, parseConfig } from "../system/config.ts";
 import type { AgentConfig } from "../system/config-schema.ts";
 import type { Disk } from "../system/disk.ts";
@@ -46,7 +47,10 @@ export async function enrol(disk: Disk, paths: NodePaths, join: Join, log: Log):
   await disk.makeFolder(dirname(configFile), 0o755);
   if (join.hub.ca) await disk.write(files.hubCa, join.hub.ca, 0o644);
   if (join.vault.ca) await disk.write(files.vaultCa, join.vault.ca, 0o644);
-  if (join.placement) await disk.write(files.placementToken, `${join.placement.token}\n`);
+  if (join.placement) {
+    await ensureHostId(disk, stateDir);
+    await disk.write(files.placementToken, `${join.placement.token}\n`);
+  }
   // Configuration management often makes the config a link, which must stay one.
   const target = (await disk.realPath(configFile)) ?? configFile;
   await disk.write(target, text, (await disk.stat(target))?.mode);

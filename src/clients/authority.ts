@@ -5,6 +5,7 @@ import { decodeText } from "../core/text.ts";
 import {
   type ActivateRequest,
   activatedSchema,
+  HOST_HEADER,
   type Listing,
   listingSchema,
   type Pinned,
@@ -61,13 +62,25 @@ export async function readPlacementToken({ disk, redactor }: Host, { token_file 
   return token;
 }
 
-export function authorityClient(host: Host, placement: PlacementConfig, http: Http): Authority {
+export function authorityClient(
+  host: Host,
+  placement: PlacementConfig,
+  http: Http,
+  readHostId: () => Promise<string | undefined>,
+): Authority {
+  const headers = async (): Promise<Record<string, string>> => {
+    const hostId = await readHostId();
+    return {
+      authorization: `Bearer ${await readPlacementToken(host, placement)}`,
+      ...(hostId && { [HOST_HEADER]: hostId }),
+    };
+  };
   const send = async (method: JsonRequest["method"], route: string, more: Partial<JsonRequest>): Promise<HttpReply> =>
     exchange(http, {
       server: await serverOf(host, placement),
       method,
       url: urlAt(placement.coordinator_url, `/deployments${route}`),
-      headers: { authorization: `Bearer ${await readPlacementToken(host, placement)}` },
+      headers: await headers(),
       timeoutMs: CALL_TIMEOUT_MS,
       ...more,
     });

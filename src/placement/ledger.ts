@@ -1,6 +1,7 @@
 import { Failure } from "../core/failure.ts";
 import type { DeploymentState } from "../protocol/placement.ts";
 import type { Deployment, Plan } from "../protocol/placement-plan.ts";
+import { isOwner, isRegistered, ownersOf } from "./ownership.ts";
 import { EMPTY_PLAN } from "./plan.ts";
 
 /** Never expires: a silent node may still be starting its containers. */
@@ -113,18 +114,36 @@ export function release(ledger: Ledger, token: string): Ledger {
   return { ...ledger, reservations: ledger.reservations.filter((held) => held.token !== token) };
 }
 
-export function fence(ledger: Ledger, word: Fence, destroyed: boolean): Ledger {
+export interface Fencing extends Fence {
+  /** Its engine will never start again. */
+  readonly destroyed: boolean;
+  /** The stacks that it last reported running. */
+  readonly running: readonly string[];
+}
+
+/** What the node ran outside placement has a restart policy of its own, which matters if it is placed later. */
+export function fence(ledger: Ledger, { destroyed, running, ...word }: Fencing): Ledger {
+  const { plan } = ledger;
   const others = <T extends { node: string }>(list: readonly T[]): T[] => list.filter(({ node }) => node !== word.node);
+  const unenforced = running
+    .filter((service) => !ownersOf(plan, service) || !isRegistered(plan, word.node))
+    .map((service) => ({ service, node: word.node, revision: plan.revision }));
+  const revivable = isFenced(ledger, word.node) ? ledger.revivable : [...ledger.revivable, ...unenforced];
   return {
     ...ledger,
     fences: [...others(ledger.fences), word],
     reservations: others(ledger.reservations),
-    revivable: destroyed ? others(ledger.revivable) : ledger.revivable,
+    revivable: destroyed ? others(revivable) : revivable,
   };
 }
 
+/** The node speaks for itself again, so only the marks that wait for its report remain. */
 export function unfence(ledger: Ledger, node: string): Ledger {
-  return { ...ledger, fences: ledger.fences.filter((fenced) => fenced.node !== node) };
+  return {
+    ...ledger,
+    fences: ledger.fences.filter((fenced) => fenced.node !== node),
+    revivable: ledger.revivable.filter((mark) => mark.node !== node || isOwner(ledger.plan, mark.service, node)),
+  };
 }
 
 /** A report that was made before the stack was placed again proves nothing about the later placement. */

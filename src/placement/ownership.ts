@@ -18,6 +18,11 @@ export function isOwner(plan: Ownership, stack: string, node: string): boolean {
   return ownersOf(plan, stack)?.includes(node) ?? false;
 }
 
+/** The stacks that the plan gives to a node. */
+export function stacksOf(plan: Ownership, node: string): string[] {
+  return Object.keys(plan.deployments).filter((stack) => isOwner(plan, stack, node));
+}
+
 /** The stack is placed, and given to others. */
 export function isExcluded(plan: Ownership, stack: string, node: string): boolean {
   return ownersOf(plan, stack)?.includes(node) === false;

@@ -99,6 +99,7 @@ function startRefusal(ledger: Ledger, { service, node }: ActivateRequest): Failu
       `To run it there, run \`tugd placement move ${service} --to ${node}\`.`,
     );
   }
+  if (!ownersOf(ledger.plan, service)) return undefined;
   if (!isDraining(ledger, service, node)) return revivalRefusal(ledger, ledger.plan, service);
   return refusal(
     `${service} is being moved away from node ${node}.`,

@@ -17,7 +17,7 @@ import {
   revivalRefusal,
 } from "./sightings.ts";
 
-function stacksOf(before: Plan, after: Plan): string[] {
+function stacksInEither(before: Plan, after: Plan): string[] {
   return Object.keys({ ...before.deployments, ...after.deployments });
 }
 
@@ -29,7 +29,7 @@ export function vetSave(ledger: Ledger, plan: Plan): Probe[] {
       "Read it again with `tugd placement show`, and make your change to that.",
     );
   }
-  const stacks = stacksOf(ledger.plan, plan);
+  const stacks = stacksInEither(ledger.plan, plan);
   refuseAny([
     ...ledger.reservations.map(heldRefusal),
     ...ledger.moves.map((move) => moveRefusal(ledger, move, plan)),
@@ -43,7 +43,7 @@ export function vetSave(ledger: Ledger, plan: Plan): Probe[] {
 /** Saves a vetted plan, given the answers to its questions. */
 export function save(ledger: Ledger, plan: Plan, evidence: Evidence): Ledger {
   const before = ledger.plan;
-  const stacks = new Set(stacksOf(before, plan));
+  const stacks = new Set(stacksInEither(before, plan));
   refuseAny([
     ...objectionsTo(evidence, (answered) => objectionTo(answered, before, plan)),
     ...outsiders(ledger, evidence.reports, (node) => isRegistered(before, node) || isRegistered(plan, node))

@@ -80,7 +80,7 @@ export function outsiders(ledger: Ledger, reports: readonly Report[], listed: (n
 export function outsiderRefusal({ node, service }: Report): Failure {
   return refusal(
     `Node ${node} is not in the plan's \`nodes\` and reports running ${service}.`,
-    `Take it down there with \`tugd down ${service} --node ${node}\` or, if the node is powered off, fence it.`,
+    `Take it down there with \`tugd down ${service} --node ${node}\` or, if it is gone for good, run \`tugd node fence ${node} --destroyed --reason …\`.`,
   );
 }
 

@@ -56,6 +56,9 @@ export type Listing = z.infer<typeof listingSchema>;
 
 // The rest is the hub's own, beyond protocol 1.
 
+/** Carries an id that a host makes at its first enrolment and keeps, so that two hosts cannot pass as one node. */
+export const HOST_HEADER = "x-tugd-host";
+
 /** `POST /deployments/pinned`: the stack's containers have restart policy `no`, as the plan of `revision` asks. */
 export const pinnedSchema = z.object({ service: planNameSchema, node: planNameSchema, revision: z.number().int() });
 export type Pinned = z.infer<typeof pinnedSchema>;

@@ -1,6 +1,7 @@
 import { type Authority, authorityClient, type PlacementConfig } from "../../clients/authority.ts";
 import type { Http } from "../../clients/http.ts";
 import type { Node } from "../../release/node.ts";
+import { readHostId } from "../../state/host-id.ts";
 import { type Mirror, openMirror } from "../../state/reservations.ts";
 import { fileShortLock, type ShortLock } from "../../system/short-lock.ts";
 
@@ -20,5 +21,13 @@ export interface Enforcer {
 export function enforcerOf(host: Host, http: Http, lock: ShortLock = fileShortLock): Enforcer | undefined {
   const { placement: config, node_id: nodeId } = host.config;
   if (!config || nodeId === undefined) return undefined;
-  return { host, nodeId, config, authority: authorityClient(host, config, http), mirror: openMirror(host, lock) };
+  // A damaged id must not keep stacks from starting: it only guards against a second enrolment.
+  const hostId = (): Promise<string | undefined> => readHostId(host.disk, host.stateDir).catch(() => undefined);
+  return {
+    host,
+    nodeId,
+    config,
+    authority: authorityClient(host, config, http, hostId),
+    mirror: openMirror(host, lock),
+  };
 }

@@ -1,5 +1,7 @@
+import { isFailure } from "../../core/failure.ts";
 import { ownersOf } from "../../placement/ownership.ts";
 import type { Listing } from "../../protocol/placement.ts";
+import { dismiss } from "../../release/activate/start.ts";
 import { removeContainers, takeDown } from "../../release/down.ts";
 import { ownsProject } from "../../release/guards/ownership.ts";
 import type { Node } from "../../release/node.ts";
@@ -25,7 +27,12 @@ export async function evict(
   return withStack(node, name, { waitMs: LOCK_WAIT_MS, signal }, async (stack) => {
     const down = async (reason: string): Promise<Outcome> => {
       stack.log.warn(reason);
-      await remove(stack, signal);
+      await remove(stack, signal).catch(async (error: unknown) => {
+        if (!isFailure(error, "DOWN_FAILED")) throw error;
+        // Compose overlooks containers that have its project's label but not its others.
+        for (const { id } of await node.engine.containers(name)) await dismiss(stack, id);
+        await remove(stack, signal);
+      });
       return conclude(stack, { result: "down", work: "down", detail: `${reason} Its data is kept.` }, { beganMs });
     };
     if (listing.draining.includes(name)) {

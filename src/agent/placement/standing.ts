@@ -1,5 +1,5 @@
 import { toFailure } from "../../core/failure.ts";
-import { isExcluded, isOwner, isRegistered } from "../../placement/ownership.ts";
+import { isExcluded, isRegistered, stacksOf } from "../../placement/ownership.ts";
 import type { Listing } from "../../protocol/placement.ts";
 import { usableLatch } from "../../state/latch.ts";
 import { listStacks } from "../../state/paths.ts";
@@ -33,9 +33,7 @@ export async function standingOf(enforcer: Enforcer): Promise<Standing> {
   return {
     coordinator_url: config.coordinator_url,
     revision: listing?.plan.revision ?? null,
-    placed_here: listing
-      ? Object.keys(listing.plan.deployments).filter((name) => isOwner(listing.plan, name, nodeId))
-      : [],
+    placed_here: listing ? stacksOf(listing.plan, nodeId) : [],
     reservations: (mirror ?? []).map(({ token, ...entry }) => entry),
     disagreements: listing
       ? [...reservationDisagreements(listing, mirror ?? [], nodeId), ...(await planDisagreements(enforcer, listing))]

@@ -25,7 +25,8 @@ export const placementArea: Area = {
     hub.every("Moving stacks", { pauseMs: ROUND_MS, topic: placementTopics.moves }, unlessReviewed(driveMoves));
   },
   stop: (hub) => httpOf(hub).close(),
-  authenticate: async (hub, bearer, access) => (access.placement ? authenticateMember(hub, bearer) : undefined),
+  authenticate: async (hub, bearer, access, request) =>
+    access.placement ? authenticateMember(hub, bearer, request) : undefined,
   shapeChange: (_hub, tx, change) => narrowChange(tx, change),
   async onNodeAdded(hub, tx, node, request, actor) {
     await unstrand(tx, node, actor);

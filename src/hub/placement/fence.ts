@@ -1,6 +1,6 @@
 import { Failure } from "../../core/failure.ts";
 import { fence, isFenced, passingRefusal, release, unfence } from "../../placement/ledger.ts";
-import { isOwner, isRegistered, own } from "../../placement/ownership.ts";
+import { isRegistered, own, stacksOf } from "../../placement/ownership.ts";
 import { register } from "../../placement/save.ts";
 import { doubtAbout } from "../../placement/sightings.ts";
 import type { Activation, Fenced, FenceRequest, RecoverRequest } from "../../protocol/placement.ts";
@@ -10,8 +10,9 @@ import { revokeNode } from "../tenancy/nodes.ts";
 import type { NodeRow } from "../tenancy/tables.ts";
 import { inspect } from "./inspect.ts";
 import { changeLedger, readLedger, updateLedger } from "./ledgers.ts";
-import { findMember } from "./members.ts";
+import { findMember, unbindHost } from "./members.ts";
 import type { Doer } from "./orders.ts";
+import { reportsBy } from "./reports.ts";
 import { coordinatorUrl } from "./settings.ts";
 
 // The two ways to free what a node left behind: on the node's own proof, or on the operator's word.
@@ -56,15 +57,15 @@ export function fenceNode(hub: Hub, { envId, actor }: Doer, node: string, word: 
     }
     const detail = `Declared ${word.destroyed ? "destroyed" : "powered off"}: ${word.reason}`;
     tx.event({ actor, kind: "node.fenced", level: "warn", envId, nodeId: node, detail });
+    const running = (await reportsBy(tx.db, envId, node)).map(({ service }) => service);
     const { plan, revivable } = await updateLedger(tx, envId, (ledger) =>
-      fence(ledger, { node, reason: word.reason, atMs: tx.now }, word.destroyed),
+      fence(ledger, { ...word, node, atMs: tx.now, running }),
     );
-    return {
-      node,
-      freed: before.reservations.filter((held) => held.node === node).map(({ service }) => service),
-      owns: Object.keys(plan.deployments).filter((stack) => isOwner(plan, stack, node)),
-      unpinned: revivable.filter((mark) => mark.node === node).map(({ service }) => service),
-    };
+    const owns = stacksOf(plan, node);
+    const unpinned = owns.filter((stack) => revivable.some((mark) => mark.node === node && mark.service === stack));
+    if (unpinned.length === 0) await unbindHost(tx, envId, node);
+    const freed = before.reservations.filter((held) => held.node === node).map(({ service }) => service);
+    return { node, freed, owns, unpinned };
   });
 }
 

@@ -1,5 +1,6 @@
 import { backoffMs } from "../../core/duration.ts";
 import { isFailure } from "../../core/failure.ts";
+import { passingRefusal } from "../../placement/ledger.ts";
 import { isRegistered, own } from "../../placement/ownership.ts";
 import { register } from "../../placement/save.ts";
 import { lacksProtocol, objectionsTo, refuseAny } from "../../placement/sightings.ts";
@@ -31,6 +32,15 @@ export function unlistedMembers(db: Db, nodeId?: string): Promise<Member[]> {
 /** Lists the member if it answers, and refuses if it does not. */
 export async function listMember(hub: Hub, { node_id: node, env_id: envId, address }: Member): Promise<void> {
   const sightings = await inspect(hub, envId, [{ service: TRIAL_SERVICE, node, address }]);
+  const silent = sightings.find((sighting) => "problem" in sighting);
+  if (silent) {
+    throw passingRefusal(
+      `Node ${node} is not in the plan yet, for it does not answer ${address ? `at ${address}` : "over a long poll"}: ${silent.problem}.`,
+      address
+        ? "Run `tugd agent` there, or tugd-endpoint.socket beside the timer."
+        : "Run `tugd agent` there; a node on the timer must be added with --address.",
+    );
+  }
   refuseAny(objectionsTo({ sightings, reports: [], coordinatorUrl: coordinatorUrl(hub, envId) }, lacksProtocol));
   const planned = own((await readLedger(hub.db, envId)).plan.nodes, node);
   // Another host may answer at a new address, so that change has to pass as any save does.
@@ -70,7 +80,7 @@ export async function listWaitingMembers(hub: Hub): Promise<void> {
         tries.delete(member.node_id);
       } catch (error) {
         if (!isFailure(error, "PLACEMENT_REFUSED", "PLACEMENT_BLOCKED")) throw error;
-        hub.log[count === 3 ? "warn" : "debug"](`Not listed in the plan yet: ${error.message}`);
+        hub.log[count === 3 ? "warn" : "debug"](error.detail);
       }
     }),
   );

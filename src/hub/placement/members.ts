@@ -2,14 +2,17 @@ import { randomBytes } from "node:crypto";
 import { sha256 } from "../../core/canonical-json.ts";
 import { Failure } from "../../core/failure.ts";
 import { listenFor } from "../../placement/listen.ts";
-import { own } from "../../placement/ownership.ts";
+import { own, stacksOf } from "../../placement/ownership.ts";
 import { inspectionToken, sameToken } from "../../placement/tokens.ts";
 import type { Join } from "../../protocol/join.ts";
 import type { AddNodeRequest } from "../../protocol/operator.ts";
+import { HOST_HEADER } from "../../protocol/placement.ts";
 import { isPlainUrl, PLAN_NAME } from "../../protocol/placement-plan.ts";
 import type { PlacementCaller } from "../access/caller.ts";
+import type { HubRequest } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import type { Db, Tx } from "../store/transaction.ts";
+import { envLock } from "../tenancy/lookup.ts";
 import type { NodeRow } from "../tenancy/tables.ts";
 import { readLedger } from "./ledgers.ts";
 import { coordinatorUrl } from "./settings.ts";
@@ -20,6 +23,7 @@ import type { PlacementTables } from "./tables.ts";
 export type Member = PlacementTables["placement_nodes"];
 
 const PREFIX = "tugd_pl_";
+const MAX_HOST_ID_CHARS = 64;
 
 export function findMember(db: Db, nodeId: string): Promise<Member | undefined> {
   return db.selectFrom("placement_nodes").selectAll().where("node_id", "=", nodeId).executeTakeFirst();
@@ -76,7 +80,11 @@ export async function dropTokens(tx: Tx, nodeId: string): Promise<void> {
   await tx.db.updateTable("placement_nodes").set(none).where("node_id", "=", nodeId).execute();
 }
 
-export async function authenticateMember(hub: Hub, bearer: string): Promise<PlacementCaller | undefined> {
+export async function authenticateMember(
+  hub: Hub,
+  bearer: string,
+  request: HubRequest,
+): Promise<PlacementCaller | undefined> {
   const shared = hub.settings.placement?.sharedToken;
   if (shared && sameToken(bearer, shared.reveal())) return { kind: "placement", nodeId: null, envId: null };
   if (!bearer.startsWith(PREFIX)) return undefined;
@@ -86,8 +94,31 @@ export async function authenticateMember(hub: Hub, bearer: string): Promise<Plac
     .selectAll()
     .where((eb) => eb.or([eb("token_hash", "=", hash), eb("next_token_hash", "=", hash)]))
     .executeTakeFirst();
-  if (member?.next_token_hash === hash) await promote(hub, member);
-  return member && { kind: "placement", nodeId: member.node_id, envId: member.env_id };
+  if (!member) return undefined;
+  const hostId = request.headers[HOST_HEADER]?.slice(0, MAX_HOST_ID_CHARS);
+  if (hostId && hostId !== member.host_id) await bindHost(hub, member, hostId);
+  if (member.next_token_hash === hash) await promote(hub, member);
+  return { kind: "placement", nodeId: member.node_id, envId: member.env_id };
+}
+
+/** A replacement host would answer "not running" for a stack that the host before it may still run. */
+function bindHost(hub: Hub, { node_id: node, env_id: envId }: Member, hostId: string): Promise<void> {
+  return hub.write(envLock(envId), async (tx) => {
+    const bound = (await findMember(tx.db, node))?.host_id ?? hostId;
+    const [stack] = bound === hostId ? [] : stacksOf((await readLedger(tx.db, envId)).plan, node);
+    if (stack) {
+      throw new Failure(
+        "PLACEMENT_REFUSED",
+        `Node ${node} was enrolled on another host, which may still run ${stack}. Power that host off, run \`tugd node fence ${node} --reason …\`, and enrol this one again.`,
+      );
+    }
+    await tx.db.updateTable("placement_nodes").set({ host_id: hostId }).where("node_id", "=", node).execute();
+  });
+}
+
+export async function unbindHost(tx: Tx, envId: string, nodeId: string): Promise<void> {
+  const member = tx.db.updateTable("placement_nodes").where("node_id", "=", nodeId).where("env_id", "=", envId);
+  await member.set({ host_id: null }).execute();
 }
 
 async function promote(hub: Hub, { node_id, next_token_hash, next_inspection_token }: Member): Promise<void> {

@@ -1,5 +1,5 @@
 import { isFailure } from "../../core/failure.ts";
-import { type Ledger, type Move, moveOf, passingRefusal, refusal, withMove } from "../../placement/ledger.ts";
+import { isFenced, type Ledger, type Move, moveOf, passingRefusal, refusal, withMove } from "../../placement/ledger.ts";
 import { movedPlan, planMove, rehearse, vetRehearsal } from "../../placement/move.ts";
 import { isOwner } from "../../placement/ownership.ts";
 import type { ActivateRequest, MoveProgress, MoveRequest } from "../../protocol/placement.ts";
@@ -72,7 +72,12 @@ export async function driveMoves(hub: Hub): Promise<void> {
   const moving = await hub.db.selectFrom("placement_ledgers").select("env_id").where("moving", "=", 1).execute();
   await Promise.all(
     moving.map(async ({ env_id: envId }) => {
-      for (const move of (await readLedger(hub.db, envId)).moves) await drive(hub, { envId, actor: "hub" }, move);
+      const ledger = await readLedger(hub.db, envId);
+      const doer = { envId, actor: "hub" };
+      for (const move of ledger.moves) {
+        if (isFenced(ledger, move.to)) await abandon(hub, doer, move, `Node ${move.to} was fenced.`);
+        else await drive(hub, doer, move);
+      }
     }),
   );
 }
@@ -92,7 +97,11 @@ async function drive(hub: Hub, doer: Doer, move: Move): Promise<void> {
 async function watchPull(hub: Hub, doer: Doer, move: Move): Promise<void> {
   const order = await orderOn(hub.db, doer.envId, move.service, move.to);
   if (order && order.verdict?.result !== "failed") return;
-  const note = `Node ${move.to} could not prepare it: ${order?.verdict?.detail ?? "its order was withdrawn."}`;
+  const reason = order?.verdict?.detail ?? "its order was withdrawn.";
+  await abandon(hub, doer, move, `Node ${move.to} could not prepare it: ${reason}`);
+}
+
+async function abandon(hub: Hub, doer: Doer, move: Move, note: string): Promise<void> {
   await changeLedger(hub, doer.envId, async (ledger, tx) => {
     if (isCurrent(ledger, move)) await undo(tx, doer, ledger, move, note);
     return amend(ledger, move, { phase: "failed", note });
@@ -128,12 +137,13 @@ function isCurrent(ledger: Ledger, { service, to, phase }: Move): boolean {
 
 function current(ledger: Ledger, move: Move): Move {
   const open = moveOf(ledger, move.service);
-  if (open && isCurrent(ledger, move)) return open;
+  if (open && isCurrent(ledger, move) && !isFenced(ledger, move.to)) return open;
   throw passingRefusal(`The move of ${move.service} has gone on or ended.`, "See `tugd placement status`.");
 }
 
 function amend(ledger: Ledger, move: Move, change: Partial<Move>): Ledger {
-  return isCurrent(ledger, move) ? withMove(ledger, move.service, { ...current(ledger, move), ...change }) : ledger;
+  const open = moveOf(ledger, move.service);
+  return open && isCurrent(ledger, move) ? withMove(ledger, move.service, { ...open, ...change }) : ledger;
 }
 
 /** After the save, a move's progress is that of the new owner's order. */

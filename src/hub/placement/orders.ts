@@ -1,5 +1,5 @@
 import { type Ledger, moveOf, type Stranded } from "../../placement/ledger.ts";
-import { isOwner, ownersOf } from "../../placement/ownership.ts";
+import { ownersOf, stacksOf } from "../../placement/ownership.ts";
 import type { StackStatus } from "../../protocol/tenancy.ts";
 import { gatedMember } from "../rollout/gated.ts";
 import type { Db, Tx } from "../store/transaction.ts";
@@ -86,7 +86,7 @@ export async function shaOf(
 export async function strand(tx: Tx, { node_id: node, env_id: envId }: NodeRow): Promise<void> {
   await updateLedger(tx, envId, async (ledger) => {
     const found: Stranded[] = [];
-    for (const service of Object.keys(ledger.plan.deployments).filter((name) => isOwner(ledger.plan, name, node))) {
+    for (const service of stacksOf(ledger.plan, node)) {
       const sha = await shaOf(tx.db, envId, ledger, service, [node]);
       if (sha) found.push({ service, node, sha });
     }

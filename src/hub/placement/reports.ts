@@ -8,19 +8,26 @@ const ALIVE = new Set(["running", "paused", "restarting"]);
 /** Where these stacks run by the nodes' own last words. Revoking a node does not stop its containers. */
 export async function reportsOf(db: Db, envId: string, stacks: readonly string[]): Promise<Report[]> {
   const reports: Report[] = [];
-  for (const batch of batches(stacks)) {
-    const rows = await db
-      .selectFrom("node_stacks")
-      .select(["node_id", "stack", "running_sha", "status", "report"])
-      .where("env_id", "=", envId)
-      .where("stack", "in", batch)
-      .execute();
-    for (const { node_id, stack, running_sha, status, report } of rows) {
-      if (runs(running_sha, JSON.parse(status ?? "null"), JSON.parse(report ?? "null")))
-        reports.push({ service: stack, node: node_id });
-    }
-  }
+  for (const batch of batches(stacks)) reports.push(...(await reportsWhere(db, envId, "stack", batch)));
   return reports;
+}
+
+export function reportsBy(db: Db, envId: string, node: string): Promise<Report[]> {
+  return reportsWhere(db, envId, "node_id", [node]);
+}
+
+async function reportsWhere(db: Db, envId: string, column: "stack" | "node_id", names: string[]): Promise<Report[]> {
+  const rows = await db
+    .selectFrom("node_stacks")
+    .select(["node_id", "stack", "running_sha", "status", "report"])
+    .where("env_id", "=", envId)
+    .where(column, "in", names)
+    .execute();
+  return rows
+    .filter(({ running_sha, status, report }) =>
+      runs(running_sha, JSON.parse(status ?? "null"), JSON.parse(report ?? "null")),
+    )
+    .map(({ node_id, stack }) => ({ service: stack, node: node_id }));
 }
 
 /** An agent restarts what it has applied, and an engine that cannot be asked proves nothing. */

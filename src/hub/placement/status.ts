@@ -87,13 +87,15 @@ async function violationsOf(hub: Hub, envId: string, ledger: Ledger): Promise<Vi
 }
 
 export async function placementWork(hub: Hub, envId: string): Promise<PlacementWork> {
-  const { reservations, moves, fences, revivable } = await readLedger(hub.db, envId);
+  const { plan, reservations, moves, fences, revivable } = await readLedger(hub.db, envId);
   const members = hub.db.selectFrom("placement_nodes").select("node_id").where("env_id", "=", envId);
   return {
     reservations: reservations.map(({ service, node, revision }) => ({ service, node, revision })),
     moves: moves.map(({ service, to, phase, note }) => ({ service, to, phase, detail: note })),
     fenced: fences.map(({ node, reason, atMs }) => ({ node, reason, at: new Date(atMs).toISOString() })),
-    unpinned: revivable.map(({ service, node }) => ({ service, node })),
+    unpinned: revivable
+      .filter(({ service }) => own(plan.deployments, service))
+      .map(({ service, node }) => ({ service, node })),
     unlisted: (await members.where("listed", "=", 0).execute()).map(({ node_id }) => node_id),
   };
 }

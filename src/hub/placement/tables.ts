@@ -16,6 +16,8 @@ export interface PlacementTables {
     address: string | null;
     /** It has been put in the plan at that address. An operator who takes it out again has the last word. */
     listed: number;
+    /** The host that speaks as this node. */
+    host_id: string | null;
     token_hash: string | null;
     inspection_token: string | null;
     /** From the last `node add`. They replace the two above once the node has used them. */
@@ -49,6 +51,7 @@ export const placementMigrations: Migrations = {
       .addColumn("env_id", "text", required)
       .addColumn("address", "text")
       .addColumn("listed", "integer", required)
+      .addColumn("host_id", "text")
       .addColumn("token_hash", "text")
       .addColumn("inspection_token", "text")
       .addColumn("next_token_hash", "text")

@@ -162,6 +162,7 @@ describeWith(["engine"], "a node under another placement authority", () => {
 
   test("an excluded stack is taken down, never purged, and only on the word of a fresh plan", async () => {
     await startByHand(host, stackFolder("mail"));
+    await host.docker(["run", "-d", "--init", "--label", "com.docker.compose.project=mail", image, "sleep", "999"]);
     await host.tugd(["pause", "blog"]);
     const stacks = ["blog", "mail", "shop"];
     const each = (check) => Promise.all(stacks.map((stack) => check(host, stack)));

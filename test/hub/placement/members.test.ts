@@ -66,6 +66,22 @@ onBothDatabases("nodes added with --placement", (open, dialect) => {
     expect((await scene.reserve("shop", "b")).body.detail).toContain("shop is running on node a");
   });
 
+  test("that own a stack cannot be replaced by another host until the first is fenced", async () => {
+    const scene = await openScene(open, ["a"]);
+    await scene.save({ shop: ["a"] });
+    const enrolOn = async (host: string) => {
+      const { placement } = await enrol(scene.hub, "a", { address: scene.addresses.a });
+      return scene.hub.call("GET", "/deployments", undefined, {
+        token: placement.token,
+        headers: { "x-tugd-host": host },
+      });
+    };
+    expect([(await enrolOn("old")).status, (await enrolOn("old")).status]).toEqual([200, 200]);
+    expect((await enrolOn("new")).body.detail).toContain("enrolled on another host, which may still run shop");
+    await scene.hub.ok("POST", "/v1/nodes/a/fence", { reason: "off" });
+    expect((await enrolOn("new")).status).toBe(200);
+  });
+
   test("must have an id and an address that a plan can hold", async () => {
     const { hub } = await openScene(open);
     const add = (node_id: string, address: string | null) =>

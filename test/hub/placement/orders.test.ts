@@ -63,6 +63,27 @@ onBothDatabases("what the hub tells nodes of a placed stack", (open) => {
     expect((await fleet.save({ shop: ["a"] })).status).toBe(200);
   });
 
+  test("it cannot be placed elsewhere while a fenced node's engine would revive it, but runs on unplaced", async () => {
+    const fleet = await openFleet(open);
+    await fleet.agents.c.checkIn([{ name: "shop", applied_sha: "f".repeat(64), containers: null }]);
+    await fleet.hub.ok("POST", "/v1/nodes/c/fence", { reason: "off" });
+    await fleet.release((await fleet.reserve("shop", "a")).body.token);
+    expect((await fleet.save({ shop: ["a"] })).body.detail).toContain("its engine would start it at boot");
+    await fleet.hub.ok("POST", "/v1/nodes/c/fence", { reason: "wiped", destroyed: true });
+    expect((await fleet.save({ shop: ["a"] })).status).toBe(200);
+  });
+
+  test("a move whose new node is fenced gives the stack back to the old owner", async () => {
+    const fleet = await openWithShopOnA(open);
+    await fleet.move("b");
+    await fleet.reserve("shop", "b");
+    await fleet.reaches("b", "draining");
+    await fleet.hub.ok("POST", "/v1/nodes/b/fence", { reason: "off" });
+    fleet.nodes.a.running = [];
+    await fleet.reaches("b", "failed");
+    expect(await fleet.agents.a.checkIn()).toMatchObject([{ action: "apply", desired_sha: fleet.sha }]);
+  });
+
   test("a move pulls, drains, waits for proof, saves and starts, and outlives the hub that began it", async () => {
     const fleet = await openWithShopOnA(open);
     const { a, b } = fleet.agents;
