@@ -4,6 +4,7 @@ import { defineConfig } from "vitest/config";
 export default defineConfig({
   test: {
     include: ["test/**/*.test.ts"],
+    globalSetup: ["test/lab/whole-run.ts"],
     setupFiles: ["test/lab/each-file.ts"],
     // End-to-end tests mostly wait for engines, so more workers than cores finish sooner.
     maxWorkers: Math.min(2 * availableParallelism(), 8),

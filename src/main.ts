@@ -1,4 +1,4 @@
-import { realpathSync } from "node:fs";
+import { existsSync, realpathSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { loadCached } from "./system/code-cache.ts";
 
@@ -10,4 +10,9 @@ const args = process.argv.slice(2);
 const asked = (args[0] === "help" ? args[1] : args[0]) ?? "";
 const bundle = join(dirname(realpathSync(__filename)), asked === "hub" ? "hub.cjs" : "agent.cjs");
 
-void (loadCached(bundle, /^[a-z]{1,16}$/.test(asked) ? asked : "help", process.env) as Entry).main(args);
+if (asked === "hub" && !existsSync(bundle)) {
+  console.error("error: The install kit brings only the agent.\nFor `tugd hub`, install the .deb or the npm package.");
+  process.exitCode = 1;
+} else {
+  void (loadCached(bundle, /^[a-z]{1,16}$/.test(asked) ? asked : "help", process.env) as Entry).main(args);
+}

@@ -29,13 +29,14 @@ export async function findOrStartEngine(dir, say) {
   const env = { ...linkCompose(dir, "newest"), HOME: dir, DOCKER_HOST: `unix://${own?.socketPath ?? found}` };
   const stack = `tugd-demo-${randomBytes(3).toString("hex")}`;
   const image = `${stack}/busybox:1`;
+  const imageId = await importBusybox(env, image);
   if (found) {
     const docker = (...args) => track({ command: { argv: [program("docker"), ...args], env } });
-    docker("rmi", image);
+    // By id, because tugd gives the image a tag of its own too.
+    docker("rmi", "--force", imageId);
     // What the container wrote belongs to root, so only a container can delete it for another user.
     docker("run", "--rm", "-v", `${dir}/node:/node`, image, "rm", "-rf", "/node/stacks");
     docker("compose", "--project-name", stack, "down");
   }
-  await importBusybox(env, image);
   return { env, stack, image, urlOf: async (port) => (own ? own.namespace.expose(port) : `http://127.0.0.1:${port}`) };
 }

@@ -8,6 +8,9 @@ const env = Object.fromEntries(
   Object.entries(process.env).filter(([name]) => !/^npm_(package|lifecycle|config_.*prefix)/.test(name)),
 );
 
+// From a git URL, npm installs the libraries twice and builds twice.
+const buildTimeoutMs = 900_000;
+
 describeWith(["engine", "git"], "the npm package", () => {
   let host: Host;
   beforeAll(async () => {
@@ -20,6 +23,7 @@ describeWith(["engine", "git"], "the npm package", () => {
     await must(["npm", "install", "--global", "--prefix", prefix, "--prefer-offline", "--no-audit", ...args], {
       env,
       cwd: prefix,
+      timeoutMs: buildTimeoutMs,
     });
     return join(prefix, "bin/tugd");
   }
@@ -45,7 +49,7 @@ describeWith(["engine", "git"], "the npm package", () => {
     await expectToWork(await installGlobally("--ignore-scripts", join(cwd, filename)), "from-tarball");
   });
 
-  test("installs from a git URL", async () => {
+  test("installs from a git URL", { timeout: buildTimeoutMs }, async () => {
     const cwd = copyCheckout({ withDependencies: false });
     const commit = "git -c user.name=lab -c user.email=lab@example.org -c commit.gpgsign=false commit -qm sources";
     await must(["sh", "-ec", `git init -q; git add .; ${commit}`], { cwd, env: { PATH: env.PATH } });

@@ -2,7 +2,16 @@ import { rootCertificates } from "node:tls";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { installLine } from "../../src/hub/install/line.ts";
 import { decodeJoin } from "../../src/protocol/join.ts";
-import { describeWith, type Hub, type Network, startHub, startNetwork, tempDir, until } from "../lab/index.ts";
+import {
+  describeWith,
+  type Hub,
+  type Network,
+  startHub,
+  startNetwork,
+  tempDir,
+  until,
+  writeFiles,
+} from "../lab/index.ts";
 import { type SystemdHost, startSystemdHost } from "../lab/systemd.ts";
 import { page, stackServing } from "./systemd-stack.ts";
 
@@ -73,6 +82,23 @@ describeWith(["engine", "network", "mmdebstrap"], "a host installed by the kit, 
     expect(await node.property("tugd-agent", "StatusText")).not.toBe("");
     const logs = output + hub.log() + (await node.shOk("journalctl --no-pager"));
     for (const secret of [added.join, decodeJoin(added.join).grant]) expect(logs).not.toContain(secret);
+  });
+
+  test("`tugd hub` says that the kit brought only the agent", async () => {
+    expect(await node.sh("tugd hub serve")).toMatchObject({
+      exitCode: 1,
+      stderr: expect.stringContaining("only the agent"),
+    });
+  });
+
+  test("the CLI that a CI job downloads from the hub publishes with a deployer's token", async () => {
+    const { token } = await hub.ok("token create ci --role deployer --env prod --stack site".split(" "));
+    writeFiles(`${node.shared}/site`, stackServing("first"));
+
+    await node.shOk(`
+      export TUGD_HUB=${hub.url} TUGD_HUB_CA=/etc/tugd/hub-ca.pem TUGD_TOKEN=${token}
+      curl -fsS --cacert "$TUGD_HUB_CA" "$TUGD_HUB/v1/agent/package" | tar -xz -C /tmp
+      /tmp/dist/tugd.cjs publish /lab/site --env prod --wait`);
   });
 
   test("running it again upgrades the agent and leaves containers alone", async () => {

@@ -16,6 +16,7 @@ export function isolatedEnv(dir: string) {
   return {
     PATH: process.env.PATH,
     HOME: dir,
+    CACHE_DIRECTORY: process.env.TUGD_LAB_CODE_CACHE,
     DOCKER_HOST: `unix://${join(dir, "docker.sock")}`,
     TUGD_CONFIG: join(dir, "agent.yaml"),
     TUGD_STATE_DIR: join(dir, "state"),

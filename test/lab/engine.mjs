@@ -74,7 +74,7 @@ export async function startEngine({ daemon: settings = {}, ownVarLib = false } =
   return engine;
 }
 
-/** Makes an image of the machine's static busybox, so that no registry is needed. */
+/** Makes an image of the machine's static busybox, so that no registry is needed. Gives its id. */
 export async function importBusybox(env, name = image) {
   const { dir, remove } = trackedDir();
   const root = join(dir, "root");
@@ -89,6 +89,7 @@ export async function importBusybox(env, name = image) {
   await must(["sh", "-ec", 'chmod -R a+rX . && chmod 1777 tmp && tar --owner=0 --group=0 -cf "$0" .', archive], {
     cwd: root,
   });
-  await must([program("docker"), "import", "--change", 'CMD ["sh"]', archive, name], { env });
+  const id = await must([program("docker"), "import", "--change", 'CMD ["sh"]', archive, name], { env });
   await remove();
+  return id;
 }
