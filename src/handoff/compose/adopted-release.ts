@@ -14,6 +14,7 @@ import { isWithin } from "../../state/paths.ts";
 import { type Release, releaseDir } from "../../state/release-record.ts";
 import { writeStored } from "../../system/stored-file.ts";
 import type { AdoptionPlan } from "./plan.ts";
+import { sourceVariables } from "./sections.ts";
 import { snapshotInputs } from "./snapshot.ts";
 
 /** In an adopted release: the model under which Compose leaves the adopted containers alone. It holds secret values. */
@@ -26,8 +27,13 @@ export async function storeAdoptedRelease(stack: LockedStack, plan: AdoptionPlan
   // There is no bundle to hash, and a hash of the model would let anyone test guesses at its secrets.
   const sha = hashJson({ adopted: plan.containers.map(({ id }) => id), created_at });
   const copies = await snapshotInputs(stack, sha, plan.hostPaths);
-  const model = restorableModel(plan, copies);
-  const mounted = [...copies.values(), ...plan.containers.flatMap(({ mounts }) => mounts.map(({ source }) => source))];
+  const valueFiles = await storeValues(stack, sha, plan);
+  const model = restorableModel(plan, copies, valueFiles);
+  const mounted = [
+    ...copies.values(),
+    ...valueFiles.values(),
+    ...plan.containers.flatMap(({ mounts }) => mounts.map(({ source }) => source)),
+  ];
   const release: Release = {
     id: `${created_at.replace(/[-:]|\..*/g, "")}-${shortSha(sha)}-adopted`,
     sha,
@@ -45,10 +51,27 @@ export async function storeAdoptedRelease(stack: LockedStack, plan: AdoptionPlan
   return release;
 }
 
+/** A file for each variable that a config or secret is made from: tugd gives Compose no environment to read. */
+async function storeValues(
+  { node, paths }: LockedStack,
+  sha: string,
+  plan: AdoptionPlan,
+): Promise<Map<string, string>> {
+  const files = new Map<string, string>();
+  for (const name of sourceVariables(plan.model)) {
+    const file = join(paths.files, hashJson([sha, name]).slice(0, 32), "value");
+    await node.disk.makeFolder(dirname(file));
+    await node.disk.write(file, plan.variables[name] ?? "", 0o444);
+    files.set(name, file);
+  }
+  return files;
+}
+
 /** The model with nothing left that depends on the project's files, a build or the caller's environment. */
 function restorableModel(
-  { model, images, variables }: AdoptionPlan,
+  { model, images }: AdoptionPlan,
   copies: ReadonlyMap<string, string>,
+  valueFiles: ReadonlyMap<string, string>,
 ): ComposeModel {
   const services = mapValues(
     model.services,
@@ -65,7 +88,7 @@ function restorableModel(
   );
   const settled = ({ environment, ...source }: ComposeFileSource): ComposeFileSource =>
     typeof environment === "string"
-      ? { ...source, content: variables[environment] ?? "" }
+      ? { ...source, file: valueFiles.get(environment) }
       : { ...source, file: copies.get(source.file ?? "") ?? source.file };
   return {
     ...model,

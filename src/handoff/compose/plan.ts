@@ -10,6 +10,7 @@ import { unchangedServices } from "./hashes.ts";
 import { hostPathsOf } from "./host-paths.ts";
 import { likelySecrets } from "./likely-secrets.ts";
 import { readProjectFiles } from "./project-files.ts";
+import { sourceVariables } from "./sections.ts";
 
 const MAX_SECRET_FILE_BYTES = 16 * 1024;
 
@@ -42,9 +43,7 @@ export async function planAdoption(
   const evidence = { ...found, containers, hostPaths, retagged, hashesProfiles };
 
   const dotenv: Record<string, string> = Object.assign({}, ...files.map(({ variables }) => variables));
-  const needed = [...Object.values(model.configs ?? {}), ...Object.values(model.secrets ?? {})].map(
-    ({ environment }) => environment,
-  );
+  const needed = sourceVariables(model);
   const shown = containers.flatMap(({ name, image, mounts }) => [
     name,
     image,
@@ -52,7 +51,7 @@ export async function planAdoption(
   ]);
   const secrets = likelySecrets(model, { ...dotenv, ...(await secretFiles(stack, containers)) }, shown);
   const variables = Object.fromEntries(Object.entries(dotenv).filter(([name]) => needed.includes(name)));
-  const unknown = needed.filter((name) => typeof name === "string" && !(name in variables));
+  const unknown = needed.filter((name) => !(name in variables));
   const notes = [
     ...cautions(evidence),
     ...unknown.map(

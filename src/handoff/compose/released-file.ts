@@ -12,6 +12,7 @@ import { type Release, readReleaseFile, releaseDir } from "../../state/release-r
 import { peekStored } from "../../system/stored-file.ts";
 import { FOUND_MODEL_FILE } from "./adopted-release.ts";
 import { unchangedServices } from "./hashes.ts";
+import { sourceVariables } from "./sections.ts";
 
 export const RELEASED_FILES = { compose: "compose.yaml", env: ".env" } as const;
 
@@ -74,7 +75,7 @@ export async function writeReleasedFiles(
 ): Promise<string> {
   const { disk } = stack.node;
   const profiles = [...new Set(Object.values(model.services).flatMap((service) => service.profiles ?? []))];
-  const needsEnv = Object.values({ ...model.configs, ...model.secrets }).some(({ environment }) => environment);
+  const needsEnv = sourceVariables(model).length > 0;
   const env = [
     needsEnv ? (await disk.read(releasePaths(releaseDir(stack.paths, release.id)).env))?.toString() : "",
     profiles.length > 0 ? `COMPOSE_PROFILES="${escapeDotenv(profiles.join(","))}"\n` : "",

@@ -44,6 +44,12 @@ export class ModelSections {
   }
 }
 
+/** The variables that the model's configs and secrets are made from. */
+export function sourceVariables({ configs = {}, secrets = {} }: ComposeModel): string[] {
+  const names = [...Object.values(configs), ...Object.values(secrets)].map(({ environment }) => environment);
+  return [...new Set(names.filter((name) => typeof name === "string"))];
+}
+
 function keysUsed(service: ComposeService, section: Section): string[] {
   if (section === "networks") return Object.keys(service.networks ?? {});
   if (section === "volumes")

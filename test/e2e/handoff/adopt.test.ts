@@ -1,0 +1,195 @@
+import { existsSync, rmSync } from "node:fs";
+import { join } from "node:path";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import {
+  describeWith,
+  type Host,
+  image,
+  startHost,
+  startHub,
+  succeeded,
+  tempDir,
+  writeFiles,
+} from "../../lab/index.ts";
+import { idle, type Person, personOn, quick } from "./by-hand.ts";
+
+describeWith(["engine"], "adoption and release", () => {
+  let host: Host;
+  let me: Person;
+  beforeAll(async () => {
+    host = await startHost();
+    me = personOn(host);
+  });
+  afterAll(() => host?.stop());
+  const byService = (services, field) => Object.fromEntries(services.map((entry) => [entry.service, entry[field]]));
+
+  test("names the projects that there are when one is not found, and leaves no trace of it", async () => {
+    const result = await host.tugd(["adopt", "nothing"]);
+    expect(result.exitCode).toBe(1);
+    expect(result.stderr).toContain("STACK_UNKNOWN");
+    expect(existsSync(me.stackDir("nothing"))).toBe(false);
+    expect((await host.tugd(["handoff", "release", "nothing"])).stderr).toContain("STACK_UNKNOWN");
+  });
+
+  test("makes a container again as it was, and on its anonymous volume, when the project's files are gone", async () => {
+    const dir = tempDir({
+      "compose.yaml": `services:
+  app:
+    image: ${image}
+    init: true
+    entrypoint: [sh, -c]
+    command: ['echo $$HOME; exec sleep 3000']
+    environment: {TEXT: "a=$$b\\n c", EMPTY: ""}
+    labels: {team: shop}
+    hostname: app.example
+    working_dir: /tmp
+    user: "0:7"
+    restart: on-failure:3
+    ports: ["127.0.0.1:8081:80", "8053:53/udp"]
+    volumes: [/anonymous, "named:/named:ro", {type: tmpfs, target: /scratch, tmpfs: {size: 1048576}}]
+    tmpfs: ["/run:size=1m"]
+    networks: {back: {aliases: [api]}}
+    extra_hosts: ["other:127.0.0.9"]
+    cap_drop: [NET_RAW]
+    mem_limit: 64m
+    ulimits: {nofile: {soft: 512, hard: 1024}}
+    sysctls: {net.core.somaxconn: 512}
+    logging: {options: {max-size: 1m}}
+    stop_grace_period: 3s
+    healthcheck: {test: "true", interval: 500ms, retries: 5}
+volumes: {named: }
+networks: {back: }
+`,
+    });
+    await me.up(dir, "gone");
+    await me.sh("gone-app-1", "echo kept > /anonymous/rows");
+    const settings = async () => {
+      const { Config, HostConfig, Mounts, NetworkSettings } = await me.inspect("gone-app-1");
+      const { Binds, Mounts: _, ...limits } = HostConfig;
+      const mounts = Mounts.map(({ Destination, Source, RW }) => `${Destination} ${Source} ${RW}`).sort();
+      const aliased = NetworkSettings.Networks.gone_back.Aliases.includes("api");
+      return { ...Config, Env: Config.Env.sort(), Labels: Config.Labels.team, Volumes: null, limits, mounts, aliased };
+    };
+    const before = await settings();
+    rmSync(dir, { recursive: true });
+
+    expect((await me.ok("adopt", "gone")).services).toMatchObject([{ definition: "gone" }]);
+    await host.docker(["rm", "-f", "gone-app-1"]);
+    await me.ok("tick");
+    expect(await settings()).toEqual(before);
+    expect(await me.sh("gone-app-1", "cat /anonymous/rows")).toBe("kept");
+    await me.ok("remove", "gone");
+  });
+
+  test("trusts what runs over files that changed, and over variables that came from a shell", async () => {
+    const services = (word) =>
+      `services:\n  edited: ${idle(`environment: {WORD: ${word}}`)}\n  shell: ${idle('environment: {WORD: "${WORD}"}')}\n  renamed: ${idle('volumes: ["rows:/rows"]')}\n  same: ${idle()}\n`;
+    const dir = tempDir({ "compose.yaml": `${services("old")}volumes: {rows: }` });
+    await me.up(dir, "drift", { WORD: "typed" });
+    writeFiles(dir, { "compose.yaml": `${services("new")}  added: ${idle()}\nvolumes: {rows: {name: elsewhere}}` });
+
+    const adopted = await me.ok("adopt", "drift");
+    expect(byService(adopted.services, "definition")).toEqual({
+      edited: "changed",
+      shell: "changed",
+      renamed: "changed",
+      same: "files",
+    });
+    const same = await me.idOf("drift-same-1");
+    await host.docker(["rm", "-f", "drift-edited-1", "drift-shell-1", "drift-renamed-1"]);
+    await me.ok("tick");
+    expect(await me.sh("drift-edited-1", "echo $WORD")).toBe("old");
+    expect(await me.sh("drift-shell-1", "echo $WORD")).toBe("typed");
+    expect((await me.inspect("drift-renamed-1")).Mounts[0].Name).toBe("drift_rows");
+    expect(await me.idOf("drift-same-1")).toBe(same);
+    await me.ok("remove", "drift");
+  });
+
+  test("gives back untouched what it just adopted, takes it again, and deploys as it foretold", async () => {
+    const dir = tempDir({
+      ...quick,
+      "compose.yaml": `name: rich
+services:
+  built: {build: image, init: true, command: sleep 3000}
+  side: ${idle("", "service:built")}
+  plain: ${idle("env_file: plain.env, scale: 2")}
+  keyed: ${idle("secrets: [token, typed], configs: [inline]")}
+  once: {image: "${image}", network_mode: none, command: sh -c 'echo ran >> /out/log', volumes: ["./out:/out"]}
+  off: ${idle("profiles: [never]")}
+secrets: {token: {file: token.txt}, typed: {environment: TYPED}}
+configs: {inline: {content: "costs $$5"}}
+`,
+      "image/Dockerfile": `FROM ${image}\n`,
+      "plain.env": "ON=no\nMODE=0755\n",
+      "token.txt": "t0ken-value",
+      ".env": "TYPED=typed-value\n",
+      ".tugdignore": "out\n",
+    });
+    await me.up(dir, "rich");
+    await host.docker(["wait", "rich-once-1"]);
+    const started = await host.containerIds("rich");
+    const { services, receipt } = await me.ok("adopt", "rich");
+    expect(new Set(Object.values(byService(services, "definition")))).toEqual(new Set(["files"]));
+    await me.ok("tick");
+    expect(await host.docker(["inspect", "-f", "{{.RestartCount}} {{.State.Status}}", "rich-once-1"])).toBe("0 exited");
+
+    const { compose_file } = await me.ok("handoff", "release", "rich");
+    await me.compose("/", ["-f", compose_file, "up", "-d"]);
+    await host.docker(["wait", "rich-once-1"]);
+    expect(await host.containerIds("rich")).toEqual(started);
+    expect((await me.ok("adopt", "rich")).receipt.release_id).toBe(receipt.release_id);
+    expect(existsSync(compose_file)).toBe(false);
+    expect(existsSync(join(me.stackDir("rich"), "receipts/release.json"))).toBe(false);
+
+    await host.docker(["rm", "-f", "rich-keyed-1"]);
+    await me.ok("tick");
+    expect(await me.sh("rich-keyed-1", "cat /run/secrets/token /run/secrets/typed /inline")).toBe(
+      "t0ken-valuetyped-valuecosts $5",
+    );
+
+    await me.ok("apply", dir);
+    const now = await host.docker(["ps", "-aq", "--no-trunc"]);
+    const kept = services.map(({ service, containers }) => ({
+      service,
+      fate: now.includes(containers[0].id) ? "keep" : "recreate",
+    }));
+    expect(byService(kept, "fate")).toEqual(byService(services, "next_deploy"));
+    await me.ok("remove", "rich");
+  });
+
+  test("works with a hub, which shows a released stack and does not take it back unasked", async () => {
+    const hub = await startHub();
+    try {
+      const files = (version) => ({
+        ...quick,
+        "compose.yaml": `name: blog\nservices:\n  web: ${idle(`environment: {V: "${version}"}, volumes: ["./data:/data"]`)}`,
+      });
+      const publish = (version) => hub.tugd(["publish", tempDir(files(version)), "--env", "default"]);
+      await me.up(tempDir(files(1)), "blog");
+      await me.sh("blog-web-1", "echo rows > /data/rows");
+      await hub.enrol(host, "n1");
+      succeeded(await publish(2), "publish");
+      expect((await host.tugd(["tick"])).output).toMatch(/STACK_NOT_OWNED.*tugd adopt blog/s);
+      await me.ok("adopt", "blog");
+      await me.ok("tick");
+      expect(await me.sh("blog-web-1", "echo $V $(cat /data/rows)")).toBe("2 rows");
+
+      await me.ok("handoff", "release", "blog");
+      await me.ok("tick");
+      const released = await host.containerIds("blog");
+      expect((await hub.tugd(["fleet"])).stdout).toMatch(/blog.*released/);
+      expect((await publish(3)).output).toContain("tugd adopt");
+      await hub.tugd(["down", "blog", "--env", "default", "--node", "n1", "--yes"]);
+      await me.ok("tick");
+      expect(await host.containerIds("blog")).toEqual(released);
+
+      await me.ok("adopt", "blog");
+      await me.ok("tick");
+      succeeded(await publish(4), "publish");
+      await me.ok("tick");
+      expect(await me.sh("blog-web-1", "echo $V $(cat /data/rows)")).toBe("4 rows");
+    } finally {
+      await hub.stop();
+    }
+  });
+});

@@ -1,0 +1,23 @@
+import { join } from "node:path";
+import { image, succeeded } from "../../lab/index.ts";
+
+/** A service that idles, as one line of YAML. It needs no network, and Docker 20.10 can deadlock when many leave one. */
+export const idle = (more = "", network = "none") =>
+  `{image: "${image}", init: true, command: sleep 3000, network_mode: "${network}", ${more}}`;
+export const quick = { "tugd.yaml": "settle_s: 1\n" };
+
+export type Person = ReturnType<typeof personOn>;
+
+/** What a person does on a host, with tugd and without it. */
+export function personOn(host) {
+  const compose = (dir, args, env = {}) => host.docker(["compose", ...args], { cwd: dir, env: { PWD: dir, ...env } });
+  return {
+    compose,
+    up: (dir, stack, env = {}) => compose(dir, ["-p", stack, "up", "-d"], env),
+    ok: async (...args) => succeeded(await host.tugd([...args, "--json"]), `tugd ${args.join(" ")}`).json(),
+    sh: (container, script) => host.docker(["exec", container, "sh", "-c", script]),
+    idOf: (container) => host.docker(["inspect", "-f", "{{.Id}}", container]),
+    inspect: async (container) => JSON.parse(await host.docker(["inspect", container]))[0],
+    stackDir: (stack) => join(host.stateDir, "stacks", stack),
+  };
+}
