@@ -96,7 +96,7 @@ export function vaultReason({ status, json }: HttpReply): string {
   const errors = (json as { errors?: unknown } | null | undefined)?.errors;
   const words = Array.isArray(errors) ? errors.join("; ").replace(/\d+ errors? occurred:|\* /g, "") : "";
   // Cut between words: half a credential would get past the redactor.
-  const line = words.trim().split(/\s+/).slice(0, MAX_REASON_WORDS).join(" ");
+  const line = words.trim().replace(/\.$/, "").split(/\s+/).slice(0, MAX_REASON_WORDS).join(" ");
   return line ? `${status} (${line})` : String(status);
 }
 

@@ -88,6 +88,18 @@ describeWith(["vault"], "a hub with a real Vault", () => {
     expect((await callVault(revoked, `secret/data/${operator.env}/db`, revoked.token())).status).toBe(403);
   });
 
+  test("a node whose entity was deleted in the vault holds up no other revocation", async () => {
+    const { hub, operator, node } = await setUp();
+    const other = await operator.enrolled("n2");
+    await other.read(DB);
+    const { entity_id } = (await callVault(node, "auth/token/lookup-self", node.token())).body.data;
+    await vault.request("DELETE", `identity/entity/id/${entity_id}`);
+    await operator.revoke("n1");
+    await operator.revoke("n2");
+    await disableRetired(hub.hub, outsideLinkOf(hub.hub));
+    expect((await callVault(other, `secret/data/${operator.env}/db`, other.token())).status).toBe(403);
+  });
+
   test("a token that only copies a node's meta is not that node", async () => {
     const { hub, node } = await setUp();
     await node.read(DB);

@@ -93,9 +93,7 @@ const recover = route({
     const event = { kind: "node.recovered", detail: "Had no usable token, and signed a challenge for a new one." };
     const granted = fresh && (await issue(hub, { envId, nodeId, statement, signature, role, event }));
     if (granted) return granted;
-    const fact = fresh
-      ? "The hub does not accept this node's key: it was revoked or replaced."
-      : "The challenge is stale.";
+    const fact = fresh ? "The node was revoked, or has enrolled with another key." : "The challenge is stale.";
     throw new Failure("AGENT_UNAUTHENTICATED", fact);
   },
 });
