@@ -20,6 +20,8 @@ export interface Change {
   readonly request?: Partial<PublishRequest> | undefined;
   /** Nodes with these labels get the bundle when they join later. Absent when it goes to the listed nodes only. */
   readonly laterLabels?: Readonly<Record<string, string>> | undefined;
+  /** The rollout that it has stopped, and whose nodes are already on their way back. */
+  readonly overruled?: string | undefined;
 }
 
 /** A part of the hub: its routes, and where it has a say in the rest. Areas are asked in the order of `areas.ts`. */

@@ -45,6 +45,8 @@ export interface WaveNode {
   readonly health: "waiting" | "healthy" | "failed";
   /** When it was last heard from. */
   readonly seenAtMs: number;
+  /** When its agent last had to repair the release, or 0. */
+  readonly healedAtMs: number;
 }
 
 export interface WaveView {
@@ -77,7 +79,11 @@ export function nextWaveStep(view: WaveView): WaveStep {
   if (failed.length > view.maxFailures || failedEverywhere) return { kind: "halt", failed };
   if (having("waiting").length > 0) return { kind: "wait", nodes: names(having("waiting")) };
 
-  const sinceMs = view.bakingSinceMs ?? view.nowMs;
+  // A release that keeps crashing and being repaired looks healthy at most moments.
+  const sinceMs = having("healthy").reduce(
+    (since, { healedAtMs }) => Math.max(since, healedAtMs),
+    view.bakingSinceMs ?? view.nowMs,
+  );
   const bakedAtMs = sinceMs + view.bakeMs;
   if (view.nowMs < bakedAtMs || view.held) return { kind: "bake", sinceMs, unproven: [] };
   // Time alone proves nothing: a node may have died, or its stack, since it last spoke.

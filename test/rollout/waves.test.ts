@@ -29,7 +29,7 @@ test("every node is in exactly one wave", () => {
 
 const step = (healths, changes = {}) =>
   nextWaveStep({
-    updated: healths.map((health, at) => ({ node: `n${at}`, health, seenAtMs: 100 })),
+    updated: healths.map((health, at) => ({ node: `n${at}`, health, seenAtMs: 100, healedAtMs: 0 })),
     wavesLeft: 1,
     bakingSinceMs: null,
     bakeMs: 0,

@@ -1,75 +1,104 @@
 import type { Command } from "commander";
-import { hubPath } from "../../clients/operator.ts";
+import { hubPath, type OperatorClient } from "../../clients/operator.ts";
 import { parseDurationMs } from "../../core/duration.ts";
 import { Failure } from "../../core/failure.ts";
-import { auditSchema, rolloutListSchema, rolloutStatusSchema } from "../../protocol/rollout-operator.ts";
+import { someOf } from "../../core/text.ts";
+import {
+  auditSchema,
+  type RolloutSummary,
+  rolloutListSchema,
+  rolloutStatusSchema,
+} from "../../protocol/rollout-operator.ts";
 import { confirm, print } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "../operator/connect.ts";
 import { waitForRollout } from "./follow.ts";
 import { defineReceipts } from "./receipts.ts";
 import { showAudit, showList, showStatus } from "./show.ts";
 
+interface Flags extends OperatorFlags {
+  readonly env?: string;
+  readonly stack?: string;
+  readonly limit?: string;
+  readonly wait?: boolean;
+  readonly timeout?: string;
+  readonly yes?: boolean;
+}
+
+type Action = (hub: OperatorClient, id: string, flags: Flags) => Promise<void>;
+
 const EXAMPLE_ID = "ro-3f9c2a71d0";
 
 export function define(command: Command): void {
   command.addHelpText("after", `\nExample:\n  tugd rollout status ${EXAMPLE_ID} --wait`);
-  const about = (name: string, summary: string): Command =>
-    operatorCommand(command.command(name).description(summary), `tugd rollout ${name} ${EXAMPLE_ID}`).argument(
-      "<id>",
-      "the rollout, as `tugd rollout list` shows it",
-    );
+  const add = (name: string, summary: string, example: string): Command =>
+    operatorCommand(command.command(name).description(summary), `tugd rollout ${name} ${example}`)
+      .option("--env <env>", "only this environment's rollouts")
+      .option("--stack <stack>", "only this stack's rollouts");
+  const about = (name: string, summary: string, action: Action): Command =>
+    add(name, summary, EXAMPLE_ID)
+      .argument("[id]", "from `tugd rollout list` (default: the one that is open, else the newest)")
+      .action((id: string | undefined, flags: Flags) =>
+        withHub(flags, async (hub) => action(hub, id ?? (await choose(hub, flags)), flags)),
+      );
 
-  operatorCommand(
-    command.command("list").description("List rollouts, the open ones first"),
-    "tugd rollout list --env prod",
-  )
-    .option("--env <env>", "only this environment's")
-    .option("--stack <stack>", "only this stack's")
-    .option("--limit <count>", "at most this many", "50")
-    .action(list);
-  about("status", "Show a rollout's nodes, and its waves or rounds")
+  add("list", "List rollouts, the open ones first", "--env prod")
+    .option("--limit <count>", "at most this many (default: 50)")
+    .action(async (flags: Flags) => {
+      const rollouts = await withHub(flags, (hub) => list(hub, flags));
+      print(flags, { rollouts }, showList(rollouts, Date.now()));
+    });
+  about("status", "Show a rollout's nodes, and its waves or rounds", status)
     .option("--wait", "follow it to its end, and exit with its outcome")
-    .option("--timeout <duration>", "how long --wait waits", "15m")
-    .action(status);
-  about("pause", "Begin no further wave, and give no clearance").action((id, flags) => control("pause", id, flags));
-  about("resume", "Let a paused rollout go on").action((id, flags) => control("resume", id, flags));
-  about("abort", "Stop a rollout and take its nodes back").option("--yes", "do not ask first").action(abort);
-  about("audit", "Replay a lockstep rollout's record and check every anchor").action(audit);
+    .option("--timeout <duration>", "how long --wait waits (default: 15m)");
+  about("pause", "Begin no further wave, and give no clearance", control("pause"));
+  about("resume", "Let a paused rollout go on", control("resume"));
+  about("abort", "Stop a rollout and take its nodes back", abort).option("--yes", "do not ask");
+  about("audit", "Replay a lockstep rollout's record and check every anchor", audit);
   defineReceipts(
     command.command("receipts").description("On a node: compare its installation receipts with the hub's"),
   );
 }
 
-async function list(flags: OperatorFlags & { env?: string; stack?: string; limit: string }): Promise<void> {
-  const query = { env: flags.env, stack: flags.stack, limit: flags.limit };
-  const reply = await withHub(flags, (hub) => hub.call("GET", "/v1/rollouts", { query, reply: rolloutListSchema }));
-  print(flags, reply, showList(reply.rollouts, Date.now()));
+async function list(hub: OperatorClient, { env, stack, limit }: Flags): Promise<RolloutSummary[]> {
+  return (await hub.call("GET", "/v1/rollouts", { query: { env, stack, limit }, reply: rolloutListSchema })).rollouts;
 }
 
-function status(id: string, flags: OperatorFlags & { wait?: boolean; timeout: string }): Promise<void> {
-  const timeoutMs = parseDurationMs(flags.timeout);
-  return withHub(flags, async (hub) => {
-    if (flags.wait) return waitForRollout(hub, id, { ...flags, timeoutMs });
-    const reply = await hub.call("GET", hubPath`/v1/rollouts/${id}`, { reply: rolloutStatusSchema });
-    print(flags, reply, showStatus(reply, Date.now()));
+async function choose(hub: OperatorClient, flags: Flags): Promise<string> {
+  const rollouts = await list(hub, flags);
+  const open = rollouts
+    .filter(({ ended_at }) => !ended_at)
+    .map(({ id, stack, env_id }) => `${id} (${stack} in ${env_id})`);
+  if (open.length > 1) {
+    throw new Failure("USAGE", `Several rollouts are open: ${someOf(open)}.`, {
+      remedy: "Name one, or give --env and --stack.",
+    });
+  }
+  if (rollouts[0]) return rollouts[0].id;
+  throw new Failure("NOT_FOUND", "There is no such rollout.", {
+    remedy: "Start one with `tugd publish --waves` or `--lockstep`.",
   });
 }
 
-async function control(verb: string, id: string, flags: OperatorFlags): Promise<void> {
-  const path = hubPath`/v1/rollouts/${id}/${verb}`;
-  const reply = await withHub(flags, (hub) => hub.call("POST", path, { reply: rolloutStatusSchema }));
+async function status(hub: OperatorClient, id: string, flags: Flags): Promise<void> {
+  if (flags.wait) return waitForRollout(hub, id, { ...flags, timeoutMs: parseDurationMs(flags.timeout ?? "15m") });
+  const reply = await hub.call("GET", hubPath`/v1/rollouts/${id}`, { reply: rolloutStatusSchema });
   print(flags, reply, showStatus(reply, Date.now()));
 }
 
-async function abort(id: string, flags: OperatorFlags & { yes?: boolean }): Promise<void> {
-  await confirm(flags, `Abort rollout ${id}, and take every updated node back?`);
-  await control("abort", id, flags);
+function control(verb: string): Action {
+  return async (hub, id, flags) => {
+    const reply = await hub.call("POST", hubPath`/v1/rollouts/${id}/${verb}`, { reply: rolloutStatusSchema });
+    print(flags, reply, showStatus(reply, Date.now()));
+  };
 }
 
-async function audit(id: string, flags: OperatorFlags): Promise<void> {
-  const reply = await withHub(flags, (hub) =>
-    hub.call("GET", hubPath`/v1/rollouts/${id}/audit`, { reply: auditSchema }),
-  );
+async function abort(hub: OperatorClient, id: string, flags: Flags): Promise<void> {
+  await confirm(flags, `Abort rollout ${id}, and take every updated node back?`);
+  await control("abort")(hub, id, flags);
+}
+
+async function audit(hub: OperatorClient, id: string, flags: Flags): Promise<void> {
+  const reply = await hub.call("GET", hubPath`/v1/rollouts/${id}/audit`, { reply: auditSchema });
   print(flags, reply, showAudit(reply));
   if (reply.ok) return;
   throw new Failure("AUTHORITY_DAMAGED", `The record of rollout ${id} is damaged: ${reply.problem}.`, {

@@ -59,6 +59,15 @@ async function pickReplicas(tx: Tx, change: Change, replicas: number): Promise<C
   const prior = { cluster_name: stack, assignments: Object.fromEntries(kept.entries()) };
   const chosen = Object.values(assignOrdinals({ name: stack, instances: replicas, nodes, prior }).assignments);
   const surplus = holders.filter((node) => !chosen.includes(node));
+  if (surplus.length > 0 && (change.request?.waves || change.request?.lockstep)) {
+    throw new Failure(
+      "CONFLICT",
+      `This would take ${stack} down on ${surplus.join(", ")}, which a rollout could not undo.`,
+      {
+        remedy: "Change the replicas with a plain publish of what runs now, then roll out.",
+      },
+    );
+  }
   const downs = surplus.map((nodeId) => ({ nodeId, action: "down" }) as const);
   if (downs.length > 0) await assign(tx, { envId, stack, kind: "down", actor }, downs);
   await dropTargets(tx, envId, stack);

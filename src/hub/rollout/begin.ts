@@ -25,9 +25,10 @@ export async function makeWay(hub: Hub, tx: Tx, change: Change): Promise<Change>
       remedy: `Wait for it with \`tugd rollout status ${open.id} --wait\`, or end it with \`tugd rollout abort ${open.id}\`.`,
     });
   }
+  const overruled = overrules && open && !open.outcome ? open.id : undefined;
   if (open && (overrules || competes)) {
     const reason = `${actor} overruled it with \`tugd ${kind}\`.`;
-    if (!open.outcome) await stop(hub, tx, open, { outcome: "aborted", actor, reason });
+    if (overruled) await stop(hub, tx, open, { outcome: "aborted", actor, reason });
     if (open.ended_at === null) await settle(hub, tx, open, { waiting: false });
   }
   const witnesses = change.request?.lockstep?.witnesses ?? [];
@@ -37,7 +38,7 @@ export async function makeWay(hub: Hub, tx: Tx, change: Change): Promise<Change>
       remedy: "A witness runs nothing.",
     });
   }
-  return { ...change, nodeIds: change.nodeIds.filter((nodeId) => !witnesses.includes(nodeId)) };
+  return { ...change, overruled, nodeIds: change.nodeIds.filter((nodeId) => !witnesses.includes(nodeId)) };
 }
 
 /** Starts the rollout that a publish or a refresh asks for, if it asks for one. */

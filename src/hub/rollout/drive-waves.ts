@@ -58,7 +58,7 @@ export async function driveWaves(hub: Hub, tx: Tx, rollout: RolloutRow): Promise
 
 function waveNode(seen: Observed): WaveNode {
   const health = seen.failure ? "failed" : doubtAbout(seen) ? "waiting" : "healthy";
-  return { node: seen.member.node_id, health, seenAtMs: seen.seenAtMs };
+  return { node: seen.member.node_id, health, seenAtMs: seen.seenAtMs, healedAtMs: seen.healedAtMs };
 }
 
 /** Gives the next wave its release, and records what each of its nodes would go back to. */

@@ -13,6 +13,7 @@ export interface Observed {
   readonly revoked: boolean;
   readonly online: boolean;
   readonly seenAtMs: number;
+  readonly healedAtMs: number;
   readonly status: StackStatus | undefined;
   readonly assignment: AssignmentRow | undefined;
   /** Its answer to `assignment`. */
@@ -35,16 +36,18 @@ export async function observe(hub: Hub, db: Db, rollout: RolloutRow): Promise<Ob
     .where("rollout_id", "=", id)
     .execute();
   const assignments = new Map((await assignmentsOf(db, env_id, stack)).map((row) => [row.node_id, row]));
-  const failures = await failuresOf(db, rollout);
+  const troubles = await troublesOf(db, rollout);
   return rows.map(({ revoked_at, seen_at, status, verdict, verdict_generation, ...member }) => {
     const assignment = assignments.get(member.node_id);
     const seenAtMs = seenAt(hub, member.node_id, seen_at);
-    const failure = failures.get(member.node_id)?.findLast(({ generation }) => isRollouts(member, generation));
+    const own = troubles.get(member.node_id)?.filter(({ generation }) => isRollouts(member, generation)) ?? [];
+    const failure = own.findLast(({ result }) => result === "failed");
     return {
       member,
       revoked: revoked_at !== null,
       online: revoked_at === null && isOnline(hub, seenAtMs),
       seenAtMs: seenAtMs ?? 0,
+      healedAtMs: own.findLast(({ result }) => result === "applied")?.at ?? 0,
       status: status ? JSON.parse(status) : undefined,
       assignment,
       verdict: assignment && verdictOf({ verdict, verdict_generation }, assignment.generation),
@@ -59,20 +62,24 @@ function isRollouts(member: MemberRow, generation: number | null): boolean {
   return generation >= member.generation && generation < (member.return_generation ?? Number.POSITIVE_INFINITY);
 }
 
-type Failed = { generation: number | null; at: number; body: string };
+type Trouble = { generation: number | null; at: number; result: string; body: string };
 
-async function failuresOf(db: Db, { env_id, stack, generation, ended_at }: RolloutRow): Promise<Map<string, Failed[]>> {
+/** The reports of failures and of repairs since the rollout began, by node. */
+async function troublesOf(
+  db: Db,
+  { env_id, stack, generation, ended_at }: RolloutRow,
+): Promise<Map<string, Trouble[]>> {
   const rows = await db
     .selectFrom("reports")
-    .select(["node_id", "generation", "at", "body"])
+    .select(["node_id", "generation", "at", "result", "body"])
     .where("env_id", "=", env_id)
     .where("stack", "=", stack)
     .where("generation", ">=", generation)
-    .where("result", "=", "failed")
+    .where((eb) => eb.or([eb("result", "=", "failed"), eb("body", "like", '%"work":"heal"%')]))
     .where("at", "<=", ended_at ?? Number.MAX_SAFE_INTEGER)
     .orderBy("id")
     .execute();
-  const byNode = new Map<string, Failed[]>();
+  const byNode = new Map<string, Trouble[]>();
   for (const row of rows) byNode.set(row.node_id, [...(byNode.get(row.node_id) ?? []), row]);
   return byNode;
 }

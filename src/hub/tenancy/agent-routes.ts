@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { Failure } from "../../core/failure.ts";
 import { shortSha } from "../../core/text.ts";
+import { seatSchema } from "../../protocol/rollout.ts";
 import { checkinSchema, directiveSchema, reportSchema } from "../../protocol/tenancy.ts";
 import { type Route, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
@@ -18,6 +19,9 @@ const checkin = route({
   reply: z.object({
     vault: z.object({ mount: z.string().optional() }).optional(),
     stacks: z.array(directiveSchema),
+    lockstep: z.array(seatSchema).optional(),
+    /** Differs when the hub wants a fresh check-in, so that a long poll ends. */
+    probe: z.string().optional(),
     cursor: z.string().optional(),
   }),
   handle: ({ hub, caller, body, request }) => checkIn(hub, caller, body, request.signal),

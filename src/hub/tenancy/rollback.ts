@@ -48,9 +48,11 @@ export async function rollback(call: StackCall, request: RollbackRequest): Promi
   if (stuck.length > 0) {
     const fact = `The hub knows no earlier healthy release of ${call.stack} on ${someOf(stuck)}.`;
     const remedy = "Name one from `tugd history` with --to, or take the stack down.";
-    if (steps.length === 0) throw new Failure("CONFLICT", fact, { remedy });
-    warnings.push(`${fact} ${remedy}`);
+    if (steps.length === 0 && !change.overruled) throw new Failure("CONFLICT", fact, { remedy });
+    warnings.push(change.overruled ? fact : `${fact} ${remedy}`);
   }
+  if (change.overruled)
+    warnings.push(`Aborted rollout ${change.overruled}; the nodes that it reached go back, or down.`);
   const orders = steps.map(
     ({ from, sha, releaseId }): NodeOrder => ({
       nodeId: from.node_id,

@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { acceptRestore } from "../../../src/hub/backup/accept.ts";
 import { driveRollouts } from "../../../src/hub/rollout/drive.ts";
 import { campaign, heldTerm, LEASE_MS } from "../../../src/hub/rollout/leader.ts";
 import { until } from "../../lab/index.ts";
@@ -24,6 +25,19 @@ onBothDatabases("the leader", (open, dialect) => {
     await restart(fleet);
     expect((await fleet.status()).rounds).toHaveLength(2);
     expect((await a.confirm()).status).toBe(200);
+  });
+
+  test("jumps ahead after a restore, which ends an open lockstep and lets no ungated order out", async () => {
+    const fleet = await fleetOn(await open());
+    const { hub } = fleet.hub;
+    await fleet.start({ lockstep: {} });
+    await fleet.certifyAll();
+    const receipt = await fleet.nodes[0].receipt();
+    await hub.db.insertInto("restores").values({ taken_at: Date.now(), started_at: Date.now() }).execute();
+    await acceptRestore(hub, "admin", true);
+    await until(() => heldTerm(hub) > 1_000_000);
+    expect([(await fleet.status()).state, await fleet.directives()]).toEqual(["aborted", Array(3).fill(undefined)]);
+    expect((await fleet.nodes[0].send("confirmations", receipt)).status).toBe(409);
   });
 
   if (dialect === "sqlite") return;

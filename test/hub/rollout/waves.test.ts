@@ -36,6 +36,32 @@ onBothDatabases("rollouts in waves", (open) => {
     }
   });
 
+  test("bake anew when the canary had to be repaired", async () => {
+    const fleet = await fleetOn(await open());
+    const [a] = fleet.nodes;
+    await fleet.start(waves("1,100%", { bake_s: 1000 }));
+    await a.tick();
+    await fleet.status();
+    fleet.hub.advance(100_000);
+    await a.report({ sha: fleet.next.sha, generation: 2, result: "applied", work: "heal" });
+    expect(Date.parse((await fleet.status()).waves.baked_at)).toBeGreaterThan(Date.now() + 1_000_000);
+  });
+
+  test("are overruled by a rollback even when there is nothing to go back to", async () => {
+    const fleet = await fleetOn(await open(), ["a", "b"], { fresh: true });
+    await fleet.start(waves());
+    expect((await fleet.hub.ok("POST", `${stackPath()}/rollback`, {})).warnings.join()).toMatch(/Aborted rollout/);
+    expect([(await fleet.status()).state, await actions(fleet)]).toEqual(["aborted", ["down", undefined]]);
+  });
+
+  test("refuse to drop replicas on the way", async () => {
+    const fleet = await fleetOn(await open());
+    expect(await tryPublish(fleet.hub, fleet.next, { ...waves(), replicas: 2 })).toMatchObject(
+      refusal(409, /not undo/),
+    );
+    expect(await actions(fleet)).toEqual(["none", "none", "none"]);
+  });
+
   test("halt on a failure, and return each updated node to its recorded release", async () => {
     const fleet = await fleetOn(await open());
     const [a, b, c] = fleet.nodes;
