@@ -7,7 +7,7 @@ import { listStacks } from "../state/paths.ts";
 import { isPaused } from "../state/pause.ts";
 import { type Release, readRelease } from "../state/release-record.ts";
 import { finishedOf } from "./activate/start.ts";
-import { examine, isBroken, isGood, summarise } from "./health/examine.ts";
+import { examine, isBroken, isGood, runningExpectation, summarise } from "./health/examine.ts";
 import { doubtCompletion } from "./health/one-shots.ts";
 import { inspectStack } from "./health/watch.ts";
 import type { Node } from "./node.ts";
@@ -95,13 +95,7 @@ async function observe(
   try {
     const containers = await inspectStack(stack);
     if (!release) return { verdict: ["down", ""], containers };
-    const expected = {
-      release,
-      finished: finishedOf(stack, release),
-      restartsBefore: new Map(
-        containers.map(({ id, restartCount, state }) => [id, state === "restarting" ? 0 : restartCount]),
-      ),
-    };
+    const expected = runningExpectation(release, finishedOf(stack, release), containers);
     const findings = await Promise.all(
       examine(expected, containers, stack.node.clock.now()).map((finding) => doubtCompletion(stack, release, finding)),
     );

@@ -76,7 +76,11 @@ export async function conclude(stack: Stack, turn: Turn, observed: Observation):
   const stored = turn.failure && storeFailure(stack, turn.failure);
   const failure =
     stored &&
-    new Failure(stored.code, stored.fact, { remedy: stored.remedy, retryAfterMs: turn.failure?.retryAfterMs });
+    new Failure(stored.code, stored.fact, {
+      remedy: stored.remedy,
+      retryAfterMs: turn.failure?.retryAfterMs,
+      cause: turn.failure?.cause,
+    });
   let logTail = "";
   if (turn.work || failure) {
     await stack.log.flush();

@@ -61,7 +61,15 @@ async function retreat(stack: LockedStack, failure: Failure, { release, admitted
   stack.log.warn(`${shortSha(release.sha)} failed: ${failure.message}`);
   const fallback = fallbackFor(stack, intent, release);
   if (fallback) {
-    await stack.record({ intent: { ...intent, step: "restore", restore: { release: fallback, failure: stored } } });
+    try {
+      await stack.record({ intent: { ...intent, step: "restore", restore: { release: fallback, failure: stored } } });
+    } catch (error) {
+      // The bad release may itself have filled the disk. Starting the old one again takes no space, and the
+      // intent stays, so a later turn puts the records right.
+      const previous = await readRelease(stack.node.disk, stack.paths, fallback);
+      await startRelease(stack, { release: previous, admitted, signal });
+      throw error;
+    }
     return restore(stack, admitted, signal);
   }
   const { current, healthy } = stack.journal;

@@ -38,6 +38,21 @@ export function expectedServices(release: Release, finished: readonly string[]):
   return Object.entries(release.services).filter(([name, { role }]) => role !== "job" && !finished.includes(name));
 }
 
+/** For a release that has been running: a container with restarts behind it is in a loop as soon as it is seen to crash again. */
+export function runningExpectation(
+  release: Release,
+  finished: readonly string[],
+  containers: readonly ContainerDetails[],
+): Expectation {
+  const forgiven = ({ state, restartCount }: ContainerDetails): number =>
+    state === "restarting" ? 0 : Math.max(0, restartCount - CRASH_LOOP_RESTARTS + 1);
+  return {
+    release,
+    finished,
+    restartsBefore: new Map(containers.map((container) => [container.id, forgiven(container)])),
+  };
+}
+
 /** What each expected container is doing. */
 export function examine(expected: Expectation, containers: readonly ContainerDetails[], now: number): Finding[] {
   return expectedServices(expected.release, expected.finished).flatMap(([service, record]) => {
@@ -67,7 +82,7 @@ function examineContainer(
   if (state === "running" && health === "healthy" && role !== "one-shot")
     return { state: "well", reason: "is healthy" };
   if (restarts >= CRASH_LOOP_RESTARTS)
-    return { state: "crashing", reason: `keeps restarting (${restarts} times)${lastExit(container)}` };
+    return { state: "crashing", reason: `keeps restarting (${container.restartCount} times)${lastExit(container)}` };
   if (state === "restarting") return { state: "pending", reason: `is restarting${lastExit(container)}` };
   if (role === "one-shot") return { state: "pending", reason: "has not finished" };
   if (health === "unhealthy") return { state: "unhealthy", reason: `is unhealthy${complaintOf(container)}` };

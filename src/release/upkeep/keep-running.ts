@@ -8,9 +8,17 @@ import { composeUp, unhealthy } from "../activate/compose-up.ts";
 import { recordSuccess } from "../activate/settle.ts";
 import { finishedOf, readyToStart, recordFinished } from "../activate/start.ts";
 import { isForeign } from "../foreign.ts";
-import { completedServices, type Expectation, examine, type Finding, isBroken, isGood } from "../health/examine.ts";
+import {
+  completedServices,
+  type Expectation,
+  examine,
+  type Finding,
+  isBroken,
+  isGood,
+  runningExpectation,
+} from "../health/examine.ts";
 import { doubtCompletion } from "../health/one-shots.ts";
-import { awaitVerdict, inspectStack, restartCounts } from "../health/watch.ts";
+import { awaitVerdict, inspectStack } from "../health/watch.ts";
 import type { LockedStack, Stack } from "../stack.ts";
 import { failedTurn, reviveFailure, type Turn } from "../turn.ts";
 import { planRepairs, recentRepairs } from "./repairs.ts";
@@ -30,7 +38,7 @@ export async function keepRunning(stack: LockedStack, signal: AbortSignal, purpo
   if (!current) return { result: "idle" };
   const release = await readRelease(stack.node.disk, stack.paths, current.release);
   const containers = await inspectStack(stack);
-  const expected = { release, finished: finishedOf(stack, release), restartsBefore: restartCounts(containers) };
+  const expected = runningExpectation(release, finishedOf(stack, release), containers);
   const now = examine(expected, containers, stack.node.clock.now());
   if (!appliedRelease(stack.journal)) return inspectFailed(stack, release, now);
 

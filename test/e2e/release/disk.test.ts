@@ -2,12 +2,12 @@ import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { run, tempDir, tugdPath } from "../../lab/index.ts";
-import { newStack, onEachCompose, service } from "./fixture.ts";
+import { newStack, onEachCompose, service, shell } from "./fixture.ts";
 
 const version = (v: string) => ({ services: { app: service({ environment: { V: v } }) } });
 
 onEachCompose("a node whose disk fails", (host) => {
-  test.concurrent("names a full and a read-only disk, and the stack keeps running", async () => {
+  test.concurrent("names a full and a read-only disk and keeps the stack running, also when it fills under a failing release", async () => {
     const stateDir = tempDir();
     const stack = newStack(host(), { stateDir });
     // The small file system exists only in this shell's mount namespace, and ends with it.
@@ -23,14 +23,30 @@ onEachCompose("a node whose disk fails", (host) => {
       NAME=read-only tugd "$@"
       mount -o remount,rw "$TUGD_STATE_DIR"
       NAME=mended tugd tick
-      cd "$OUT" && grep -E 'code|^exit' first full read-only mended`;
-    const env = { ...host().env, ...stack.env, NODE: process.execPath, TUGD: tugdPath, OUT: tempDir() };
+      cp "$FILLING" "$2/compose.yaml"
+      echo '{"secrets": {}, "settle_s": 600}' > "$2/tugd.yaml"
+      NAME=filled tugd "$@" &
+      until docker exec "$APP" test -e /tmp/started; do sleep 0.1; done
+      cat /dev/zero > "$TUGD_STATE_DIR/filler"
+      docker kill "$APP"
+      wait
+      cd "$OUT" && grep -E 'code|^exit' first full read-only mended filled`;
+    const filling = JSON.stringify({ services: { app: shell("mkdir -p /tmp; touch /tmp/started; exec sleep 3600") } });
+    const env = {
+      ...host().env,
+      ...stack.env,
+      NODE: process.execPath,
+      TUGD: tugdPath,
+      OUT: tempDir(),
+      APP: stack.container("app"),
+      FILLING: join(tempDir({ filling }), "filling"),
+    };
     const { stdout, output } = await run(
       ["unshare", "--mount", "sh", "-c", script, "sh", ...stack.write(version("1"))],
       { env },
     );
     expect(stdout, output).toMatch(
-      /first:exit 0.*full:.*DISK_FULL.*full:exit 1.*read-only:.*DISK_READ_ONLY.*read-only:exit 1.*mended:exit 0/s,
+      /first:exit 0.*full:.*DISK_FULL.*full:exit 1.*read-only:.*DISK_READ_ONLY.*read-only:exit 1.*mended:exit 0.*filled:.*DISK_FULL/s,
     );
     expect(await stack.exec("app", "echo $V")).toBe("1");
   });
