@@ -15,7 +15,7 @@ import {
 export type Fleet = Awaited<ReturnType<typeof startFleet>>;
 export const names = ["a", "b", "c"];
 
-/** Serves its version, unless that is `bad`, or it takes the variable FLAW and its node's is. */
+/** Serves its version, unless that is `bad`, or it takes the variable FLAW and its node's is. `data/gate/shut` delays its health. */
 export function shop(version: string, { from = image, vars = "", stack = "shop", port = 8080 } = {}) {
   return tempDir({
     "tugd.yaml": `stack: ${stack}\nsettle_s: 0\nvars: [${vars}]\n`,
@@ -25,7 +25,8 @@ export function shop(version: string, { from = image, vars = "", stack = "shop",
     init: true
     command: [sh, -c, "case ${version}\${FLAW:-} in *bad*) exit 1;; esac; echo ${version} > /index.html; exec httpd -f -h /"]
     ports: ["${port}:80"]
-    healthcheck: {test: [CMD, wget, -qO, /dev/null, "http://127.0.0.1"], interval: 300ms, retries: 200}
+    volumes: [./gate:/gate]
+    healthcheck: {test: "test ! -e /gate/shut && wget -qO /dev/null http://127.0.0.1", interval: 300ms, retries: 1000}
 `,
   });
 }

@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync, rmSync } from "node:fs";
+import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import pg from "pg";
 import { afterAll, beforeAll, beforeEach, describe, expect, onTestFailed, test, vi } from "vitest";
@@ -170,7 +170,7 @@ describeWith(["engine", "postgres"], "rollouts on three hosts, with two hubs", (
     });
   });
 
-  test("timer nodes recover from a lost release and from a reboot after clearance, with a witness", async () => {
+  test("timer nodes recover from a lost release and from a reboot in mid-switch, with a witness", async () => {
     await fleet.stopDaemons(a, b, c);
     const newBoot = join(tempDir({ boot_id: "11111111-2222-4333-8444-555555555555\n" }), "boot_id");
     const script = 'mount --bind "$0" /proc/sys/kernel/random/boot_id && exec "$@"';
@@ -194,6 +194,12 @@ describeWith(["engine", "postgres"], "rollouts on three hosts, with two hubs", (
     for (const host of [a, c, b, a, c]) await tick(host);
     await fleet.until(id, ({ state }) => state === "active");
     await tick(a);
+
+    writeFileSync(stackDir(b, "data/gate/shut"), "");
+    const switching = b.spawnTugd(["tick"]);
+    await until(async () => (await fleet.pages())[1] === "seven");
+    await switching.stop("SIGKILL");
+    rmSync(stackDir(b, "data/gate/shut"));
     rebooted = true;
     await tick(b);
     expect(await fleet.pages()).toEqual(["seven", "six", "six"]);
