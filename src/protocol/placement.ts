@@ -67,7 +67,7 @@ export const questionSchema = z.object({ nonce: z.string().max(64), service: pla
 export type Question = z.infer<typeof questionSchema>;
 
 export const answerSchema = z.object({
-  nonce: z.string().max(64),
+  nonce: z.string().regex(/^[\w-]{1,64}$/),
   state: deploymentStateSchema.optional(),
   /** Why the node cannot tell. */
   problem: z.string().max(1000).optional(),

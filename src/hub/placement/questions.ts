@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { sql } from "kysely";
 import { hashJson } from "../../core/canonical-json.ts";
 import { isDraining, type Ledger, type Probe, type Sighting } from "../../placement/ledger.ts";
 import type { Answer, Listing, Poll, PollReply } from "../../protocol/placement.ts";
@@ -76,8 +77,11 @@ export async function answerPoll(
     .where("node_id", "=", nodeId)
     .where("answer", "is", null);
   const read = async (): Promise<PollReply> => {
+    const questions = await open.execute();
+    // A reservation waits for the answers; the poll that brings them learns of any other news.
+    if (questions.length > 0 && poll.cursor !== undefined) return { questions, cursor: poll.cursor };
     const ledger = await readLedger(hub.db, envId);
-    return { questions: await open.execute(), cursor: hashJson([ledger.plan.revision, noticesFor(ledger, nodeId)]) };
+    return { questions, cursor: hashJson([ledger.plan.revision, noticesFor(ledger, nodeId)]) };
   };
   const bounds = { timeoutMs: Math.min(poll.wait_s, hub.settings.limits.long_poll_s) * 1000, signal };
   const isNews = ({ questions, cursor }: PollReply): boolean => questions.length > 0 || cursor !== poll.cursor;
@@ -91,6 +95,7 @@ interface Group {
 
 const groupsOf = perHub((): { open?: Group | undefined; last: Promise<unknown> } => ({ last: Promise.resolve() }));
 const GATHER_MS = 5;
+const ANSWERS_PER_STATEMENT = 200;
 
 /** A whole fleet answers within milliseconds, so its answers share one commit. */
 function storeAnswers(hub: Hub, nodeId: string, answers: readonly Answer[]): Promise<void> {
@@ -108,18 +113,23 @@ function storeAnswers(hub: Hub, nodeId: string, answers: readonly Answer[]): Pro
   return groups.open.stored;
 }
 
+/** An answer counts once, and only from the node that was asked. */
 function commit(hub: Hub, answers: Group["answers"]): Promise<void> {
   return hub.write([], async (tx) => {
-    for (const { nodeId, ...answer } of answers) {
-      const question = await tx.db
+    for (const batch of batches(answers, ANSWERS_PER_STATEMENT)) {
+      const cases = batch.map(
+        ({ nodeId, ...answer }) =>
+          sql`when nonce = ${answer.nonce} and node_id = ${nodeId} then ${JSON.stringify(answer)}`,
+      );
+      const nonces = batch.map(({ nonce }) => nonce);
+      const questions = await tx.db
         .updateTable("placement_questions")
-        .set({ answer: JSON.stringify(answer) })
-        .where("nonce", "=", answer.nonce)
-        .where("node_id", "=", nodeId)
+        .set({ answer: sql<string | null>`case ${sql.join(cases, sql` `)} end` })
+        .where("nonce", "in", nonces)
         .where("answer", "is", null)
         .returning("inspection")
-        .executeTakeFirst();
-      if (question) tx.wake(placementTopics.answers(question.inspection));
+        .execute();
+      for (const { inspection } of questions) tx.wake(placementTopics.answers(inspection));
     }
   });
 }

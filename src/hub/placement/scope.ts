@@ -19,7 +19,8 @@ export function coordinatorRoute<Path extends string, const A extends Access, Bo
   const handle = async (call: Call<Path, A, Body, Query>): Promise<unknown> => {
     const envId = (call.params as { env?: string }).env ?? DEFAULT_ENV;
     authorise(call.caller, spec.access, { env: envId });
-    await requireEnv(call.hub.db, envId);
+    const caller: Caller = call.caller;
+    if (caller.kind !== "placement" || caller.envId === null) await requireEnv(call.hub.db, envId);
     return spec.handle({ ...call, envId }).catch((error: unknown) => {
       // Protocol 1 has only `detail`, so the next step has to be in it.
       throw error instanceof Failure ? new Failure(error.code, error.detail) : error;
