@@ -13,6 +13,8 @@ export const deploymentStateSchema = z.object({
   coordinator_url: z.string().max(2048).nullish(),
   running: z.boolean(),
   busy: z.boolean(),
+  /** tugd's own: it is busy only with work whose process has exited, as the free stack lock proves. */
+  interrupted: z.boolean().optional(),
 });
 export type DeploymentState = z.infer<typeof deploymentStateSchema>;
 

@@ -18,7 +18,7 @@ const LOCK_RETRY_MS = 50;
 
 /** The answer to `GET /deployment-state/{service}`. It fails rather than guess, and waits for no deploy. */
 export async function deploymentState({ host, nodeId, config }: Enforcer, service: string): Promise<StateAnswer> {
-  const busy = await isBusy(host, service);
+  const work = await workOn(host, service);
   const containers = await containersOf(host, service);
   // After the engine: the latch is set before any start, so no start can fall between the two.
   const running = containers.some(mayRun) || (await readLatch(host, service)) !== undefined;
@@ -27,7 +27,7 @@ export async function deploymentState({ host, nodeId, config }: Enforcer, servic
     node: nodeId,
     coordinator_url: config.coordinator_url,
     running,
-    busy,
+    ...work,
     containers: containers.map((container) => ({
       name: container.name,
       service: container.service,
@@ -56,17 +56,20 @@ export function mayRun({ state, restartPolicy, exitCode, complaint }: ContainerD
   return restartPolicy === "unless-stopped" && complaint !== "";
 }
 
-async function isBusy(host: Host, stack: string): Promise<boolean> {
+async function workOn(host: Host, stack: string): Promise<Pick<DeploymentState, "busy" | "interrupted">> {
   const { disk, stateDir } = host;
   const paths = stackPaths(stateDir, stack);
-  const mirrored = await peekMirror(disk, stateDir);
-  if (mirrored.some(({ service, state }) => service === stack && state !== "releasing")) return true;
-  if ((await peekStored(disk, paths.journal, JOURNAL))?.intent) return true;
-  return (await disk.stat(paths.lock)) !== undefined && staysLocked(host, paths.lock);
+  const reserving = (await peekMirror(disk, stateDir)).some(
+    ({ service, state }) => service === stack && state !== "releasing",
+  );
+  const recorded = reserving || Boolean((await peekStored(disk, paths.journal, JOURNAL))?.intent);
+  const locked = await staysLocked(host, paths.lock, recorded ? 0 : LOCK_PATIENCE_MS);
+  return recorded && !locked ? { busy: true, interrupted: true } : { busy: locked };
 }
 
-async function staysLocked({ locks, clock }: Host, path: string): Promise<boolean> {
-  const deadline = clock.elapsed() + LOCK_PATIENCE_MS;
+async function staysLocked({ disk, locks, clock }: Host, path: string, patienceMs: number): Promise<boolean> {
+  if (!(await disk.stat(path))) return false;
+  const deadline = clock.elapsed() + patienceMs;
   for (;;) {
     const lock = await locks.tryAcquire(path);
     lock?.release();

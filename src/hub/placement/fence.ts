@@ -29,14 +29,14 @@ export async function recover(hub: Hub, { envId, actor }: Doer, wish: RecoverReq
       const [sighting] = await inspect(hub, envId, [{ service, node, address: own(plan.nodes, node) ?? null }]);
       const doubt = sighting && doubtAbout(sighting, coordinatorUrl(hub, envId));
       if (doubt) throw doubt;
-      if (!sighting || !("state" in sighting) || sighting.state.busy) {
+      if (!sighting || !("state" in sighting) || (sighting.state.busy && !sighting.state.interrupted)) {
         throw passingRefusal(
-          `Node ${node} is still busy with ${service}, or has not recovered from a crash.`,
-          "Let it finish, or run `tugd tick` there.",
+          `Node ${node} is still busy with ${service}.`,
+          "Let it finish; after a crash, run `tugd tick` there.",
         );
       }
       await changeLedger(hub, envId, (ledger, tx) => {
-        const detail = "Freed its reservation: the node is no longer busy with it.";
+        const detail = "Freed its reservation: the work that took it has ended.";
         tx.event({ actor, kind: "reservation.recovered", envId, stack: service, nodeId: node, detail });
         return release(ledger, token);
       });

@@ -92,6 +92,18 @@ describeWith(["engine"], "a node under another placement authority", () => {
     expect([mirror(), authority.activations, await policyOf(host, "shop")]).toEqual([[], [], "no"]);
   });
 
+  test("after kill -9 inside an activation it stays busy, until the next tick has finished the work", async () => {
+    const applying = host.spawnTugd(["apply", stackFolder("shop", { version: "4", gated: true })]);
+    await until(async () => (await state("shop")).containers[0]?.health === "starting");
+    expect((await state("shop")).interrupted).toBeUndefined();
+    await applying.stop("SIGKILL");
+    await until(async () => (await state("shop")).interrupted);
+    expect([(await state("shop")).busy, authority.activations.length]).toEqual([true, 1]);
+    await openGate(host, "shop");
+    expect([await exitOf("tick"), authority.activations, mirror()]).toEqual([0, [], []]);
+    expect(await exitOf("apply", stackFolder("shop", { version: "5" }))).toBe(0);
+  });
+
   test("offline, it restarts what this boot admitted and calls it running meanwhile, but deploys nothing", async () => {
     authority.faults = offline;
     await host.docker(["stop", "shop-app-1"]);
@@ -101,6 +113,15 @@ describeWith(["engine"], "a node under another placement authority", () => {
     expect(healed).toHaveLength(1);
     expect(await exitOf("apply", stackFolder("shop", { version: "2" }))).toBe(75);
     expect(await host.containerIds("shop")).toEqual(healed);
+  });
+
+  test("it restarts a service that ended with 0, as the engine's policy would have", async () => {
+    const command = ["sh", "-c", "until rm /data/quit 2>/dev/null; do sleep 0.1; done"];
+    await host.tugd(["apply", stackFolder("shop", { more: { command } })]);
+    await host.docker(["exec", "-d", "shop-app-1", "touch", "/data/quit"]);
+    await until(async () => (await state("shop")).containers[0].exit_code === 0);
+    await host.tugd(["tick"]);
+    expect(await runs(host, "shop")).toBe(true);
   });
 
   test("the endpoint answers 503 with no engine, and after a reboot the node asks again", async () => {

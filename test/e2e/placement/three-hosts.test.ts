@@ -160,12 +160,10 @@ describeWith(["engine", "network", "traefik"], "placement on three hosts", () =>
     await publish(stackFolder("db", { version: "2", gated: true }));
     await until(async () => (await inspect(hosts.b, "db", ".State.Health.Status")) === "starting", slowly);
     await Promise.all([daemons.b.stop("SIGKILL"), hub.restart("SIGKILL")]);
-    const endpoint = hosts.b.spawnTugd(["endpoint"]);
-    await until(async () => (await hub.tugd(["placement", "recover", "db"])).stderr.includes("Node b is still busy"));
+    expect((await hub.tugd(["placement", "recover", "db"])).stderr).toContain("Node b could not be asked");
     expect((await applyPlan({ db: on("a") })).stderr).toContain("Node b holds a reservation for db");
     expect((await hosts.b.tugd(["status", "--json"])).json().placement.reservations).toMatchObject([{ state: "held" }]);
 
-    await endpoint.stop();
     await openGate(hosts.b, "db");
     startDaemon("b");
     await publish(stackFolder("db", { version: "3" }), "--wait");

@@ -168,7 +168,7 @@ onBothDatabases("the placement authority", (open, dialect) => {
     expect((await recover()).body.detail).toContain("Node a is still busy");
     Object.assign(scene.nodes.a, { busy: [], reachable: false });
     expect((await recover()).body.detail).toContain("tugd node fence a");
-    scene.nodes.a.reachable = true;
+    Object.assign(scene.nodes.a, { busy: ["shop"], reachable: true, claims: { interrupted: true } });
     expect((await recover()).body.freed).toMatchObject([{ service: "shop", node: "a" }]);
     expect((await scene.listing()).activations).toEqual([]);
   });
