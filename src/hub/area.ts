@@ -41,8 +41,6 @@ export interface Area {
   /** Carries a checked change out in steps of its own, and gives that rollout's id; or leaves it to the hub. */
   takeChange?(hub: Hub, tx: Tx, change: Change): Promise<string | undefined>;
 
-  /** Whether a node may fetch a bundle that it is not assigned yet. */
-  mayFetch?(hub: Hub, node: NodeRow, sha: string): Promise<boolean>;
   /** The shas that this area still needs, which are therefore not pruned. */
   bundlesInUse?(hub: Hub, tx: Tx, envId: string): Promise<readonly string[]>;
 

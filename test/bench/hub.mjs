@@ -4,11 +4,10 @@ import { once } from "node:events";
 import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { loadavg, tmpdir } from "node:os";
 import { join } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import { Client } from "undici";
-import { freePort } from "../lab/process.mjs";
+import { freePort, until } from "../lab/process.mjs";
 
 const NODES = Number(process.argv[2] ?? 10_000);
 const CONNECTIONS = 64;
@@ -95,18 +94,25 @@ function publish(version) {
   return promisify(execFile)(process.execPath, [tugd, "publish", join(dir, "shop"), ...operator]);
 }
 
-async function untilHubIsIdle() {
-  for (let before = -1; hubCpuMs() - before > 50; await sleep(2000)) before = hubCpuMs();
+/** Each poll carries a new agent version, so the hub's list of nodes tells when it holds them all. */
+async function untilAllAreHeld() {
+  const headers = { authorization: `Bearer ${readFileSync(join(dir, "admin.token"), "utf8").trim()}` };
+  const listed = async () => (await (await fetch(`${url}/v1/nodes`, { headers })).json()).nodes;
+  await until(async () => (await listed()).every((node) => node.agent_version === "polling"), { intervalMs: 2000 });
 }
 
 async function fanOut(nodes) {
   const polls = [];
   for (const node of nodes) {
     const client = new Client(url);
-    polls.push(checkIn(client, node, { cursor: node.reply.cursor, wait_s: 280 }).finally(() => client.close()));
+    polls.push(
+      checkIn(client, node, { cursor: node.reply.cursor, wait_s: 280, agent_version: "polling" }).finally(() =>
+        client.close(),
+      ),
+    );
     await once(client, "connect");
   }
-  await untilHubIsIdle();
+  await untilAllAreHeld();
   console.log(`${nodes.length} long polls held: ${hubPssMb()} MB PSS`);
   const [began, cpuBefore] = [performance.now(), hubCpuMs()];
   await Promise.all([publish(2), ...polls]);

@@ -65,9 +65,7 @@ async function mayFetch(hub: Hub, node: NodeRow, sha: string): Promise<boolean> 
     .select("sha")
     .where("node_id", "=", node.node_id)
     .where("sha", "=", sha);
-  if (await assigned.executeTakeFirst()) return true;
-  for (const area of hub.areas) if (await area.mayFetch?.(hub, node, sha)) return true;
-  return false;
+  return (await assigned.executeTakeFirst()) !== undefined;
 }
 
 export const agentRoutes: readonly Route[] = [checkin, report, bundle];
