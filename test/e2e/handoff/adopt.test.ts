@@ -11,6 +11,7 @@ import {
   tempDir,
   writeFiles,
 } from "../../lab/index.ts";
+import { startOtherAuthority, TOKEN } from "../placement/other-authority.ts";
 import { idle, type Person, personOn, quick } from "./by-hand.ts";
 
 describeWith(["engine"], "adoption and release", () => {
@@ -155,6 +156,36 @@ configs: {inline: {content: "costs $$5"}}
     }));
     expect(byService(kept, "fate")).toEqual(byService(services, "next_deploy"));
     await me.ok("remove", "rich");
+  });
+
+  test("releases a placed stack only once the authority says that it has left the plan", async () => {
+    const authority = await startOtherAuthority();
+    const dir = tempDir({ token: TOKEN });
+    const placement = { coordinator_url: authority.url, token_file: join(dir, "token") };
+    writeFiles(dir, { "agent.yaml": JSON.stringify({ node_id: "a", placement }) });
+    const node = ["--config", join(dir, "agent.yaml"), "--state-dir", join(dir, "state")];
+    try {
+      authority.owners = { placed: "a" };
+      await me.ok(
+        "apply",
+        tempDir({ ...quick, "compose.yaml": `name: placed\nservices:\n  app: ${idle("restart: always")}` }),
+        ...node,
+      );
+      const running = await host.containerIds("placed");
+      const release = () => host.tugd(["handoff", "release", "placed", "--json", ...node]);
+      expect((await release()).stderr).toMatch(/HANDOFF_REFUSED: placed is placed/);
+      Object.assign(authority, { owners: {}, faults: { list: "down" } });
+      expect((await release()).exitCode).toBe(75);
+
+      authority.faults = {};
+      const released = succeeded(await release(), "release");
+      expect(released.stderr).toContain('restart policy "no"');
+      expect(released.json()).toMatchObject({ installation_id: "a/placed", adoption_receipt_digest: null });
+      await me.compose("/", ["-f", released.json().compose_file, "up", "-d"]);
+      expect(await host.containerIds("placed")).toEqual(running);
+    } finally {
+      authority.close();
+    }
   });
 
   test("works with a hub, which shows a released stack and does not take it back unasked", async () => {
