@@ -1,9 +1,8 @@
 import { hostname } from "node:os";
-import { join } from "node:path";
 import { z } from "zod";
 import { Failure } from "../core/failure.ts";
 import type { Stack } from "../release/stack.ts";
-import type { StackPaths } from "../state/paths.ts";
+import { handoffReceipt } from "../state/paths.ts";
 import { setAside } from "../system/stored-file.ts";
 import { checkDigest, DIGEST, type Document, jsonText, parseDocument, shaped } from "./documents.ts";
 
@@ -33,13 +32,9 @@ export function readReleaseReceipt(document: Document): z.infer<typeof releaseRe
   return receipt;
 }
 
-export function receiptPath({ receipts }: StackPaths, kind: Kind): string {
-  return join(receipts, `${kind}.json`);
-}
-
 /** A receipt of this node's own, if there is one. A file that does not match its digest is an error. */
 export async function storedReceipt({ node, paths }: Stack, kind: Kind): Promise<Document | undefined> {
-  const path = receiptPath(paths, kind);
+  const path = handoffReceipt(paths, kind);
   const content = await node.disk.read(path);
   if (!content) return undefined;
   try {
@@ -55,7 +50,7 @@ export async function storedReceipt({ node, paths }: Stack, kind: Kind): Promise
 
 export async function storeReceipt({ node, paths }: Stack, kind: Kind, receipt: object): Promise<void> {
   await node.disk.makeFolder(paths.receipts);
-  await node.disk.write(receiptPath(paths, kind), jsonText(receipt));
+  await node.disk.write(handoffReceipt(paths, kind), jsonText(receipt));
 }
 
 /** One stack on one node. */

@@ -1,7 +1,7 @@
 import { basename } from "node:path";
 import { Failure, isFailure } from "../core/failure.ts";
 import { emptyJournal, JOURNAL, type Journal } from "../state/journal.ts";
-import { type StackPaths, stackPaths } from "../state/paths.ts";
+import { handoffReceipt, type StackPaths, stackPaths } from "../state/paths.ts";
 import { type Release, readRelease, readSecrets } from "../state/release-record.ts";
 import { openStackLog, type StackLog } from "../state/stack-log.ts";
 import type { Lock } from "../system/locks.ts";
@@ -135,6 +135,8 @@ async function rebuild({ node, paths }: Stack): Promise<Journal> {
     healthy: releases.map(({ id, sha }) => ({ release: id, sha })),
     history: [...new Set(releases.map(({ sha }) => sha).reverse())].reverse(),
     finished: Object.fromEntries(releases.map((release) => [release.sha, ranOnce(release)])),
+    // Someone else may be running it by now.
+    released: (await node.disk.stat(handoffReceipt(paths, "release"))) !== undefined,
   };
 }
 

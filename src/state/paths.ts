@@ -69,6 +69,10 @@ export function releasePaths(dir: string): ReleasePaths {
   };
 }
 
+export function handoffReceipt({ receipts }: StackPaths, kind: "adoption" | "release"): string {
+  return join(receipts, `${kind}.json`);
+}
+
 export async function listStacks(disk: Disk, stateDir: string): Promise<string[]> {
   return (await disk.list(join(stateDir, "stacks"))).filter((name) => STACK_NAME.test(name));
 }

@@ -9,10 +9,10 @@ import { adopt, isManaged } from "../../handoff/compose/adopt.ts";
 import { projectPaths } from "../../handoff/compose/host-paths.ts";
 import { type AdoptionPlan, planAdoption } from "../../handoff/compose/plan.ts";
 import { readDocument } from "../../handoff/documents.ts";
-import { receiptPath } from "../../handoff/receipts.ts";
 import { type Inventory, readInventory } from "../../handoff/terraform/inventory.ts";
 import { verified } from "../../handoff/terraform/seal.ts";
 import { type Stack, viewStack } from "../../release/stack.ts";
+import { handoffReceipt } from "../../state/paths.ts";
 import { commandLog, confirm, print, runnable, stopSignal, table } from "../command.ts";
 import type { StackFlags } from "../node/by-hand.ts";
 import { nodeOptions, openNode } from "../node/context.ts";
@@ -53,7 +53,7 @@ async function run(name: string, flags: Flags): Promise<void> {
   await confirm(flags, `Take over ${name}? No container is touched.`);
   const receipt = await adopt(node, name, plan, { releasePlanDigest, signal: stopSignal() });
   const target = plan.containers.length > 0 ? " What runs now is its rollback target." : "";
-  const text = `${name} is adopted.${target} The receipt is ${receiptPath(stack.paths, "adoption")}.`;
+  const text = `${name} is adopted.${target} The receipt is ${handoffReceipt(stack.paths, "adoption")}.`;
   print(flags, { ...summary, adopted: true, receipt }, text);
 }
 

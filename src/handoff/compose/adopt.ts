@@ -8,10 +8,11 @@ import type { Node } from "../../release/node.ts";
 import { scrub } from "../../release/scrub.ts";
 import { type LockedStack, type Stack, withStack } from "../../release/stack.ts";
 import type { Assigned, Journal } from "../../state/journal.ts";
+import { handoffReceipt } from "../../state/paths.ts";
 import { liftPause } from "../../state/pause.ts";
 import { type Release, releaseDir } from "../../state/release-record.ts";
 import { withReceiptDigest } from "../documents.ts";
-import { ADOPTION_RECEIPT, installationId, receiptPath, storedReceipt, storeReceipt } from "../receipts.ts";
+import { ADOPTION_RECEIPT, installationId, storedReceipt, storeReceipt } from "../receipts.ts";
 import { storeAdoptedRelease } from "./adopted-release.ts";
 import { findContainers } from "./find.ts";
 import { isUp } from "./forecast.ts";
@@ -92,7 +93,7 @@ async function takeOver(stack: LockedStack, plan: AdoptionPlan, options: AdoptOp
     release_plan_receipt_digest: options.releasePlanDigest ?? null,
   });
   // From here on a release receipt would no longer be true.
-  await node.disk.remove(receiptPath(paths, "release"));
+  await node.disk.remove(handoffReceipt(paths, "release"));
   await storeReceipt(stack, "adoption", receipt);
   await liftPause(node.disk, paths);
   await stack.record({ ...change, released: false, attempt: null, down: null, repairs: {} });

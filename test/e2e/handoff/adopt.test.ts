@@ -1,4 +1,4 @@
-import { existsSync, rmSync } from "node:fs";
+import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import {
@@ -156,6 +156,24 @@ configs: {inline: {content: "costs $$5"}}
     }));
     expect(byService(kept, "fate")).toEqual(byService(services, "next_deploy"));
     await me.ok("remove", "rich");
+  });
+
+  test("leaves a released stack alone when its journal is lost, and adopts it again after changes by hand", async () => {
+    const app = idle('environment: {BY: tugd}, volumes: ["./data:/data", "./conf:/conf:ro"]');
+    const dir = tempDir({ ...quick, conf: "conf", "compose.yaml": `name: again\nservices:\n  app: ${app}` });
+    await me.ok("apply", dir);
+    await me.sh("again-app-1", "echo rows > /data/rows");
+    const { compose_file } = await me.ok("handoff", "release", "again");
+    rmSync(join(me.stackDir("again"), "state.json"));
+    expect((await host.tugd(["apply", dir])).stderr).toContain("STACK_NOT_OWNED");
+
+    writeFileSync(compose_file, readFileSync(compose_file, "utf8").replace('BY: "tugd"', 'BY: "hand"'));
+    await me.compose("/", ["-f", compose_file, "up", "-d"]);
+    expect((await me.ok("adopt", "again")).services).toMatchObject([{ definition: "files" }]);
+    await host.docker(["rm", "-f", "again-app-1"]);
+    await me.ok("tick", "--prune");
+    expect(await me.sh("again-app-1", "echo $BY $(cat /data/rows /conf)")).toBe("hand rows conf");
+    await me.ok("remove", "again");
   });
 
   test("releases a placed stack only once the authority says that it has left the plan", async () => {
