@@ -23,7 +23,9 @@ describeWith(["lintian"], "the Debian package", () => {
   }
 
   test("has no lintian error or warning", async () => {
-    const { stdout, exitCode } = await run(["lintian", "--allow-root", "--fail-on", "error,warning", deb]);
+    const { stdout, exitCode } = await run(["lintian", "--allow-root", "--fail-on", "error,warning", deb], {
+      env: { ...process.env, TMPDIR: tempDir() },
+    });
     expect({ stdout, exitCode }).toEqual({ stdout: "", exitCode: 0 });
   });
 

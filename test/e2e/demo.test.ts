@@ -1,6 +1,8 @@
 import { readdirSync } from "node:fs";
 import { expect, test } from "vitest";
+import { identify } from "../lab/cleanup.mjs";
 import { describeWith, must, run, startHost, tempDir, until } from "../lab/index.ts";
+import { track } from "../lab/track.mjs";
 import { copyCheckout } from "../packaging/checkout.ts";
 
 function demo(tmp: string, dockerHost: string, ...args: string[]) {
@@ -15,6 +17,7 @@ describeWith(["engine"], "npm run demo", () => {
     const { argv, options } = demo(tmp, `unix://${tmp}/none.sock`, "--keep");
     const output = await must(argv, options);
     const owner = Number(/kill (\d+)/.exec(output)?.[1]);
+    track({ process: identify(owner) });
     try {
       const page = await fetch(/the page at (\S+)/.exec(output)?.[1]);
       expect(await page.text()).toContain("Hello from tugd");

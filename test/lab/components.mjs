@@ -21,7 +21,12 @@ export const programs = {
   nft: { apt: "nftables" },
   nsenter: { apt: "util-linux" },
   // A dynamically linked busybox would not start in an image that holds nothing else.
-  busybox: { apt: "busybox-static", accepts: (path) => spawnSync("ldd", [path]).status !== 0 },
+  // The static one is only unpacked, because installing it would remove the machine's own.
+  busybox: {
+    unpack: "busybox-static",
+    dirs: () => ["bin", "usr/bin"].map((dir) => join(prefixOf("busybox"), dir)),
+    accepts: (path) => spawnSync("ldd", [path]).status !== 0,
+  },
   "docker-registry": { apt: "docker-registry" },
   postgres: { apt: "postgresql", dirs: postgresDirs },
   chromium: { apt: "chromium" },

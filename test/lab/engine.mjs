@@ -40,7 +40,8 @@ export async function startEngine({ daemon: settings = {}, ownVarLib = false } =
   };
   writeFileSync(join(dir, "daemon.json"), JSON.stringify(config));
   const argv = namespace.confined([program("dockerd"), "--config-file", join(dir, "daemon.json")]);
-  const env = { PATH: searchPath().join(":") };
+  // Engine 20.10 can deadlock when containers leave one network in parallel. One thread leaves it less room to.
+  const env = { PATH: searchPath().join(":"), GOMAXPROCS: "1" };
   let daemon;
 
   const engine = {

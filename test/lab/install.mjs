@@ -13,6 +13,13 @@ function shown([file, ...args], options = {}) {
   return spawnSync(file, args, { stdio: ["ignore", 2, 2], ...options }).status === 0;
 }
 
+const canUseApt = () => isRoot() && findProgram("apt-get") !== undefined;
+
+function refreshAptLists() {
+  say("Some of Debian's packages are missing. Updating apt's lists.");
+  shown(["apt-get", "update", "-qq"]);
+}
+
 function aptPackages(missing) {
   const isKnown = (name) => name && /^Package:/.test(spawnSync("apt-cache", ["show", name]).stdout ?? "");
   // Debian 13 moved the client into a package of its own.
@@ -46,14 +53,23 @@ async function withServicesOff(action) {
 }
 
 async function installFromApt(missing) {
-  if (!isRoot() || !findProgram("apt-get")) {
+  if (!canUseApt()) {
     say(`Missing: ${missing.join(", ")}. On Debian, install them with:\n  sudo ${aptInstall(missing).join(" ")}`);
     return;
   }
   say(`Installing ${missing.join(", ")} with apt. No service will be started or enabled.`);
-  shown(["apt-get", "update", "-qq"]);
   const env = { ...process.env, DEBIAN_FRONTEND: "noninteractive", NEEDRESTART_SUSPEND: "1" };
   await withServicesOff(() => shown([...aptInstall(missing), "-qq", "-o", "DPkg::Lock::Timeout=600"], { env }));
+}
+
+function unpackFromApt(name) {
+  const steps = `apt-get download -qq ${programs[name].unpack} && dpkg-deb -x ./*.deb tree && mv tree/* . && rm -r tree ./*.deb`;
+  const cwd = prefixOf(name);
+  if (!findProgram("apt-get")) return say(`Missing: ${name}. Put the one from ${programs[name].unpack} on PATH.`);
+  say(`Unpacking Debian's ${programs[name].unpack} into ${cwd}.`);
+  rmSync(cwd, { recursive: true, force: true });
+  mkdirSync(cwd);
+  if (!shown(["sh", "-c", steps], { cwd })) say("That failed. Run `sudo apt-get update`, and try again.");
 }
 
 function installFromConda(missing) {
@@ -77,7 +93,9 @@ export async function installComponents(names) {
   const missing = missingOf(names);
   const fromApt = missing.filter((name) => programs[name].apt);
   const fromConda = missing.filter((name) => programs[name].conda);
+  if (fromConda.length < missing.length && canUseApt()) refreshAptLists();
   if (fromApt.length > 0) await installFromApt(fromApt);
+  for (const name of missing.filter((name) => programs[name].unpack)) unpackFromApt(name);
   if (fromConda.length > 0) installFromConda(fromConda);
   unlock();
 }

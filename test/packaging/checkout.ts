@@ -16,5 +16,6 @@ export function copyCheckout({ withDependencies = true } = {}): string {
 
 /** Builds the Debian package from the current dist/, and gives its path. */
 export function buildDeb(out = tempDir(), revision = 1): Promise<string> {
-  return must([process.execPath, join(projectDir, "packaging/deb.mjs"), "--out", out, "--revision", String(revision)]);
+  const argv = [process.execPath, join(projectDir, "packaging/deb.mjs"), "--out", out, "--revision", String(revision)];
+  return must(argv, { env: { ...process.env, TMPDIR: tempDir() } });
 }
