@@ -1,7 +1,9 @@
 import { availableParallelism } from "node:os";
 import { defineConfig } from "vitest/config";
+import { bundleForBrowserInTests } from "./packaging/browser-bundle.mjs";
 
 export default defineConfig({
+  plugins: [bundleForBrowserInTests],
   test: {
     include: ["test/**/*.test.ts"],
     globalSetup: ["test/lab/whole-run.ts"],

@@ -1,5 +1,6 @@
 // Bundles the launcher, the agent and the hub into dist/. They are CommonJS because V8 can cache only that.
 import { chmod } from "node:fs/promises";
+import { bundleForBrowser } from "./browser-bundle.mjs";
 import { installDependencies, projectDir as root } from "./checkout.mjs";
 import { copySqliteBinaries, sqliteEntry, useShippedSqlite } from "./sqlite-driver.mjs";
 
@@ -16,7 +17,7 @@ const shared = {
   outExtension: { ".js": ".cjs" },
   external: ["pg-native"],
   loader: { ".sh": "text" },
-  plugins: [useShippedSqlite],
+  plugins: [bundleForBrowser, useShippedSqlite],
   // The launcher runs the bundles as scripts, which have no import().
   supported: { "dynamic-import": false },
   logLevel: "warning",

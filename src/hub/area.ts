@@ -54,6 +54,8 @@ export interface Area {
   shapeReply?(hub: Hub, node: NodeRow, checkin: Checkin, reply: CheckinReply): Promise<CheckinReply>;
   /** Every report, once it is stored. A repeated heartbeat is not `changed`. */
   onReport?(hub: Hub, node: NodeRow, report: Report, changed: boolean): Promise<void>;
+  /** Once for each report that ends a piece of work or has another result than the last. */
+  onNews?(hub: Hub, node: NodeRow, report: Report): void;
 
   /** What the operator must know before accepting a hub that was started from a backup, in sentences. */
   reviewRestore?(hub: Hub): Promise<string[]>;

@@ -1,8 +1,10 @@
 import { accessArea } from "./access/area.ts";
 import type { Area } from "./area.ts";
 import { backupArea } from "./backup/area.ts";
+import { dashboardArea } from "./dashboard/area.ts";
 import { fleetArea } from "./fleet/area.ts";
 import { installArea } from "./install/area.ts";
+import { metricsArea } from "./metrics/area.ts";
 import { placementArea } from "./placement/area.ts";
 import { rolloutArea } from "./rollout/area.ts";
 import { tenancyArea } from "./tenancy/area.ts";
@@ -13,6 +15,8 @@ export const areas: readonly Area[] = [
   accessArea,
   tenancyArea,
   fleetArea,
+  dashboardArea,
+  metricsArea,
   installArea,
   placementArea,
   rolloutArea,

@@ -10,6 +10,8 @@ export interface Reservation {
   readonly token: string;
   readonly node: string;
   readonly revision: number;
+  /** When it was granted. For people and alerts only: no rule reads it. */
+  readonly atMs?: number | undefined;
 }
 
 export interface Fence {

@@ -38,7 +38,13 @@ export function vetReservation(ledger: Ledger, request: ActivateRequest): Probe[
 }
 
 /** Grants a vetted request, given the answers to its questions. */
-export function reserve(ledger: Ledger, { service, node }: ActivateRequest, evidence: Evidence, token: string): Ledger {
+export function reserve(
+  ledger: Ledger,
+  { service, node }: ActivateRequest,
+  evidence: Evidence,
+  token: string,
+  atMs?: number,
+): Ledger {
   const { plan } = ledger;
   const intrusion = (answered: Answered): Failure | undefined =>
     answered.state.running && isExcluded(plan, service, answered.node)
@@ -55,7 +61,7 @@ export function reserve(ledger: Ledger, { service, node }: ActivateRequest, evid
   ]);
   return {
     ...ledger,
-    reservations: [...ledger.reservations, { service, token, node, revision: plan.revision }],
+    reservations: [...ledger.reservations, { service, token, node, revision: plan.revision, atMs }],
     granted: ledger.granted + 1,
   };
 }

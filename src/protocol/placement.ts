@@ -118,7 +118,7 @@ export interface PlacementStatus {
 
 /** `GET /deployments/work`: what is under way, or waits for somebody. */
 export interface PlacementWork {
-  readonly reservations: readonly Activation[];
+  readonly reservations: readonly (Activation & { at: string | null })[];
   readonly moves: readonly MoveProgress[];
   readonly fenced: readonly { node: string; reason: string; at: string }[];
   /** Placed stacks that a node's engine may still revive. */

@@ -53,7 +53,7 @@ export async function activate(hub: Hub, envId: string, request: ActivateRequest
   await decide(hub, envId, {
     vet: (ledger) => vetReservation(ledger, request),
     basis: ({ plan }) => String(plan.revision),
-    decide: (ledger, evidence) => reserve(ledger, request, evidence, token),
+    decide: (ledger, evidence) => reserve(ledger, request, evidence, token, hub.clock.now()),
   });
   return token;
 }

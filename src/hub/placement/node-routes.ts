@@ -23,7 +23,9 @@ const list = coordinatorRoute({
     const isOwn = await actsFor(hub, caller, envId);
     return {
       plan: ledger.plan,
-      activations: ledger.reservations.map((held) => (isOwn(held.node) ? held : { ...held, token: null })),
+      activations: ledger.reservations.map(({ atMs: _, ...held }) =>
+        isOwn(held.node) ? held : { ...held, token: null },
+      ),
       ...(caller.kind === "placement" && caller.nodeId !== null && noticesFor(ledger, caller.nodeId)),
     };
   },

@@ -90,7 +90,12 @@ export async function placementWork(hub: Hub, envId: string): Promise<PlacementW
   const { plan, reservations, moves, fences, revivable } = await readLedger(hub.db, envId);
   const members = hub.db.selectFrom("placement_nodes").select("node_id").where("env_id", "=", envId);
   return {
-    reservations: reservations.map(({ service, node, revision }) => ({ service, node, revision })),
+    reservations: reservations.map(({ service, node, revision, atMs }) => ({
+      service,
+      node,
+      revision,
+      at: atMs === undefined ? null : new Date(atMs).toISOString(),
+    })),
     moves: moves.map(({ service, to, phase, note }) => ({ service, to, phase, detail: note })),
     fenced: fences.map(({ node, reason, atMs }) => ({ node, reason, at: new Date(atMs).toISOString() })),
     unpinned: revivable

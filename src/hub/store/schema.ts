@@ -1,6 +1,7 @@
 import { accessMigrations } from "../access/migrations.ts";
 import type { AccessTables } from "../access/tables.ts";
 import { type BackupTables, backupMigrations } from "../backup/tables.ts";
+import { type MetricsTables, metricsMigrations } from "../metrics/tables.ts";
 import { type PlacementTables, placementMigrations } from "../placement/tables.ts";
 import { rolloutMigrations } from "../rollout/migrations.ts";
 import type { RolloutTables } from "../rollout/tables.ts";
@@ -18,6 +19,7 @@ export interface Tables
     TlsTables,
     VaultTables,
     BackupTables,
+    MetricsTables,
     PlacementTables,
     RolloutTables {}
 
@@ -30,4 +32,5 @@ export const migrations: Migrations = {
   ...backupMigrations,
   ...placementMigrations,
   ...rolloutMigrations,
+  ...metricsMigrations,
 };

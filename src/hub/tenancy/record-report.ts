@@ -19,7 +19,12 @@ export async function receiveReport(hub: Hub, node: NodeRow, report: Report): Pr
   const { log_tail, ...rest } = report;
   const said: StoredReport = { ...rest, detail: storable(rest.detail, MAX_DETAIL_CHARS) };
   const changed = !(await isRepeat(hub, node, said));
-  if (changed) await writeGrouped(hub, observationLock(node.node_id), (tx) => record(hub, tx, node, said, log_tail));
+  let isNews = false;
+  const store = async (tx: Tx): Promise<void> => {
+    isNews = await record(hub, tx, node, said, log_tail);
+  };
+  if (changed) await writeGrouped(hub, observationLock(node.node_id), store);
+  if (isNews) for (const area of hub.areas) area.onNews?.(hub, node, report);
   for (const area of hub.areas) await area.onReport?.(hub, node, report, changed);
 }
 
@@ -36,7 +41,8 @@ function runningSha(said: StoredReport, before: string | null): string | null {
   return sha === undefined ? before : sha && storable(sha, MAX_NAME_CHARS);
 }
 
-async function record(hub: Hub, tx: Tx, node: NodeRow, said: StoredReport, log: string): Promise<void> {
+/** Tells whether it was news for the event log. */
+async function record(hub: Hub, tx: Tx, node: NodeRow, said: StoredReport, log: string): Promise<boolean> {
   const key = { node_id: node.node_id, stack: said.stack };
   const row = await tx.db
     .selectFrom("node_stacks")
@@ -81,6 +87,7 @@ async function record(hub: Hub, tx: Tx, node: NodeRow, said: StoredReport, log: 
   }
   tx.wake(topics.stack(node.env_id, said.stack));
   tx.wake(topics.fleet);
+  return isNews;
 }
 
 async function stackCount(tx: Tx, node: NodeRow): Promise<number> {

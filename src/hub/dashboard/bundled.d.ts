@@ -1,0 +1,4 @@
+declare module "*?bundled" {
+  export const js: string;
+  export const css: string;
+}

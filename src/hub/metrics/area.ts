@@ -1,0 +1,27 @@
+import type { Area } from "../area.ts";
+import { Reply, route } from "../http/route.ts";
+import { countReport, flushCounters } from "./counters.ts";
+import { readFacts } from "./facts.ts";
+
+const FLUSH_MS = 5000;
+
+const metrics = route({
+  method: "GET",
+  path: "/metrics",
+  summary: "Prometheus metrics, within the token's environments and stacks",
+  access: { role: "viewer" },
+  produces: "text/plain",
+  async handle({ hub, caller }) {
+    await flushCounters(hub);
+    const { registryOf } = await import("./series.ts");
+    const registry = registryOf(await readFacts(hub, caller));
+    return new Reply(200, { "content-type": registry.contentType }, await registry.metrics());
+  },
+});
+
+export const metricsArea: Area = {
+  routes: [metrics],
+  start: async (hub) => hub.every("Storing counters", { pauseMs: FLUSH_MS }, () => flushCounters(hub)),
+  stop: flushCounters,
+  onNews: (hub, node, report) => countReport(hub, node.env_id, report),
+};

@@ -1,0 +1,84 @@
+import { isFailure } from "../../core/failure.ts";
+import type { Reservation } from "../../placement/ledger.ts";
+import { inScope, type OperatorCaller } from "../access/caller.ts";
+import { fleetSnapshot, type NodeStanding } from "../fleet/snapshot.ts";
+import type { Hub } from "../hub.ts";
+import { readLedger } from "../placement/ledgers.ts";
+import { summaryOf } from "../rollout/status.ts";
+
+export interface EnvFacts {
+  readonly env: string;
+  readonly nodes: readonly NodeStanding[];
+  /** Unknown when the environment's placement data is damaged. */
+  readonly reservations: readonly Reservation[] | undefined;
+}
+
+export interface StackFacts {
+  readonly env: string;
+  readonly stack: string;
+  readonly counters: Readonly<Record<string, number>>;
+  readonly rolloutState: string | undefined;
+}
+
+export interface Facts {
+  readonly now: number;
+  readonly envs: readonly EnvFacts[];
+  /** Those that were published. */
+  readonly stacks: readonly StackFacts[];
+}
+
+export async function readFacts(hub: Hub, caller: OperatorCaller): Promise<Facts> {
+  const fleet = await fleetSnapshot(hub, caller);
+  const envs: EnvFacts[] = [];
+  for (const { env_id: env } of await hub.db.selectFrom("environments").select("env_id").orderBy("env_id").execute()) {
+    if (!inScope(caller, env)) continue;
+    const ledger = await readLedger(hub.db, env).catch((error: unknown) => {
+      if (!isFailure(error, "AUTHORITY_DAMAGED")) throw error;
+    });
+    const reservations = ledger?.reservations.filter(({ service }) => inScope(caller, env, service));
+    envs.push({ env, nodes: fleet.filter(({ node }) => node.env_id === env), reservations });
+  }
+  const stacks = (await readStacks(hub)).filter(({ env, stack }) => inScope(caller, env, stack));
+  return { now: hub.clock.now(), envs, stacks };
+}
+
+async function readStacks(hub: Hub): Promise<StackFacts[]> {
+  const counters = new Map<string, Record<string, number>>();
+  for (const row of await hub.db.selectFrom("counters").selectAll().execute()) {
+    counters.set(keyOf(row), { ...counters.get(keyOf(row)), [row.name]: row.value });
+  }
+  const states = await rolloutStates(hub);
+  const rows = await hub.db
+    .selectFrom("stacks")
+    .select(["env_id", "stack"])
+    .orderBy("env_id")
+    .orderBy("stack")
+    .execute();
+  return rows.map((row) => ({
+    env: row.env_id,
+    stack: row.stack,
+    counters: counters.get(keyOf(row)) ?? {},
+    rolloutState: states.get(keyOf(row)),
+  }));
+}
+
+/** Each stack's latest rollout, until a later change takes its place. A halt counts while nodes still go back. */
+async function rolloutStates({ db }: Hub): Promise<Map<string, string>> {
+  const lastChanges = await db
+    .selectFrom("changes")
+    .select((eb) => ["env_id", "stack", eb.fn.max("at").as("at")])
+    .groupBy(["env_id", "stack"])
+    .execute();
+  const changedAt = new Map(lastChanges.map((row) => [keyOf(row), row.at]));
+  const rollouts = await db.selectFrom("rollouts").selectAll().orderBy("generation").orderBy("created_at").execute();
+  const latest = [...new Map(rollouts.map((row) => [keyOf(row), row]))];
+  return new Map(
+    latest
+      .filter(([key, { ended_at }]) => ended_at === null || ended_at >= (changedAt.get(key) ?? 0))
+      .map(([key, row]) => [key, row.outcome ?? summaryOf(row).state]),
+  );
+}
+
+function keyOf({ env_id, stack }: { env_id: string; stack: string }): string {
+  return `${env_id}/${stack}`;
+}

@@ -1,0 +1,112 @@
+import { Counter, Gauge, Registry } from "prom-client";
+import { VERSION } from "../../core/version.ts";
+import { STACK_STATES } from "../../protocol/fleet.ts";
+import { DURATION_BOUNDS_S } from "./counters.ts";
+import type { Facts } from "./facts.ts";
+
+/** The only series with a node's name, so that their number does not grow with the fleet. */
+const SILENT_NODES_NAMED = 100;
+const STACK = ["env", "stack"];
+
+class Series extends Registry {
+  gauge(name: string, help: string, labelNames: readonly string[]): Gauge {
+    return new Gauge({ name: `tugd_${name}`, help, labelNames, registers: [this] });
+  }
+
+  counter(name: string, help: string, labelNames: readonly string[]): Counter {
+    return new Counter({ name: `tugd_${name}`, help, labelNames, registers: [this] });
+  }
+}
+
+export function registryOf(facts: Facts): Registry {
+  const series = new Series();
+  series.gauge("hub_info", "The hub's version.", ["version"]).set({ version: VERSION }, 1);
+  for (const add of [addNodes, addStackStates, addCounters, addDurations, addReservations]) add(series, facts);
+  return series;
+}
+
+function addNodes(series: Series, { now, envs }: Facts): void {
+  const counts = series.gauge("nodes", "Nodes, by state.", ["env", "state"]);
+  const oldest = series.gauge("checkin_age_max_seconds", "The longest time since a node checked in.", ["env"]);
+  const median = series.gauge("checkin_age_median_seconds", "The median time since a node checked in.", ["env"]);
+  const silent = series.gauge("silent_node_checkin_age_seconds", "Time since an offline node checked in.", [
+    "env",
+    "node",
+  ]);
+  for (const { env, nodes } of envs) {
+    for (const state of ["online", "offline", "new"]) {
+      counts.set({ env, state }, nodes.filter(({ node }) => node.state === state).length);
+    }
+    // A laptop is expected to be away.
+    const heard = nodes
+      .flatMap(({ node }) =>
+        node.seen_at === null || node.host.laptop_mode ? [] : { node, age: Math.max(0, now - node.seen_at) / 1000 },
+      )
+      .sort((a, b) => b.age - a.age);
+    const [first, middle] = [heard[0], heard[heard.length >> 1]];
+    if (first) oldest.set({ env }, first.age);
+    if (middle) median.set({ env }, middle.age);
+    // The latest to fall silent, so that long-dead nodes cannot crowd out the news.
+    for (const { node, age } of heard.filter(({ node }) => node.state === "offline").slice(-SILENT_NODES_NAMED)) {
+      silent.set({ env, node: node.node_id }, age);
+    }
+  }
+}
+
+function addStackStates(series: Series, { envs, stacks }: Facts): void {
+  const nodes = series.gauge("stack_nodes", "Nodes, by the state of this stack on them.", [...STACK, "state"]);
+  const rollouts = series.gauge("rollout_state", "1 for the state of the stack's latest rollout.", [...STACK, "state"]);
+  const counts = new Map<string, number>();
+  for (const { node, cells } of envs.flatMap((each) => each.nodes)) {
+    for (const { stack, state } of cells) {
+      const key = `${node.env_id}/${stack}/${state}`;
+      counts.set(key, (counts.get(key) ?? 0) + 1);
+    }
+  }
+  for (const { env, stack, rolloutState } of stacks) {
+    for (const state of STACK_STATES) nodes.set({ env, stack, state }, counts.get(`${env}/${stack}/${state}`) ?? 0);
+    if (rolloutState) rollouts.set({ env, stack, state: rolloutState }, 1);
+  }
+}
+
+/** Each is there from the first publish, at zero, so that `increase()` sees the first failure. */
+function addCounters(series: Series, { stacks }: Facts): void {
+  const deploys = series.counter("deploys_total", "Deploys on nodes, by result.", [...STACK, "result"]);
+  const rollbacks = series.counter("rollbacks_total", "Failed deploys that a node undid.", STACK);
+  const heals = series.counter("heals_total", "Repairs of the current release.", STACK);
+  for (const { env, stack, counters } of stacks) {
+    for (const result of ["applied", "failed"]) deploys.inc({ env, stack, result }, counters[result] ?? 0);
+    rollbacks.inc({ env, stack }, counters.rollbacks ?? 0);
+    heals.inc({ env, stack }, counters.heals ?? 0);
+  }
+}
+
+/** prom-client's Histogram can only observe, and these buckets are counted already. */
+function addDurations(series: Series, { stacks }: Facts): void {
+  const name = "tugd_deploy_duration_seconds";
+  const values = stacks.flatMap(({ env, stack, counters }) => {
+    const sample = (suffix: string, value = 0, more = {}): object => ({
+      metricName: `${name}_${suffix}`,
+      labels: { env, stack, ...more },
+      value,
+    });
+    return [
+      ...DURATION_BOUNDS_S.map((le) => sample("bucket", counters[`within_${le}`], { le })),
+      sample("bucket", counters.timed, { le: "+Inf" }),
+      sample("sum", (counters.duration_ms ?? 0) / 1000),
+      sample("count", counters.timed),
+    ];
+  });
+  const histogram = { name, help: "How long deploys took on nodes.", type: "histogram", values };
+  series.registerMetric({ name, get: async () => histogram } as unknown as Gauge);
+}
+
+function addReservations(series: Series, { now, envs }: Facts): void {
+  const held = series.gauge("reservations", "Reservations that nodes hold.", ["env"]);
+  const oldest = series.gauge("oldest_reservation_age_seconds", "The age of the oldest one; 0 with none.", ["env"]);
+  for (const { env, reservations } of envs) {
+    if (!reservations) continue;
+    held.set({ env }, reservations.length);
+    oldest.set({ env }, reservations.reduce((age, { atMs = now }) => Math.max(age, now - atMs), 0) / 1000);
+  }
+}

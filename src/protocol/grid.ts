@@ -1,0 +1,38 @@
+import { z } from "zod";
+import { nodeSchema, nodeStackSchema, STACK_STATES, scopeQuerySchema } from "./fleet.ts";
+
+// One page of the fleet as a grid of nodes by stacks. Its size does not grow with the fleet's.
+
+export const gridQuerySchema = scopeQuerySchema.extend({
+  /** Nodes that have a stack in this state, or that are themselves `offline` or `new`. */
+  state: z.enum([...STACK_STATES, "offline", "new"]).optional(),
+  /** Words that must each be part of a node's name or of one of its `key=value` labels. */
+  q: z.string().max(200).default(""),
+  page: z.coerce.number().int().min(1).default(1),
+});
+export type GridQuery = z.output<typeof gridQuerySchema>;
+
+const counts = z.record(z.string(), z.number());
+
+export const gridSchema = z.object({
+  now: z.number(),
+  /** What the filters may name. */
+  envs: z.array(z.string()),
+  stacks: z.array(z.string()),
+  /** By state, under every filter but `state`. A stack on an offline node counts as `unknown`, unless it failed. */
+  node_counts: counts,
+  stack_counts: counts,
+  matching: z.number(),
+  page: z.number(),
+  pages: z.number(),
+  columns: z.array(z.string()),
+  columns_left_out: z.number(),
+  /** The most troubling first. */
+  rows: z.array(
+    nodeSchema.pick({ node_id: true, env_id: true, labels: true, state: true, seen_at: true }).extend({
+      /** One for each column. */
+      cells: z.array(nodeStackSchema.pick({ state: true, code: true, running_sha: true }).nullable()),
+    }),
+  ),
+});
+export type Grid = z.output<typeof gridSchema>;
