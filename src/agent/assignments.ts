@@ -16,8 +16,8 @@ export interface Assignment {
   readonly deploys: boolean;
   /** The node's part in the stack's lockstep rollout. An `apply` that comes with one must wait for clearance. */
   readonly seat?: Seat | undefined;
-  /** A release is held for this generation, and the hub no longer speaks of its rollout. */
-  readonly strandedGeneration?: number | undefined;
+  /** The hub has answered, and has nothing for this stack to hold. */
+  readonly holdsNothing?: boolean | undefined;
 }
 
 /** Silence is not an order: such a stack is only kept running. */
@@ -41,8 +41,7 @@ export function assign(agent: Agent, { stacks, instructions }: Round): Assignmen
   for (const { stack } of instructions.seats) if (!assignments.has(stack)) assignments.set(stack, undirected(stack));
   return [...assignments.values()].map((assignment) => {
     const seat = instructions.seats.find(({ stack }) => stack === assignment.stack);
-    const held = stacks.find(({ name }) => name === assignment.stack)?.held_generation;
-    return { ...assignment, seat, strandedGeneration: seat?.directive ? undefined : (held ?? undefined) };
+    return { ...assignment, seat, holdsNothing: !seat?.directive };
   });
 }
 

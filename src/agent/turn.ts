@@ -17,10 +17,11 @@ export interface TurnResult {
 export async function takeTurn(agent: Agent, assignment: Assignment, options: ReconcileOptions): Promise<TurnResult> {
   const { node, hub, memory, outbox } = agent;
   const { stack, order, directed } = assignment;
-  const outcome =
-    assignment.seat || assignment.strandedGeneration !== undefined
-      ? await (await import("./rollout/turn.ts")).reconcileInRollout(agent, assignment, options)
-      : await reconcileStack(node, stack, order, options);
+  const outcome = assignment.seat
+    ? await (await import("./rollout/turn.ts")).reconcileInRollout(agent, assignment, options)
+    : await reconcileStack(node, stack, order, options);
+  if (outcome.gated && assignment.holdsNothing)
+    await (await import("./rollout/turn.ts")).letGo(node, stack, options.signal);
   const isEvent = countEvent(memory.state, order, outcome);
   // A server that knows one stack per node would take any report as that stack's.
   const concernsHub = hub && (directed || (node.config.compose_project ?? stack) === stack);

@@ -32,8 +32,6 @@ export const stackStatusSchema = z.object({
   released: z.boolean().optional(),
   /** Variables whose secrets have rotated and wait for `tugd refresh`. */
   secrets_pending: z.array(z.string()).optional(),
-  /** The directive whose release is staged and held for a lockstep rollout. */
-  held_generation: z.number().nullish(),
   /** The code of whatever keeps a temporary hold on the directive, with the reason. */
   waiting: z.string().nullish(),
 });

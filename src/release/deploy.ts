@@ -84,7 +84,7 @@ async function remember(stack: LockedStack, target: Target, cause: Failure): Pro
       : cause;
   log.debug(`${shortSha(target.sha)} was not deployed: ${failure}`);
   const setback = { order, sha: target.sha, failure: storeFailure(stack, failure), retryAfterMs: failure.retryAfterMs };
-  const attempt = nextAttempt(journal, setback, node.clock.now(), node.random);
+  const attempt = { ...nextAttempt(journal, setback, node.clock.now(), node.random), gated: target.gate && true };
   // On a disk that takes no writes, the failure at hand is the one to tell.
   await stack.record({ attempt }).catch(() => undefined);
   return {

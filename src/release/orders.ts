@@ -57,6 +57,8 @@ export interface Outcome {
   readonly containerLogs?: string | undefined;
   /** What this turn did; absent when it only looked. A `rollback` is a failed deploy that was undone. */
   readonly work?: { readonly kind: "deploy" | "rollback" | "heal" | "down"; readonly durationMs: number } | undefined;
+  /** It holds a release for a lockstep rollout, or is still trying to stage one. */
+  readonly gated?: boolean | undefined;
   /** Something is due then (a retry, a repair, a secret check), so a daemon should come back. */
   readonly dueInMs?: number | undefined;
 }

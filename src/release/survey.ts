@@ -27,7 +27,7 @@ export async function surveyStacks(node: Node): Promise<Survey> {
 
 async function surveyStack(node: Node, name: string, all: readonly Container[] | undefined): Promise<StackStatus> {
   const stack = await viewStack(node, name).catch(() => stackOf(node, name));
-  const { down, released, rotation, attempt, held } = stack.journal;
+  const { down, released, rotation, attempt } = stack.journal;
   const applied = appliedRelease(stack.journal);
   const waiting = attempt && failures[attempt.failure.code].exitCode === EXIT.temporary ? attempt.failure : undefined;
   const labelled = all?.filter(({ project }) => project === name);
@@ -42,7 +42,6 @@ async function surveyStack(node: Node, name: string, all: readonly Container[] |
     paused: await isPaused(node.disk, stack.paths).catch(() => false),
     released,
     secrets_pending: rotation.pending,
-    held_generation: held?.generation,
     waiting: waiting ? `${waiting.code}: ${waiting.fact}` : null,
   };
 }

@@ -99,6 +99,7 @@ export async function conclude(stack: Stack, turn: Turn, observed: Observation):
     logTail,
     containerLogs: stored?.container_logs,
     work: turn.work && { kind: turn.work, durationMs: node.clock.elapsed() - observed.beganMs },
+    gated: journal.held !== null || journal.attempt?.gated,
     dueInMs: turn.dueInMs,
   };
 }

@@ -70,6 +70,8 @@ const journalSchema = z.object({
       sha: z.string(),
       tries: z.number(),
       same_code: z.number(),
+      /** It was for a lockstep rollout, and means nothing once that has ended. */
+      gated: z.boolean().optional(),
       failure: storedFailureSchema,
     })
     .nullable()

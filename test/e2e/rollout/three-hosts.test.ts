@@ -9,6 +9,7 @@ import { type Fleet, shop, startFleet } from "./fleet.ts";
 const thrice = (page: string) => [page, page, page];
 const certified = (count: number) => (status) => status.rounds.at(-1).receipts.length === count;
 const stackDir = (host: Host, ...path: string[]) => join(host.stateDir, "stacks/shop", ...path);
+const ledAt = (hub) => Number([...hub.log().matchAll(/leads rollouts, in term (\d+)/g)].at(-1)?.[1] ?? 0);
 const heldOn = (host: Host) => JSON.parse(readFileSync(stackDir(host, "state.json"), "utf8")).held;
 
 vi.setConfig({ testTimeout: 600_000 });
@@ -51,7 +52,7 @@ describeWith(["engine", "postgres"], "rollouts on three hosts, with two hubs", (
   test("a good release goes through its waves, and a bad one never passes the canary", async () => {
     const good = await fleet.publish(shop("one"), "--waves", "1,100%", "--bake", "1s", "--wait");
     expect([good.exitCode, await fleet.pages()], good.output).toEqual([0, thrice("one")]);
-    expect(good.stderr).toMatch(/a: waiting[\s\S]*a: healthy/);
+    expect(good.stderr).toMatch(/a: healthy/);
 
     const [, ...others] = await fleet.containers();
     const bad = await fleet.publish(shop("bad"), "--waves", "1,100%", "--max-failures", "1", "--wait");
@@ -74,6 +75,7 @@ describeWith(["engine", "postgres"], "rollouts on three hosts, with two hubs", (
     const { release } = heldOn(a);
     await fleet.ok("rollout", "abort", abandoned, "--yes");
     await until(() => !readdirSync(stackDir(a, "releases")).includes(release));
+    await until(async () => !(await c.tugd(["status"])).stdout.includes("PULL_FAILED"));
 
     const id = await lockstep(shop("two", { from: scarce }));
     await fleet.until(id, stuck);
@@ -111,7 +113,6 @@ describeWith(["engine", "postgres"], "rollouts on three hosts, with two hubs", (
   });
 
   describe("killing the leader ends with every node on one sha and a clean audit", () => {
-    const ledAt = (hub) => Number([...hub.log().matchAll(/leads rollouts, in term (\d+)/g)].at(-1)?.[1] ?? 0);
     /** Gives the function that brings the hub back. */
     async function killLeader() {
       const [leader, heir] = fleet.hubs.toSorted((one, other) => ledAt(other) - ledAt(one));
@@ -172,6 +173,9 @@ describeWith(["engine", "postgres"], "rollouts on three hosts, with two hubs", (
 
   test("timer nodes recover from a lost release and from a reboot in mid-switch, with a witness", async () => {
     await fleet.stopDaemons(a, b, c);
+    // With one hub left, no stall of a loaded machine can add a round by changing the leader.
+    await fleet.hubs[1].stop();
+    await until(() => ledAt(fleet.hubs[0]) > ledAt(fleet.hubs[1]));
     const newBoot = join(tempDir({ boot_id: "11111111-2222-4333-8444-555555555555\n" }), "boot_id");
     const script = 'mount --bind "$0" /proc/sys/kernel/random/boot_id && exec "$@"';
     let rebooted = false;

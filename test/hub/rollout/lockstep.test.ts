@@ -190,9 +190,9 @@ onBothDatabases("lockstep rollouts", (open) => {
     const [a, b] = fleet.nodes;
     await fleet.certifyAll();
     await a.switchOver();
-    fleet.hub.advance(299_000);
+    fleet.hub.advance(200_000);
     await a.checkin();
-    fleet.hub.advance(2000);
+    fleet.hub.advance(101_000);
     await fleet.status();
     await a.tick();
     expect(await fleet.status()).toMatchObject({
