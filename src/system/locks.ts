@@ -3,6 +3,7 @@ import { once } from "node:events";
 import { closeSync, constants, openSync } from "node:fs";
 import { errnoOf, Failure } from "../core/failure.ts";
 import { processesWithVariable, processIdentity, signalProcess } from "./processes.ts";
+import { fileShortLock, type ShortLock } from "./short-lock.ts";
 
 export interface Lock {
   /** What a child needs to keep holding the lock after this process is killed. */
@@ -16,6 +17,8 @@ export interface Locks {
   tryAcquire(path: string): Promise<Lock | undefined>;
   /** Processes that inherited this lock from a tugd that has since died. */
   orphans(path: string): { end(): void }[];
+  /** The exception: it is judged by age, and held for milliseconds. */
+  readonly briefly: ShortLock;
 }
 
 const HOLDER_VARIABLE = "TUGD_LOCK_HOLDER";
@@ -35,6 +38,7 @@ async function flock(fd: number): Promise<boolean> {
 }
 
 export const kernelLocks: Locks = {
+  briefly: fileShortLock,
   async tryAcquire(path) {
     // Read-only, so that an existing lock can be taken on a read-only disk too.
     const fd = openSync(path, constants.O_RDONLY | constants.O_CREAT, 0o600);

@@ -5,7 +5,6 @@ import { refusal } from "../../placement/ledger.ts";
 import { isExcluded, ownersOf } from "../../placement/ownership.ts";
 import { type Admission, type Admitted, admitAll, type StartPurpose } from "../../release/gates.ts";
 import { clearLatch, setLatch, usableLatch } from "../../state/latch.ts";
-import type { ShortLock } from "../../system/short-lock.ts";
 import { type Enforcer, enforcerOf, type Host } from "./enforcer.ts";
 import { pinContainers } from "./pin.ts";
 import { withReservation } from "./reservation.ts";
@@ -14,8 +13,8 @@ import { withReservation } from "./reservation.ts";
 const RESTART_TIMEOUT_MS = 3000;
 
 /** No reservation, no start; except to restart what was admitted in this boot. */
-export function admissionOf(host: Host, http: Http, lock?: ShortLock): Admission {
-  const enforcer = enforcerOf(host, http, lock);
+export function admissionOf(host: Host, http: Http): Admission {
+  const enforcer = enforcerOf(host, http);
   if (!enforcer) return admitAll;
   return {
     admit: (stack, purpose, start) => admit(enforcer, stack, purpose, start),

@@ -59,7 +59,11 @@ async function listen(server: Server, address: object): Promise<void> {
   }
 }
 
-async function answer(enforcer: Enforcer | undefined, request: IncomingMessage): Promise<[number, object]> {
+/** The status and body for one request, with no socket involved. */
+export async function answer(
+  enforcer: Enforcer | undefined,
+  request: Pick<IncomingMessage, "method" | "url" | "headers">,
+): Promise<[number, object]> {
   if (!enforcer) return [503, { detail: "This node's config has no `placement` at the moment." }];
   const { host, config } = enforcer;
   const service = /^\/deployment-state\/([^/?]*)(\?|$)/.exec(request.url ?? "")?.[1];

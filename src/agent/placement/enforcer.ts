@@ -3,7 +3,6 @@ import type { Http } from "../../clients/http.ts";
 import type { Node } from "../../release/node.ts";
 import { readHostId } from "../../state/host-id.ts";
 import { type Mirror, openMirror } from "../../state/reservations.ts";
-import { fileShortLock, type ShortLock } from "../../system/short-lock.ts";
 
 /** The parts of a node that placement needs; its admission is made from them. */
 export type Host = Omit<Node, "admission">;
@@ -18,7 +17,7 @@ export interface Enforcer {
 }
 
 /** `undefined` when the config has no `placement`. */
-export function enforcerOf(host: Host, http: Http, lock: ShortLock = fileShortLock): Enforcer | undefined {
+export function enforcerOf(host: Host, http: Http): Enforcer | undefined {
   const { placement: config, node_id: nodeId } = host.config;
   if (!config || nodeId === undefined) return undefined;
   // A damaged id must not keep stacks from starting: it only guards against a second enrolment.
@@ -28,6 +27,6 @@ export function enforcerOf(host: Host, http: Http, lock: ShortLock = fileShortLo
     nodeId,
     config,
     authority: authorityClient(host, config, http, hostId),
-    mirror: openMirror(host, lock),
+    mirror: openMirror(host, host.locks.briefly),
   };
 }
