@@ -1,0 +1,29 @@
+import { z } from "zod";
+import { publishSchema } from "./operator.ts";
+import { stackNameSchema } from "./tenancy.ts";
+
+// A dry run of a publish. The bundle is not uploaded, so the request brings what the hub needs of its manifest.
+
+export const previewRequestSchema = publishSchema.extend({
+  manifest: z.object({
+    stack: stackNameSchema,
+    allow_privileged: z.boolean(),
+    allow_rollback: z.boolean(),
+    vars: z.array(z.string()).max(1000),
+  }),
+});
+export type PreviewRequest = z.output<typeof previewRequestSchema>;
+
+const vars = z.record(z.string(), z.string());
+
+/** Nodes on which the publish would do the same. */
+const groupSchema = z.object({
+  nodes: z.array(z.string()),
+  running_sha: z.string().nullable(),
+  running_vars: vars,
+  vars,
+});
+export type NodeGroup = z.output<typeof groupSchema>;
+
+export const previewReplySchema = z.object({ groups: z.array(groupSchema), warnings: z.array(z.string()) });
+export type PreviewReply = z.output<typeof previewReplySchema>;

@@ -1,0 +1,107 @@
+// Compares two bundles as a node would render them, with no node, engine or secret.
+import { join } from "node:path";
+import type { VerifiedBundle } from "../../bundle/types.ts";
+import { hashJson } from "../../core/canonical-json.ts";
+import { isFailure } from "../../core/failure.ts";
+import { Secret, type SecretValues } from "../../core/secret.ts";
+import { emptyJournal } from "../../state/journal.ts";
+import { stackPaths } from "../../state/paths.ts";
+import type { AgentConfig } from "../../system/config-schema.ts";
+import { buildHash } from "../images/build.ts";
+import { alwaysBuilds, pullsAlways, referenceOf } from "../images/obtain.ts";
+import { refuseBundle } from "../refusals/bundle.ts";
+import { mapValues } from "../render/compose-model.ts";
+import { renderModel } from "../render/model.ts";
+import type { RenderTools } from "../render/project.ts";
+import { type Draft, draftRelease } from "../stage/draft.ts";
+import type { ServiceImages } from "../stage/services.ts";
+import { type Difference, diffRelease, type ImageStep, type Side, sideOf } from "./diff.ts";
+
+export interface Afar extends RenderTools {
+  /** What a node of the environment has unless it is configured otherwise. */
+  readonly config: AgentConfig;
+  /** A 0700 folder for one comparison, which the caller removes. */
+  readonly workDir: string;
+}
+
+export interface Deployed {
+  readonly bundle: VerifiedBundle;
+  readonly vars: Readonly<Record<string, string>>;
+}
+
+/** Throws what every node would refuse. With no `running`, the stack is new there. */
+export async function compareBundles(afar: Afar, running: Deployed | undefined, next: Deployed): Promise<Difference> {
+  const notes = await vet(afar, next);
+  const [old, draft] = await drafts(afar, running, next);
+  if ([old, draft].some((each) => each && Object.keys(each.model.services).length === 0)) {
+    return { services: [], notes: [...notes, "Compose cannot resolve this stack without its real secrets."] };
+  }
+  const before = old && sideOf(old, imagesOf(old));
+  const images = imagesOf(draft);
+  const ranOnce = Object.entries(before?.services ?? {}).filter(([, { role }]) => role === "job" || role === "one-shot");
+  const finished = running?.bundle.sha === next.bundle.sha ? ranOnce.map(([name]) => name) : [];
+  const difference = diffRelease({ before, draft, images, steps: stepsOf(before, draft, images), finished });
+  return { ...difference, notes: [...notes, ...difference.notes] };
+}
+
+/** The refusals. A host path is only a doubt, since a node's config may allow it. */
+export async function vet(afar: Afar, next: Deployed): Promise<string[]> {
+  refuseBundle(next.bundle, { stack: next.bundle.manifest.stack, config: afar.config });
+  try {
+    await draftOf(afar, "vet", next, undefined);
+    return [];
+  } catch (error) {
+    if (!isFailure(error, "PRIVILEGED_REFUSED")) throw error;
+    await draftOf(lenient(afar), "vet-lenient", next, undefined);
+    return [`Nodes refuse this unless their \`allowed_host_paths\` cover it. ${error.message}`];
+  }
+}
+
+function lenient(afar: Afar): Afar {
+  return { ...afar, config: { ...afar.config, allowed_host_paths: ["/"] } };
+}
+
+async function drafts(afar: Afar, running: Deployed | undefined, next: Deployed): Promise<[Draft | undefined, Draft]> {
+  const both = async (folder: string, secrets: (of: Deployed) => SecretValues | undefined): Promise<[Draft | undefined, Draft]> => [
+    running && (await draftOf(lenient(afar), `${folder}-running`, running, secrets(running))),
+    await draftOf(lenient(afar), `${folder}-next`, next, secrets(next)),
+  ];
+  // Where Compose wants a port or the like, the renderer's own stand-ins fit.
+  return both("named", standIns).catch(() => both("fitted", () => undefined));
+}
+
+/** Named for where the value lives, so that a variable changes when it is pointed at another secret. */
+function standIns({ bundle }: Deployed): SecretValues {
+  return new Map(
+    bundle.manifest.entries.map(({ var: name, ...place }) => [name, new Secret(`masked${hashJson(place).slice(0, 8)}`)]),
+  );
+}
+
+async function draftOf(afar: Afar, folder: string, { bundle, vars }: Deployed, secrets: SecretValues | undefined): Promise<Draft> {
+  const { stack } = bundle.manifest;
+  const workDir = join(afar.workDir, folder);
+  await afar.disk.makeFolder(workDir);
+  const rendered = await renderModel(afar, { bundle, stack, config: afar.config, workDir, vars, secrets });
+  const place = { node: afar, paths: stackPaths(afar.workDir, stack), journal: emptyJournal() };
+  return draftRelease(place, { bundle, vars, secrets: secrets ?? new Map(), ...rendered });
+}
+
+function imagesOf(draft: Draft): ServiceImages {
+  return mapValues(draft.model.services, (service, name) => ({
+    reference: referenceOf(draft.bundle.manifest.stack, name, service),
+    id: "",
+    user: "",
+    volumes: [],
+    buildHash: service.build && buildHash(draft, service),
+  }));
+}
+
+function stepsOf(before: Side | undefined, draft: Draft, images: ServiceImages): Record<string, ImageStep | undefined> {
+  return mapValues(draft.model.services, (service, name): ImageStep | undefined => {
+    const was = before?.services[name]?.image;
+    const same = was?.reference === images[name]?.reference && was?.build_hash === images[name]?.buildHash;
+    if (service.build) return same && !alwaysBuilds(service) ? undefined : "build";
+    if (pullsAlways(service)) return "pull";
+    return same || service.pull_policy === "never" ? undefined : "pull-if-missing";
+  });
+}

@@ -1,0 +1,79 @@
+import { join } from "node:path";
+import { openBundle } from "../../bundle/unpack.ts";
+import { releasePaths } from "../../state/paths.ts";
+import { readRelease, readReleaseFile, releaseDir } from "../../state/release-record.ts";
+import { refuseHandsOff } from "../by-hand.ts";
+import type { DeployOptions } from "../deploy.ts";
+import { refuseMovedData } from "../guards/data-moved.ts";
+import { awaitExternals } from "../guards/host.ts";
+import { membersOf } from "../health/examine.ts";
+import { type ImageNeed, planImages, unobtainable } from "../images/obtain.ts";
+import type { Node } from "../node.ts";
+import type { Target } from "../orders.ts";
+import { render } from "../prepare.ts";
+import { learnSecrets, type Stack, viewStack } from "../stack.ts";
+import { MODEL } from "../stage/model-file.ts";
+import { bundleDir } from "../stage/places.ts";
+import type { ServiceImage } from "../stage/services.ts";
+import { type Difference, diffRelease, type ImageStep, type Side, sideOf } from "./diff.ts";
+
+export interface LocalPreview extends Difference {
+  readonly runningSha: string | null;
+}
+
+/** What `applyStack` would do, or its refusal. It takes no lock, and writes only in `workDir`. */
+export async function previewApply(
+  node: Node,
+  name: string,
+  target: Target,
+  options: DeployOptions & { readonly workDir: string },
+): Promise<LocalPreview> {
+  const stack = await viewStack(node, name);
+  const { journal } = stack;
+  await refuseHandsOff(stack);
+  await learnSecrets(stack);
+  const scratch: Stack = {
+    ...stack,
+    paths: { ...stack.paths, staging: join(options.workDir, "staging"), bundles: join(options.workDir, "bundles") },
+    log: { ...node.log, info: node.log.debug, flush: () => Promise.resolve() },
+  };
+  await node.disk.makeFolder(scratch.paths.staging);
+  const draft = await render(scratch, target, options);
+  await awaitExternals(scratch, draft.externals);
+  const needs = await planImages(scratch, draft, false);
+  const lacking = needs.find(({ source, image }) => source === "present" && !image);
+  if (lacking) throw unobtainable(lacking);
+  const images = Object.fromEntries(needs.map((need) => [need.service, imageOf(need)]));
+  await refuseMovedData(scratch, draft, images);
+
+  const containers = await node.engine.containers(name);
+  const records = sideOf(draft, images).services;
+  const { services, notes } = diffRelease({
+    before: await runningSide(stack),
+    draft,
+    images,
+    steps: Object.fromEntries(needs.map((need) => [need.service, stepOf(need)])),
+    finished: (journal.finished[target.sha] ?? []).filter((each) => journal.current || records[each]?.role === "job"),
+    containers: (service) => membersOf(containers, service),
+  });
+  const busy = journal.intent ? ["A change is under way or was interrupted; a real apply lets it end first."] : [];
+  return { runningSha: journal.current?.sha ?? null, services, notes: [...notes, ...busy] };
+}
+
+function imageOf({ reference, source, image, buildHash }: ImageNeed): ServiceImage {
+  const id = source === "keep" || source === "present" ? (image?.id ?? "") : "";
+  return { reference, id, user: image?.user ?? "", volumes: image?.volumes ?? [], buildHash };
+}
+
+function stepOf({ source }: ImageNeed): ImageStep | undefined {
+  return source === "pull" || source === "build" ? source : undefined;
+}
+
+async function runningSide({ node: { disk }, paths, journal: { current } }: Stack): Promise<Side | undefined> {
+  if (!current) return undefined;
+  const { sha, services } = await readRelease(disk, paths, current.release);
+  const { model } = await readReleaseFile(disk, releasePaths(releaseDir(paths, current.release)).model, MODEL);
+  // An adopted release has no bundle.
+  const bundle = await openBundle(disk, { sha, dir: bundleDir(paths, sha) }).catch(() => undefined);
+  return { model, services, files: bundle?.files ?? [] };
+}

@@ -1,0 +1,58 @@
+import { join } from "node:path";
+import { expect, onTestFinished, test } from "vitest";
+import { openTestHub } from "../hub/harness.ts";
+import { scrape } from "../hub/metrics/scrape.ts";
+import { openScene } from "../hub/placement/scene.ts";
+import { fleetOn } from "../hub/rollout/support.ts";
+import { describeWith, program, projectDir, run, tempDir } from "../lab/index.ts";
+
+const RULES = join(projectDir, "packaging/prometheus/alerts.yml");
+
+async function promtool(args: string[], input?: string) {
+  const result = await run([program("promtool"), ...args], { input });
+  expect(result.exitCode, result.output).toBe(0);
+}
+
+/** Has promtool replay a real scrape, as from two hubs, and compares the alerts that fire after ten minutes. */
+function expectAlerts(series: Record<string, number>, alerts: string[]) {
+  const input_series = ["one", "two"].flatMap((hub) =>
+    Object.entries(series).map(([name, value]) => ({ series: name.replace("{", `{instance="${hub}",`), values: `${value}x10` })),
+  );
+  const expr = 'count without (severity, alertstate) (ALERTS{alertstate="firing"})';
+  const exp_samples = alerts.map((labels) => ({ labels: `{${labels}}`, value: 1 }));
+  const tests = [{ interval: "1m", input_series, promql_expr_test: [{ expr, eval_time: "10m", exp_samples }] }];
+  const dir = tempDir({ "test.yml": JSON.stringify({ rule_files: [RULES], tests }) });
+  return promtool(["test", "rules", join(dir, "test.yml")]);
+}
+
+describeWith(["promtool"], "the alert rules", () => {
+  test("pass promtool's checks", () => promtool(["check", "rules", "--lint-fatal", RULES]));
+
+  test("say so when no hub can be scraped", () => expectAlerts({}, ['alertname="TugdHubAbsent"']));
+
+  test("are quiet on a healthy fleet, and fire once each for what goes wrong in it", async () => {
+    const scene = await openScene(openTestHub, ["placed"]);
+    const { hub } = scene;
+    onTestFinished(() => hub.close());
+    const fleet = await fleetOn(hub, ["a", "b", "laptop"]);
+    const [a, , laptop] = fleet.nodes;
+    await laptop.checkin({ host: { laptop_mode: true } });
+    await scene.save({ db: ["placed"] });
+    expect((await scene.reserve("db", "placed")).status).toBe(200);
+    await expectAlerts(await scrape(hub), []);
+
+    await fleet.start({ waves: { sizes: "1,100%" } });
+    await a.fail();
+    await fleet.status();
+    await a.fail("It did not come back either.");
+    hub.advance(31 * 60_000);
+    await a.checkin();
+    await promtool(["check", "metrics"], await hub.ok("GET", "/metrics"));
+    await expectAlerts(await scrape(hub), [
+      'alertname="TugdDeployFailed", env="default", stack="shop"',
+      'alertname="TugdRolloutHalted", env="default", stack="shop"',
+      'alertname="TugdNodeSilent", env="default", node="b"',
+      'alertname="TugdReservationOld", env="default"',
+    ]);
+  });
+});
