@@ -66,7 +66,12 @@ function describe({ nodes, runningSha, services, notes, refusal }: Forecast): st
   const rows = services
     .map(masked)
     .toSorted((a, b) => Number(a.action === "keep") - Number(b.action === "keep"))
-    .map(({ service, action, image, reasons }) => [service, action, image ? `${image.step} ${image.reference}` : "-", reasons.join("; ")]);
+    .map(({ service, action, image, reasons }) => [
+      service,
+      action,
+      image ? `${image.step} ${image.reference}` : "-",
+      reasons.join("; "),
+    ]);
   const lines = [
     rows.length > 0 && table(["SERVICE", "ACTION", "IMAGE", "WHY"], rows),
     refusal && refused(refusal),

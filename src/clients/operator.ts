@@ -30,7 +30,7 @@ export interface OperatorCall<T> {
 export interface OperatorClient {
   readonly url: string;
   call<T = unknown>(method: HttpRequest["method"], path: string, options?: OperatorCall<T>): Promise<T>;
-  /** Posts `json`, for a reply that is too large to hold. */
+  /** Posts `json`, or with none gets, a reply that is too large to hold. */
   download(path: string, json: unknown, timeoutMs: number): Promise<HttpResponse>;
 }
 
@@ -76,7 +76,11 @@ export function operatorClient(http: Http, server: Server, url: string, token: S
     async download(path, json, timeoutMs) {
       const headers = { "content-type": "application/json", authorization: `Bearer ${token.reveal()}` };
       const request = { server, url: urlAt(url, path), headers, body: JSON.stringify(json), timeoutMs };
-      const response = await http.send({ ...request, method: "POST", stallMs: TIMEOUT_MS });
+      const response = await http.send({
+        ...request,
+        method: json === undefined ? "GET" : "POST",
+        stallMs: TIMEOUT_MS,
+      });
       if (response.status >= 300) throw refusalOf(await readReply(response, server), url);
       return response;
     },

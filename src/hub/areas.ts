@@ -6,6 +6,7 @@ import { fleetArea } from "./fleet/area.ts";
 import { installArea } from "./install/area.ts";
 import { metricsArea } from "./metrics/area.ts";
 import { placementArea } from "./placement/area.ts";
+import { previewArea } from "./preview/area.ts";
 import { rolloutArea } from "./rollout/area.ts";
 import { tenancyArea } from "./tenancy/area.ts";
 import { vaultArea } from "./vault/area.ts";
@@ -17,6 +18,7 @@ export const areas: readonly Area[] = [
   fleetArea,
   dashboardArea,
   metricsArea,
+  previewArea,
   installArea,
   placementArea,
   rolloutArea,

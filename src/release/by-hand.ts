@@ -1,7 +1,7 @@
 import { Failure } from "../core/failure.ts";
 import { checkStackName } from "../core/names.ts";
 import { listStacks } from "../state/paths.ts";
-import { liftPause, recordPause } from "../state/pause.ts";
+import { isPaused, liftPause, recordPause } from "../state/pause.ts";
 import { recover } from "./activate/recover.ts";
 import { removeContainers, takeDown } from "./down.ts";
 import { refuseForeignProject } from "./guards/ownership.ts";
@@ -9,7 +9,7 @@ import type { Node } from "./node.ts";
 import type { Outcome, SecretSource, Target } from "./orders.ts";
 import { reconcileStack } from "./reconcile.ts";
 import { scrub } from "./scrub.ts";
-import { type LockedStack, viewStack, withStack } from "./stack.ts";
+import { type LockedStack, type Stack, viewStack, withStack } from "./stack.ts";
 import { conclude, type Turn } from "./turn.ts";
 import { keepRunning } from "./upkeep/keep-running.ts";
 
@@ -35,11 +35,7 @@ export async function applyStack(
       { signal, lockWaitMs: LOCK_WAIT_MS },
     );
     if (outcome.result === "released") throw releasedFailure(name);
-    if (outcome.result === "paused") {
-      throw new Failure("STACK_PAUSED", `${name} is paused, so nothing was applied.`, {
-        remedy: `Run \`tugd resume ${name}\` first.`,
-      });
-    }
+    if (outcome.result === "paused") throw pausedFailure(name);
     // No later tick would try again; the pipeline turns the third miss into IMAGE_NOT_FOUND.
     if (outcome.failure?.code !== "IMAGE_PENDING") return outcome;
     await node.clock.sleep(IMAGE_RETRY_MS, signal);
@@ -106,6 +102,18 @@ async function changeStack(
   return withStack(node, name, { waitMs: LOCK_WAIT_MS, signal }, async (stack) => {
     if (stack.journal.released) throw releasedFailure(name);
     return conclude(stack, await change(stack).finally(() => scrub(stack)), { beganMs });
+  });
+}
+
+/** The refusals of `applyStack` that do not depend on the bundle. */
+export async function refuseHandsOff({ node, name, paths, journal }: Stack): Promise<void> {
+  if (journal.released) throw releasedFailure(name);
+  if (await isPaused(node.disk, paths)) throw pausedFailure(name);
+}
+
+function pausedFailure(name: string): Failure {
+  return new Failure("STACK_PAUSED", `${name} is paused, so nothing was applied.`, {
+    remedy: `Run \`tugd resume ${name}\` first.`,
   });
 }
 

@@ -13,7 +13,7 @@ import { obtainImages } from "./images/obtain.ts";
 import { declaredVars } from "./next-step.ts";
 import type { Target } from "./orders.ts";
 import { renderModel } from "./render/model.ts";
-import type { LockedStack } from "./stack.ts";
+import type { LockedStack, Stack } from "./stack.ts";
 import { obtainBundle } from "./stage/bundles.ts";
 import { type Draft, draftRelease } from "./stage/draft.ts";
 import { retainedRelease } from "./stage/retained.ts";
@@ -37,7 +37,7 @@ export async function prepare(stack: LockedStack, target: Target, options: Deplo
 }
 
 /** The steps that need no image: fetch, verify, refuse, read secrets and render. */
-export async function render(stack: LockedStack, target: Target, options: DeployOptions): Promise<Draft> {
+export async function render(stack: Stack, target: Target, options: DeployOptions): Promise<Draft> {
   const { node, name, paths } = stack;
   const { config } = node;
   stack.log.info(`Preparing ${shortSha(target.sha)}.`);
@@ -58,7 +58,7 @@ export async function render(stack: LockedStack, target: Target, options: Deploy
 }
 
 async function readSecrets(
-  { node }: LockedStack,
+  { node }: Stack,
   { manifest }: VerifiedBundle,
   options: DeployOptions,
 ): Promise<SecretValues> {

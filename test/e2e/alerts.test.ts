@@ -16,7 +16,10 @@ async function promtool(args: string[], input?: string) {
 /** Has promtool replay a real scrape, as from two hubs, and compares the alerts that fire after ten minutes. */
 function expectAlerts(series: Record<string, number>, alerts: string[]) {
   const input_series = ["one", "two"].flatMap((hub) =>
-    Object.entries(series).map(([name, value]) => ({ series: name.replace("{", `{instance="${hub}",`), values: `${value}x10` })),
+    Object.entries(series).map(([name, value]) => ({
+      series: name.replace("{", `{instance="${hub}",`),
+      values: `${value}x10`,
+    })),
   );
   const expr = 'count without (severity, alertstate) (ALERTS{alertstate="firing"})';
   const exp_samples = alerts.map((labels) => ({ labels: `{${labels}}`, value: 1 }));

@@ -139,6 +139,13 @@ const TABLE: Record<string, Row> = {
   [`GET ${STACK}/history`]: { allowed: STACK_VIEWER },
   [`GET ${STACK}/bundles/:sha`]: { allowed: STACK_DEPLOYER },
   [`PUT ${STACK}/bundles/:sha`]: { allowed: STACK_DEPLOYER, body: () => bundle.archive },
+  [`POST ${STACK}/preview`]: {
+    allowed: STACK_DEPLOYER,
+    body: () => ({
+      sha: bundle.sha,
+      manifest: { stack: "shop", allow_privileged: false, allow_rollback: false, vars: [] },
+    }),
+  },
   [`POST ${STACK}/publish`]: { allowed: STACK_DEPLOYER, body: () => ({ sha: bundle.sha }) },
   [`POST ${STACK}/refresh`]: { allowed: STACK_DEPLOYER },
   [`POST ${STACK}/rollback`]: { allowed: STACK_DEPLOYER },

@@ -7,16 +7,18 @@ import { undiciHttp } from "../../clients/http-undici.ts";
 import { applyStack } from "../../release/by-hand.ts";
 import { fileSecrets } from "../../release/file-secrets.ts";
 import type { Node } from "../../release/node.ts";
-import type { Outcome, Target } from "../../release/orders.ts";
+import type { SecretSource, Target } from "../../release/orders.ts";
 import { vaultSecrets } from "../../release/vault-secrets.ts";
 import { type PackFlags, packOptions, withPackFlags } from "../author/pack-flags.ts";
-import { runnable } from "../command.ts";
+import { commandLog, runnable, stopSignal } from "../command.ts";
+import { asRefusal, showPreview } from "../preview.ts";
 import { runByHand, type StackFlags } from "./by-hand.ts";
-import { nodeOptions } from "./context.ts";
+import { nodeOptions, openNode } from "./context.ts";
 
 interface Flags extends StackFlags, PackFlags {
   readonly secretsFile?: string;
   readonly allowRollback?: boolean;
+  readonly dryRun?: boolean;
 }
 
 export function define(command: Command): void {
@@ -27,27 +29,56 @@ export function define(command: Command): void {
   )
     .option("--secrets-file <json>", "a JSON object of variable to value; without it, VAULT_ADDR and VAULT_TOKEN")
     .option("--allow-rollback", "apply a bundle again although a newer one came after it")
-    .action((dir: string, flags: Flags) =>
-      runByHand(flags, async ({ node }, signal) => {
-        const workDir = await mkdtemp(join(resolve(tmpdir()), "tugd-apply-"));
-        try {
-          // A secrets file or state folder inside the stack's folder must not travel in its bundle.
-          const exclude = [flags.secretsFile ?? [], node.stateDir].flat();
-          const packed = await packFolder(dir, {
-            ...packOptions(flags),
-            exclude,
-            outFile: join(workDir, "bundle.tgz"),
-          });
-          for (const warning of packed.warnings) node.log.warn(warning);
-          return await apply(node, packed, flags, signal);
-        } finally {
-          await node.disk.remove(workDir);
-        }
-      }),
-    );
+    .option("--dry-run", "show what would change, why, and any refusal, and change nothing")
+    .action((dir: string, flags: Flags) => (flags.dryRun ? preview : apply)(dir, flags));
 }
 
-async function apply(node: Node, { sha, file, manifest }: Packed, flags: Flags, signal: AbortSignal): Promise<Outcome> {
+interface Prepared {
+  readonly name: string;
+  readonly target: Target;
+  readonly secrets: SecretSource | undefined;
+  readonly workDir: string;
+}
+
+function apply(dir: string, flags: Flags): Promise<void> {
+  return runByHand(flags, ({ node }, signal) =>
+    withPrepared(node, dir, flags, ({ name, target, secrets }) => applyStack(node, name, target, secrets, signal)),
+  );
+}
+
+async function preview(dir: string, flags: Flags): Promise<void> {
+  const { node } = await openNode(flags, commandLog());
+  const signal = stopSignal();
+  const { previewApply } = await import("../../release/preview/on-node.ts");
+  await withPrepared(node, dir, flags, async ({ name, target, ...options }) => {
+    const about = { stack: name, sha: target.sha, notes: [] };
+    const nodes = [node.config.node_id ?? "this node"];
+    await previewApply(node, name, target, { ...options, signal }).then(
+      (found) => showPreview(flags, { ...about, forecasts: [{ ...found, nodes }] }),
+      (error: unknown) => showPreview(flags, { ...about, forecasts: [], refusal: asRefusal(error) }),
+    );
+  });
+}
+
+async function withPrepared<T>(
+  node: Node,
+  dir: string,
+  flags: Flags,
+  work: (prepared: Prepared) => Promise<T>,
+): Promise<T> {
+  const workDir = await mkdtemp(join(resolve(tmpdir()), "tugd-apply-"));
+  try {
+    // A secrets file or state folder inside the stack's folder must not travel in its bundle.
+    const exclude = [flags.secretsFile ?? [], node.stateDir].flat();
+    const packed = await packFolder(dir, { ...packOptions(flags), exclude, outFile: join(workDir, "bundle.tgz") });
+    for (const warning of packed.warnings) node.log.warn(warning);
+    return await work({ ...(await orderFor(node, packed, flags)), workDir });
+  } finally {
+    await node.disk.remove(workDir);
+  }
+}
+
+async function orderFor(node: Node, { sha, file, manifest }: Packed, flags: Flags): Promise<Omit<Prepared, "workDir">> {
   const target: Target = {
     sha,
     origin: "local",
@@ -60,5 +91,5 @@ async function apply(node: Node, { sha, file, manifest }: Packed, flags: Flags, 
     flags.secretsFile === undefined
       ? vaultSecrets(node, undiciHttp(), process.env, manifest.env_id)
       : await fileSecrets(node, flags.secretsFile);
-  return applyStack(node, manifest.stack, target, secrets, signal);
+  return { name: manifest.stack, target, secrets };
 }

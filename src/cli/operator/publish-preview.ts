@@ -30,7 +30,13 @@ interface Scene {
 }
 
 /** Asks the hub whom the publish would reach, and compares bundles here. Nothing is uploaded. */
-export async function previewPublish(hub: OperatorClient, plan: ChangePlan, packed: Packed, fields: object, workDir: string): Promise<Preview> {
+export async function previewPublish(
+  hub: OperatorClient,
+  plan: ChangePlan,
+  packed: Packed,
+  fields: object,
+  workDir: string,
+): Promise<Preview> {
   const { sha, manifest } = packed;
   const path = hubPath`/v1/envs/${plan.flags.env}/stacks/${manifest.stack}`;
   const about = { stack: manifest.stack, sha };
@@ -81,7 +87,11 @@ async function forecastsFor(scene: Scene, groups: readonly NodeGroup[]): Promise
         ? await compare({ ...scene, afar }, group).catch(refusedHere)
         : { services: [], notes: ["Not compared, for too many nodes differ. Choose some with --node."] };
     const key = JSON.stringify([group.running_sha, outcome.services, outcome.notes, outcome.refusal?.detail]);
-    merged.set(key, { ...outcome, runningSha: group.running_sha, nodes: [...(merged.get(key)?.nodes ?? []), ...group.nodes] });
+    merged.set(key, {
+      ...outcome,
+      runningSha: group.running_sha,
+      nodes: [...(merged.get(key)?.nodes ?? []), ...group.nodes],
+    });
   }
   return [...merged.values()];
 }

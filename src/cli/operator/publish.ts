@@ -9,13 +9,16 @@ import { shortSha } from "../../core/text.ts";
 import { systemDisk as disk } from "../../system/disk.ts";
 import { type PackFlags, packOptions, withPackFlags } from "../author/pack-flags.ts";
 import { commandLog } from "../command.ts";
+import { showPreview } from "../preview.ts";
 import { lockstepOptions, waveOptions } from "../rollout/flags.ts";
 import { type ChangeFlags, followChange, planChange, sendChange, withChangeFlags } from "./change.ts";
 import { operatorCommand, withHub } from "./connect.ts";
+import { previewPublish } from "./publish-preview.ts";
 
 interface Flags extends PackFlags, ChangeFlags {
   readonly allowRollback?: boolean;
   readonly replicas?: number;
+  readonly dryRun?: boolean;
 }
 
 const UPLOAD_TIMEOUT_MS = 30 * 60_000;
@@ -24,7 +27,8 @@ export function define(command: Command): void {
   withChangeFlags(withPackFlags(command))
     .option("--allow-rollback", "also to nodes that ran this bundle before a later one")
     .option("--replicas <count>", "only to this many of the selected nodes, the same ones each time", parseReplicas)
-    .action(publish);
+    .option("--dry-run", "show the nodes, what would change on them and any refusal, and change nothing")
+    .action((dir: string, flags: Flags) => (flags.dryRun ? preview : publish)(dir, flags));
   lockstepOptions(waveOptions(command));
   operatorCommand(
     command,
@@ -45,11 +49,7 @@ async function publish(dir: string, flags: Flags): Promise<void> {
   await withHub(flags, async (hub) => {
     const workDir = await mkdtemp(join(resolve(tmpdir()), "tugd-publish-"));
     const { sha, manifest } = await packAndUpload(hub, dir, flags, workDir).finally(() => disk.remove(workDir));
-    const change = await sendChange(hub, plan, manifest.stack, "publish", {
-      sha,
-      allow_rollback: flags.allowRollback,
-      replicas: flags.replicas,
-    });
+    const change = await sendChange(hub, plan, manifest.stack, "publish", fieldsOf(sha, flags));
     if (plan.wait && change.nodes.length === 0) {
       throw new Failure(
         "DEPLOY_FAILED",
@@ -63,14 +63,36 @@ async function publish(dir: string, flags: Flags): Promise<void> {
   });
 }
 
-async function packAndUpload(hub: OperatorClient, dir: string, flags: Flags, workDir: string): Promise<Packed> {
+async function preview(dir: string, flags: Flags): Promise<void> {
+  const plan = planChange(flags);
+  await withHub(flags, async (hub) => {
+    const workDir = await mkdtemp(join(resolve(tmpdir()), "tugd-publish-"));
+    try {
+      const packed = await pack(dir, flags, workDir);
+      showPreview(flags, await previewPublish(hub, plan, packed, fieldsOf(packed.sha, flags), workDir));
+    } finally {
+      await disk.remove(workDir);
+    }
+  });
+}
+
+function fieldsOf(sha: string, flags: Flags): object {
+  return { sha, allow_rollback: flags.allowRollback, replicas: flags.replicas };
+}
+
+async function pack(dir: string, flags: Flags, workDir: string): Promise<Packed> {
   const outFile = join(workDir, "bundle.tgz");
   const exclude = flags.tokenFile ? [flags.tokenFile] : [];
   const packed = await packFolder(dir, { ...packOptions(flags), exclude, outFile });
   for (const warning of packed.warnings) commandLog().warn(warning);
+  return packed;
+}
+
+async function packAndUpload(hub: OperatorClient, dir: string, flags: Flags, workDir: string): Promise<Packed> {
+  const packed = await pack(dir, flags, workDir);
   await hub.call("PUT", hubPath`/v1/envs/${flags.env}/stacks/${packed.manifest.stack}/bundles/${packed.sha}`, {
-    body: disk.stream(outFile),
-    headers: { "content-type": "application/gzip", "content-length": String((await disk.stat(outFile))?.size) },
+    body: disk.stream(packed.file),
+    headers: { "content-type": "application/gzip", "content-length": String((await disk.stat(packed.file))?.size) },
     timeoutMs: UPLOAD_TIMEOUT_MS,
   });
   return packed;

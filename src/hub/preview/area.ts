@@ -1,6 +1,12 @@
 import { someOf } from "../../core/text.ts";
 import type { NodeStackView } from "../../protocol/fleet.ts";
-import { type NodeGroup, type PreviewReply, type PreviewRequest, previewReplySchema, previewRequestSchema } from "../../protocol/preview.ts";
+import {
+  type NodeGroup,
+  type PreviewReply,
+  type PreviewRequest,
+  previewReplySchema,
+  previewRequestSchema,
+} from "../../protocol/preview.ts";
 import type { Area, Change } from "../area.ts";
 import { nodeStackViews, nodeViews } from "../fleet/views.ts";
 import { route } from "../http/route.ts";

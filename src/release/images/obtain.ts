@@ -52,15 +52,7 @@ export async function obtainImages(
         : need;
     const fetched = maker.source === "pull" || maker.source === "build";
     const image = fetched ? await stack.node.engine.image(need.reference) : maker.image;
-    if (!image) {
-      throw new Failure(
-        "IMAGE_PENDING",
-        `The image ${need.reference} is not on this node, and ${need.service} may not pull it.`,
-        {
-          remedy: "Load it here, or change its `pull_policy`.",
-        },
-      );
-    }
+    if (!image) throw unobtainable(need);
     if (fetched && image.id !== need.image?.id) await markFetched(stack, image.id);
     images[need.service] = {
       reference: need.reference,
@@ -73,6 +65,16 @@ export async function obtainImages(
   return images;
 }
 
+export function unobtainable({ reference, service }: ImageNeed): Failure {
+  return new Failure("IMAGE_PENDING", `The image ${reference} is not on this node, and ${service} may not pull it.`, {
+    remedy: "Load it here, or change its `pull_policy`.",
+  });
+}
+
+export function referenceOf(stack: string, service: string, { image }: ComposeService): string {
+  return image ?? `${stack}-${service}`.toLowerCase();
+}
+
 /** Where each service's image will come from. It changes nothing. */
 export async function planImages(stack: Stack, draft: Draft, keepAll: boolean): Promise<ImageNeed[]> {
   const { node, name, paths, journal } = stack;
@@ -80,13 +82,11 @@ export async function planImages(stack: Stack, draft: Draft, keepAll: boolean): 
     ? await readRelease(node.disk, paths, journal.current.release).catch(() => undefined)
     : undefined;
   const services = Object.entries(draft.model.services).filter(([, { image, build }]) => image || build);
-  const referenceOf = (service: string, { image }: ComposeService): string =>
-    image ?? `${name}-${service}`.toLowerCase();
-  const built = new Set(services.filter(([, { build }]) => build).map((entry) => referenceOf(...entry)));
+  const built = new Set(services.filter(([, { build }]) => build).map((entry) => referenceOf(name, ...entry)));
 
   const needs = await Promise.all(
     services.map(async ([service, definition]): Promise<ImageNeed> => {
-      const reference = referenceOf(service, definition);
+      const reference = referenceOf(name, service, definition);
       const need = {
         service,
         reference,
@@ -125,7 +125,11 @@ async function keptImage(
   return may && unchanged ? node.engine.image(before.id) : undefined;
 }
 
-function alwaysBuilds({ pull_policy = "", build }: ComposeService): boolean {
+export function pullsAlways({ pull_policy = "" }: ComposeService): boolean {
+  return PULLS_ALWAYS.test(pull_policy);
+}
+
+export function alwaysBuilds({ pull_policy = "", build }: ComposeService): boolean {
   return pull_policy === "build" || PULLS_ALWAYS.test(pull_policy) || Boolean(build?.no_cache || build?.pull);
 }
 

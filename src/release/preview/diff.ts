@@ -60,7 +60,10 @@ export function diffRelease(comparison: Comparison): Difference {
   const removed = Object.keys(before?.services ?? {})
     .filter((service) => !Object.hasOwn(after.services, service))
     .map((service): ServiceChange => ({ service, action: "remove", reasons: ["no longer in the stack"], image: null }));
-  return { services: [...withFollowers(staying, after.model), ...removed], notes: before ? notesOn(before, after) : [] };
+  return {
+    services: [...withFollowers(staying, after.model), ...removed],
+    notes: before ? notesOn(before, after) : [],
+  };
 }
 
 function judge(name: string, record: ServiceRecord, after: Side, changed: string[], comparison: Comparison): Verdict {
@@ -81,7 +84,8 @@ function judge(name: string, record: ServiceRecord, after: Side, changed: string
   ];
   const [was, next] = [old.image, record.image];
   if (was.build_hash !== next.build_hash) reasons.push(buildReason(name, draft, changed));
-  else if (was.reference === next.reference && next.id && next.id !== was.id) reasons.push("its tag names another image now");
+  else if (was.reference === next.reference && next.id && next.id !== was.id)
+    reasons.push("its tag names another image now");
   const count = containers?.length ?? old.replicas;
   const scaling = count === record.replicas ? [] : [`replicas: ${count} to ${record.replicas}`];
   if (reasons.length > 0 && record.replicas > 0) return is("recreate", ...reasons, ...scaling);
@@ -98,7 +102,9 @@ function hostsOf({ network_mode, ipc, pid, volumes_from = [] }: ComposeService):
 
 /** A container that shares another's namespaces or volumes is replaced along with it. */
 function withFollowers(changes: readonly ServiceChange[], model: ComposeModel): readonly ServiceChange[] {
-  const replaced = changes.filter(({ action }) => action === "recreate" || action === "create").map(({ service }) => service);
+  const replaced = changes
+    .filter(({ action }) => action === "recreate" || action === "create")
+    .map(({ service }) => service);
   const next = changes.map((change): ServiceChange => {
     const host = hostsOf(model.services[change.service] ?? {}).find((other) => replaced.includes(other));
     if (!host || ["create", "recreate", "run"].includes(change.action)) return change;

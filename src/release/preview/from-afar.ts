@@ -38,7 +38,9 @@ export async function compareBundles(afar: Afar, running: Deployed | undefined, 
   }
   const before = old && sideOf(old, imagesOf(old));
   const images = imagesOf(draft);
-  const ranOnce = Object.entries(before?.services ?? {}).filter(([, { role }]) => role === "job" || role === "one-shot");
+  const ranOnce = Object.entries(before?.services ?? {}).filter(
+    ([, { role }]) => role === "job" || role === "one-shot",
+  );
   const finished = running?.bundle.sha === next.bundle.sha ? ranOnce.map(([name]) => name) : [];
   const difference = diffRelease({ before, draft, images, steps: stepsOf(before, draft, images), finished });
   return { ...difference, notes: [...notes, ...difference.notes] };
@@ -62,7 +64,10 @@ function lenient(afar: Afar): Afar {
 }
 
 async function drafts(afar: Afar, running: Deployed | undefined, next: Deployed): Promise<[Draft | undefined, Draft]> {
-  const both = async (folder: string, secrets: (of: Deployed) => SecretValues | undefined): Promise<[Draft | undefined, Draft]> => [
+  const both = async (
+    folder: string,
+    secrets: (of: Deployed) => SecretValues | undefined,
+  ): Promise<[Draft | undefined, Draft]> => [
     running && (await draftOf(lenient(afar), `${folder}-running`, running, secrets(running))),
     await draftOf(lenient(afar), `${folder}-next`, next, secrets(next)),
   ];
@@ -73,11 +78,19 @@ async function drafts(afar: Afar, running: Deployed | undefined, next: Deployed)
 /** Named for where the value lives, so that a variable changes when it is pointed at another secret. */
 function standIns({ bundle }: Deployed): SecretValues {
   return new Map(
-    bundle.manifest.entries.map(({ var: name, ...place }) => [name, new Secret(`masked${hashJson(place).slice(0, 8)}`)]),
+    bundle.manifest.entries.map(({ var: name, ...place }) => [
+      name,
+      new Secret(`masked${hashJson(place).slice(0, 8)}`),
+    ]),
   );
 }
 
-async function draftOf(afar: Afar, folder: string, { bundle, vars }: Deployed, secrets: SecretValues | undefined): Promise<Draft> {
+async function draftOf(
+  afar: Afar,
+  folder: string,
+  { bundle, vars }: Deployed,
+  secrets: SecretValues | undefined,
+): Promise<Draft> {
   const { stack } = bundle.manifest;
   const workDir = join(afar.workDir, folder);
   await afar.disk.makeFolder(workDir);

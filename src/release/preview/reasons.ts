@@ -50,7 +50,9 @@ function contentOf({ services, configs, secrets }: ComposeModel, name: string): 
 
 export function fileReasons(name: string, before: ComposeModel, draft: Draft, changed: readonly string[]): string[] {
   const old = contentOf(before, name);
-  const trees = contentOf(draft.model, name).flatMap((hash) => (old.includes(hash) ? [] : (draft.plan.trees.get(hash) ?? [])));
+  const trees = contentOf(draft.model, name).flatMap((hash) =>
+    old.includes(hash) ? [] : (draft.plan.trees.get(hash) ?? []),
+  );
   const [oldLabel, label] = [before, draft.model].map(({ services }) => services[name]?.labels?.[CONTENT_LABEL]);
   if (trees.length === 0 && oldLabel === label) return [];
   const roots = [...trees, ...draft.dataRoots.filter(({ service }) => service === name)].map(({ path }) => path);
@@ -61,7 +63,10 @@ export function fileReasons(name: string, before: ComposeModel, draft: Draft, ch
 export function buildReason(name: string, { model, projectDir }: Draft, changed: readonly string[]): string {
   const { context = "", additional_contexts = {} } = model.services[name]?.build ?? {};
   const contexts = [context, ...Object.values(additional_contexts)].filter((path) => isWithin(path, projectDir));
-  const files = beneath(changed, contexts.map((path) => relative(projectDir, path)));
+  const files = beneath(
+    changed,
+    contexts.map((path) => relative(projectDir, path)),
+  );
   return listed("changed build files", files)[0] ?? "its build has changed";
 }
 

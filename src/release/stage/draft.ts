@@ -30,7 +30,10 @@ export interface Draft extends Rendered {
   readonly externals: Release["externals"];
 }
 
-export async function draftRelease(stack: Stack, rendered: Rendered): Promise<Draft> {
+/** As much of a stack as a draft depends on. */
+type Place = Pick<Stack, "paths" | "journal"> & { readonly node: Pick<Stack["node"], "disk"> };
+
+export async function draftRelease(stack: Place, rendered: Rendered): Promise<Draft> {
   const { bundle, model, envText } = rendered;
   const sources = mountSources(model);
   const bundlePaths = await resolveSources(
@@ -79,7 +82,7 @@ export function writableMounts(model: ComposeModel): DataMount[] {
 
 /** Follows the bundle's own links, so that two names for one folder are one piece of data. */
 async function resolveSources(
-  { node }: Stack,
+  { node }: Place,
   { bundle, projectDir }: Rendered,
   sources: string[],
 ): Promise<Map<string, string>> {

@@ -12,7 +12,7 @@ import {
 import type { MountPlan, MountPoint } from "./mount-plan.ts";
 
 /** Compose recreates a container when its definition changes. This label puts the content of its files into that. */
-const CONTENT_LABEL = "dev.tugd.content";
+export const CONTENT_LABEL = "dev.tugd.content";
 const DEFAULT_FOLDER = { configs: "/", secrets: "/run/secrets" } as const;
 
 type Section = keyof typeof DEFAULT_FOLDER;

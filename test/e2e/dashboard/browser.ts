@@ -13,7 +13,11 @@ export function useChromium() {
   });
   afterAll(() => browser?.close());
 
-  return async function visit(hub: TestHub, hash = "", options: BrowserContextOptions & { token?: string | null } = {}) {
+  return async function visit(
+    hub: TestHub,
+    hash = "",
+    options: BrowserContextOptions & { token?: string | null } = {},
+  ) {
     const { token = hub.adminToken, ...rest } = options;
     const context = await browser.newContext({ viewport: { width: 1280, height: 760 }, ...rest });
     context.setDefaultTimeout(120_000);
@@ -23,7 +27,8 @@ export function useChromium() {
     page.on("console", (line) => /Content Security|Trusted/.test(line.text()) && faults.push(line.text()));
     page.on("request", (request) => {
       const url = request.url();
-      const strays = !url.startsWith(`${hub.url}/`) || url.includes(token ?? hub.adminToken) || request.method() !== "GET";
+      const strays =
+        !url.startsWith(`${hub.url}/`) || url.includes(token ?? hub.adminToken) || request.method() !== "GET";
       if (strays) faults.push(`${request.method()} ${url}`);
     });
     onTestFinished(async () => {

@@ -135,7 +135,9 @@ describeWith(["chromium"], "the dashboard", () => {
     scene.nodes.b.running = ["shop"];
     const page = await visit(scene.hub, "plan");
     await page.getByText("shop is running on node b, which the plan excludes.").waitFor();
-    expect(await page.locator("section", { hasText: "Reservations" }).locator("tbody").innerText()).toMatch(/shop\s+a\s.*ago/);
+    expect(await page.locator("section", { hasText: "Reservations" }).locator("tbody").innerText()).toMatch(
+      /shop\s+a\s.*ago/,
+    );
     expect(await page.content()).not.toContain(token);
   });
 
@@ -144,7 +146,12 @@ describeWith(["chromium"], "the dashboard", () => {
     const phone = { viewport: { width: 360, height: 740 }, isMobile: true, colorScheme: "dark" } as const;
     const page = await visit(hub, "", phone);
     expect(await page.evaluate(() => getComputedStyle(document.body).backgroundColor)).toBe("rgb(14, 17, 22)");
-    for (const [hash, title] of Object.entries({ "": "Fleet", "nodes/b": "b", "stacks/default/shop": "shop", plan: "Plan" })) {
+    for (const [hash, title] of Object.entries({
+      "": "Fleet",
+      "nodes/b": "b",
+      "stacks/default/shop": "shop",
+      plan: "Plan",
+    })) {
       await page.goto(`${hub.url}/#/${hash}`);
       await page.getByRole("heading", { name: title, exact: true }).waitFor();
       expect(await page.evaluate(() => document.documentElement.scrollWidth), title).toBe(360);

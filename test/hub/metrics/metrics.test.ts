@@ -45,7 +45,9 @@ onBothDatabases("the hub's metrics", (open, dialect) => {
     await deployInTurn(first, [await addNode(first, "a"), await addNode(second, "b")], "1");
     await scrape(second);
     for (const hub of [first, second]) {
-      await expect.poll(async () => (await scrape(hub))[`tugd_deploys_total{${SHOP},result="applied"}`], { timeout: 60_000 }).toBe(2);
+      await expect
+        .poll(async () => (await scrape(hub))[`tugd_deploys_total{${SHOP},result="applied"}`], { timeout: 60_000 })
+        .toBe(2);
     }
   });
 
@@ -69,7 +71,12 @@ onBothDatabases("the hub's metrics", (open, dialect) => {
     await deployInTurn(hub, [await addNode(hub, "a")], "1");
     await publish(hub, await bundleOf("1", {}, { stack: "blog" }));
     await hub.ok("POST", "/v1/envs", { env_id: "hidden" });
-    const { token } = await hub.ok("POST", "/v1/tokens", { name: "p", role: "viewer", envs: ["default"], stacks: ["blog"] });
+    const { token } = await hub.ok("POST", "/v1/tokens", {
+      name: "p",
+      role: "viewer",
+      envs: ["default"],
+      stacks: ["blog"],
+    });
     const series = Object.keys(await scrape(hub, { token })).join();
     expect(series).toContain("blog");
     expect(series).not.toMatch(/shop|hidden/);
