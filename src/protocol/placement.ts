@@ -157,6 +157,7 @@ export type RecoverRequest = z.infer<typeof recoverRequestSchema>;
 
 export interface Fenced {
   readonly node: string;
+  readonly env_id: string;
   /** The stacks whose reservations were freed. */
   readonly freed: string[];
   /** The stacks that the plan still gives to the node. */

@@ -30,7 +30,7 @@ async function run(node: string, flags: FenceFlags): Promise<void> {
   const next = (stack: string): string =>
     fenced.unpinned.includes(stack)
       ? `${stack} is not free: the node never reported changing its restart policy, so its engine would start it at boot. If that engine is gone for good, fence it again with --destroyed.`
-      : `The plan still gives it ${stack}: run \`tugd placement move ${stack} --to NODE\`.`;
+      : `The plan still gives it ${stack}: run \`tugd placement move ${stack} --to NODE --env ${fenced.env_id}\`.`;
   const lines = [
     `Fenced and revoked node ${node}. It is not inspected until it enrols again.`,
     ...fenced.freed.map((stack) => `Freed its reservation of ${stack}.`),

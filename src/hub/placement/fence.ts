@@ -65,7 +65,7 @@ export function fenceNode(hub: Hub, { envId, actor }: Doer, node: string, word: 
     const unpinned = owns.filter((stack) => revivable.some((mark) => mark.node === node && mark.service === stack));
     if (unpinned.length === 0) await unbindHost(tx, envId, node);
     const freed = before.reservations.filter((held) => held.node === node).map(({ service }) => service);
-    return { node, freed, owns, unpinned };
+    return { node, env_id: envId, freed, owns, unpinned };
   });
 }
 

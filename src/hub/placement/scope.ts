@@ -23,10 +23,15 @@ export function coordinatorRoute<Path extends string, const A extends Access, Bo
     if (caller.kind !== "placement" || caller.envId === null) await requireEnv(call.hub.db, envId);
     return spec.handle({ ...call, envId }).catch((error: unknown) => {
       // Protocol 1 has only `detail`, so the next step has to be in it.
-      throw error instanceof Failure ? new Failure(error.code, error.detail) : error;
+      throw error instanceof Failure ? new Failure(error.code, withEnvFlag(error.detail, envId)) : error;
     });
   };
   return ["", "/envs/:env"].map((prefix) => route({ ...spec, path: `${prefix}${spec.path}` as Path, handle }));
+}
+
+/** The rules know no environment, but a command that they suggest should work as it is pasted. */
+function withEnvFlag(text: string, envId: string): string {
+  return text.replace(/`(tugd (?:placement|down|node add) [^`]*)`/g, (_, command) => `\`${command} --env ${envId}\``);
 }
 
 /** A node's token acts for that node, an admin's for any, and the shared one for nodes that have none of their own. */

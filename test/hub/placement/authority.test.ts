@@ -38,7 +38,9 @@ onBothDatabases("the placement authority", (open, dialect) => {
     expect((await scene.save({ shop: ["a"] }, { revision: 7 })).status).toBe(409);
     await scene.save({});
     await scene.reserve("blog", "b");
-    expect((await scene.save({ shop: ["a"] })).body.detail).toMatch(/Node b holds a reservation.*placement recover/);
+    expect((await scene.save({ shop: ["a"] })).body.detail).toMatch(
+      /Node b holds a reservation.*placement recover blog --env default/,
+    );
     expect(scene.asked).toEqual([]);
   });
 
@@ -179,7 +181,7 @@ onBothDatabases("the placement authority", (open, dialect) => {
     await scene.reserve("shop", "a");
     scene.nodes.a.reachable = false;
     const fenced = await scene.hub.ok("POST", "/v1/nodes/a/fence", { reason: "unplugged" });
-    expect(fenced).toEqual({ node: "a", freed: ["shop"], owns: ["shop"], unpinned: [] });
+    expect(fenced).toEqual({ node: "a", env_id: "default", freed: ["shop"], owns: ["shop"], unpinned: [] });
     expect((await scene.reserve("shop", "a")).body.detail).toContain("Node a is fenced");
     await scene.hub.ok("POST", "/deployments/moves", { service: "shop", to: "b" });
     await until(async () => (await scene.reserve("shop", "b")).status === 200);
