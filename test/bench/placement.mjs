@@ -25,6 +25,9 @@ async function call(method, path, json, token = admin) {
   return body.json();
 }
 
+/** Unlike the time on the clock, it hardly depends on what else the machine does. */
+const hubCpuMs = () => Number(readFileSync(`/proc/${hub.pid}/schedstat`, "utf8").split(" ")[0]) / 1e6;
+
 const stateOf = (node) => ({ protocol: 1, node, coordinator_url: url, running: false, busy: false });
 
 /** Like a real endpoint, it keeps no connection open. */
@@ -50,16 +53,17 @@ async function measure(name, addressOf) {
   for (let n = 0; n < Number(count); n++) nodes[`n${n}`] = await addressOf(`n${n}`);
   const save = async (plan) => call("PUT", "/deployments", { ...(await call("GET", "/deployments")).plan, ...plan });
   await save({ nodes, deployments: { db: { instances: [{ node: "n0" }] } } });
-  const times = [];
+  const [times, cpuBefore] = [[], hubCpuMs()];
   for (let round = 0; round < ROUNDS; round++) {
     const began = performance.now();
     const { token } = await call("POST", "/deployments/activate", { service: "db", node: "n0" });
     times.push(Math.round(performance.now() - began));
     await call("DELETE", `/deployments/activations/${token}`);
   }
+  const cpu = `${Math.round((hubCpuMs() - cpuBefore) / ROUNDS)} ms of the hub's CPU each`;
   await save({ deployments: {} });
   times.sort((a, b) => a - b);
-  console.log(`${count} nodes ${name}: median ${times[ROUNDS / 2]} ms, slowest of ${ROUNDS} ${times.at(-1)} ms`);
+  console.log(`${count} nodes ${name}: median ${times[ROUNDS / 2]} ms, slowest ${times.at(-1)} ms, ${cpu}`);
 }
 
 try {

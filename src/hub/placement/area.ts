@@ -2,7 +2,7 @@ import type { Area } from "../area.ts";
 import { underReview } from "../backup/review-state.ts";
 import type { Hub } from "../hub.ts";
 import { liftFence } from "./fence.ts";
-import { placementTopics, readLedger } from "./ledgers.ts";
+import { currentLedger, placementTopics, readLedger } from "./ledgers.ts";
 import { expectMember, listWaitingMembers } from "./listing.ts";
 import { addMember, authenticateMember, dropTokens } from "./members.ts";
 import { driveMoves } from "./moves.ts";
@@ -44,5 +44,5 @@ export const placementArea: Area = {
     if (!(await underReview(hub))) await liftFence(hub, node);
   },
   shapeReply: async (hub, node, _checkin, reply) =>
-    withinPlan(await readLedger(hub.db, node.env_id), node.node_id, reply),
+    withinPlan(await currentLedger(hub, node.env_id), node.node_id, reply),
 };

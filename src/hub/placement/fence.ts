@@ -9,7 +9,7 @@ import { envLock, findNode } from "../tenancy/lookup.ts";
 import { revokeNode } from "../tenancy/nodes.ts";
 import type { NodeRow } from "../tenancy/tables.ts";
 import { inspect } from "./inspect.ts";
-import { changeLedger, readLedger, updateLedger } from "./ledgers.ts";
+import { changeLedger, currentLedger, readLedger, updateLedger } from "./ledgers.ts";
 import { findMember, unbindHost } from "./members.ts";
 import type { Doer } from "./orders.ts";
 import { reportsBy } from "./reports.ts";
@@ -71,7 +71,7 @@ export function fenceNode(hub: Hub, { envId, actor }: Doer, node: string, word: 
 
 /** Fencing revoked the node, so a check-in since then means that it has enrolled again, perhaps elsewhere. */
 export async function liftFence(hub: Hub, { node_id: node, env_id: envId }: NodeRow): Promise<void> {
-  if (!isFenced(await readLedger(hub.db, envId), node)) return;
+  if (!isFenced(await currentLedger(hub, envId), node)) return;
   await changeLedger(hub, envId, async (ledger, tx) => {
     if (!isFenced(ledger, node) || (await findNode(tx.db, node))?.revoked_at !== null) return ledger;
     tx.event({ actor: "hub", kind: "node.unfenced", envId, nodeId: node, detail: "It has enrolled again." });

@@ -3,8 +3,9 @@ import { Failure } from "../../core/failure.ts";
 import { EMPTY_LEDGER, type Ledger, type Move, moveOf, type Reservation } from "../../placement/ledger.ts";
 import { own } from "../../placement/ownership.ts";
 import type { Deployment } from "../../protocol/placement-plan.ts";
-import type { Hub } from "../hub.ts";
+import { type Hub, perHub } from "../hub.ts";
 import { topics } from "../store/bus.ts";
+import { prepared } from "../store/prepared.ts";
 import type { Db, Tx } from "../store/transaction.ts";
 import { envLock } from "../tenancy/lookup.ts";
 
@@ -22,6 +23,23 @@ export async function readLedger(db: Db, envId: string): Promise<Ledger> {
   throw new Failure("AUTHORITY_DAMAGED", `The placement data of ${envId} is damaged, so nothing is started there.`, {
     remedy: "Restore the hub from a backup.",
   });
+}
+
+const digestOf = prepared((db, envId: string) =>
+  db.selectFrom("placement_ledgers").select("digest").where("env_id", "=", envId),
+);
+const cacheOf = perHub(() => new Map<string, { digest: string; ledger: Ledger }>());
+
+/** `readLedger` for every check-in and poll: as fresh, but it parses only what has changed. */
+export async function currentLedger(hub: Hub, envId: string): Promise<Ledger> {
+  const [row] = await digestOf(hub, envId);
+  if (!row) return EMPTY_LEDGER;
+  const cached = cacheOf(hub).get(envId);
+  if (cached?.digest === row.digest) return cached.ledger;
+  const ledger = await readLedger(hub.db, envId);
+  // Not the digest above: the ledger may have changed in between, and may change back.
+  cacheOf(hub).set(envId, { digest: sha256(JSON.stringify(ledger)), ledger });
+  return ledger;
 }
 
 /** Changes the ledger under the environment's lock, which orders every reservation, save and fence on every hub. */

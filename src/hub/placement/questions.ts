@@ -5,7 +5,8 @@ import { isDraining, type Ledger, type Probe, type Sighting } from "../../placem
 import type { Answer, Listing, Poll, PollReply } from "../../protocol/placement.ts";
 import { type Hub, perHub } from "../hub.ts";
 import { batches } from "../store/batches.ts";
-import { placementTopics, readLedger } from "./ledgers.ts";
+import { prepared } from "../store/prepared.ts";
+import { currentLedger, placementTopics } from "./ledgers.ts";
 import { inspectTimeoutMs } from "./settings.ts";
 
 // A node behind NAT is asked over its long poll. Question and answer pass through the database, because any hub
@@ -64,6 +65,14 @@ export function noticesFor(ledger: Ledger, nodeId: string): Pick<Listing, "drain
   };
 }
 
+const openQuestions = prepared((db, nodeId: string) =>
+  db
+    .selectFrom("placement_questions")
+    .select(["nonce", "service"])
+    .where("node_id", "=", nodeId)
+    .where("answer", "is", null),
+);
+
 export async function answerPoll(
   hub: Hub,
   { envId, nodeId }: { envId: string; nodeId: string },
@@ -71,16 +80,12 @@ export async function answerPoll(
   signal: AbortSignal,
 ): Promise<PollReply> {
   if (poll.answers.length > 0) await storeAnswers(hub, nodeId, poll.answers);
-  const open = hub.db
-    .selectFrom("placement_questions")
-    .select(["nonce", "service"])
-    .where("node_id", "=", nodeId)
-    .where("answer", "is", null);
+
   const read = async (): Promise<PollReply> => {
-    const questions = await open.execute();
+    const questions = await openQuestions(hub, nodeId);
     // A reservation waits for the answers; the poll that brings them learns of any other news.
     if (questions.length > 0 && poll.cursor !== undefined) return { questions, cursor: poll.cursor };
-    const ledger = await readLedger(hub.db, envId);
+    const ledger = await currentLedger(hub, envId);
     return { questions, cursor: hashJson([ledger.plan.revision, noticesFor(ledger, nodeId)]) };
   };
   const bounds = { timeoutMs: Math.min(poll.wait_s, hub.settings.limits.long_poll_s) * 1000, signal };
