@@ -1,0 +1,100 @@
+// Builds the simulation, and runs seeds in processes of their own: each replaces Node's timers and randomness.
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { createRequire } from "node:module";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import { fileURLToPath } from "node:url";
+import { build } from "esbuild";
+import { bundleForBrowser } from "../../packaging/browser-bundle.mjs";
+
+const root = fileURLToPath(new URL("../..", import.meta.url));
+const PROCESSES = 2;
+/** The SQLite driver frees memory late, so a process is given no more than this many. */
+const SEEDS_PER_PROCESS = 250;
+
+function substitutions(edits) {
+  return {
+    name: "substitutions",
+    setup(builder) {
+      builder.onResolve({ filter: /^@photostructure\/sqlite$/ }, ({ path }) => ({
+        path: createRequire(import.meta.url).resolve(path),
+        external: true,
+      }));
+      builder.onResolve({ filter: /^\.\/sqlite\.ts$/ }, ({ importer }) =>
+        importer.endsWith("hub/store/store.ts") ? { path: join(root, "test/sim/hub/database.ts") } : undefined,
+      );
+      builder.onLoad({ filter: /\/src\/.*\.ts$/ }, ({ path }) => {
+        let contents = readFileSync(path, "utf8");
+        for (const { file, from, to } of edits.filter((edit) => join(root, edit.file) === path)) {
+          if (!contents.includes(from)) throw new Error(`${file} no longer has the code to remove: ${from}`);
+          contents = contents.replace(from, () => to);
+        }
+        return { contents, loader: "ts" };
+      });
+    },
+  };
+}
+
+/** `edits` change the source on its way into this build only. */
+export async function buildSimulation(edits = []) {
+  const dir = mkdtempSync(join(tmpdir(), "tugd-sim-"));
+  const outfile = join(dir, "sim.cjs");
+  await build({
+    entryPoints: [join(root, "test/sim/main.ts")],
+    outfile,
+    bundle: true,
+    platform: "node",
+    target: "node20.19",
+    format: "cjs",
+    external: ["pg-native"],
+    loader: { ".sh": "text" },
+    supported: { "dynamic-import": false },
+    plugins: [bundleForBrowser, substitutions(edits)],
+    logLevel: "error",
+  });
+  return { run: (seeds, options) => runSeeds(outfile, seeds, options), remove: () => rmSync(dir, { recursive: true }) };
+}
+
+/** Gives a result for each seed, in order. `onResult` can end the campaign by giving true. */
+async function runSeeds(program, seeds, { trace = false, onResult = () => false } = {}) {
+  const size = Math.min(SEEDS_PER_PROCESS, Math.ceil(seeds.length / PROCESSES));
+  const waiting = [...seeds];
+  const results = [];
+  const enough = new AbortController();
+  async function work() {
+    while (waiting.length > 0 && !enough.signal.aborted) {
+      const args = ["--max-semi-space-size=64", program, ...(trace ? ["--trace"] : []), ...waiting.splice(0, size)];
+      const child = spawn(process.execPath, args, { stdio: ["ignore", "pipe", "inherit"] });
+      const exited = once(child, "exit");
+      enough.signal.addEventListener("abort", () => child.kill());
+      for await (const line of createInterface({ input: child.stdout })) {
+        results.push(JSON.parse(line));
+        if (onResult(results.at(-1))) enough.abort();
+      }
+      const [code] = await exited;
+      if (code !== 0 && !enough.signal.aborted) throw new Error(`The simulation ended with ${code}.`);
+    }
+  }
+  await Promise.all(Array.from({ length: PROCESSES }, work)).finally(() => enough.abort());
+  return results.sort((a, b) => a.seed - b.seed);
+}
+
+export function seedRange(first, count) {
+  return Array.from({ length: count }, (_, at) => first + at);
+}
+
+export function summarise(results) {
+  const counts = {};
+  for (const [name, times] of results.flatMap((result) => Object.entries(result.counts))) {
+    counts[name] = (counts[name] ?? 0) + times;
+  }
+  const crashed = new Set(results.flatMap((result) => result.crashed));
+  const writes = [...new Set(results.flatMap((result) => result.writes))];
+  const failures = results.flatMap(({ seed, violation }) =>
+    violation ? `seed ${seed} breaks "${violation.invariant}": ${violation.detail}` : [],
+  );
+  return { counts, failures, writes, spared: writes.filter((site) => !crashed.has(site)) };
+}

@@ -1,0 +1,55 @@
+import type { Operator } from "../operator.ts";
+import { Clearances } from "./clearance.ts";
+import { Data } from "./data.ts";
+import { Reports } from "./reports.ts";
+import { checkFiles, checkText } from "./secrets.ts";
+import { checkSingleOwner } from "./single-owner.ts";
+
+const CARRIES_SECRETS = /^\/v1\/(secret\/data\/|envs\/\w+\/secrets$)/;
+/** Paths that only a log tells of. */
+const LOGGED = { recovery: "was interrupted in its step", "leader change": "This hub leads rollouts" };
+
+/** Watches the fleet, and gives the check that follows every step. Each part looks again only at what has changed. */
+export function watchInvariants(operator: Operator) {
+  const { fleet } = operator;
+  const { world, network, hosts } = fleet;
+  const clearances = new Clearances(fleet, operator.gated);
+  const reports = new Reports(fleet);
+  const data = hosts.map((host) => new Data(host));
+
+  for (const [at, host] of hosts.entries()) {
+    host.files.onChange = (path) => checkFiles(host, path);
+    host.dockerd.onAction = (box, action) => {
+      if (action === "create") clearances.noteCreated(host, box);
+      if (action === "start") data[at].noteStarted(box);
+      reports.observe();
+      checkSingleOwner(fleet);
+    };
+  }
+  operator.onPurge = (stack, lastNumber) => {
+    if (!fleet.production) for (const own of data) own.allowPurge(stack, lastNumber);
+  };
+  world.onText = (place, text) => {
+    checkText(world, place, text);
+    if (!place.startsWith("the log")) return;
+    for (const [path, words] of Object.entries(LOGGED))
+      if (text.includes(words) && world.nowMs > 1000) world.count(path);
+    if (text.includes("INTERNAL")) world.violate("named failures", `${place}: ${text}`);
+  };
+  network.onRequest = (message) => {
+    if (!CARRIES_SECRETS.test(message.path)) checkText(world, `a request to ${message.path}`, message.body);
+    reports.noteRequest(message);
+  };
+  network.onAnswer = (message, { status, body }) => {
+    if (!CARRIES_SECRETS.test(message.path)) checkText(world, `an answer from ${message.path}`, body);
+    clearances.noteAnswer(message, status);
+  };
+
+  const verdict = () => {
+    if (world.violation) throw world.violation;
+  };
+  return () => {
+    for (const own of data) own.check();
+    return clearances.check()?.then(verdict) ?? verdict();
+  };
+}

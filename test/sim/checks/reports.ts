@@ -1,0 +1,43 @@
+import type { Fleet } from "../fleet.ts";
+import type { Host } from "../host/host.ts";
+import type { Message } from "../network.ts";
+import { STACKS, versionNamed, versionOf } from "../stacks.ts";
+
+/** A daemon's look at the engine can be this much older than the heartbeat that follows it, when all stalls. */
+const DAEMON_TURN_MS = 45_000;
+
+/** The version of the stack that is up and healthy on this host, by the engine's own state. */
+export function servingOn({ dockerd }: Host, stack: string) {
+  const box = dockerd.of(stack).find(({ service, state }) => service === "app" && state === "running");
+  return box && (box.health ?? "healthy") === "healthy" ? versionNamed(box.environment.VERSION) : undefined;
+}
+
+/** No `applied` for what is not running. A report takes time, so it is held against the time in which it was made. */
+export class Reports {
+  /** By node and sha: when it last served. */
+  readonly #servedMs = new Map<string, number>();
+  #serving: string[] = [];
+
+  constructor(private readonly fleet: Fleet) {}
+
+  /** Call it whenever a container has changed. */
+  observe() {
+    const { hosts, world } = this.fleet;
+    for (const key of this.#serving) this.#servedMs.set(key, world.nowMs);
+    this.#serving = hosts.flatMap((host) => STACKS.map((stack) => `${host.name} ${servingOn(host, stack)?.sha}`));
+    for (const key of this.#serving) this.#servedMs.set(key, Number.POSITIVE_INFINITY);
+  }
+
+  noteRequest({ from, path, body }: Message) {
+    if (path !== "/v1/agent/report") return;
+    const { world } = this.fleet;
+    const { result, sha, work } = JSON.parse(`${body}`);
+    if (work && (result !== "failed" || work === "rollback")) world.count(work);
+    if (result !== "applied") return;
+    const { agent, mode } = this.fleet.host(from);
+    // The report of an event is kept until the hub has it, through crashes too.
+    const sinceMs = work ? 0 : Math.max(agent.sinceMs, mode === "timer" ? 0 : world.nowMs - DAEMON_TURN_MS);
+    if ((this.#servedMs.get(`${from} ${sha}`) ?? -1) >= sinceMs) return;
+    world.violate("true reports", `${from} reports ${versionOf(sha)?.name} as applied, and it is not running.`);
+  }
+}

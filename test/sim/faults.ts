@@ -1,0 +1,147 @@
+import type { Fleet } from "./fleet.ts";
+import type { Host } from "./host/host.ts";
+
+const WEIGHTS = {
+  kill: 1,
+  terminate: 1,
+  reboot: 2,
+  killHub: 1.5,
+  partition: 2,
+  fillDisk: 1.5,
+  fillHubDisk: 0.4,
+  jumpClock: 1.5,
+  restartEngine: 1,
+  harmContainer: 2,
+  cutRegistry: 0.5,
+};
+const JUMPS_MS = [3000, 90_000, 20 * 60_000, 5 * 3_600_000];
+
+/** Everything that goes wrong. Each run has its own mix, so that no kind of fault always hides another. */
+export class Faults {
+  /** By site: how often it was passed. */
+  readonly writes = new Map<string, number>();
+  readonly crashed = new Set<string>();
+  readonly #repairs = new Set<() => void>();
+  #active = true;
+
+  constructor(private readonly fleet: Fleet) {}
+
+  get #world() {
+    return this.fleet.world;
+  }
+
+  async run() {
+    const world = this.#world;
+    const { random } = world;
+    const weights = Object.fromEntries(Object.entries(WEIGHTS).filter(() => random.chance(0.7)));
+    const crashChance = random.pick([0, 0.005, 0.02, 0.05]);
+    const gapMs = random.pick([6000, 15_000, 40_000]);
+    world.stallChance = random.pick([0, 0.001, 0.005]);
+    this.fleet.network.mishapChance = random.pick([0, 0.005, 0.02]);
+    world.crashesAt = (site) => this.#crashesAt(site, crashChance);
+    for (;;) {
+      await world.scheduler.sleep(random.between(0, gapMs));
+      if (!this.#active) return;
+      this[random.weighted({ ...weights, kill: WEIGHTS.kill })](random.pick(this.fleet.hosts));
+    }
+  }
+
+  stop() {
+    this.#active = false;
+    this.#world.trace("faults", "STOP");
+    this.#world.stallChance = 0;
+    this.#world.crashesAt = () => false;
+    this.fleet.network.mishapChance = 0;
+    for (const repair of [...this.#repairs]) repair();
+    for (const machine of this.fleet.machines) machine.skewMs = 0;
+  }
+
+  kill({ agent, name }: Host) {
+    if (agent) this.#note("agent killed", name);
+    agent?.process.exit();
+  }
+
+  terminate({ agent, name }: Host) {
+    if (agent) this.#note("agent asked to stop", name);
+    agent?.stop.abort();
+  }
+
+  reboot(host: Host) {
+    host.reboot();
+  }
+
+  killHub() {
+    this.fleet.hubs.kill(this.#world.random.pick(this.fleet.hubs.instances));
+  }
+
+  partition({ name }: Host) {
+    const { cuts } = this.fleet.network;
+    const hubs = this.fleet.hubs.instances.map((hub) => hub.name);
+    const [outward, inward] = [hubs.map((hub) => `${name}>${hub}`), hubs.map((hub) => `${hub}>${name}`)];
+    const chosen = this.#world.random.pick([outward, inward, [...outward, ...inward]]);
+    this.#forAWhile("partition", chosen.join(), (on) => {
+      for (const cut of chosen) on ? cuts.add(cut) : cuts.delete(cut);
+    });
+  }
+
+  fillDisk({ files, name }: Host) {
+    this.#forAWhile("full disk", name, (full) => Object.assign(files, { full }));
+  }
+
+  fillHubDisk() {
+    this.#forAWhile("full disk", "hub", (full) => Object.assign(this.fleet.hubs.database, { full }));
+  }
+
+  jumpClock() {
+    const { random } = this.#world;
+    const machine = random.pick(this.fleet.machines);
+    const byMs = random.pick([-1, 1]) * random.pick(JUMPS_MS);
+    this.#note("clock jump", `${machine.name} by ${byMs} ms`);
+    machine.skewMs += byMs;
+  }
+
+  restartEngine(host: Host) {
+    const { dockerd, name } = host;
+    this.#forAWhile("engine stopped", name, (off) => (off ? dockerd.halt() : host.powered && dockerd.boot()));
+  }
+
+  harmContainer({ dockerd }: Host) {
+    const { random } = this.#world;
+    const box = dockerd.up && random.pick(dockerd.of(undefined));
+    if (!box) return;
+    const harm = random.pick(["crash", "stop", "remove"] as const);
+    this.#note("container harmed", `${harm} ${box.name}`);
+    dockerd[harm](box);
+  }
+
+  cutRegistry(host: Host) {
+    this.#forAWhile("registry away", host.name, (cut) => Object.assign(host, { reachesRegistry: !cut }));
+  }
+
+  /** The chance falls with each pass, so that a rare write is hit about as often as a common one. */
+  #crashesAt(site: string, chance: number) {
+    const passes = (this.writes.get(site) ?? 0) + 1;
+    this.writes.set(site, passes);
+    if (!this.#world.random.chance(chance / Math.sqrt(passes))) return false;
+    this.crashed.add(site);
+    this.#note("crash at a write", site);
+    return true;
+  }
+
+  #forAWhile(kind: string, where: string, set: (on: boolean) => void) {
+    this.#note(kind, where);
+    set(true);
+    const repair = () => {
+      if (!this.#repairs.delete(repair)) return;
+      this.#world.trace("faults", `END OF ${kind}: ${where}`);
+      set(false);
+    };
+    this.#repairs.add(repair);
+    this.#world.scheduler.after(this.#world.random.between(200, 20_000), repair);
+  }
+
+  #note(kind: string, detail: string) {
+    this.#world.count(`fault: ${kind}`);
+    this.#world.trace("faults", `${kind.toUpperCase()}: ${detail}`);
+  }
+}

@@ -1,0 +1,201 @@
+import type { ContainerDetails, EngineEvent } from "../../../src/clients/engine.ts";
+import { type Machine, wallMs } from "../kernel/process.ts";
+import type { FileSystem } from "./file-system.ts";
+
+export const DATA_ROOT = "/var/lib/docker";
+export const volumePath = (name: string) => `${DATA_ROOT}/volumes/${name}/_data`;
+
+const SIGTERM_EXIT = 143;
+const SIGKILL_EXIT = 137;
+const FIRST_RESTART_MS = 100;
+
+type Mutable<T> = { -readonly [Key in keyof T]: T[Key] };
+
+export interface Box extends Mutable<ContainerDetails> {
+  readonly environment: Record<string, string>;
+  /** Of `echo`, `sleep` and `exit`, with `;` between them. */
+  readonly script: string;
+  readonly check: { readonly passes: boolean; readonly afterMs: number } | undefined;
+  output: string;
+  stoppedByHand: boolean;
+  /** Cancels what its present run would still do. */
+  timers: (() => void)[];
+}
+
+export type Blueprint = Pick<
+  Box,
+  "name" | "project" | "service" | "image" | "labels" | "mounts" | "restartPolicy" | "environment" | "script" | "check"
+>;
+
+export const isUp = ({ state }: Box) => state === "running" || state === "restarting";
+
+/** What a Docker Engine keeps, and what it does by itself. */
+export class Dockerd {
+  up = true;
+  readonly boxes = new Map<string, Box>();
+  /** Tags by image id. */
+  readonly images = new Map<string, Set<string>>();
+  /** Projects by volume or network; an anonymous volume has none. */
+  readonly volumes = new Map<string, string | undefined>();
+  readonly networks = new Map<string, string>();
+  /** Called with nothing when the engine goes away. */
+  readonly listeners = new Set<(event?: EngineEvent) => void>();
+  past: (EngineEvent & { atMs: number })[] = [];
+  onAction: (box: Box, action: string) => void = () => {};
+
+  constructor(
+    readonly machine: Machine,
+    readonly files: FileSystem,
+  ) {}
+
+  of(project: string | undefined) {
+    const boxes = [...this.boxes.values()].filter((box) => box.project === (project ?? box.project));
+    return boxes.sort((a, b) => (a.name < b.name ? -1 : 1));
+  }
+
+  imageId(reference: string) {
+    return [...this.images].find(([id, tags]) => id === reference || tags.has(reference))?.[0];
+  }
+
+  tag(id: string, reference: string) {
+    for (const tags of this.images.values()) tags.delete(reference);
+    this.images.set(id, (this.images.get(id) ?? new Set()).add(reference));
+  }
+
+  makeVolume(name: string, project?: string) {
+    if (this.volumes.has(name)) return;
+    this.files.makeFolders(volumePath(name), 0o755);
+    this.files.sync("/");
+    this.volumes.set(name, project);
+  }
+
+  removeVolume(name: string) {
+    const users = this.of(undefined).filter(({ mounts }) => mounts.some(({ source }) => source === name));
+    if (users.length > 0) throw new Error(`remove ${name}: volume is in use`);
+    this.volumes.delete(name);
+    this.files.remove(`${DATA_ROOT}/volumes/${name}`);
+    this.files.sync("/");
+  }
+
+  create(blueprint: Blueprint) {
+    const imageId = this.imageId(blueprint.image);
+    if (!imageId) throw new Error(`No such image: ${blueprint.image}`);
+    if (this.files.full) throw new Error("no space left on device");
+    this.#refuseTaken(blueprint.name);
+    for (const { type, source } of blueprint.mounts) if (type === "volume") this.makeVolume(source);
+    const box: Box = {
+      ...blueprint,
+      id: this.machine.world.random.bytes(32).toString("hex"),
+      imageId,
+      oneOff: false,
+      state: "created",
+      health: null,
+      exitCode: null,
+      startedAtMs: 0,
+      finishedAtMs: 0,
+      restartCount: 0,
+      oomKilled: false,
+      complaint: "",
+      output: "",
+      stoppedByHand: false,
+      timers: [],
+    };
+    this.boxes.set(box.id, box);
+    this.#emit(box, "create");
+    return box;
+  }
+
+  rename(box: Box, name: string) {
+    this.#refuseTaken(name);
+    box.name = name;
+  }
+
+  start(box: Box) {
+    if (!this.boxes.has(box.id)) throw new Error(`No such container: ${box.id}`);
+    if (isUp(box)) return;
+    Object.assign(box, { stoppedByHand: false, restartCount: 0 });
+    this.#run(box);
+  }
+
+  stop(box: Box, exitCode = SIGTERM_EXIT) {
+    if (!isUp(box)) return;
+    box.stoppedByHand = true;
+    this.#emit(box, "kill");
+    this.#end(box, exitCode, false);
+    this.#emit(box, "stop");
+  }
+
+  /** As when the kernel kills its process. */
+  crash(box: Box) {
+    if (box.state === "running") this.#end(box, SIGKILL_EXIT, true);
+  }
+
+  remove(box: Box) {
+    this.stop(box, SIGKILL_EXIT);
+    if (this.boxes.delete(box.id)) this.#emit(box, "destroy");
+  }
+
+  halt() {
+    this.up = false;
+    for (const listener of [...this.listeners]) listener();
+    for (const box of this.of(undefined).filter(isUp)) this.#end(box, SIGTERM_EXIT, false);
+  }
+
+  boot() {
+    if (this.up) return;
+    this.up = true;
+    this.past = [];
+    for (const box of this.of(undefined)) {
+      if (box.state === "exited" && (box.restartPolicy === "always" || restarts(box))) this.start(box);
+    }
+  }
+
+  #run(box: Box) {
+    const health = box.check ? "starting" : null;
+    Object.assign(box, { state: "running", health, exitCode: null, startedAtMs: wallMs(this.machine) });
+    this.#emit(box, "start");
+    if (box.check) {
+      this.#later(box, box.check.afterMs, () => {
+        box.health = box.check?.passes ? "healthy" : "unhealthy";
+        this.#emit(box, "health_status");
+      });
+    }
+    let runsMs = 20;
+    for (const [verb, ...words] of box.script.split(";").map((command) => command.trim().split(" "))) {
+      if (verb === "echo") box.output += `${words.join(" ").replace(/\$(\w+)/g, (_, name) => box.environment[name])}\n`;
+      if (verb === "sleep" && words[0] === "infinity") return;
+      if (verb === "sleep") runsMs += Number(words[0]) * 1000;
+      if (verb === "exit") this.#later(box, runsMs, () => this.#end(box, Number(words[0]), true));
+    }
+  }
+
+  #end(box: Box, exitCode: number, mayRestart: boolean) {
+    for (const cancel of box.timers.splice(0)) cancel();
+    Object.assign(box, { exitCode, finishedAtMs: wallMs(this.machine), health: null });
+    box.state = mayRestart && restarts(box) ? "restarting" : "exited";
+    if (box.state === "restarting") {
+      this.#later(box, Math.min(60_000, FIRST_RESTART_MS * 2 ** box.restartCount++), () => this.#run(box));
+    }
+    this.#emit(box, "die");
+  }
+
+  #later(box: Box, ms: number, action: () => void) {
+    box.timers.push(this.machine.world.scheduler.after(ms, action));
+  }
+
+  #refuseTaken(name: string) {
+    if (this.of(undefined).some((box) => box.name === name)) throw new Error(`The name "/${name}" is already in use`);
+  }
+
+  #emit(box: Box, action: string) {
+    const event = { project: box.project, containerId: box.id, action };
+    this.machine.world.trace(this.machine.name, `engine: ${action} ${box.name} ${box.environment.VERSION ?? ""}`);
+    this.past.push({ ...event, atMs: wallMs(this.machine) });
+    this.onAction(box, action);
+    if (action !== "kill") for (const listener of this.listeners) listener(event);
+  }
+}
+
+function restarts({ restartPolicy, stoppedByHand, exitCode }: Box) {
+  return !stoppedByHand && restartPolicy !== "no" && (restartPolicy !== "on-failure" || exitCode !== 0);
+}

@@ -1,0 +1,112 @@
+import type { ContainerDetails, Engine, EngineEvent } from "../../../src/clients/engine.ts";
+import { Failure } from "../../../src/core/failure.ts";
+import { never, type Process, wallMs } from "../kernel/process.ts";
+import { type Box, DATA_ROOT, type Dockerd, volumePath } from "./dockerd.ts";
+
+const READ_MS = 5;
+const CHANGE_MS = 200;
+
+function detailsOf({ environment, script, check, output, stoppedByHand, timers, ...details }: Box): ContainerDetails {
+  return details;
+}
+
+/** One process's line to the simulated engine. */
+export function engineOf(process: Process, dockerd: Dockerd): Engine {
+  const ask = <T>(effect: () => T, usualMs = READ_MS) =>
+    process.soon(usualMs, () => {
+      if (!dockerd.up) throw new Failure("DOCKER_MISSING", "No Docker engine listens.");
+      try {
+        return effect();
+      } catch (error) {
+        throw new Failure("ENGINE_UNAVAILABLE", `The engine refused: ${error.message}.`);
+      }
+    });
+  const change = (id: string, effect: (box: Box) => void) =>
+    ask(() => {
+      const box = dockerd.boxes.get(id);
+      if (!box) throw new Error(`No such container: ${id}`);
+      effect(box);
+    }, CHANGE_MS);
+  const imageOf = (id: string) => ({
+    id,
+    tags: [...(dockerd.images.get(id) ?? [])].sort(),
+    user: "",
+    volumes: [],
+    platform: "linux/amd64",
+  });
+  const listed = (box: Box) => {
+    const upAtLeastMs = box.state === "running" ? Math.max(0, wallMs(dockerd.machine) - box.startedAtMs - 1000) : 0;
+    return { ...detailsOf(box), upAtLeastMs };
+  };
+  const notSimulated = () => Promise.reject(new Error("Adoption is not simulated"));
+
+  return {
+    info: () => ask(() => ({ version: "20.10.24", storageRoots: [DATA_ROOT] })),
+    containers: (project) => ask(() => dockerd.of(project).map(listed)),
+    inspect: (id) => ask(() => (dockerd.boxes.has(id) ? detailsOf(dockerd.boxes.get(id)) : undefined)),
+    settings: notSimulated,
+    logs: (id, lines) => ask(() => (dockerd.boxes.get(id)?.output.match(/.*\n/g) ?? []).slice(-lines).join("")),
+    addedPaths: () => ask(() => []),
+    events: (project, signal) => ask(() => follow(process, dockerd, project, signal)),
+    pastActions: (id, sinceMs) =>
+      ask(() => dockerd.past.filter((e) => e.containerId === id && e.atMs >= sinceMs).map(({ action }) => action)),
+    control: (id, action) =>
+      change(id, (box) => {
+        if (action !== "unpause") dockerd.stop(box);
+        if (action === "restart") dockerd.start(box);
+      }),
+    rename: (id, name) => change(id, (box) => dockerd.rename(box, name)),
+    setRestartPolicy: (id, restartPolicy) => change(id, (box) => Object.assign(box, { restartPolicy })),
+    removeContainer: (id) => ask(() => void (dockerd.boxes.has(id) && dockerd.remove(dockerd.boxes.get(id)))),
+    image: (reference) => ask(() => (dockerd.imageId(reference) ? imageOf(dockerd.imageId(reference)) : undefined)),
+    images: (pattern) =>
+      ask(() =>
+        [...dockerd.images.keys()]
+          .map(imageOf)
+          .filter(({ tags }) => tags.some((tag) => tag.startsWith(pattern.replace(/\*$/, "")))),
+      ),
+    tagImage: (id, reference) =>
+      ask(() => {
+        if (!dockerd.images.has(id)) throw new Error(`No such image: ${id}`);
+        dockerd.tag(id, reference);
+      }),
+    removeImage: (reference) => ask(() => removeImage(dockerd, reference)),
+    exists: (kind, name) => ask(() => dockerd[`${kind}s`].has(name)),
+    volumePath: (name) => ask(() => (dockerd.volumes.has(name) ? volumePath(name) : undefined)),
+    projectVolumes: (project) => ask(() => [...dockerd.volumes].flatMap(([name, of]) => (of === project ? name : []))),
+    removeVolume: (name) => ask(() => dockerd.removeVolume(name)),
+    close: async () => {},
+  };
+}
+
+function removeImage(dockerd: Dockerd, reference: string) {
+  const id = dockerd.imageId(reference);
+  const tags = id && dockerd.images.get(id);
+  if (!tags) return false;
+  if (tags.size > 1) return tags.delete(reference);
+  return !dockerd.of(undefined).some(({ imageId }) => imageId === id) && dockerd.images.delete(id);
+}
+
+function follow(process: Process, dockerd: Dockerd, project: string | undefined, signal: AbortSignal) {
+  const queue: (EngineEvent | undefined)[] = [];
+  let wake = () => {};
+  const hear = (event?: EngineEvent) => {
+    if (!event) dockerd.listeners.delete(hear);
+    else if (event.project !== (project ?? event.project)) return;
+    queue.push(event);
+    wake();
+  };
+  dockerd.listeners.add(hear);
+  process.onExit(() => dockerd.listeners.delete(hear));
+  if (signal.aborted) hear();
+  signal.addEventListener("abort", () => hear(), { once: true });
+  return (async function* () {
+    for (;;) {
+      if (queue.length === 0) await new Promise<void>((resolve) => (wake = resolve));
+      if (!process.alive) await never();
+      const event = queue.shift();
+      if (!event) return;
+      yield event;
+    }
+  })();
+}

@@ -1,0 +1,67 @@
+// Whatever Node would do on another thread, by its own clock or at random, a run must do in its own steps.
+import crypto from "node:crypto";
+import { Transform } from "node:stream";
+import timers from "node:timers/promises";
+import zlib from "node:zlib";
+import { EPOCH_MS } from "./scheduler.ts";
+import type { World } from "./world.ts";
+
+let world: World;
+
+function replace(owner: object, values: Record<string, unknown>) {
+  for (const [name, value] of Object.entries(values)) {
+    Object.defineProperty(owner, name, { value, configurable: true, writable: true });
+  }
+}
+
+function wholeStream(convert: (bytes: Buffer) => Buffer) {
+  const chunks: Buffer[] = [];
+  return new Transform({
+    transform(chunk, _encoding, done) {
+      chunks.push(chunk);
+      done();
+    },
+    flush(done) {
+      try {
+        done(null, convert(Buffer.concat(chunks)));
+      } catch (error) {
+        done(error as Error);
+      }
+    },
+  });
+}
+
+const es256 = (key: CryptoKey) => ({ key: crypto.KeyObject.from(key), dsaEncoding: "ieee-p1363" }) as const;
+
+/** Cannot be undone, so call it only in a process that does nothing but simulate. */
+export function enterWorld(next: World) {
+  const first = world === undefined;
+  world = next;
+  if (!first) return;
+  const later = (ms: number, run: (...args: unknown[]) => void, args: unknown[]) => {
+    const timer = { cancel: world.scheduler.after(ms, () => run(...args)), unref: () => timer };
+    return timer;
+  };
+  replace(globalThis, {
+    setTimeout: (run, ms, ...args) => later(ms, run, args),
+    setImmediate: (run, ...args) => later(0, run, args),
+    clearTimeout: (timer) => timer?.cancel(),
+  });
+  replace(timers, { setImmediate: () => world.scheduler.sleep(0), setTimeout: (ms) => world.scheduler.sleep(ms) });
+  replace(Date, { now: () => EPOCH_MS + world.nowMs });
+  replace(Math, { random: () => world.random.next() });
+  replace(crypto, { randomUUID: () => world.random.uuid(), randomBytes: (count) => world.random.bytes(count) });
+  replace(crypto.subtle, {
+    sign: async (_, key, data) => crypto.sign("sha256", data, es256(key)),
+    verify: async (_, key, signature, data) => crypto.verify("sha256", data, es256(key), signature),
+  });
+  replace(zlib, { createGzip: () => wholeStream(zlib.gzipSync), createGunzip: () => wholeStream(zlib.gunzipSync) });
+  // Every reason for an abort is a DOMException, and making one costs more than the rest of a step.
+  const { abort } = AbortController.prototype;
+  const reason = new DOMException("This operation was aborted", "AbortError");
+  replace(AbortController.prototype, {
+    abort(given = reason) {
+      abort.call(this, given);
+    },
+  });
+}

@@ -1,0 +1,28 @@
+// The process that simulates: it takes seeds as arguments, and prints one line of JSON for each.
+import { writeSync } from "node:fs";
+import { parseArgs } from "node:util";
+import { enterWorld } from "./kernel/platform.ts";
+import { World } from "./kernel/world.ts";
+import { simulate } from "./simulate.ts";
+import { packAll } from "./stacks.ts";
+
+const { values, positionals } = parseArgs({ options: { trace: { type: "boolean" } }, allowPositionals: true });
+
+async function main() {
+  if (!values.trace) Error.stackTraceLimit = 0;
+  let world = new World(0);
+  enterWorld(world);
+  await world.scheduler.drive(packAll(world));
+  // It would end a real agent or hub.
+  process.on("unhandledRejection", (error: Error) => world.violate("named failures", `Unhandled: ${error.stack}`));
+  for (const seed of positionals.map(Number)) {
+    world = new World(seed, values.trace ? (line) => process.stderr.write(`${line}\n`) : undefined);
+    enterWorld(world);
+    process.stdout.write(`${JSON.stringify({ seed, ...(await simulate(world)) })}\n`);
+  }
+}
+
+main().catch((error) => {
+  writeSync(2, `${error.stack}\n`);
+  process.exit(1);
+});

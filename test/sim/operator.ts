@@ -1,0 +1,90 @@
+import { exchange } from "../../src/clients/http.ts";
+import { newToken, storeToken } from "../../src/hub/access/tokens.ts";
+import type { Fleet } from "./fleet.ts";
+import type { Host } from "./host/host.ts";
+import { HUB_URL } from "./hub/hubs.ts";
+import { Process } from "./kernel/process.ts";
+import { OPERATOR } from "./network.ts";
+import { KINDS, type Kind, SECRET_MARK, STACKS, type Stack, VERSIONS_PER_STACK, versionNamed } from "./stacks.ts";
+
+export const ENV = "/v1/envs/shop";
+export const PLAN = "/envs/shop/deployments";
+const SERVER = { name: "hub", unreachable: "HUB_UNAVAILABLE" } as const;
+
+/** The person at the terminal. Every order goes through the hub's API, and any of them may be refused. */
+export class Operator {
+  /** The versions that were published in lockstep. */
+  readonly gated = new Set<string>();
+  /** Told of a purge before it is ordered, with the last version that it may reach. */
+  onPurge: (stack: Stack, lastNumber: number) => void = () => {};
+  /** Until `db` is placed, it is the operator who keeps it to one node. */
+  placed = false;
+  readonly #numbers = { web: 0, db: 0 };
+  readonly #http;
+  readonly #token = newToken();
+
+  constructor(readonly fleet: Fleet) {
+    this.#http = fleet.network.httpOf(new Process({ world: fleet.world, name: OPERATOR, skewMs: 0 }));
+  }
+
+  /** Gives the reply's body, or `undefined` for a refusal or no answer. */
+  async call(method: "GET" | "POST" | "PUT" | "DELETE", path: string, content?: object) {
+    const { world } = this.fleet;
+    const body = content instanceof Buffer ? { body: content } : { json: content };
+    const headers = { authorization: `Bearer ${this.#token}` };
+    const request = { server: SERVER, method, url: HUB_URL + path, headers, timeoutMs: 30_000, ...body };
+    if (method === "POST") world.trace(OPERATOR, `ORDERS ${path} ${JSON.stringify(content)}`);
+    const reply = await exchange(this.#http, request).catch(() => undefined);
+    if (reply && reply.status >= 300) world.trace(OPERATOR, reply.text);
+    return reply && reply.status < 300 ? (reply.json ?? {}) : undefined;
+  }
+
+  async setUp() {
+    const { hubs, hosts, production } = this.fleet;
+    const admin = { name: "admin", role: "admin", envs: [], stacks: [], privileged: true } as const;
+    await (await hubs.start()).write("tokens", (tx) => storeToken(tx, this.#token, admin, "hub"));
+    await this.call("POST", "/v1/envs", { env_id: "shop", production });
+    for (const stack of STACKS) await this.setSecret(stack);
+    for (const host of hosts) await this.enrol(host);
+  }
+
+  async enrol(host: Host) {
+    const added = await this.call("POST", `${ENV}/nodes`, { node_id: host.name, placement: { address: host.address } });
+    return added !== undefined && host.powered && host.enrol(added.join);
+  }
+
+  setSecret(stack: Stack) {
+    const value = `${SECRET_MARK}-${this.fleet.world.random.bytes(8).toString("hex")}`;
+    return this.call("PUT", `${ENV}/secrets`, { path: stack, value });
+  }
+
+  /** The last version number is kept for the publish that proves convergence. */
+  mayPublish(stack: Stack) {
+    return this.#numbers[stack] < VERSIONS_PER_STACK - 1;
+  }
+
+  async publish(stack: Stack, kind: Kind = this.fleet.world.random.weighted(KINDS), options = {}) {
+    const version = versionNamed(`${stack}-${++this.#numbers[stack]}-${kind}`);
+    if ("lockstep" in options) this.gated.add(version.name);
+    this.fleet.world.trace(OPERATOR, `publishes ${version.name}`);
+    await this.call("PUT", `${ENV}/stacks/${stack}/bundles/${version.sha}`, version.bundle);
+    return (await this.order(stack, "publish", { sha: version.sha, ...options })) && version;
+  }
+
+  order(stack: Stack, verb: string, options = {}) {
+    if ("purge_volumes" in options) this.onPurge(stack, this.#numbers[stack]);
+    const nodes = stack === "db" && !this.placed ? [this.fleet.hosts[0].name] : [];
+    return this.call("POST", `${ENV}/stacks/${stack}/${verb}`, { nodes, ...options });
+  }
+
+  async owner(): Promise<string | undefined> {
+    return (await this.call("GET", PLAN))?.plan.deployments.db?.instances[0].node;
+  }
+
+  /** Saves a plan that gives `db` to this node, which the hub refuses unless that is safe. */
+  async place(node: string) {
+    const plan = (await this.call("GET", PLAN))?.plan;
+    const saved = plan && (await this.call("PUT", PLAN, { ...plan, deployments: { db: { instances: [{ node }] } } }));
+    this.placed ||= saved !== undefined;
+  }
+}

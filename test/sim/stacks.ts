@@ -1,0 +1,74 @@
+import { packFolder } from "../../src/bundle/pack.ts";
+import { Computer } from "./host/computer.ts";
+import type { World } from "./kernel/world.ts";
+
+/** `web` runs on every node; `db` has a single owner. */
+export const STACKS = ["web", "db"] as const;
+export type Stack = (typeof STACKS)[number];
+
+export const KINDS = { good: 5, job: 2, crashes: 1, unhealthy: 1 };
+export type Kind = keyof typeof KINDS;
+
+/** Every secret's value starts so. */
+export const SECRET_MARK = "pl4nted";
+export const SEEDED_FILE = "settings";
+
+export interface Version {
+  /** Its containers have this as `VERSION`. */
+  readonly name: string;
+  readonly stack: Stack;
+  readonly number: number;
+  readonly kind: Kind;
+  readonly sha: string;
+  readonly bundle: Buffer;
+}
+
+function filesOf(stack: Stack, name: string, number: number, kind: Kind) {
+  const service = (script: string) => ({
+    image: `registry.test/${stack}:${number % 3}`,
+    network_mode: "none",
+    command: ["sh", "-c", `echo token $$TOKEN; ${script}`],
+    environment: { VERSION: name, TOKEN: "${TOKEN}" },
+  });
+  const checked = stack === "web" || kind === "unhealthy";
+  const app = {
+    ...service(kind === "crashes" ? "exit 1" : "sleep infinity"),
+    restart: stack === "web" ? "unless-stopped" : "always",
+    volumes: stack === "web" ? ["store:/data", "/anonymous"] : ["./data:/data", "./conf:/conf:ro"],
+    ...(checked && { healthcheck: { test: ["CMD", String(kind !== "unhealthy")], interval: "700ms", retries: 1 } }),
+  };
+  const job = kind === "job" && { migrate: service("sleep 0.3; exit 0") };
+  const manifest = { stack, settle_s: 1, healthy_timeout_s: 20, secrets: { TOKEN: { path: stack } } };
+  return {
+    "compose.yaml": JSON.stringify({ services: { app, ...job }, ...(stack === "web" && { volumes: { store: {} } }) }),
+    "tugd.yaml": JSON.stringify({ ...manifest, jobs: Object.keys(job || {}) }),
+    ...(stack === "db" && { [`data/${SEEDED_FILE}`]: `as of ${number >> 1}`, "conf/version": name }),
+  };
+}
+
+const packed = new Map<string, Version>();
+
+/** Packs in a world of its own, so that a run is the same whether or not an earlier one has filled the cache. */
+async function packVersion(workshop: World, stack: Stack, number: number, kind: Kind) {
+  const name = `${stack}-${number}-${kind}`;
+  const computer = new Computer(workshop, "workshop");
+  for (const [path, text] of Object.entries(filesOf(stack, name, number, kind))) {
+    computer.files.store(`/${stack}/${path}`, text);
+  }
+  const { sha } = await packFolder(`/${stack}`, { outFile: "/bundle" }, computer.toolsOf(computer.spawn()).disk);
+  packed.set(name, { name, stack, number, kind, sha, bundle: computer.files.require("/bundle").data });
+}
+
+export const VERSIONS_PER_STACK = 8;
+
+export async function packAll(workshop: World) {
+  for (const stack of STACKS) {
+    for (let number = 1; number <= VERSIONS_PER_STACK; number++) {
+      for (const kind of Object.keys(KINDS)) await packVersion(workshop, stack, number, kind as Kind);
+    }
+  }
+}
+
+export const versionNamed = (name: string) => packed.get(name);
+export const versionOf = (sha: string) => [...packed.values()].find((version) => version.sha === sha);
+export const isSound = ({ kind }: Version) => kind === "good" || kind === "job";

@@ -1,0 +1,121 @@
+import { type Operator, PLAN } from "./operator.ts";
+import { STACKS, type Stack } from "./stacks.ts";
+
+const WEIGHTS = {
+  publish: 4,
+  lockstep: 4,
+  waves: 1,
+  rollback: 1,
+  rotate: 1,
+  down: 1,
+  abort: 0.5,
+  move: 3,
+  replan: 1,
+  cancel: 0.5,
+  recover: 0.5,
+  fence: 1.2,
+};
+
+/** What an operator asks for while the faults go on. */
+export class Workload {
+  readonly #underWay: Promise<unknown>[] = [];
+
+  constructor(private readonly operator: Operator) {}
+
+  get #world() {
+    return this.operator.fleet.world;
+  }
+
+  async run(untilMs: number) {
+    const { random, scheduler } = this.#world;
+    // In some runs `db` is placed only when it already runs, with a restart policy of its own.
+    if (random.chance(0.75)) await this.operator.place("a");
+    for (const stack of STACKS) await this.operator.publish(stack, random.chance(0.85) ? "good" : undefined);
+    for (;;) {
+      await scheduler.sleep(random.between(500, 12_000));
+      if (this.#world.nowMs >= untilMs) return;
+      if (!this.operator.placed) await this.operator.place("a");
+      this.#underWay.push(this[random.weighted(WEIGHTS)](random.pick(STACKS)));
+    }
+  }
+
+  ended() {
+    return Promise.all(this.#underWay);
+  }
+
+  async publish(stack: Stack, options = {}) {
+    if (this.operator.mayPublish(stack)) await this.operator.publish(stack, undefined, options);
+  }
+
+  async lockstep(stack: Stack) {
+    const witnesses = this.#world.random.chance(0.4) ? [await this.#bystander()] : [];
+    await this.publish(stack, { lockstep: { witnesses, deadline_s: 60, switch_deadline_s: 60 } });
+  }
+
+  waves() {
+    return this.publish("web", { waves: { sizes: "1,100%", bake_s: 2 } });
+  }
+
+  rollback(stack: Stack) {
+    return this.operator.order(stack, "rollback");
+  }
+
+  async rotate(stack: Stack) {
+    await this.operator.setSecret(stack);
+    if (this.#world.random.chance(0.5)) await this.operator.order(stack, "refresh");
+  }
+
+  down(stack: Stack) {
+    return this.operator.order(stack, "down", this.#world.random.chance(0.5) ? { purge_volumes: true } : {});
+  }
+
+  async abort() {
+    const [newest] = (await this.operator.call("GET", "/v1/rollouts"))?.rollouts ?? [];
+    if (newest) await this.operator.call("POST", `/v1/rollouts/${newest.id}/abort`, {});
+  }
+
+  async move() {
+    await this.operator.call("POST", `${PLAN}/moves`, { service: "db", to: await this.#bystander() });
+  }
+
+  /** Gives `db` to another node with no regard for what runs. */
+  async replan() {
+    if (this.operator.placed) await this.operator.place(await this.#bystander());
+  }
+
+  cancel() {
+    return this.operator.call("DELETE", `${PLAN}/moves/db`);
+  }
+
+  recover() {
+    return this.operator.call("POST", `${PLAN}/recover`, {});
+  }
+
+  /** Powers a node off, fences it and moves `db` away. The node boots again, and is enrolled again later still. */
+  async fence() {
+    const { operator } = this;
+    const { random, scheduler } = this.#world;
+    const { fleet } = operator;
+    const host = (random.chance(0.8) && fleet.host(await operator.owner())) || random.pick(fleet.hosts);
+    if (this.#fencing) return;
+    this.#fencing = true;
+    host.heldOff = true;
+    host.powerOff();
+    await operator.call("POST", `/v1/nodes/${host.name}/fence`, { reason: "Powered off." });
+    await (random.chance(0.7) ? this.move() : this.replan());
+    await scheduler.sleep(random.between(1000, 15_000));
+    host.heldOff = false;
+    host.powerOn();
+    do await scheduler.sleep(random.between(1000, 10_000));
+    while (!(await operator.enrol(host)));
+    this.#fencing = false;
+  }
+
+  #fencing = false;
+
+  /** A node that does not own `db`. */
+  async #bystander() {
+    const owner = (await this.operator.owner()) ?? "a";
+    return this.#world.random.pick(this.operator.fleet.hosts.filter(({ name }) => name !== owner)).name;
+  }
+}
