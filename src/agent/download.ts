@@ -7,7 +7,7 @@ import type { HubLink } from "./hub-link.ts";
 const MAX_REDIRECTS = 5;
 const REDIRECTS = new Set([301, 302, 303, 307, 308]);
 /** A slow link may take long, but not stand still. */
-const LIMITS = { timeoutMs: 3_600_000, stallMs: 60_000 };
+const LIMITS = { timeoutMs: 3_600_000, answerMs: 60_000, stallMs: 60_000 };
 const SHA_HEADER = /^x-(tugd-)?bundle-sha(256)?$/;
 
 export interface BundleLocation {

@@ -13,6 +13,7 @@ export interface HubCall {
   readonly what: string;
   readonly signal: AbortSignal;
   readonly timeoutMs?: number;
+  readonly answerMs?: number;
   readonly stallMs?: number;
 }
 
@@ -55,7 +56,7 @@ export class HubLink {
   /** A POST of JSON when there is a body, else a GET. `url` must be at the hub's origin. */
   async send(
     url: string,
-    { signal, timeoutMs = HUB_TIMEOUT_MS, stallMs }: HubCall,
+    { signal, timeoutMs = HUB_TIMEOUT_MS, answerMs, stallMs }: HubCall,
     body?: string,
   ): Promise<HttpResponse> {
     const leftMs = this.quietMs();
@@ -64,7 +65,7 @@ export class HubLink {
       throw new Failure("RATE_LIMITED", fact, { remedy: "It will be asked again after that.", retryAfterMs: leftMs });
     }
     const { http, server, credentials } = this.#parts;
-    const request = { server, url, body, signal, timeoutMs, stallMs, method: body ? "POST" : "GET" } as const;
+    const request = { server, url, body, signal, timeoutMs, answerMs, stallMs, method: body ? "POST" : "GET" } as const;
     const headers = { "user-agent": `tugd/${VERSION}`, ...(body && { "content-type": "application/json" }) };
     return credentials.withBearer((bearer) => http.send({ ...request, headers: { ...headers, ...bearer } }), signal);
   }

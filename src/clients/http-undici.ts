@@ -78,7 +78,7 @@ async function send(dispatcher: Dispatcher, url: URL, request: HttpRequest): Pro
       headers: { ...request.headers },
       body: typeof body === "object" && !(body instanceof Uint8Array) ? Readable.from(body) : body,
       signal: limit.signal,
-      headersTimeout: 0,
+      headersTimeout: request.answerMs ?? 0,
       bodyTimeout: request.stallMs ?? 0,
     });
     // undici notices a signal only once it is connected.

@@ -25,6 +25,8 @@ export interface HttpRequest {
   readonly body?: string | Uint8Array | AsyncIterable<Uint8Array> | undefined;
   /** For the whole exchange, the reply's body included. */
   readonly timeoutMs: number;
+  /** The longest wait for the reply to begin, where `timeoutMs` is long for the sake of its body. */
+  readonly answerMs?: number | undefined;
   /** The longest silence within the reply's body. */
   readonly stallMs?: number | undefined;
   readonly signal?: AbortSignal | undefined;

@@ -52,6 +52,7 @@ describe("an exchange", () => {
   test.each<[string, RequestListener, Partial<JsonRequest>]>([
     ["never comes", () => {}, { timeoutMs: 100 }],
     ["never ends", (_, response) => response.write("a"), { timeoutMs: 100 }],
+    ["never begins a long reply", () => {}, { answerMs: 100, timeoutMs: 3_600_000 }],
     ["stands still", (_, response) => response.write("a"), { stallMs: 100 }],
     ["breaks off", (_, response) => response.write("a", () => response.destroy()), {}],
     ["is too large", (_, response) => response.end("x".repeat(2000)), { maxBytes: 1000 }],
