@@ -22,7 +22,9 @@ export function directiveFor(
   const always = { name, generation, frozen: standing.frozen === 1 };
   if (sha === null) {
     // Said only until it is done: whatever is started under that name later is not the hub's to stop or purge.
-    const done = status?.generation === generation || verdictOf(standing, generation)?.result === "down";
+    // A crash can take the node's report, so while there is nothing to stop, the order stays to draw another.
+    const startedSince = status?.generation === generation && status.containers?.length !== 0;
+    const done = startedSince || verdictOf(standing, generation)?.result === "down";
     return done
       ? { ...always, action: "none" }
       : { ...always, action: "down", purge_volumes: standing.purge_volumes === 1 };

@@ -134,6 +134,18 @@ onBothDatabases("publishing", (open) => {
     expect(await states(hub)).toMatchObject({ purged: "local" });
   });
 
+  test("a down whose report was lost is ordered again, unless something has been started since", async () => {
+    const hub = await open();
+    const node = await addNode(hub, "a");
+    await publish(hub, await bundleOf("1"));
+    const { generation } = await hub.ok("POST", `${stackPath()}/down`, {});
+    const status = { name: "shop", applied_sha: null, generation };
+    node.stacks.set("shop", { ...status, containers: [{ name: "shop-app-1", service: "app", state: "running" }] });
+    expect(await node.directive()).toMatchObject({ action: "none" });
+    node.stacks.set("shop", { ...status, containers: [] });
+    expect(await node.directive()).toMatchObject({ action: "down" });
+  });
+
   test("vars go node over environment, and renew only the nodes whose values change", async () => {
     const hub = await open();
     const [a, b] = [await addNode(hub, "a"), await addNode(hub, "b")];
