@@ -74,7 +74,9 @@ export class Network {
         else resolve({ ...outcome, body: once(outcome.body), discard() {} });
       };
       const abort = () => end(abortError());
-      const cancelTimeout = this.world.scheduler.after(request.timeoutMs, () => end(new Error("timed out")));
+      const cancelTimeout = this.world.scheduler.after(request.answerMs ?? request.timeoutMs, () =>
+        end(new Error("timed out")),
+      );
       const forgetExit = client.onExit(abort);
       signal?.addEventListener("abort", abort);
       const wire = { method, headers, body, url: url.pathname + url.search, signal: gone.signal };

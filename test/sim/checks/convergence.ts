@@ -11,7 +11,9 @@ import { servingOn } from "./reports.ts";
 const LOOK_EVERY_MS = 6000;
 /** So long are the clocks left alone. After that, each look skips ahead, past backoffs and the spacing of leases. */
 const PATIENCE_MS = 90_000;
-const SKIP_MS = 2 * 60_000;
+const SKIP_MS = 10 * 60_000;
+/** Time for every node to check in after a skip. */
+const CATCH_UP_MS = 25_000;
 /** Beyond the longest wait that tugd sets itself, which is the hour that counts repairs and leases. */
 const LIMIT_MS = 80 * 60_000;
 
@@ -44,6 +46,7 @@ async function until({ fleet }: Operator, lack: () => Promise<string | undefined
     if (world.nowMs - beganMs < PATIENCE_MS) continue;
     for (const machine of fleet.machines) machine.skewMs += SKIP_MS;
     skippedMs += SKIP_MS;
+    await world.scheduler.sleep(CATCH_UP_MS);
   }
 }
 
