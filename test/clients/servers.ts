@@ -1,10 +1,13 @@
+// The certificate library needs this loaded before it.
+import "reflect-metadata";
+import { KeyObject, webcrypto } from "node:crypto";
 import { once } from "node:events";
-import { readFileSync } from "node:fs";
 import { createServer, type RequestListener } from "node:http";
 import { createServer as createTlsServer } from "node:https";
 import { type AddressInfo, connect, type Socket } from "node:net";
 import { join } from "node:path";
-import { must, tempDir } from "../lab/index.ts";
+import * as x509 from "@peculiar/x509";
+import { tempDir } from "../lab/index.ts";
 
 /** A server on loopback. It can be stopped, and started again on its port. */
 export async function listen(handler: RequestListener, tls?: { key: string; cert: string }) {
@@ -48,14 +51,21 @@ export async function startProxy() {
 }
 
 /** A self-signed certificate for 127.0.0.1, which is its own CA. */
-export async function certificate({ from = "20200101000000Z", until = "21200101000000Z" } = {}) {
-  const config = `[ca]\ndefault_ca=c\n[c]\ndatabase=index\nserial=serial\nnew_certs_dir=.\ndefault_md=sha256\npolicy=p
-[p]\ncommonName=supplied\n[x]\nsubjectAltName=IP:127.0.0.1\nbasicConstraints=CA:TRUE\n[req]\ndistinguished_name=p\n`;
-  const cwd = tempDir({ config, index: "", serial: "01\n" });
-  const openssl = (line: string) => must(["openssl", ...line.split(" "), "-config", "config"], { cwd });
-  await openssl("req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -subj /CN=lab -out request");
-  const dates = `-startdate ${from} -enddate ${until}`;
-  await openssl(`ca -batch -notext -selfsign -keyfile key -in request -extensions x ${dates} -out cert`);
-  const read = (name: string) => readFileSync(join(cwd, name), "utf8");
-  return { key: read("key"), cert: read("cert"), file: join(cwd, "cert") };
+export async function certificate({ from = "2020", until = "2120" } = {}) {
+  const signingAlgorithm = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" };
+  const keys = await webcrypto.subtle.generateKey(signingAlgorithm, true, ["sign", "verify"]);
+  const made = await x509.X509CertificateGenerator.createSelfSigned({
+    name: "CN=lab",
+    notBefore: new Date(from),
+    notAfter: new Date(until),
+    keys,
+    signingAlgorithm,
+    extensions: [
+      new x509.BasicConstraintsExtension(true),
+      new x509.SubjectAlternativeNameExtension([{ type: "ip", value: "127.0.0.1" }]),
+    ],
+  });
+  const cert = `${made.toString("pem")}\n`;
+  const key = KeyObject.from(keys.privateKey).export({ type: "pkcs8", format: "pem" }).toString();
+  return { key, cert, file: join(tempDir({ cert }), "cert") };
 }
