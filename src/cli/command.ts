@@ -36,9 +36,22 @@ export function hasPrinted(): boolean {
   return printed;
 }
 
+let jsonLog: Log | undefined;
+
 /** Progress and warnings, on stderr. A service's log is JSON unless a person is watching. */
 export function commandLog(kind: "command" | "service" = "command"): Log {
-  return createLog({ redactor, format: kind === "service" && !process.stderr.isTTY ? "json" : "lines" });
+  if (kind === "command" || process.stderr.isTTY) return createLog({ redactor, format: "lines" });
+  jsonLog ??= createLog({ redactor, format: "json" });
+  return jsonLog;
+}
+
+/** Says why the command ends, in the form of its log: a reader of JSON lines must not lose the one that matters most. */
+export function printFailure({ code, message, remedy, detail }: Failure, trace: string): void {
+  if (jsonLog) jsonLog.error(`${code}: ${detail}`, { code, trace: trace || undefined });
+  else {
+    const lines = [`error: ${code}: ${message}`, remedy, trace].filter(Boolean);
+    process.stderr.write(`${printable(redactor.redact(lines.join("\n")))}\n`);
+  }
 }
 
 /** Aligned columns. A cell stays on its line, whatever it holds. */

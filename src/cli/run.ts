@@ -1,9 +1,8 @@
 import { Command, CommanderError } from "commander";
 import { Failure, toFailure } from "../core/failure.ts";
 import { EXIT } from "../core/failures/policy.ts";
-import { printable } from "../core/text.ts";
 import { VERSION } from "../core/version.ts";
-import { hasPrinted, print, redactor } from "./command.ts";
+import { hasPrinted, print, printFailure, redactor } from "./command.ts";
 
 export function createProgram(): Command {
   return new Command("tugd")
@@ -34,11 +33,7 @@ export async function runProgram(build: () => Promise<Command>, args: readonly s
 
 function showFailure(error: unknown, json: boolean): void {
   const failure = toFailure(error);
-  const trace = process.env.TUGD_DEBUG && error instanceof Error ? `\n${error.stack}` : "";
-  const remedy = failure.remedy ? `\n${failure.remedy}` : "";
-  process.stderr.write(
-    `${printable(redactor.redact(`error: ${failure.code}: ${failure.message}${remedy}${trace}`))}\n`,
-  );
+  printFailure(failure, (process.env.TUGD_DEBUG && error instanceof Error && error.stack) || "");
   if (json) printJson(failure);
   process.exitCode = failure.policy.exitCode;
 }
