@@ -1,3 +1,5 @@
+import type { Node } from "../release/node.ts";
+import { isDeployDue } from "../release/reconcile.ts";
 import type { Assignment } from "./assignments.ts";
 
 const MAX_PARALLEL_UPKEEP = 16;
@@ -9,6 +11,11 @@ export function createLanes(maxDeploys: () => number): Lanes {
   const deploys = lane(maxDeploys);
   const upkeep = lane(() => MAX_PARALLEL_UPKEEP);
   return (assignment, work) => (assignment.deploys ? deploys : upkeep)(work);
+}
+
+/** An order that failed before, or is for a paused stack, starts no deploy, and so must not queue behind those that do. */
+export async function laneOf(node: Node, { stack, order, deploys }: Assignment): Promise<Pick<Assignment, "deploys">> {
+  return { deploys: deploys && (await isDeployDue(node, stack, order)) };
 }
 
 function lane(width: () => number): <T>(work: () => Promise<T>) => Promise<T> {

@@ -6,7 +6,7 @@ import type { Outcome } from "../release/orders.ts";
 import { type Agent, lockAgent, openAgent } from "./agent.ts";
 import { assign } from "./assignments.ts";
 import { checkIn } from "./check-in.ts";
-import { createLanes } from "./lanes.ts";
+import { createLanes, laneOf } from "./lanes.ts";
 import { openMemory } from "./memory.ts";
 import { reportTurn, takeTurn } from "./turn.ts";
 import { wrapUp } from "./wrap-up.ts";
@@ -43,8 +43,8 @@ async function reconcile(agent: Agent, { signal, prune }: TickOptions): Promise<
 
   const inLane = createLanes(() => node.config.max_parallel_stacks);
   const remaining = assign(agent, round).filter(({ stack }) => !evicted.some((outcome) => outcome.stack === stack));
-  const turns = remaining.map((assignment) =>
-    inLane(assignment, async () => {
+  const turns = remaining.map(async (assignment) =>
+    inLane(await laneOf(node, assignment), async () => {
       const turn = await takeTurn(agent, assignment, { signal, prune, containers: round.containers });
       if (round.instructions) failures.push(await reportTurn(agent, turn, signal));
       return turn.outcome;

@@ -61,6 +61,17 @@ export async function reconcileStack(
   }
 }
 
+/** Whether a turn would start on the order now. A stack that cannot be read is taken to. */
+export async function isDeployDue(node: Node, name: string, order: Order): Promise<boolean> {
+  try {
+    const stack = await viewStack(node, name);
+    if (await handsOffTurn(stack)) return false;
+    return nextStep(stack.journal, await currentRelease(stack), order, node.clock.now()).kind === "deploy";
+  } catch {
+    return true;
+  }
+}
+
 async function act(stack: LockedStack, order: Order, options: ReconcileOptions): Promise<Turn> {
   const handsOff = await handsOffTurn(stack);
   if (handsOff) return handsOff;

@@ -2,7 +2,7 @@ import { toFailure } from "../../core/failure.ts";
 import type { Outcome } from "../../release/orders.ts";
 import type { Agent } from "../agent.ts";
 import { type Assignment, undirected } from "../assignments.ts";
-import { createLanes, type Lanes } from "../lanes.ts";
+import { createLanes, type Lanes, laneOf } from "../lanes.ts";
 import { logFailure, logOutcome } from "../narrate.ts";
 import { reportTurn, takeTurn } from "../turn.ts";
 import { StackWorker, type Turn } from "./worker.ts";
@@ -71,7 +71,9 @@ export class Crew {
   #workerFor(assignment: Assignment): StackWorker {
     const { node } = this.#options.agent();
     const take = (turn: Turn): Promise<Outcome | undefined> =>
-      this.#inLane(turn.assignment, () => this.#take(turn)).catch((error) => void logFailure(node, toFailure(error)));
+      laneOf(node, turn.assignment)
+        .then((lane) => this.#inLane(lane, () => this.#take(turn)))
+        .catch((error) => void logFailure(node, toFailure(error)));
     const worker = this.#workers.get(assignment.stack) ?? new StackWorker(assignment, node.clock, take);
     this.#workers.set(assignment.stack, worker);
     return worker;
