@@ -2,14 +2,19 @@ import { z } from "zod";
 import { ID, SHA, STACK_NAME } from "../core/names.ts";
 
 // What an agent and a tenancy server say to each other. Both ends ignore fields that they do not know.
+// What only describes a node counts as unknown when it cannot be read: it must not cost the node its orders.
 
-export const idSchema = z.string().regex(ID);
-export const stackNameSchema = z.string().regex(STACK_NAME);
-export const shaSchema = z.string().regex(SHA);
+export const idSchema = z
+  .string()
+  .regex(ID, "use up to 128 letters, digits, `.`, `-` and `_`, starting with a letter or digit");
+export const stackNameSchema = z
+  .string()
+  .regex(STACK_NAME, "use up to 128 lower-case letters, digits, `-` and `_`, starting with a letter or digit");
+export const shaSchema = z.string().regex(SHA, "give a SHA-256 as 64 lower-case hex digits");
 
 export const containerSchema = z.object({
   name: z.string(),
-  service: z.string(),
+  service: z.string().default(""),
   image: z.string().optional(),
   /** The engine's word: running, exited, restarting, paused, created, removing or dead. */
   state: z.string(),
@@ -21,9 +26,9 @@ export type ContainerReport = z.infer<typeof containerSchema>;
 
 export const stackStatusSchema = z.object({
   name: stackNameSchema,
-  applied_sha: z.string().nullable(),
+  applied_sha: z.string().nullable().default(null),
   /** null when the engine could not be asked: unknown is not stopped. */
-  containers: z.array(containerSchema).nullable(),
+  containers: z.array(containerSchema).nullable().catch(null),
   /** The last directive that the node carried out. */
   generation: z.number().nullish(),
   release_id: z.string().nullish(),
@@ -37,28 +42,30 @@ export const stackStatusSchema = z.object({
 });
 export type StackStatus = z.infer<typeof stackStatusSchema>;
 
+function fact<T extends z.ZodType>(schema: T): z.ZodOptional<z.ZodCatch<z.ZodNullable<T>>> {
+  return schema.nullable().catch(null).optional();
+}
+
 export const checkinSchema = z.object({
   env_id: idSchema,
   node_id: idSchema,
   boot_id: z.string(),
   agent_version: z.string(),
-  host: z
-    .object({
-      hostname: z.string(),
-      os: z.string(),
-      kernel: z.string(),
-      site: z.string().nullable(),
-      transport: z.string().nullable(),
-      laptop_mode: z.boolean(),
-      docker_version: z.string().nullable(),
-      compose_version: z.string().nullable(),
-      free_bytes: z.number().nullable(),
-    })
-    .partial(),
+  host: z.object({
+    hostname: fact(z.string()),
+    os: fact(z.string()),
+    kernel: fact(z.string()),
+    site: fact(z.string()),
+    transport: fact(z.string()),
+    laptop_mode: fact(z.boolean()),
+    docker_version: fact(z.string()),
+    compose_version: fact(z.string()),
+    free_bytes: fact(z.number()),
+  }),
   stacks: z.array(stackStatusSchema).default([]),
   /** For servers that know one stack per node. */
   applied_sha: z.string().nullish(),
-  containers: z.array(containerSchema).nullish(),
+  containers: fact(z.array(containerSchema)),
   /** A long poll: the server may hold its reply this long while `cursor` is still its latest. */
   wait_s: z.number().nonnegative().optional(),
   cursor: z.string().optional(),
@@ -94,11 +101,11 @@ export interface CheckinReply {
 export const reportSchema = z.object({
   stack: stackNameSchema,
   /** The sha that the result is about. */
-  sha: z.string().nullable(),
+  sha: z.string().nullable().default(null),
   result: z.enum(["applied", "failed", "down"]),
-  detail: z.string().default(""),
-  containers: z.array(containerSchema).default([]),
-  log_tail: z.string().default(""),
+  detail: z.string().catch(""),
+  containers: z.array(containerSchema).catch([]),
+  log_tail: z.string().catch(""),
   code: z.string().nullish(),
   generation: z.number().nullish(),
   /** What runs now, which after a failure is not `sha`. */
