@@ -17,6 +17,12 @@ export interface NodePaths {
 
 /** Flags, then the environment, then the system's folders for root and the XDG folders for other users. */
 export function nodePaths(flags: NodeFlags, env: NodeJS.ProcessEnv = process.env): NodePaths {
+  // An unset shell variable must lead neither to the working folder nor to the machine's own node.
+  if (flags.config === "" || flags.stateDir === "") {
+    throw new Failure("USAGE", `${flags.config === "" ? "--config" : "--state-dir"} is empty.`, {
+      remedy: "Give a path, or leave the flag out.",
+    });
+  }
   const root = process.getuid?.() === 0;
   const configHome = root ? "/etc" : env.XDG_CONFIG_HOME || join(homedir(), ".config");
   const stateHome = root ? "/var/lib" : env.XDG_STATE_HOME || join(homedir(), ".local/state");

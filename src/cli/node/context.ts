@@ -29,6 +29,7 @@ export interface OpenNode {
 export async function openNode(flags: NodeFlags, log: Log, engine: Engine = dockerEngine()): Promise<OpenNode> {
   const paths = nodePaths(flags);
   const loaded = await loadConfig(systemDisk, paths.configFile);
+  if (!loaded && flags.config) log.warn(`There is no ${paths.configFile}, so this runs with no config.`);
   const config = loaded ?? defaultConfig();
   const host: Host = {
     config,
