@@ -1,4 +1,3 @@
-import { isUnreachable } from "../clients/http-failure.ts";
 import type { Failure } from "../core/failure.ts";
 import { EXIT } from "../core/failures/policy.ts";
 import type { TickResult } from "./tick.ts";
@@ -7,7 +6,7 @@ const GRAVEST_FIRST: readonly number[] = [EXIT.configuration, EXIT.failed, EXIT.
 
 /** A laptop is often offline, and that is no fault. */
 export function isExcused(failure: Failure, laptopMode: boolean): boolean {
-  return laptopMode && isUnreachable(failure);
+  return laptopMode && failure.unreachable;
 }
 
 /** The tick's exit code, and the failure that decided it. */

@@ -3,13 +3,6 @@ import type { HttpRequest } from "./http.ts";
 
 const UNTRUSTED = /SELF_SIGNED|UNABLE_TO_(VERIFY|GET_ISSUER)|CERT_(UNTRUSTED|SIGNATURE_FAILURE)/;
 
-/** No whole answer came, as opposed to an answer that says "not now". */
-class Unreachable extends Failure {}
-
-export function isUnreachable(error: unknown): boolean {
-  return error instanceof Unreachable || (error instanceof Failure && isUnreachable(error.cause));
-}
-
 /** Names the cause of an exchange that gave no whole answer. Only the origin is shown: a URL may hold a credential. */
 export function networkFailure(error: unknown, { server, url }: HttpRequest, nowMs: number): Failure {
   const where = `The ${server.name} at ${new URL(url).origin}`;
@@ -22,8 +15,9 @@ export function networkFailure(error: unknown, { server, url }: HttpRequest, now
   }
   // Trying each address of a name in turn ends in an error with no message.
   const reason = (messageOf(error) || code).split("\n")[0]?.replace(/\.$/, "");
-  return new Unreachable(server.unreachable, `${where} could not be reached: ${reason}.`, {
+  return new Failure(server.unreachable, `${where} could not be reached: ${reason}.`, {
     remedy: remedyFor(code, server.name),
+    unreachable: true,
     cause: error,
   });
 }

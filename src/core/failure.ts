@@ -4,6 +4,8 @@ import { type FailureCode, failures } from "./failures/table.ts";
 export interface FailureOptions {
   readonly remedy?: string | undefined;
   readonly retryAfterMs?: number | undefined;
+  /** No whole answer came, as opposed to an answer that says "not now". */
+  readonly unreachable?: boolean | undefined;
   readonly cause?: unknown;
 }
 
@@ -12,6 +14,7 @@ export class Failure extends Error {
   readonly code: FailureCode;
   readonly remedy: string | undefined;
   readonly retryAfterMs: number | undefined;
+  readonly unreachable: boolean;
 
   constructor(code: FailureCode, fact: string, options: FailureOptions = {}) {
     super(fact, { cause: options.cause });
@@ -19,6 +22,7 @@ export class Failure extends Error {
     this.code = code;
     this.remedy = options.remedy;
     this.retryAfterMs = options.retryAfterMs;
+    this.unreachable = options.unreachable ?? (options.cause instanceof Failure && options.cause.unreachable);
   }
 
   get policy(): FailurePolicy {
@@ -53,7 +57,20 @@ export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
 
-const FILE_ERRNOS = new Set(["EACCES", "EPERM", "EIO", "ENOENT", "ENOTDIR", "EISDIR", "ELOOP", "ENAMETOOLONG"]);
+const FILE_ERRNOS = new Set([
+  "EACCES",
+  "EPERM",
+  "EIO",
+  "ENOENT",
+  "ENOTDIR",
+  "EISDIR",
+  "EEXIST",
+  "ENOTEMPTY",
+  "EBUSY",
+  "ENXIO",
+  "ELOOP",
+  "ENAMETOOLONG",
+]);
 
 /** Names whatever was thrown, so that no user sees a stack trace. */
 export function toFailure(error: unknown): Failure {

@@ -41,12 +41,13 @@ export function storeFailure({ node }: Stack, failure: Failure): StoredFailure {
     code: failure.code,
     fact: node.redactor.redact(failure.message),
     remedy: failure.remedy && node.redactor.redact(failure.remedy),
+    unreachable: failure.unreachable || undefined,
     container_logs: failure instanceof ContainerFailure ? failure.logs : "",
   };
 }
 
-export function reviveFailure({ code, fact, remedy, container_logs }: StoredFailure): ContainerFailure {
-  return new ContainerFailure(code, fact, { remedy, logs: container_logs });
+export function reviveFailure({ code, fact, remedy, unreachable, container_logs }: StoredFailure): ContainerFailure {
+  return new ContainerFailure(code, fact, { remedy, unreachable, logs: container_logs });
 }
 
 export function reportContainers({ node }: Pick<Stack, "node">, containers: readonly Container[]): ContainerReport[] {
@@ -79,6 +80,7 @@ export async function conclude(stack: Stack, turn: Turn, observed: Observation):
     new Failure(stored.code, stored.fact, {
       remedy: stored.remedy,
       retryAfterMs: turn.failure?.retryAfterMs,
+      unreachable: stored.unreachable,
       cause: turn.failure?.cause,
     });
   let logTail = "";

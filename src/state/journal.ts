@@ -17,6 +17,7 @@ const storedFailureSchema = z.object({
   code: z.custom<FailureCode>(isFailureCode),
   fact: z.string(),
   remedy: z.string().optional(),
+  unreachable: z.boolean().optional(),
   container_logs: z.string().default(""),
 });
 export type StoredFailure = z.infer<typeof storedFailureSchema>;

@@ -1,7 +1,6 @@
 import type { RequestListener } from "node:http";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { checkedUrl, exchange, type JsonRequest, retryAfterMs } from "../../src/clients/http.ts";
-import { isUnreachable } from "../../src/clients/http-failure.ts";
 import { undiciHttp } from "../../src/clients/http-undici.ts";
 import { certificate, listen, startProxy } from "./servers.ts";
 
@@ -44,7 +43,7 @@ describe("an exchange", () => {
     stop();
     const failure = await call(`${url}/x?signature=hush`).catch((error) => error);
     expect(failure.code).toBe("VAULT_UNAVAILABLE");
-    expect(isUnreachable(failure)).toBe(true);
+    expect(failure.unreachable).toBe(true);
     expect(failure.detail).toContain(url);
     expect(failure.detail).not.toContain("hush");
   });
@@ -89,7 +88,7 @@ describe("transport", () => {
     }
   });
 
-  test.each([{ from: "21100101000000Z" }, { until: "20210101000000Z" }])(
+  test.each([{ from: "2110" }, { until: "2021" }])(
     "the clock is named when a certificate is out of its time (%o)",
     async (dates) => {
       const tls = await certificate(dates);

@@ -130,8 +130,15 @@ describeWith(["engine"], "a tick that meets trouble leaves the running stack unt
 
   test("a bad config is exit 78, and bad usage 2", async () => {
     server.configure(host, "laptop_mod: true");
-    await expectTick(78, "CONFIG_INVALID");
+    const { stderr } = await expectTick(78, "CONFIG_INVALID");
+    expect(JSON.parse(stderr), "a service logs nothing but JSON").toMatchObject({
+      level: "error",
+      code: "CONFIG_INVALID",
+    });
     expect((await host.tugd(["tick", "--nonsense"])).exitCode).toBe(2);
+    expect((await host.tugd(["tick", "--state-dir", ""])).exitCode).toBe(2);
+    server.configure(host);
+    expect((await host.tugd(["tick", "--json", "--state-dir", host.configPath])).json().code).toBe("FILE_ACCESS");
   });
 
   test("a frozen tick keeps the lock, so the next is exit 0 with no request, and a killed one frees it", async () => {
@@ -160,10 +167,19 @@ describeWith(["engine"], "a tick that meets trouble leaves the running stack unt
     expect(server.reports()).toMatchObject([{ result: "failed", detail, containers: [{ state: "paused" }] }]);
   });
 
-  test("a refused bundle is not fetched again", async () => {
+  test("a refused bundle is not fetched again, and its stack's report does not wait for a slow deploy", async () => {
     const refused = await pack(site("shop", "new", { settings: "env_id: staging" }));
-    direct("shop", refused);
-    for (let ticks = 0; ticks < 2; ticks++) await expectTick(1, "BUNDLE_ENV_MISMATCH");
+    const directive = direct("shop", refused);
+    await expectTick(1, "BUNDLE_ENV_MISMATCH");
+    const slow = { ...directive, name: "slow", bundle_url: "/slow" };
+    server.reply = { stacks: [slow, directive] };
+    server.routes.set("/slow", (response) =>
+      until(() => server.reports().length > 1).finally(() => answer(503)(response)),
+    );
+    server.configure(host, "max_parallel_stacks: 1");
+    const result = await expectTick(1, "BUNDLE_ENV_MISMATCH");
+    rmSync(stateFile("stacks/slow"), { recursive: true });
+    expect(result.stderr, "the download lasted until the report came").toContain("with 503");
     expect(server.requests.filter(({ path }) => path.includes(refused.sha))).toHaveLength(1);
   });
 
@@ -183,7 +199,7 @@ describeWith(["engine"], "a tick that meets trouble leaves the running stack unt
     expect(server.requests).toEqual([]);
   });
 
-  test("a download that is cut is temporary, and no failed deploy", async () => {
+  test("a download that is cut is temporary, no failed deploy, and no fault on a laptop", async () => {
     const bundle = await pack(site("shop", "new"));
     direct("shop", bundle);
     server.routes.set(`/bundles/${bundle.sha}`, (response) => {
@@ -191,6 +207,8 @@ describeWith(["engine"], "a tick that meets trouble leaves the running stack unt
       response.write(bundle.bytes.subarray(0, 99), () => response.destroy());
     });
     await expectTick(75, "HUB_UNAVAILABLE");
+    server.configure(host, "laptop_mode: true");
+    await expectTick(0);
     expect(server.reports()).toEqual([]);
   });
 
