@@ -2,6 +2,7 @@
 import { chmod } from "node:fs/promises";
 import { bundleForBrowser } from "./browser-bundle.mjs";
 import { installDependencies, projectDir as root } from "./checkout.mjs";
+import { shakeZod } from "./shake-zod.mjs";
 import { copySqliteBinaries, sqliteEntry, useShippedSqlite } from "./sqlite-driver.mjs";
 
 installDependencies();
@@ -17,7 +18,12 @@ const shared = {
   outExtension: { ".js": ".cjs" },
   external: ["pg-native"],
   loader: { ".sh": "text" },
-  plugins: [bundleForBrowser, useShippedSqlite],
+  plugins: [bundleForBrowser, useShippedSqlite, shakeZod],
+  // Every start reads its whole bundle. Names are kept, for profiles and for traces under TUGD_DEBUG.
+  minifyWhitespace: true,
+  lineLimit: 500,
+  // In files of their own: one accented name would double the memory that the source takes.
+  legalComments: "linked",
   // The launcher runs the bundles as scripts, which have no import().
   supported: { "dynamic-import": false },
   logLevel: "warning",

@@ -1,4 +1,6 @@
 import type { Command } from "commander";
+import { z } from "zod";
+import { skipWasmOptimising } from "../system/wasm.ts";
 import { commandGroups } from "./commands.ts";
 import { createProgram, runProgram } from "./run.ts";
 
@@ -16,6 +18,9 @@ export async function buildProgram(wanted: (name: string) => boolean): Promise<C
 }
 
 export function main(args: readonly string[]): Promise<void> {
+  // Compiling a schema pays off only after hundreds of uses.
+  z.config({ jitless: true });
+  skipWasmOptimising();
   const asked = args[0] === "help" ? args[1] : args[0];
   return runProgram(() => buildProgram((name) => name === asked), args);
 }

@@ -1,3 +1,4 @@
+import { isAscii } from "node:buffer";
 import {
   closeSync,
   fsyncSync,
@@ -25,8 +26,7 @@ export function loadCached(bundle: string, use: string, env: NodeJS.ProcessEnv):
   const stored = file && attempt(() => readFileSync(file));
   const cachedData = stored && key.equals(stored.subarray(0, key.length)) ? stored.subarray(key.length) : undefined;
 
-  const source = `(function (module, exports, require, __filename, __dirname) {${readFileSync(bundle, "utf8")}\n})`;
-  const script = new Script(source, { filename: bundle, cachedData });
+  const script = new Script(wrappedSource(bundle), { filename: bundle, cachedData });
   if (file && (!cachedData || script.cachedDataRejected)) {
     // At the end, when the functions that this command needs have been compiled.
     process.once("exit", () => store(file, () => Buffer.concat([key, script.createCachedData()])));
@@ -34,6 +34,13 @@ export function loadCached(bundle: string, use: string, env: NodeJS.ProcessEnv):
   const module = { exports: {} };
   script.runInThisContext()(module, module.exports, createRequire(bundle), bundle, dirname(bundle));
   return module.exports;
+}
+
+function wrappedSource(bundle: string): string {
+  const head = Buffer.from("(function (module, exports, require, __filename, __dirname) {");
+  const source = Buffer.concat([head, readFileSync(bundle), Buffer.from("\n})")]);
+  // Latin-1 needs no decoding, and stays outside the heap.
+  return source.toString(isAscii(source) ? "latin1" : "utf8");
 }
 
 /** The cache is code that root will run, so its folder must be this user's alone. */

@@ -1,5 +1,5 @@
 import { randomBytes } from "node:crypto";
-import { constants, createReadStream } from "node:fs";
+import { constants, createReadStream, readFileSync, statSync } from "node:fs";
 import * as fs from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { errnoOf } from "../core/failure.ts";
@@ -47,6 +47,8 @@ export interface Disk {
 /** Marks the files that `write` leaves behind when it is killed. */
 export const TEMP_SUFFIX = ".tugd-tmp";
 
+const SMALL_FILE_BYTES = 256 * 1024;
+
 async function ifPresent<T>(reading: Promise<T>, ...alsoAbsent: string[]): Promise<T | undefined> {
   try {
     return await reading;
@@ -54,6 +56,12 @@ async function ifPresent<T>(reading: Promise<T>, ...alsoAbsent: string[]): Promi
     if (["ENOENT", "ENOTDIR", ...alsoAbsent].includes(errnoOf(error) ?? "")) return undefined;
     throw error;
   }
+}
+
+/** A small file is read in less time than its four trips to the thread pool would take. A pipe may keep us waiting. */
+async function readFile(path: string): Promise<Buffer> {
+  const info = statSync(path);
+  return info.isFile() && info.size <= SMALL_FILE_BYTES ? readFileSync(path) : fs.readFile(path);
 }
 
 async function createFile(path: string, content: Content, mode: number, flush: boolean): Promise<void> {
@@ -92,7 +100,7 @@ async function makeFolder(path: string, mode = 0o700, parentMade = false): Promi
 }
 
 export const systemDisk: Disk = {
-  read: (path) => ifPresent(fs.readFile(path)),
+  read: (path) => ifPresent(readFile(path)),
   stream: (path) => createReadStream(path),
   async stat(path) {
     const info = await ifPresent(fs.lstat(path));
