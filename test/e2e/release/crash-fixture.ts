@@ -1,0 +1,44 @@
+import { readdirSync, readFileSync, statSync } from "node:fs";
+import { join } from "node:path";
+import { expect } from "vitest";
+import { newStack, service, shell } from "./fixture.ts";
+
+export function version(v: string, { healthy = true, job = false } = {}) {
+  const app = service({
+    environment: { V: v, S: "${S}" },
+    volumes: ["./data:/data", "/anonymous"],
+    ...(!healthy && { command: ["false"] }),
+  });
+  const migrate = shell(`echo ${v} >> /data/jobs`, { volumes: ["./data:/data"] });
+  return {
+    services: { app, ...(job && { migrate }) },
+    manifest: { jobs: job ? ["migrate"] : [], settle_s: healthy ? 0 : 60 },
+    secrets: { S: `planted-${v}.` },
+  };
+}
+
+export function filesHolding(root: string, text: string) {
+  return readdirSync(root, { recursive: true, encoding: "utf8" }).filter(
+    (path) => statSync(join(root, path)).isFile() && readFileSync(join(root, path), "utf8").includes(text),
+  );
+}
+
+export async function seeded(host) {
+  const stack = newStack(host);
+  await stack.applied(version("0"));
+  await stack.exec("app", "echo kept > /data/x; echo kept > /anonymous/x");
+  return stack;
+}
+
+/** After one tick the stack is healthy on one of the versions, whole, and nothing of an abandoned one is left. */
+export async function expectRecovery(stack, allowed: string[], attempted: string) {
+  const tick = await stack.tick();
+  const [v, ...rest] = (await stack.exec("app", "echo $V $S $(cat /data/x /anonymous/x)")).split(" ");
+  expect(allowed, tick.output).toContain(v);
+  expect(rest).toEqual([`planted-${v}.`, "kept", "kept"]);
+  expect(JSON.parse(stack.read("state.json")).intent).toBeNull();
+  expect(stack.read("current/.env")).toContain(`planted-${v}.`);
+  expect(stack.list()).not.toContain("staging");
+  if (v !== attempted) expect(filesHolding(stack.root, `planted-${attempted}.`)).toEqual([]);
+  return v;
+}
