@@ -5,6 +5,8 @@ const MASK = "[redacted]";
 /** Shorter values are masked only as whole words: "1" inside every number would make a log useless. */
 const MIN_SUBSTRING = 4;
 const MIN_BASE64 = 6;
+const MIN_PIECE = 6;
+const LONG_PIECE = 16;
 /** JWTs, Vault tokens and join strings that were never registered, such as one echoed by a server. */
 const CREDENTIAL = /\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*|\bhv[sbr]\.[\w-]{20,}/g;
 /** Bounds a long-lived daemon; the values that were used longest ago go first. */
@@ -56,7 +58,16 @@ function markAll(text: string, spelling: string, hidden: Uint8Array): void {
 function spellingsOf(value: string): string[] {
   const lines = value.split(/[\r\n]+/).map((line) => line.trim());
   const parts = new Set([value, value.trim(), ...lines.filter((line) => line.length >= MIN_SUBSTRING)]);
-  return [...new Set([...parts].flatMap((part) => [part, ...escapedForms(part), ...base64Forms(part)]))];
+  const forms = [...parts].flatMap((part) => [part, ...escapedForms(part), ...base64Forms(part)]);
+  return [...new Set([...forms, ...piecesOf(value)])];
+}
+
+/** Compose, the engine and programs split a value into words, `user:group` or a URL's parts, and then quote one. */
+function piecesOf(value: string): string[] {
+  // The plain words of a value, such as `postgres` in a URL, are all over a log and give nothing away.
+  const isTelling = (piece: string): boolean =>
+    piece.length >= LONG_PIECE || (piece.length >= MIN_PIECE && /\d/.test(piece) && /[a-z]/i.test(piece));
+  return value.split(/[\s:@/,;="']+/).filter(isTelling);
 }
 
 function escapedForms(value: string): string[] {

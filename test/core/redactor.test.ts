@@ -74,3 +74,11 @@ test("a Secret shows its value only when it is revealed", () => {
   expect(shown.join()).not.toContain("hunter2");
   expect(secret.reveal()).toBe("hunter2");
 });
+
+test("masks the pieces that a value is split into, but not its plain words", () => {
+  const redactor = new Redactor();
+  redactor.add("postgres://shop:hunter2x@db:5432/shop", "Pl4nted:Zebra9 Walrus5");
+  expect(redactor.redact("postgres refused hunter2x for shop; no user Pl4nted; exec Walrus5 failed")).toBe(
+    "postgres refused [redacted] for shop; no user [redacted]; exec [redacted] failed",
+  );
+});
