@@ -6,6 +6,7 @@ import { readFolder } from "./folder.ts";
 import { IgnoreRules } from "./ignore-rules.ts";
 import { invalidBundle, LIMITS, pastLimit } from "./limits.ts";
 import { MANIFEST_FILE } from "./manifest.ts";
+import { outerIgnoreWarnings } from "./outer-ignores.ts";
 import { KEY_FILE_HEADING, SIGNATURE_FILE } from "./signature.ts";
 import type { Entry } from "./types.ts";
 
@@ -47,7 +48,10 @@ export async function selectFiles(disk: Disk, root: string, leaveOut: readonly s
   for await (const entry of readFolder({ disk, root, wanted, special })) {
     if (entries.push(entry) > LIMITS.entries) throw pastLimit(`${LIMITS.entries} files, folders and links`);
   }
-  return { entries, warnings };
+  const files = entries
+    .filter(({ kind, path }) => kind !== "folder" && !template.includes(path))
+    .map(({ path }) => path);
+  return { entries, warnings: [...warnings, ...(await outerIgnoreWarnings(disk, root, files))] };
 }
 
 /** The file with the stack's variables and, if that is a link, the file behind it. */

@@ -102,6 +102,20 @@ describe("what is left out", () => {
     expect(kept).toEqual(["a[1]", "a[1]/b", "a[1]/b/top", "a[1]/keep.key", "dist", "dist/x", "top"]);
   });
 
+  test("not what only the repository's .gitignore above the folder names, which comes with a warning", async () => {
+    const stack = {
+      "shop/compose.yaml": COMPOSE,
+      "shop/tls.key": "",
+      "shop/ok.key": "",
+      "shop/.tugdignore": "!ok.key",
+    };
+    const { paths, warnings } = await bundleOf(
+      join(tempDir({ ".git/HEAD": "", ".gitignore": "*.key", ...stack }), "shop"),
+    );
+    expect(paths).toContain("tls.key");
+    expect(warnings).toEqual([expect.stringContaining("names them: tls.key. ")]);
+  });
+
   test("not the root .env, which comes with a warning", async () => {
     const { paths, warnings } = await bundleOf(folder({ ".gitignore": ".env", ".env": "A=1", "sub/.env": "B=1" }));
     expect(paths).toContain(".env");
