@@ -31,6 +31,18 @@ onBothDatabases("check-ins and reports", (open, dialect) => {
     expect(await states(hub)).toEqual({ a: "healthy" });
   });
 
+  test("an agent that describes itself in other terms still gets its orders, and what is unreadable is unknown", async () => {
+    const hub = await open();
+    const node = await addNode(hub, "a");
+    const { sha } = (await publish(hub, await bundleOf("1"))).nodes[0];
+    const stacks = [{ name: "shop", containers: [{ Names: ["/web"] }] }];
+    const reply = await node.checkin({ host: { os: null, free_bytes: "1 GB" }, stacks });
+    expect(reply.stacks).toMatchObject([{ action: "apply" }]);
+    expect((await hub.ok("GET", "/v1/nodes/a")).stacks).toMatchObject([{ containers: null }]);
+    await node.report({ sha, result: "failed", detail: null, containers: null, log_tail: null });
+    expect(await states(hub)).toEqual({ a: "failed" });
+  });
+
   test("a long poll is held while nothing changes, and ends with a publish on any hub", async () => {
     const hub = await open();
     const other = dialect === "postgres" ? await open(hub.same) : hub;
