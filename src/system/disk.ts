@@ -49,6 +49,12 @@ export const TEMP_SUFFIX = ".tugd-tmp";
 
 const SMALL_FILE_BYTES = 256 * 1024;
 
+/** Node's message for reading a folder does not say which. */
+function nameFolder(error: unknown, path: string): never {
+  if (error instanceof Error && errnoOf(error) === "EISDIR") error.message = `${path} is a folder, not a file`;
+  throw error;
+}
+
 async function ifPresent<T>(reading: Promise<T>, ...alsoAbsent: string[]): Promise<T | undefined> {
   try {
     return await reading;
@@ -100,7 +106,7 @@ async function makeFolder(path: string, mode = 0o700, parentMade = false): Promi
 }
 
 export const systemDisk: Disk = {
-  read: (path) => ifPresent(readFile(path)),
+  read: (path) => ifPresent(readFile(path).catch((error: unknown) => nameFolder(error, path))),
   stream: (path) => createReadStream(path),
   async stat(path) {
     const info = await ifPresent(fs.lstat(path));
