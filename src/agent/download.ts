@@ -1,6 +1,6 @@
-import { type HttpResponse, readReply, type Server } from "../clients/http.ts";
+import { type HttpResponse, readReply, type Server, urlAt } from "../clients/http.ts";
 import { hubFailure, isSuccess } from "../clients/hub.ts";
-import { Failure } from "../core/failure.ts";
+import { Failure, isFailure } from "../core/failure.ts";
 import type { Agent } from "./agent.ts";
 import type { HubLink } from "./hub-link.ts";
 
@@ -19,13 +19,32 @@ export interface BundleLocation {
 
 /** Opens a bundle's bytes, which the pipeline verifies. The bearer goes to the hub's origin only. */
 export async function downloadBundle(
+  agent: Pick<Agent, "http" | "node">,
+  hub: HubLink,
+  bundle: BundleLocation,
+  signal: AbortSignal,
+): Promise<AsyncIterable<Uint8Array>> {
+  const named = new URL(bundle.url, hub.url.replace(/\/*$/, "/"));
+  const route = `/v1/agent/bundles/${bundle.sha}`;
+  try {
+    return await follow(agent, hub, { ...bundle, url: named.href }, signal);
+  } catch (first) {
+    // A hub names itself by its public address, and this node may know it by another, such as a tunnel's.
+    if (!isFailure(first) || named.origin === new URL(hub.url).origin || !named.pathname.endsWith(route)) throw first;
+    return follow(agent, hub, { ...bundle, url: urlAt(hub.url, route) }, signal).catch((second: unknown) => {
+      throw first.temporary ? first : second;
+    });
+  }
+}
+
+async function follow(
   { http, node }: Pick<Agent, "http" | "node">,
   hub: HubLink,
   bundle: BundleLocation,
   signal: AbortSignal,
 ): Promise<AsyncIterable<Uint8Array>> {
   const what = "the request for the bundle";
-  let url = new URL(bundle.url, hub.url.replace(/\/*$/, "/"));
+  let url = new URL(bundle.url);
   for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
     const store = url.origin === new URL(hub.url).origin ? undefined : await storeServer(hub.server);
     const response = store

@@ -139,6 +139,7 @@ describeWith(["engine"], "a tick that meets trouble leaves the running stack unt
     expect((await host.tugd(["tick", "--state-dir", ""])).exitCode).toBe(2);
     server.configure(host);
     expect((await host.tugd(["tick", "--json", "--state-dir", host.configPath])).json().code).toBe("FILE_ACCESS");
+    expect((await host.tugd(["tick", "--config", host.stateDir])).stderr).toContain(`${host.stateDir} is a folder`);
   });
 
   test("a frozen tick keeps the lock, so the next is exit 0 with no request, and a killed one frees it", async () => {
@@ -224,6 +225,18 @@ describeWith(["engine"], "a tick that meets trouble leaves the running stack unt
     expect(server.requests.find(({ path }) => path.includes(bundle.sha))?.authorization).toBe(`Bearer ${TOKEN}`);
     expect(store.requests).toEqual([{ path: "/object", authorization: undefined, body: null }]);
     expect(await host.containerIds("blog")).toHaveLength(1);
+  });
+
+  test("a hub that names itself by another address than the node's still gives its bundles", async () => {
+    const publicName = await startTenancyServer();
+    onTestFinished(publicName.stop);
+    const bundle = await pack(site("shop", "new", { settings: "env_id: staging" }));
+    const route = `/v1/agent/bundles/${bundle.sha}`;
+    direct("shop", bundle).bundle_url = publicName.url + route;
+    publicName.routes.set(route, answer(401));
+    server.routes.set(route, (response) => response.end(bundle.bytes));
+    await expectTick(1, "BUNDLE_ENV_MISMATCH");
+    expect(publicName.requests).toEqual([{ path: route, authorization: undefined, body: null }]);
   });
 
   test("undelivered reports are sent later, in order, and heartbeats are not", async () => {
