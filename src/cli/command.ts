@@ -3,6 +3,7 @@ import { Failure } from "../core/failure.ts";
 import { Redactor } from "../core/redactor.ts";
 import { printable } from "../core/text.ts";
 import { createLog, type Log } from "../system/log.ts";
+import { coloured, fitRow } from "./terminal.ts";
 
 /** A command's module: it adds its arguments, options, example and action to the `Command` made for it. */
 export interface CommandModule {
@@ -28,7 +29,7 @@ let printed = false;
 /** Prints a command's result, once: `value` under `--json`, else the text, made safe for a terminal. */
 export function print(flags: JsonFlag, value: unknown, text: string): void {
   printed = true;
-  const output = flags.json ? JSON.stringify(value, null, 2) : printable(text);
+  const output = flags.json ? JSON.stringify(value, null, 2) : coloured(printable(text));
   if (output) process.stdout.write(`${output}\n`);
 }
 
@@ -54,17 +55,15 @@ export function printFailure({ code, message, remedy, detail }: Failure, trace: 
   }
 }
 
-/** Aligned columns. A cell stays on its line, whatever it holds. */
+/** Aligned columns. A cell cannot start a line of its own, whatever it holds. */
 export function table(header: readonly string[], rows: readonly (readonly string[])[]): string {
   const lines = [header, ...rows].map((row) => row.map((cell) => printable(cell).replace(/\s*[\n\t]\s*/g, " ")));
   const widths = header.map((_, column) => lines.reduce((width, row) => Math.max(width, row[column]?.length ?? 0), 0));
   return lines
-    .map((row) =>
-      row
-        .map((cell, column) => cell.padEnd(widths[column] ?? 0))
-        .join("  ")
-        .trimEnd(),
-    )
+    .map((row) => {
+      const start = row.slice(0, -1).map((cell, column) => `${cell.padEnd(widths[column] ?? 0)}  `);
+      return fitRow(start.join(""), row.at(-1) ?? "").trimEnd();
+    })
     .join("\n");
 }
 

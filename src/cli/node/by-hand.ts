@@ -5,29 +5,27 @@ import type { Outcome } from "../../release/orders.ts";
 import type { NodeFlags } from "../../system/config.ts";
 import { createLog } from "../../system/log.ts";
 import { type JsonFlag, print, redactor, stopSignal } from "../command.ts";
+import { statusLine } from "../terminal.ts";
 import { type OpenNode, openNode } from "./context.ts";
 
 export interface StackFlags extends NodeFlags, JsonFlag {
   readonly yes?: boolean;
 }
 
-const ERASE_LINE = "\r\u001b[K";
-
 /** Runs a person's command on one stack: progress on stderr, then the outcome and its exit code. */
 export async function runByHand(
   flags: StackFlags,
   work: (open: OpenNode, signal: AbortSignal) => Promise<Outcome>,
 ): Promise<void> {
-  const live = process.stderr.isTTY && process.env.TERM !== "dumb";
-  const erase = live ? ERASE_LINE : "";
-  const log = createLog({ redactor, format: "lines", write: (line) => process.stderr.write(erase + line) });
-  const open = await openNode(flags, log);
-  const progress: Node["progress"] = (stack, text) => {
-    const line = printable(redactor.redact(`${stack}: ${text}`)).replace(/\s+/g, " ");
-    process.stderr.write(erase + line.slice(0, (process.stderr.columns || 80) - 1));
+  const status = statusLine();
+  const write = (line: string): void => {
+    status.clear();
+    process.stderr.write(line);
   };
-  const node = live ? { ...open.node, progress } : open.node;
-  const outcome = await work({ ...open, node }, stopSignal()).finally(() => process.stderr.write(erase));
+  const open = await openNode(flags, createLog({ redactor, format: "lines", write }));
+  const progress: Node["progress"] = (stack, text) => status.show(redactor.redact(`${stack}: ${text}`));
+  const node = status.live ? { ...open.node, progress } : open.node;
+  const outcome = await work({ ...open, node }, stopSignal()).finally(status.clear);
   showOutcome(flags, outcome);
 }
 

@@ -6,6 +6,7 @@ import type { ChangeResult } from "../../protocol/operator.ts";
 import { type NodeProgress, progressOf } from "../../protocol/progress.ts";
 import { systemClock } from "../../system/clock.ts";
 import { commandLog } from "../command.ts";
+import { statusLine } from "../terminal.ts";
 import { count, reason } from "./format.ts";
 import { untilAnswered } from "./retry.ts";
 
@@ -97,24 +98,23 @@ function wordFor({ outcome, state }: NodeProgress): string {
 /** A line for each node that moves on. On a terminal, the tally stays beneath them. */
 function progressDisplay(): { show(progress: readonly NodeProgress[]): void; end(): void } {
   const log = commandLog();
-  const live = process.stderr.isTTY && process.env.TERM !== "dumb";
+  const status = statusLine();
   const shown = new Map<string, string>();
   const say = (key: string, line: string): void => {
     if (shown.get(key) !== line) log.info(line);
     shown.set(key, line);
   };
-  const end = (): void => void (live && process.stderr.write("\r\x1b[K"));
   return {
-    end,
+    end: status.clear,
     show(progress) {
-      end();
+      status.clear();
       for (const node of progress.length > FEW_NODES ? having(progress, "failed") : progress) {
         const why = node.outcome === "pending" && node.detail ? `: ${node.detail}` : node.code ? `: ${node.code}` : "";
         say(node.node_id, `${node.node_id}: ${wordFor(node)}${why}`);
       }
       const outcomes = ["done", "failed", "pending", "offline"] as const;
       const tally = outcomes.map((outcome) => `${having(progress, outcome).length} ${outcome}`).join(", ");
-      if (live) process.stderr.write(tally);
+      if (status.live) status.show(tally);
       else if (progress.length > FEW_NODES) say("", tally);
     },
   };

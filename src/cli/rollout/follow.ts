@@ -5,6 +5,7 @@ import { type RolloutStatus, rolloutStatusSchema } from "../../protocol/rollout-
 import { systemClock as clock } from "../../system/clock.ts";
 import { commandLog, type JsonFlag, print } from "../command.ts";
 import { untilAnswered } from "../operator/retry.ts";
+import { type StatusLine, statusLine } from "../terminal.ts";
 import { showStatus } from "./show.ts";
 
 /** Short, because a node going offline signals nothing. */
@@ -21,7 +22,8 @@ export async function waitForRollout(
   flags: JsonFlag & { readonly timeoutMs: number },
   extra: object = {},
 ): Promise<void> {
-  const status = await follow(hub, id, flags.timeoutMs);
+  const line = statusLine();
+  const status = await follow(hub, id, flags.timeoutMs, line).finally(line.clear);
   const failure = failureOf(status, flags.timeoutMs);
   const verdict = { ok: !failure, code: failure?.code };
   print(flags, { ...verdict, ...extra, ...status }, showStatus(status, clock.now()));
@@ -44,7 +46,7 @@ function failureOf(status: RolloutStatus, timeoutMs: number): Failure | undefine
   );
 }
 
-async function follow(hub: OperatorClient, id: string, timeoutMs: number): Promise<RolloutStatus> {
+async function follow(hub: OperatorClient, id: string, timeoutMs: number, line: StatusLine): Promise<RolloutStatus> {
   const signal = AbortSignal.timeout(Math.min(timeoutMs, MAX_TIMER_MS));
   const look = (after?: string, until?: AbortSignal): Promise<RolloutStatus> =>
     hub.call("GET", hubPath`/v1/rollouts/${id}`, {
@@ -57,14 +59,21 @@ async function follow(hub: OperatorClient, id: string, timeoutMs: number): Promi
   let status = (await untilAnswered(() => look(undefined, signal), signal)) ?? (await look());
   while (!status.ended_at) {
     const { cursor, nodes } = status;
+    line.clear();
     tell(`Rollout ${id}`, `${status.state}. ${status.detail}`);
     for (const { node_id, state, detail } of nodes) tell(`  ${node_id}`, detail ? `${state} (${detail})` : state);
+    line.show(tally(nodes));
     await clock.sleep(PAUSE_MS);
     const next = await untilAnswered(() => look(cursor, signal), signal);
     if (!next) break;
     status = next;
   }
   return status;
+}
+
+function tally(nodes: RolloutStatus["nodes"]): string {
+  const states = [...new Set(nodes.map(({ state }) => state))].sort();
+  return states.map((state) => `${nodes.filter((node) => node.state === state).length} ${state}`).join(", ");
 }
 
 /** Logs a subject's line when it differs from its last. */

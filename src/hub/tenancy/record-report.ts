@@ -140,7 +140,8 @@ async function recordApplied(tx: Tx, node: NodeRow, said: StoredReport, sha: str
 function eventOf(node: NodeRow, said: StoredReport): NewEvent {
   const kind = said.result === "applied" && said.work === "heal" ? "healed" : said.result;
   const code = said.code && !said.detail.startsWith(said.code) ? `${said.code}: ` : "";
-  const detail = `${said.sha ? `${shortSha(said.sha)} ` : ""}${code}${said.detail}`.trim();
+  const sha = said.sha && !said.detail.startsWith(shortSha(said.sha)) ? `${shortSha(said.sha)} ` : "";
+  const detail = `${sha}${code}${said.detail}`.trim();
   const level = kind === "failed" ? "error" : kind === "healed" ? "warn" : "info";
   return { ...eventBy(node, `stack.${kind}`, detail, said.stack), level };
 }
