@@ -41,7 +41,8 @@ export const programs = {
   traefik: { conda: "traefik" },
   terraform: { conda: "terraform" },
   tofu: { conda: "opentofu" },
-  promtool: { conda: "prometheus" },
+  // conda-forge's prometheus comes without it.
+  promtool: { apt: "prometheus", aptIfKnown: "promtool" },
   "docker-provider": { conda: "terraform-provider-docker", file: "plugins", prefixOnly: true },
 };
 
