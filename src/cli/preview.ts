@@ -24,7 +24,8 @@ const NODES_SHOWN = 20;
 
 /** For `catch`: a failure is a dry run's answer, unless it was stopped or something could not be reached. */
 export function asRefusal(error: unknown): Failure {
-  if (isFailure(error) && !/_UNAVAILABLE$|^(INTERRUPTED|UNAUTHENTICATED|USAGE)$/.test(error.code)) return error;
+  if (isFailure(error) && !/_UNAVAILABLE$|^(INTERRUPTED|UNAUTHENTICATED|RATE_LIMITED|USAGE)$/.test(error.code))
+    return error;
   throw error;
 }
 
@@ -78,5 +79,5 @@ function describe({ nodes, runningSha, services, notes, refusal }: Forecast): st
     ...notes.map(mask),
   ];
   const body = lines.filter(Boolean).join("\n").replace(/^/gm, "  ");
-  return `On ${where} (${runningSha ? `now on ${shortSha(runningSha)}` : "not running yet"}):\n${body}`;
+  return `On ${where} (${runningSha ? `now on ${shortSha(runningSha)}` : "no release known"})${body.trim() ? `:\n${body}` : "."}`;
 }

@@ -22,6 +22,7 @@ const groupSchema = z.object({
   running_sha: z.string().nullable(),
   running_vars: vars,
   vars,
+  compose_version: z.string().nullable(),
 });
 export type NodeGroup = z.output<typeof groupSchema>;
 

@@ -16,6 +16,8 @@ function version(v: number, secret = SECRET): Project {
     file: service({ volumes: ["./conf:/conf:ro"] }),
     secret: service({ environment: { PASSWORD: "${S}" } }),
     built: service({ image: undefined, build: { context: "./app", network: "none" } }),
+    scaled: service({ scale: v }),
+    ordered: service({ depends_on: v === 1 ? ["same"] : ["same", "key"] }),
     migrate: shell("true"),
     [v === 1 ? "old" : "new"]: service(),
   };
@@ -38,6 +40,8 @@ const FROM_1_TO_2 = {
   secret: "keep",
   built: "recreate: changed build files: app/main.sh",
   migrate: expect.stringMatching(/^run: a job/),
+  scaled: "scale: replicas: 1 to 2",
+  ordered: expect.stringMatching(/^(keep|may-recreate: under Compose 2.*key)$/),
   new: "create: new",
   old: "remove: no longer in the stack",
 };
@@ -46,11 +50,16 @@ const verdicts = ({ services }) =>
   Object.fromEntries(services.map(({ service, action, reasons }) => [service, [action, ...reasons].join(": ")]));
 const touched = ({ services }) =>
   services
-    .filter(({ action }) => action !== "keep")
+    .filter(({ action }) => action !== "keep" && action !== "scale")
     .map(({ service }) => service)
     .sort();
 const stamps = (dir: string) =>
   readdirSync(dir, { recursive: true }).map((path) => `${path} ${statSync(join(dir, path)).ctimeMs}`);
+
+function expectCameTrue(group, replaced: string[]) {
+  const doubtful = group.services.filter(({ action }) => action === "may-recreate").map(({ service }) => service);
+  expect([...new Set([...replaced, ...doubtful])].sort()).toEqual(touched(group));
+}
 
 onEachCompose("a dry run", (host) => {
   const images = () =>
@@ -77,7 +86,7 @@ onEachCompose("a dry run", (host) => {
     expect([stamps(stack.env.TUGD_STATE_DIR), await images(), await stack.ids(true)]).toEqual(untouched);
 
     await stack.applied(next);
-    expect(changed(before, await stack.ids(true))).toEqual(touched(group));
+    expectCameTrue(group, changed(before, await stack.ids(true)));
     await stack.refused("ROLLBACK_REFUSED", version(1), "--dry-run");
   });
 
@@ -92,16 +101,24 @@ onEachCompose("a dry run", (host) => {
     await hub.ok(["var", "set", "SITE=north", "--node", "a", ...env]);
     const publish = (project: Project, ...args: string[]) => {
       stack.write(project);
-      return hub.tugd(["publish", stack.dir, ...env, ...args, "--json"]).then((result) => result.json());
+      return hub
+        .tugd(["publish", stack.dir, ...env, ...args, "--json"], { env: host().env })
+        .then((result) => result.json());
     };
     await publish(version(1), "--node", "a");
     expect((await stack.tick()).exitCode).toBe(0);
     const before = await stack.ids(true);
 
     const { events } = await hub.ok(["events"]);
-    const { sha, groups } = await publish(version(2), "--dry-run", "--waves", "1,100%");
+    const { sha, groups, detail } = await publish(version(2), "--dry-run", "--waves", "1,100%");
+    expect(detail).toBe("");
     expect(groups.map(({ nodes }) => nodes)).toEqual([["b", "c"], ["a"]]);
     expect(verdicts(groups[1])).toEqual(FROM_1_TO_2);
+    const withoutCompose = await hub.tugd(["publish", stack.dir, ...env, "--dry-run"], { env: { PATH: "" } });
+    expect([withoutCompose.exitCode, withoutCompose.stdout]).toEqual([
+      0,
+      expect.stringMatching(/b, c.*not checked or compared/s),
+    ]);
     const privileged = await publish({ services: { app: service({ privileged: true }) } }, "--dry-run");
     expect(privileged).toMatchObject({ ok: false, code: "PRIVILEGED_REFUSED" });
     expect((await hub.ok(["events"])).events).toEqual(events);
@@ -113,7 +130,7 @@ onEachCompose("a dry run", (host) => {
 
     expect((await publish(version(2))).sha).toBe(sha);
     expect((await stack.tick()).exitCode).toBe(0);
-    expect(changed(before, await stack.ids(true))).toEqual(touched(groups[1]));
+    expectCameTrue(groups[1], changed(before, await stack.ids(true)));
     await hub.ok(["freeze", stack.name, ...env]);
     expect(await publish(version(3), "--dry-run")).toMatchObject({ ok: false, code: "STACK_FROZEN" });
   });

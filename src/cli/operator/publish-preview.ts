@@ -4,7 +4,7 @@ import type { VerifiedBundle } from "../../bundle/types.ts";
 import { unpackBundle } from "../../bundle/unpack.ts";
 import { composeProgram } from "../../clients/compose-program.ts";
 import { hubPath, type OperatorClient } from "../../clients/operator.ts";
-import { isFailure } from "../../core/failure.ts";
+import { isFailure, messageOf } from "../../core/failure.ts";
 import { SHA } from "../../core/names.ts";
 import { type NodeGroup, previewReplySchema } from "../../protocol/preview.ts";
 import type { Difference } from "../../release/preview/diff.ts";
@@ -19,8 +19,7 @@ import type { ChangePlan } from "./change.ts";
 const GROUPS_COMPARED = 25;
 const DOWNLOAD_TIMEOUT_MS = 30 * 60_000;
 const UNKNOWN_FROM_AFAR =
-  "Only the nodes know: whether secrets are missing or have changed, which images and containers they have, " +
-  "their free disk and data, and what their config allows or must be signed.";
+  "Not known from here: the secrets' values, and each node's images, containers, disk and config.";
 
 interface Scene {
   readonly afar: Afar;
@@ -44,6 +43,16 @@ export async function previewPublish(
     const json = { ...plan.selection, ...plan.rollout, ...fields, manifest };
     const { groups, warnings } = await hub.call("POST", `${path}/preview`, { json, reply: previewReplySchema });
     const afar = await afarIn(plan.flags.env, workDir);
+    const noCompose = await afar.compose.version().then(() => undefined, messageOf);
+    if (noCompose) {
+      const forecasts = groups.map(({ nodes, running_sha }) => ({
+        nodes,
+        runningSha: running_sha,
+        services: [],
+        notes: [],
+      }));
+      return { ...about, forecasts, notes: [...warnings, `The services were not checked or compared. ${noCompose}`] };
+    }
     const bundle = await unpackBundle(disk, disk.stream(packed.file), { sha, dir: join(workDir, "next") });
     const forecasts = await forecastsFor({ afar, bundle, fetch: fetcher(hub, path, workDir) }, groups);
     // Nodes that join later get it, so its faults matter even now.
@@ -103,9 +112,9 @@ function refusedHere(error: unknown): Omit<Forecast, "nodes" | "runningSha"> {
 
 async function compare({ afar, bundle, fetch }: Scene, group: NodeGroup): Promise<Difference> {
   const next = { bundle, vars: group.vars };
-  if (group.running_sha === null) return compareBundles(afar, undefined, next);
+  if (group.running_sha === null) return compareBundles(afar, undefined, next, group.compose_version);
   const running = await fetch(group.running_sha);
-  if (running) return compareBundles(afar, { bundle: running, vars: group.running_vars }, next);
+  if (running) return compareBundles(afar, { bundle: running, vars: group.running_vars }, next, group.compose_version);
   const note = "The hub does not have the bundle that runs there. `tugd apply --dry-run` on the node can compare.";
   return { services: [], notes: [...(await vet(afar, next)), note] };
 }

@@ -1,5 +1,5 @@
 import { someOf } from "../../core/text.ts";
-import type { NodeStackView } from "../../protocol/fleet.ts";
+import type { NodeStackView, NodeView } from "../../protocol/fleet.ts";
 import {
   type NodeGroup,
   type PreviewReply,
@@ -43,7 +43,7 @@ async function describe(hub: Hub, { change, warnings }: Rehearsed, names: readon
     return found.length > 0 ? [`${words}: ${someOf(found)}.`] : [];
   };
   return {
-    groups: await groupsOf(hub, change, views, names),
+    groups: await groupsOf(hub, change, views, names, nodes),
     warnings: [
       ...warnings,
       ...caveat("Offline, and to follow on contact", (id) => away.has(id)),
@@ -58,7 +58,9 @@ async function groupsOf(
   { envId, stack, nodeIds }: Change,
   views: ReadonlyMap<string, NodeStackView>,
   names: readonly string[],
+  nodes: readonly NodeView[],
 ): Promise<NodeGroup[]> {
+  const versions = new Map(nodes.map(({ node_id, host }) => [node_id, host.compose_version]));
   const varsOf = varsResolver(await db.selectFrom("vars").selectAll().where("env_id", "=", envId).execute(), stack);
   const assigned = new Map((await assignmentsOf(db, envId, stack)).map((row) => [row.node_id, row]));
   const namesBySha = new Map<string | null, readonly string[]>([[null, []]]);
@@ -69,7 +71,12 @@ async function groupsOf(
     const assignment = assigned.get(nodeId);
     const running_vars =
       assignment?.sha === running_sha ? JSON.parse(assignment.vars) : varsOf(nodeId, namesBySha.get(running_sha) ?? []);
-    const facts = { running_sha, running_vars, vars: varsOf(nodeId, names) };
+    const facts = {
+      running_sha,
+      running_vars,
+      vars: varsOf(nodeId, names),
+      compose_version: versions.get(nodeId) ?? null,
+    };
     const key = JSON.stringify(facts);
     if (!groups.has(key)) groups.set(key, { nodes: [], ...facts });
     groups.get(key)?.nodes.push(nodeId);

@@ -23,13 +23,15 @@ export interface Comparison {
   readonly steps: Readonly<Record<string, ImageStep | undefined>>;
   /** The jobs and one-shots that have had their run for this bundle. */
   readonly finished: readonly string[];
+  /** The node's, if it is known. */
+  readonly composeVersion: string | null;
   /** Each service's containers, where the engine can be asked. */
   readonly containers?: (service: string) => readonly { readonly state: string }[];
 }
 
 export interface ServiceChange {
   readonly service: string;
-  /** `may-recreate` depends on what a pull or a build gives. */
+  /** `may-recreate` depends on what a pull or a build gives, or on the version of Compose. */
   readonly action: "create" | "recreate" | "may-recreate" | "scale" | "start" | "run" | "remove" | "keep";
   readonly reasons: readonly string[];
   readonly image: { readonly step: ImageStep; readonly reference: string } | null;
@@ -60,8 +62,10 @@ export function diffRelease(comparison: Comparison): Difference {
   const removed = Object.keys(before?.services ?? {})
     .filter((service) => !Object.hasOwn(after.services, service))
     .map((service): ServiceChange => ({ service, action: "remove", reasons: ["no longer in the stack"], image: null }));
+  const certain = withFollowers(staying, after.model);
+  const doubtful = before && /^2\./.test(comparison.composeVersion ?? "2.");
   return {
-    services: [...withFollowers(staying, after.model), ...removed],
+    services: [...(doubtful ? withDependants(certain, before.model, after.model) : certain), ...removed],
     notes: before ? notesOn(before, after) : [],
   };
 }
@@ -111,6 +115,29 @@ function withFollowers(changes: readonly ServiceChange[], model: ComposeModel): 
     return { ...change, action: "recreate", reasons: [`it shares the network, processes or volumes of ${host}`] };
   });
   return next.every((change, at) => change === changes[at]) ? changes : withFollowers(next, model);
+}
+
+/** Compose 2.26 replaces a service for the sake of its `depends_on`, and Compose 5 does not. */
+function withDependants(
+  changes: readonly ServiceChange[],
+  before: ComposeModel,
+  after: ComposeModel,
+): readonly ServiceChange[] {
+  const replaced = changes.filter(({ action }) => action.endsWith("recreate")).map(({ service }) => service);
+  const next = changes.map((change): ServiceChange => {
+    const [old, needs = {}] = [before, after].map(({ services }) => services[change.service]?.depends_on);
+    const causes = new Set([
+      ...differingKeys(old, needs),
+      ...Object.keys(needs).filter((other) => replaced.includes(other)),
+    ]);
+    if (change.action !== "keep" || change.reasons.length > 0 || causes.size === 0) return change;
+    return {
+      ...change,
+      action: "may-recreate",
+      reasons: [`under Compose 2, for its dependence on ${[...causes].join(", ")}`],
+    };
+  });
+  return next.every((change, at) => change === changes[at]) ? changes : withDependants(next, before, after);
 }
 
 function notesOn(before: Side, after: Side): string[] {

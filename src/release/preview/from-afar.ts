@@ -30,7 +30,12 @@ export interface Deployed {
 }
 
 /** Throws what every node would refuse. With no `running`, the stack is new there. */
-export async function compareBundles(afar: Afar, running: Deployed | undefined, next: Deployed): Promise<Difference> {
+export async function compareBundles(
+  afar: Afar,
+  running: Deployed | undefined,
+  next: Deployed,
+  composeVersion: string | null,
+): Promise<Difference> {
   const notes = await vet(afar, next);
   const [old, draft] = await drafts(afar, running, next);
   if ([old, draft].some((each) => each && Object.keys(each.model.services).length === 0)) {
@@ -42,7 +47,14 @@ export async function compareBundles(afar: Afar, running: Deployed | undefined, 
     ([, { role }]) => role === "job" || role === "one-shot",
   );
   const finished = running?.bundle.sha === next.bundle.sha ? ranOnce.map(([name]) => name) : [];
-  const difference = diffRelease({ before, draft, images, steps: stepsOf(before, draft, images), finished });
+  const difference = diffRelease({
+    before,
+    draft,
+    images,
+    steps: stepsOf(before, draft, images),
+    finished,
+    composeVersion,
+  });
   return { ...difference, notes: [...notes, ...difference.notes] };
 }
 

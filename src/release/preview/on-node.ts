@@ -54,6 +54,7 @@ export async function previewApply(
     images,
     steps: Object.fromEntries(needs.map((need) => [need.service, stepOf(need)])),
     finished: (journal.finished[target.sha] ?? []).filter((each) => journal.current || records[each]?.role === "job"),
+    composeVersion: await node.compose.version(),
     containers: (service) => membersOf(containers, service),
   });
   const busy = journal.intent ? ["A change is under way or was interrupted; a real apply lets it end first."] : [];
