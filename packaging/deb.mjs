@@ -51,6 +51,7 @@ function payload(commands, release) {
     // The hub hands these to new nodes.
     ...copies("systemd", "usr/lib/tugd/systemd", filesUnder("systemd")),
     ...copies("systemd", "lib/systemd/system", filesUnder("systemd")),
+    ...copies("packaging/prometheus", "usr/share/tugd/prometheus", ["alerts.yml"]),
     ...copies("docs", "usr/share/doc/tugd", filesUnder("docs")),
     ...copies("examples", "usr/share/doc/tugd/examples", ["agent.yaml"]),
     "usr/share/doc/tugd/copyright": copyright(root),

@@ -17,8 +17,10 @@ export function gridOf(fleet: readonly NodeStanding[], query: GridQuery, now: nu
   const pages = Math.max(1, Math.ceil(matching.length / ROWS_PER_PAGE));
   const page = Math.min(query.page, pages);
   const shown = matching.slice((page - 1) * ROWS_PER_PAGE, page * ROWS_PER_PAGE);
-  const wanted = stacksOf(cellsOf(shown).sort((a, b) => calmOf(a.state) - calmOf(b.state)));
-  const columns = wanted.slice(0, MAX_COLUMNS).sort(byCodePoint);
+  // Failures come first, where a narrow screen shows them. The other columns keep their places as states change.
+  const rank = ({ state }: Cell): number => Number(state !== "failed");
+  const wanted = stacksOf(cellsOf(shown).sort((a, b) => rank(a) - rank(b) || byCodePoint(a.stack, b.stack)));
+  const columns = wanted.slice(0, MAX_COLUMNS);
   return {
     now,
     envs: [...new Set(fleet.map(({ node }) => node.env_id))],

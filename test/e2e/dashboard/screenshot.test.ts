@@ -42,7 +42,7 @@ describeWith(["chromium"], "the dashboard's pages", () => {
   test("can be photographed for the docs", async () => {
     const dir = process.env.TUGD_SCREENSHOTS ?? tempDir();
     const { hub, rollout_id } = await madeUpFleet();
-    const page = await visit(hub, "", { viewport: { width: 1200, height: 660 } });
+    const page = await visit(hub, "", { viewport: { width: 1320, height: 640 } });
     const shoot = async (name: string, hash: string, title: string) => {
       await page.goto(`${hub.url}/#/${hash}`);
       await page.locator("h1", { hasText: title }).waitFor();

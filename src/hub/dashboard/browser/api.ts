@@ -27,6 +27,13 @@ export function address(segments: readonly string[], query: Query = {}): string 
   return segments.map(encodeURIComponent).join("/") + (pairs.length > 0 ? `?${new URLSearchParams(pairs)}` : "");
 }
 
+let hubAheadMs = 0;
+
+/** Ages go by the hub's clock, since the browser's may be wrong. */
+export function hubNow(): number {
+  return Date.now() + hubAheadMs;
+}
+
 /** The dashboard's only way to the hub, which is why it cannot change anything. */
 export async function get<T>(segments: readonly string[], query?: Query, token = session.token()): Promise<T> {
   const reply = await fetch(`./${address(segments, query)}`, {
@@ -34,6 +41,8 @@ export async function get<T>(segments: readonly string[], query?: Query, token =
     redirect: "error",
     signal: AbortSignal.timeout(TIMEOUT_MS),
   });
-  if (reply.ok) return reply.json();
-  throw new Refusal(reply.status, await reply.json().catch(() => ({})));
+  if (!reply.ok) throw new Refusal(reply.status, await reply.json().catch(() => ({})));
+  const body = await reply.json();
+  hubAheadMs = (body.now ?? Date.parse(reply.headers.get("date") ?? "")) - Date.now() || 0;
+  return body;
 }

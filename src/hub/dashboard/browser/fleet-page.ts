@@ -82,10 +82,11 @@ function gridTable({ now, rows, columns }: Grid): Child {
         "th",
         { scope: "row" },
         h("a", { href: href(["nodes", row.node_id]) }, row.node_id),
+        row.state !== "online" && badge(row.state),
         h("small", {}, labelsOf(row.labels)),
       ),
       h("td", {}, row.env_id),
-      h("td", {}, row.state !== "online" && [badge(row.state), " "], row.seen_at !== null && ago(now, row.seen_at)),
+      h("td", {}, ago(now, row.seen_at)),
       columns.map((stack, at) => h("td", { class: "stack" }, cell(row, stack, row.cells[at]))),
     ),
   );
@@ -117,7 +118,7 @@ function pager({ page, pages, columns_left_out }: Grid, query: Query): Child {
   return h(
     "nav",
     { class: "pager", "aria-label": "Pages" },
-    columns_left_out > 0 && quiet(`${count(columns_left_out, "calmer stack")} not shown; choose one in the filter.`),
+    columns_left_out > 0 && quiet(`${count(columns_left_out, "more stack")} not shown; choose one in the filter.`),
     pages > 1 && [step(page - 1, "Previous"), quiet(`Page ${page} of ${pages}`), step(page + 1, "Next")],
   );
 }

@@ -1,6 +1,6 @@
 import type { PlacementStatus, PlacementWork } from "../../../protocol/placement.ts";
 import type { Plan } from "../../../protocol/placement-plan.ts";
-import { get } from "./api.ts";
+import { get, hubNow } from "./api.ts";
 import { type Child, h } from "./dom.ts";
 import {
   ago,
@@ -76,7 +76,7 @@ function reservations(env: string, work: PlacementWork): Child {
   return table(
     ["Stack", "Node", "Revision", "Granted"],
     work.reservations,
-    ({ service, node, revision, at }) => [stackLink(env, service), nodeLink(node), revision, at && ago(Date.now(), at)],
+    ({ service, node, revision, at }) => [stackLink(env, service), nodeLink(node), revision, at && ago(hubNow(), at)],
     "No node holds a reservation.",
   );
 }

@@ -1,5 +1,5 @@
 import type { RolloutNode, RolloutStatus, RolloutSummary, RoundStatus } from "../../../protocol/rollout-operator.ts";
-import { get } from "./api.ts";
+import { get, hubNow } from "./api.ts";
 import { type Child, h } from "./dom.ts";
 import {
   ago,
@@ -37,7 +37,7 @@ export function rolloutTable(rollouts: readonly RolloutSummary[]): Child {
     each.env_id,
     each.kind,
     each.actor,
-    ago(Date.now(), each.created_at),
+    ago(hubNow(), each.created_at),
     reason(null, each.detail),
   ];
   const header = ["Rollout", "State", "Stack", "Environment", "Kind", "By", "Began", "Detail"];
@@ -61,8 +61,8 @@ function rollout(status: RolloutStatus): Child {
       Environment: env_id,
       Bundle: status.sha ? sha(status.sha) : "refresh",
       By: status.actor,
-      Began: ago(Date.now(), status.created_at),
-      Ended: ended_at && ago(Date.now(), ended_at),
+      Began: ago(hubNow(), status.created_at),
+      Ended: ended_at && ago(hubNow(), ended_at),
       "Bakes until": waves?.baked_at && new Date(waves.baked_at).toLocaleString(),
       Deadline: !ended_at && deadline_at && new Date(deadline_at).toLocaleString(),
     }),
