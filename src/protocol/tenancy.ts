@@ -120,3 +120,6 @@ export type Report = z.infer<typeof reportSchema>;
 /** The body of every error from the hub. */
 export const errorSchema = z.object({ detail: z.string(), code: z.string().optional(), remedy: z.string().optional() });
 export type ErrorBody = z.infer<typeof errorSchema>;
+
+/** Ends the `release_id` of what a node took over as it ran. Its sha names no bundle. */
+export const ADOPTED_SUFFIX = "-adopted";

@@ -2,6 +2,7 @@ import { basename, dirname, join } from "node:path";
 import { BUNDLE_FORMAT, manifestSchema, RENDERER } from "../../bundle/manifest.ts";
 import { hashJson } from "../../core/canonical-json.ts";
 import { shortSha } from "../../core/text.ts";
+import { ADOPTED_SUFFIX } from "../../protocol/tenancy.ts";
 import { pinImages } from "../../release/images/pins.ts";
 import { type ComposeFileSource, type ComposeModel, mapValues } from "../../release/render/compose-model.ts";
 import { renderEnv } from "../../release/render/env-text.ts";
@@ -35,7 +36,7 @@ export async function storeAdoptedRelease(stack: LockedStack, plan: AdoptionPlan
     ...plan.containers.flatMap(({ mounts }) => mounts.map(({ source }) => source)),
   ];
   const release: Release = {
-    id: `${created_at.replace(/[-:]|\..*/g, "")}-${shortSha(sha)}-adopted`,
+    id: `${created_at.replace(/[-:]|\..*/g, "")}-${shortSha(sha)}${ADOPTED_SUFFIX}`,
     sha,
     created_at,
     manifest: manifestSchema.parse({ format: BUNDLE_FORMAT, renderer: RENDERER, stack: name }),

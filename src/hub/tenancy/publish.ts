@@ -2,6 +2,7 @@ import type { Manifest } from "../../bundle/manifest.ts";
 import { Failure } from "../../core/failure.ts";
 import { shortSha, someOf } from "../../core/text.ts";
 import type { ChangeResult, PublishRequest, RefreshRequest } from "../../protocol/operator.ts";
+import { ADOPTED_SUFFIX } from "../../protocol/tenancy.ts";
 import type { Change } from "../area.ts";
 import type { Db } from "../store/transaction.ts";
 import { assign, type NodeOrder, setTarget } from "./assign.ts";
@@ -73,19 +74,19 @@ async function refuseRollback(db: Db, change: Change, sha: string): Promise<void
     .leftJoin("node_stacks as o", (join) =>
       join.onRef("o.node_id", "=", "old.node_id").onRef("o.stack", "=", "old.stack"),
     )
-    .select(["old.node_id", "o.running_sha"])
+    .select(["old.node_id", "o.running_sha", "later.release_id"])
     .distinct()
     .where("old.env_id", "=", change.envId)
     .where("old.stack", "=", change.stack)
     .where("old.sha", "=", sha)
     .execute();
   const nodeIds = reachedBy(change, superseded)
-    .filter((row) => row.running_sha !== sha)
+    .filter((row) => row.running_sha !== sha && !row.release_id?.endsWith(ADOPTED_SUFFIX))
     .map((row) => row.node_id);
   if (nodeIds.length === 0) return;
   throw new Failure(
     "ROLLBACK_REFUSED",
-    `${shortSha(sha)} ran on ${someOf(nodeIds.sort())} before, and another bundle came after it.`,
+    `${shortSha(sha)} ran on ${someOf([...new Set(nodeIds)].sort())} before, and another bundle came after it.`,
     {
       remedy: "To go back to it, publish with --allow-rollback, or use `tugd rollback`.",
     },
