@@ -7,6 +7,8 @@ export interface ComposeCall {
   readonly args: readonly string[];
   readonly timeoutMs: number;
   readonly cwd?: string | undefined;
+  /** For `--file -`. */
+  readonly input?: string | undefined;
   /**
    * `files`: Compose only reads the project, in an empty environment, so that nothing of the caller's can fill
    * or override a variable. `engine`: it also gets what it needs to reach the engine and registries.

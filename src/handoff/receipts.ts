@@ -1,10 +1,12 @@
 import { hostname } from "node:os";
 import { z } from "zod";
 import { Failure } from "../core/failure.ts";
+import { STACK_NAME } from "../core/names.ts";
 import type { Stack } from "../release/stack.ts";
-import { handoffReceipt } from "../state/paths.ts";
+import { handoffReceipt, stackPaths } from "../state/paths.ts";
+import type { Disk } from "../system/disk.ts";
 import { setAside } from "../system/stored-file.ts";
-import { checkDigest, DIGEST, type Document, jsonText, parseDocument, shaped } from "./documents.ts";
+import { checkDigest, DIGEST, type Document, jsonText, parseDocument, readDocument, shaped } from "./documents.ts";
 
 export const ADOPTION_RECEIPT = "tugd.adoption-receipt.v1";
 export const RELEASE_RECEIPT = "tugd.release-receipt.v1";
@@ -30,6 +32,22 @@ export function readReleaseReceipt(document: Document): z.infer<typeof releaseRe
   const receipt = shaped(document, releaseReceiptSchema, "a release receipt", remedy);
   checkDigest(document, "receipt_digest");
   return receipt;
+}
+
+/** Refuses a release receipt that a later adoption has made untrue. False where this host cannot tell. */
+export async function confirmRelease(disk: Disk, stateDir: string, document: Document): Promise<boolean> {
+  const { stack = "", installation_id, receipt_digest } = readReleaseReceipt(document);
+  if (!STACK_NAME.test(stack)) return false;
+  const stored = (kind: Kind): Promise<Document["value"] | undefined> =>
+    readDocument(disk, handoffReceipt(stackPaths(stateDir, stack), kind)).then(
+      ({ value }) => value,
+      () => undefined,
+    );
+  if ((await stored("release"))?.receipt_digest === receipt_digest) return true;
+  if ((await stored("adoption"))?.installation_id !== installation_id) return false;
+  throw new Failure("HANDOFF_REFUSED", `${document.name} no longer holds: ${stack} was adopted again after it.`, {
+    remedy: `Run \`tugd handoff release ${stack}\`, and give the receipt that it writes.`,
+  });
 }
 
 /** A receipt of this node's own, if there is one. A file that does not match its digest is an error. */

@@ -1,5 +1,6 @@
 import { basename } from "node:path";
 import { Failure, isFailure } from "../core/failure.ts";
+import { copyAdoption, readAdoption } from "../state/adoption.ts";
 import { emptyJournal, JOURNAL, type Journal } from "../state/journal.ts";
 import { handoffReceipt, type StackPaths, stackPaths } from "../state/paths.ts";
 import { type Release, readRelease, readSecrets } from "../state/release-record.ts";
@@ -68,6 +69,7 @@ export async function withStack<T>(
       },
       async record(change) {
         const next = { ...journal, ...change };
+        await copyAdoption(node.disk, stack.paths, journal, next);
         await writeStored(node.disk, stack.paths.journal, JOURNAL, next);
         journal = next;
       },
@@ -114,9 +116,17 @@ async function loadJournal(stack: Stack): Promise<Journal> {
 }
 
 /** With its journal gone, a stack is still what `current` points to; forgetting that would orphan its containers. */
-async function rebuild({ node, paths }: Stack): Promise<Journal> {
+async function rebuild({ node, paths, log }: Stack): Promise<Journal> {
+  const adoption = await readAdoption(node.disk, paths).catch((error: unknown) => {
+    if (!isFailure(error, "STATE_DAMAGED")) throw error;
+    log.warn(`${error.message} Where the adopted data lies is no longer known; the adoption receipt lists it.`);
+    return undefined;
+  });
+  // Someone else may be running it by now.
+  const released = (await node.disk.stat(handoffReceipt(paths, "release"))) !== undefined;
+  const ownership = { ...(adoption ?? emptyJournal()), released };
   const link = await node.disk.readLink(paths.current);
-  if (!link) return emptyJournal();
+  if (!link) return ownership;
   const current = basename(link);
   // Ids sort by time. An older release was retained because it was healthy; a newer one may never have run.
   const ids = (await node.disk.list(paths.releases)).filter((id) => id <= current);
@@ -125,7 +135,7 @@ async function rebuild({ node, paths }: Stack): Promise<Journal> {
   const ranOnce = ({ services }: Release): string[] =>
     Object.keys(services).filter((name) => ["job", "one-shot"].includes(services[name]?.role ?? ""));
   return {
-    ...emptyJournal(),
+    ...ownership,
     current: {
       release: current,
       sha: releases.find(({ id }) => id === current)?.sha ?? "",
@@ -135,8 +145,6 @@ async function rebuild({ node, paths }: Stack): Promise<Journal> {
     healthy: releases.map(({ id, sha }) => ({ release: id, sha })),
     history: [...new Set(releases.map(({ sha }) => sha).reverse())].reverse(),
     finished: Object.fromEntries(releases.map((release) => [release.sha, ranOnce(release)])),
-    // Someone else may be running it by now.
-    released: (await node.disk.stat(handoffReceipt(paths, "release"))) !== undefined,
   };
 }
 

@@ -8,6 +8,7 @@ export interface ProcessRequest {
   readonly env: Readonly<Record<string, string>>;
   readonly timeoutMs: number;
   readonly cwd?: string | undefined;
+  readonly input?: string | undefined;
   readonly signal?: AbortSignal | undefined;
   /** The child holds this lock too, for as long as it lives. */
   readonly lock?: Lock | undefined;
@@ -31,7 +32,7 @@ const MAX_OUTPUT_BYTES = 64 * 1024 * 1024;
 /** Runs a program in its own process group, and ends the whole group at the deadline or the signal. */
 export async function runProcess(request: ProcessRequest): Promise<ProcessResult> {
   const { execa } = await import("execa");
-  const { argv, lock, signal, onLine } = request;
+  const { argv, input, lock, signal, onLine } = request;
   signal?.throwIfAborted();
   const child = execa(argv[0] ?? "", argv.slice(1), {
     env: { ...request.env, ...lock?.inherit.env },
@@ -41,7 +42,12 @@ export async function runProcess(request: ProcessRequest): Promise<ProcessResult
     reject: false,
     maxBuffer: MAX_OUTPUT_BYTES,
     // execa's types know only the descriptors 3 to 9.
-    stdio: ["ignore", "pipe", "pipe", ...(lock ? [lock.inherit.fd] : [])] as unknown as Options["stdio"],
+    stdio: [
+      input === undefined ? "ignore" : Buffer.from(input),
+      "pipe",
+      "pipe",
+      ...(lock ? [lock.inherit.fd] : []),
+    ] as unknown as Options["stdio"],
   });
   const timers: NodeJS.Timeout[] = [];
   const signalGroup = (name: NodeJS.Signals): void => void (child.pid && signalProcess(-child.pid, name));

@@ -1,6 +1,3 @@
-import { mkdtemp } from "node:fs/promises";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
 import type { Command } from "commander";
 import { Failure } from "../../core/failure.ts";
 import { checkStackName } from "../../core/names.ts";
@@ -39,7 +36,7 @@ async function run(name: string, flags: Flags): Promise<void> {
   const { inventory, releasePlanDigest } = await fromTerraform(stack, flags);
   if (isManaged(stack)) return alreadyOwned(name, flags);
 
-  const plan = await inScratch(stack, (scratch) => planAdoption(stack, inventory, scratch));
+  const plan = await planAdoption(stack, inventory);
   const summary = {
     ok: true,
     stack: name,
@@ -85,12 +82,6 @@ function alreadyOwned(name: string, flags: Flags): void {
     );
   }
   print(flags, { ok: true, stack: name, adopted: false, already_owned: true }, `${name} is already tugd's.`);
-}
-
-/** Not in the state folder, where a dry run or a "no" must leave nothing behind. */
-async function inScratch<T>({ node }: Stack, work: (scratch: string) => Promise<T>): Promise<T> {
-  const scratch = await mkdtemp(join(tmpdir(), "tugd-adopt-"));
-  return work(scratch).finally(() => node.disk.remove(scratch));
 }
 
 function describe({ services, hostPaths, notes, inventory }: AdoptionPlan): string {

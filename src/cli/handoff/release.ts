@@ -34,11 +34,13 @@ async function release(name: string, flags: Flags): Promise<void> {
   const signal = stopSignal();
   const receipt = await releaseStack(node, name, { folder, signal, isPlaced: () => isPlaced(node, name, signal) });
   if (flags.destination) await saveDocument(node.disk, flags.destination, receipt);
-  const lines = [
-    `${name} is released, and its containers are as they were. To run it by hand:`,
-    `  docker compose -f ${shellWord(receipt.compose_file)} up -d`,
-    `\`tugd adopt ${name}\` takes it over again.`,
-  ];
+  const lines = receipt.compose_file
+    ? [
+        `${name} is released, and its containers are as they were. To run it by hand:`,
+        `  docker compose -f ${shellWord(receipt.compose_file)} up -d`,
+        `\`tugd adopt ${name}\` takes it over again.`,
+      ]
+    : [`${name} is released. tugd ran no container of it, so there is no Compose file.`];
   print(flags, receipt, lines.join("\n"));
 }
 

@@ -1,9 +1,11 @@
 import type { Command } from "commander";
 import { readDocument, saveDocument } from "../../handoff/documents.ts";
+import { confirmRelease } from "../../handoff/receipts.ts";
 import { readInventory } from "../../handoff/terraform/inventory.ts";
 import { sealTransition } from "../../handoff/terraform/seal.ts";
+import { nodePaths } from "../../system/config.ts";
 import { systemDisk as disk } from "../../system/disk.ts";
-import { type JsonFlag, print, runnable } from "../command.ts";
+import { commandLog, type JsonFlag, print, runnable } from "../command.ts";
 
 interface Flags extends JsonFlag {
   readonly inventory: string;
@@ -11,6 +13,7 @@ interface Flags extends JsonFlag {
   readonly rollbackPlan: string;
   readonly releaseReceipt: string;
   readonly destination?: string;
+  readonly stateDir?: string;
   readonly allowUnrelated?: boolean;
 }
 
@@ -26,17 +29,22 @@ export function defineSeal(command: Command): void {
     .requiredOption("--release-receipt <file>", "from `tugd handoff release`")
     .option("--destination <file>", "write the transition receipt there too")
     .option("--allow-unrelated", "as for `verify`, when a plan's JSON is given")
+    .option("--state-dir <dir>", "on the node: its state folder (TUGD_STATE_DIR; default /var/lib/tugd)")
     .action(seal);
 }
 
 async function seal(flags: Flags): Promise<void> {
+  const releaseReceipt = await readDocument(disk, flags.releaseReceipt);
   const receipt = sealTransition({
     inventory: readInventory(await readDocument(disk, flags.inventory)),
     releasePlan: await readDocument(disk, flags.releasePlan),
     rollbackPlan: await readDocument(disk, flags.rollbackPlan),
-    releaseReceipt: await readDocument(disk, flags.releaseReceipt),
+    releaseReceipt,
     allowUnrelated: flags.allowUnrelated,
   });
+  if (!(await confirmRelease(disk, nodePaths(flags).stateDir, releaseReceipt))) {
+    commandLog().info("Only on the stack's node can `seal` check that it has not been adopted again since.");
+  }
   if (flags.destination) await saveDocument(disk, flags.destination, receipt);
   print(flags, receipt, `The transition is sealed.\n${receipt.receipt_digest}`);
 }

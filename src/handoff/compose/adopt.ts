@@ -92,15 +92,15 @@ async function takeOver(stack: LockedStack, plan: AdoptionPlan, options: AdoptOp
     inventory_digest: plan.inventory?.inventory_digest ?? null,
     release_plan_receipt_digest: options.releasePlanDigest ?? null,
   });
+  // Without a journal, the link alone would count as an adoption.
+  await stack.record({});
   // From here on a release receipt would no longer be true.
   await node.disk.remove(handoffReceipt(paths, "release"));
   await storeReceipt(stack, "adoption", receipt);
   await liftPause(node.disk, paths);
+  await (current ? promote(stack, current.release) : node.disk.remove(paths.current));
   await stack.record({ ...change, released: false, attempt: null, down: null, repairs: {} });
-  if (current) {
-    await promote(stack, current.release);
-    await withdrawReleasedFile(stack, current);
-  }
+  if (current) await withdrawReleasedFile(stack, current);
   stack.log.debug("Adopted.");
   return receipt;
 }

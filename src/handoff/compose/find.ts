@@ -2,7 +2,8 @@ import type { ContainerSettings } from "../../clients/container-settings.ts";
 import type { ContainerDetails } from "../../clients/engine.ts";
 import { Failure } from "../../core/failure.ts";
 import { isAnonymousVolume } from "../../release/data/mounts.ts";
-import type { Stack } from "../../release/stack.ts";
+import { type Stack, viewStack } from "../../release/stack.ts";
+import { listStacks } from "../../state/paths.ts";
 import { refuseIfAny } from "../documents.ts";
 import { parseAddress, typeOf } from "../terraform/address.ts";
 import type { Inventory } from "../terraform/inventory.ts";
@@ -45,16 +46,29 @@ export async function findContainers(stack: Stack, inventory: Inventory | undefi
 async function inventoryContainers({ node, name }: Stack, inventory: Inventory): Promise<[string, string][]> {
   const problems = inventory.namespace === name ? [] : [`it was taken for ${inventory.namespace}`];
   const containers: [string, string][] = [];
+  const owners = await foreignOwners(node);
   for (const { address, import_id: id } of inventory.objects) {
     const type = typeOf(address);
     const container = type === "docker_container" ? await node.engine.inspect(id) : undefined;
     const kind = type === "docker_volume" ? "volume" : type === "docker_network" ? "network" : undefined;
-    if (container?.project && container.project !== name) problems.push(`${address}: part of ${container.project}`);
+    const owner = container && (container.project || owners.get(container.id));
+    if (owner && owner !== name) problems.push(`${address}: part of ${owner}`);
     if (container) containers.push([container.id, parseAddress(address)?.label ?? ""]);
     else if (!kind || !(await node.engine.exists(kind, id))) problems.push(`${address}: this engine does not have it`);
   }
   refuseIfAny(problems, `The inventory does not fit ${name} on this node`, "Check the node, or take it again.");
   return containers;
+}
+
+/** By container id: the stack that has adopted it, for those that carry no label to say so. */
+async function foreignOwners(node: Stack["node"]): Promise<Map<string, string>> {
+  const names = await listStacks(node.disk, node.stateDir);
+  const stacks = await Promise.all(names.map((name) => viewStack(node, name)));
+  return new Map(
+    stacks.flatMap(({ name, journal }) =>
+      journal.released ? [] : journal.foreign.map(({ id }) => [id, name] as const),
+    ),
+  );
 }
 
 function freeName(candidates: readonly string[], taken: readonly string[]): string {

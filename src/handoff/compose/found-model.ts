@@ -24,14 +24,13 @@ export async function modelOfContainers(
   stack: Stack,
   containers: readonly Found[],
   files: readonly ProjectFiles[],
-  scratch: string,
 ): Promise<FoundModel> {
   const sections = new ModelSections();
   const services = new Map<string, ComposeService>();
   const origins: Record<string, Origin> = {};
   const models = files.map(({ model }) => narrowed(model, containers));
   for (const model of models) {
-    for (const name of await unchangedServices(stack, model, containers, scratch)) {
+    for (const name of await unchangedServices(stack, model, containers)) {
       const service = model.services[name];
       const attached = service && membersOf(containers, name).every((member) => isAttached(service, model, member));
       if (!attached || services.has(name) || !sections.take(service, model)) continue;

@@ -1,4 +1,3 @@
-import { join } from "node:path";
 import type { Container } from "../../clients/engine.ts";
 import { membersOf } from "../../release/health/examine.ts";
 import { type ComposeModel, type ComposeService, mapValues } from "../../release/render/compose-model.ts";
@@ -9,26 +8,23 @@ import { composeText } from "../../release/stage/model-file.ts";
 export const HASH_LABEL = "com.docker.compose.config-hash";
 export const CONFIG_TIMEOUT_MS = 60_000;
 
-/** The services whose containers Compose would leave alone under this model. `scratch` is a private folder. */
+/** The services whose containers Compose would leave alone under this model. */
 export async function unchangedServices(
   { node, name }: Stack,
   model: ComposeModel,
   containers: readonly Container[],
-  scratch: string,
 ): Promise<string[]> {
-  const file = join(scratch, "hashed.json");
   const services = mapValues(model.services, (service) => withContainerIds(service, containers));
-  await node.disk.write(file, composeText({ ...model, services }));
   // Checking or normalising would take the containers' ids for services.
   const config = ["config", "--no-consistency", "--no-normalize", "--hash", "*"];
-  const { stdout } = await node.compose
-    .run({
-      project: name,
-      args: ["--file", file, "--profile", "*", ...config],
-      reach: "files",
-      timeoutMs: CONFIG_TIMEOUT_MS,
-    })
-    .finally(() => node.disk.remove(file));
+  const { stdout } = await node.compose.run({
+    project: name,
+    args: ["--file", "-", "--env-file", "/dev/null", "--profile", "*", ...config],
+    // It holds secrets, and a file would outlive an interrupted command.
+    input: composeText({ ...model, services }),
+    reach: "files",
+    timeoutMs: CONFIG_TIMEOUT_MS,
+  });
   const hashes = new Map(stdout.split("\n").map((line) => line.trim().split(" ") as [string, string]));
   return Object.keys(model.services).filter((service) => {
     const members = membersOf(containers, service);

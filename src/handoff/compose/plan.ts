@@ -25,21 +25,17 @@ export interface AdoptionPlan extends Evidence {
   readonly notes: readonly string[];
 }
 
-/** Looks at the project and changes nothing. `scratch` is a private folder for Compose's input. */
-export async function planAdoption(
-  stack: Stack,
-  inventory: Inventory | undefined,
-  scratch: string,
-): Promise<AdoptionPlan> {
+/** Looks at the project and changes nothing. */
+export async function planAdoption(stack: Stack, inventory: Inventory | undefined): Promise<AdoptionPlan> {
   const { node, paths } = stack;
   const containers = await findContainers(stack, inventory);
   await node.compose.version();
   const files = await readProjectFiles(stack, containers);
-  const found = await modelOfContainers(stack, containers, files, scratch);
+  const found = await modelOfContainers(stack, containers, files);
   const { model } = found;
   const { images, retagged } = await imagesOf(stack, containers);
   const hostPaths = hostPathsOf(containers, model, paths.root);
-  const hashesProfiles = await profilesMatter(stack, model, containers, scratch);
+  const hashesProfiles = await profilesMatter(stack, model, containers);
   const evidence = { ...found, containers, hostPaths, retagged, hashesProfiles };
 
   const dotenv: Record<string, string> = Object.assign({}, ...files.map(({ variables }) => variables));
@@ -80,16 +76,11 @@ async function imagesOf(
   };
 }
 
-async function profilesMatter(
-  stack: Stack,
-  model: ComposeModel,
-  containers: readonly Found[],
-  scratch: string,
-): Promise<boolean> {
+async function profilesMatter(stack: Stack, model: ComposeModel, containers: readonly Found[]): Promise<boolean> {
   const [name, service] = Object.entries(model.services).find(([, { profiles }]) => profiles?.length) ?? [];
   if (!name) return false;
   const without = { ...model, services: { ...model.services, [name]: { ...service, profiles: undefined } } };
-  return !(await unchangedServices(stack, without, containers, scratch)).includes(name);
+  return !(await unchangedServices(stack, without, containers)).includes(name);
 }
 
 async function secretFiles({ node }: Stack, containers: readonly Found[]): Promise<Record<string, string>> {

@@ -16,7 +16,8 @@ import { type ReleasedModel, releasedFolder, releasedModel, writeReleasedFiles }
 
 export interface ReleaseReceipt extends Readonly<Record<string, unknown>> {
   readonly schema_version: typeof RELEASE_RECEIPT;
-  readonly compose_file: string;
+  /** null when tugd ran nothing on what it had adopted. */
+  readonly compose_file: string | null;
 }
 
 export interface ReleaseOptions {
@@ -32,7 +33,10 @@ export async function releaseStack(node: Node, name: string, options: ReleaseOpt
   await requireStack(node, name);
   return withStack(node, name, { waitMs: LOCK_WAIT_MS, signal: options.signal }, async (stack) => {
     const earlier = stack.journal.released ? await storedReceipt(stack, "release") : undefined;
-    if (earlier) return earlier.value as ReleaseReceipt;
+    if (earlier) {
+      if (options.folder) stack.log.warn(`It was released before, so nothing new is written to ${options.folder}.`);
+      return earlier.value as ReleaseReceipt;
+    }
     await node.disk.makeFolder(stack.paths.staging);
     try {
       return await handBack(stack, options);
@@ -44,17 +48,12 @@ export async function releaseStack(node: Node, name: string, options: ReleaseOpt
 
 async function handBack(stack: LockedStack, options: ReleaseOptions): Promise<ReleaseReceipt> {
   const { node, name, paths } = stack;
-  const release = await readRelease(node.disk, paths, await releasable(stack, options));
+  const { current } = stack.journal;
   const adoption = (await storedReceipt(stack, "adoption"))?.value;
-  const containers = (await stackContainers(stack)).filter(({ oneOff }) => !oneOff);
-  const released = await releasedModel(stack, release, containers);
-  const compose_file = await writeReleasedFiles(
-    stack,
-    release,
-    released.model,
-    options.folder ?? releasedFolder(paths),
-  );
-  for (const note of await cautions(stack, released)) stack.log.warn(note);
+  await refuseUnreleasable(stack, Boolean(adoption?.inventory_digest), options);
+  const containers = current ? (await stackContainers(stack)).filter(({ oneOff }) => !oneOff) : [];
+  const folder = options.folder ?? releasedFolder(paths);
+  const compose_file = current && (await leaveComposeFile(stack, current.release, containers, folder));
 
   // The journal first: a receipt must never exist while tugd still reconciles.
   await stack.record({ released: true, held: null, attempt: null, repairs: {} });
@@ -63,8 +62,8 @@ async function handBack(stack: LockedStack, options: ReleaseOptions): Promise<Re
     schema_version: RELEASE_RECEIPT,
     stack: name,
     installation_id: installationId(stack),
-    release_id: release.id,
-    sha: release.sha,
+    release_id: current?.release ?? "none",
+    sha: current?.sha ?? null,
     adoption_receipt_digest: adoption?.receipt_digest ?? null,
     inventory_digest: adoption?.inventory_digest ?? null,
     reconciliation_released: true,
@@ -77,19 +76,35 @@ async function handBack(stack: LockedStack, options: ReleaseOptions): Promise<Re
   return receipt;
 }
 
-/** The id of the release to hand back. */
-async function releasable({ name, journal }: LockedStack, { isPlaced }: ReleaseOptions): Promise<string> {
+async function refuseUnreleasable(
+  { name, journal }: LockedStack,
+  fromInventory: boolean,
+  { isPlaced }: ReleaseOptions,
+): Promise<void> {
   const refuse = (fact: string, remedy: string): Failure => new Failure("HANDOFF_REFUSED", fact, { remedy });
   if (journal.intent) throw refuse(`Work on ${name} was interrupted.`, "Run `tugd tick` to finish it, then release.");
-  if (!journal.current)
+  // Terraform's volumes need a receipt to go back, whether or not anything runs on them.
+  if (!journal.current && !fromInventory)
     throw refuse(`tugd runs nothing as ${name}.`, "Only a stack that was applied or adopted can be released.");
   if (await isPlaced()) {
     throw refuse(
       `${name} is placed, and without tugd nothing would keep it from running twice.`,
-      "Take it out of the placement plan first.",
+      `Take it out of the placement plan first. It can leave only while stopped: \`tugd pause ${name} --stop\`.`,
     );
   }
-  return journal.current.release;
+}
+
+async function leaveComposeFile(
+  stack: LockedStack,
+  id: string,
+  containers: readonly Container[],
+  folder: string,
+): Promise<string> {
+  const release = await readRelease(stack.node.disk, stack.paths, id);
+  const released = await releasedModel(stack, release, containers);
+  const path = await writeReleasedFiles(stack, release, released.model, folder);
+  for (const note of await cautions(stack, released)) stack.log.warn(note);
+  return path;
 }
 
 async function cautions(stack: LockedStack, { model, unchanged }: ReleasedModel): Promise<string[]> {

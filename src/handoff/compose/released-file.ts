@@ -46,7 +46,7 @@ export async function releasedModel(
   const services = { ...usual.services };
   const unchanged: string[] = [];
   for (const candidate of [...(asFound ? [asFound] : []), usual, await fit(stored, true)]) {
-    for (const name of await unchangedServices(stack, candidate, containers, paths.staging)) {
+    for (const name of await unchangedServices(stack, candidate, containers)) {
       const service = candidate.services[name];
       if (!service || unchanged.includes(name)) continue;
       services[name] = service;

@@ -33,7 +33,13 @@ const planSchema = z.object({
   deferred_changes: list(z.object({ resource_change: z.object({ address: z.string() }).optional() })),
   action_invocations: list(z.object({ address: z.string().optional() })),
   output_changes: z.record(z.string(), changeSchema).nullish(),
-  checks: list(z.object({ status: z.string(), address: z.object({ to_display: z.string() }).optional() })),
+  checks: list(
+    z.object({
+      status: z.string(),
+      instances: list(z.object({ status: z.string() })),
+      address: z.object({ to_display: z.string() }).optional(),
+    }),
+  ),
 });
 
 export type Change = z.infer<typeof changeSchema>;

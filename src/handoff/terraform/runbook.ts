@@ -72,7 +72,7 @@ function takeOver(situation: Situation): string[] {
   if (!situation.docker) return ["The new owner takes over", "# Start it only now: two owners must never overlap."];
   return [
     "tugd takes over, on the node",
-    `tugd adopt ${situation.namespace} --inventory ${file(situation, FILES.inventory)}`,
+    `tugd adopt ${situation.namespace} --inventory ${file(situation, FILES.inventory)} --release-plan ${file(situation, "release.receipt.json")}`,
     "# Then apply or publish the stack, with these volumes and networks as `external` in its Compose file.",
   ];
 }
@@ -87,6 +87,11 @@ function giveBack(situation: Situation): string[] {
   ];
 }
 
+/** Starts a chain, so that a pasted block cannot take the objects back from an owner that has not let go. */
+function onceReleased(situation: Situation): string {
+  return `grep reconciliation_released ${file(situation, RELEASE_RECEIPT)} &&`;
+}
+
 function importAgain(situation: Situation): string[] {
   const { containers, lasting } = situation;
   if (!lasting) return [];
@@ -95,11 +100,13 @@ function importAgain(situation: Situation): string[] {
     `# Put the resources back into the configuration${containers ? ", except the containers" : ""}.`,
     "rm tugd-removed.tf.json",
     `cp ${file(situation, FILES.imports)} tugd-import.tf.json`,
+    onceReleased(situation),
     planAndVerify(situation, "import", containers ? FILES.importInventory : FILES.inventory),
   ];
 }
 
-function recreateContainers({ containers, namespace, program }: Situation): string[] {
+function recreateContainers(situation: Situation): string[] {
+  const { containers, namespace, program } = situation;
   if (!containers) return [];
   return [
     "The containers are created anew, on the same volumes",
@@ -107,7 +114,8 @@ function recreateContainers({ containers, namespace, program }: Situation): stri
     `# and import them with ${FILES.containerImports}.`,
     "# Put the containers back into the configuration. Run `down` on the node, and never with --volumes.",
     "rm -f tugd-removed.tf.json",
-    `docker compose -p ${namespace} down`,
+    onceReleased(situation),
+    `docker compose -p ${namespace} down &&`,
     `${program} apply`,
   ];
 }

@@ -99,9 +99,12 @@ function sideEffects(plan: Plan): string[] {
     ...plan.deferred_changes.map(({ resource_change }) => `${resource_change?.address ?? "a change"}: deferred`),
     ...plan.action_invocations.map(({ address = "an action" }) => `${address}: would be invoked`),
     ...Object.entries(plan.output_changes ?? {})
-      .filter(([, change]) => !isNoOp(change))
-      .map(([name, { actions }]) => `output.${name}: plans ${actions.join(" and ")}`),
+      .filter(([, change]) => !isNoOp(change) || differences(change).length > 0)
+      .map(
+        ([name, change]) => `output.${name}: ${isNoOp(change) ? "differs" : `plans ${change.actions.join(" and ")}`}`,
+      ),
     ...plan.checks
+      .map((check) => ({ ...check, ...check.instances.find(({ status }) => status !== "pass") }))
       .filter(({ status }) => status !== "pass")
       .map(({ status, address }) => `${address?.to_display ?? "a check"}: its check is "${status}", not "pass"`),
   ];

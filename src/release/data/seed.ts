@@ -25,7 +25,7 @@ export async function seedData(stack: LockedStack, release: Release): Promise<vo
     ([path]) => !wanted.has(path) && rootOf(path) && adoptedRoot(stack, path) === undefined,
   );
   const differing = files.filter((file) => seeded.get(file.path) !== versionOf(file));
-  const changed = await sparingLiveData(stack, differing, seeded);
+  const { toPut: changed, found } = await sparingLiveData(stack, release, differing, seeded);
   const sower = new Sower(stack, release, roots);
 
   for (const [path, version] of stale.reverse()) {
@@ -36,13 +36,14 @@ export async function seedData(stack: LockedStack, release: Release): Promise<vo
     await sower.put(file, seeded.get(file.path));
     seeded.set(file.path, versionOf(file));
   }
+  for (const [path, version] of found) seeded.set(path, version);
   for (const root of roots) {
     const file = files.find(({ path }) => path === root.path);
     // The engine would make a folder in place of a mounted file that has gone.
     if (!root.folder && file && !(await disk.stat(dataPath(stack, root.path)))) await sower.put(file, undefined);
     await sower.prepareMount(root);
   }
-  if (stale.length + changed.length > 0) await writeSeeded(stack, seeded);
+  if (stale.length + changed.length + found.length > 0) await writeSeeded(stack, seeded);
 }
 
 class Sower {

@@ -122,3 +122,11 @@ test("notices an object that was replaced after the inventory was taken", () => 
   expect(replaced("release")).toEqual(["docker_container.web", "docker_volume.data"]);
   expect(replaced("zero-change")).toEqual(["docker_volume.data"]);
 });
+
+test("believes neither a no-op output that differs nor a passing check with a failed instance", () => {
+  const detail = refusal("terraform-zero-change", "zero-change", (plan) => {
+    plan.output_changes = { url: { actions: ["no-op"], before: "a", after: "b" } };
+    plan.checks = [{ status: "pass", instances: [{ status: "fail" }] }];
+  });
+  expect(detail).toMatch(/output.url: differs.*its check is "fail"/s);
+});
