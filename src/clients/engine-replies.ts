@@ -30,7 +30,7 @@ export interface RawInspected {
   Image: string;
   RestartCount: number;
   Config: { Image: string; Labels: Labels; Tty: boolean };
-  HostConfig: { RestartPolicy?: { Name: string } };
+  HostConfig: { RestartPolicy?: { Name: string }; NetworkMode?: string; PidMode?: string; IpcMode?: string };
   Mounts: RawMounts;
   State: {
     Status: Container["state"];
@@ -119,6 +119,9 @@ export function toDetails(raw: RawInspected): ContainerDetails {
     restartCount: raw.RestartCount,
     restartPolicy: raw.HostConfig.RestartPolicy?.Name || "no",
     oomKilled: state.OOMKilled,
+    joined: [raw.HostConfig.NetworkMode, raw.HostConfig.PidMode, raw.HostConfig.IpcMode].flatMap(
+      (mode = "") => /^container:(.+)$/.exec(mode)?.[1] ?? [],
+    ),
     complaint: (state.Error || (health === "unhealthy" && state.Health?.Log?.at(-1)?.Output) || "").trim(),
     ...identity(raw.Config.Labels, raw.Mounts),
   };

@@ -36,6 +36,8 @@ export interface ContainerDetails extends Container {
   readonly restartCount: number;
   readonly restartPolicy: string;
   readonly oomKilled: boolean;
+  /** The ids of the containers whose network, processes or IPC it was made to share. */
+  readonly joined?: readonly string[];
   /** The engine's reason for not starting it, or the last output of a failing health check. */
   readonly complaint: string;
 }

@@ -3,6 +3,7 @@ import { shortSha } from "../core/text.ts";
 import type { Assigned } from "../state/journal.ts";
 import type { Release } from "../state/release-record.ts";
 import { activate } from "./activate/activate.ts";
+import { recordLateEndings } from "./activate/start.ts";
 import { nextAttempt, orderKey } from "./next-step.ts";
 import type { SecretSource, Target } from "./orders.ts";
 import type { LockedStack } from "./stack.ts";
@@ -27,6 +28,7 @@ export async function deploy(stack: LockedStack, target: Target, options: Deploy
     const release = await prepare(stack, target, { ...options, signal: untilPromoted });
     if (!(await cleared(stack, release, target, untilPromoted))) return undefined;
     untilPromoted.throwIfAborted();
+    await recordLateEndings(stack);
     return await stack.node.admission.admit(stack.name, "deploy", async (admitted) => {
       await target.gate?.confirm(release, signal);
       await recordIntent(stack, release, target);

@@ -2,6 +2,7 @@ import { Failure } from "../core/failure.ts";
 import type { Journal } from "../state/journal.ts";
 import { releasePaths } from "../state/paths.ts";
 import { readRelease, releaseDir } from "../state/release-record.ts";
+import { recordLateEndings } from "./activate/start.ts";
 import { composeFiles } from "./activate/start-file.ts";
 import { knownMounts } from "./data/mounts.ts";
 import { retireForeign } from "./foreign.ts";
@@ -75,6 +76,7 @@ export async function removeContainers(
   { volumes, signal }: { volumes: boolean; signal: AbortSignal },
 ): Promise<void> {
   const { node, name, paths, journal } = stack;
+  await recordLateEndings(stack);
   await retireForeign(stack);
   await stack.record({ mounts: knownMounts(await node.engine.containers(name), stack.journal.mounts) });
   const id = journal.current?.release;

@@ -13,6 +13,10 @@ const serviceSchema = z.object({
   /** `job`: listed under `jobs`. `one-shot`: another service waits for its end. `server`: it must stay up. */
   role: z.enum(["job", "one-shot", "server", "unknown"]),
   depends_on: z.array(z.string()),
+  /** The services whose network, processes or IPC it shares. */
+  joins: z.array(z.string()).default([]),
+  /** The services whose volumes it mounts. They need a container, even when they have had their run. */
+  volumes_from: z.array(z.string()).default([]),
   /** Restarting it while it runs could harm what it writes. */
   writes_data: z.boolean(),
   stop_grace_ms: z.number(),

@@ -8,7 +8,7 @@ import type { LockedStack } from "../stack.ts";
 import { reviveFailure, storeFailure, type Turn } from "../turn.ts";
 import { runJobs } from "./jobs.ts";
 import { promote, recordFailure, recordSuccess } from "./settle.ts";
-import { type Starting, startRelease } from "./start.ts";
+import { recordEndingsSince, type Starting, startRelease } from "./start.ts";
 
 /** These are verdicts on the release. Anything else, such as a lost engine, leaves the intent for the next turn. */
 function condemns(error: unknown): error is Failure {
@@ -51,6 +51,8 @@ async function advance(stack: LockedStack, starting: Starting): Promise<Failure 
     return undefined;
   } catch (error) {
     if (!condemns(error)) throw error;
+    // A full disk must not keep the old release from being restored.
+    await recordEndingsSince(stack, release, deployIntent(stack).started_at).catch(() => undefined);
     return error;
   }
 }

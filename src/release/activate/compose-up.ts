@@ -7,6 +7,7 @@ import { inspectStack, watchStack } from "../health/watch.ts";
 import { runCompose } from "../run-compose.ts";
 import type { LockedStack, Stack } from "../stack.ts";
 import { ContainerFailure } from "../turn.ts";
+import { createdAlongside, removeUnstarted } from "./dependencies.ts";
 import { composeFiles } from "./start-file.ts";
 
 /** For creating containers and networks, on top of the time that they may take to stop and to become healthy. */
@@ -15,6 +16,7 @@ const UP_ALLOWANCE_MS = 20_000;
 const STOP_GRACE_MS = 20_000;
 /** Most runs end sooner, and are spared the watching. */
 const WATCH_AFTER_MS = 1000;
+const UP_FLAGS = ["--no-build", "--pull", "never", "--no-deps"];
 const ENGINE_LOST = /Cannot connect to the Docker daemon|failed to connect to the docker API|error during connect/i;
 
 export interface UpRequest {
@@ -59,17 +61,18 @@ export async function composeUp(
   signal.addEventListener("abort", stop, { once: true });
   const watching = watch().catch(() => undefined);
   try {
-    const flags = [
-      "--detach",
-      "--no-build",
-      "--pull",
-      "never",
-      "--no-deps",
-      mode === "replace" ? "--remove-orphans" : "--no-recreate",
-    ];
-    const args = [...composeFiles(stack, release.id), "up", ...flags, "--", ...services];
-    const result = await runCompose(stack, { args, timeoutMs, lock: stack.lock, signal: ending.signal });
-    if (!result.ok) throw await explain(stack, expected, result, old);
+    const up = async (flags: readonly string[], names: readonly string[]): Promise<void> => {
+      const args = [...composeFiles(stack, release.id), "up", ...UP_FLAGS, ...flags, "--", ...names];
+      const result = await runCompose(stack, { args, timeoutMs, lock: stack.lock, signal: ending.signal });
+      if (!result.ok) throw await explain(stack, expected, result, old);
+    };
+    const manner = mode === "replace" ? "--remove-orphans" : "--no-recreate";
+    const unstarted = await createdAlongside(stack, release, services, before);
+    if (unstarted.length > 0) {
+      await up(["--no-start", manner], [...services, ...unstarted]);
+      await removeUnstarted(stack, release, unstarted);
+    }
+    await up(["--detach", unstarted.length > 0 ? "--no-recreate" : manner], services);
   } catch (error) {
     throw crashing.length > 0 ? await unhealthy(stack, crashing) : error;
   } finally {

@@ -1,28 +1,18 @@
 import type { ContainerDetails } from "../../clients/engine.ts";
 import { isFailure } from "../../core/failure.ts";
 import type { DeployIntent } from "../../state/journal.ts";
-import type { Release } from "../../state/release-record.ts";
+import { releasePaths } from "../../state/paths.ts";
+import { type Release, readReleaseFile, releaseDir } from "../../state/release-record.ts";
+import { dataMountsOf } from "../data/mounts.ts";
 import { containerLogs } from "../health/container-logs.ts";
 import { howItEnded, membersOf } from "../health/examine.ts";
 import { inspectStack, restartCounts, watchStack } from "../health/watch.ts";
 import type { LockedStack } from "../stack.ts";
+import { MODEL } from "../stage/model-file.ts";
 import { ContainerFailure } from "../turn.ts";
 import { composeUp } from "./compose-up.ts";
+import { withDependencies } from "./dependencies.ts";
 import { dismiss, finishedOf, readyToStart, recordFinished, type Starting } from "./start.ts";
-
-/** A service after everything that it depends on, directly or not. */
-function withDependencies(release: Release, roots: readonly string[]): string[] {
-  const seen = new Set<string>();
-  const ordered: string[] = [];
-  const visit = (name: string): void => {
-    if (seen.has(name) || !release.services[name]) return;
-    seen.add(name);
-    release.services[name].depends_on.forEach(visit);
-    ordered.push(name);
-  };
-  roots.forEach(visit);
-  return ordered;
-}
 
 /** Runs the jobs that this bundle has not had yet, one at a time, while the other services stay as they are. */
 export async function runJobs(stack: LockedStack, intent: DeployIntent, starting: Starting): Promise<void> {
@@ -48,6 +38,7 @@ export async function runJobs(stack: LockedStack, intent: DeployIntent, starting
 
 async function startJob(stack: LockedStack, job: string, needed: readonly string[], starting: Starting): Promise<void> {
   const { release, signal } = starting;
+  await retirePredecessors(stack, release, needed);
   const before = await readyToStart(stack, starting);
   if (membersOf(before, job).some(({ state }) => state !== "created")) return;
   stack.log.info(`Running the job ${job}.`);
@@ -60,6 +51,26 @@ async function startJob(stack: LockedStack, job: string, needed: readonly string
     if (!isFailure(error, "UNHEALTHY", "START_FAILED")) throw error;
     const logs = error instanceof ContainerFailure ? error.logs : "";
     throw new ContainerFailure("JOB_FAILED", `The job ${job} could not start. ${error.message}`, { logs });
+  }
+}
+
+/** A job's dependency that was renamed would run beside its old self: two databases on one set of files. */
+async function retirePredecessors(stack: LockedStack, release: Release, needed: readonly string[]): Promise<void> {
+  const { node, name, paths } = stack;
+  const containers = await node.engine.containers(name);
+  const dropped = containers.filter(({ service, oneOff }) => !oneOff && !(service in release.services));
+  if (dropped.length === 0) return;
+  const { model } = await readReleaseFile(node.disk, releasePaths(releaseDir(paths, release.id)).model, MODEL);
+  const coming = needed.filter(
+    (service) => release.services[service]?.role !== "job" && membersOf(containers, service).length === 0,
+  );
+  const { writableMounts } = await import("../stage/draft.ts");
+  const written = writableMounts(model).filter(({ service }) => coming.includes(service));
+  for (const container of dropped) {
+    const sameData = dataMountsOf([container]).some((old) => written.some(({ source }) => source === old.source));
+    if (!sameData && !coming.some((service) => model.services[service]?.container_name === container.name)) continue;
+    stack.log.info(`Removing ${container.name}, whose place a new service takes.`);
+    await dismiss(stack, container.id);
   }
 }
 

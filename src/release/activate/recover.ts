@@ -1,18 +1,16 @@
-import { Failure } from "../../core/failure.ts";
+import { isFailure } from "../../core/failure.ts";
 import { shortSha } from "../../core/text.ts";
 import { appliedRelease, type DeployIntent } from "../../state/journal.ts";
 import { readRelease } from "../../state/release-record.ts";
 import { removeContainers, takeDown } from "../down.ts";
 import type { Admitted } from "../gates.ts";
-import { completedServices, examine } from "../health/examine.ts";
-import { inspectStack } from "../health/watch.ts";
 import type { Order } from "../orders.ts";
 import type { LockedStack } from "../stack.ts";
 import { usableRelease } from "../stage/retained.ts";
 import type { Turn } from "../turn.ts";
 import { activate } from "./activate.ts";
 import { promote } from "./settle.ts";
-import { recordFinished, startRelease } from "./start.ts";
+import { recordEndingsSince, startRelease } from "./start.ts";
 
 /** Finishes or undoes the work that the journal says was under way. The lock proves that nothing else still is at it. */
 export async function recover(stack: LockedStack, order: Order, signal: AbortSignal): Promise<Turn | undefined> {
@@ -40,15 +38,7 @@ async function mayGoOn(stack: LockedStack, intent: DeployIntent, order: Order, s
   const release = await usableRelease(stack, intent.release);
   if (!release) return false;
   // A one-shot that ended while nobody watched must not run again.
-  const since = (await inspectStack(stack)).filter(({ startedAtMs }) => startedAtMs >= intent.started_at);
-  const ended = completedServices(
-    examine({ release, finished: [], restartsBefore: new Map() }, since, stack.node.clock.now()),
-  );
-  await recordFinished(
-    stack,
-    release,
-    ended.filter((name) => release.services[name]?.role === "one-shot"),
-  );
+  await recordEndingsSince(stack, release, intent.started_at);
   if (!intent.gated) return true;
 
   const gate = order.kind === "apply" && order.target.sha === intent.sha ? order.target.gate : undefined;
@@ -69,11 +59,12 @@ async function undo(stack: LockedStack, admitted: Admitted, signal: AbortSignal)
   );
   if (previous) {
     await promote(stack, previous.release);
-    const release = await readRelease(node.disk, paths, previous.release);
-    // Upkeep reports a release that is not healthy; the intent must end either way.
-    await startRelease(stack, { release, admitted, signal }).catch((error: unknown) => {
-      if (!(error instanceof Failure) || error.policy.retry !== "republish") throw error;
-    });
+    try {
+      await startRelease(stack, { release: await readRelease(node.disk, paths, previous.release), admitted, signal });
+    } catch (error) {
+      // Upkeep reports a release that is damaged or not healthy; the intent must end either way.
+      if (!isFailure(error) || (error.policy.retry !== "republish" && error.code !== "STATE_DAMAGED")) throw error;
+    }
   } else {
     await removeContainers(stack, { volumes: false, signal });
     await node.disk.remove(paths.current);

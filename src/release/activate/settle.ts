@@ -7,6 +7,8 @@ import type { LockedStack } from "../stack.ts";
 import { reviveFailure, type Turn } from "../turn.ts";
 
 const MAX_HISTORY = 1000;
+/** A bundle that failed after its jobs had run may be published again. */
+const RECENT_BUNDLES = 100;
 
 /** Points `current` at a release, by one rename. */
 export async function promote({ node, paths }: LockedStack, id: string): Promise<void> {
@@ -41,9 +43,9 @@ export async function recordSuccess(stack: LockedStack, deployed: Assigned): Pro
     healthy: [...journal.healthy.filter((entry) => entry.release !== release), { release, sha }],
     history,
     finished: Object.fromEntries(
-      Object.entries(journal.finished).filter(
-        ([other, names]) => names.length > 0 && (history.includes(other) || other === journal.attempt?.sha),
-      ),
+      Object.entries(journal.finished)
+        .filter(([, names]) => names.length > 0)
+        .filter(([other], index, all) => history.includes(other) || index >= all.length - RECENT_BUNDLES),
     ),
     hub_sha: origin === "hub" ? sha : journal.hub_sha,
     intent: null,

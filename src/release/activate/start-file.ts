@@ -2,11 +2,11 @@ import type { Container } from "../../clients/engine.ts";
 import type { DataMount } from "../../state/journal.ts";
 import { releasePaths } from "../../state/paths.ts";
 import { type Release, readReleaseFile, releaseDir, type ServiceRecord } from "../../state/release-record.ts";
-import { samePlace } from "../data/mounts.ts";
+import { dataMountsOf, samePlace } from "../data/mounts.ts";
 import type { Admitted } from "../gates.ts";
 import { membersOf } from "../health/examine.ts";
 import { pinOf } from "../images/pins.ts";
-import type { ComposeModel, ComposeService } from "../render/compose-model.ts";
+import { type ComposeModel, type ComposeService, mapValues } from "../render/compose-model.ts";
 import type { LockedStack, Stack } from "../stack.ts";
 import { composeText, MODEL, withoutRestart } from "../stage/model-file.ts";
 
@@ -60,9 +60,22 @@ export async function fitModel(stack: Stack, fitting: Fitting, { placed }: Admit
       const others = (service.volumes ?? []).filter((volume) => volume.target !== target);
       service = { ...service, volumes: [...others, { type: "volume", source: key, target }] };
     }
+    if (record.role === "job") service = withRunningDependencies(service, fitting.containers);
     services[name] = placed ? withoutRestart(service) : service;
   }
   return { ...model, services, volumes };
+}
+
+/** A job runs beside the old containers, and Compose refuses to wait for the health of one that has no check yet. */
+function withRunningDependencies(job: ComposeService, containers: readonly Container[]): ComposeService {
+  const unchecked = (service: string): boolean =>
+    membersOf(containers, service).some(({ state, health }) => state === "running" && health === null);
+  const depends_on =
+    job.depends_on &&
+    mapValues(job.depends_on, (entry, service) =>
+      entry.condition === "service_healthy" && unchecked(service) ? { ...entry, condition: "service_started" } : entry,
+    );
+  return { ...job, depends_on };
 }
 
 /** The name that the author wrote, for as long as it points to the release's image. */
@@ -78,10 +91,11 @@ async function imageName(
   return (await node.engine.image(pin)) ? pin : image.id;
 }
 
-/** Compose carries an anonymous volume from one container to the next. With no container left, it would start empty. */
+/** Compose carries an anonymous volume from one container to the next. With none that has it, it would start empty. */
 async function orphanedVolumes({ node, journal }: Stack, containers: readonly Container[]): Promise<DataMount[]> {
+  const carried = dataMountsOf(containers).filter(({ kind }) => kind === "anonymous");
   const orphaned = journal.mounts.filter(
-    ({ kind, service }) => kind === "anonymous" && membersOf(containers, service).length === 0,
+    (mount) => mount.kind === "anonymous" && !carried.some((other) => samePlace(other, mount)),
   );
   const present = await Promise.all(journal.reattached.map(({ source }) => node.engine.exists("volume", source)));
   const known = journal.reattached.filter((_, index) => present[index]);

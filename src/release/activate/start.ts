@@ -1,13 +1,24 @@
 import type { ContainerDetails } from "../../clients/engine.ts";
-import { Failure } from "../../core/failure.ts";
-import type { Release } from "../../state/release-record.ts";
+import { Failure, toFailure } from "../../core/failure.ts";
+import { appliedRelease } from "../../state/journal.ts";
+import { type Release, readRelease } from "../../state/release-record.ts";
 import { seedData } from "../data/seed.ts";
 import type { Admitted } from "../gates.ts";
-import { completedServices, type Expectation, expectedServices, isGood, membersOf } from "../health/examine.ts";
+import {
+  completedServices,
+  type Expectation,
+  examine,
+  expectedServices,
+  isGood,
+  lostHost,
+  membersOf,
+} from "../health/examine.ts";
+import { doubtCompletion } from "../health/one-shots.ts";
 import { awaitVerdict, inspectStack, restartCounts } from "../health/watch.ts";
 import { missingImages } from "../images/pins.ts";
 import type { LockedStack } from "../stack.ts";
 import { composeUp, unhealthy } from "./compose-up.ts";
+import { lendsVolumes } from "./dependencies.ts";
 import { writeStartFile } from "./start-file.ts";
 
 /** The name that Compose gives a replacement until the old container has gone. */
@@ -29,6 +40,32 @@ export async function recordFinished(stack: LockedStack, release: Release, servi
     await stack.record({ finished: { ...stack.journal.finished, [release.sha]: all } });
 }
 
+/** Enters the current release's one-shots that have ended since the last look, before their containers go. */
+export async function recordLateEndings(stack: LockedStack): Promise<void> {
+  const { node, name, paths, journal } = stack;
+  const applied = journal.intent?.kind === "deploy" ? null : appliedRelease(journal);
+  const release = applied && (await readRelease(node.disk, paths, applied.release).catch(() => undefined));
+  if (!release) return;
+  const finished = finishedOf(stack, release);
+  const listed = await node.engine.containers(name);
+  if (!listed.some(({ service, exitCode }) => exitCode === 0 && !finished.includes(service))) return;
+  const findings = examine(
+    { release, finished, restartsBefore: new Map() },
+    await inspectStack(stack),
+    node.clock.now(),
+  );
+  const doubted = await Promise.all(findings.map((finding) => doubtCompletion(stack, release, finding)));
+  await recordFinished(stack, release, completedServices(doubted));
+}
+
+/** Enters the one-shots that ended in a deploy which failed or was interrupted. */
+export async function recordEndingsSince(stack: LockedStack, release: Release, sinceMs: number): Promise<void> {
+  const since = (await inspectStack(stack)).filter(({ startedAtMs }) => startedAtMs >= sinceMs);
+  const findings = examine({ release, finished: [], restartsBefore: new Map() }, since, stack.node.clock.now());
+  const ended = completedServices(findings).filter((name) => release.services[name]?.role === "one-shot");
+  await recordFinished(stack, release, ended);
+}
+
 /** Readies the node for any `compose up` of this release, and gives the containers as they are then. */
 export async function readyToStart(stack: LockedStack, { release, admitted }: Starting): Promise<ContainerDetails[]> {
   const [missing, found] = await Promise.all([missingImages(stack, release), inspectStack(stack)]);
@@ -38,7 +75,15 @@ export async function readyToStart(stack: LockedStack, { release, admitted }: St
     });
   }
   const containers = (await settleReplacements(stack, found)) ? await inspectStack(stack) : found;
-  await seedData(stack, release);
+  await seedData(stack, release).catch((error: unknown) => {
+    // Without a verdict the deploy would be taken up again for ever, and no later one could pass it.
+    const { code, message, remedy } = toFailure(error);
+    if (code !== "FILE_ACCESS" && code !== "INTERNAL") throw error;
+    throw new Failure("START_FAILED", `Its files could not be put among the data: ${message}`, {
+      remedy,
+      cause: error,
+    });
+  });
   await writeStartFile(stack, release, admitted, containers);
   return containers;
 }
@@ -57,9 +102,16 @@ export async function startRelease(stack: LockedStack, starting: Starting): Prom
   // Compose is told nothing of what has had its run, so another release's container would stay in its place.
   const strays = before.filter(({ service, oneOff, exitCode, state }) => {
     const leftToCompose = services.length > 0 && (services.includes(service) || !(service in release.services));
-    return !oneOff && !leftToCompose && !(service in release.services && state === "exited" && exitCode === 0);
+    const spent = (state === "exited" && exitCode === 0) || (state === "created" && lendsVolumes(release, service));
+    return !oneOff && !leftToCompose && !(service in release.services && spent);
   });
   for (const { id } of strays) await dismiss(stack, id);
+  for (const container of before.filter(({ oneOff, state }) => !oneOff && state === "running")) {
+    const record = release.services[container.service];
+    // Compose leaves a running container alone, even one whose shared network is dead.
+    if (record && container.joined?.length && lostHost(record, container, before))
+      await stack.node.engine.control(container.id, "stop");
+  }
   if (services.length > 0) await composeUp(stack, { expected, services, mode: "replace", before, signal });
 
   const findings = await awaitVerdict(stack, expected, signal);

@@ -16,7 +16,16 @@ export interface Expectation {
 export interface Finding {
   readonly service: string;
   readonly container?: ContainerDetails;
-  readonly state: "well" | "complete" | "pending" | "missing" | "stopped" | "unhealthy" | "crashing" | "frozen";
+  readonly state:
+    | "well"
+    | "complete"
+    | "pending"
+    | "missing"
+    | "stopped"
+    | "unhealthy"
+    | "crashing"
+    | "frozen"
+    | "cut-off";
   readonly reason: string;
   readonly settlesInMs?: number;
 }
@@ -58,13 +67,29 @@ export function examine(expected: Expectation, containers: readonly ContainerDet
   return expectedServices(expected.release, expected.finished).flatMap(([service, record]) => {
     const members = membersOf(containers, service);
     const findings = members.map((container): Finding => {
-      const finding = examineContainer(expected, record, container, now);
+      const lost = container.state === "running" ? lostHost(record, container, containers) : undefined;
+      const finding = lost
+        ? ({ state: "cut-off", reason: `is cut off from ${lost}` } as const)
+        : examineContainer(expected, record, container, now);
       return { ...finding, service, container, reason: `${container.name} ${finding.reason}` };
     });
     if (members.length >= record.replicas) return findings;
     const reason = `${service} has ${members.length === 0 ? "no container" : `${members.length} of ${record.replicas} containers`}`;
     return [...findings, { service, state: "missing", reason } as const];
   });
+}
+
+/** A container that shares another's network is left with a dead one when that other stops or starts anew. */
+export function lostHost(
+  { joins }: ServiceRecord,
+  { joined = [], startedAtMs }: ContainerDetails,
+  containers: readonly ContainerDetails[],
+): string | undefined {
+  const serves = (host: ContainerDetails): boolean =>
+    joined.includes(host.id) &&
+    // One that is restarting has a finding of its own, which says more.
+    (host.state === "restarting" || (["running", "paused"].includes(host.state) && host.startedAtMs <= startedAtMs));
+  return joins.find((service) => !membersOf(containers, service).some(serves));
 }
 
 function examineContainer(
@@ -116,9 +141,9 @@ export function plainlyHealthy(
   const settled = ({ state, health, upAtLeastMs = 0 }: Container): boolean =>
     state === "running" &&
     (health ? health === "healthy" : upAtLeastMs >= Math.max(1000, release.manifest.settle_s * 1000));
-  return expectedServices(release, finished).every(([service, { replicas, role }]) => {
+  return expectedServices(release, finished).every(([service, { replicas, role, joins }]) => {
     const members = membersOf(containers, service);
-    return role !== "one-shot" && members.length >= replicas && members.every(settled);
+    return role !== "one-shot" && joins.length === 0 && members.length >= replicas && members.every(settled);
   });
 }
 

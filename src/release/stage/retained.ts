@@ -1,11 +1,13 @@
 import { shortSha } from "../../core/text.ts";
-import { type Release, readRelease } from "../../state/release-record.ts";
+import { releasePaths } from "../../state/paths.ts";
+import { type Release, readRelease, readReleaseFile, releaseDir, SECRETS, SEEDS } from "../../state/release-record.ts";
 import { awaitExternals } from "../guards/host.ts";
 import { refuseRollback } from "../guards/rollback.ts";
 import { missingImages } from "../images/pins.ts";
 import type { Target } from "../orders.ts";
 import type { Stack } from "../stack.ts";
 import { obtainBundle } from "./bundles.ts";
+import { MODEL } from "./model-file.ts";
 
 /** A release on this node that already answers the target: the one held for it, or the one that a rollback names. */
 export async function retainedRelease(stack: Stack, target: Target, signal: AbortSignal): Promise<Release | undefined> {
@@ -28,8 +30,20 @@ export async function retainedRelease(stack: Stack, target: Target, signal: Abor
   return release;
 }
 
-/** The release, if its record and all its images are still here. */
+/** The release, if all its records and images are still here. */
 export async function usableRelease(stack: Stack, id: string): Promise<Release | undefined> {
-  const release = await readRelease(stack.node.disk, stack.paths, id).catch(() => undefined);
+  const release = await readWholeRelease(stack, id).catch(() => undefined);
   return release && (await missingImages(stack, release)).length === 0 ? release : undefined;
+}
+
+/** Fails if any of the release's records is damaged. */
+export async function readWholeRelease({ node: { disk }, paths }: Stack, id: string): Promise<Release> {
+  const files = releasePaths(releaseDir(paths, id));
+  const [release] = await Promise.all([
+    readRelease(disk, paths, id),
+    readReleaseFile(disk, files.model, MODEL),
+    readReleaseFile(disk, files.seeds, SEEDS),
+    readReleaseFile(disk, files.secrets, SECRETS),
+  ]);
+  return release;
 }

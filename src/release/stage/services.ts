@@ -34,6 +34,12 @@ export function describeServices(
         replicas: replicasOf(service),
         role: jobs.includes(name) ? "job" : roleOf(name, service, model),
         depends_on: Object.keys(service.depends_on ?? {}).filter((other) => other in model.services),
+        joins: [service.network_mode, service.pid, service.ipc].flatMap(
+          (mode) => /^service:(.+)$/.exec(String(mode))?.[1] ?? [],
+        ),
+        volumes_from: (service.volumes_from ?? [])
+          .map((entry) => entry.replace(/:.*/, ""))
+          .filter((other) => other in model.services),
         writes_data: writable || anonymous.length > 0 || (service.volumes_from ?? []).length > 0,
         stop_grace_ms: graceMs(service),
         anonymous,

@@ -5,7 +5,6 @@ import { isWithin, releasePaths } from "../../state/paths.ts";
 import {
   RELEASE,
   type Release,
-  readRelease,
   readReleaseFile,
   releaseDir,
   SECRETS,
@@ -19,6 +18,7 @@ import type { LockedStack } from "../stack.ts";
 import type { Draft } from "./draft.ts";
 import { MODEL, withoutRestart } from "./model-file.ts";
 import type { ContentTree } from "./mount-plan.ts";
+import { readWholeRelease } from "./retained.ts";
 import { describeServices, type ServiceImages } from "./services.ts";
 
 /** Puts the release on disk, whole or not at all. If it equals the current one, that one is the answer. */
@@ -93,15 +93,16 @@ export function runtimeModel({ model, bundle }: Draft, images: ServiceImages): C
 }
 
 async function equalCurrent(
-  { node, paths, journal }: LockedStack,
+  stack: LockedStack,
   release: Release,
   model: ComposeModel,
   envText: string,
 ): Promise<Release | undefined> {
+  const { node, paths, journal } = stack;
   if (journal.current?.sha !== release.sha) return undefined;
   const files = releasePaths(releaseDir(paths, journal.current.release));
   try {
-    const current = await readRelease(node.disk, paths, journal.current.release);
+    const current = await readWholeRelease(stack, journal.current.release);
     const stored = await readReleaseFile(node.disk, files.model, MODEL);
     const equal =
       hashJson([current.services, current.vars, stored.model]) === hashJson([release.services, release.vars, model]);

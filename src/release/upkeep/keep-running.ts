@@ -12,9 +12,11 @@ import {
   completedServices,
   type Expectation,
   examine,
+  expectedServices,
   type Finding,
   isBroken,
   isGood,
+  membersOf,
   runningExpectation,
 } from "../health/examine.ts";
 import { doubtCompletion } from "../health/one-shots.ts";
@@ -98,7 +100,15 @@ async function repair(
 ): Promise<Turn> {
   const { node, name, log } = stack;
   const { release } = expected;
-  const services = [...new Set(repairs.map(({ service }) => service))];
+  const broken = repairs.map(({ service }) => service);
+  // What shares a container's network has to start again with it.
+  const joiners = expectedServices(release, expected.finished)
+    .filter(
+      ([service, { joins }]) =>
+        joins.some((host) => broken.includes(host)) && !release.manifest.no_heal.includes(service),
+    )
+    .map(([service]) => service);
+  const services = [...new Set([...broken, ...joiners])];
   return node.admission.admit(name, purpose, async (admitted) => {
     log.warn(`Repairing: ${repairs.map(({ reason }) => reason).join("; ")}.`);
     // Counted first, so that a repair which kills the agent is counted too.
@@ -108,6 +118,7 @@ async function repair(
         stack,
         repairs.flatMap(({ container, state }) => (container ? [{ container, state }] : [])),
       );
+      await releaseJoiners(stack, release, services);
       const before = await readyToStart(stack, { release, admitted, signal });
       const forCompose = services.filter(
         (service) => !before.some((c) => c.service === service && isForeign(stack.journal, c.id)),
@@ -137,6 +148,19 @@ async function mend(
     if (state === "unhealthy") await node.engine.control(container.id, "stop");
     if (container.state === "dead") await node.engine.removeContainer(container.id);
     else if (isForeign(journal, container.id)) await node.engine.control(container.id, "restart");
+  }
+}
+
+/** Stops the containers that are to join their hosts anew. One whose host was removed can never start again. */
+async function releaseJoiners(stack: Stack, release: Release, services: readonly string[]): Promise<void> {
+  const { engine } = stack.node;
+  const joiners = services.filter((service) => release.services[service]?.joins.length);
+  if (joiners.length === 0) return;
+  const containers = await inspectStack(stack);
+  for (const { id, joined = [] } of joiners.flatMap((service) => membersOf(containers, service))) {
+    await engine.control(id, "stop");
+    const hosts = await Promise.all(joined.map((host) => engine.inspect(host)));
+    if (hosts.includes(undefined)) await engine.removeContainer(id);
   }
 }
 

@@ -36,7 +36,7 @@ export function planRepairs(release: Release, broken: readonly Finding[], limits
     const recent = recentRepairs(limits, service);
     const [first, last] = [recent[0], recent.at(-1)];
     const waitMs = last ? remainingMs(last, limits.now) : 0;
-    if (limits.asked && (finding.state === "missing" || finding.state === "stopped")) repairs.push(finding);
+    if (limits.asked && ["missing", "stopped", "cut-off"].includes(finding.state)) repairs.push(finding);
     else if (exemption) notes.add(`${service} is left as it is: ${exemption}.`);
     else if (recent.length >= limits.cap) {
       notes.add(`${service} has reached the cap of ${limits.cap} repairs in an hour, and is left as it is.`);
@@ -46,7 +46,13 @@ export function planRepairs(release: Release, broken: readonly Finding[], limits
       due.push(waitMs);
     } else repairs.push(finding);
   }
-  return { repairs, notes: [...notes], dueInMs: due.length > 0 ? Math.min(...due) : undefined };
+  // A container can only join one that runs.
+  const staysDown = (host: string): boolean =>
+    broken.some(
+      (finding) => finding.service === host && !repairs.includes(finding) && finding.container?.state !== "running",
+    );
+  const possible = repairs.filter(({ service }) => !release.services[service]?.joins.some(staysDown));
+  return { repairs: possible, notes: [...notes], dueInMs: due.length > 0 ? Math.min(...due) : undefined };
 }
 
 function exemptionOf({ manifest, services }: Release, { service, state }: Finding): string | undefined {

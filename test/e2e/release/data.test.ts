@@ -16,6 +16,7 @@ onEachCompose("a stack's data", (host) => {
     await stack.applied(version("1"));
     await stack.exec("db", write);
     await stack.applied(version("2"));
+    await stack.refused("UNHEALTHY", { services: { db: shell("exit 3") }, manifest: { settle_s: 30 } });
     await stack.refused("UNHEALTHY", { services: { other: shell("exit 3") }, manifest: { settle_s: 30 } });
     expect(await stack.exec("db", read)).toBe("data named anonymous");
 

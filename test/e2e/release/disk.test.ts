@@ -70,6 +70,8 @@ onEachCompose("a node whose disk fails", (host) => {
     rmSync(join(stack.root, "current/release.json"));
     expect((await stack.tick()).output).toContain("STATE_DAMAGED");
     await stack.applied(version("2"));
+    writeFileSync(join(stack.root, "current/seeds.json"), "");
+    await stack.applied(version("2"));
 
     writeFileSync(join(stack.root, "state.json"), '{"format": 2}');
     expect((await stack.refused("STATE_TOO_NEW", version("3"))).exitCode).toBe(78);

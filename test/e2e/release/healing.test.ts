@@ -27,6 +27,36 @@ onEachCompose("a tick with no hub", (host) => {
     ]);
   });
 
+  test.concurrent("gives back a shared network and shared volumes, and the next deploy recreates nothing", async () => {
+    const stack = newStack(host());
+    const project = {
+      services: {
+        vpn: service(),
+        assets: shell("echo run >> /assets/runs", { volumes: ["/assets"] }),
+        app: service({
+          network_mode: "service:vpn",
+          volumes_from: ["assets"],
+          depends_on: { assets: { condition: "service_completed_successfully" } },
+        }),
+      },
+    };
+    const expectRepaired = async () => {
+      const result = await stack.tick();
+      expect(result.exitCode, result.output).toBe(0);
+      const network = await stack.exec("vpn", "readlink /proc/self/ns/net");
+      expect(await stack.exec("app", "readlink /proc/self/ns/net; cat /assets/runs")).toBe(`${network}\nrun`);
+    };
+    await stack.applied(project);
+    await host().docker(["restart", stack.container("vpn")]);
+    expect((await stack.status()).detail).toContain("app-1 is cut off from vpn");
+    await expectRepaired();
+    await host().docker(["rm", "-f", stack.container("vpn"), stack.container("assets")]);
+    await expectRepaired();
+    const before = await stack.ids();
+    await stack.applied(project);
+    expect(changed(before, await stack.ids())).toEqual([]);
+  });
+
   test.concurrent("only reports a sick container with writable data, and an exempt service", async () => {
     const stack = newStack(host());
     await stack.applied({
@@ -55,17 +85,29 @@ onEachCompose("a tick with no hub", (host) => {
     expect(stack.read("data/data/runs")).toBe("run\nrun\nrun\n");
   });
 
-  test.concurrent("takes a one-shot that ends after its deploy as complete", async () => {
-    const stack = newStack(host());
-    const slow = shell("echo run >> /data/runs; until [ -e /data/go ]; do sleep 0.1; done", {
-      volumes: ["./data:/data"],
-    });
-    await stack.applied({ services: { slow, app: service({ volumes: ["./data:/data"] }) } });
-    await stack.exec("app", "touch /data/go");
-    await host().docker(["wait", stack.container("slow")]);
-    expect((await stack.tick()).exitCode).toBe(0);
-    expect([stack.read("data/data/runs"), (await stack.status()).state]).toEqual(["run\n", "healthy"]);
-  });
+  test.concurrent.each(["tick", "pause", "rollback"])(
+    "takes a one-shot that ends after its deploy as complete, at a %s",
+    async (next) => {
+      const stack = newStack(host());
+      const slow = shell("echo run >> /data/runs; until [ -e /data/go ]; do sleep 0.1; done", {
+        volumes: ["./data:/data"],
+      });
+      await stack.applied({ services: { slow, app: service({ volumes: ["./data:/data"] }) } });
+      await stack.exec("app", "touch /data/go");
+      await host().docker(["wait", stack.container("slow")]);
+      if (next === "pause") {
+        await stack.tugd(["pause", stack.name, "--stop"]);
+        await stack.tugd(["resume", stack.name]);
+      }
+      if (next === "rollback")
+        await stack.refused("UNHEALTHY", { services: { app: shell("exit 1") }, manifest: { settle_s: 60 } });
+      expect((await stack.tick()).exitCode).toBe(0);
+      expect([stack.read("data/data/runs"), (await stack.status()).state]).toEqual([
+        "run\n",
+        next === "rollback" ? "failed" : "healthy",
+      ]);
+    },
+  );
 
   test.concurrent("keeps its hands off a paused stack until it is resumed", async () => {
     const stack = newStack(host());

@@ -144,6 +144,22 @@ onEachCompose("a deploy's verdict", (host) => {
     ]);
   });
 
+  test.concurrent("runs a job against a database that gains a health check, and never beside its renamed self", async () => {
+    const stack = newStack(host());
+    const db = counted("up", "trap 'echo down >> /log/runs; exit' TERM; sleep 3600 & wait");
+    const migrating = (name: string) => ({
+      services: {
+        [name]: { ...db, healthcheck: healthcheck("true") },
+        migrate: service({ command: ["true"], depends_on: { [name]: { condition: "service_healthy" } } }),
+      },
+      manifest: { jobs: ["migrate"] },
+    });
+    await stack.applied({ services: { db } });
+    await stack.applied(migrating("db"));
+    await stack.applied(migrating("postgres"));
+    expect(stack.read("data/log/runs")).toBe("up\ndown\nup\ndown\nup\n");
+  });
+
   test.concurrent("takes a one-shot that exited 0 as complete, and never runs it again for that bundle", async () => {
     const stack = newStack(host());
     const project = (secret, app = service({ environment: { S: "${S}" } })) => ({
