@@ -146,7 +146,7 @@ describeWith(["engine"], "a handoff that meets a mishap", () => {
       const dir = tempDir(project("old", 'volumes: ["rows:/rows"]', "volumes: {rows: }"));
       const slowly = { intervalMs: 500 };
       const shown = (state) =>
-        until(async () => new RegExp(`old .*${state}`).test((await hub.tugd(["fleet"])).stdout), slowly);
+        until(async () => new RegExp(`old +n1 +${state}`).test((await hub.tugd(["fleet"])).stdout), slowly);
       const publish = () => hub.ok(["publish", dir, "--env", "dev"]).then(() => shown("healthy"));
       // A save is refused while the node is at work.
       const place = (deployments) =>
