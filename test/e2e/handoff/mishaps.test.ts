@@ -150,7 +150,10 @@ describeWith(["engine"], "a handoff that meets a mishap", () => {
       const publish = () => hub.ok(["publish", dir, "--env", "dev"]).then(() => shown("healthy"));
       // A save is refused while the node is at work.
       const place = (deployments) =>
-        until(() => hub.ok(["placement", "apply", "-"], { input: JSON.stringify({ deployments }) }), slowly);
+        until(
+          () => hub.ok(["placement", "apply", "-", "--env", "dev"], { input: JSON.stringify({ deployments }) }),
+          slowly,
+        );
       await publish();
       await hub.ok(["down", "old", "--env", "dev", "--purge-volumes", "--yes"]);
       await shown("down");
