@@ -28,22 +28,26 @@ export async function seedData(stack: LockedStack, release: Release): Promise<vo
   const { toPut: changed, found } = await sparingLiveData(stack, release, differing, seeded);
   const sower = new Sower(stack, release, roots);
 
-  for (const [path, version] of stale.reverse()) {
-    await sower.withdraw(path, version);
-    seeded.delete(path);
+  try {
+    for (const [path, version] of stale.reverse()) {
+      await sower.withdraw(path, version);
+      seeded.delete(path);
+    }
+    for (const file of changed) {
+      await sower.put(file, seeded.get(file.path));
+      seeded.set(file.path, versionOf(file));
+    }
+    for (const [path, version] of found) seeded.set(path, version);
+  } finally {
+    // Also after a failure, so that the release which is restored knows what to put back.
+    if (stale.length + changed.length + found.length > 0) await writeSeeded(stack, seeded);
   }
-  for (const file of changed) {
-    await sower.put(file, seeded.get(file.path));
-    seeded.set(file.path, versionOf(file));
-  }
-  for (const [path, version] of found) seeded.set(path, version);
   for (const root of roots) {
     const file = files.find(({ path }) => path === root.path);
     // The engine would make a folder in place of a mounted file that has gone.
     if (!root.folder && file && !(await disk.stat(dataPath(stack, root.path)))) await sower.put(file, undefined);
     await sower.prepareMount(root);
   }
-  if (stale.length + changed.length + found.length > 0) await writeSeeded(stack, seeded);
 }
 
 class Sower {

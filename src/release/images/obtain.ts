@@ -1,5 +1,5 @@
 import type { Image } from "../../clients/engine.ts";
-import { Failure } from "../../core/failure.ts";
+import { Failure, isFailure } from "../../core/failure.ts";
 import { type Release, readRelease } from "../../state/release-record.ts";
 import type { ComposeService } from "../render/compose-model.ts";
 import type { Stack } from "../stack.ts";
@@ -7,7 +7,7 @@ import type { Draft } from "../stage/draft.ts";
 import type { ServiceImage, ServiceImages } from "../stage/services.ts";
 import { buildHash, buildImages } from "./build.ts";
 import { markFetched } from "./pins.ts";
-import { pullImages } from "./pull.ts";
+import { type Fetching, pullImages } from "./pull.ts";
 import { registryLogin } from "./registry-login.ts";
 
 /** The age of a pull is not on record, so the periodic policies pull for each release, as `always` does. */
@@ -36,13 +36,10 @@ export async function obtainImages(
     const fetching = { signal: options.signal, dockerConfig: await registryLogin(stack, draft) };
     await pullImages(stack, from("pull"), fetching);
     const references = new Map(needs.map(({ service, reference }) => [service, reference]));
-    await buildImages(
-      stack,
-      draft,
-      references,
-      from("build").map(({ service }) => service),
-      fetching,
-    );
+    const toBuild: string[] = [];
+    for (const need of from("build"))
+      if (!(await pulledInstead(stack, draft, need, fetching))) toBuild.push(need.service);
+    await buildImages(stack, draft, references, toBuild, fetching);
   }
   const images: Record<string, ServiceImage> = {};
   for (const need of needs) {
@@ -63,6 +60,19 @@ export async function obtainImages(
     };
   }
   return images;
+}
+
+/** With an `image` and a policy that always pulls, Compose builds only what the registry does not have. */
+async function pulledInstead(stack: Stack, draft: Draft, need: ImageNeed, fetching: Fetching): Promise<boolean> {
+  const service = draft.model.services[need.service];
+  if (!service?.image || !pullsAlways(service)) return false;
+  try {
+    await pullImages(stack, [need], fetching);
+    return true;
+  } catch (error) {
+    if (isFailure(error, "IMAGE_PENDING")) return false;
+    throw error;
+  }
 }
 
 export function unobtainable({ reference, service }: ImageNeed): Failure {

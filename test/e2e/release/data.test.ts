@@ -81,11 +81,13 @@ onEachCompose("a stack's data", (host) => {
 
   test.concurrent("is never mounted through a link that a container planted", async () => {
     const stack = newStack(host());
-    await stack.applied({ services: { app: service({ volumes: ["./data:/data"] }) } });
+    await stack.applied({ services: { app: service({ volumes: ["./data:/data"] }) }, files: { "data/conf": "1" } });
     await stack.exec("app", `ln -s ${tempDir()} /data/host`);
     await stack.refused("BUNDLE_PATH", {
       services: { app: service({ volumes: ["./data:/data", "./data/host:/host"] }) },
+      files: { "data/conf": "2" },
     });
+    expect(stack.read("data/data/conf")).toBe("1");
     expect((await stack.inspect("app")).Mounts.map((mount) => mount.Destination)).toEqual(["/data"]);
   });
 

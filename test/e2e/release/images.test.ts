@@ -55,8 +55,18 @@ onEachCompose(
       await stack.refused("IMAGE_NOT_FOUND", project({ pull_policy: "never" }));
       await stack.applied(project({ pull_policy: "always" }));
       await push("2");
-      await stack.applied(project({ pull_policy: "always" }));
+      const files = { Dockerfile: dockerfile, version: "built" };
+      await stack.applied({
+        ...project({ image: `${registry.address}/app:unpushed`, build: ".", pull_policy: "always" }),
+        files,
+      });
+      expect(await stack.exec("app", "cat /app/version")).toBe("built");
+      await stack.applied({ ...project({ build: ".", pull_policy: "always" }), files });
       expect(await stack.exec("app", "cat /app/version")).toBe("2");
+      await stack.applied(project({ pull_policy: "always" }), "--allow-rollback");
+      await push("3");
+      await stack.applied(project({ pull_policy: "always" }));
+      expect(await stack.exec("app", "cat /app/version")).toBe("3");
 
       const [ids, current] = [await stack.ids(), stack.current()];
       expect(
