@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { tempDir, tugd } from "../lab/index.ts";
 
 test("a command keeps its bytecode, and replaces a cache that was cut short", async () => {
-  const env = { HOME: tempDir() };
+  const env = { HOME: tempDir(), CACHE_DIRECTORY: undefined };
   const file = join(env.HOME, ".cache/tugd/status.v8");
   await tugd(["status"], { env });
   const { ino, size } = statSync(file);
@@ -16,7 +16,7 @@ test("a command keeps its bytecode, and replaces a cache that was cut short", as
 });
 
 test("a cache folder that others can write to is not used", async () => {
-  const env = { HOME: tempDir() };
+  const env = { HOME: tempDir(), CACHE_DIRECTORY: undefined };
   mkdirSync(join(env.HOME, ".cache"));
   chmodSync(join(env.HOME, ".cache"), 0o777);
   expect((await tugd(["status"], { env })).exitCode).toBe(0);

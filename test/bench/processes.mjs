@@ -1,0 +1,35 @@
+// What /proc tells of a process. A megabyte is 10⁶ bytes.
+import { copyFileSync, readdirSync, readFileSync } from "node:fs";
+import { basename, join } from "node:path";
+import { trackedDir } from "../lab/track.mjs";
+
+const CLOCK_TICK_MS = 10;
+
+const read = (pid, file) => readFileSync(`/proc/${pid}/${file}`, "utf8");
+const megabytes = (pid, file, key) => (new RegExp(`^${key}:\\s+(\\d+)`, "m").exec(read(pid, file))[1] * 1024) / 1e6;
+const threadsOf = (pid) => readdirSync(`/proc/${pid}/task`);
+
+export const sum = (values) => values.reduce((total, value) => total + value, 0);
+export const pssMb = (pid) => megabytes(pid, "smaps_rollup", "Pss");
+export const ownMemoryMb = (pid) => megabytes(pid, "smaps_rollup", "Anonymous");
+export const peakMb = (pid) => megabytes(pid, "status", "VmHWM");
+export const descriptors = (pid) => readdirSync(`/proc/${pid}/fd`).length;
+
+/** The time of its threads, and of the children that it has reaped. */
+export function cpuMs(pid) {
+  const ownNs = sum(threadsOf(pid).map((thread) => Number.parseInt(read(pid, `task/${thread}/schedstat`), 10)));
+  const [childUser, childSystem] = read(pid, "stat").split(") ").at(-1).split(" ").slice(13, 15).map(Number);
+  return ownNs / 1e6 + (childUser + childSystem) * CLOCK_TICK_MS;
+}
+
+export function descendants(pid) {
+  const children = threadsOf(pid).flatMap((thread) => read(pid, `task/${thread}/children`).split(" ").filter(Boolean));
+  return children.flatMap((child) => [Number(child), ...descendants(child)]);
+}
+
+/** PSS splits a program's pages among all who run it. A copy bears them alone, as it would on a host of its own. */
+export function privateCopy(program) {
+  const copy = join(trackedDir().dir, basename(program));
+  copyFileSync(program, copy);
+  return copy;
+}

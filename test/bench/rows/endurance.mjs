@@ -1,0 +1,61 @@
+// One daemon through 500 deploys. Each reads a secret, replaces a container and is reported healthy.
+
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { packFolder } from "../../../src/bundle/pack.ts";
+import { until } from "../../lab/process.mjs";
+import { atMost, figure, median } from "../figures.mjs";
+import { descriptors, pssMb } from "../processes.mjs";
+import { stackDir, stackNames, startDaemon, startHubWithSecret, startNode } from "../scene.mjs";
+
+const STACKS = stackNames(5);
+/** Longer than idle connections are kept. */
+const REST_MS = 10_000;
+
+/** Publishes by the hub's routes, which spares each deploy the start of a command. */
+async function deploy(hub, stack, version) {
+  const call = async (method, route, body) => {
+    const headers = { authorization: `Bearer ${hub.token}` };
+    const reply = await fetch(`${hub.url}/v1/envs/default/stacks/${stack}/${route}`, { method, headers, body });
+    if (!reply.ok) throw new Error(`${route} gave ${reply.status}: ${await reply.text()}`);
+    return reply.text();
+  };
+  const dir = stackDir(stack, version);
+  const { sha, file } = await packFolder(dir, { outFile: join(dir, "bundle.tgz") });
+  await call("PUT", `bundles/${sha}`, readFileSync(file));
+  await call("POST", "publish", JSON.stringify({ sha }));
+  const isHealthy = ({ state, running_sha }) => state === "healthy" && running_sha === sha;
+  await until(async () => JSON.parse(await call("GET", "nodes")).nodes.some(isHealthy), {
+    what: `${stack} ${version}`,
+  });
+}
+
+/** A heap grows and shrinks between collections, so the memory is the median over the last deploys. */
+async function deployUpTo(scene, total) {
+  const memory = [];
+  while (scene.done < total) {
+    await Promise.all(STACKS.map((stack) => deploy(scene.hub, stack, scene.done)));
+    scene.done += STACKS.length;
+    memory.push(pssMb(scene.pid));
+  }
+  await sleep(REST_MS);
+  return { mb: median(memory.slice(-5)), restingMb: pssMb(scene.pid), open: descriptors(scene.pid) };
+}
+
+export async function measure({ small }) {
+  const [first, last] = small ? [5, 15] : [50, 500];
+  const hub = await startHubWithSecret();
+  const { pid } = await startDaemon(await startNode(hub));
+  const scene = { hub, pid, done: 0 };
+  const early = await deployUpTo(scene, first);
+  const late = await deployUpTo(scene, last);
+  return [
+    figure(`PSS at ${first} deploys`, early.mb, "MB"),
+    figure(`PSS at ${last} deploys`, late.mb, "MB"),
+    figure(`PSS after ${first} deploys`, early.restingMb, "MB"),
+    figure(`PSS after ${last} deploys`, late.restingMb, "MB"),
+    atMost(10, "growth", (late.restingMb / early.restingMb - 1) * 100, "%"),
+    atMost(0, `descriptors gained on the ${early.open} after ${first}`, late.open - early.open),
+  ];
+}

@@ -1,0 +1,81 @@
+// One hub on SQLite under a fleet of simulated nodes, all on loopback.
+import { once } from "node:events";
+import { Client } from "undici";
+import { tempDir } from "../../lab/files.ts";
+import { startHub } from "../../lab/hub.ts";
+import { until } from "../../lab/process.mjs";
+import { atLeast, atMost, elapsedMs, figure, percentile } from "../figures.mjs";
+import { cpuMs, pssMb } from "../processes.mjs";
+import { publish } from "../scene.mjs";
+import { call, SimulatedNode } from "../simulated-node.mjs";
+
+const CONNECTIONS = 64;
+const WAIT_S = 280;
+
+const shop = (version) => tempDir({ "compose.yaml": `name: shop\nservices:\n  web:\n    image: shop:${version}\n` });
+
+/** Calls `work` for each node, as fast as the hub answers over a fixed number of connections. */
+async function load({ hub, clients }, nodes, work) {
+  const [cpuBefore, latencies, queue] = [cpuMs(hub.pid()), [], nodes.values()];
+  const drain = async (client) => {
+    for (const node of queue) latencies.push(await elapsedMs(() => work(node, client)));
+  };
+  const tookMs = await elapsedMs(() => Promise.all(clients.map(drain)));
+  return {
+    perSecond: (nodes.length * 1000) / tookMs,
+    p99Ms: percentile(latencies, 0.99),
+    cpuUs: ((cpuMs(hub.pid()) - cpuBefore) * 1000) / nodes.length,
+  };
+}
+
+/** Gives the polls once the hub holds them all, which a new agent version in its list of nodes tells. */
+async function holdPolls({ hub, clients }, nodes) {
+  const polls = [];
+  for (const node of nodes) {
+    const client = new Client(hub.url);
+    const poll = node.checkIn(client, { cursor: node.reply.cursor, wait_s: WAIT_S, agent_version: "polling" });
+    // Its failure is met when the polls are awaited.
+    poll.catch(() => undefined).finally(() => client.close());
+    polls.push(poll);
+    await once(client, "connect");
+  }
+  const listed = async () => (await call(clients[0], "GET", "/v1/nodes", hub.token)).nodes;
+  await until(async () => (await listed()).every((node) => node.agent_version === "polling"), { intervalMs: 2000 });
+  return polls;
+}
+
+async function measureFleet(scene, nodes) {
+  const { hub } = scene;
+  const checkIn = (node, client) => node.checkIn(client);
+  const heartbeat = (node, client) => node.report(client);
+  await load(scene, nodes, (node, client) => node.enrol(client, hub));
+  await publish(hub, shop(1));
+  await load(scene, nodes, checkIn);
+  const reports = await load(scene, nodes, (node, client) => node.report(client, { work: "deploy" }));
+  const changed = await load(scene, nodes, checkIn);
+  await load(scene, nodes, heartbeat);
+  const heartbeats = await load(scene, nodes, heartbeat);
+  const unchanged = await load(scene, [...nodes, ...nodes, ...nodes], checkIn);
+
+  const polls = await holdPolls(scene, nodes);
+  const heldMb = pssMb(hub.pid());
+  const reachMs = await elapsedMs(() => Promise.all([publish(hub, shop(2)), ...polls]));
+  if (nodes.some(({ reply }) => reply.stacks[0].action !== "apply")) throw new Error("A node missed the publish.");
+  return [
+    atMost(600, `${nodes.length} long polls held, PSS`, heldMb, "MB"),
+    atLeast(3000, "unchanged check-ins", unchanged.perSecond, "/s"),
+    atMost(100, "their p99", unchanged.p99Ms, "ms"),
+    atMost(5, `a publish reaches all ${nodes.length}`, reachMs / 1000, "s"),
+    figure("hub CPU for an unchanged check-in", unchanged.cpuUs, "µs"),
+    figure("hub CPU for a heartbeat", heartbeats.cpuUs, "µs"),
+    figure("hub CPU for a changed check-in", changed.cpuUs, "µs"),
+    figure("hub CPU for the report of a deploy", reports.cpuUs, "µs"),
+  ];
+}
+
+export async function measure({ small }) {
+  const nodes = Array.from({ length: small ? 1000 : 10_000 }, (_, index) => new SimulatedNode(`node-${index}`));
+  const hub = await startHub({ args: ["--limit", `long_poll_s=${WAIT_S}`] });
+  const clients = Array.from({ length: CONNECTIONS }, () => new Client(hub.url));
+  return measureFleet({ hub, clients }, nodes).finally(() => Promise.all(clients.map((client) => client.destroy())));
+}
