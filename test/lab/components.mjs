@@ -39,6 +39,7 @@ export const programs = {
   "compose-newest": { conda: "docker-compose", ...compose(/^(dev|v?(2\.(2[6-9]|[3-9]\d)|[3-9]|\d\d)\.)/) },
   vault: { conda: "vault" },
   traefik: { conda: "traefik" },
+  nomad: { conda: "nomad" },
   terraform: { conda: "terraform" },
   tofu: { conda: "opentofu" },
   // conda-forge's prometheus comes without it.
@@ -64,6 +65,7 @@ export const components = {
   chromium: ["chromium"],
   lintian: ["lintian", "dpkg-deb"],
   mmdebstrap: ["mmdebstrap"],
+  nomad: ["nomad"],
   git: ["git"],
   curl: ["curl"],
 };
