@@ -18,8 +18,9 @@ import { obtainBundle } from "./stage/bundles.ts";
 import { type Draft, draftRelease } from "./stage/draft.ts";
 import { retainedRelease } from "./stage/retained.ts";
 import { storeRelease } from "./stage/store.ts";
+import { keepingUp } from "./upkeep/meanwhile.ts";
 
-/** Everything before promotion. It ends with a release on disk and its images present, and touches nothing that runs. */
+/** Everything before promotion. It ends with a release on disk and its images present, and replaces nothing that runs. */
 export async function prepare(stack: LockedStack, target: Target, options: DeployOptions): Promise<Release> {
   const { disk } = stack.node;
   // While this folder exists, the next holder of the lock knows to scrub.
@@ -29,9 +30,11 @@ export async function prepare(stack: LockedStack, target: Target, options: Deplo
   const retained = await retainedRelease(stack, target, options.signal);
   if (retained) return retained;
 
-  const draft = await render(stack, target, options);
-  await awaitExternals(stack, draft.externals);
-  const images = await obtainImages(stack, draft, options);
+  const { draft, images } = await keepingUp(stack, options.signal, async () => {
+    const draft = await render(stack, target, options);
+    await awaitExternals(stack, draft.externals);
+    return { draft, images: await obtainImages(stack, draft, options) };
+  });
   await refuseMovedData(stack, draft, images);
   return storeRelease(stack, draft, images);
 }

@@ -1,5 +1,6 @@
 import { toFailure } from "../../core/failure.ts";
 import type { Outcome } from "../../release/orders.ts";
+import { keepLooking } from "../../release/upkeep/meanwhile.ts";
 import type { Agent } from "../agent.ts";
 import { type Assignment, undirected } from "../assignments.ts";
 import { createLanes, type Lanes, laneOf } from "../lanes.ts";
@@ -71,16 +72,27 @@ export class Crew {
   #workerFor(assignment: Assignment): StackWorker {
     const { node } = this.#options.agent();
     const take = (turn: Turn): Promise<Outcome | undefined> =>
-      laneOf(node, turn.assignment)
-        .then((lane) => this.#inLane(lane, () => this.#take(turn)))
-        .catch((error) => void logFailure(node, toFailure(error)));
+      this.#queue(turn).catch((error) => void logFailure(node, toFailure(error)));
     const worker = this.#workers.get(assignment.stack) ?? new StackWorker(assignment, node.clock, take);
     this.#workers.set(assignment.stack, worker);
     return worker;
   }
 
-  async #take({ assignment, polled, supersede }: Turn): Promise<Outcome | undefined> {
-    const { signal, hubAnswers, onChange } = this.#options;
+  /** A stack whose deploy waits behind slow ones is kept running in the meantime. */
+  async #queue(turn: Turn): Promise<Outcome | undefined> {
+    const { signal } = this.#options;
+    const { node } = this.#options.agent();
+    const lane = await laneOf(node, turn.assignment);
+    if (!lane.deploys) return this.#inLane(lane, () => this.#take(turn, signal));
+    const upkeep = { ...turn, assignment: undirected(turn.assignment.stack), polled: false };
+    const stopLooking = keepLooking(node.clock, signal, (until) =>
+      this.#take(upkeep, until).catch((error) => logFailure(node, toFailure(error))),
+    );
+    return this.#inLane(lane, () => stopLooking().then(() => this.#take(turn, signal)));
+  }
+
+  async #take({ assignment, polled, supersede }: Turn, signal: AbortSignal): Promise<Outcome | undefined> {
+    const { hubAnswers, onChange } = this.#options;
     // Either may have fired while the turn waited in its lane.
     if (signal.aborted || supersede.aborted) return undefined;
     const agent = this.#options.agent();

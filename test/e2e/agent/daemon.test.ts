@@ -78,6 +78,31 @@ describeWith(["engine"], "the daemon", () => {
     expect(server.reports().filter(({ sha }) => sha === stuck.sha)).toEqual([]);
   });
 
+  test("repairs a stack whose own deploy is slow, and one that queues behind it", async () => {
+    const stacks = ["shop", "blog"];
+    const bundles = await Promise.all(stacks.map((stack) => pack(site(stack, "slow"))));
+    const directives = stacks.map((stack, index) => server.offer(stack, bundles[index], 3));
+    server.reset();
+    for (const { sha, bytes } of bundles) {
+      server.routes.set(`/bundles/${sha}`, (response) => {
+        let sent = 0;
+        const trickle = setInterval(() => response.write(bytes.subarray(sent, ++sent)), 2000);
+        response.on("close", () => clearInterval(trickle));
+      });
+    }
+    const downloads = () => server.requests.filter(({ path }) => path.startsWith("/bundles/"));
+    server.configure(host, `${settings}\nmax_parallel_stacks: 1`);
+    direct(...directives);
+    await until(() => downloads().length > 0);
+
+    for (const stack of stacks) await host.docker(["rm", "-f", ...(await host.containerIds(stack))]);
+
+    for (const stack of stacks) await until(async () => (await host.containerIds(stack)).length === 1);
+    expect(downloads()).toHaveLength(1);
+    direct(...(await Promise.all(stacks.map(async (stack) => server.offer(stack, await pack(site(stack, "4")), 4)))));
+    for (const stack of stacks) await reported({ stack, generation: 4, result: "applied" });
+  });
+
   test("keeps its config when the new one is bad or gone, and takes a good one", async () => {
     const refusals = () => daemon.stderr.split("old one stays").length - 1;
     for (const spoil of [() => server.configure(host, "sight: roof"), () => rmSync(host.configPath)]) {
