@@ -1,7 +1,8 @@
 // Bundles the launcher, the agent and the hub into dist/. They are CommonJS because V8 can cache only that.
-import { chmod } from "node:fs/promises";
+import { chmod, writeFile } from "node:fs/promises";
 import { bundleForBrowser } from "./browser-bundle.mjs";
 import { installDependencies, projectDir as root } from "./checkout.mjs";
+import { copyright } from "./copyright.mjs";
 import { shakeZod } from "./shake-zod.mjs";
 import { copySqliteBinaries, sqliteEntry, useShippedSqlite } from "./sqlite-driver.mjs";
 
@@ -26,13 +27,15 @@ const shared = {
   legalComments: "linked",
   // The launcher runs the bundles as scripts, which have no import().
   supported: { "dynamic-import": false },
+  metafile: true,
   logLevel: "warning",
 };
 
-await Promise.all([
+const results = await Promise.all([
   build({ ...shared, entryPoints: { tugd: "src/main.ts" }, banner: { js: "#!/usr/bin/env node" } }),
   build({ ...shared, entryPoints: { agent: "src/cli/agent-entry.ts", hub: "src/cli/hub-entry.ts" } }),
   build({ ...shared, entryPoints: sqliteEntry }),
 ]);
 copySqliteBinaries();
+await writeFile(`${root}dist/copyright`, copyright(root, results));
 await chmod(`${root}dist/tugd.cjs`, 0o755);

@@ -1,8 +1,5 @@
-import { existsSync, readdirSync, readFileSync } from "node:fs";
-import { join } from "node:path";
-
-// The SQLite driver is copied into dist/, and so is no dependency of the published package.
-const shippedDevPackages = /(@photostructure\/sqlite|node-gyp-build)$/;
+import { readdirSync, readFileSync } from "node:fs";
+import { join, resolve } from "node:path";
 
 function licenceText(dir, declared) {
   if (declared === "Apache-2.0") return "License: Apache-2.0. See /usr/share/common-licenses/Apache-2.0.";
@@ -10,13 +7,15 @@ function licenceText(dir, declared) {
   return file ? readFileSync(join(dir, file), "utf8").replaceAll("\r", "").trim() : `License: ${declared}`;
 }
 
-/** tugd's licence and those of the libraries that its bundles contain. */
-export function copyright(root) {
-  const { packages } = JSON.parse(readFileSync(join(root, "package-lock.json"), "utf8"));
-  return Object.entries(packages)
-    .filter(([path, { dev }]) => (!dev || shippedDevPackages.test(path)) && existsSync(join(root, path)))
-    .map(([path, { name = path.split("node_modules/").at(-1), version, license }]) => {
-      return `== ${name} ${version} ==\n\n${licenceText(join(root, path), license)}\n`;
+/** tugd's licence and those of the libraries that esbuild's `results` were made from. */
+export function copyright(root, results) {
+  const inputs = results.flatMap(({ metafile }) => Object.keys(metafile.inputs));
+  const libraries = inputs.flatMap((path) => /^[^:]*node_modules\/(@[^/]+\/)?[^/]+/.exec(path)?.[0] ?? []);
+  return [".", ...new Set(libraries.sort())]
+    .map((path) => {
+      const dir = resolve(root, path);
+      const { name, version, license } = JSON.parse(readFileSync(join(dir, "package.json"), "utf8"));
+      return `== ${name} ${version} ==\n\n${licenceText(dir, license)}\n`;
     })
     .join("\n");
 }

@@ -20,7 +20,6 @@ import { gzipSync } from "node:zlib";
 import { projectDir as root } from "./checkout.mjs";
 import { readCommands } from "./command-tree.mjs";
 import { bashCompletion, fishCompletion, zshCompletion } from "./completions.mjs";
-import { copyright } from "./copyright.mjs";
 import { manPage } from "./man-page.mjs";
 
 const nodeArchitectures = { amd64: "x64", arm64: "arm64" };
@@ -39,8 +38,10 @@ function programFiles(architecture) {
   return filesUnder("dist").filter((path) => path.endsWith(".cjs") || binary.test(path));
 }
 
-function changelog({ version, date }) {
-  const maintainer = /^Maintainer: (.*)$/m.exec(read("packaging/debian/control"))[1];
+/** systemd would look in /usr/local/bin first, where the install kit leaves a tugd that has no hub. */
+const unit = (name) => String(read(`systemd/${name}`)).replace(/^ExecStart=tugd /m, "ExecStart=/usr/bin/tugd ");
+
+function changelog({ version, date, maintainer }) {
   const stamp = date.toUTCString().replace("GMT", "+0000");
   return `tugd (${version}) unstable; urgency=medium\n\n  * Build of tugd ${version}.\n\n -- ${maintainer}  ${stamp}\n`;
 }
@@ -50,11 +51,11 @@ function payload(commands, release) {
     ...copies("dist", "usr/lib/tugd/dist", programFiles(release.architecture)),
     // The hub hands these to new nodes.
     ...copies("systemd", "usr/lib/tugd/systemd", filesUnder("systemd")),
-    ...copies("systemd", "lib/systemd/system", filesUnder("systemd")),
+    ...Object.fromEntries(filesUnder("systemd").map((name) => [`usr/lib/systemd/system/${name}`, unit(name)])),
     ...copies("packaging/prometheus", "usr/share/tugd/prometheus", ["alerts.yml"]),
     ...copies("docs", "usr/share/doc/tugd", filesUnder("docs")),
     ...copies("examples", "usr/share/doc/tugd/examples", ["agent.yaml"]),
-    "usr/share/doc/tugd/copyright": copyright(root),
+    "usr/share/doc/tugd/copyright": read("dist/copyright"),
     "usr/share/doc/tugd/changelog.Debian.gz": gzip(changelog(release)),
     "usr/share/man/man1/tugd.1.gz": gzip(manPage(commands, release)),
     "usr/share/bash-completion/completions/tugd": bashCompletion(commands),
@@ -64,9 +65,9 @@ function payload(commands, release) {
   };
 }
 
-function controlFiles(files, { version, architecture }) {
+function controlFiles(files, { version, architecture, maintainer }) {
   const sizeKiB = Object.values(files).reduce((sum, content) => sum + Math.ceil(content.length / 1024), 0);
-  const values = { VERSION: version, ARCHITECTURE: architecture, SIZE: sizeKiB };
+  const values = { VERSION: version, ARCHITECTURE: architecture, SIZE: sizeKiB, MAINTAINER: maintainer };
   const md5 = (content) => createHash("md5").update(content).digest("hex");
   return {
     ...copies("packaging/debian", "DEBIAN", ["postinst", "prerm", "postrm"]),
@@ -112,6 +113,8 @@ const release = {
   // In Debian's order, 1.0.0~rc.1 comes before 1.0.0.
   version: `${JSON.parse(read("package.json")).version.replace("-", "~")}-${flags.revision}`,
   architecture: flags.arch,
+  // Whoever builds it, by Debian's usual variables. The field must have an address; .invalid says that there is none.
+  maintainer: `${process.env.DEBFULLNAME || "Local build"} <${process.env.DEBEMAIL || "nobody@tugd.invalid"}>`,
   date: new Date(Number(process.env.SOURCE_DATE_EPOCH) * 1000 || Date.now()),
 };
 const files = payload(await readCommands(), release);

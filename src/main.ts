@@ -9,9 +9,16 @@ interface Entry {
 const args = process.argv.slice(2);
 const asked = (args[0] === "help" ? args[1] : args[0]) ?? "";
 const bundle = join(dirname(realpathSync(__filename)), asked === "hub" ? "hub.cjs" : "agent.cjs");
+const [major = 0, minor = 0] = process.versions.node.split(".").map(Number);
 
-if (asked === "hub" && !existsSync(bundle)) {
-  console.error("error: The install kit brings only the agent.\nFor `tugd hub`, install the .deb or the npm package.");
+// An older Node would start, and fail in the middle of a deploy.
+if (major * 1000 + minor < 20_019) {
+  console.error(`error: ${process.execPath} is Node.js ${process.versions.node}.\nInstall Node.js 20.19 or later.`);
+  process.exitCode = 78;
+} else if (asked === "hub" && !existsSync(bundle)) {
+  console.error(
+    "error: The install kit brings only the agent.\nFor `tugd hub`, install the .deb and run /usr/bin/tugd.",
+  );
   process.exitCode = 1;
 } else {
   void (loadCached(bundle, /^[a-z]{1,16}$/.test(asked) ? asked : "help", process.env) as Entry).main(args);

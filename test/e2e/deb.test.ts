@@ -29,6 +29,17 @@ describeWith(["lintian"], "the Debian package", () => {
     expect({ stdout, exitCode }).toEqual({ stdout: "", exitCode: 0 });
   });
 
+  test("names the licences of the bundled libraries", () => {
+    const text = readFileSync(join(root, "usr/share/doc/tugd/copyright"), "utf8");
+    for (const name of ["tugd", "undici", "fastify", "@photostructure/sqlite"]) expect(text).toContain(`== ${name} `);
+  });
+
+  test("says so when Node is too old", async () => {
+    const older = 'data:text/javascript,Object.defineProperty(process.versions, "node", { value: "20.18.3" })';
+    const result = await run([process.execPath, "--import", older, join(root, "usr/bin/tugd"), "--version"]);
+    expect(result).toMatchObject({ exitCode: 78, stderr: expect.stringContaining("Install Node.js 20.19") });
+  });
+
   test("has a man page with every command, its options and its example", () => {
     const page = String(gunzipSync(readFileSync(join(root, "usr/share/man/man1/tugd.1.gz")))).replaceAll("\\-", "-");
     for (const name of Object.values(commandGroups).flatMap(Object.keys)) expect(page).toContain(`.SS tugd ${name} `);

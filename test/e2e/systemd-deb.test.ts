@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { describeWith, projectDir, until, writeFiles } from "../lab/index.ts";
+import { describeWith, projectDir, writeFiles } from "../lab/index.ts";
 import { type SystemdHost, startSystemdHost } from "../lab/systemd.ts";
 import { buildDeb } from "../packaging/checkout.ts";
 import { page, stackServing } from "./systemd-stack.ts";
@@ -11,7 +11,6 @@ describeWith(["engine", "mmdebstrap", "lintian"], "a host installed from the .de
   let node: SystemdHost;
   const operator = (script: string) =>
     node.shOk(`set -e; export TUGD_TOKEN=$(cat /var/lib/tugd-hub/admin.token); ${script}`);
-  const hubIsUp = () => until(() => node.host.get("http://127.0.0.1:8770/healthz"));
 
   async function publish(text: string) {
     writeFiles(join(node.shared, "site"), stackServing(text));
@@ -28,7 +27,7 @@ describeWith(["engine", "mmdebstrap", "lintian"], "a host installed from the .de
 
   test("installing starts nothing, and the units are valid", async () => {
     expect(await node.shOk("systemctl list-units --no-legend 'tugd*'")).toBe("");
-    expect(await node.shOk("systemd-analyze verify --man=no /lib/systemd/system/tugd* 2>&1")).toBe("");
+    expect(await node.shOk("systemd-analyze verify --man=no /usr/lib/systemd/system/tugd* 2>&1")).toBe("");
   });
 
   test.each(["agent", "tick", "endpoint", "hub"])("tugd-%s is no more exposed than the manual says", async (name) => {
@@ -41,8 +40,7 @@ describeWith(["engine", "mmdebstrap", "lintian"], "a host installed from the .de
   });
 
   test("the hub runs as its own user, and the daemon deploys what it publishes", async () => {
-    await node.shOk("systemctl enable --now tugd-hub");
-    await hubIsUp();
+    await node.shOk("systemctl enable --now tugd-hub && test -s /var/lib/tugd-hub/admin.token");
     await operator(
       "tugd env add prod; tugd node add web-1 --env prod --json | tugd enroll; systemctl enable --now tugd-agent",
     );
@@ -52,27 +50,37 @@ describeWith(["engine", "mmdebstrap", "lintian"], "a host installed from the .de
     expect(await node.shOk(`stat -c %u /proc/${await node.property("tugd-hub", "MainPID")}`)).not.toBe("0");
   });
 
-  test("a reload keeps the daemon's process", async () => {
-    const pid = await node.property("tugd-agent", "MainPID");
-    await node.shOk("systemctl reload tugd-agent");
+  test("a reload, and a tick that is started by hand, keep the daemon's and the hub's processes", async () => {
+    const pids = await node.property("tugd-agent tugd-hub", "MainPID");
+    await node.shOk("systemctl reload tugd-agent tugd-hub && systemctl start tugd-tick");
     await publish("reloaded");
-    expect(await node.property("tugd-agent", "MainPID")).toBe(pid);
+    expect(await node.property("tugd-agent tugd-hub", "MainPID")).toBe(pids);
+  });
+
+  test("the daemon sees and can write the folders where projects are adopted from", async () => {
+    const folders = "/etc /home /opt /root /srv /tmp /usr/local /usr/src /var/tmp";
+    const pid = await node.property("tugd-agent", "MainPID");
+    await node.shOk(`set -e; for dir in ${folders}; do touch /proc/${pid}/root$dir/seen; rm $dir/seen; done`);
   });
 
   test("an upgrade restarts the daemon and no container", async () => {
     const containers = await node.host.containerIds("site");
     const pid = await node.property("tugd-agent", "MainPID");
+    // As `tugd hub restore` leaves them.
+    await node.shOk("chown root: /var/lib/tugd-hub/*");
 
     await node.shOk("dpkg --install /lab/tugd_*-2_*.deb");
 
     expect(await node.property("tugd-agent", "ActiveState")).toBe("active");
     expect(await node.property("tugd-agent", "MainPID")).not.toBe(pid);
     expect(await node.property("tugd-tick.timer", "ActiveState")).toBe("inactive");
+    expect(await node.property("tugd-hub", "ActiveState")).toBe("active");
     expect(await node.host.containerIds("site")).toEqual(containers);
-    await hubIsUp();
   });
 
-  test("the kit keeps the packaged tugd, and the timer excludes the daemon", async () => {
+  test("the kit gives way to the packaged tugd, and the timer excludes the daemon", async () => {
+    await node.shOk("cd /usr/local && mkdir lib/tugd && cp -R /usr/lib/tugd lib/tugd/older");
+    await node.shOk("ln -s /usr/local/lib/tugd/older/dist/tugd.cjs /usr/local/bin/tugd");
     const { install } = JSON.parse(await operator("tugd node add web-1 --env prod --json"));
     await node.shOk(`${install} --timer`);
 

@@ -72,7 +72,12 @@ describeWith(["engine", "network", "mmdebstrap"], "a host installed by the kit, 
   });
 
   test("one line makes it a node whose daemon deploys a publish", async () => {
-    const { exitCode, output } = await node.sh("sh", { input: added.install });
+    // Text to systemd, and so to the kit. What only this shell has, the units would not see.
+    await node.shOk("cat >/etc/default/tugd", { input: "NO_PROXY=one, $two; exit 9\n" });
+    const { exitCode, output } = await node.sh("HTTPS_PROXY=http://127.0.0.1:9 sh", {
+      input: added.install.replace("curl ", "curl --noproxy '*' "),
+    });
+    expect(output).toContain("ignoring HTTPS_PROXY");
     expect(output).toContain("web-1 is enrolled and runs tugd-agent.service");
     expect(exitCode).toBe(0);
 

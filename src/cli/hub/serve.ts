@@ -11,6 +11,7 @@ import { systemClock } from "../../system/clock.ts";
 import { systemDisk } from "../../system/disk.ts";
 import { kernelLocks } from "../../system/locks.ts";
 import type { Log } from "../../system/log.ts";
+import { systemdSupervisor } from "../../system/systemd.ts";
 import { commandLog, type JsonFlag, print, runnable, stopSignal } from "../command.ts";
 import { addPlacementFlags, type PlacementServeFlags, placementSettings } from "../placement/hub-flags.ts";
 import { limitOption, parseLimits } from "./limit-flag.ts";
@@ -50,6 +51,8 @@ export function define(command: Command): void {
 
 async function run(flags: ServeFlags): Promise<void> {
   const stop = stopSignal();
+  // With no listener, a reload would end the hub, and in a way that systemd takes for a clean stop.
+  process.on("SIGHUP", () => undefined);
   const log = commandLog("service");
   const transport = planTransport(flags);
   const place = placeOf(flags);
@@ -72,6 +75,7 @@ async function run(flags: ServeFlags): Promise<void> {
     if (transport.tls === "given") process.on("SIGHUP", () => void renew(server, flags, transport, log));
     log.info(`Listening on ${flags.listen}, as ${transport.publicUrl}.`);
     print(flags, { url: transport.publicUrl }, "");
+    await systemdSupervisor(log).ready(`Serving ${transport.publicUrl}`);
     if (!stop.aborted) await once(stop, "abort");
     hub.beginStop();
     await server.close();

@@ -4,6 +4,7 @@
 #   --no-units  install, enrol and tick once, on a host without systemd
 
 home=/usr/local/lib/tugd
+system_path=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 units=/usr/local/lib/systemd/system
 node_units="tugd-agent.service tugd-tick.timer tugd-tick.service tugd-endpoint.socket tugd-endpoint.service"
 
@@ -31,10 +32,27 @@ read_options() {
 
 # The checks and the first tick must see what the units will see.
 use_unit_environment() {
-  export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
-  unset DOCKER_HOST DOCKER_CONFIG TUGD_CONFIG TUGD_STATE_DIR
-  if [ -r /etc/default/tugd ]; then set -a; . /etc/default/tugd; set +a; fi
-  umask 022
+  export PATH=$system_path HOME=~root
+  pattern='(DOCKER|TUGD|NODE|XDG|SSL_CERT)_[A-Z_]+|(HTTPS?|NO|ALL)_PROXY|(https?|no|all)_proxy'
+  dropped=$(env | sed -En "s/^($pattern)=.*/\1/p")
+  unset $dropped
+  if [ -r /etc/default/tugd ]; then read_settings </etc/default/tugd; fi
+  for name in $dropped; do
+    case $name in
+      DOCKER_HOST | HTTPS_PROXY | https_proxy | NODE_EXTRA_CA_CERTS)
+        printenv "$name" >/dev/null || say "ignoring $name, which the units would not see. Set it in /etc/default/tugd." ;;
+    esac
+  done
+}
+
+# As systemd reads an EnvironmentFile: a value is text, with or without quotes, and is never run.
+read_settings() {
+  while read -r line || [ -n "$line" ]; do
+    name=${line%%=*} value=${line#*=}
+    case $name in "$line" | "" | [0-9]* | *[!A-Za-z0-9_]*) continue ;; esac
+    case $value in \"*\" | \'*\') value=${value#?}; value=${value%?} ;; esac
+    export "$name=$value"
+  done
 }
 
 # Some packagers' builds call their version "dev". `config --variables` came with 2.26.
@@ -75,13 +93,21 @@ download_agent() {
   tar -xzf "$scratch/agent.tgz" -C "$scratch/agent" --no-same-owner
 }
 
+is_ours() {
+  case $(readlink -f "$1") in "$(readlink -f "$home")"/*) ;; *) return 1 ;; esac
+}
+
 # A tugd from apt or npm has the hub's commands too, and is upgraded the way that it came.
 install_agent() {
-  installed=$(readlink -f "$(command -v tugd)" 2>/dev/null || true)
-  case $installed in
-    "" | "$(readlink -f "$home")"/*) ;;
-    *) say "keeping tugd $(tugd --version) at $installed, which came from elsewhere."; return ;;
-  esac
+  # The kit's own copy would hide one that came later.
+  if [ -x /usr/bin/tugd ] && ! is_ours /usr/bin/tugd && is_ours /usr/local/bin/tugd; then
+    rm /usr/local/bin/tugd
+    hash -r
+  fi
+  if has tugd && ! is_ours "$(command -v tugd)"; then
+    say "keeping tugd $(tugd --version) at $(command -v tugd), which came from elsewhere."
+    return
+  fi
   mkdir -p "$home" /usr/local/bin
   if [ ! -d "$home/$agent_sha256" ]; then
     rm -rf "$home/partial"
@@ -95,16 +121,15 @@ install_agent() {
 }
 
 remove_older_agents() {
-  [ "$(readlink /usr/local/bin/tugd)" = "$home/$agent_sha256/dist/tugd.cjs" ] || return 0
   for dir in "$home"/*; do
-    [ "$dir" = "$home/$agent_sha256" ] || rm -rf "$dir"
+    [ "$dir/dist/tugd.cjs" = "$(readlink /usr/local/bin/tugd)" ] || rm -rf "$dir"
   done
 }
 
 install_units() {
   mkdir -p "$units"
   for unit in $node_units; do
-    if [ -e "/lib/systemd/system/$unit" ]; then rm -f "$units/$unit"; else cp "$scratch/agent/systemd/$unit" "$units/"; fi
+    if [ -e "/usr/lib/systemd/system/$unit" ]; then rm -f "$units/$unit"; else cp "$scratch/agent/systemd/$unit" "$units/"; fi
   done
   if [ -n "$endpoint_listen" ]; then
     mkdir -p "$units/tugd-endpoint.socket.d"
@@ -119,7 +144,7 @@ switch_units() {
   if [ "$mode" = timer ]; then wanted="tugd-tick.timer${endpoint_listen:+ tugd-endpoint.socket}"; fi
   for unit in tugd-agent.service tugd-tick.timer tugd-endpoint.socket; do
     case " $wanted " in
-      *" $unit "*) systemctl --quiet enable "$unit" ;;
+      *" $unit "*) systemctl --quiet reenable "$unit" ;;
       *) systemctl --quiet disable "$unit" ;;
     esac
   done
@@ -148,8 +173,10 @@ first_tick() {
 
 main() {
   set -eu
-  use_unit_environment
+  umask 022
+  export PATH="$PATH:$system_path"
   read_options "$@"
+  [ "$mode" = no-units ] || use_unit_environment
   check_host
   wanted=
   scratch=$(mktemp -d)
@@ -157,7 +184,7 @@ main() {
   trap 'exit 1' HUP INT TERM PIPE
   download_agent
   install_agent
-  printf '%s\n' "$join" | tugd enroll
+  printf '%s\n' "$join" | tugd enroll >/dev/null
   if [ "$mode" != no-units ]; then
     install_units
     switch_units
