@@ -12,6 +12,8 @@ const serviceSchema = z.object({
   replicas: z.number(),
   /** `job`: listed under `jobs`. `one-shot`: another service waits for its end. `server`: it must stay up. */
   role: z.enum(["job", "one-shot", "server", "unknown"]),
+  /** Its author asked the engine to restart it after any number of crashes. */
+  restarts: z.boolean().default(false),
   depends_on: z.array(z.string()),
   /** The services whose network, processes or IPC it shares. */
   joins: z.array(z.string()).default([]),

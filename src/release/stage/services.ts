@@ -33,6 +33,7 @@ export function describeServices(
       const record: ServiceRecord = {
         replicas: replicasOf(service),
         role: jobs.includes(name) ? "job" : roleOf(name, service, model),
+        restarts: ["always", "unless-stopped", "any", "on-failure"].includes(restartPolicyOf(service)),
         depends_on: Object.keys(service.depends_on ?? {}).filter((other) => other in model.services),
         joins: [service.network_mode, service.pid, service.ipc].flatMap(
           (mode) => /^service:(.+)$/.exec(String(mode))?.[1] ?? [],
@@ -54,8 +55,12 @@ export function replicasOf({ scale, deploy }: ComposeService): number {
   return Number(deploy?.replicas ?? scale ?? 1);
 }
 
+function restartPolicyOf({ deploy, restart }: ComposeService): string {
+  return deploy?.restart_policy?.condition ?? restart ?? "no";
+}
+
 function roleOf(name: string, service: ComposeService, model: ComposeModel): ServiceRecord["role"] {
-  const policy = service.deploy?.restart_policy?.condition ?? service.restart;
+  const policy = restartPolicyOf(service);
   if (policy === "always" || policy === "unless-stopped" || policy === "any") return "server";
   const awaited = Object.values(model.services).some(
     ({ depends_on }) => depends_on?.[name]?.condition === "service_completed_successfully",

@@ -32,13 +32,14 @@ export function planRepairs(release: Release, broken: readonly Finding[], limits
   const due: number[] = [];
   for (const finding of broken) {
     const { service } = finding;
-    const exemption = exemptionOf(release, finding);
+    const forEngine = standsInForEngine(release, finding);
+    const exemption = forEngine ? undefined : exemptionOf(release, finding);
     const recent = recentRepairs(limits, service);
     const [first, last] = [recent[0], recent.at(-1)];
     const waitMs = last ? remainingMs(last, limits.now) : 0;
     if (limits.asked && ["missing", "stopped", "cut-off"].includes(finding.state)) repairs.push(finding);
     else if (exemption) notes.add(`${service} is left as it is: ${exemption}.`);
-    else if (recent.length >= limits.cap) {
+    else if (recent.length >= limits.cap && !forEngine) {
       notes.add(`${service} has reached the cap of ${limits.cap} repairs in an hour, and is left as it is.`);
       if (first) due.push(first.at + WINDOW_MS - limits.now);
     } else if (waitMs > 0) {
@@ -53,6 +54,11 @@ export function planRepairs(release: Release, broken: readonly Finding[], limits
     );
   const possible = repairs.filter(({ service }) => !release.services[service]?.joins.some(staysDown));
   return { repairs: possible, notes: [...notes], dueInMs: due.length > 0 ? Math.min(...due) : undefined };
+}
+
+/** Placement took the service's restart policy away, and the engine knows neither `no_heal` nor a cap. */
+function standsInForEngine({ services }: Release, { service, state, container }: Finding): boolean {
+  return state === "stopped" && services[service]?.restarts === true && container?.restartPolicy === "no";
 }
 
 function exemptionOf({ manifest, services }: Release, { service, state }: Finding): string | undefined {

@@ -115,9 +115,10 @@ describeWith(["engine"], "a node under another placement authority", () => {
     expect(await host.containerIds("shop")).toEqual(healed);
   });
 
-  test("it restarts a service that ended with 0, as the engine's policy would have", async () => {
+  test("it restarts a service as the engine's policy would have: after exit code 0, and under no_heal", async () => {
     const command = ["sh", "-c", "until rm /data/quit 2>/dev/null; do sleep 0.1; done"];
-    await host.tugd(["apply", stackFolder("shop", { more: { command } })]);
+    const manifest = { "tugd.yaml": "settle_s: 0\nno_heal: [app]\n" };
+    expect(await exitOf("apply", writeFiles(stackFolder("shop", { more: { command } }), manifest))).toBe(0);
     await host.docker(["exec", "-d", "shop-app-1", "touch", "/data/quit"]);
     await until(async () => (await state("shop")).containers[0].exit_code === 0);
     await host.tugd(["tick"]);
