@@ -107,7 +107,8 @@ export function parsePrior(text: string, fileName: string): Bindings {
     throw damaged("it is not JSON");
   }
   const parsed = hashedSchema.extend({ plan_hash: z.string() }).safeParse(value);
-  if (!parsed.success) throw damaged(`\`${parsed.error.issues[0]?.path.join(".") || "it"}\` is missing or wrong`);
+  const field = parsed.error?.issues[0]?.path.join(".");
+  if (!parsed.success) throw damaged(field ? `\`${field}\` is missing or wrong` : "it is no JSON object");
   const { plan_hash, ...bindings } = parsed.data;
   if (planHash(bindings) !== plan_hash) throw damaged("its content does not match its `plan_hash`");
   const ordinals = Object.keys(bindings.assignments);
