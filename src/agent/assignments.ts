@@ -1,6 +1,7 @@
 import type { Seat } from "../protocol/rollout.ts";
 import type { Directive } from "../protocol/tenancy.ts";
 import type { Order } from "../release/orders.ts";
+import { isHubAuthority } from "../system/config-schema.ts";
 import type { Agent } from "./agent.ts";
 import type { Round } from "./check-in.ts";
 import { downloadBundle } from "./download.ts";
@@ -30,7 +31,10 @@ export function assign(agent: Agent, { stacks, instructions }: Round): Assignmen
   const assignments = new Map(stacks.map(({ name }) => [name, undirected(name)]));
   const { hub } = agent;
   if (!hub || !instructions) return [...assignments.values()];
-  for (const directive of [...instructions.directives, ...instructions.seats.flatMap((seat) => seat.directive ?? [])]) {
+  // Admission holds a prefetch back once it is pulled; with no admission by this hub, it would start.
+  const prefetch = isHubAuthority(agent.node.config) ? instructions.prefetch : [];
+  const seated = instructions.seats.flatMap((seat) => seat.directive ?? []);
+  for (const directive of [...prefetch, ...instructions.directives, ...seated]) {
     const order = orderFor(agent, hub, directive, instructions.kvMount);
     const status = stacks.find(({ name }) => name === directive.name);
     const deploys =

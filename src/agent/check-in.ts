@@ -5,6 +5,7 @@ import { type Instructions, readCheckinReply } from "../protocol/checkin-reply.t
 import type { Checkin, StackStatus } from "../protocol/tenancy.ts";
 import type { Node } from "../release/node.ts";
 import { surveyStacks } from "../release/survey.ts";
+import { isHubAuthority } from "../system/config-schema.ts";
 import type { Agent } from "./agent.ts";
 import { hostFacts } from "./host-facts.ts";
 import { HUB_TIMEOUT_MS } from "./hub-link.ts";
@@ -47,6 +48,7 @@ function describe({ config, bootId }: Node, stacks: StackStatus[]): Omit<Checkin
     boot_id: bootId,
     agent_version: VERSION,
     stacks,
+    ...(isHubAuthority(config) && { prefetches: true }),
     ...(config.compose_project && { applied_sha: sole?.applied_sha ?? null, containers: sole ? sole.containers : [] }),
   };
 }

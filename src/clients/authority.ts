@@ -8,13 +8,14 @@ import {
   HOST_HEADER,
   type Listing,
   listingSchema,
+  NODE_HEADER,
   type Pinned,
   type Poll,
   type PollReply,
   pollReplySchema,
 } from "../protocol/placement.ts";
 import { errorSchema } from "../protocol/tenancy.ts";
-import type { AgentConfig } from "../system/config-schema.ts";
+import { type AgentConfig, isHubAuthority } from "../system/config-schema.ts";
 import type { Disk } from "../system/disk.ts";
 import { exchange, type Http, type HttpReply, type JsonRequest, readCa, type Server, urlAt } from "./http.ts";
 
@@ -72,6 +73,7 @@ export function authorityClient(
     const hostId = await readHostId();
     return {
       authorization: `Bearer ${await readPlacementToken(host, placement)}`,
+      ...(host.config.node_id && { [NODE_HEADER]: host.config.node_id }),
       ...(hostId && { [HOST_HEADER]: hostId }),
     };
   };
@@ -98,10 +100,6 @@ export function authorityClient(
       return bodyOf(await send("POST", "/poll", { json, signal, timeoutMs }), pollReplySchema);
     },
   };
-}
-
-export function isHubAuthority({ hub, placement }: AgentConfig): boolean {
-  return !!hub && !!placement && new URL(hub.url).origin === new URL(placement.coordinator_url).origin;
 }
 
 async function serverOf({ config, disk }: Host, placement: PlacementConfig): Promise<Server> {

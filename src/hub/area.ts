@@ -60,5 +60,5 @@ export interface Area {
   /** What the operator must know before accepting a hub that was started from a backup, in sentences. */
   reviewRestore?(hub: Hub): Promise<string[]>;
   /** In the transaction that accepts it. Counters rise by `jump`, past any that the lost hub can have given out. */
-  onRestored?(hub: Hub, tx: Tx, jump: number): Promise<void>;
+  onRestored?(hub: Hub, tx: Tx, jump: number, reviewedFromMs: number): Promise<void>;
 }

@@ -82,6 +82,10 @@ export type Sighting = Probe & ({ readonly state: DeploymentState } | { readonly
 export interface Report {
   readonly service: string;
   readonly node: string;
+  /** Not its word but the hub's order, on which it may be acting. */
+  readonly ordered?: boolean;
+  /** The hub can no longer tell it to stop. */
+  readonly revoked?: boolean;
 }
 
 export function isFenced(ledger: Ledger, node: string): boolean {
@@ -119,7 +123,7 @@ export function release(ledger: Ledger, token: string): Ledger {
 export interface Fencing extends Fence {
   /** Its engine will never start again. */
   readonly destroyed: boolean;
-  /** The stacks that it last reported running. */
+  /** The stacks that it last reported running, or may have started since with no reservation. */
   readonly running: readonly string[];
 }
 
@@ -127,7 +131,8 @@ export interface Fencing extends Fence {
 export function fence(ledger: Ledger, { destroyed, running, ...word }: Fencing): Ledger {
   const { plan } = ledger;
   const others = <T extends { node: string }>(list: readonly T[]): T[] => list.filter(({ node }) => node !== word.node);
-  const unenforced = running
+  const starting = ledger.reservations.filter(({ node }) => node === word.node).map(({ service }) => service);
+  const unenforced = [...new Set([...running, ...starting])]
     .filter((service) => !ownersOf(plan, service) || !isRegistered(plan, word.node))
     .map((service) => ({ service, node: word.node, revision: plan.revision }));
   const revivable = isFenced(ledger, word.node) ? ledger.revivable : [...ledger.revivable, ...unenforced];

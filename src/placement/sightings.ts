@@ -77,10 +77,11 @@ export function outsiders(ledger: Ledger, reports: readonly Report[], listed: (n
   return reports.filter(({ node }) => !listed(node) && !isFenced(ledger, node));
 }
 
-export function outsiderRefusal({ node, service }: Report): Failure {
+export function outsiderRefusal({ node, service, ordered, revoked }: Report): Failure {
+  const stop = `${revoked ? "Enrol that revoked node again, and take" : "Take"} it down there`;
   return refusal(
-    `Node ${node} is not in the plan's \`nodes\` and reports running ${service}.`,
-    `Take it down there with \`tugd down ${service} --node ${node}\` or, if it is gone for good, run \`tugd node fence ${node} --destroyed --reason …\`.`,
+    `Node ${node} is not in the plan's \`nodes\` and ${ordered ? "may be starting" : "reports running"} ${service}.`,
+    `${stop} with \`tugd down ${service} --node ${node}\` or, if it is gone for good, run \`tugd node fence ${node} --destroyed --reason …\`.`,
   );
 }
 

@@ -6,6 +6,8 @@ import { type Directive, directiveSchema, shaSchema, stackNameSchema } from "./t
 /** A check-in's reply, as an agent may act on it. */
 export interface Instructions {
   readonly directives: readonly Directive[];
+  /** Only for a node whose every start needs this hub's reservation. */
+  readonly prefetch: readonly Directive[];
   readonly seats: readonly Seat[];
   /** One for each directive that was left out, so that one bad stack does not hold up the others. */
   readonly faults: readonly Failure[];
@@ -18,6 +20,7 @@ export interface Instructions {
 const envelopeSchema = z.looseObject({
   vault: z.object({ mount: z.string().nullish() }).nullish(),
   stacks: z.array(z.unknown()).nullish(),
+  prefetch: z.array(z.unknown()).nullish(),
   lockstep: z.array(z.unknown()).nullish(),
   cursor: z.string().nullish().catch(undefined),
 });
@@ -35,11 +38,13 @@ export function readCheckinReply(json: unknown, soleStack: string | undefined): 
   const mentions = new Map<string | undefined, number>();
   for (const name of entries.map(nameOf)) mentions.set(name, (mentions.get(name) ?? 0) + 1);
   const read = entries.map((entry) => readDirective(entry, mentions.get(nameOf(entry)) ?? 0));
+  const prefetch = (body.prefetch ?? []).map((entry) => readDirective(entry, 1));
   const seats = (body.lockstep ?? []).map(readSeat);
   return {
     directives: read.filter((item): item is Directive => !(item instanceof Failure)),
+    prefetch: prefetch.filter((item): item is Directive => !(item instanceof Failure)),
     seats: seats.filter((item): item is Seat => !(item instanceof Failure)),
-    faults: [...read, ...seats].filter((item) => item instanceof Failure),
+    faults: [...read, ...prefetch, ...seats].filter((item) => item instanceof Failure),
     kvMount: body.vault?.mount || undefined,
     cursor: body.cursor ?? undefined,
     body,

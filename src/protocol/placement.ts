@@ -45,7 +45,7 @@ const ownershipSchema = z.object({
 });
 export type Ownership = z.infer<typeof ownershipSchema>;
 
-/** `GET /deployments`. The last two fields are the hub's own, and only a node's token gets them. */
+/** `GET /deployments`. The last two fields are the hub's own, and only a node gets them. */
 export const listingSchema = z.object({
   plan: ownershipSchema,
   activations: z.array(activationSchema).default([]),
@@ -60,6 +60,9 @@ export type Listing = z.infer<typeof listingSchema>;
 
 /** Carries an id that a host makes at its first enrolment and keeps, so that two hosts cannot pass as one node. */
 export const HOST_HEADER = "x-tugd-host";
+
+/** Says which node is asking, for a token that may act for several. */
+export const NODE_HEADER = "x-tugd-node";
 
 /** `POST /deployments/pinned`: the stack's containers have restart policy `no`, as the plan of `revision` asks. */
 export const pinnedSchema = z.object({ service: planNameSchema, node: planNameSchema, revision: z.number().int() });

@@ -66,6 +66,8 @@ export const checkinSchema = z.object({
   /** For servers that know one stack per node. */
   applied_sha: z.string().nullish(),
   containers: fact(z.array(containerSchema)),
+  /** It acts on the reply's `prefetch`. */
+  prefetches: z.boolean().optional(),
   /** A long poll: the server may hold its reply this long while `cursor` is still its latest. */
   wait_s: z.number().nonnegative().optional(),
   cursor: z.string().optional(),
@@ -94,6 +96,8 @@ export type Directive = z.infer<typeof directiveSchema>;
 export interface CheckinReply {
   vault?: { mount?: string };
   stacks: Directive[];
+  /** Stacks that are being moved here: to be pulled now, and started only once the hub grants a reservation. */
+  prefetch?: Directive[];
   /** Changes whenever the node's directives do. */
   cursor?: string;
 }

@@ -61,3 +61,7 @@ export const agentConfigSchema = z.strictObject({
 });
 
 export type AgentConfig = z.output<typeof agentConfigSchema>;
+
+export function isHubAuthority({ hub, placement }: AgentConfig): boolean {
+  return !!hub && !!placement && new URL(hub.url).origin === new URL(placement.coordinator_url).origin;
+}

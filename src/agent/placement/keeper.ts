@@ -1,7 +1,7 @@
-import { isHubAuthority } from "../../clients/authority.ts";
 import { backoffMs } from "../../core/duration.ts";
 import { toFailure } from "../../core/failure.ts";
 import { ownersOf } from "../../placement/ownership.ts";
+import { isHubAuthority } from "../../system/config-schema.ts";
 import type { Agent } from "../agent.ts";
 import { logFailure, logOutcome } from "../narrate.ts";
 import { enforcePlacement } from "./duty.ts";

@@ -22,7 +22,7 @@ export async function acceptRestore(hub: Hub, actor: string, allowOffline: boole
       .updateTable("stacks")
       .set((eb) => ({ generation: eb("generation", "+", jump) }))
       .execute();
-    for (const area of hub.areas) await area.onRestored?.(hub, tx, jump);
+    for (const area of hub.areas) await area.onRestored?.(hub, tx, jump, restore.started_at ?? tx.now);
     await reissue(tx, actor);
     for (const { node_id } of await tx.db.selectFrom("nodes").select("node_id").execute())
       tx.wake(topics.node(node_id));

@@ -5,7 +5,7 @@ import { liftFence } from "./fence.ts";
 import { currentLedger, placementTopics, readLedger } from "./ledgers.ts";
 import { expectMember, listWaitingMembers } from "./listing.ts";
 import { addMember, authenticateMember, dropTokens } from "./members.ts";
-import { driveMoves } from "./moves.ts";
+import { driveMoves, skipPulls } from "./moves.ts";
 import { nodeRoutes } from "./node-routes.ts";
 import { operatorRoutes } from "./operator-routes.ts";
 import { strand, unstrand } from "./orders.ts";
@@ -38,10 +38,12 @@ export const placementArea: Area = {
   },
   bundlesInUse: async (_hub, tx, envId) => (await readLedger(tx.db, envId)).stranded.map(({ sha }) => sha),
   reviewRestore,
-  onRestored: (_hub, tx, jump) => acceptRestore(tx, jump),
-  async onCheckin(hub, node, _checkin, changed) {
+  onRestored: (_hub, tx, jump, reviewedFromMs) => acceptRestore(tx, jump, reviewedFromMs),
+  async onCheckin(hub, node, checkin, changed) {
     if (changed) expectMember(hub, node.node_id);
-    if (!(await underReview(hub))) await liftFence(hub, node);
+    if (await underReview(hub)) return;
+    await liftFence(hub, node);
+    if (!checkin.prefetches) await skipPulls(hub, node.env_id, node.node_id);
   },
   shapeReply: async (hub, node, _checkin, reply) =>
     withinPlan(await currentLedger(hub, node.env_id), node.node_id, reply),

@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { type Ledger, type Probe, passingRefusal, withMove } from "../../placement/ledger.ts";
+import { ownersOf } from "../../placement/ownership.ts";
 import { reserve, vetReservation } from "../../placement/reserve.ts";
 import { save, vetSave } from "../../placement/save.ts";
 import { type Evidence, probeKey } from "../../placement/sightings.ts";
@@ -10,7 +11,7 @@ import type { Tx } from "../store/transaction.ts";
 import { inspect } from "./inspect.ts";
 import { changeLedger, readLedger } from "./ledgers.ts";
 import { retarget } from "./orders.ts";
-import { reportsOf } from "./reports.ts";
+import { ordersOf, reportsOf } from "./reports.ts";
 import { coordinatorUrl } from "./settings.ts";
 
 const ATTEMPTS = 4;
@@ -39,7 +40,10 @@ export async function decide(hub: Hub, envId: string, decision: Decision): Promi
       const current = sightings.length === probes.length && decision.basis(ledger) === decision.basis(seen);
       decided = current || probes.length === 0;
       if (!decided) return ledger;
-      const reports = await reportsOf(tx.db, envId, [...new Set(probes.map(({ service }) => service))]);
+      const stacks = [...new Set(probes.map(({ service }) => service))];
+      // Once a stack is placed, its orders go to its instances only.
+      const unplaced = stacks.filter((stack) => !ownersOf(ledger.plan, stack));
+      const reports = [...(await reportsOf(tx.db, envId, stacks)), ...(await ordersOf(tx.db, envId, unplaced))];
       return decision.decide(ledger, { coordinatorUrl: coordinatorUrl(hub, envId), sightings, reports }, tx);
     });
     if (decided) return after;

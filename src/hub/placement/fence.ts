@@ -12,7 +12,7 @@ import { inspect } from "./inspect.ts";
 import { changeLedger, currentLedger, readLedger, updateLedger } from "./ledgers.ts";
 import { findMember, unbindHost } from "./members.ts";
 import type { Doer } from "./orders.ts";
-import { reportsBy } from "./reports.ts";
+import { ordersFor, reportsBy } from "./reports.ts";
 import { coordinatorUrl } from "./settings.ts";
 
 // The two ways to free what a node left behind: on the node's own proof, or on the operator's word.
@@ -49,6 +49,8 @@ export async function recover(hub: Hub, { envId, actor }: Doer, wish: RecoverReq
 export function fenceNode(hub: Hub, { envId, actor }: Doer, node: string, word: FenceRequest): Promise<Fenced> {
   return hub.write(envLock(envId), async (tx) => {
     const before = await readLedger(tx.db, envId);
+    // Read first: revoking drops them.
+    const unreserved = isRegistered(before.plan, node) ? [] : await ordersFor(tx.db, envId, node);
     if ((await findNode(tx.db, node))?.env_id === envId) await revokeNode(hub, tx, node, actor);
     else if (!isRegistered(before.plan, node) && !isFenced(before, node)) {
       throw new Failure("NOT_FOUND", `There is no node ${node} in ${envId}.`, {
@@ -57,7 +59,7 @@ export function fenceNode(hub: Hub, { envId, actor }: Doer, node: string, word: 
     }
     const detail = `Declared ${word.destroyed ? "destroyed" : "powered off"}: ${word.reason}`;
     tx.event({ actor, kind: "node.fenced", level: "warn", envId, nodeId: node, detail });
-    const running = (await reportsBy(tx.db, envId, node)).map(({ service }) => service);
+    const running = [...(await reportsBy(tx.db, envId, node)), ...unreserved].map(({ service }) => service);
     const { plan, revivable } = await updateLedger(tx, envId, (ledger) =>
       fence(ledger, { ...word, node, atMs: tx.now, running }),
     );

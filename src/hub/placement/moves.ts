@@ -7,7 +7,7 @@ import type { Hub } from "../hub.ts";
 import type { Tx } from "../store/transaction.ts";
 import { unassign } from "../tenancy/assign.ts";
 import { decide, savePlan } from "./authority.ts";
-import { changeLedger, readLedger } from "./ledgers.ts";
+import { changeLedger, currentLedger, readLedger } from "./ledgers.ts";
 import { type Doer, give, orderOn, shaOf } from "./orders.ts";
 
 // A move lives in the ledger and every hub drives it, so neither the operator's terminal nor one hub has to last.
@@ -49,6 +49,13 @@ export async function notePulled(hub: Hub, envId: string, request: ActivateReque
   const move = moveOf(await readLedger(hub.db, envId), request.service);
   if (move?.phase !== "pulling" || move.to !== request.node || typeof request.stop_revision === "number") return;
   await changeLedger(hub, envId, (ledger) => amend(ledger, move, { phase: "pulled", note: "" }));
+}
+
+/** An agent that does not prefetch can pull only once it is an instance, so its moves do not wait for that. */
+export async function skipPulls(hub: Hub, envId: string, node: string): Promise<void> {
+  for (const { service, to, phase } of (await currentLedger(hub, envId)).moves) {
+    if (to === node && phase === "pulling") await notePulled(hub, envId, { service, node });
+  }
 }
 
 export async function cancelMove(hub: Hub, doer: Doer, service: string): Promise<void> {
@@ -114,7 +121,7 @@ async function beginDrain(hub: Hub, { envId, actor }: Doer, move: Move): Promise
     basis: ({ plan }) => String(plan.revision),
     decide(ledger, evidence, tx) {
       rehearse(ledger, move, evidence);
-      const detail = `Node ${move.to} has pulled it; taking it down on node ${move.from}.`;
+      const detail = `Taking it down on node ${move.from}, to start it on node ${move.to}.`;
       tx.event({ actor, envId, kind: "move.draining", stack: move.service, detail });
       return amend(ledger, move, { phase: "draining", note: "" });
     },

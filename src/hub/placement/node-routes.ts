@@ -1,7 +1,7 @@
 import { Failure } from "../../core/failure.ts";
 import { pin, release } from "../../placement/ledger.ts";
 import { isRegistered } from "../../placement/ownership.ts";
-import { activateSchema, pinnedSchema, pollSchema } from "../../protocol/placement.ts";
+import { activateSchema, NODE_HEADER, pinnedSchema, pollSchema } from "../../protocol/placement.ts";
 import type { Route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import { activate } from "./authority.ts";
@@ -18,15 +18,16 @@ const list = coordinatorRoute({
   path: "/deployments",
   summary: "The placement plan and the outstanding reservations",
   access: { placement: true, role: "viewer", reach: "env" },
-  async handle({ hub, caller, envId }) {
+  async handle({ hub, caller, envId, request }) {
     const ledger = await readLedger(hub.db, envId);
     const isOwn = await actsFor(hub, caller, envId);
+    const asker = (caller.kind === "placement" && caller.nodeId) || request.headers[NODE_HEADER];
     return {
       plan: ledger.plan,
       activations: ledger.reservations.map(({ atMs: _, ...held }) =>
         isOwn(held.node) ? held : { ...held, token: null },
       ),
-      ...(caller.kind === "placement" && caller.nodeId !== null && noticesFor(ledger, caller.nodeId)),
+      ...(asker && isOwn(asker) && noticesFor(ledger, asker)),
     };
   },
 });

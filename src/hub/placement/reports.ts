@@ -2,6 +2,7 @@ import type { Report } from "../../placement/ledger.ts";
 import type { Report as StackReport, StackStatus } from "../../protocol/tenancy.ts";
 import { batches } from "../store/batches.ts";
 import type { Db } from "../store/transaction.ts";
+import { verdictOf } from "../tenancy/verdict.ts";
 
 const ALIVE = new Set(["running", "paused", "restarting"]);
 
@@ -16,18 +17,51 @@ export function reportsBy(db: Db, envId: string, node: string): Promise<Report[]
   return reportsWhere(db, envId, "node_id", [node]);
 }
 
+/** Where these stacks may be starting unreported: a node tells of a deploy only once it has ended. */
+export async function ordersOf(db: Db, envId: string, stacks: readonly string[]): Promise<Report[]> {
+  const orders: Report[] = [];
+  for (const batch of batches(stacks)) orders.push(...(await ordersWhere(db, envId, "stack", batch)));
+  return orders;
+}
+
+export function ordersFor(db: Db, envId: string, node: string): Promise<Report[]> {
+  return ordersWhere(db, envId, "node_id", [node]);
+}
+
+/** A `down` that is not done may have come after an `apply` that is still at work. */
+async function ordersWhere(db: Db, envId: string, column: "stack" | "node_id", names: string[]): Promise<Report[]> {
+  const rows = await db
+    .selectFrom("assignments as order")
+    .innerJoin("nodes", "nodes.node_id", "order.node_id")
+    .leftJoin("node_stacks as said", (join) =>
+      join.onRef("said.node_id", "=", "order.node_id").onRef("said.stack", "=", "order.stack"),
+    )
+    .select(["order.node_id", "order.stack", "generation", "status", "verdict", "verdict_generation"])
+    .where("order.env_id", "=", envId)
+    .where(`order.${column}`, "in", names)
+    .where("enrolled_at", "is not", null)
+    .execute();
+  return rows
+    .filter((row) => {
+      const status: StackStatus | null = JSON.parse(row.status ?? "null");
+      return !status?.paused && !status?.released && verdictOf(row, row.generation)?.result !== "down";
+    })
+    .map(({ node_id, stack }) => ({ service: stack, node: node_id, ordered: true }));
+}
+
 async function reportsWhere(db: Db, envId: string, column: "stack" | "node_id", names: string[]): Promise<Report[]> {
   const rows = await db
-    .selectFrom("node_stacks")
-    .select(["node_id", "stack", "running_sha", "status", "report"])
-    .where("env_id", "=", envId)
-    .where(column, "in", names)
+    .selectFrom("node_stacks as said")
+    .innerJoin("nodes", "nodes.node_id", "said.node_id")
+    .select(["said.node_id", "stack", "running_sha", "status", "report", "revoked_at"])
+    .where("said.env_id", "=", envId)
+    .where(`said.${column}`, "in", names)
     .execute();
   return rows
     .filter(({ running_sha, status, report }) =>
       runs(running_sha, JSON.parse(status ?? "null"), JSON.parse(report ?? "null")),
     )
-    .map(({ node_id, stack }) => ({ service: stack, node: node_id }));
+    .map(({ node_id, stack, revoked_at }) => ({ service: stack, node: node_id, revoked: revoked_at !== null }));
 }
 
 /** An agent restarts what it has applied, and an engine that cannot be asked proves nothing. */

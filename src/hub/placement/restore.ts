@@ -1,5 +1,5 @@
-import { moveOf } from "../../placement/ledger.ts";
-import { isExcluded, ownersOf } from "../../placement/ownership.ts";
+import { type Fence, type Ledger, moveOf } from "../../placement/ledger.ts";
+import { isExcluded, isRegistered, ownersOf } from "../../placement/ownership.ts";
 import type { Hub } from "../hub.ts";
 import type { Db, Tx } from "../store/transaction.ts";
 import { unassign } from "../tenancy/assign.ts";
@@ -10,9 +10,15 @@ async function plannedEnvs(db: Db): Promise<string[]> {
   return (await db.selectFrom("placement_ledgers").select("env_id").execute()).map(({ env_id }) => env_id);
 }
 
+/** A node that was fenced in the backup may have come back since, and taken a stack over. */
+function staleFences({ fences, plan }: Ledger, reviewedFromMs: number): Fence[] {
+  return fences.filter(({ node, atMs }) => isRegistered(plan, node) && atMs < reviewedFromMs);
+}
+
 /** Where the plans in a backup are behind what has happened since. */
 export async function reviewRestore({ db }: Hub): Promise<string[]> {
   const findings: string[] = [];
+  const restore = await db.selectFrom("restores").select("started_at").executeTakeFirst();
   for (const envId of await plannedEnvs(db)) {
     const ledger = await readLedger(db, envId);
     const { plan } = ledger;
@@ -28,18 +34,33 @@ export async function reviewRestore({ db }: Hub): Promise<string[]> {
       ...stacks.flatMap((stack) =>
         moveOf(ledger, stack) ? `The move of ${stack} in ${envId} will be cancelled.` : [],
       ),
+      ...staleFences(ledger, restore?.started_at ?? Infinity).map(
+        ({ node }) =>
+          `The fence of ${node} will end, for it may have come back since the backup. If it is still off, fence it again; else enrol it again.`,
+      ),
     );
+    if (stacks.length > 0) {
+      findings.push(
+        `A node that joined ${envId} after the backup is unknown here. If it runs a placed stack, add and enrol it before accepting, or that stack will run twice.`,
+      );
+    }
   }
   return findings;
 }
 
-/** Reservations and fences stay, for no restore proves that their work has ended. */
-export async function acceptRestore(tx: Tx, jump: number): Promise<void> {
+/** Reservations stay, for no restore proves that their work has ended. */
+export async function acceptRestore(tx: Tx, jump: number, reviewedFromMs: number): Promise<void> {
   for (const envId of await plannedEnvs(tx.db)) {
     await updateLedger(tx, envId, async (ledger) => {
       for (const { service, to, phase } of ledger.moves)
         if (phase !== "failed") await unassign(tx, envId, service, [to]);
-      return { ...ledger, plan: { ...ledger.plan, revision: ledger.plan.revision + jump }, moves: [] };
+      const stale = staleFences(ledger, reviewedFromMs);
+      return {
+        ...ledger,
+        plan: { ...ledger.plan, revision: ledger.plan.revision + jump },
+        fences: ledger.fences.filter((fence) => !stale.includes(fence)),
+        moves: [],
+      };
     });
   }
 }

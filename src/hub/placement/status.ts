@@ -1,5 +1,5 @@
 import { exchange, type HttpReply, type Server } from "../../clients/http.ts";
-import type { Ledger, Sighting } from "../../placement/ledger.ts";
+import type { Ledger, Report, Sighting } from "../../placement/ledger.ts";
 import { isExcluded, isRegistered, own } from "../../placement/ownership.ts";
 import { firstMismatch, saysUnready, selectRoute } from "../../placement/routes.ts";
 import { doubtAbout, lacksProtocol, outsiderRefusal, outsiders, probesOf } from "../../placement/sightings.ts";
@@ -83,7 +83,11 @@ async function violationsOf(hub: Hub, envId: string, ledger: Ledger): Promise<Vi
     return detail ? [{ service: sighting.service, node: sighting.node, detail }] : [];
   });
   const reported = outsiders(ledger, await reportsOf(hub.db, envId, stacks), (node) => isRegistered(plan, node));
-  return [...inspected, ...reported.map((report) => ({ ...report, detail: outsiderRefusal(report).detail }))];
+  return [...inspected, ...reported.map(violationBy)];
+}
+
+function violationBy(report: Report): Violation {
+  return { service: report.service, node: report.node, detail: outsiderRefusal(report).detail };
 }
 
 export async function placementWork(hub: Hub, envId: string): Promise<PlacementWork> {

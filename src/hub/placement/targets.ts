@@ -10,13 +10,16 @@ import { readLedger, updateLedger } from "./ledgers.ts";
 
 // Keeps what the hub tells nodes to run in line with the plan.
 
-/** A move's new node gets its `apply` early: it pulls, and the authority refuses it the start until the save. */
+/** Only instances get `apply`. A move's new node gets it as a `prefetch`, which other agents ignore. */
 export function withinPlan(ledger: Ledger, nodeId: string, reply: CheckinReply): CheckinReply {
   const withheld = ({ name, action }: Directive): boolean =>
-    action === "apply" &&
-    moveOf(ledger, name)?.to !== nodeId &&
-    (isExcluded(ledger.plan, name, nodeId) || isDraining(ledger, name, nodeId));
-  return { ...reply, stacks: reply.stacks.filter((directive) => !withheld(directive)) };
+    action === "apply" && (isExcluded(ledger.plan, name, nodeId) || isDraining(ledger, name, nodeId));
+  const prefetch = reply.stacks.filter((order) => withheld(order) && moveOf(ledger, order.name)?.to === nodeId);
+  return {
+    ...reply,
+    stacks: reply.stacks.filter((order) => !withheld(order)),
+    ...(prefetch.length > 0 && { prefetch }),
+  };
 }
 
 export async function narrowChange(tx: Tx, change: Change): Promise<Change> {

@@ -1,7 +1,11 @@
-import { expect, test } from "vitest";
-import { until } from "../../lab/index.ts";
-import { type OpenTestHub, onBothDatabases } from "../harness.ts";
-import { enrol, openScene, publish } from "./scene.ts";
+import { join } from "node:path";
+import { expect, onTestFinished, test } from "vitest";
+import { restoreBackup } from "../../../src/hub/backup/restore.ts";
+import { systemClock } from "../../../src/system/clock.ts";
+import { silentLog } from "../../../src/system/log.ts";
+import { tempDir, until } from "../../lab/index.ts";
+import { type OpenTestHub, onBothDatabases, openTestHub } from "../harness.ts";
+import { enrol, openScene, publish, SHARED_TOKEN } from "./scene.ts";
 
 /** Three enrolled nodes in the plan. */
 async function openFleet(open: OpenTestHub) {
@@ -11,10 +15,10 @@ async function openFleet(open: OpenTestHub) {
   for (const [name, address] of Object.entries(scene.addresses))
     agents[name] = await enrol(scene.hub, name, { address });
   /** The sha that each node is told to apply. */
-  const told = async () => {
+  const told = async (via = scene.hub) => {
     const shas = {};
     for (const name of Object.keys(agents)) {
-      const sha = (await agents[name].checkIn()).find(({ action }) => action === "apply")?.desired_sha;
+      const sha = (await agents[name].checkIn([], via)).find(({ action }) => action === "apply")?.desired_sha;
       if (sha) shas[name] = sha;
     }
     return shas;
@@ -41,14 +45,15 @@ async function openWithShopOnA(open: OpenTestHub) {
   return { ...fleet, sha };
 }
 
-onBothDatabases("what the hub tells nodes of a placed stack", (open) => {
+onBothDatabases("what the hub tells nodes of a placed stack", (open, dialect) => {
   test("its instances get it, and no other node, also when it was published before it was placed", async () => {
     const fleet = await openFleet(open);
     const { sha } = await publish(fleet.hub, "shop");
+    const other = dialect === "postgres" ? await fleet.another() : fleet.hub;
     await fleet.save({ shop: ["a"] });
-    expect(await fleet.told()).toEqual({ a: sha });
+    expect(await fleet.told(other)).toEqual({ a: sha });
     await fleet.save({ shop: ["b", "c"] });
-    expect(await fleet.told()).toEqual({ b: sha, c: sha });
+    expect(await fleet.told(other)).toEqual({ b: sha, c: sha });
     expect((await publish(fleet.hub, "shop", {}, "2")).nodeIds).toEqual(["b", "c"]);
     expect((await publish(fleet.hub, "shop", { nodes: ["a"] })).body.remedy).toContain("placement move shop --to a");
     expect(await (await enrol(fleet.hub, "d")).checkIn()).toEqual([]);
@@ -61,6 +66,29 @@ onBothDatabases("what the hub tells nodes of a placed stack", (open) => {
     expect((await fleet.save({ shop: ["a"] })).body.detail).toContain("Node d is not in the plan");
     await outsider.checkIn([{ name: "shop", applied_sha: null, containers: [] }]);
     expect((await fleet.save({ shop: ["a"] })).status).toBe(200);
+  });
+
+  test("it cannot be placed while a node outside the plan may be deploying it", async () => {
+    const fleet = await openFleet(open);
+    const outsider = await enrol(fleet.hub, "d");
+    const place = () => fleet.save({ shop: ["a"] });
+    await publish(fleet.hub, "shop");
+    await outsider.checkIn();
+    expect((await place()).body.detail).toContain("Node d is not in the plan's `nodes` and may be starting shop");
+    await fleet.hub.ok("POST", "/v1/envs/default/stacks/shop/down", { nodes: ["d"] });
+    expect((await place()).status).toBe(409);
+    await outsider.report("shop", "down");
+    expect((await place()).status).toBe(200);
+  });
+
+  test("it cannot be placed elsewhere when a node was fenced while starting it with its own restart policy", async () => {
+    const fleet = await openFleet(open);
+    await fleet.reserve("shop", "c");
+    await enrol(fleet.hub, "d");
+    await publish(fleet.hub, "blog", { nodes: ["d"] });
+    for (const node of ["c", "d"]) await fleet.hub.ok("POST", `/v1/nodes/${node}/fence`, { reason: "off" });
+    expect((await fleet.save({ shop: ["a"] })).body.detail).toContain("Node c is fenced, but");
+    expect((await fleet.save({ blog: ["a"] })).body.detail).toContain("Node d is fenced, but");
   });
 
   test("it cannot be placed elsewhere while a fenced node's engine would revive it, but runs on unplaced", async () => {
@@ -89,7 +117,8 @@ onBothDatabases("what the hub tells nodes of a placed stack", (open) => {
     const { a, b } = fleet.agents;
     const start = (node, name: string) => node.call("POST", "/deployments/activate", { service: "shop", node: name });
     expect((await fleet.move("b")).body.phase).toBe("pulling");
-    expect(await fleet.told()).toEqual({ a: fleet.sha, b: fleet.sha });
+    expect(await fleet.told()).toEqual({ a: fleet.sha });
+    expect((await b.reply()).prefetch).toMatchObject([{ name: "shop", desired_sha: fleet.sha }]);
     expect((await a.call("GET", "/deployments")).body.draining).toEqual([]);
     expect((await fleet.move("c")).status).toBe(409);
     expect((await fleet.save({ shop: ["a", "c"] })).body.detail).toContain("is being moved");
@@ -126,7 +155,7 @@ onBothDatabases("what the hub tells nodes of a placed stack", (open) => {
     await fleet.move("b");
     await fleet.reserve("shop", "b");
     await fleet.reaches("b", "draining");
-    expect(await fleet.told()).toEqual({ b: fleet.sha });
+    expect(await fleet.told()).toEqual({});
     await fleet.hub.ok("DELETE", "/deployments/moves/shop");
     expect(await fleet.told()).toEqual({ a: fleet.sha });
     expect((await fleet.reserve("shop", "a")).status).toBe(200);
@@ -137,7 +166,51 @@ onBothDatabases("what the hub tells nodes of a placed stack", (open) => {
     await publish(fleet.hub, "shop", {}, "2");
     await fleet.agents.a.report("shop", "failed", { running_sha: fleet.sha, work: "rollback" });
     await fleet.move("b");
-    expect((await fleet.told()).b).toBe(fleet.sha);
+    expect((await fleet.agents.b.reply()).prefetch).toMatchObject([{ desired_sha: fleet.sha }]);
+  });
+
+  test("a move reaches an agent that cannot pull ahead, from one that has the shared token", async () => {
+    const fleet = await openScene(open, ["a", "b"]);
+    await fleet.save({ shop: ["a"] });
+    await enrol(fleet.hub, "a");
+    const b = await enrol(fleet.hub, "b");
+    const { sha } = await publish(fleet.hub, "shop");
+    fleet.nodes.a.running = ["shop"];
+    b.prefetches = false;
+    await fleet.hub.ok("POST", "/deployments/moves", { service: "shop", to: "b" });
+    expect(await b.checkIn()).toEqual([]);
+    const asA = { token: SHARED_TOKEN, headers: { "x-tugd-node": "a" } };
+    await until(async () => (await fleet.hub.ok("GET", "/deployments", undefined, asA)).draining?.includes("shop"));
+    fleet.nodes.a.running = [];
+    await until(async () => (await b.checkIn())[0]?.desired_sha === sha);
+  });
+
+  test("a restored hub ends moves, keeps reservations, and trusts no fence from before the backup", async () => {
+    const fleet = await openWithShopOnA(open);
+    await fleet.hub.ok("POST", "/v1/nodes/c/fence", { reason: "off" });
+    await fleet.move("b");
+    const { token } = (await fleet.reserve("blog", "a")).body;
+    const backup = tempDir({ "hub.db": (await fleet.hub.call("POST", "/v1/backup", {})).bytes });
+    const place = { dataDir: tempDir(), databaseUrl: undefined };
+    await restoreBackup(join(backup, "hub.db"), place, systemClock, silentLog);
+    // Since the backup, c has come back and taken the stack over.
+    fleet.nodes.a.running = [];
+    fleet.nodes.c.running = ["shop"];
+    const hub = await openTestHub({ ...place, publicUrl: fleet.hub.url, placement: { inspectTimeoutMs: 120_000 } });
+    onTestFinished(hub.close);
+    expect
+      .soft((await hub.ok("GET", "/v1/restore")).notes)
+      .toEqual([
+        expect.stringContaining("move of shop"),
+        expect.stringContaining("fence of c"),
+        expect.stringContaining("joined default after the backup"),
+      ]);
+    await hub.ok("POST", "/v1/nodes/b/fence", { reason: "off, said during the review" });
+    await hub.ok("POST", "/v1/restore/accept", { allow_offline: true });
+    expect((await fleet.reserve("shop", "a", {}, hub)).body.detail).toContain("shop is running on node c");
+    const { plan, activations } = await hub.ok("GET", "/deployments");
+    expect([plan.revision > 1_000_000, activations]).toMatchObject([true, [{ token }]]);
+    expect(await hub.ok("GET", "/deployments/work")).toMatchObject({ moves: [], fenced: [{ node: "b" }] });
   });
 
   test("a fenced owner's bundle goes to its successor, or back to it if it returns first", async () => {

@@ -97,15 +97,19 @@ export async function enrol(hub: TestHub, nodeId: string, placement?: { address:
   const added = await hub.ok("POST", `/v1/envs/${envId}/nodes`, { node_id: nodeId, placement });
   const node = {
     placement: decodeJoin(added.join).placement,
-    /** Gives its directives. */
-    async checkIn(stacks: object[] = []) {
-      const checkin = { env_id: envId, node_id: nodeId, boot_id: "1", agent_version: "1", host: {}, stacks };
-      const caller = { kind: "node", nodeId, envId } as const;
-      return (await checkIn(hub.hub, caller, checkinSchema.parse(checkin), hub.hub.stopping)).stacks;
+    /** False for an agent of another kind. */
+    prefetches: true,
+    reply(stacks: object[] = [], via = hub) {
+      const facts = { boot_id: "1", agent_version: "1", host: {}, prefetches: node.prefetches || undefined };
+      const checkin = checkinSchema.parse({ env_id: envId, node_id: nodeId, stacks, ...facts });
+      return checkIn(via.hub, { kind: "node", nodeId, envId }, checkin, via.hub.stopping);
     },
+    /** Gives its directives. */
+    checkIn: async (stacks: object[] = [], via = hub) => (await node.reply(stacks, via)).stacks,
     /** Answers its directive for the stack. */
     async report(stack: string, result: string, more = {}) {
-      const { desired_sha: sha = null, generation } = (await node.checkIn()).find(({ name }) => name === stack);
+      const { stacks, prefetch = [] } = await node.reply();
+      const { desired_sha: sha = null, generation } = [...stacks, ...prefetch].find(({ name }) => name === stack);
       const report = reportSchema.parse({ stack, sha, generation, result, ...more });
       await receiveReport(hub.hub, await requireNode(hub.hub.db, nodeId), report);
     },
