@@ -15,7 +15,7 @@ import { storeGrant } from "./credentials/files.ts";
 import { configWithJoin } from "./enrol-config.ts";
 
 const MAX_REMEMBERED_GRANTS = 20;
-const FORMAT = { version: 1, schema: z.object({ grant_hashes: z.array(z.string()) }) };
+export const ENROLMENT = { version: 1, schema: z.object({ grant_hashes: z.array(z.string()) }) };
 const identity = z.looseObject({ node_id: z.string().optional(), env_id: z.string().optional() });
 
 export interface Enrolment {
@@ -60,12 +60,12 @@ export async function enrol(disk: Disk, paths: NodePaths, join: Join, log: Log):
 /** A spent grant must not take the place of the token that it was spent on. */
 async function storeIfNew(disk: Disk, stateDir: string, grant: string): Promise<boolean> {
   const path = joinPath(stateDir, "enrolment.json");
-  const stored = await readStored(disk, path, FORMAT);
+  const stored = await readStored(disk, path, ENROLMENT);
   const seen = stored?.grant_hashes ?? [];
   const hash = sha256(grant);
   if (seen.includes(hash) && (await disk.stat(joinPath(stateDir, "token")))) return false;
   await storeGrant(disk, stateDir, grant);
   const hashes = [...seen.filter((other) => other !== hash), hash].slice(-MAX_REMEMBERED_GRANTS);
-  await writeStored(disk, path, FORMAT, { grant_hashes: hashes });
+  await writeStored(disk, path, ENROLMENT, { grant_hashes: hashes });
   return true;
 }

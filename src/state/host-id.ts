@@ -6,7 +6,7 @@ import { peekStored, readStored, type StoredFormat, writeStored } from "../syste
 
 // Outlives every enrolment, so the hub can tell a host that enrols again from another that takes its name.
 
-const HOST_ID: StoredFormat<{ id: string }> = { version: 1, schema: z.object({ id: z.uuid() }) };
+export const HOST_ID: StoredFormat<{ id: string }> = { version: 1, schema: z.object({ id: z.uuid() }) };
 
 export async function readHostId(disk: Disk, stateDir: string): Promise<string | undefined> {
   return (await peekStored(disk, join(stateDir, "host-id.json"), HOST_ID))?.id;

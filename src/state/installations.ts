@@ -19,7 +19,7 @@ const installationSchema = z.object({
 /** An installation receipt, as its node keeps it. It lies outside every release, so pruning never takes it. */
 export type Installation = z.infer<typeof installationSchema>;
 
-const INSTALLATION: StoredFormat<Installation> = { version: 1, schema: installationSchema };
+export const INSTALLATION: StoredFormat<Installation> = { version: 1, schema: installationSchema };
 const PREFIX = "installation.";
 
 /** Hold the stack lock. */

@@ -11,7 +11,7 @@ import { stackPaths } from "./paths.ts";
 const latchSchema = z.object({ boot_id: z.string(), placed: z.boolean() });
 export type Latch = z.infer<typeof latchSchema>;
 
-const LATCH: StoredFormat<Latch> = { version: 1, schema: latchSchema };
+export const LATCH: StoredFormat<Latch> = { version: 1, schema: latchSchema };
 
 interface Host {
   readonly disk: Disk;

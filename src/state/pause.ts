@@ -5,7 +5,7 @@ import type { StackPaths } from "./paths.ts";
 
 // A pause is a file of its own, and its presence is all that counts: no damage can lift it.
 
-const PAUSE: StoredFormat<{ since: string }> = { version: 1, schema: z.object({ since: z.string() }) };
+export const PAUSE: StoredFormat<{ since: string }> = { version: 1, schema: z.object({ since: z.string() }) };
 
 export async function isPaused(disk: Disk, paths: StackPaths): Promise<boolean> {
   return (await disk.stat(paths.pause)) !== undefined;

@@ -19,7 +19,7 @@ const entrySchema = z.object({
 });
 export type MirrorEntry = z.infer<typeof entrySchema>;
 
-const MIRROR: StoredFormat<{ reservations: MirrorEntry[] }> = {
+export const MIRROR: StoredFormat<{ reservations: MirrorEntry[] }> = {
   version: 1,
   schema: z.object({ reservations: z.array(entrySchema) }),
 };

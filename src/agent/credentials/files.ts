@@ -40,7 +40,7 @@ const ledgerSchema = z.object({
 export type Ledger = z.infer<typeof ledgerSchema>;
 export type HoldName = keyof Ledger["holds"];
 
-const ledgerFormat = { version: 1, schema: ledgerSchema };
+export const CREDENTIALS = { version: 1, schema: ledgerSchema };
 
 /** Enrols the node anew: its next request logs in with this grant, whatever token it had. */
 export async function storeGrant(disk: Disk, stateDir: string, grant: string): Promise<void> {
@@ -102,11 +102,11 @@ export class CredentialFiles {
 
   async #update(change: (ledger: Ledger) => Partial<Ledger>): Promise<void> {
     const ledger = await this.#readLedger();
-    await writeStored(this.#node.disk, this.#path(LEDGER), ledgerFormat, { ...ledger, ...change(ledger) });
+    await writeStored(this.#node.disk, this.#path(LEDGER), CREDENTIALS, { ...ledger, ...change(ledger) });
   }
 
   async #readLedger(): Promise<Ledger> {
-    const ledger = await readStored(this.#node.disk, this.#path(LEDGER), ledgerFormat).catch((error: unknown) => {
+    const ledger = await readStored(this.#node.disk, this.#path(LEDGER), CREDENTIALS).catch((error: unknown) => {
       // All of it can be learnt again, so its loss need not stop a check-in.
       if (!isFailure(error, "STATE_DAMAGED")) throw error;
       this.#node.log.warn(`${error.code}: ${error.message}`);

@@ -10,7 +10,7 @@ import type { Stack } from "../stack.ts";
 /** By bundle path: the version of the bundle's file that was last put among the data. */
 export type Seeded = Map<string, string>;
 
-const SEEDED: StoredFormat<{ files: [string, string][] }> = {
+export const SEEDED: StoredFormat<{ files: [string, string][] }> = {
   version: 1,
   schema: z.object({ files: z.array(z.tuple([z.string(), z.string()])) }),
 };
