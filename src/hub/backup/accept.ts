@@ -42,6 +42,7 @@ function refuseSilent(nodeIds: readonly string[]): void {
 
 /** A purge or a rollback was meant for what ran then. What runs now may be newer, and hold newer data. */
 async function reissue(tx: Tx, actor: string): Promise<void> {
+  await tx.db.updateTable("targets").set({ allow_rollback: 0 }).execute();
   for (const { env_id: envId, stack } of await tx.db.selectFrom("stacks").select(["env_id", "stack"]).execute()) {
     const orders = (await assignmentsOf(tx.db, envId, stack)).map(
       ({ node_id: nodeId, action, sha }): NodeOrder =>

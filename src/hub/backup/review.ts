@@ -2,6 +2,7 @@ import { shortSha } from "../../core/text.ts";
 import type { Review } from "../../protocol/backup.ts";
 import type { StackStatus } from "../../protocol/tenancy.ts";
 import type { Hub } from "../hub.ts";
+import { gatedMember } from "../rollout/gated.ts";
 import type { Db } from "../store/transaction.ts";
 import { flushPresence } from "../tenancy/presence.ts";
 import type { AssignmentRow } from "../tenancy/tables.ts";
@@ -60,12 +61,22 @@ async function differences(db: Db, heard: ReadonlySet<string>): Promise<Review["
   const assigned = new Map((await db.selectFrom("assignments").selectAll().execute()).map((row) => [keyOf(row), row]));
   const statuses = await db.selectFrom("node_stacks").select(["env_id", "node_id", "stack", "status"]).execute();
   const reported = new Map(statuses.map((row) => [keyOf(row), row]));
-  return [...new Set([...assigned.keys(), ...reported.keys()])].sort().flatMap((key) => {
+  const found: Review["differences"] = [];
+  for (const key of [...new Set([...assigned.keys(), ...reported.keys()])].sort()) {
     const row = assigned.get(key) ?? reported.get(key);
-    if (!row || !heard.has(row.node_id)) return [];
+    if (!row || !heard.has(row.node_id)) continue;
+    const { env_id, node_id, stack } = row;
     const detail = difference(assigned.get(key), JSON.parse(reported.get(key)?.status ?? "null"));
-    return detail ? [{ env_id: row.env_id, node_id: row.node_id, stack: row.stack, detail }] : [];
-  });
+    if (!detail) continue;
+    const abandoned = await gatedMember(db, stack, node_id);
+    found.push({
+      env_id,
+      node_id,
+      stack,
+      detail: abandoned ? "was in an open rollout: it keeps what it runs" : detail,
+    });
+  }
+  return found;
 }
 
 /** What accepting the backup would mean for one stack on one node, if it would mean anything. */

@@ -9,6 +9,7 @@ import { systemClock } from "../../../src/system/clock.ts";
 import { silentLog } from "../../../src/system/log.ts";
 import { nodeFrom } from "../../agent/credentials/test-node.ts";
 import { describeWith, type Postgres, startPostgres, tempDir } from "../../lab/index.ts";
+import { addNode } from "../fleet.ts";
 import { type HubOptions, openTestHub, type TestHub } from "../harness.ts";
 import { operatorOf } from "../vault/operator.ts";
 
@@ -63,6 +64,7 @@ function moves(from: () => Promise<string | undefined>, to: () => Promise<string
     const first = await operator.publish("shop", "", { allow_rollback: true });
     await operator.publish("wiki");
     await operator.onStack("wiki", "down", { purge_volumes: true });
+    await operator.publish("blog", "", { waves: { sizes: "1" } });
     const file = await backUp(old);
     expect(readFileSync(file, "latin1")).not.toContain("planted-secret");
     const later = await operator.publish("shop", "settle_s: 1");
@@ -78,6 +80,7 @@ function moves(from: () => Promise<string | undefined>, to: () => Promise<string
       trusted_nodes: ["n1", "n2"],
       trusted_tokens: expect.arrayContaining(["admin"]),
       differences: [
+        { node_id: "n1", stack: "blog", detail: expect.stringContaining("keeps what it runs") },
         { node_id: "n1", stack: "shop", detail: expect.stringContaining(later.slice(0, 12)) },
         { node_id: "n1", stack: "wiki", detail: expect.stringContaining("will be stopped") },
       ],
@@ -94,6 +97,8 @@ function moves(from: () => Promise<string | undefined>, to: () => Promise<string
       (await hub.call("GET", `/v1/agent/bundles/${first}`, undefined, { token: node.token() })).bytes.length,
     ).toBeGreaterThan(100);
     expect(await node.read(DB)).toEqual(["planted-secret"]);
+    const latecomer = await addNode(hub, "late", { env: operator.env });
+    expect(await latecomer.directive()).toMatchObject({ desired_sha: first, allow_rollback: false });
     await expect(silent.checkIn()).rejects.toMatchObject({ code: "AGENT_UNAUTHENTICATED" });
     expect((await hub.call("GET", "/v1/envs", undefined, { token: old.adminToken })).status).toBe(200);
     expect((await hub.call("POST", "/v1/restore/accept")).status).toBe(409);
@@ -102,11 +107,12 @@ function moves(from: () => Promise<string | undefined>, to: () => Promise<string
   test("a backup taken amid writes is of one instant, and a restore overwrites no hub", async () => {
     const hub = await open({ databaseUrl: await from() });
     const operator = await operatorOf(hub);
+    for (let batch = 0; batch < 30; batch++)
+      await Promise.all(Array.from({ length: 20 }, (_, at) => operator.set(`early${batch}-${at}`, "x")));
     let writing = true;
     const writer = (async () => {
       for (let at = 0; writing; at++) await Promise.all([operator.set(`s${at}`, "x"), new Promise(setImmediate)]);
     })();
-    await Promise.all(Array.from({ length: 600 }, (_, at) => operator.set(`early${at}`, "x")));
     const file = await backUp(hub).finally(() => (writing = false));
     await writer;
     const snapshot = await openSnapshot(file);
