@@ -25,12 +25,15 @@ export type LongPoll = Pick<Checkin, "wait_s" | "cursor">;
 export async function checkIn(agent: Agent, signal: AbortSignal, poll: LongPoll = {}): Promise<Round> {
   const { node, hub, memory } = agent;
   if (!hub) return surveyStacks(node);
-  const [survey, host] = await Promise.all([surveyStacks(node), hostFacts(agent)]);
+  const [survey, facts] = await Promise.all([surveyStacks(node, memory.state.baking), hostFacts(agent)]);
+  // The daemon's long polls follow one another, whatever its interval.
+  const host = poll.wait_s === undefined ? { ...facts, interval_s: node.config.interval_s } : facts;
   try {
     const call = { what: "the check-in", signal, timeoutMs: HUB_TIMEOUT_MS + (poll.wait_s ?? 0) * 1000 };
     const json = await hub.post("/v1/agent/checkin", { ...describe(node, survey.stacks), host, ...poll }, call);
     const instructions = readCheckinReply(json, node.config.compose_project);
     memory.state.last_checkin_ms = node.clock.now();
+    memory.state.baking = instructions.directives.flatMap(({ name, baking }) => (baking ? name : []));
     memory.state.quiet = hub.quietMs() > 0 ? memory.state.quiet : undefined;
     // A grant that cannot be deleted now, on a read-only disk, goes after a later check-in.
     await hub.credentials.confirmEnrolled().catch((error: unknown) => node.log.warn(String(toFailure(error))));

@@ -26,6 +26,8 @@ const stateSchema = z.object({
   outbox: z.array(z.object({ report: reportSchema, tries: z.number() })),
   compose: z.object({ version: z.string(), asked_ms: z.number(), context: z.string() }).optional(),
   totals: z.array(totalsSchema),
+  /** The stacks whose last directive said so. */
+  baking: z.array(z.string()).optional(),
 });
 export type AgentState = z.infer<typeof stateSchema>;
 

@@ -17,9 +17,9 @@ export type WavesRequest = z.output<typeof wavesRequestSchema>;
 export const lockstepRequestSchema = z.strictObject({
   witnesses: z.array(idSchema).default([]),
   /** From the commit until clearance. */
-  deadline_s: seconds.positive().default(600),
+  deadline_s: seconds.positive().optional(),
   /** From clearance until every member is healthy. */
-  switch_deadline_s: seconds.positive().default(600),
+  switch_deadline_s: seconds.positive().optional(),
 });
 export type LockstepRequest = z.output<typeof lockstepRequestSchema>;
 

@@ -24,6 +24,15 @@ export const containerSchema = z.object({
 });
 export type ContainerReport = z.infer<typeof containerSchema>;
 
+/** In spans of time, so that the node's clock need not agree with the hub's. */
+export const steadinessSchema = z.object({
+  /** Since a container last started; 0 while the stack is not healthy. */
+  steady_ms: z.number().nonnegative(),
+  /** The container that the engine has last restarted, of those that it has had to restart again and again. */
+  crash_loop: z.object({ detail: z.string(), ago_ms: z.number().nonnegative() }).optional(),
+});
+export type Steadiness = z.infer<typeof steadinessSchema>;
+
 export const stackStatusSchema = z.object({
   name: stackNameSchema,
   applied_sha: z.string().nullable().default(null),
@@ -39,6 +48,8 @@ export const stackStatusSchema = z.object({
   secrets_pending: z.array(z.string()).optional(),
   /** The code of whatever keeps a temporary hold on the directive, with the reason. */
   waiting: z.string().nullish(),
+  /** Only while its directive says `baking`. */
+  steadiness: steadinessSchema.optional(),
 });
 export type StackStatus = z.infer<typeof stackStatusSchema>;
 
@@ -58,6 +69,8 @@ export const checkinSchema = z.object({
     site: fact(z.string()),
     transport: fact(z.string()),
     laptop_mode: fact(z.boolean()),
+    /** The time between the ticks of a timer node. */
+    interval_s: fact(z.number()),
     docker_version: fact(z.string()),
     compose_version: fact(z.string()),
     free_bytes: fact(z.number()),
@@ -90,6 +103,8 @@ export const directiveSchema = z.object({
   release_id: z.string().nullish(),
   /** Rotated secrets do not roll out. */
   frozen: z.boolean().nullish(),
+  /** A rollout wants the stack's `steadiness` in each check-in. */
+  baking: z.boolean().nullish(),
 });
 export type Directive = z.infer<typeof directiveSchema>;
 

@@ -6,6 +6,7 @@ import { appliedRelease } from "../state/journal.ts";
 import { listStacks } from "../state/paths.ts";
 import { isPaused } from "../state/pause.ts";
 import { withForeign } from "./foreign.ts";
+import { steadinessOf } from "./health/steadiness.ts";
 import type { Node } from "./node.ts";
 import { stackOf, viewStack } from "./stack.ts";
 import { reportContainers } from "./turn.ts";
@@ -17,15 +18,23 @@ export interface Survey {
 }
 
 /** Every stack on this node, from one question to the engine. A broken stack or engine shows as unknown. */
-export async function surveyStacks(node: Node): Promise<Survey> {
+export async function surveyStacks(node: Node, baking: readonly string[] = []): Promise<Survey> {
   const [names, containers] = await Promise.all([
     listStacks(node.disk, node.stateDir).catch(() => []),
     node.engine.containers().catch(() => undefined),
   ]);
-  return { stacks: await Promise.all(names.map((name) => surveyStack(node, name, containers))), containers };
+  return {
+    stacks: await Promise.all(names.map((name) => surveyStack(node, name, containers, baking.includes(name)))),
+    containers,
+  };
 }
 
-async function surveyStack(node: Node, name: string, all: readonly Container[] | undefined): Promise<StackStatus> {
+async function surveyStack(
+  node: Node,
+  name: string,
+  all: readonly Container[] | undefined,
+  isBaking: boolean,
+): Promise<StackStatus> {
   const stack = await viewStack(node, name).catch(() => stackOf(node, name));
   const { down, released, rotation, attempt } = stack.journal;
   const applied = appliedRelease(stack.journal);
@@ -43,5 +52,7 @@ async function surveyStack(node: Node, name: string, all: readonly Container[] |
     released,
     secrets_pending: rotation.pending,
     waiting: waiting ? `${waiting.code}: ${waiting.fact}` : null,
+    ...(isBaking &&
+      applied && { steadiness: await steadinessOf(stack, applied.release).catch(() => ({ steady_ms: 0 })) }),
   };
 }

@@ -45,7 +45,7 @@ export interface WaveNode {
   readonly health: "waiting" | "healthy" | "failed";
   /** When it was last heard from. */
   readonly seenAtMs: number;
-  /** When its agent last had to repair the release, or 0. */
+  /** When the release was last repaired, restarted or not healthy, or 0. */
   readonly healedAtMs: number;
 }
 

@@ -35,8 +35,11 @@ export function lockstepOptions(command: Command): Command {
     command,
     new Option("--lockstep", "switch no node until every one holds the release ready"),
     new Option("--witness <node>", "a node that runs nothing but must certify (repeatable)").argParser(repeatable),
-    new Option("--deadline <duration>", "abort a lockstep that has no clearance by then (default: 10m)"),
-    new Option("--switch-deadline <duration>", "go back unless all have switched this long after it (default: 10m)"),
+    new Option("--deadline <duration>", "abort a lockstep that has no clearance by then (default: 10m, or five ticks)"),
+    new Option(
+      "--switch-deadline <duration>",
+      "go back unless all have switched this long after it (default: the same)",
+    ),
   );
 }
 

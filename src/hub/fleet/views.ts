@@ -22,7 +22,7 @@ export async function nodeViews(hub: Hub, { env_id, node_id }: Filter): Promise<
     .execute();
   const views = rows.map((row): NodeView => {
     const seen_at = seenAt(hub, row.node_id, row.seen_at) ?? row.enrolled_at;
-    const live = seen_at === null ? "new" : isOnline(hub, seen_at) ? "online" : "offline";
+    const live = seen_at === null ? "new" : isOnline(hub, seen_at, row.host) ? "online" : "offline";
     return {
       node_id: row.node_id,
       env_id: row.env_id,

@@ -70,7 +70,7 @@ export async function shaOf(
     // A bundle that failed there and was rolled back would fail on the next node too, with nothing to go back to.
     const survivor = order?.verdict?.result === "failed" ? order.verdict.running_sha : undefined;
     const stranded = ledger.stranded.find(({ service, node }) => service === stack && node === source);
-    // A node outside a lockstep's roster would start its bundle with no clearance.
+    // A node outside a rollout would start its bundle with no clearance, or ahead of the canary's bake.
     const gated = await gatedMember(db, stack, source);
     for (const sha of (gated ? [gated.prior_sha] : [survivor, order?.sha, stranded?.sha]).flatMap(
       (candidate) => candidate ?? [],

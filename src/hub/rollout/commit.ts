@@ -6,6 +6,7 @@ import { begin } from "../../rollout/operation.ts";
 import type { Hub } from "../hub.ts";
 import type { Tx } from "../store/transaction.ts";
 import { assign } from "../tenancy/assign.ts";
+import { intervalS } from "../tenancy/presence.ts";
 import { selectNodes } from "../tenancy/select-nodes.ts";
 import { append, compareAndAppend } from "./log.ts";
 import { observe } from "./observe.ts";
@@ -17,6 +18,10 @@ import type { RolloutRow, RolloutSettings } from "./tables.ts";
 
 /** Every decision replays the whole log, so its cost grows with the square of the roster. */
 export const MAX_ROSTER = 200;
+const DEADLINE_S = 600;
+/** A round takes two ticks of the slowest timer node, and a new leader or a recovery takes one more round. */
+const DEADLINE_TICKS = 5;
+const SLOWEST_S = 86_400;
 
 /** Fixes the topology and opens the first round. The targets are assigned the release now, behind their seats. */
 export async function commitLockstep(
@@ -59,7 +64,12 @@ export async function commitLockstep(
     );
   }
 
-  const before = (await observe(hub, tx.db, rollout)).filter(({ member }) => !member.witness);
+  const members = await observe(hub, tx.db, rollout);
+  const before = members.filter(({ member }) => !member.witness);
+  const usualS = Math.max(
+    DEADLINE_S,
+    ...members.map(({ host }) => DEADLINE_TICKS * Math.min(intervalS(host), SLOWEST_S)),
+  );
   const { allow_rollback: allowRollback } = settingsOf(rollout);
   const orders = targets.map((nodeId) => ({ nodeId, action: "apply", sha, allowRollback }) as const);
   const generation = await assign(tx, { envId: env_id, stack, kind: "publish", actor }, orders);
@@ -79,12 +89,12 @@ export async function commitLockstep(
   const settings: RolloutSettings = {
     ...settingsOf(rollout),
     plan_revision,
-    switch_deadline_ms: Math.ceil(request.switch_deadline_s * 1000),
+    switch_deadline_ms: Math.ceil((request.switch_deadline_s ?? usualS) * 1000),
   };
   await amend(tx, rollout, {
     generation,
     settings: JSON.stringify(settings),
-    deadline_at: tx.now + Math.ceil(request.deadline_s * 1000),
+    deadline_at: tx.now + Math.ceil((request.deadline_s ?? usualS) * 1000),
     detail: "Committed.",
   });
   const roster = nodeIds.map((node) => ({

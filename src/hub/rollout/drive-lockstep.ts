@@ -49,6 +49,7 @@ export async function driveLockstep(hub: Hub, tx: Tx, rollout: RolloutRow, term:
         });
       }
       await append(tx, rollout, operation, entry);
+      await amend(tx, rollout, { detail: describeEntry(entry) });
       const kind = EVENTS[entry.kind as keyof typeof EVENTS];
       announce(tx, rollout, {
         actor: "hub",

@@ -3,7 +3,7 @@ import type { Hub } from "../hub.ts";
 import type { Db } from "../store/transaction.ts";
 import { assignmentsOf } from "../tenancy/assign.ts";
 import { isOnline, seenAt } from "../tenancy/presence.ts";
-import type { AssignmentRow } from "../tenancy/tables.ts";
+import type { AssignmentRow, NodeRow } from "../tenancy/tables.ts";
 import { type StoredReport, verdictOf } from "../tenancy/verdict.ts";
 import type { MemberRow, RolloutRow } from "./tables.ts";
 
@@ -12,14 +12,16 @@ export interface Observed {
   readonly member: MemberRow;
   readonly revoked: boolean;
   readonly online: boolean;
+  readonly host: NodeRow["host"];
   readonly seenAtMs: number;
+  /** When the release was last repaired, restarted or not healthy, or 0. */
   readonly healedAtMs: number;
   readonly status: StackStatus | undefined;
   readonly assignment: AssignmentRow | undefined;
   /** Its answer to `assignment`. */
   readonly verdict: StoredReport | undefined;
   /** Its last failure with what the rollout gave it. A later recovery does not undo it. */
-  readonly failure: (StoredReport & { readonly atMs: number }) | undefined;
+  readonly failure: (Pick<StoredReport, "code" | "detail"> & { readonly atMs: number }) | undefined;
 }
 
 export async function observe(hub: Hub, db: Db, rollout: RolloutRow): Promise<Observed[]> {
@@ -32,26 +34,33 @@ export async function observe(hub: Hub, db: Db, rollout: RolloutRow): Promise<Ob
       join.onRef("seen.node_id", "=", "member.node_id").on("seen.stack", "=", stack),
     )
     .selectAll("member")
-    .select(["revoked_at", "seen_at", "status", "verdict", "verdict_generation"])
+    .select(["revoked_at", "host", "seen_at", "status", "verdict", "verdict_generation"])
     .where("rollout_id", "=", id)
     .execute();
   const assignments = new Map((await assignmentsOf(db, env_id, stack)).map((row) => [row.node_id, row]));
   const troubles = await troublesOf(db, rollout);
-  return rows.map(({ revoked_at, seen_at, status, verdict, verdict_generation, ...member }) => {
+  return rows.map(({ revoked_at, host, seen_at, status: said, verdict, verdict_generation, ...member }) => {
     const assignment = assignments.get(member.node_id);
     const seenAtMs = seenAt(hub, member.node_id, seen_at);
     const own = troubles.get(member.node_id)?.filter(({ generation }) => isRollouts(member, generation)) ?? [];
     const failure = own.findLast(({ result }) => result === "failed");
+    const status: StackStatus | undefined = said ? JSON.parse(said) : undefined;
+    const { steady_ms, crash_loop } = (isRollouts(member, status?.generation ?? null) && status?.steadiness) || {};
+    const timeOf = (agoMs = Number.POSITIVE_INFINITY): number => Math.max(0, Math.floor((seenAtMs ?? 0) - agoMs));
+    const crash = crash_loop && { detail: crash_loop.detail, atMs: timeOf(crash_loop.ago_ms) };
+    // A container that the release left alone may have its restarts from before.
+    const ownCrash = crash && crash.atMs > (assignment?.assigned_at ?? 0) ? crash : undefined;
     return {
       member,
+      host,
       revoked: revoked_at !== null,
-      online: revoked_at === null && isOnline(hub, seenAtMs),
+      online: revoked_at === null && isOnline(hub, seenAtMs, host),
       seenAtMs: seenAtMs ?? 0,
-      healedAtMs: own.findLast(({ result }) => result === "applied")?.at ?? 0,
-      status: status ? JSON.parse(status) : undefined,
+      healedAtMs: Math.max(own.findLast(({ result }) => result === "applied")?.at ?? 0, timeOf(steady_ms)),
+      status,
       assignment,
       verdict: assignment && verdictOf({ verdict, verdict_generation }, assignment.generation),
-      failure: failure && { ...JSON.parse(failure.body), atMs: failure.at },
+      failure: failure ? { ...JSON.parse(failure.body), atMs: failure.at } : ownCrash,
     };
   });
 }

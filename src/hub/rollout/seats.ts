@@ -37,7 +37,9 @@ export async function seatNode(hub: Hub, nodeId: string, reply: CheckinReply): P
     const directive = directives.get(part.stack);
     const gated = !part.witness && directive && (directive.generation ?? 0) >= part.generation;
     if (part.kind === "waves") {
-      if (!part.outcome && part.stage === "attest" && part.wave <= part.step) probes.push(`${part.id}@${part.since}`);
+      if (part.outcome || part.wave > part.step) continue;
+      if (directive && settingsOf(part).bake_ms) directives.set(part.stack, { ...directive, baking: true });
+      if (part.stage === "attest") probes.push(`${part.id}@${part.since}`);
     } else if (part.outcome) {
       // The directive may have been read just before the rollout stopped, and must not go out without its gate.
       if (gated && part.outcome !== "completed" && !(await stillStands(hub.db, nodeId, directive)))

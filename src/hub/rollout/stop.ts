@@ -1,7 +1,7 @@
 import type { RolloutOutcome } from "../../protocol/rollout-operator.ts";
 import type { Hub } from "../hub.ts";
 import type { Tx } from "../store/transaction.ts";
-import { assign, type NodeOrder, reinstate, setTarget, unassign } from "../tenancy/assign.ts";
+import { assign, assignmentsOf, type NodeOrder, reinstate, setTarget, unassign } from "../tenancy/assign.ts";
 import { markWithdrawn } from "../tenancy/rollback.ts";
 import { selectNodes } from "../tenancy/select-nodes.ts";
 import { append, readLog } from "./log.ts";
@@ -19,11 +19,20 @@ export interface Stop {
   readonly reason: string;
 }
 
-export async function complete(hub: Hub, tx: Tx, rollout: RolloutRow, detail: string): Promise<void> {
-  await closeLog(tx, rollout, true, detail);
+export async function complete(hub: Hub, tx: Tx, rollout: RolloutRow, reason: string): Promise<void> {
+  await closeLog(tx, rollout, true, reason);
   await includeLatecomers(hub, tx, rollout);
+  const behind = await instancesBehind(tx, rollout);
+  const detail = behind.length > 0 ? `${reason} It did not reach the instances on ${listNodes(behind)}.` : reason;
   await amend(tx, rollout, { outcome: "completed", detail, ended_at: tx.now, deadline_at: null, paused_at: null });
   announce(tx, rollout, { actor: "hub", kind: "rollout.completed", detail });
+}
+
+/** Such as those that the plan has added meanwhile. */
+async function instancesBehind(tx: Tx, rollout: RolloutRow): Promise<string[]> {
+  if (!rollout.sha || (await placementOf(tx, rollout)).digest === null) return [];
+  const assignments = await assignmentsOf(tx.db, rollout.env_id, rollout.stack);
+  return assignments.flatMap(({ node_id, sha }) => (sha && sha !== rollout.sha ? node_id : []));
 }
 
 /** The bundle is now the one for nodes that join, and for those that joined while it rolled out. */

@@ -1,11 +1,13 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { type Hub, perHub } from "../hub.ts";
 import { batches } from "../store/batches.ts";
-import type { TenancyTables } from "./tables.ts";
+import type { NodeRow, TenancyTables } from "./tables.ts";
 
 type Sighting = TenancyTables["presence"];
 
 export const PRESENCE_FLUSH_MS = 5000;
+/** What `offline_after_s` already allows for. */
+const USUAL_INTERVAL_S = 30;
 
 /** Not yet written. A crash loses a few seconds of these, and nothing else. */
 const unwrittenOf = perHub(() => new Map<string, Sighting>());
@@ -21,8 +23,15 @@ export function seenAt(hub: Hub, nodeId: string, stored: number | null): number 
   return unwrittenOf(hub).get(nodeId)?.seen_at ?? stored;
 }
 
-export function isOnline(hub: Hub, seenAtMs: number | null): boolean {
-  return seenAtMs !== null && hub.clock.now() - seenAtMs < hub.settings.limits.offline_after_s * 1000;
+/** A timer node that has named a slow pace among its `host` facts may be silent for that much longer. */
+export function isOnline(hub: Hub, seenAtMs: number | null, host: NodeRow["host"]): boolean {
+  if (seenAtMs === null) return false;
+  const overdueS = (hub.clock.now() - seenAtMs) / 1000 - hub.settings.limits.offline_after_s;
+  return overdueS < 0 || overdueS < intervalS(host) - USUAL_INTERVAL_S;
+}
+
+export function intervalS(host: NodeRow["host"]): number {
+  return JSON.parse(host ?? "{}").interval_s ?? USUAL_INTERVAL_S;
 }
 
 export async function flushPresence(hub: Hub): Promise<void> {

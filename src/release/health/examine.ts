@@ -2,7 +2,7 @@ import type { Container, ContainerDetails } from "../../clients/engine.ts";
 import type { Release, ServiceRecord } from "../../state/release-record.ts";
 
 /** Docker restarts after 100, 200 and 400 ms, so a loop shows within a second, while one false start is forgiven. */
-const CRASH_LOOP_RESTARTS = 3;
+export const CRASH_LOOP_RESTARTS = 3;
 const MAX_COMPLAINT_CHARS = 200;
 
 export interface Expectation {

@@ -52,14 +52,14 @@ function balance(port: number, ports: number[]) {
   return server.unref().listen(port, "127.0.0.1");
 }
 
-/** Three hosts, and two hubs on one PostgreSQL behind a load balancer. */
+/** Three hosts, and two hubs behind a load balancer that share nothing but PostgreSQL. */
 export async function startFleet() {
   const [postgres, ...hosts] = await Promise.all([startPostgres(), startHost(), startHost(), startHost()]);
   const port = await freePort();
   const url = `http://127.0.0.1:${port}`;
   const args = ["--database-url", postgres.url, "--public-url", url];
   const first = await startHub({ args });
-  const hubs: Hub[] = [first, await startHub({ args, dataDir: first.dataDir })];
+  const hubs: Hub[] = [first, await startHub({ args, dataDir: tempDir({ "admin.token": first.token }) })];
   const balancer = balance(
     port,
     hubs.map((hub) => hub.port),

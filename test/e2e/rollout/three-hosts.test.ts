@@ -32,11 +32,15 @@ describeWith(["engine", "postgres"], "rollouts on three hosts, with two hubs", (
     return status;
   }
 
+  async function connect() {
+    database = new pg.Client(fleet.postgres.url);
+    await database.connect();
+  }
+
   beforeAll(async () => {
     fleet = await startFleet();
     [a, b, c] = fleet.hosts;
-    database = new pg.Client(fleet.postgres.url);
-    await database.connect();
+    await connect();
     fleet.startDaemons(a, b, c);
   }, 600_000);
   beforeEach(() => {
@@ -62,7 +66,16 @@ describeWith(["engine", "postgres"], "rollouts on three hosts, with two hubs", (
     for (const host of [b, c]) expect(readdirSync(stackDir(host, "bundles"))).not.toContain(bad.json().sha);
   });
 
-  test("in lockstep, no container changes while one member's pull fails", async () => {
+  test("a release that the engine restarts after each crash does not pass the canary either", async () => {
+    const [, ...others] = await fleet.containers();
+    const web = { image, init: true, restart: "always", command: ["sh", "-c", "sleep 3; exit 1"] };
+    const files = { "tugd.yaml": "stack: shop\nsettle_s: 0\n", "compose.yaml": JSON.stringify({ services: { web } }) };
+    const result = await fleet.publish(tempDir(files), "--waves", "1,100%", "--bake", "5s", "--wait");
+    expect(result.json(), result.output).toMatchObject({ state: "halted", waves: { begun: 1 } });
+    expect([await fleet.pages(), (await fleet.containers()).slice(1)]).toEqual([thrice("one"), others]);
+  });
+
+  test("in lockstep, no container changes while one member's pull fails, and PostgreSQL may restart", async () => {
     // Nothing listens there on any host, so only a host that has the image can stage it.
     const scarce = `127.0.0.1:${await freePort()}/shop:2`;
     for (const host of [a, b]) await host.docker(["tag", image, scarce]);
@@ -80,6 +93,9 @@ describeWith(["engine", "postgres"], "rollouts on three hosts, with two hubs", (
     const id = await lockstep(shop("two", { from: scarce }));
     await fleet.until(id, stuck);
     expect([await fleet.containers(), await fleet.pages()]).toEqual([before, thrice("one")]);
+    await database.end();
+    await fleet.postgres.restart();
+    await connect();
     await c.docker(["tag", image, scarce]);
     await expectCompleted(id, thrice("two"));
   });

@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { changeLedger } from "../../../src/hub/placement/ledgers.ts";
 import { retarget } from "../../../src/hub/placement/orders.ts";
 import { EMPTY_LEDGER } from "../../../src/placement/ledger.ts";
-import { addNode, bundleOf, publish, tryPublish } from "../fleet.ts";
+import { addNode, bundleOf, publish, stackPath, tryPublish } from "../fleet.ts";
 import { onBothDatabases } from "../harness.ts";
 import { fleetOn, refusal } from "./support.ts";
 
@@ -97,6 +97,29 @@ onBothDatabases("lockstep rollouts", (open) => {
     expect((await fleet.audit()).ok).toBe(true);
   });
 
+  test("do not revive a finished purge against what was applied by hand since, when they abort", async () => {
+    const fleet = await fleetOn(await open(), ["a"]);
+    const [a] = fleet.nodes;
+    await fleet.hub.ok("POST", `${stackPath()}/down`, { purge_volumes: true });
+    await a.tick();
+    a.stacks.set("shop", { name: "shop", applied_sha: "c".repeat(64), generation: 0, containers: [] });
+    await a.checkin();
+    await fleet.start({ lockstep: {} });
+    const { sha, directive } = await a.seat();
+    await a.report({ sha, generation: directive.generation, result: "failed", code: "SECRET_MISSING" });
+    await fleet.control("abort");
+    expect(await fleet.directives()).toEqual([undefined]);
+    expect((await fleet.status()).nodes[0].prior_sha).toBe("c".repeat(64));
+  });
+
+  test("give a slow timer node the time for its ticks", async () => {
+    const fleet = await fleetOn(await open(), ["a"]);
+    await fleet.nodes[0].checkin({ host: { interval_s: 900 } });
+    await fleet.start({ lockstep: {} });
+    fleet.hub.advance(1_800_000);
+    expect((await fleet.certifyAll()).state).toBe("active");
+  });
+
   test("do not revive an earlier publish that had failed, when they abort", async () => {
     const fleet = await fleetOn(await open(), ["a"]);
     await publish(fleet.hub, await bundleOf("bad"));
@@ -142,8 +165,12 @@ onBothDatabases("lockstep rollouts", (open) => {
     expect(await fleet.status()).toMatchObject({ state: "aborted", detail: detail(/changed the placement/) });
   });
 
-  test("never hand their uncleared bundle to a node that the plan adds", async () => {
-    const fleet = await committed({}, ["a"]);
+  test.each([
+    [{ lockstep: {} }, "aborted"],
+    [{ waves: { sizes: "1" } }, "halted"],
+  ])("never hand their unproven bundle to a node that the plan adds, nor do waves: %j", async (request, state) => {
+    const fleet = await fleetOn(await open(), ["a"]);
+    await fleet.start(request);
     const heir = await addNode(fleet.hub, "heir");
     const [before, after] = ["a", "heir"].map((node) => ({
       ...EMPTY_LEDGER,
@@ -151,7 +178,7 @@ onBothDatabases("lockstep rollouts", (open) => {
     }));
     await fleet.hub.hub.write("test", (tx) => retarget(tx, { envId: "default", actor: "admin" }, before, after));
     expect((await heir.directive()).desired_sha).toBe(fleet.old.sha);
-    expect((await fleet.status()).state).toBe("aborted");
+    expect((await fleet.status()).state).toBe(state);
   });
 
   test("collect a whole new set of receipts after a reboot, and lend the old clearance to nobody", async () => {

@@ -47,6 +47,39 @@ onBothDatabases("rollouts in waves", (open) => {
     expect(Date.parse((await fleet.status()).waves.baked_at)).toBeGreaterThan(Date.now() + 1_000_000);
   });
 
+  test("bake anew when the engine has restarted the canary, and halt when it keeps doing so", async () => {
+    const fleet = await fleetOn(await open());
+    const [a] = fleet.nodes;
+    const observe = (steadiness) => {
+      Object.assign(a.stacks.get("shop"), { steadiness });
+      return a.checkin();
+    };
+    await fleet.start(waves("1,100%", { bake_s: 100 }));
+    expect((await fleet.directives()).map(({ baking }) => baking)).toEqual([true, undefined, undefined]);
+    await a.tick();
+    await fleet.status();
+    fleet.hub.advance(101_000);
+    await observe({ steady_ms: 5000, crash_loop: { detail: "db did so last week", ago_ms: 600_000_000 } });
+    expect(await fleet.status()).toMatchObject({ state: "running", waves: { begun: 1 } });
+    await observe({ steady_ms: 0, crash_loop: { detail: "web keeps restarting", ago_ms: 0 } });
+    expect(await fleet.status()).toMatchObject({ state: "reverting", detail: expect.stringMatching(/web keeps/) });
+  });
+
+  test("bake at the pace of a slow timer node, until it misses a tick", async () => {
+    const fleet = await fleetOn(await open());
+    const [a] = fleet.nodes;
+    await fleet.start(waves("1,100%", { bake_s: 300 }));
+    await a.tick();
+    for (const begun of [1, 2]) {
+      await a.checkin({ host: { interval_s: 900 } });
+      expect((await fleet.status()).waves.begun).toBe(begun);
+      fleet.hub.advance(900_000);
+      expect((await fleet.states())[0]).toBe("healthy");
+    }
+    fleet.hub.advance(200_000);
+    expect((await fleet.states())[0]).toBe("waiting");
+  });
+
   test("are overruled by a rollback even when there is nothing to go back to", async () => {
     const fleet = await fleetOn(await open(), ["a", "b"], { fresh: true });
     await fleet.start(waves());
