@@ -4,7 +4,7 @@ import type { Host } from "./host/host.ts";
 const WEIGHTS = {
   kill: 1,
   terminate: 1,
-  reboot: 2,
+  reboot: 3,
   killHub: 1.5,
   partition: 2,
   fillDisk: 1.5,
@@ -14,6 +14,8 @@ const WEIGHTS = {
   harmContainer: 2,
   cutRegistry: 0.5,
 };
+/** A node that says one of these is in the middle of something, which is when a fault is worth most. */
+const MOMENTS = /: (Starting|Restoring|Holding|Taking|Repairing|Certified)|activate: 200|engine: create/;
 const JUMPS_MS = [3000, 90_000, 20 * 60_000, 5 * 3_600_000];
 
 /** Everything that goes wrong. Each run has its own mix, so that no kind of fault always hides another. */
@@ -34,15 +36,21 @@ export class Faults {
     const world = this.#world;
     const { random } = world;
     const weights = Object.fromEntries(Object.entries(WEIGHTS).filter(() => random.chance(0.7)));
-    const crashChance = random.pick([0, 0.005, 0.02, 0.05]);
+    const crashChance = random.pick([0, 0.005, 0.015, 0.04]);
     const gapMs = random.pick([6000, 15_000, 40_000]);
     world.stallChance = random.pick([0, 0.001, 0.005]);
     this.fleet.network.mishapChance = random.pick([0, 0.005, 0.02]);
     world.crashesAt = (site) => this.#crashesAt(site, crashChance);
-    for (;;) {
+    const strike = (host: Host) => this.#active && this[random.weighted({ ...weights, kill: WEIGHTS.kill })](host);
+    const aimChance = random.pick([0, 0.1, 0.25]);
+    world.onTrace = (who, text) => {
+      const host = this.fleet.host(who);
+      if (!host || !MOMENTS.test(text) || !random.chance(aimChance)) return;
+      world.scheduler.after(random.between(0, 500), () => strike(host));
+    };
+    while (this.#active) {
       await world.scheduler.sleep(random.between(0, gapMs));
-      if (!this.#active) return;
-      this[random.weighted({ ...weights, kill: WEIGHTS.kill })](random.pick(this.fleet.hosts));
+      strike(random.pick(this.fleet.hosts));
     }
   }
 

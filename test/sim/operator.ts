@@ -81,6 +81,12 @@ export class Operator {
     return (await this.call("GET", PLAN))?.plan.deployments.db?.instances[0].node;
   }
 
+  /** The reply to an earlier try may have been lost, so it looks first. */
+  async ensurePlaced() {
+    this.placed ||= (await this.owner()) !== undefined;
+    if (!this.placed) await this.place("a");
+  }
+
   /** Saves a plan that gives `db` to this node, which the hub refuses unless that is safe. */
   async place(node: string) {
     const plan = (await this.call("GET", PLAN))?.plan;

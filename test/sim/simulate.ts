@@ -6,7 +6,7 @@ import { Violation, type World } from "./kernel/world.ts";
 import { Operator, PLAN } from "./operator.ts";
 import { Workload } from "./workload.ts";
 
-const FAULTY_MS = 60_000;
+const FAULTY_MS = 45_000;
 /** The hub's events that show a path to have been taken. */
 const PATHS = {
   "move.begun": "move begun",

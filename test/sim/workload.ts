@@ -31,11 +31,14 @@ export class Workload {
     // In some runs `db` is placed only when it already runs, with a restart policy of its own.
     if (random.chance(0.75)) await this.operator.place("a");
     for (const stack of STACKS) await this.operator.publish(stack, random.chance(0.85) ? "good" : undefined);
+    // Each run has a favourite, so that the rarer orders also meet each other.
+    const favourite = random.pick(["lockstep", "lockstep", "move", "fence", "rollback", "down", "rotate"]);
+    const weights = { ...WEIGHTS, [favourite]: WEIGHTS[favourite] + 8 };
     for (;;) {
-      await scheduler.sleep(random.between(500, 12_000));
+      await scheduler.sleep(random.between(500, 10_000));
       if (this.#world.nowMs >= untilMs) return;
-      if (!this.operator.placed) await this.operator.place("a");
-      this.#underWay.push(this[random.weighted(WEIGHTS)](random.pick(STACKS)));
+      await this.operator.ensurePlaced();
+      this.#underWay.push(this[random.weighted(weights)](random.pick(STACKS)));
     }
   }
 

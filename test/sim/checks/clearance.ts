@@ -9,6 +9,7 @@ import { type Version, versionNamed } from "../stacks.ts";
 export class Clearances {
   /** Rollout, node and boot. */
   readonly #confirmed = new Set<string>();
+  readonly #seen = new Set<string>();
   readonly #unchecked: { host: Host; version: Version }[] = [];
 
   constructor(
@@ -22,11 +23,14 @@ export class Clearances {
     this.#confirmed.add(`${operation} ${node} ${boot_id}`);
   }
 
-  noteCreated(host: Host, { environment }: Box) {
+  noteOrder(host: Host, { id, service, environment }: Box) {
     const version = versionNamed(environment.VERSION);
     // A node that has been through the switch may repair that release, or go back to it.
     const switched = host.journal(version.stack)?.history.includes(version.sha);
-    if (this.gated.has(version.name) && !switched) this.#unchecked.push({ host, version });
+    if (!this.gated.has(version.name) || switched) return;
+    this.#unchecked.push({ host, version });
+    if (service === "app" && !this.#seen.has(id)) this.fleet.world.count("lockstep switch");
+    this.#seen.add(id);
   }
 
   check() {
@@ -37,7 +41,6 @@ export class Clearances {
     for (const { host, version } of this.#unchecked.splice(0)) {
       const lack = await this.#lackOf(host, version);
       if (lack) this.fleet.world.violate("clearance", `${host.name} switched to ${version.name}, ${lack}.`);
-      this.fleet.world.count("lockstep switch");
     }
   }
 

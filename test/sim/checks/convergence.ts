@@ -20,8 +20,8 @@ const LIMIT_MS = 80 * 60_000;
 /** With the faults over, the fleet comes to rest, the hub tells the truth about it, and a new publish reaches all. */
 export async function converge(operator: Operator) {
   await until(operator, () => unrest(operator));
-  while (!operator.placed) await operator.place("a");
-  const owner = await operator.owner();
+  await operator.ensurePlaced();
+  const owner = (await operator.owner()) ?? "a";
   const wanted: [Host, Version][] = [];
   for (const stack of STACKS) {
     const version = await operator.publish(stack, "good");

@@ -5,6 +5,7 @@ import { Reports } from "./reports.ts";
 import { checkFiles, checkText } from "./secrets.ts";
 import { checkSingleOwner } from "./single-owner.ts";
 
+const LONGEST_RUN_MS = 20 * 60_000;
 const CARRIES_SECRETS = /^\/v1\/(secret\/data\/|envs\/\w+\/secrets$)/;
 /** Paths that only a log tells of. */
 const LOGGED = { recovery: "was interrupted in its step", "leader change": "This hub leads rollouts" };
@@ -19,8 +20,8 @@ export function watchInvariants(operator: Operator) {
 
   for (const [at, host] of hosts.entries()) {
     host.files.onChange = (path) => checkFiles(host, path);
+    host.dockerd.onOrder = (box) => clearances.noteOrder(host, box);
     host.dockerd.onAction = (box, action) => {
-      if (action === "create") clearances.noteCreated(host, box);
       if (action === "start") data[at].noteStarted(box);
       reports.observe();
       checkSingleOwner(fleet);
@@ -46,6 +47,7 @@ export function watchInvariants(operator: Operator) {
   };
 
   const verdict = () => {
+    if (world.nowMs > LONGEST_RUN_MS) world.violate("convergence", "The run does not end.");
     if (world.violation) throw world.violation;
   };
   return () => {

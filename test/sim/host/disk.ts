@@ -26,8 +26,9 @@ export function diskOf(process: Process, files: FileSystem, crash: () => void): 
   const { world } = process;
   const change = (verb: string, path: string, effect: (mayCrash: (when: string) => void) => void) =>
     process.soon(WRITE_MS, () => {
+      const site = `${verb} ${kindOf(path)}`;
       const mayCrash = (when: string) => {
-        if (!world.crashesAt(`${when} ${verb} ${kindOf(path)}`)) return;
+        if (!world.crashesAt(`${when} ${site}`)) return;
         crash();
         throw new Error("crashed");
       };

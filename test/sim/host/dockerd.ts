@@ -43,6 +43,9 @@ export class Dockerd {
   past: (EngineEvent & { atMs: number })[] = [];
   onAction: (box: Box, action: string) => void = () => {};
 
+  /** A client has had it created or started, as opposed to the engine reviving it. */
+  onOrder: (box: Box) => void = () => {};
+
   constructor(
     readonly machine: Machine,
     readonly files: FileSystem,
@@ -101,6 +104,7 @@ export class Dockerd {
       timers: [],
     };
     this.boxes.set(box.id, box);
+    this.onOrder(box);
     this.#emit(box, "create");
     return box;
   }
@@ -113,8 +117,8 @@ export class Dockerd {
   start(box: Box) {
     if (!this.boxes.has(box.id)) throw new Error(`No such container: ${box.id}`);
     if (isUp(box)) return;
-    Object.assign(box, { stoppedByHand: false, restartCount: 0 });
-    this.#run(box);
+    this.onOrder(box);
+    this.#revive(box);
   }
 
   stop(box: Box, exitCode = SIGTERM_EXIT) {
@@ -146,8 +150,13 @@ export class Dockerd {
     this.up = true;
     this.past = [];
     for (const box of this.of(undefined)) {
-      if (box.state === "exited" && (box.restartPolicy === "always" || restarts(box))) this.start(box);
+      if (box.state === "exited" && (box.restartPolicy === "always" || restarts(box))) this.#revive(box);
     }
+  }
+
+  #revive(box: Box) {
+    Object.assign(box, { stoppedByHand: false, restartCount: 0 });
+    this.#run(box);
   }
 
   #run(box: Box) {

@@ -23,6 +23,7 @@ export class World {
   crashesAt: (site: string) => boolean = () => false;
   /** Sees all text that leaves a process, other than into a node's files. */
   onText: (place: string, text: string | Buffer) => void = () => {};
+  onTrace: (who: string, text: string) => void = () => {};
   violation: Violation | undefined;
   readonly #history = createHash("sha256");
 
@@ -45,6 +46,7 @@ export class World {
     const line = `${(this.nowMs / 1000).toFixed(3).padStart(8)} ${who.padEnd(9)} ${text}`;
     this.#history.update(line);
     this.print?.(line);
+    this.onTrace(who, text);
   }
 
   /** Equal for two runs only if the same things happened at the same times. */

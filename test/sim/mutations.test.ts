@@ -1,0 +1,64 @@
+import { expect, test } from "vitest";
+import { buildSimulation, seedRange } from "./campaign.mjs";
+
+const LOADED_MACHINE_MS = 3_600_000;
+
+const MUTATIONS = [
+  {
+    rule: "a placed stack runs with restart policy `no`",
+    invariant: "single owner",
+    edits: [
+      {
+        file: "src/release/activate/start-file.ts",
+        from: "placed ? withoutRestart(service) : service",
+        to: "service",
+      },
+      { file: "src/agent/placement/pin.ts", from: 'await host.engine.setRestartPolicy(id, "no");', to: "" },
+    ],
+  },
+  {
+    rule: "a held release waits for its clearance",
+    invariant: "clearance",
+    edits: [
+      { file: "src/agent/rollout/member.ts", from: ' && member.seat.stage === "switch"', to: "" },
+      { file: "src/release/deploy.ts", from: "await target.gate?.confirm(release, signal);", to: "" },
+    ],
+  },
+  {
+    rule: "crash recovery needs a fresh confirmation",
+    invariant: "clearance",
+    edits: [{ file: "src/release/activate/recover.ts", from: "if (!intent.gated) return true;", to: "return true;" }],
+  },
+  {
+    rule: "a deploy counts only once it is healthy",
+    invariant: "true reports",
+    edits: [
+      {
+        file: "src/release/activate/start.ts",
+        from: "if (!findings.every(isGood)) throw await unhealthy(stack, findings);",
+        to: "",
+      },
+    ],
+  },
+  {
+    rule: "a changed file is kept before the bundle replaces it",
+    invariant: "data",
+    edits: [{ file: "src/release/data/seed.ts", from: "await this.#keep(file.path);", to: ";" }],
+  },
+  {
+    rule: "a container's output is redacted",
+    invariant: "secrets",
+    edits: [{ file: "src/release/health/container-logs.ts", from: "node.redactor.redact(text.trimEnd())", to: "text" }],
+  },
+];
+
+test.each(MUTATIONS)(
+  "without the rule that $rule, the simulation breaks $invariant",
+  async ({ invariant, edits }) => {
+    const simulation = await buildSimulation(edits);
+    const isCaught = ({ violation }) => violation?.invariant === invariant;
+    const results = await simulation.run(seedRange(1, 400), { onResult: isCaught }).finally(simulation.remove);
+    expect(results.some(isCaught)).toBe(true);
+  },
+  LOADED_MACHINE_MS,
+);

@@ -1,0 +1,72 @@
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { buildSimulation, seedRange, summarise } from "./campaign.mjs";
+
+const SEEDS = 200;
+const LOADED_MACHINE_MS = 3_600_000;
+
+let simulation: Awaited<ReturnType<typeof buildSimulation>>;
+let results: Awaited<ReturnType<typeof simulation.run>>;
+
+beforeAll(async () => {
+  simulation = await buildSimulation();
+  results = await simulation.run(seedRange(1, SEEDS));
+}, LOADED_MACHINE_MS);
+afterAll(() => simulation?.remove());
+
+test("under faults every invariant holds after every step, and the fleet converges when they stop", () => {
+  expect(results).toHaveLength(SEEDS);
+  expect(summarise(results).failures, "Replay with `npm run soak -- --replay SEED`").toEqual([]);
+});
+
+test("a seed runs the same again, whichever seeds ran before it", async () => {
+  const chosen = results.filter(({ seed }) => seed % 25 === 0);
+  expect(await simulation.run(chosen.map(({ seed }) => seed).reverse())).toEqual(chosen);
+  expect(new Set(results.map(({ digest }) => digest)).size).toBe(SEEDS);
+});
+
+test.each([
+  "fault: agent killed",
+  "fault: agent asked to stop",
+  "fault: hub killed",
+  "fault: crash at a write",
+  "fault: power cut",
+  "fault: unsynced content lost",
+  "fault: unsynced name lost",
+  "fault: message stopped by a partition",
+  "fault: request lost",
+  "fault: request repeated",
+  "fault: request held up",
+  "fault: reply lost",
+  "fault: reply repeated",
+  "fault: reply held up",
+  "fault: write refused by a full disk",
+  "fault: hub's write refused by a full disk",
+  "fault: clock jump",
+  "fault: stall",
+  "fault: engine stopped",
+  "fault: container harmed",
+  "fault: registry away",
+  "deploy",
+  "rollback",
+  "recovery",
+  "heal",
+  "down",
+  "move",
+  "fence",
+  "fenced node enrolled again",
+  "clearance",
+  "lockstep switch",
+  "lockstep fault",
+  "rollout completed",
+  "rollout halted",
+  "leader change",
+])("at least ten of the runs come to this: %s", (name) => {
+  expect(results.filter(({ counts }) => counts[name] > 0).length).toBeGreaterThanOrEqual(10);
+});
+
+test("the runs crash at every kind of write that at least half of them make", () => {
+  const isCommon = (site: string) => results.filter(({ writes }) => writes.includes(site)).length >= SEEDS / 2;
+  const { writes, spared } = summarise(results);
+  expect(writes.filter(isCommon).length).toBeGreaterThan(100);
+  expect(spared.filter(isCommon)).toEqual([]);
+});
