@@ -1,4 +1,5 @@
 import type { ContainerDetails } from "../../clients/engine.ts";
+import type { Clock } from "../../system/clock.ts";
 import { withForeign } from "../foreign.ts";
 import type { Stack } from "../stack.ts";
 import { type Expectation, examine, type Finding, isBroken, isGood } from "./examine.ts";
@@ -66,8 +67,9 @@ export function awaitVerdict(
 ): Promise<Finding[]> {
   const { healthy_timeout_s, settle_s } = expected.release.manifest;
   const timeoutMs = Math.max(healthy_timeout_s, settle_s + 1) * 1000;
+  const asWatched = watchedStarts(stack.node.clock);
   return watchStack(stack, { timeoutMs, signal }, (containers, last) => {
-    const findings = examine(expected, containers, stack.node.clock.now()).filter(
+    const findings = examine(expected, containers.map(asWatched), stack.node.clock.now()).filter(
       ({ service }) => only?.includes(service) ?? true,
     );
     if (last || findings.every(isGood) || findings.some(isBroken)) return { result: findings };
@@ -75,6 +77,17 @@ export function awaitVerdict(
     stack.node.progress?.(stack.name, `waiting: ${pending.map(({ reason }) => reason).join("; ")}`);
     return { againInMs: Math.min(...pending.map(({ settlesInMs }) => settlesInMs ?? Number.POSITIVE_INFINITY)) };
   });
+}
+
+/** A clock that is set back puts a start in the future. The container has been up at least since it was first seen. */
+function watchedStarts(clock: Clock): (container: ContainerDetails) => ContainerDetails {
+  const firstSeenMs = new Map<string, number>();
+  return (container) => {
+    const run = `${container.id} ${container.startedAtMs}`;
+    const seenMs = firstSeenMs.get(run) ?? clock.elapsed();
+    firstSeenMs.set(run, seenMs);
+    return { ...container, startedAtMs: Math.min(container.startedAtMs, clock.now() - (clock.elapsed() - seenMs)) };
+  };
 }
 
 export function restartCounts(containers: readonly ContainerDetails[]): Map<string, number> {
