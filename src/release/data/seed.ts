@@ -143,9 +143,11 @@ class Sower {
     const [place, copy] = [dataPath(this.#stack, path), join(this.#keptIn, path)];
     await disk.makeFolder(dirname(copy));
     const info = await disk.stat(place);
-    // A file is copied, since the data may be on another disk and the container may have it open.
-    if (info?.kind === "file") await disk.write(copy, disk.stream(place), info.mode & 0o777);
-    else await disk.rename(place, copy);
+    if (info?.kind === "file") {
+      // The old container still runs, and a link also gets what it writes from now on. Data on another disk is copied.
+      await disk.hardLink(place, copy).catch(() => disk.write(copy, disk.stream(place), info.mode & 0o777));
+      await disk.sync(dirname(copy));
+    } else await disk.rename(place, copy);
     this.#stack.log.warn(`./${path} had been changed on this node, and the bundle replaces it. A copy is at ${copy}.`);
   }
 

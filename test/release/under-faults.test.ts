@@ -1,0 +1,46 @@
+import { expect, test } from "vitest";
+import { seedData } from "../../src/release/data/seed.ts";
+import { awaitVerdict } from "../../src/release/health/watch.ts";
+import { stackOf } from "../../src/release/stack.ts";
+import { Computer } from "../sim/host/computer.ts";
+import { World } from "../sim/kernel/world.ts";
+
+function simulatedStack() {
+  const world = new World(1);
+  const computer = new Computer(world, "host");
+  const stack = stackOf({ ...computer.toolsOf(computer.spawn()), stateDir: "/var/lib/tugd" }, "shop");
+  return { stack, computer, scheduler: world.scheduler };
+}
+
+test("a container that stays up is healthy, though the clock was set back after its start", async () => {
+  const { stack, computer, scheduler } = simulatedStack();
+  computer.dockerd.tag("sha256:1", "app");
+  const app = { name: "shop-app-1", project: "shop", service: "app", image: "app", script: "sleep infinity" };
+  computer.dockerd.start(computer.dockerd.create({ ...app, mounts: [], environment: {} }));
+  computer.skewMs = -3_600_000;
+  const release = { manifest: { settle_s: 5, healthy_timeout_s: 120 }, services: { app: { replicas: 1, joins: [] } } };
+  const expected = { release, finished: [], restartsBefore: new Map() };
+  const findings = await scheduler.drive(awaitVerdict(stack, expected, new AbortController().signal));
+  expect(findings).toMatchObject([{ state: "well" }]);
+  expect(scheduler.nowMs).toBeGreaterThanOrEqual(5000);
+});
+
+test("what a container writes until the bundle replaces its file is in the copy that is kept", async () => {
+  const { stack, computer, scheduler } = simulatedStack();
+  const { files } = computer;
+  const { paths, node } = stack;
+  const file = { path: "data/settings", kind: "file", executable: false, hash: "new" };
+  const seeds = { format: 1, roots: [{ path: "data", folder: true, owner: null }], files: [file] };
+  files.store(`${paths.releases}/r/seeds.json`, JSON.stringify(seeds));
+  files.store(`${paths.bundles}/sha/data/settings`, "the bundle's");
+  const place = `${paths.data}/data/settings`;
+  files.store(place, "early");
+  const { write } = node.disk;
+  node.disk.write = (path, ...rest) => {
+    if (path === place) files.store(place, "late");
+    return write(path, ...rest);
+  };
+  await scheduler.drive(seedData(stack, { id: "r", sha: "sha" }));
+  expect(files.text(place)).toBe("the bundle's");
+  expect([...files.walk(paths.kept)].map(([, { data }]) => `${data}`)).toEqual(["late"]);
+});
