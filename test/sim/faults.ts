@@ -113,11 +113,14 @@ export class Faults {
     this.#forAWhile("engine stopped", name, (off) => (off ? dockerd.halt() : host.powered && dockerd.boot()));
   }
 
-  harmContainer({ dockerd }: Host) {
+  harmContainer(host: Host) {
+    const { dockerd } = host;
     const { random } = this.#world;
     const box = dockerd.up && random.pick(dockerd.of(undefined));
     if (!box) return;
-    const harm = random.pick(["crash", "stop", "remove"] as const);
+    // Until a first deploy has ended, the container is the only record of which anonymous volume is its own.
+    const removable = host.journal(box.project)?.current;
+    const harm = random.pick(["crash", "stop", removable ? "remove" : "stop"] as const);
     this.#note("container harmed", `${harm} ${box.name}`);
     dockerd[harm](box);
   }

@@ -72,14 +72,16 @@ function leftOver(host: Host, stack: string) {
   return !journal?.current && host.dockerd.of(stack).some(isUp) ? `${where} runs with no release` : undefined;
 }
 
-function mismatch(host: Host, { stack, state, action, desired_sha, detail }: NodeStackView) {
+function mismatch(host: Host, { stack, state, action, desired_sha, generation, detail }: NodeStackView) {
   const serving = servingOn(host, stack);
+  const journal = host.journal(stack);
+  const succeeded = serving && isSound(serving) && appliedRelease(journal)?.generation === generation;
   const settled =
     state === "healthy"
       ? serving?.sha === desired_sha
       : state === "down"
         ? host.dockerd.of(stack).length === 0
-        : state === "local" || (state === "failed" && action !== "down");
+        : state === "local" || (state === "failed" && action !== "down" && !succeeded);
   return settled ? undefined : `${stack} on ${host.name} is ${state} (${detail}), and runs ${serving?.name}`;
 }
 
