@@ -1,5 +1,5 @@
 // npm runs this before it packs tugd, and so also for an install from a git URL.
-import { existsSync, mkdirSync, realpathSync, rmSync, unlinkSync } from "node:fs";
+import { existsSync, mkdirSync, realpathSync, unlinkSync } from "node:fs";
 import { join } from "node:path";
 import { projectDir } from "./checkout.mjs";
 
@@ -14,8 +14,6 @@ function undoGlobalLink() {
   if (!isGitClone || !existsSync(link) || realpathSync(link) !== realpathSync(projectDir)) return;
   unlinkSync(link);
   mkdirSync(link, { recursive: true });
-  // Libraries that npm unpacked through the link, some of them in part.
-  rmSync(join(projectDir, "node_modules"), { recursive: true, force: true, maxRetries: 10 });
 }
 
 undoGlobalLink();

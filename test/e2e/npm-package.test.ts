@@ -41,12 +41,12 @@ describeWith(["engine", "git"], "the npm package", () => {
     await hub.stop();
   }
 
-  test("installs with no script, then runs a stack and a hub outside the checkout", async () => {
+  test("installs with no script and no registry, then runs a stack and a hub outside the checkout", async () => {
     const cwd = copyCheckout();
     const [{ filename, files }] = JSON.parse(await must(["npm", "pack", "--json"], { env, cwd }));
 
     expect(files.map(({ path }) => path)).toContain("systemd/tugd-agent.service");
-    await expectToWork(await installGlobally("--ignore-scripts", join(cwd, filename)), "from-tarball");
+    await expectToWork(await installGlobally("--ignore-scripts", "--offline", join(cwd, filename)), "from-tarball");
   });
 
   test("installs from a git URL", { timeout: buildTimeoutMs }, async () => {
