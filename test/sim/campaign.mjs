@@ -92,9 +92,11 @@ export function summarise(results) {
     counts[name] = (counts[name] ?? 0) + times;
   }
   const crashed = new Set(results.flatMap((result) => result.crashed));
-  const writes = [...new Set(results.flatMap((result) => result.writes))];
+  const runsBySite = new Map();
+  for (const { writes } of results) for (const site of writes) runsBySite.set(site, (runsBySite.get(site) ?? 0) + 1);
+  const sites = [...runsBySite].map(([site, runs]) => ({ site, runs, crashed: crashed.has(site) }));
   const failures = results.flatMap(({ seed, violation }) =>
     violation ? `seed ${seed} breaks "${violation.invariant}": ${violation.detail}` : [],
   );
-  return { counts, failures, writes, spared: writes.filter((site) => !crashed.has(site)) };
+  return { counts, failures, sites };
 }

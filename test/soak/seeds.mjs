@@ -1,6 +1,8 @@
 import { buildSimulation, seedRange, summarise } from "../sim/campaign.mjs";
 
 const PROGRESS_EVERY = 500;
+/** A place that this many runs have passed is all but certain to have been hit. */
+const RUNS_TO_CRASH_ONCE = 1500;
 
 /** Runs the seeds and prints what came of them. True if none failed. */
 export async function soakSeeds({ first, count, trace }) {
@@ -12,11 +14,14 @@ export async function soakSeeds({ first, count, trace }) {
     if (++done % PROGRESS_EVERY === 0) console.error(`${done} of ${count} seeds`);
   };
   const results = await simulation.run(seedRange(first, count), { trace, onResult }).finally(simulation.remove);
-  const { counts, failures, writes, spared } = summarise(results);
+  const { counts, failures, sites } = summarise(results);
   for (const name of Object.keys(counts).sort()) console.log(`${String(counts[name]).padStart(12)}  ${name}`);
-  console.log(`Crashed at ${writes.length - spared.length} of the ${writes.length} places in and around writes.`);
+  const spared = sites.filter(({ crashed }) => !crashed);
+  console.log(`Crashed at ${sites.length - spared.length} of the ${sites.length} places in and around writes.`);
+  const missed = spared.filter(({ runs }) => runs >= RUNS_TO_CRASH_ONCE);
+  for (const { site, runs } of missed) console.log(`None of ${runs} runs crashed ${site}.`);
   console.log(`${results.length} seeds in ${Math.round((Date.now() - beganMs) / 1000)} s; ${failures.length} failed.`);
   for (const failure of failures) console.log(failure);
   if (failures.length > 0 && !trace) console.log("Replay one with `npm run soak -- --replay SEED`.");
-  return failures.length === 0;
+  return failures.length + missed.length === 0;
 }
