@@ -41,6 +41,8 @@ export const stackStatusSchema = z.object({
   /** The last directive that the node carried out. */
   generation: z.number().nullish(),
   release_id: z.string().nullish(),
+  /** The sha of the newest healthy release that it retains of another bundle, or of an adopted project. */
+  previous_sha: z.string().nullish(),
   paused: z.boolean().optional(),
   /** Handed back by `tugd handoff release`. */
   released: z.boolean().optional(),

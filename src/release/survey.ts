@@ -36,7 +36,7 @@ async function surveyStack(
   isBaking: boolean,
 ): Promise<StackStatus> {
   const stack = await viewStack(node, name).catch(() => stackOf(node, name));
-  const { down, released, rotation, attempt } = stack.journal;
+  const { down, released, rotation, attempt, healthy } = stack.journal;
   const applied = appliedRelease(stack.journal);
   const waiting = attempt && failures[attempt.failure.code].exitCode === EXIT.temporary ? attempt.failure : undefined;
   const labelled = all?.filter(({ project }) => project === name);
@@ -48,6 +48,7 @@ async function surveyStack(
     // What `tugd apply` started answers no generation; 0 keeps the hub from judging it by its sha alone.
     generation: applied?.origin === "local" ? 0 : ((applied ?? down)?.generation ?? null),
     release_id: applied?.release ?? null,
+    previous_sha: healthy.findLast(({ sha }) => sha !== applied?.sha)?.sha,
     paused: await isPaused(node.disk, stack.paths).catch(() => false),
     released,
     secrets_pending: rotation.pending,

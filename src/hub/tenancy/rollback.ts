@@ -1,6 +1,8 @@
 import { Failure } from "../../core/failure.ts";
+import { SHA } from "../../core/names.ts";
 import { shortSha, someOf } from "../../core/text.ts";
 import type { ChangeResult, RollbackRequest } from "../../protocol/operator.ts";
+import type { StackStatus } from "../../protocol/tenancy.ts";
 import { batches } from "../store/batches.ts";
 import type { Tx } from "../store/transaction.ts";
 import { assign, type NodeOrder, setTarget } from "./assign.ts";
@@ -41,7 +43,15 @@ export async function rollback(call: StackCall, request: RollbackRequest): Promi
     ),
   );
   const reached = reachedBy(change, aimed);
-  const steps = stepsBack(reached, await appliedByNode(call), to);
+  const toBundles = stepsBack(reached, await appliedByNode(call), to);
+  const served = new Set(toBundles.map((step) => step.from));
+  const steps = [
+    ...toBundles,
+    ...(await stepsToOwnPast(
+      call,
+      reached.filter((row) => !served.has(row)),
+    )),
+  ];
 
   const moving = new Set(steps.map((step) => step.from));
   const stuck = reached.filter((row) => !moving.has(row)).map((row) => row.node_id);
@@ -69,7 +79,7 @@ export async function rollback(call: StackCall, request: RollbackRequest): Promi
     call.stack,
     steps.filter((step) => step.sha !== step.from.sha).map((step) => step.from),
   );
-  await retarget(call, request, steps, generation);
+  await retarget(call, request, toBundles, generation);
   const shas = [...new Set(steps.map((step) => shortSha(step.sha)))];
   return conclude(call, "stack.rolled_back", `Rolled back${shas.length > 0 ? ` to ${someOf(shas)}` : ""}`, {
     orders,
@@ -94,6 +104,29 @@ function stepsBack(
   const known = [...new Set(earlier.flatMap((step) => step.sha ?? []))];
   const common = known.length === 1 ? known[0] : undefined;
   return earlier.flatMap(({ sha = common, ...step }) => (sha ? [{ ...step, sha }] : []));
+}
+
+/** Before its first publish a node may have run an adopted project, or a folder applied by hand. Only it has that. */
+async function stepsToOwnPast({ tx, envId, stack }: StackCall, nodes: readonly Running[]): Promise<Step[]> {
+  if (nodes.length === 0) return [];
+  const ofStack = { env_id: envId, stack };
+  const observed = await tx.db
+    .selectFrom("node_stacks")
+    .select(["node_id", "status"])
+    .where((eb) => eb.and(ofStack))
+    .execute();
+  const bundles = await tx.db
+    .selectFrom("bundles")
+    .select("sha")
+    .where((eb) => eb.and(ofStack))
+    .execute();
+  const statuses = new Map(observed.map(({ node_id, status }) => [node_id, status]));
+  const isOwn = (sha: string): boolean => SHA.test(sha) && !bundles.some((bundle) => bundle.sha === sha);
+  return nodes.flatMap((from) => {
+    const status: Partial<StackStatus> = JSON.parse(statuses.get(from.node_id) ?? "{}");
+    const sha = [status.applied_sha, status.previous_sha].find((known) => known && known !== from.sha);
+    return sha && isOwn(sha) ? [{ from, sha, releaseId: null }] : [];
+  });
 }
 
 /** Each node's healthy bundles that the hub still holds, the latest first. */

@@ -222,6 +222,9 @@ configs: {inline: {content: "costs $$5"}}
       await me.ok("adopt", "blog");
       await me.ok("tick");
       expect(await me.sh("blog-web-1", "echo $V $(cat /data/rows)")).toBe("2 rows");
+      await hub.ok(["rollback", "blog", "--env", "default"]);
+      await me.ok("tick");
+      expect(await me.sh("blog-web-1", "echo $V $(cat /data/rows)")).toBe("1 rows");
 
       await me.ok("handoff", "release", "blog");
       await me.ok("tick");
