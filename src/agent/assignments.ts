@@ -49,7 +49,7 @@ export function assign(agent: Agent, { stacks, instructions }: Round): Assignmen
   });
 }
 
-export function orderFor(agent: Agent, hub: HubLink, directive: Directive, kvMount: string | undefined): Order {
+function orderFor(agent: Agent, hub: HubLink, directive: Directive, kvMount: string | undefined): Order {
   const { name: stack, action, desired_sha: sha, bundle_url: url } = directive;
   const generation = directive.generation ?? null;
   if (action === "down") return { kind: "down", purgeVolumes: directive.purge_volumes === true, generation };

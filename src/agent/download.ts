@@ -1,5 +1,5 @@
-import { type HttpResponse, readReply, type Server, urlAt } from "../clients/http.ts";
-import { hubFailure, isSuccess } from "../clients/hub.ts";
+import { type HttpResponse, isSuccess, readReply, type Server, urlAt } from "../clients/http.ts";
+import { hubFailure } from "../clients/hub.ts";
 import { Failure, isFailure } from "../core/failure.ts";
 import type { Agent } from "./agent.ts";
 import type { HubLink } from "./hub-link.ts";

@@ -1,5 +1,5 @@
-import { type Http, type HttpResponse, readReply, type Server, urlAt } from "../clients/http.ts";
-import { hubFailure, isSuccess } from "../clients/hub.ts";
+import { type Http, type HttpResponse, isSuccess, readReply, type Server, urlAt } from "../clients/http.ts";
+import { hubFailure } from "../clients/hub.ts";
 import { Failure } from "../core/failure.ts";
 import { VERSION } from "../core/version.ts";
 import type { Clock } from "../system/clock.ts";

@@ -4,8 +4,8 @@ import type { Failure } from "../core/failure.ts";
 import type { Node } from "../release/node.ts";
 import type { Outcome } from "../release/orders.ts";
 import { type Agent, lockAgent, openAgent } from "./agent.ts";
-import { assign } from "./assignments.ts";
-import { checkIn } from "./check-in.ts";
+import { type Assignment, assign } from "./assignments.ts";
+import { checkIn, type Round } from "./check-in.ts";
 import { createLanes, laneOf } from "./lanes.ts";
 import { openMemory } from "./memory.ts";
 import { reportTurn, takeTurn } from "./turn.ts";
@@ -34,26 +34,39 @@ export async function tick(node: Node, http: Http, options: TickOptions): Promis
   }
 }
 
-async function reconcile(agent: Agent, { signal, prune }: TickOptions): Promise<TickResult> {
-  const { node, hub, memory, outbox } = agent;
+async function reconcile(agent: Agent, options: TickOptions): Promise<TickResult> {
+  const { hub, memory, outbox } = agent;
+  const { signal } = options;
   const round = await checkIn(agent, signal);
-  const failures = [memory.loadFailure, round.failure, ...(round.instructions?.faults ?? [])];
-  const { outcomes: evicted, failures: evictionFailures } = await evictMisplaced(agent, signal);
-  if (hub && round.instructions) failures.push(await outbox.flush(hub, signal));
+  const evicted = await evictMisplaced(agent, signal);
+  const undelivered = hub && round.instructions && (await outbox.flush(hub, signal));
+  const remaining = assign(agent, round).filter(({ stack }) => !evicted.outcomes.some((done) => done.stack === stack));
+  const turns = await takeTurns(agent, round, remaining, options);
+  const unfinished = await wrapUp(agent, signal);
 
-  const inLane = createLanes(() => node.config.max_parallel_stacks);
-  const remaining = assign(agent, round).filter(({ stack }) => !evicted.some((outcome) => outcome.stack === stack));
-  const turns = remaining.map(async (assignment) =>
-    inLane(await laneOf(node, assignment), async () => {
+  const ofCheckIn = [memory.loadFailure, round.failure, ...(round.instructions?.faults ?? []), undelivered];
+  const failures = [...ofCheckIn, ...turns.failures, ...evicted.failures, unfinished];
+  return { outcomes: [...evicted.outcomes, ...turns.outcomes], failures: failures.filter((one) => one !== undefined) };
+}
+
+/** Side by side, and each is reported as soon as it ends. */
+async function takeTurns(
+  agent: Agent,
+  round: Round,
+  assignments: readonly Assignment[],
+  { signal, prune }: TickOptions,
+): Promise<TickResult> {
+  const inLane = createLanes(() => agent.node.config.max_parallel_stacks);
+  const failures: Failure[] = [];
+  const turns = assignments.map(async (assignment) =>
+    inLane(await laneOf(agent.node, assignment), async () => {
       const turn = await takeTurn(agent, assignment, { signal, prune, containers: round.containers });
-      if (round.instructions) failures.push(await reportTurn(agent, turn, signal));
+      const failure = round.instructions && (await reportTurn(agent, turn, signal));
+      if (failure) failures.push(failure);
       return turn.outcome;
     }),
   );
-  const outcomes = [...evicted, ...(await Promise.all(turns))];
-
-  failures.push(...evictionFailures, await wrapUp(agent, signal));
-  return { outcomes, failures: failures.filter((failure) => failure !== undefined) };
+  return { outcomes: await Promise.all(turns), failures };
 }
 
 /** A node with no placement never loads its code. */

@@ -15,19 +15,29 @@ export interface TurnResult {
 
 /** Brings one stack in line with its order. The report of an event is kept at once, so that no outage loses it. */
 export async function takeTurn(agent: Agent, assignment: Assignment, options: ReconcileOptions): Promise<TurnResult> {
-  const { node, hub, memory, outbox } = agent;
-  const { stack, order, directed } = assignment;
-  const outcome = assignment.seat
-    ? await (await import("./rollout/turn.ts")).reconcileInRollout(agent, assignment, options)
-    : await reconcileStack(node, stack, order, options);
-  if (outcome.gated && assignment.holdsNothing)
-    await (await import("./rollout/turn.ts")).letGo(node, stack, options.signal);
-  const isEvent = countEvent(memory.state, order, outcome);
-  // A server that knows one stack per node would take any report as that stack's.
-  const concernsHub = hub && (directed || (node.config.compose_project ?? stack) === stack);
-  const report = isEvent && concernsHub && reportOf(outcome, node.redactor);
-  if (report) outbox.keep(report);
+  const outcome = await followOrder(agent, assignment, options);
+  const isEvent = countEvent(agent.memory.state, assignment.order, outcome);
+  if (isEvent) keepReport(agent, outcome, assignment.directed);
   return { assignment, outcome, isEvent };
+}
+
+/** A stack in no lockstep rollout never loads that code. */
+async function followOrder(agent: Agent, assignment: Assignment, options: ReconcileOptions): Promise<Outcome> {
+  const { stack, order, seat, holdsNothing } = assignment;
+  const lockstep = (): Promise<typeof import("./rollout/turn.ts")> => import("./rollout/turn.ts");
+  const outcome = seat
+    ? await (await lockstep()).reconcileInRollout(agent, assignment, options)
+    : await reconcileStack(agent.node, stack, order, options);
+  if (outcome.gated && holdsNothing) await (await lockstep()).letGo(agent.node, stack, options.signal);
+  return outcome;
+}
+
+/** Puts an event in the outbox, if it concerns the hub. */
+export function keepReport({ node, hub, outbox }: Agent, outcome: Outcome, directed = false): void {
+  // A server that knows one stack per node would take any report as that stack's.
+  const concernsHub = hub && (directed || (node.config.compose_project ?? outcome.stack) === outcome.stack);
+  const report = concernsHub && reportOf(outcome, node.redactor);
+  if (report) outbox.keep(report);
 }
 
 /** Tells a hub that has just answered of an event, or else sends the heartbeat. Gives the failure, if any. */

@@ -14,12 +14,13 @@ export const MAX_WAIT_S = 604_800;
 export const SECRET_REFERENCE = /^\$\{(\w+)\}$/;
 const innerPath = z.string().refine((path) => path !== "" && cleanRelative(path) === path, "not a clean relative path");
 
-export const secretEntrySchema = z.object({
+const secretEntrySchema = z.object({
   var: z.string(),
   path: z.string(),
   key: z.string().default("value"),
   version: z.number().int().positive().nullish(),
 });
+
 export type { SecretEntry } from "../core/secret.ts";
 
 /** `bundle.json`. */

@@ -1,5 +1,6 @@
 import { createPrivateKey, createPublicKey, generateKeyPairSync, type KeyObject, sign, verify } from "node:crypto";
 import { z } from "zod";
+import { attempt } from "../core/attempt.ts";
 import { canonicalJson } from "../core/canonical-json.ts";
 import { Failure } from "../core/failure.ts";
 import { decodeText } from "../core/text.ts";
@@ -58,12 +59,4 @@ function publicKeyOf(privateKey: KeyObject): string {
 
 function message({ sha, stack }: Signed): Buffer {
   return Buffer.from(canonicalJson({ purpose: "tugd-bundle", sha, stack }));
-}
-
-function attempt<T>(work: () => T): T | undefined {
-  try {
-    return work();
-  } catch {
-    return undefined;
-  }
 }

@@ -17,7 +17,16 @@ import {
 import { errorSchema } from "../protocol/tenancy.ts";
 import { type AgentConfig, isHubAuthority } from "../system/config-schema.ts";
 import type { Disk } from "../system/disk.ts";
-import { exchange, type Http, type HttpReply, type JsonRequest, readCa, type Server, urlAt } from "./http.ts";
+import {
+  exchange,
+  type Http,
+  type HttpReply,
+  isSuccess,
+  type JsonRequest,
+  readCa,
+  type Server,
+  urlAt,
+} from "./http.ts";
 
 export type PlacementConfig = NonNullable<AgentConfig["placement"]>;
 
@@ -114,7 +123,7 @@ async function serverOf({ config, disk }: Host, placement: PlacementConfig): Pro
 }
 
 function check({ status, json }: HttpReply): void {
-  if (status >= 200 && status < 300) return;
+  if (isSuccess(status)) return;
   const said = errorSchema.safeParse(json).data;
   const detail = said?.detail.slice(0, 1000) ?? "It gave no reason.";
   if (status === 409) throw new Refusal(said?.code, detail);

@@ -94,6 +94,10 @@ export async function readReply(
   return { status: response.status, headers: response.headers, text, json: parseJson(text) };
 }
 
+export function isSuccess(status: number): boolean {
+  return status >= 200 && status < 300;
+}
+
 function parseJson(text: string): unknown {
   try {
     return JSON.parse(text);

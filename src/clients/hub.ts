@@ -15,10 +15,6 @@ export function hubServer(config: AgentConfig, ca: string | undefined): Server {
   };
 }
 
-export function isSuccess(status: number): boolean {
-  return status >= 200 && status < 300;
-}
-
 /** What an answer other than success means to an agent. `what` names the request, such as `the check-in`. */
 export function hubFailure(reply: HttpReply, what: string, nowMs: number): Failure {
   const { status, headers, text } = reply;

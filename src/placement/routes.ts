@@ -6,7 +6,7 @@ const UNREADY_STATUS =
   /^(not[ _-]?ready|unready|unhealthy|unavailable|starting|loading|initializing|error|fail(ed)?|down)$/i;
 
 /** Follows a dotted path; a number is an array's index. */
-export function fieldAt(body: unknown, path: string): unknown {
+function fieldAt(body: unknown, path: string): unknown {
   return path.split(".").reduce((value, step) => {
     if (Array.isArray(value)) return /^\d+$/.test(step) ? value[Number(step)] : undefined;
     return typeof value === "object" && value !== null ? own(value as Record<string, unknown>, step) : undefined;

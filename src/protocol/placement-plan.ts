@@ -12,7 +12,7 @@ export function isPlainUrl(text: string): boolean {
   return /^https?:\/\/[^/@]+(\/.*)?$/i.test(text) && !/[\s\p{Cc}\\?#]/u.test(text) && URL.canParse(text);
 }
 
-export const plainUrlSchema = z
+const plainUrlSchema = z
   .string()
   .max(2048)
   .refine(isPlainUrl, "expected an absolute http:// or https:// URL with no credentials, query or fragment");

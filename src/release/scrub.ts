@@ -1,15 +1,15 @@
 import { join } from "node:path";
+import { isWithin } from "../bundle/paths.ts";
 import { toFailure } from "../core/failure.ts";
 import { failures } from "../core/failures/table.ts";
 import type { Journal } from "../state/journal.ts";
-import { isWithin } from "../state/paths.ts";
 import { type Release, readRelease } from "../state/release-record.ts";
 import { TEMP_SUFFIX } from "../system/disk.ts";
 import { unpinImages } from "./images/pins.ts";
 import type { LockedStack } from "./stack.ts";
 
 /** The newest `keep` healthy releases, and always the two that a rollback can mean: the one before, and the bundle before. */
-export function retainedEntries({ healthy, current }: Journal, keep: number): Journal["healthy"] {
+function retainedEntries({ healthy, current }: Journal, keep: number): Journal["healthy"] {
   const earlier = healthy.filter(({ release }) => release !== current?.release);
   const targets = [earlier.at(-1), earlier.findLast(({ sha }) => sha !== current?.sha)];
   return healthy.filter(

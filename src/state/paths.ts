@@ -76,5 +76,3 @@ export function handoffReceipt({ receipts }: StackPaths, kind: "adoption" | "rel
 export async function listStacks(disk: Disk, stateDir: string): Promise<string[]> {
   return (await disk.list(join(stateDir, "stacks"))).filter((name) => STACK_NAME.test(name));
 }
-
-export { isWithin } from "../bundle/paths.ts";

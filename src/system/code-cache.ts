@@ -14,6 +14,7 @@ import {
 import { createRequire } from "node:module";
 import { dirname, isAbsolute, join } from "node:path";
 import { Script } from "node:vm";
+import { attempt } from "../core/attempt.ts";
 
 // Compiling the bundle is most of what a short command costs, and Node 20 has no cache of its own for that.
 
@@ -70,13 +71,4 @@ function store(file: string, content: () => Buffer): void {
     renameSync(temp, file);
   });
   attempt(() => rmSync(temp, { force: true }));
-}
-
-/** Without its cache tugd is only slower. */
-function attempt<T>(action: () => T): T | undefined {
-  try {
-    return action();
-  } catch {
-    return undefined;
-  }
 }

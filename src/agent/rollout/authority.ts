@@ -1,5 +1,4 @@
-import { readReply, urlAt } from "../../clients/http.ts";
-import { isSuccess } from "../../clients/hub.ts";
+import { isSuccess, readReply, urlAt } from "../../clients/http.ts";
 import { Failure } from "../../core/failure.ts";
 import { memberPath } from "../../protocol/rollout.ts";
 import { type Anchor, anchorSchema, type Receipt } from "../../protocol/rollout-log.ts";

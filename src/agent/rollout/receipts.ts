@@ -1,5 +1,4 @@
-import { type Http, readReply, urlAt } from "../../clients/http.ts";
-import { isSuccess } from "../../clients/hub.ts";
+import { type Http, isSuccess, readReply, urlAt } from "../../clients/http.ts";
 import { Failure, toFailure } from "../../core/failure.ts";
 import { type NodeReceipts, nodeReceiptsSchema } from "../../protocol/rollout.ts";
 import type { Node } from "../../release/node.ts";

@@ -1,6 +1,4 @@
-import { mkdtemp } from "node:fs/promises";
-import { tmpdir } from "node:os";
-import { join, resolve } from "node:path";
+import { join } from "node:path";
 import type { Command } from "commander";
 import { packFolder } from "../../bundle/pack.ts";
 import { composeProgram } from "../../clients/compose-program.ts";
@@ -10,6 +8,7 @@ import { checkBundle, isRefusal } from "../../release/refusals/check-bundle.ts";
 import { defaultConfig, loadConfig, nodePaths } from "../../system/config.ts";
 import type { AgentConfig } from "../../system/config-schema.ts";
 import { systemDisk as disk } from "../../system/disk.ts";
+import { withWorkDir } from "../../system/work-dir.ts";
 import { commandLog, print, runnable } from "../command.ts";
 import { type PackFlags, packOptions, withPackFlags } from "./pack-flags.ts";
 
@@ -21,8 +20,7 @@ export function define(command: Command): void {
   runnable(withPackFlags(command), "tugd check ./shop", "tugd check ./shop --config /etc/tugd/agent.yaml")
     .option("--config <file>", "also apply this node's config: its environment, host paths and trusted keys")
     .action(async (dir: string, flags: Flags) => {
-      const workDir = await mkdtemp(join(resolve(tmpdir()), "tugd-check-"));
-      const refusals = await check(dir, flags, workDir).finally(() => disk.remove(workDir));
+      const refusals = await withWorkDir("check", (workDir) => check(dir, flags, workDir));
       const ok = refusals.length === 0;
       const value = { ok, refusals: refusals.map(({ code, detail }) => ({ code, detail })) };
       print(flags, value, ok ? `${dir} passes the checks.` : refusals.join("\n"));

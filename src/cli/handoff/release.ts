@@ -1,9 +1,9 @@
 import { resolve } from "node:path";
 import type { Command } from "commander";
+import { shellWord } from "../../core/shell.ts";
 import { releaseStack } from "../../handoff/compose/release.ts";
 import { checkDestination, saveDocument } from "../../handoff/documents.ts";
 import { RELEASE_RECEIPT } from "../../handoff/receipts.ts";
-import { shellWord } from "../../handoff/shell.ts";
 import { ownersOf } from "../../placement/ownership.ts";
 import { requireStack } from "../../release/by-hand.ts";
 import type { Node } from "../../release/node.ts";

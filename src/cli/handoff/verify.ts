@@ -4,6 +4,7 @@ import { readInventory } from "../../handoff/terraform/inventory.ts";
 import { type Phase, replacedSinceInventory, STATE_EFFECTS, verifyPlan } from "../../handoff/terraform/verify.ts";
 import { systemDisk as disk } from "../../system/disk.ts";
 import { commandLog, type JsonFlag, print, runnable } from "../command.ts";
+import { count } from "../operator/format.ts";
 
 interface Flags extends JsonFlag {
   readonly phase: Phase;
@@ -33,7 +34,7 @@ async function verify(flags: Flags): Promise<void> {
     commandLog().warn(`${address} has another id than in the inventory. Take the inventory again before you go on.`);
   }
   if (flags.destination) await saveDocument(disk, flags.destination, receipt);
-  const objects = `${receipt.object_count} object${receipt.object_count === 1 ? "" : "s"}`;
+  const objects = count(receipt.object_count, "object");
   print(
     flags,
     receipt,

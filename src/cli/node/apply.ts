@@ -1,6 +1,4 @@
-import { mkdtemp } from "node:fs/promises";
-import { tmpdir } from "node:os";
-import { join, resolve } from "node:path";
+import { join } from "node:path";
 import type { Command } from "commander";
 import { type Packed, packFolder } from "../../bundle/pack.ts";
 import { undiciHttp } from "../../clients/http-undici.ts";
@@ -9,6 +7,7 @@ import { fileSecrets } from "../../release/file-secrets.ts";
 import type { Node } from "../../release/node.ts";
 import type { SecretSource, Target } from "../../release/orders.ts";
 import { vaultSecrets } from "../../release/vault-secrets.ts";
+import { withWorkDir } from "../../system/work-dir.ts";
 import { type PackFlags, packOptions, withPackFlags } from "../author/pack-flags.ts";
 import { commandLog, runnable, stopSignal } from "../command.ts";
 import { asRefusal, showPreview } from "../preview.ts";
@@ -60,22 +59,14 @@ async function preview(dir: string, flags: Flags): Promise<void> {
   });
 }
 
-async function withPrepared<T>(
-  node: Node,
-  dir: string,
-  flags: Flags,
-  work: (prepared: Prepared) => Promise<T>,
-): Promise<T> {
-  const workDir = await mkdtemp(join(resolve(tmpdir()), "tugd-apply-"));
-  try {
+function withPrepared<T>(node: Node, dir: string, flags: Flags, work: (prepared: Prepared) => Promise<T>): Promise<T> {
+  return withWorkDir("apply", async (workDir) => {
     // A secrets file or state folder inside the stack's folder must not travel in its bundle.
     const exclude = [flags.secretsFile ?? [], node.stateDir].flat();
     const packed = await packFolder(dir, { ...packOptions(flags), exclude, outFile: join(workDir, "bundle.tgz") });
     for (const warning of packed.warnings) node.log.warn(warning);
-    return await work({ ...(await orderFor(node, packed, flags)), workDir });
-  } finally {
-    await node.disk.remove(workDir);
-  }
+    return work({ ...(await orderFor(node, packed, flags)), workDir });
+  });
 }
 
 async function orderFor(node: Node, { sha, file, manifest }: Packed, flags: Flags): Promise<Omit<Prepared, "workDir">> {

@@ -31,8 +31,8 @@ export function reason({
 }
 
 /** Short enough for a table's last column. */
-export function brief(text: string): string {
-  return text.length > BRIEF_CHARS ? `${text.slice(0, BRIEF_CHARS - 1)}…` : text;
+export function brief(text: string, maxChars = BRIEF_CHARS): string {
+  return text.length > maxChars ? `${text.slice(0, maxChars - 1)}…` : text;
 }
 
 export function count(number: number, noun: string): string {

@@ -1,12 +1,11 @@
-import { mkdtemp } from "node:fs/promises";
-import { tmpdir } from "node:os";
-import { join, resolve } from "node:path";
+import { join } from "node:path";
 import type { Command } from "commander";
 import { type Packed, packFolder } from "../../bundle/pack.ts";
 import { hubPath, type OperatorClient } from "../../clients/operator.ts";
 import { Failure } from "../../core/failure.ts";
 import { shortSha } from "../../core/text.ts";
 import { systemDisk as disk } from "../../system/disk.ts";
+import { withWorkDir } from "../../system/work-dir.ts";
 import { type PackFlags, packOptions, withPackFlags } from "../author/pack-flags.ts";
 import { commandLog } from "../command.ts";
 import { showPreview } from "../preview.ts";
@@ -47,8 +46,7 @@ function parseReplicas(text: string): number {
 async function publish(dir: string, flags: Flags): Promise<void> {
   const plan = planChange(flags);
   await withHub(flags, async (hub) => {
-    const workDir = await mkdtemp(join(resolve(tmpdir()), "tugd-publish-"));
-    const { sha, manifest } = await packAndUpload(hub, dir, flags, workDir).finally(() => disk.remove(workDir));
+    const { sha, manifest } = await withWorkDir("publish", (workDir) => packAndUpload(hub, dir, flags, workDir));
     const change = await sendChange(hub, plan, manifest.stack, "publish", fieldsOf(sha, flags));
     if (plan.wait && change.nodes.length === 0) {
       throw new Failure(
@@ -66,13 +64,10 @@ async function publish(dir: string, flags: Flags): Promise<void> {
 async function preview(dir: string, flags: Flags): Promise<void> {
   const plan = planChange(flags);
   await withHub(flags, async (hub) => {
-    const workDir = await mkdtemp(join(resolve(tmpdir()), "tugd-publish-"));
-    try {
+    await withWorkDir("publish", async (workDir) => {
       const packed = await pack(dir, flags, workDir);
       showPreview(flags, await previewPublish(hub, plan, packed, fieldsOf(packed.sha, flags), workDir));
-    } finally {
-      await disk.remove(workDir);
-    }
+    });
   });
 }
 

@@ -2,12 +2,9 @@ import { formatAge } from "../../core/duration.ts";
 import { shortSha } from "../../core/text.ts";
 import type { Audit, RolloutStatus, RolloutSummary, RoundStatus } from "../../protocol/rollout-operator.ts";
 import { table } from "../command.ts";
+import { brief } from "../operator/format.ts";
 
 const DETAIL_CHARS = 100;
-
-function brief(text: string): string {
-  return text.length > DETAIL_CHARS ? `${text.slice(0, DETAIL_CHARS - 1)}…` : text;
-}
 
 function releaseOf({ sha }: RolloutSummary): string {
   return sha ? shortSha(sha) : "refresh";
@@ -25,7 +22,7 @@ export function showList(rollouts: readonly RolloutSummary[], nowMs: number): st
       releaseOf(rollout),
       state,
       formatAge(nowMs - Date.parse(created_at)),
-      brief(detail),
+      brief(detail, DETAIL_CHARS),
     ];
   });
   return table(["ID", "ENV", "STACK", "KIND", "RELEASE", "STATE", "AGE", "DETAIL"], rows);
@@ -46,7 +43,7 @@ export function showStatus(status: RolloutStatus, nowMs: number): string {
     String(node.wave ?? (node.witness ? "witness" : "member")),
     node.state,
     node.prior_sha ? shortSha(node.prior_sha) : "-",
-    brief(node.detail),
+    brief(node.detail, DETAIL_CHARS),
   ]);
   return `${heading.filter(Boolean).join("\n")}\n\n${table(["NODE", waves ? "WAVE" : "ROLE", "STATE", "PRIOR", "DETAIL"], rows)}`;
 }

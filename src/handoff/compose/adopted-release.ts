@@ -1,5 +1,6 @@
 import { basename, dirname, join } from "node:path";
 import { BUNDLE_FORMAT, manifestSchema, RENDERER } from "../../bundle/manifest.ts";
+import { isWithin } from "../../bundle/paths.ts";
 import { hashJson } from "../../core/canonical-json.ts";
 import { shortSha } from "../../core/text.ts";
 import { ADOPTED_SUFFIX } from "../../protocol/tenancy.ts";
@@ -11,7 +12,6 @@ import { externalsOf } from "../../release/stage/draft.ts";
 import { MODEL } from "../../release/stage/model-file.ts";
 import { describeServices } from "../../release/stage/services.ts";
 import { writeRelease } from "../../release/stage/store.ts";
-import { isWithin } from "../../state/paths.ts";
 import { type Release, releaseDir } from "../../state/release-record.ts";
 import { writeStored } from "../../system/stored-file.ts";
 import type { AdoptionPlan } from "./plan.ts";

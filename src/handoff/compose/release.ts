@@ -1,3 +1,4 @@
+import { isWithin } from "../../bundle/paths.ts";
 import type { Container } from "../../clients/engine.ts";
 import { Failure } from "../../core/failure.ts";
 import { LOCK_WAIT_MS, requireStack } from "../../release/by-hand.ts";
@@ -7,7 +8,6 @@ import type { Node } from "../../release/node.ts";
 import { scrub } from "../../release/scrub.ts";
 import { type LockedStack, withStack } from "../../release/stack.ts";
 import { mountSources } from "../../release/stage/relocate.ts";
-import { isWithin } from "../../state/paths.ts";
 import { liftPause } from "../../state/pause.ts";
 import { readRelease } from "../../state/release-record.ts";
 import { withReceiptDigest } from "../documents.ts";

@@ -1,7 +1,7 @@
 import { basename, join } from "node:path";
+import { isWithin } from "../../bundle/paths.ts";
 import { hashJson } from "../../core/canonical-json.ts";
 import type { LockedStack } from "../../release/stack.ts";
-import { isWithin } from "../../state/paths.ts";
 import type { Disk, FileInfo } from "../../system/disk.ts";
 import type { HostPath } from "./host-paths.ts";
 

@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { shellWord } from "../shell.ts";
+import { shellWord } from "../../core/shell.ts";
 import type { Phase } from "./verify.ts";
 
 export const FILES = {

@@ -1,9 +1,9 @@
+import { shellQuoted } from "../../core/shell.ts";
 import { encodeJoin, type Join } from "../../protocol/join.ts";
+import { ENDPOINT_PORT } from "../../protocol/placement.ts";
 import steps from "./kit.sh?raw";
-import { shellWord } from "./shell.ts";
 
 export const AGENT_PACKAGE_PATH = "/v1/agent/package";
-const DEFAULT_ENDPOINT_PORT = "8775";
 
 /** The script that takes a host to an enrolled node. It holds the grant. */
 export function renderKit(join: Join, agentSha256: string): string {
@@ -15,7 +15,7 @@ export function renderKit(join: Join, agentSha256: string): string {
     agent_sha256: agentSha256,
     endpoint_listen: join.placement ? listenStream(join.placement.listen) : "",
   };
-  const assignments = Object.entries(values).map(([name, value]) => `${name}=${shellWord(value)}\n`);
+  const assignments = Object.entries(values).map(([name, value]) => `${name}=${shellQuoted(value)}\n`);
   // A shell runs nothing of a group until it has read the closing brace, so a cut-off download does nothing.
   return `#!/bin/sh\n{\n${assignments.join("")}\n${steps}}\n`;
 }
@@ -23,5 +23,5 @@ export function renderKit(join: Join, agentSha256: string): string {
 /** systemd takes an IP address with a port, or a port alone, but no host name. */
 function listenStream(listen = ""): string {
   if (/^(\d+(\.\d+){3}|\[[0-9a-f:]+\]):\d+$/i.test(listen)) return listen;
-  return /\d+$/.exec(listen)?.[0] ?? DEFAULT_ENDPOINT_PORT;
+  return /\d+$/.exec(listen)?.[0] ?? String(ENDPOINT_PORT);
 }

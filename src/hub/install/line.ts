@@ -1,5 +1,5 @@
+import { shellQuoted } from "../../core/shell.ts";
 import { encodeJoin, type Join } from "../../protocol/join.ts";
-import { shellWord } from "./shell.ts";
 
 /**
  * The line to paste on a new host. The join string goes through a shell builtin and a pipe, so it is in no URL and
@@ -7,14 +7,14 @@ import { shellWord } from "./shell.ts";
  */
 export function installLine(join: Join): string {
   const { url, ca } = join.hub;
-  const header = shellWord(`Authorization: Bearer ${encodeJoin(join)}`);
-  const kitUrl = shellWord(`${url}/v1/backends/${join.node_id}/agent/install`);
+  const header = shellQuoted(`Authorization: Bearer ${encodeJoin(join)}`);
+  const kitUrl = shellQuoted(`${url}/v1/backends/${join.node_id}/agent/install`);
   const download = (trust: string): string => `echo ${header} | curl -fsSg -H @- ${trust}${kitUrl}`;
   const fetchKit = ca ? withCaFile(ca, download('--cacert "$ca" ')) : download("");
   return `kit=$(${fetchKit}) && printf '%s\\n' "$kit" | sh -s --`;
 }
 
 function withCaFile(ca: string, command: string): string {
-  const lines = ca.trim().split(/\s*\n/).map(shellWord).join(" ");
+  const lines = ca.trim().split(/\s*\n/).map(shellQuoted).join(" ");
   return `ca=$(mktemp) && trap 'rm "$ca"' EXIT && printf '%s\\n' ${lines} >"$ca" && ${command}`;
 }

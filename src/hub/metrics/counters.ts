@@ -12,7 +12,7 @@ const MAX_DURATION_MS = 86_400_000;
 const unwrittenOf = perHub(() => new Map<string, Row>());
 
 /** What a report that brings news adds to its stack's counters. */
-export function incrementsOf({ result, work, sha, running_sha, duration_ms }: Report): Record<string, number> {
+function incrementsOf({ result, work, sha, running_sha, duration_ms }: Report): Record<string, number> {
   if (work === "heal") return { heals: 1 };
   const refused = result === "failed" && sha !== null && sha !== running_sha;
   if (result === "down" || work === "down" || (!work && !refused)) return {};

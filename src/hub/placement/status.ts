@@ -1,4 +1,4 @@
-import { exchange, type HttpReply, type Server } from "../../clients/http.ts";
+import { exchange, type HttpReply, isSuccess, type Server } from "../../clients/http.ts";
 import type { Ledger, Report, Sighting } from "../../placement/ledger.ts";
 import { isExcluded, isRegistered, own } from "../../placement/ownership.ts";
 import { firstMismatch, saysUnready, selectRoute } from "../../placement/routes.ts";
@@ -61,7 +61,7 @@ function get(hub: Hub, url: string): Promise<HttpReply> {
 }
 
 function succeeded({ status }: HttpReply): boolean {
-  return status >= 200 && status < 300;
+  return isSuccess(status);
 }
 
 /** A node that cannot be asked is listed too: unknown is not stopped. */

@@ -17,7 +17,7 @@ import { amend, listNodes, newMember, saveMembers, settingsOf } from "./records.
 import type { RolloutRow, RolloutSettings } from "./tables.ts";
 
 /** Every decision replays the whole log, so its cost grows with the square of the roster. */
-export const MAX_ROSTER = 200;
+const MAX_ROSTER = 200;
 const DEADLINE_S = 600;
 /** A round takes two ticks of the slowest timer node, and a new leader or a recovery takes one more round. */
 const DEADLINE_TICKS = 5;

@@ -87,7 +87,7 @@ export async function reinstate(tx: Tx, rows: readonly AssignmentRow[]): Promise
 }
 
 /** Uses up a generation, and makes the stack known if it is new. */
-export async function nextGeneration(tx: Tx, envId: string, stack: string): Promise<number> {
+async function nextGeneration(tx: Tx, envId: string, stack: string): Promise<number> {
   await tx.lock(envLock(envId));
   const { generation } = await tx.db
     .insertInto("stacks")

@@ -7,7 +7,7 @@ export type Standing = AssignmentRow & { readonly frozen: number } & Pick<
     "verdict" | "verdict_generation" | "released_generation"
   >;
 
-export function bundleUrl(publicUrl: string, sha: string): string {
+function bundleUrl(publicUrl: string, sha: string): string {
   return `${publicUrl}/v1/agent/bundles/${sha}`;
 }
 

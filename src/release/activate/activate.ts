@@ -32,7 +32,7 @@ export async function activate(stack: LockedStack, admitted: Admitted, signal: A
   }
 }
 
-export function deployIntent({ journal }: LockedStack): DeployIntent {
+function deployIntent({ journal }: LockedStack): DeployIntent {
   if (journal.intent?.kind !== "deploy") throw new Error("No deploy is under way");
   return journal.intent;
 }

@@ -1,5 +1,5 @@
 import { dirname, join } from "node:path";
-import { isWithin } from "../../state/paths.ts";
+import { isWithin } from "../../bundle/paths.ts";
 import type { Release, Seeds } from "../../state/release-record.ts";
 import type { Stack } from "../stack.ts";
 import { bundleDir } from "../stage/places.ts";

@@ -1,6 +1,7 @@
 import { dirname, join } from "node:path";
+import { isWithin } from "../../bundle/paths.ts";
 import { Failure } from "../../core/failure.ts";
-import { isWithin, releasePaths } from "../../state/paths.ts";
+import { releasePaths } from "../../state/paths.ts";
 import { type Release, readReleaseFile, releaseDir, SEEDS, type Seeds } from "../../state/release-record.ts";
 import type { LockedStack } from "../stack.ts";
 import { bundleDir } from "../stage/places.ts";

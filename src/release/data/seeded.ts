@@ -1,8 +1,8 @@
 import { createHash } from "node:crypto";
 import { join, relative } from "node:path";
 import { z } from "zod";
+import { isWithin } from "../../bundle/paths.ts";
 import { sha256 } from "../../core/canonical-json.ts";
-import { isWithin } from "../../state/paths.ts";
 import type { Disk } from "../../system/disk.ts";
 import { readStored, type StoredFormat, writeStored } from "../../system/stored-file.ts";
 import type { Stack } from "../stack.ts";

@@ -1,8 +1,8 @@
 import { join, relative } from "node:path";
+import { isWithin } from "../../bundle/paths.ts";
 import type { Container } from "../../clients/engine.ts";
 import { Failure } from "../../core/failure.ts";
 import type { DataMount } from "../../state/journal.ts";
-import { isWithin } from "../../state/paths.ts";
 import { knownMounts, samePlace } from "../data/mounts.ts";
 import { holdsWrittenData } from "../data/seeded.ts";
 import { stackContainers } from "../foreign.ts";

@@ -1,7 +1,7 @@
 import { isAbsolute, join, relative } from "node:path";
+import { isWithin } from "../../bundle/paths.ts";
 import { hashJson } from "../../core/canonical-json.ts";
 import { Failure } from "../../core/failure.ts";
-import { isWithin } from "../../state/paths.ts";
 import type { ComposeFileSource, ComposeService } from "../render/compose-model.ts";
 import { runCompose } from "../run-compose.ts";
 import type { Stack } from "../stack.ts";

@@ -1,9 +1,9 @@
 // Why a service's definition differs. Only names are told: any value may hold a secret.
 import { relative } from "node:path";
+import { isWithin } from "../../bundle/paths.ts";
 import type { BundleFile } from "../../bundle/types.ts";
 import { canonicalJson } from "../../core/canonical-json.ts";
 import { someOf } from "../../core/text.ts";
-import { isWithin } from "../../state/paths.ts";
 import type { ComposeModel, ComposeService } from "../render/compose-model.ts";
 import type { Draft } from "../stage/draft.ts";
 import { CONTENT_LABEL } from "../stage/relocate.ts";

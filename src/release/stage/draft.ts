@@ -1,8 +1,8 @@
 import { join, relative } from "node:path";
+import { isWithin } from "../../bundle/paths.ts";
 import type { VerifiedBundle } from "../../bundle/types.ts";
 import type { SecretValues } from "../../core/secret.ts";
 import type { DataMount } from "../../state/journal.ts";
-import { isWithin } from "../../state/paths.ts";
 import type { Release } from "../../state/release-record.ts";
 import { dataPath } from "../data/seeded.ts";
 import type { ComposeModel } from "../render/compose-model.ts";

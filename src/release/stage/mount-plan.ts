@@ -1,7 +1,7 @@
 import { basename, dirname, join, relative } from "node:path";
+import { isWithin } from "../../bundle/paths.ts";
 import type { BundleFile } from "../../bundle/types.ts";
 import { hashJson } from "../../core/canonical-json.ts";
-import { isWithin } from "../../state/paths.ts";
 
 const RENDERED_ENV = ".env";
 

@@ -1,6 +1,6 @@
 import { isAbsolute, join, relative } from "node:path";
+import { isWithin } from "../../bundle/paths.ts";
 import { hashJson } from "../../core/canonical-json.ts";
-import { isWithin } from "../../state/paths.ts";
 import {
   type ComposeFileSource,
   type ComposeGrant,

@@ -1,7 +1,8 @@
 import { dirname, join } from "node:path";
+import { isWithin } from "../../bundle/paths.ts";
 import { hashJson } from "../../core/canonical-json.ts";
 import { shortSha } from "../../core/text.ts";
-import { isWithin, releasePaths } from "../../state/paths.ts";
+import { releasePaths } from "../../state/paths.ts";
 import {
   RELEASE,
   type Release,
