@@ -29,6 +29,8 @@ export const DEFAULT_LIMITS = {
   /** Each node, and each operator's token, may send this many requests at once, and a tenth of it each second. */
   node_requests: 1000,
   operator_requests: 20_000,
+  /** Likewise for each address, counting only the requests whose credentials were refused. */
+  refused_requests: 2000,
   long_poll_s: 55,
   /** A node that has not been heard for this long is offline. */
   offline_after_s: 180,
@@ -36,6 +38,9 @@ export const DEFAULT_LIMITS = {
   changes_per_stack: 200,
   bundles_per_stack: 10,
   reports_per_node_stack: 10,
+  vars_per_env: 100_000,
+  secrets_per_env: 10_000,
+  /** Of nodes, and as many again of operators and the hub. */
   events: 200_000,
 };
 export type Limits = Readonly<Record<keyof typeof DEFAULT_LIMITS, number>>;

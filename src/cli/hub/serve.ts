@@ -71,7 +71,7 @@ async function run(flags: ServeFlags): Promise<void> {
   const hub = await openHub({ ...settings, caPem: ca }, systemClock, log);
   try {
     await ensureAdminToken(hub, systemDisk, flags.newAdminToken);
-    const server = await serve(hub, { ...transport, tls });
+    const server = await serve(hub, { ...transport, tls, behindProxy: flags.behindProxy });
     if (transport.tls === "given") process.on("SIGHUP", () => void renew(server, flags, transport, log));
     log.info(`Listening on ${flags.listen}, as ${transport.publicUrl}.`);
     print(flags, { url: transport.publicUrl }, "");

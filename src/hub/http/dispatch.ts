@@ -4,7 +4,7 @@ import { actorOf, authorise, type Caller } from "../access/caller.ts";
 import type { Hub } from "../hub.ts";
 import { errorReply, unforeseen } from "./errors.ts";
 import { checkParams, parseInput, parseJson, queryOf, readText } from "./input.ts";
-import { spendRequest } from "./rate-limit.ts";
+import { noteAnswer, spendRequest, turnAwayStranger } from "./rate-limit.ts";
 import { type HubRequest, Reply, type Route } from "./route.ts";
 
 type Params = Readonly<Record<string, string>>;
@@ -31,8 +31,14 @@ export function noSuchRoute(method: string): Reply {
   return errorReply(new Failure("NOT_FOUND", `The hub has no such ${method} route.`, { remedy }));
 }
 
-/** Who is calling is settled before any of the body is read. */
 export async function invoke(hub: Hub, route: Route, params: Params, request: HubRequest): Promise<Reply> {
+  const reply = await answer(hub, route, params, request);
+  noteAnswer(hub, route, request, reply.status);
+  return reply;
+}
+
+/** Who is calling is settled before any of the body is read. */
+async function answer(hub: Hub, route: Route, params: Params, request: HubRequest): Promise<Reply> {
   try {
     const caller = await admit(hub, route, params, request);
     for (const area of hub.areas) if (area.guard) await area.guard(hub, route, caller);
@@ -52,6 +58,7 @@ export async function invoke(hub: Hub, route: Route, params: Params, request: Hu
 }
 
 async function admit(hub: Hub, route: Route, params: Params, request: HubRequest): Promise<Caller> {
+  turnAwayStranger(hub, route, request);
   if (route.access.open) return { kind: "anonymous" };
   const caller = await authenticate(hub, route.access, request);
   spendRequest(hub, actorOf(caller));

@@ -1,21 +1,68 @@
+import { sha256 } from "../../core/canonical-json.ts";
 import { Failure } from "../../core/failure.ts";
+import { bearerOf } from "../access/authenticate.ts";
 import { type Hub, perHub } from "../hub.ts";
+import type { HubRequest, Route } from "./route.ts";
+
+type Buckets = Map<string, { left: number; at: number }>;
 
 const REFILL_MS = 10_000;
+/** Strangers choose their addresses, so what is remembered of them is dropped at this size. */
+const MAX_REMEMBERED = 100_000;
 
 /** By actor, so there is at most one entry for each node and token. */
-const bucketsOf = perHub(() => new Map<string, { left: number; at: number }>());
+const requestsOf = perHub((): Buckets => new Map());
+/** By address. */
+const refusalsOf = perHub((): Buckets => new Map());
+/** The hashes of tokens that have worked. */
+const acceptedOf = perHub(() => new Set<string>());
+
+function leftIn(buckets: Buckets, key: string, burst: number, now: number): number {
+  const bucket = buckets.get(key);
+  return bucket ? Math.min(burst, bucket.left + ((now - bucket.at) * burst) / REFILL_MS) : burst;
+}
+
+function limited(fact: string, left: number, burst: number): Failure {
+  return new Failure("RATE_LIMITED", `${fact} in ${REFILL_MS / 1000} s.`, {
+    remedy: "Try again in a moment.",
+    retryAfterMs: Math.ceil(((1 - left) * REFILL_MS) / burst),
+  });
+}
 
 export function spendRequest(hub: Hub, actor: string): void {
   const burst = hub.settings.limits[actor.startsWith("node:") ? "node_requests" : "operator_requests"];
-  const now = hub.clock.elapsed();
-  const bucket = bucketsOf(hub).get(actor) ?? { left: burst, at: now };
-  const left = Math.min(burst, bucket.left + ((now - bucket.at) * burst) / REFILL_MS);
-  if (left < 1) {
-    throw new Failure("RATE_LIMITED", `${actor} has sent more than ${burst} requests in ${REFILL_MS / 1000} s.`, {
-      remedy: "Try again in a moment.",
-      retryAfterMs: Math.ceil(((1 - left) * REFILL_MS) / burst),
+  const at = hub.clock.elapsed();
+  const left = leftIn(requestsOf(hub), actor, burst, at);
+  if (left < 1) throw limited(`${actor} has sent more than ${burst} requests`, left, burst);
+  requestsOf(hub).set(actor, { left: left - 1, at });
+}
+
+/** Spares the database and the vault an address that keeps being refused. Working tokens at that address go on. */
+export function turnAwayStranger(hub: Hub, route: Route, request: HubRequest): void {
+  const { address } = request;
+  if (address === undefined) return;
+  const burst = hub.settings.limits.refused_requests;
+  const left = leftIn(refusalsOf(hub), address, burst, hub.clock.elapsed());
+  if (left >= 1) return;
+  const token = (route.access.open ? request.headers["x-vault-token"] : undefined) ?? bearerOf(request);
+  if (token ? acceptedOf(hub).has(sha256(token)) : route.access.open && route.method === "GET") return;
+  throw limited(`More than ${burst} requests from this address were refused`, left, burst);
+}
+
+/** Counts a refusal against its address, and remembers a token that worked. */
+export function noteAnswer(hub: Hub, route: Route, request: HubRequest, status: number): void {
+  const { address } = request;
+  if (address === undefined) return;
+  const [accepted, refusals, bearer] = [acceptedOf(hub), refusalsOf(hub), bearerOf(request)];
+  for (const remembered of [accepted, refusals]) if (remembered.size >= MAX_REMEMBERED) remembered.clear();
+  if (bearer && status < 400 && !route.access.open) accepted.add(sha256(bearer));
+  if (bearer && status === 401) accepted.delete(sha256(bearer));
+  // The built-in store refuses as Vault does.
+  if (status === 401 || (route.access.open && (status === 400 || status === 403))) {
+    const at = hub.clock.elapsed();
+    refusals.set(address, {
+      left: Math.max(0, leftIn(refusals, address, hub.settings.limits.refused_requests, at) - 1),
+      at,
     });
   }
-  bucketsOf(hub).set(actor, { left: left - 1, at: now });
 }

@@ -13,6 +13,8 @@ export interface HubRequest {
   /** Names are in lower case. */
   readonly headers: Readonly<Record<string, string | undefined>>;
   readonly body?: Bytes | undefined;
+  /** The caller's IP address, if it came over a socket. */
+  readonly address?: string | undefined;
   /** Fires when the caller has gone, or the hub stops. */
   readonly signal: AbortSignal;
 }

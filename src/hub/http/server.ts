@@ -1,3 +1,5 @@
+import type { IncomingMessage } from "node:http";
+import { isIP } from "node:net";
 import { Readable } from "node:stream";
 import { Server as TlsServer } from "node:tls";
 import Fastify, { type FastifyReply, type FastifyRequest } from "fastify";
@@ -10,6 +12,7 @@ import type { HubRequest, Reply } from "./route.ts";
 export interface ListenOptions {
   readonly host: string;
   readonly port: number;
+  readonly behindProxy?: boolean | undefined;
   readonly tls?: { readonly cert: string; readonly key: string } | undefined;
 }
 
@@ -26,7 +29,7 @@ const CLOSE_GRACE_MS = 10_000;
 /** A whole fleet reconnects at once when the hub restarts. */
 const BACKLOG = 8192;
 
-export async function serve(hub: Hub, { host, port, tls }: ListenOptions): Promise<Server> {
+export async function serve(hub: Hub, { host, port, tls, behindProxy }: ListenOptions): Promise<Server> {
   const app = Fastify({
     ...(tls && { https: tls }),
     requestTimeout: REQUEST_TIMEOUT_MS,
@@ -51,6 +54,7 @@ export async function serve(hub: Hub, { host, port, tls }: ListenOptions): Promi
       method: raw.method ?? "",
       url: raw.url ?? "",
       headers: raw.headers as HubRequest["headers"],
+      address: addressOf(raw, behindProxy),
       // A refusal half-way through the body must still reach the caller, so the socket stays open.
       body: { [Symbol.asyncIterator]: () => raw.iterator({ destroyOnReturn: false }) },
       get signal() {
@@ -91,6 +95,13 @@ export async function serve(hub: Hub, { host, port, tls }: ListenOptions): Promi
       await app.close().finally(() => clearTimeout(cut));
     },
   };
+}
+
+/** Only the last forwarded address is the proxy's own word; the caller may have written the others. */
+function addressOf({ socket, headers }: IncomingMessage, behindProxy: boolean | undefined): string {
+  const peer = socket.remoteAddress ?? "";
+  const forwarded = `${headers["x-forwarded-for"] ?? ""}`.split(",").at(-1)?.trim() ?? "";
+  return (behindProxy || /^(::1$|(::ffff:)?127\.)/.test(peer)) && isIP(forwarded) ? forwarded : peer;
 }
 
 function malformed(error: unknown): Reply {
