@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { systemClock } from "../../src/system/clock.ts";
 import { addNode, bundleOf, publish, stackPath, tryPublish } from "./fleet.ts";
 import { onBothDatabases, type TestHub } from "./harness.ts";
 
@@ -53,6 +54,47 @@ onBothDatabases("operators' tokens", (open) => {
     expect((await hub.call("POST", "/v1/envs/default/vars", { values: { TAG: "x" } }, plain)).status).toBe(403);
     await publish(hub, await bundleOf("2"), {}, plain);
     expect((await hub.call("POST", `${stackPath()}/rollback`, { to: bundle.sha }, plain)).status).toBe(403);
+  });
+
+  test("a deployer cannot choose what a privileged stack runs through its secrets, or while no node has it", async () => {
+    const hub = await open();
+    const settings = "allow_privileged: true\nvars: [TAG]\nsecrets: {IMAGE: {path: root, key: image}}\n";
+    await publish(hub, await bundleOf("1", { "tugd.yaml": settings }));
+    const plain = await create(hub, { name: "plain", role: "deployer" });
+    const [vars, secrets] = ["/v1/envs/default/vars", "/v1/envs/default/secrets"];
+    await hub.ok("PUT", secrets, { path: "root", key: "image", value: "good" });
+    const replies = [
+      await hub.call("POST", vars, { values: { TAG: "x" } }, plain),
+      await hub.call("PUT", secrets, { path: "root", key: "image", value: "evil" }, plain),
+      await hub.call("DELETE", `${secrets}?path=root`, undefined, plain),
+      await hub.call("PUT", secrets, { path: "root", key: "other", value: "fine" }, plain),
+      await hub.call("POST", vars, { stack: "another", values: { TAG: "x" } }, plain),
+    ];
+    expect(replies.map((reply) => reply.status)).toEqual([403, 403, 403, 200, 200]);
+  });
+
+  test("a deployer cannot fill the hub with vars or secrets, and can still change and remove them", async () => {
+    const hub = await open({ limits: { vars_per_env: 1, secrets_per_env: 1 } });
+    const setVars = (values: object) => hub.call("POST", "/v1/envs/default/vars", { values });
+    const setSecret = (path: string) => hub.call("PUT", "/v1/envs/default/secrets", { path, key: "k", value: "v" });
+    const replies = [await setVars({ A: "1" }), await setVars({ B: "1" }), await setVars({ A: null, B: "2" })];
+    replies.push(await setSecret("a"), await setSecret("b"), await setSecret("a"));
+    expect(replies.map((reply) => reply.status)).toEqual([200, 413, 200, 200, 413, 200]);
+  });
+
+  test("an address that keeps being refused is slowed, but not its working tokens, its neighbours or /healthz", async () => {
+    const hub = await open({
+      listen: true,
+      limits: { refused_requests: 2 },
+      clock: { ...systemClock, elapsed: () => 0 },
+    });
+    const status = async (path: string, token: string, from = "192.0.2.1") =>
+      (await fetch(hub.url + path, { headers: { authorization: `Bearer ${token}`, "x-forwarded-for": from } })).status;
+    const statuses = [await status("/v1/envs", hub.adminToken)];
+    for (const path of ["/v1/envs", "/v1/auth/token/lookup-self", "/v1/envs"]) statuses.push(await status(path, "no"));
+    statuses.push(await status("/v1/envs", "no", "192.0.2.9, 192.0.2.1"), await status("/v1/envs", "no", "192.0.2.2"));
+    statuses.push(await status("/v1/envs", hub.adminToken), (await fetch(`${hub.url}/healthz`)).status);
+    expect(statuses).toEqual([200, 401, 403, 429, 429, 401, 200, 200]);
   });
 
   test("a limited token sees and changes nothing of other environments and stacks", async () => {

@@ -41,7 +41,9 @@ export async function storeToken(tx: Tx, token: string, request: CreateTokenRequ
       revoked_at: null,
     })
     .execute();
-  tx.event({ actor, kind: "token.created", detail: `Created the ${role} token ${name}.` });
+  const scope = [envs.length > 0 && ` in ${envs.join(", ")}`, stacks.length > 0 && ` for ${stacks.join(", ")}`];
+  const what = `${privileged && role === "deployer" ? "privileged " : ""}${role} token ${name}`;
+  tx.event({ actor, kind: "token.created", detail: `Created the ${what}${scope.filter(Boolean).join("")}.` });
 }
 
 export async function authenticateOperator(hub: Hub, token: string): Promise<OperatorCaller> {

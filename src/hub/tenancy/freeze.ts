@@ -1,4 +1,4 @@
-import { manifestSchema } from "../../bundle/manifest.ts";
+import { type Manifest, manifestSchema } from "../../bundle/manifest.ts";
 import { Failure } from "../../core/failure.ts";
 import type { Db, Tx } from "../store/transaction.ts";
 import { envLock } from "./lookup.ts";
@@ -17,6 +17,10 @@ export async function isFrozen(db: Db, envId: string, stack: string): Promise<bo
     .where("stack", "=", stack)
     .executeTakeFirst();
   return row?.frozen === 1;
+}
+
+export function readsSecret({ entries }: Manifest, path: string, key: string | undefined): boolean {
+  return entries.some((entry) => entry.path === path && (key === undefined || entry.key === key));
 }
 
 /** Refuses a change to the secret at `path` (to one `key` of it, if given) while a frozen stack reads it. */
@@ -39,8 +43,7 @@ export async function refuseFrozenSecret(tx: Tx, envId: string, path: string, ke
     )
     .execute();
   for (const { stack, manifest } of bundles) {
-    const { entries } = manifestSchema.parse(JSON.parse(manifest));
-    if (entries.some((entry) => entry.path === path && (key === undefined || entry.key === key))) {
+    if (readsSecret(manifestSchema.parse(JSON.parse(manifest)), path, key)) {
       throw frozenFailure(envId, stack, `, and reads the secret ${path}`);
     }
   }

@@ -6,17 +6,19 @@ import { envLock } from "./lookup.ts";
 export const PRUNE_EVERY_MS = 5 * 60_000;
 /** Longer than any upload, or than the time between an upload and its publish. */
 const UPLOAD_GRACE_MS = 60 * 60_000;
+const REVOKED_KEPT_MS = 30 * 86_400_000;
 
 /** Keeps the database within the hub's limits. Reports are trimmed as they arrive. */
 export async function prune(hub: Hub): Promise<void> {
   const { db, settings } = hub;
-  const firstTooOld = db
-    .selectFrom("events")
-    .select("id")
-    .orderBy("id", "desc")
-    .limit(1)
-    .offset(settings.limits.events);
-  await db.deleteFrom("events").where("id", "<=", firstTooOld).execute();
+  await pruneEvents(hub);
+  const longRevoked = db
+    .selectFrom("nodes")
+    .select("node_id")
+    .where("revoked_at", "<", hub.clock.now() - REVOKED_KEPT_MS);
+  for (const table of ["reports", "applied_releases"] as const) {
+    await db.deleteFrom(table).where("node_id", "in", longRevoked).execute();
+  }
   for (const { env_id } of await db.selectFrom("environments").select("env_id").execute()) {
     await hub.write(envLock(env_id), async (tx) => {
       await pruneChanges(tx, env_id, settings.limits.changes_per_stack);
@@ -29,6 +31,18 @@ export async function prune(hub: Hub): Promise<void> {
     .where("written_at", "<", hub.clock.now() - UPLOAD_GRACE_MS)
     .execute();
   if (hub.dialect === "sqlite") await sql`pragma incremental_vacuum`.execute(db);
+}
+
+/** Nodes' events are counted apart, so that neither a large fleet nor a captured node erases who did what. */
+async function pruneEvents({ db, settings }: Hub): Promise<void> {
+  for (const is of ["like", "not like"] as const) {
+    const ofKind = db.selectFrom("events").select("id").where("actor", is, "node:%");
+    await db
+      .deleteFrom("events")
+      .where("actor", is, "node:%")
+      .where("id", "<=", ofKind.orderBy("id", "desc").limit(1).offset(settings.limits.events))
+      .execute();
+  }
 }
 
 /** Nodes that join are counted apart, so that a growing fleet does not push publishes out of the history. */
@@ -72,7 +86,7 @@ async function pruneBundles(hub: Hub, tx: Tx, envId: string): Promise<void> {
 }
 
 /** What nodes should run, what later nodes will get, and where a rollback would take each node. */
-async function shasInUse(hub: Hub, tx: Tx, envId: string): Promise<Set<string | null>> {
+export async function shasInUse(hub: Hub, tx: Tx, envId: string): Promise<Set<string | null>> {
   const ranked = tx.db
     .selectFrom("applied_releases")
     .select((eb) => [

@@ -92,6 +92,15 @@ async function recordGone(tx: Tx, { node_id, stack, env_id }: NodeStackRow): Pro
           .where("node_id", "=", node_id)
           .where("stack", "=", stack);
   await change.execute();
+  // A published stack's history needs its reports. A node can make up other stacks without end.
+  const published = tx.db.selectFrom("stacks").select("stack").where("env_id", "=", env_id);
+  for (const table of ["reports", "applied_releases"] as const) {
+    await tx.db
+      .deleteFrom(table)
+      .where((eb) => eb.and({ node_id, stack }))
+      .where("stack", "not in", published)
+      .execute();
+  }
   tx.wake(topics.stack(env_id, stack));
 }
 

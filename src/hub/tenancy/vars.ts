@@ -1,19 +1,12 @@
+import { Failure } from "../../core/failure.ts";
 import type { VarsSet } from "../../protocol/fleet.ts";
 import type { SetVarsRequest } from "../../protocol/operator.ts";
 import type { Tx } from "../store/transaction.ts";
 import { assign, assignmentsOf, orderVars } from "./assign.ts";
-import {
-  isRunning,
-  type Running,
-  reachedBy,
-  reapply,
-  requirePrivilege,
-  type StackCall,
-  shapeChange,
-  wishOf,
-} from "./change.ts";
+import { isRunning, type Running, reachedBy, reapply, type StackCall, shapeChange, wishOf } from "./change.ts";
 import { frozenFailure } from "./freeze.ts";
-import { requireManifest, requireNode, varNamesOf } from "./lookup.ts";
+import { requireNode, varNamesOf } from "./lookup.ts";
+import { refusePrivilegedInput } from "./privileged-inputs.ts";
 import { selectNodes } from "./select-nodes.ts";
 
 type EnvCall = Omit<StackCall, "stack">;
@@ -22,8 +15,13 @@ type EnvCall = Omit<StackCall, "stack">;
 export async function setVars(call: EnvCall, request: SetVarsRequest): Promise<VarsSet> {
   const { tx, envId, caller } = call;
   if (request.node_id) await requireNode(tx.db, request.node_id, envId);
-  await storeVars(tx, envId, request);
   const names = Object.keys(request.values);
+  await refusePrivilegedInput(
+    call,
+    ({ stack, vars }) => stack === (request.stack ?? stack) && names.some((name) => vars.includes(name)),
+  );
+  await storeVars(tx, envId, request);
+  if (Object.values(request.values).some((value) => value !== null)) await refuseTooManyVars(call);
   const detail = Object.entries(request.values)
     .map(([name, value]) => `${value === null ? "Unset" : "Set"} ${name}.`)
     .join(" ");
@@ -68,6 +66,15 @@ async function storeVars(tx: Tx, envId: string, { stack = "", node_id = "", valu
   }
 }
 
+async function refuseTooManyVars({ hub, tx, envId }: EnvCall): Promise<void> {
+  const limit = hub.settings.limits.vars_per_env;
+  const beyond = tx.db.selectFrom("vars").select("name").where("env_id", "=", envId).limit(1).offset(limit);
+  if (!(await beyond.executeTakeFirst())) return;
+  throw new Failure("TOO_LARGE", `An environment may have at most ${limit} values for \`vars\`.`, {
+    remedy: "Unset some, or raise `vars_per_env` with `tugd hub serve --limit`.",
+  });
+}
+
 async function staleAmong({ tx, envId, stack }: StackCall, running: readonly Running[]): Promise<Running[]> {
   const varsOf = await orderVars(tx.db, envId, stack, running.map(reapply));
   const stale = running.filter((row) => row.vars !== varsOf(reapply(row)));
@@ -77,10 +84,7 @@ async function staleAmong({ tx, envId, stack }: StackCall, running: readonly Run
 }
 
 async function renew(call: StackCall, stale: readonly Running[]): Promise<VarsSet["stacks"][number]> {
-  const { hub, tx, envId, stack } = call;
-  // A value can name an image, so changing one is as good as publishing.
-  for (const sha of new Set(stale.map((row) => row.sha)))
-    requirePrivilege(call.caller, await requireManifest(tx.db, envId, sha));
+  const { hub, tx, stack } = call;
   const change = await shapeChange(hub, tx, wishOf(call, "vars", stale.map((row) => row.node_id).sort()));
   const orders = reachedBy(change, stale).map(reapply);
   return { stack, generation: await assign(tx, change, orders), node_count: orders.length };

@@ -10,6 +10,21 @@ type Row = VaultTables["secret_versions"];
 
 const VERSIONS_KEPT = 100;
 
+async function refuseTooManySecrets(hub: Hub, db: Db, envId: string): Promise<void> {
+  const limit = hub.settings.limits.secrets_per_env;
+  const paths = db.selectFrom("secret_versions").select("path").distinct().where("env_id", "=", envId);
+  if (
+    !(await paths
+      .limit(1)
+      .offset(limit - 1)
+      .executeTakeFirst())
+  )
+    return;
+  throw new Failure("TOO_LARGE", `An environment may have at most ${limit} secrets.`, {
+    remedy: "Delete every version of some, or raise `secrets_per_env` with `tugd hub serve --limit`.",
+  });
+}
+
 export function builtinSecrets(hub: Hub): SecretStore {
   return {
     async paths(envId) {
@@ -30,6 +45,7 @@ export function builtinSecrets(hub: Hub): SecretStore {
       const content = encrypt((await keyringOf(hub)).data, JSON.stringify(fields), contextOf(place));
       return hub.write(lockOf(ref), async (tx) => {
         if (((await findVersion(tx.db, ref))?.version ?? 0) !== version - 1) return false;
+        if (version === 1) await refuseTooManySecrets(hub, tx.db, ref.envId);
         await tx.db
           .insertInto("secret_versions")
           .values({ ...place, content, created_at: tx.now })

@@ -9,11 +9,13 @@ import {
   secretListSchema,
   setSecretSchema,
 } from "../../protocol/secrets.ts";
+import type { OperatorCaller } from "../access/caller.ts";
 import { type Route, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import type { NewEvent } from "../store/transaction.ts";
-import { refuseFrozenSecret } from "../tenancy/freeze.ts";
+import { readsSecret, refuseFrozenSecret } from "../tenancy/freeze.ts";
 import { requireEnv } from "../tenancy/lookup.ts";
+import { refusePrivilegedInput } from "../tenancy/privileged-inputs.ts";
 import { builtinSecrets } from "./builtin-secrets.ts";
 import { outsideLinkOf } from "./outside-link.ts";
 import { outsideSecrets } from "./outside-secrets.ts";
@@ -56,8 +58,8 @@ const set = route({
   access: { role: "deployer", reach: "env" },
   body: setSecretSchema,
   reply: secretChangeSchema,
-  async handle({ hub, actor, params: { env: envId }, body: { path, key, value } }) {
-    await requireChangeable(hub, { envId, path }, key);
+  async handle({ hub, caller, actor, params: { env: envId }, body: { path, key, value } }) {
+    await requireChangeable(hub, caller, { envId, path }, key);
     const version = await rewrite(
       storeOf(hub),
       { envId, path },
@@ -75,9 +77,9 @@ const remove = route({
   access: { role: "deployer", reach: "env" },
   query: deleteSecretSchema,
   reply: secretChangeSchema,
-  async handle({ hub, actor, params: { env: envId }, query }) {
+  async handle({ hub, caller, actor, params: { env: envId }, query }) {
     const ref = { envId, path: query.path };
-    await requireChangeable(hub, ref, query.key);
+    await requireChangeable(hub, caller, ref, query.key);
     const event = (what: string): NewEvent => ({
       actor,
       envId,
@@ -90,9 +92,17 @@ const remove = route({
 
 export const secretRoutes: readonly Route[] = [list, set, remove];
 
-async function requireChangeable(hub: Hub, { envId, path }: SecretRef, key: string | undefined): Promise<void> {
+async function requireChangeable(
+  hub: Hub,
+  caller: OperatorCaller,
+  { envId, path }: SecretRef,
+  key: string | undefined,
+): Promise<void> {
   await requireEnv(hub.db, envId);
-  await hub.write([], (tx) => refuseFrozenSecret(tx, envId, path, key));
+  await hub.write([], async (tx) => {
+    await refuseFrozenSecret(tx, envId, path, key);
+    await refusePrivilegedInput({ hub, tx, caller, envId }, (manifest) => readsSecret(manifest, path, key));
+  });
 }
 
 async function deleteSecret(

@@ -107,6 +107,31 @@ onBothDatabases("bundles", (open) => {
     expect(held).toEqual([false, true, true, false, true, true]);
     expect(await chunks(hub)).toHaveLength(4);
     expect((await hub.ok("GET", `${stackPath()}/history`)).changes.map((change) => change.generation)).toEqual([6, 5]);
-    expect((await hub.ok("GET", "/v1/events")).events).toHaveLength(5);
+    expect((await hub.ok("GET", "/v1/events")).events).toHaveLength(10);
+  });
+
+  test("a chatty node pushes no operator's change out of the event log, and leaves no reports behind for ever", async () => {
+    const hub = await open({ limits: { events: 5 } });
+    const node = await addNode(hub, "a");
+    const [{ sha }] = await deployInTurn(hub, [node], "0");
+    for (let n = 0; n < 6; n++) {
+      await node.report({ stack: `own-${n}`, sha, result: "applied" });
+      await node.checkin({ stacks: [{ name: `own-${n}` }] });
+    }
+    await node.checkin();
+    const kept = async () => {
+      await prune(hub.hub);
+      const tables = ["reports", "applied_releases"] as const;
+      return (await Promise.all(tables.map((table) => hub.hub.db.selectFrom(table).select("stack").execute()))).flat();
+    };
+    expect(await kept()).toEqual([{ stack: "shop" }, { stack: "shop" }]);
+    for (const filter of ["actor=admin", "operators=true"]) {
+      const { events } = await hub.ok("GET", `/v1/events?${filter}`);
+      expect(events.map((event) => event.kind)).toEqual(["node.added", "bundle.uploaded", "stack.published"]);
+    }
+    await hub.ok("POST", "/v1/nodes/a/revoke");
+    expect(await kept()).toHaveLength(2);
+    hub.advance(31 * 86_400_000);
+    expect(await kept()).toEqual([]);
   });
 });
