@@ -117,6 +117,13 @@ export type VarsSet = z.output<typeof varsSetSchema>;
 
 export const eventsQuerySchema = scopeQuerySchema.extend({
   node: idSchema.optional(),
+  /** A token's name, `node:<id>`, or `hub`. */
+  actor: z
+    .string()
+    .regex(/^[\w.:-]{1,140}$/, "give a token's name, node:NODE or hub")
+    .optional(),
+  /** Leaves out what nodes and the hub did. */
+  operators: z.literal("true").optional(),
   /** The events that follow this id. Without it, the latest. */
   after: z.coerce.number().int().nonnegative().optional(),
   limit: z.coerce.number().int().min(1).max(1000).default(50),

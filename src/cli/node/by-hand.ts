@@ -18,7 +18,9 @@ export async function runByHand(
   work: (open: OpenNode, signal: AbortSignal) => Promise<Outcome>,
 ): Promise<void> {
   const status = statusLine();
+  let lastLine = "";
   const write = (line: string): void => {
+    lastLine = line;
     status.clear();
     process.stderr.write(line);
   };
@@ -26,10 +28,11 @@ export async function runByHand(
   const progress: Node["progress"] = (stack, text) => status.show(redactor.redact(`${stack}: ${text}`));
   const node = status.live ? { ...open.node, progress } : open.node;
   const outcome = await work({ ...open, node }, stopSignal()).finally(status.clear);
-  showOutcome(flags, outcome);
+  showOutcome(flags, outcome, status.live && process.stdout.isTTY ? lastLine : "");
 }
 
-function showOutcome(flags: JsonFlag, outcome: Outcome): void {
+/** `onScreen` is the line of progress that would stand just above the outcome, and may have told it already. */
+function showOutcome(flags: JsonFlag, outcome: Outcome, onScreen: string): void {
   const { stack, result, sha, runningSha, failure, detail, containers, containerLogs } = outcome;
   const value = {
     ok: !failure,
@@ -42,6 +45,6 @@ function showOutcome(flags: JsonFlag, outcome: Outcome): void {
     containers,
   };
   if (failure) process.stderr.write(printable(`${containerLogs ?? ""}error: ${stack}: ${detail}\n`));
-  print(flags, value, failure ? "" : `${stack}: ${detail}`);
+  print(flags, value, failure || onScreen.trimEnd() === `${stack}: ${detail}` ? "" : `${stack}: ${detail}`);
   process.exitCode = failure?.policy.exitCode ?? EXIT.done;
 }

@@ -96,10 +96,11 @@ export async function followChange(
   const offline = progress.filter((node) => node.outcome === "offline").map((node) => node.node_id);
   if (!failure && offline.length > 0) log.warn(`Offline, and to follow when they are back: ${someOf(offline)}.`);
   const state = change.nodes.some((node) => node.sha === null) ? "down" : "healthy";
-  print(
-    flags,
-    value,
-    failure ? "" : `${change.stack} is ${state} on ${count(progress.length - offline.length, "node")}.`,
-  );
+  const reached = progress.length - offline.length;
+  const outcome =
+    reached === 0 && offline.length > 0
+      ? "Every node is offline, so nothing has changed yet."
+      : `${change.stack} is ${state} on ${count(reached, "node")}.`;
+  print(flags, value, failure ? "" : outcome);
   if (failure) throw failure;
 }

@@ -11,6 +11,8 @@ interface Flags extends OperatorFlags {
   readonly env?: string;
   readonly stack?: string;
   readonly node?: string;
+  readonly actor?: string;
+  readonly operators?: boolean;
   readonly limit: string;
   readonly follow?: boolean;
 }
@@ -24,13 +26,16 @@ export function define(command: Command): void {
     .option("--env <env>", "only this environment")
     .option("--stack <name>", "only this stack")
     .option("--node <node>", "only this node")
+    .option("--actor <name>", "only what this token did; or node:NODE, or hub")
+    .option("--operators", "only what operators' tokens did")
     .option("--limit <count>", "how many of the latest to show", "50")
     .option("-f, --follow", "go on printing them as they happen; with --json, one to a line")
     .action((flags: Flags) => withHub(flags, (hub) => show(hub, flags)));
 }
 
 async function show(hub: OperatorClient, flags: Flags): Promise<void> {
-  const filter = { env: flags.env, stack: flags.stack, node: flags.node };
+  const { env, stack, node, actor } = flags;
+  const filter = { env, stack, node, actor, operators: flags.operators ? "true" : undefined };
   const latest = await hub.call("GET", "/v1/events", {
     query: { ...filter, limit: flags.limit },
     reply: eventListSchema,

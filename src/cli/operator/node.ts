@@ -90,7 +90,9 @@ function describe({ now, node, stacks, reports }: NodeDetail): string {
     (containers ?? []).map((each) => [stack, each.name, each.state, each.health ?? "-", each.image ?? "-"]),
   );
   const failures = stacks.flatMap(({ stack, state }) => {
-    const report = state === "failed" && reports.find((each) => each.stack === stack && each.result === "failed");
+    // A rollback's report follows the failure at once, and must not hide why it was needed.
+    const recent = reports.filter((each) => each.stack === stack).slice(0, state === "failed" ? undefined : 2);
+    const report = recent.find((each) => each.result === "failed");
     return report
       ? [
           `${stack} ${shaCell(report.sha)} failed ${age(now, report.at)} ago: ${reason(report)}\n${report.log_tail}`.trimEnd(),

@@ -7,8 +7,9 @@ export async function readEvents(db: Db, caller: OperatorCaller, query: EventsQu
   let select = db
     .selectFrom("events")
     .selectAll()
-    .where((eb) => eb.and({ env_id: query.env, stack: query.stack, node_id: query.node }))
+    .where((eb) => eb.and({ env_id: query.env, stack: query.stack, node_id: query.node, actor: query.actor }))
     .limit(query.limit);
+  if (query.operators) select = select.where("actor", "not like", "node:%").where("actor", "!=", "hub");
   if (caller.envs.length > 0) select = select.where("env_id", "in", caller.envs);
   if (caller.stacks.length > 0) select = select.where("stack", "in", caller.stacks);
   if (query.after !== undefined) return select.where("id", ">", query.after).orderBy("id").execute();

@@ -92,6 +92,7 @@ test("a frozen stack refuses a publish and a change of vars, and still rolls bac
   const rollback = await waiting("rollback", "shop");
   await Promise.all([a.tick(), b.tick()]);
   expect(await rollback.exited).toMatchObject({ exitCode: 0, stdout: "shop is healthy on 2 nodes.\n" });
+  expect((await hub.tugd(["node", "show", "b"])).stdout).toContain("the log");
   await hub.ok(inProd("unfreeze", "shop"));
   expect(await hub.tugd(inProd("publish", folder("2")))).toMatchObject({
     exitCode: 1,
@@ -110,6 +111,8 @@ test("--allow-offline waits only for the nodes that are there, and names the res
   const publish = await waiting("publish", folder("6"), "--allow-offline");
   await Promise.all([a.tick(), b.tick()]);
   expect(await publish.exited).toMatchObject({ exitCode: 0, stderr: expect.stringMatching(/Offline.*laptop/) });
+  const unheard = await hub.tugd(inProd("refresh", "shop", "--node", "laptop", "--wait", "--allow-offline"));
+  expect(unheard).toMatchObject({ exitCode: 0, stdout: "Every node is offline, so nothing has changed yet.\n" });
 });
 
 test("--wait does not call a publish that reaches no node a success", async () => {
@@ -118,11 +121,12 @@ test("--wait does not call a publish that reaches no node a success", async () =
 
 test("events --follow prints a change as it happens, under its token's name", async () => {
   const { token } = await hub.ok(["token", "create", "ci", "--role", "deployer", "--env", "prod", "--expires", "1h"]);
-  const follow = hub.spawnTugd(inProd("events", "--follow"));
+  const follow = hub.spawnTugd(inProd("events", "--operators", "--follow"));
   await until(() => follow.stdout.includes("stack.published"));
   const tokenFile = join(tempDir({ token: `\uFEFF${token} \r\n\r\n` }), "token");
   await hub.ok(inProd("down", "shop", "--token-file", tokenFile));
   await until(() => /ci +stack.down_ordered/.test(follow.stdout));
+  expect(follow.stdout).not.toContain("node:");
   expect((await follow.stop("SIGINT")).exitCode).toBe(0);
   expect(await hub.tugd(["token", "list", "--token-file", tokenFile])).toMatchObject({
     exitCode: 1,

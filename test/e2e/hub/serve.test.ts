@@ -31,7 +31,7 @@ async function certificateFiles(dir: string, host: string) {
   return ["ca", "cert", "key"].flatMap((name) => [`--tls-${name}`, join(dir, `${name}.pem`)]);
 }
 
-test("the data folder is private, serves one hub, and keeps its admin token across restarts", async () => {
+test("the data folder is private, serves one hub, keeps its admin token across restarts, and can write another", async () => {
   const hub = await hubForTest();
   for (const name of ["", ...readdirSync(hub.dataDir)])
     expect(statSync(join(hub.dataDir, name)).mode & 0o077, name).toBe(0);
@@ -41,6 +41,10 @@ test("the data folder is private, serves one hub, and keeps its admin token acro
   await hub.restart("SIGKILL");
   expect((await hub.ok(["env", "list"])).envs).toHaveLength(2);
   expect(hub.log()).not.toContain(hub.token);
+  await hub.stop();
+  const again = await hubForTest({ dataDir: hub.dataDir, args: ["--new-admin-token"] });
+  expect(again.token).not.toBe(hub.token);
+  expect((await again.ok(["token", "list"])).tokens).toMatchObject([{ state: "active" }, { state: "active" }]);
 });
 
 test("SIGTERM answers long polls at once, and leaves the whole database in one file", async () => {

@@ -9,7 +9,8 @@ export class Refusal extends Error {
     readonly status: number,
     { detail, remedy }: Partial<ErrorBody>,
   ) {
-    super([detail ?? `The hub answered ${status}.`, remedy].filter(Boolean).join(" "));
+    // The remedy for a 401 is about the command line's flags.
+    super([detail ?? `The hub answered ${status}.`, status !== 401 && remedy].filter(Boolean).join(" "));
   }
 }
 

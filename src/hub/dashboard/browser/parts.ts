@@ -86,7 +86,7 @@ export function table<T>(
   none: string,
 ): Child {
   if (items.length === 0) return empty(none);
-  const cells = (item: T): Child => row(item).map((cell) => h("td", {}, cell));
+  const cells = (item: T): Child => row(item).map((cell, at) => h("td", { "data-label": header[at] }, cell));
   const head = h(
     "tr",
     {},
@@ -94,7 +94,7 @@ export function table<T>(
   );
   const body = items.slice(0, MAX_ROWS).map((item) => h("tr", {}, cells(item)));
   return [
-    h("div", { class: "card scroll" }, h("table", {}, h("thead", {}, head), h("tbody", {}, body))),
+    h("div", { class: "card scroll" }, h("table", { class: "rows" }, h("thead", {}, head), h("tbody", {}, body))),
     items.length > MAX_ROWS && h("p", { class: "quiet" }, `And ${count(items.length - MAX_ROWS, "more row")}.`),
   ];
 }
