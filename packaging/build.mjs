@@ -3,7 +3,7 @@ import { chmod, writeFile } from "node:fs/promises";
 import { bundleForBrowser } from "./browser-bundle.mjs";
 import { installDependencies, projectDir as root } from "./checkout.mjs";
 import { copyright } from "./copyright.mjs";
-import { shakeZod } from "./shake-zod.mjs";
+import { deferHttp2, shakeZod } from "./quick-start.mjs";
 import { copySqliteBinaries, sqliteEntry, useShippedSqlite } from "./sqlite-driver.mjs";
 
 installDependencies();
@@ -19,7 +19,7 @@ const shared = {
   outExtension: { ".js": ".cjs" },
   external: ["pg-native"],
   loader: { ".sh": "text" },
-  plugins: [bundleForBrowser, useShippedSqlite, shakeZod],
+  plugins: [bundleForBrowser, useShippedSqlite, shakeZod, deferHttp2],
   // Every start reads its whole bundle. Names are kept, for profiles and for traces under TUGD_DEBUG.
   minifyWhitespace: true,
   lineLimit: 500,

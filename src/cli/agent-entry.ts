@@ -21,6 +21,8 @@ export function main(args: readonly string[]): Promise<void> {
   // Compiling a schema pays off only after hundreds of uses.
   z.config({ jitless: true });
   skipWasmOptimising();
+  // By then nothing is left to do but to take the heap apart.
+  process.once("beforeExit", () => process.exit());
   const asked = args[0] === "help" ? args[1] : args[0];
   return runProgram(() => buildProgram((name) => name === asked), args);
 }

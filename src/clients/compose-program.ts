@@ -7,6 +7,8 @@ import type { Compose } from "./compose.ts";
 
 const MINIMUM = [2, 26] as const;
 const VERSION_TIMEOUT_MS = 30_000;
+/** Where `docker` looks for its plugins, after the user's own folder. */
+const PLUGIN_FOLDERS = ["/usr/local/lib", "/usr/local/libexec", "/usr/lib", "/usr/libexec"].map((at) => `${at}/docker`);
 
 /** What Compose and credential helpers need to reach an engine or a registry. Never `COMPOSE_*`. */
 export const ENGINE_VARIABLES =
@@ -30,13 +32,22 @@ export function composeProgram(configured?: string | readonly string[], env: Nod
     });
     return found;
   };
+  let reading: Promise<Program> | undefined;
+  const reader = async (): Promise<Program> => {
+    const usual = await program();
+    reading ??= withoutDocker(usual, dockerConfig);
+    const direct = await reading;
+    // An upgrade may have moved the plugin under a daemon.
+    return onPath(direct.argv(dockerConfig)[0] ?? "", "") ? direct : usual;
+  };
   return {
     dockerConfig,
     version: async () => (await program()).version,
     async run({ project, args, reach, dockerConfig: config = dockerConfig, ...rest }) {
+      const { argv } = await (reach === "files" ? reader() : program());
       return runProcess({
         ...rest,
-        argv: [...(await program()).argv(config), "--ansi", "never", "--project-name", project, ...args],
+        argv: [...argv(config), "--ansi", "never", "--project-name", project, ...args],
         env: reach === "engine" ? { ...engineEnv, DOCKER_HOST: engineAddress(env), DOCKER_CONFIG: config } : {},
       });
     },
@@ -85,6 +96,15 @@ async function findProgram(commands: Program["argv"][], dockerConfig: string): P
   throw new Failure("DOCKER_MISSING", tooOld ? `Compose ${tooOld} is too old.` : "Docker Compose was not found.", {
     remedy: `Install Compose ${MINIMUM.join(".")} or later, or set \`compose_command\` in the config.`,
   });
+}
+
+/** `docker compose` starts its plugin twice, which doubles the cost of reading a project. The plugin can do that alone. */
+async function withoutDocker(usual: Program, dockerConfig: string): Promise<Program> {
+  const folders = [dockerConfig, ...PLUGIN_FOLDERS].map((folder) => join(folder, "cli-plugins"));
+  const plugin = usual.argv(dockerConfig).at(-1) === "compose" && onPath("docker-compose", folders.join(delimiter));
+  if (!plugin) return usual;
+  const { stdout } = await runProcess({ argv: [plugin, "version", "--short"], env: {}, timeoutMs: VERSION_TIMEOUT_MS });
+  return stdout.trim().replace(/^v/, "") === usual.version ? { ...usual, argv: () => [plugin] } : usual;
 }
 
 /** Some packagers' builds call their version "dev". `config --variables` came with 2.26. */
