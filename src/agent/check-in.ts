@@ -25,7 +25,8 @@ export type LongPoll = Pick<Checkin, "wait_s" | "cursor">;
 export async function checkIn(agent: Agent, signal: AbortSignal, poll: LongPoll = {}): Promise<Round> {
   const { node, hub, memory } = agent;
   if (!hub) return surveyStacks(node);
-  const [survey, facts] = await Promise.all([surveyStacks(node, memory.state.baking), hostFacts(agent)]);
+  const survey = await surveyStacks(node, memory.state.baking);
+  const facts = await hostFacts(agent, survey.containers !== undefined);
   // The daemon's long polls follow one another, whatever its interval.
   const host = poll.wait_s === undefined ? { ...facts, interval_s: node.config.interval_s } : facts;
   try {

@@ -1,14 +1,16 @@
 import { hostname, release, type } from "node:os";
-import type { EngineInfo } from "../clients/engine.ts";
 import type { Checkin } from "../protocol/tenancy.ts";
 import type { Agent } from "./agent.ts";
+import type { AgentState } from "./memory.ts";
 
+const ENGINE_FACTS_KEPT_MS = 300_000;
 const COMPOSE_VERSION_KEPT_MS = 86_400_000;
 
 /** What cannot be found out is null: nothing here may prevent a check-in. */
-export async function hostFacts(agent: Agent): Promise<Checkin["host"]> {
-  const { config, disk, engine, stateDir } = agent.node;
-  const info = await engine.info().catch(() => undefined);
+export async function hostFacts(agent: Agent, engineAnswers: boolean): Promise<Checkin["host"]> {
+  const { config, disk, stateDir } = agent.node;
+  const info = engineAnswers ? await engineFacts(agent) : undefined;
+  agent.memory.state.engine = info;
   return {
     hostname: hostname(),
     os: type(),
@@ -19,17 +21,23 @@ export async function hostFacts(agent: Agent): Promise<Checkin["host"]> {
     docker_version: info?.version ?? null,
     compose_version: await composeVersion(agent, info),
     free_bytes: await disk
-      .freeBytes(info?.storageRoots[0] ?? stateDir)
+      .freeBytes(info?.root ?? stateDir)
       .catch(() => disk.freeBytes(stateDir))
       .catch(() => null),
   };
 }
 
+/** The engine runs several programs to answer this, which takes far longer than listing its containers. */
+async function engineFacts({ node, memory: { state } }: Agent): Promise<AgentState["engine"]> {
+  const { engine, clock, stateDir, bootId: boot_id } = node;
+  const known = state.engine;
+  if (known?.boot_id === boot_id && Math.abs(clock.now() - known.asked_ms) < ENGINE_FACTS_KEPT_MS) return known;
+  const info = await engine.info().catch(() => undefined);
+  return info && { version: info.version, root: info.storageRoots[0] ?? stateDir, asked_ms: clock.now(), boot_id };
+}
+
 /** Asking Compose costs more than the rest of an idle tick, so its answer is kept while it is likely to hold. */
-async function composeVersion(
-  { node, memory: { state } }: Agent,
-  info: EngineInfo | undefined,
-): Promise<string | null> {
+async function composeVersion({ node, memory: { state } }: Agent, info: AgentState["engine"]): Promise<string | null> {
   const context = `${node.bootId} ${info?.version}`;
   const now = node.clock.now();
   const known = state.compose;
