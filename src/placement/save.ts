@@ -68,7 +68,7 @@ function fencesAfter({ fences, plan: before }: Ledger, after: Plan): Fence[] {
 
 function objectionTo(answered: Answered, before: Plan, after: Plan): Failure | undefined {
   const { service, node, state } = answered;
-  const stop = `Stop it there first, with \`tugd down ${service} --node ${node}\` or, on that node, \`tugd remove ${service}\``;
+  const stop = `Stop it there first, with \`tugd down ${service} --node ${node}\` or, on that node, \`tugd remove ${service}\` (\`docker compose -p ${service} down\` if it is not tugd's)`;
   if (state.busy) {
     return passingRefusal(
       `Node ${node} is busy with ${service}.`,

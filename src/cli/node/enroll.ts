@@ -23,7 +23,7 @@ async function run(flags: NodeFlags & JsonFlag): Promise<void> {
     { node_id, env_id, production, hub: join.hub.url, config: paths.configFile, already_enrolled: repeated },
     repeated
       ? `This host is already enrolled as ${who}.`
-      : `This host is now ${who}; its config is ${paths.configFile}.\nRun \`tugd tick\` or start the agent before the grant expires.`,
+      : `This host is now ${who}; its config is ${paths.configFile}.\nRun \`tugd tick\` or start the agent (if it runs: \`systemctl reload tugd-agent\`) before the grant expires.`,
   );
 }
 

@@ -164,7 +164,7 @@ export async function moveProgress(hub: Hub, envId: string, service: string, to:
     return at(move.phase, move.phase === "pulling" ? (order?.waiting ?? "") : move.note);
   }
   if (!order) return at("done", `The hub has nothing to start on node ${to}: publish ${service}, or apply it there.`);
-  if (!order.verdict) return at("starting", "");
+  if (!order.verdict) return at("starting", order.waiting ?? "");
   if (order.verdict.result === "applied") return at("done", `It is healthy on node ${to}.`);
   return at("failed", `The plan now gives it to node ${to}, where it failed: ${order.verdict.detail}`);
 }

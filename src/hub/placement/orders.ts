@@ -109,7 +109,7 @@ export async function unstrand(tx: Tx, { node_id: node, env_id: envId }: NodeRow
 export interface OrderProgress {
   readonly sha: string;
   readonly verdict: StoredReport | undefined;
-  /** What holds it back for now, in the node's words. */
+  /** What holds it back for now. */
   readonly waiting: string | undefined;
 }
 
@@ -127,5 +127,11 @@ export async function orderOn(db: Db, envId: string, stack: string, node: string
     .executeTakeFirst();
   if (!row?.sha) return undefined;
   const status: StackStatus | null = JSON.parse(row.status ?? "null");
-  return { sha: row.sha, verdict: verdictOf(row, row.generation), waiting: status?.waiting ?? undefined };
+  return { sha: row.sha, verdict: verdictOf(row, row.generation), waiting: status ? holdOn(node, status) : undefined };
+}
+
+/** A pause outlasts the stack's eviction, so it can meet a move back. */
+function holdOn(node: string, { name, paused, released, waiting }: StackStatus): string | undefined {
+  if (released) return `It was handed back on node ${node}: run \`tugd adopt ${name}\` there.`;
+  return paused ? `It is paused on node ${node}: run \`tugd resume ${name}\` there.` : (waiting ?? undefined);
 }

@@ -143,6 +143,8 @@ onBothDatabases("what the hub tells nodes of a placed stack", (open, dialect) =>
     expect((await fleet.move("b")).body.detail).toContain("Node c could not be asked");
     fleet.nodes.c.reachable = true;
     await fleet.move("b");
+    await fleet.agents.b.checkIn([{ name: "shop", containers: [], paused: true }]);
+    expect((await fleet.progress("b")).detail).toContain("paused on node b");
     await fleet.agents.b.report("shop", "failed", { detail: "No such image." });
     await fleet.reaches("b", "failed");
     expect((await fleet.progress("b")).detail).toContain("No such image.");
