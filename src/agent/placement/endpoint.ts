@@ -60,7 +60,7 @@ async function listen(server: Server, address: object): Promise<void> {
 }
 
 /** The status and body for one request, with no socket involved. */
-async function answer(
+export async function answer(
   enforcer: Enforcer | undefined,
   request: Pick<IncomingMessage, "method" | "url" | "headers">,
 ): Promise<[number, object]> {
