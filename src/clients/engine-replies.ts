@@ -98,8 +98,11 @@ export function toContainer(raw: RawListed): Container {
 
 function uptimeFloorMs(status: string): number {
   const [, count = "0", unit = ""] = /^Up (\d+|About an?) (\w+?)s?\b/.exec(status) ?? [];
-  const unitMs = unit === "second" ? 1000 : unit === "minute" ? 60_000 : 3_600_000;
-  return (Number(count) || (count === "0" ? 0 : 1)) * unitMs;
+  const amount = Number(count) || (count === "0" ? 0 : 1);
+  if (unit === "second") return amount * 1000;
+  if (unit === "minute") return amount * 60_000;
+  // The engine rounds hours to the nearest: "2 hours" begins at 90 minutes.
+  return (amount > 1 ? amount - 0.5 : amount) * 3_600_000;
 }
 
 export function toDetails(raw: RawInspected): ContainerDetails {

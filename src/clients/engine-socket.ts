@@ -8,6 +8,8 @@ import { errnoOf, Failure, messageOf } from "../core/failure.ts";
 import { engineAddress } from "./compose-program.ts";
 
 const TIMEOUT_MS = 20_000;
+/** What Docker's own clients take for a `tcp://` address with no port. */
+const TCP_PORT = 2375;
 
 export interface EngineRequest {
   readonly method?: "GET" | "POST" | "DELETE";
@@ -91,10 +93,11 @@ export class EngineSocket {
         remedy: "Run tugd on the engine's own host, with a unix:// or tcp:// address in DOCKER_HOST.",
       });
     }
-    if (!this.#env.DOCKER_TLS_VERIFY) return { origin: `http://${place}`, agent: new Agent({}) };
+    const authority = /:\d+\/?$/.test(place) ? place : `${place}:${TCP_PORT}`;
+    if (!this.#env.DOCKER_TLS_VERIFY) return { origin: `http://${authority}`, agent: new Agent({}) };
     const folder = this.#env.DOCKER_CERT_PATH ?? join(this.#env.HOME ?? "/", ".docker");
     const [ca, cert, key] = ["ca", "cert", "key"].map((name) => readFileSync(join(folder, `${name}.pem`)));
-    return { origin: `https://${place}`, agent: new Agent({ connect: { ca, cert, key } }) };
+    return { origin: `https://${authority}`, agent: new Agent({ connect: { ca, cert, key } }) };
   }
 
   #unreachable(cause: unknown): never {

@@ -24,7 +24,8 @@ export function lendsVolumes({ services }: Release, service: string): boolean {
 
 /**
  * The dependencies that are not to be started, but that Compose must be given while it creates `services`.
- * Before 2.30 it hashes the `depends_on` entries that it was given, so leaving one out would recreate a container.
+ * Until partway through 2.29 (docker/compose#12072) it hashes the `depends_on` entries that it was given, so leaving
+ * one out would recreate a container.
  */
 export async function createdAlongside(
   { node }: Stack,
