@@ -32,7 +32,7 @@ const stateSchema = z.object({
 });
 export type AgentState = z.infer<typeof stateSchema>;
 
-const FORMAT = { version: 1, schema: stateSchema };
+export const AGENT_STATE = { version: 1, schema: stateSchema };
 
 /** The node's own `state.json`. Only the holder of the agent lock opens it. */
 export interface Memory {
@@ -45,7 +45,7 @@ export interface Memory {
 
 export async function openMemory({ disk, stateDir }: Node): Promise<Memory> {
   const path = join(stateDir, "state.json");
-  const loaded = await readStored(disk, path, FORMAT).catch(toFailure);
+  const loaded = await readStored(disk, path, AGENT_STATE).catch(toFailure);
   if (isFailure(loaded) && loaded.code === "STATE_TOO_NEW") throw loaded;
   const loadFailure = isFailure(loaded) ? loaded : undefined;
   const state: AgentState = !loaded || isFailure(loaded) ? { outbox: [], totals: [] } : loaded;
@@ -56,7 +56,7 @@ export async function openMemory({ disk, stateDir }: Node): Promise<Memory> {
 
   async function write(): Promise<undefined> {
     const text = JSON.stringify(state);
-    if (text !== stored) await writeStored(disk, path, FORMAT, state);
+    if (text !== stored) await writeStored(disk, path, AGENT_STATE, state);
     stored = text;
   }
 
@@ -72,5 +72,5 @@ export async function openMemory({ disk, stateDir }: Node): Promise<Memory> {
 
 /** For commands that run beside the agent. */
 export function peekAgentState({ disk, stateDir }: Pick<Node, "disk" | "stateDir">): Promise<AgentState | undefined> {
-  return peekStored(disk, join(stateDir, "state.json"), FORMAT);
+  return peekStored(disk, join(stateDir, "state.json"), AGENT_STATE);
 }
