@@ -52,13 +52,13 @@ const MUTATIONS = [
   },
 ];
 
-test.each(MUTATIONS)(
-  "without the rule that $rule, the simulation breaks $invariant",
-  async ({ invariant, edits }) => {
+for (const { rule, invariant, edits } of MUTATIONS) {
+  test(`without the rule that ${rule}, the simulation breaks "${invariant}"`, {
+    timeout: LOADED_MACHINE_MS,
+  }, async () => {
     const simulation = await buildSimulation(edits);
     const isCaught = ({ violation }) => violation?.invariant === invariant;
     const results = await simulation.run(seedRange(1, 400), { onResult: isCaught }).finally(simulation.remove);
     expect(results.some(isCaught)).toBe(true);
-  },
-  LOADED_MACHINE_MS,
-);
+  });
+}
