@@ -1,5 +1,5 @@
 import type { Failure } from "../core/failure.ts";
-import type { ActivateRequest } from "../protocol/placement.ts";
+import type { ActivateRequest, Ownership } from "../protocol/placement.ts";
 import {
   isDraining,
   isFenced,
@@ -74,10 +74,28 @@ export function heldRefusal({ service, node }: Reservation): Failure {
 }
 
 function nodeRefusal(ledger: Ledger, node: string): Failure | undefined {
-  const enrol = `Enrol it with \`tugd node add ${node} --placement\``;
-  if (isFenced(ledger, node)) return refusal(`Node ${node} is fenced.`, `${enrol} to bring it back.`);
-  if (isRegistered(ledger.plan, node)) return undefined;
-  return refusal(`Node ${node} is not in the plan's \`nodes\`.`, `${enrol}, or add it with \`tugd placement apply\`.`);
+  if (isFenced(ledger, node)) return refusal(`Node ${node} is fenced.`, `${enrol(node)} to bring it back.`);
+  return unlistedRefusal(ledger.plan, node);
+}
+
+function enrol(node: string): string {
+  return `Enrol it with \`tugd node add ${node} --placement\``;
+}
+
+export function excludedRefusal(plan: Ownership, service: string, node: string): Failure | undefined {
+  if (!isExcluded(plan, service, node)) return undefined;
+  return refusal(
+    `The plan gives ${service} to node ${ownersOf(plan, service)?.join(", ")}, not to ${node}.`,
+    `To run it there, run \`tugd placement move ${service} --to ${node}\`.`,
+  );
+}
+
+export function unlistedRefusal(plan: Ownership, node: string): Failure | undefined {
+  if (isRegistered(plan, node)) return undefined;
+  return refusal(
+    `Node ${node} is not in the plan's \`nodes\`.`,
+    `${enrol(node)}, or add it with \`tugd placement apply\`.`,
+  );
 }
 
 function stopRefusal({ plan }: Ledger, { service, node, stop_revision }: ActivateRequest): Failure | undefined {
@@ -99,12 +117,8 @@ function startRefusal(ledger: Ledger, { service, node }: ActivateRequest): Failu
       "It starts once that is proven.",
     );
   }
-  if (isExcluded(ledger.plan, service, node)) {
-    return refusal(
-      `The plan gives ${service} to node ${ownersOf(ledger.plan, service)?.join(", ")}, not to ${node}.`,
-      `To run it there, run \`tugd placement move ${service} --to ${node}\`.`,
-    );
-  }
+  const excluded = excludedRefusal(ledger.plan, service, node);
+  if (excluded) return excluded;
   if (!ownersOf(ledger.plan, service)) return undefined;
   if (!isDraining(ledger, service, node)) return revivalRefusal(ledger, ledger.plan, service);
   return refusal(

@@ -11,6 +11,8 @@ export interface Admitted {
 export interface Admission {
   /** Runs `start`, or throws without running it. Nothing has been stopped yet. */
   admit<T>(stack: string, purpose: StartPurpose, start: (admitted: Admitted) => Promise<T>): Promise<T>;
+  /** Throws what the plan alone says against a start. It reserves nothing, so it needs no lock. */
+  foresee(stack: string): Promise<void>;
   /** The engine has confirmed that none of the stack's containers is left. */
   stopped(stack: string): Promise<void>;
 }
@@ -18,6 +20,7 @@ export interface Admission {
 /** For a node that takes no part in placement. */
 export const admitAll: Admission = {
   admit: (_stack, _purpose, start) => start({ placed: false }),
+  foresee: () => Promise.resolve(),
   stopped: () => Promise.resolve(),
 };
 

@@ -3,6 +3,7 @@ import type { Http } from "../../clients/http.ts";
 import { toFailure } from "../../core/failure.ts";
 import { refusal } from "../../placement/ledger.ts";
 import { isExcluded, ownersOf } from "../../placement/ownership.ts";
+import { excludedRefusal, unlistedRefusal } from "../../placement/reserve.ts";
 import { type Admission, type Admitted, admitAll, type StartPurpose } from "../../release/gates.ts";
 import { clearLatch, setLatch, usableLatch } from "../../state/latch.ts";
 import { type Enforcer, enforcerOf, type Host } from "./enforcer.ts";
@@ -18,6 +19,11 @@ export function admissionOf(host: Host, http: Http): Admission {
   if (!enforcer) return admitAll;
   return {
     admit: (stack, purpose, start) => admit(enforcer, stack, purpose, start),
+    async foresee(stack) {
+      const { plan } = await enforcer.authority.list();
+      const against = unlistedRefusal(plan, enforcer.nodeId) ?? excludedRefusal(plan, stack, enforcer.nodeId);
+      if (against) throw against;
+    },
     stopped: (stack) => clearLatch(host, stack),
   };
 }

@@ -45,6 +45,7 @@ export async function previewApply(
   if (lacking) throw unobtainable(lacking);
   const images = Object.fromEntries(needs.map((need) => [need.service, imageOf(need)]));
   await refuseMovedData(scratch, draft, images);
+  await node.admission.foresee(name);
 
   const containers = await node.engine.containers(name);
   const records = sideOf(draft, images).services;

@@ -67,6 +67,8 @@ describeWith(["engine"], "a node under another placement authority", () => {
     authority.owners = { shop: "b" };
     const refused = await host.tugd(["apply", dir]);
     expect([refused.exitCode, refused.output]).toEqual([1, expect.stringContaining("PLACEMENT_REFUSED")]);
+    const foreseen = await host.tugd(["apply", dir, "--dry-run"]);
+    expect([foreseen.exitCode, foreseen.output]).toEqual([1, expect.stringContaining("gives shop to node b")]);
     authority.owners = { shop: "a" };
     authority.activations = [{ service: "shop", token: "b's", node: "b", revision: 1 }];
     expect(await exitOf("apply", dir)).toBe(75);
