@@ -91,44 +91,54 @@ export type Poll = z.infer<typeof pollSchema>;
 export const pollReplySchema = z.object({ questions: z.array(questionSchema), cursor: z.string() });
 export type PollReply = z.infer<typeof pollReplySchema>;
 
-export interface RouteInstance {
-  readonly node: string;
-  readonly url: string;
+const routeInstanceSchema = z.object({
+  node: z.string(),
+  url: z.string(),
   /** Why it cannot serve; null when it can. */
-  readonly problem: string | null;
-}
+  problem: z.string().nullable(),
+});
+export type RouteInstance = z.infer<typeof routeInstanceSchema>;
 
-export interface Route {
-  readonly service: string;
-  readonly role: string;
-  readonly selected_node: string | null;
-  readonly url: string | null;
-  readonly instances: RouteInstance[];
-}
+const routeSchema = z.object({
+  service: z.string(),
+  role: z.string(),
+  selected_node: z.string().nullable(),
+  url: z.string().nullable(),
+  instances: z.array(routeInstanceSchema),
+});
+export type Route = z.infer<typeof routeSchema>;
 
-export interface Violation {
-  readonly service: string;
-  readonly node: string;
-  readonly detail: string;
-}
+const violationSchema = z.object({ service: z.string(), node: z.string(), detail: z.string() });
+export type Violation = z.infer<typeof violationSchema>;
 
 /** `GET /deployments/status`. */
-export interface PlacementStatus {
-  readonly revision: number;
-  readonly routes: Route[];
-  readonly violations: Violation[];
-}
+export const placementStatusSchema = z.object({
+  revision: z.number(),
+  routes: z.array(routeSchema),
+  violations: z.array(violationSchema),
+});
+export type PlacementStatus = z.infer<typeof placementStatusSchema>;
+
+export const moveProgressSchema = z.object({
+  service: z.string(),
+  to: z.string(),
+  phase: z.enum(["pulling", "pulled", "draining", "starting", "done", "failed"]),
+  /** What it waits for, or how it ended. */
+  detail: z.string(),
+});
+export type MoveProgress = z.infer<typeof moveProgressSchema>;
 
 /** `GET /deployments/work`: what is under way, or waits for somebody. */
-export interface PlacementWork {
-  readonly reservations: readonly (Activation & { at: string | null })[];
-  readonly moves: readonly MoveProgress[];
-  readonly fenced: readonly { node: string; reason: string; at: string }[];
+export const placementWorkSchema = z.object({
+  reservations: z.array(activationSchema.extend({ at: z.string().nullable() })).readonly(),
+  moves: z.array(moveProgressSchema).readonly(),
+  fenced: z.array(z.object({ node: z.string(), reason: z.string(), at: z.string() })).readonly(),
   /** Placed stacks that a node's engine may still revive. */
-  readonly unpinned: readonly { service: string; node: string }[];
+  unpinned: z.array(z.object({ service: z.string(), node: z.string() })).readonly(),
   /** Added with `--placement`, and not yet in the plan. */
-  readonly unlisted: readonly string[];
-}
+  unlisted: z.array(z.string()).readonly(),
+});
+export type PlacementWork = z.infer<typeof placementWorkSchema>;
 
 export const moveRequestSchema = z.object({
   service: planNameSchema,
@@ -139,14 +149,6 @@ export const moveRequestSchema = z.object({
   host: z.string().optional(),
 });
 export type MoveRequest = z.infer<typeof moveRequestSchema>;
-
-export interface MoveProgress {
-  readonly service: string;
-  readonly to: string;
-  readonly phase: "pulling" | "pulled" | "draining" | "starting" | "done" | "failed";
-  /** What it waits for, or how it ended. */
-  readonly detail: string;
-}
 
 export const fenceRequestSchema = z.object({
   reason: z.string().trim().min(1).max(1000),

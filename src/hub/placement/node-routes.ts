@@ -1,7 +1,14 @@
 import { Failure } from "../../core/failure.ts";
 import { pin, release } from "../../placement/ledger.ts";
 import { isRegistered } from "../../placement/ownership.ts";
-import { activateSchema, NODE_HEADER, pinnedSchema, pollSchema } from "../../protocol/placement.ts";
+import {
+  activatedSchema,
+  activateSchema,
+  listingSchema,
+  NODE_HEADER,
+  pinnedSchema,
+  pollSchema,
+} from "../../protocol/placement.ts";
 import type { Route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import { activate } from "./authority.ts";
@@ -18,6 +25,7 @@ const list = coordinatorRoute({
   path: "/deployments",
   summary: "The placement plan and the outstanding reservations",
   access: { placement: true, role: "viewer", reach: "env" },
+  reply: listingSchema,
   async handle({ hub, caller, envId, request }) {
     const ledger = await readLedger(hub.db, envId);
     const isOwn = await actsFor(hub, caller, envId);
@@ -38,6 +46,7 @@ const reserve = coordinatorRoute({
   summary: "Reserve the start, or the stop, of a stack on a node",
   access: NODE_OR_ADMIN,
   body: activateSchema,
+  reply: activatedSchema,
   async handle({ hub, caller, envId, body }) {
     await requireActsFor(hub, caller, envId, body.node);
     await listIfWaiting(hub, envId, body.node);

@@ -1,7 +1,14 @@
 import { z } from "zod";
 import { parsePlan } from "../../placement/plan.ts";
 import { traefikConfig } from "../../placement/routes.ts";
-import { fenceRequestSchema, moveRequestSchema, recoverRequestSchema } from "../../protocol/placement.ts";
+import {
+  fenceRequestSchema,
+  moveProgressSchema,
+  moveRequestSchema,
+  placementStatusSchema,
+  placementWorkSchema,
+  recoverRequestSchema,
+} from "../../protocol/placement.ts";
 import { planNameSchema } from "../../protocol/placement-plan.ts";
 import { idSchema } from "../../protocol/tenancy.ts";
 import { requireScope } from "../access/caller.ts";
@@ -35,6 +42,7 @@ const status = coordinatorRoute({
   path: "/deployments/status",
   summary: "The selected instance of each route, and what is against the plan",
   access: { ...VIEWER, placement: true },
+  reply: placementStatusSchema,
   handle: ({ hub, envId }) => placementStatus(hub, envId),
 });
 
@@ -51,6 +59,7 @@ const work = coordinatorRoute({
   path: "/deployments/work",
   summary: "Reservations, moves, fences and nodes that wait to be listed",
   access: VIEWER,
+  reply: placementWorkSchema,
   handle: ({ hub, envId }) => placementWork(hub, envId),
 });
 
@@ -60,6 +69,7 @@ const move = coordinatorRoute({
   summary: "Move an instance of a placed stack to another node",
   access: ADMIN,
   body: moveRequestSchema,
+  reply: moveProgressSchema,
   async handle({ hub, actor, envId, body }) {
     await beginMove(hub, { envId, actor }, body);
     return moveProgress(hub, envId, body.service, body.to);
@@ -72,6 +82,7 @@ const progress = coordinatorRoute({
   summary: "How far a move has come",
   access: VIEWER,
   query: z.object({ to: planNameSchema }),
+  reply: moveProgressSchema,
   handle: ({ hub, envId, params, query }) => moveProgress(hub, envId, params.service, query.to),
 });
 
