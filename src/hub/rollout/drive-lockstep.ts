@@ -44,6 +44,7 @@ export async function driveLockstep(hub: Hub, tx: Tx, rollout: RolloutRow, term:
       const { entry } = decision;
       if (entry.kind === "clearance" && rollout.phase !== "active") {
         await amend(tx, rollout, {
+          detail: "Cleared to switch.",
           since: tx.now,
           deadline_at: tx.now + (settingsOf(rollout).switch_deadline_ms ?? 0),
         });
