@@ -39,7 +39,6 @@ const deployIntentSchema = assignedSchema.extend({
 export type DeployIntent = z.infer<typeof deployIntentSchema>;
 
 const downIntentSchema = z.object({ kind: z.literal("down"), purge: z.boolean(), generation: z.number().nullable() });
-export type DownIntent = z.infer<typeof downIntentSchema>;
 
 /** A wait that is measured from `at`, so that a clock set back cannot stretch it. */
 const waitSchema = z.object({ at: z.number(), wait_ms: z.number() });
