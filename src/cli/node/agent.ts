@@ -6,6 +6,7 @@ import { Failure } from "../../core/failure.ts";
 import type { Node } from "../../release/node.ts";
 import type { NodeFlags } from "../../system/config.ts";
 import { systemdSupervisor } from "../../system/systemd.ts";
+import { keepHeapSmall } from "../../system/v8-tuning.ts";
 import { commandLog, type JsonFlag, print, runnable, stopSignal } from "../command.ts";
 import { nodeOptions, openNode } from "./context.ts";
 
@@ -23,6 +24,7 @@ async function run(flags: NodeFlags & JsonFlag): Promise<void> {
   const log = commandLog("service");
   const { node, paths, hasConfig } = await openNode(flags, log);
   const http = undiciHttp();
+  keepHeapSmall();
 
   async function reopenNode(): Promise<Node> {
     const fresh = await openNode(flags, log, node.engine);

@@ -20,3 +20,20 @@ export function skipWasmOptimising(): void {
     },
   });
 }
+
+/** Each with what undoes it, and whatever it implies. */
+const SMALL_HEAP = [
+  ["--optimize-for-size", "--no-optimize-for-size --max-semi-space-size=0"],
+  ["--semi-space-growth-factor=1", "--semi-space-growth-factor=2"],
+  ["--no-turbofan", "--turbofan"],
+] as const;
+
+/** For a daemon, which mostly waits. V8's defaults favour throughput, and double its memory after a burst of deploys. */
+export function keepHeapSmall(): void {
+  const { setFlagsFromString } = process.getBuiltinModule("node:v8");
+  for (const [small] of SMALL_HEAP) setFlagsFromString(small);
+  // Before the launcher stores the bytecode.
+  process.prependOnceListener("exit", () => {
+    for (const [, usual] of SMALL_HEAP) setFlagsFromString(usual);
+  });
+}
