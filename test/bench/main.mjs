@@ -12,11 +12,11 @@ const ROWS = {
   deploy: HOST,
   start: [...HOST, "nomad"],
   tick: HOST,
-  idle: [...HOST, "nomad"],
-  endurance: HOST,
-  bundle: HOST,
   hub: [],
   reservation: [],
+  idle: [...HOST, "nomad"],
+  bundle: HOST,
+  endurance: HOST,
 };
 const USAGE = `Usage: npm run bench [-- [--json] [--small] [ROW]...]
   --json   print one JSON value on stdout

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { packFolder } from "../../../src/bundle/pack.ts";
 import { until } from "../../lab/process.mjs";
-import { atMost, figure, median } from "../figures.mjs";
+import { atMost, figure } from "../figures.mjs";
 import { descriptors, pssMb } from "../processes.mjs";
 import { stackDir, stackNames, startDaemon, startHubWithSecret, startNode } from "../scene.mjs";
 
@@ -31,16 +31,12 @@ async function deploy(hub, stack, version) {
   });
 }
 
-/** A heap grows and shrinks between collections, so the memory is the median over the last deploys. */
 async function deployUpTo(scene, total) {
-  const memory = [];
-  while (scene.done < total) {
+  for (; scene.done < total; scene.done += STACKS.length) {
     await Promise.all(STACKS.map((stack) => deploy(scene.hub, stack, scene.done)));
-    scene.done += STACKS.length;
-    memory.push(pssMb(scene.pid));
   }
   await sleep(REST_MS);
-  return { mb: median(memory.slice(-5)), restingMb: pssMb(scene.pid), open: descriptors(scene.pid) };
+  return { mb: pssMb(scene.pid), open: descriptors(scene.pid) };
 }
 
 export async function measure({ small }) {
@@ -51,11 +47,9 @@ export async function measure({ small }) {
   const early = await deployUpTo(scene, first);
   const late = await deployUpTo(scene, last);
   return [
-    figure(`PSS at ${first} deploys`, early.mb, "MB"),
-    figure(`PSS at ${last} deploys`, late.mb, "MB"),
-    figure(`PSS after ${first} deploys`, early.restingMb, "MB"),
-    figure(`PSS after ${last} deploys`, late.restingMb, "MB"),
-    atMost(10, "growth", (late.restingMb / early.restingMb - 1) * 100, "%"),
+    figure(`PSS after ${first} deploys`, early.mb, "MB"),
+    figure(`PSS after ${last} deploys`, late.mb, "MB"),
+    atMost(10, "growth", (late.mb / early.mb - 1) * 100, "%"),
     atMost(0, `descriptors gained on the ${early.open} after ${first}`, late.open - early.open),
   ];
 }

@@ -10,7 +10,7 @@ const STACKS = stackNames(5);
 
 export async function measure({ small }) {
   // The window spans two check-ins, and is placed so that neither falls on its edge.
-  const [settleMs, windowMs] = small ? [2000, 5000] : [45_000, 60_000];
+  const [settleMs, windowMs] = small ? [2000, 5000] : [40_000, 60_000];
   const hub = await startHubWithSecret();
   const host = await startNode(hub);
   const [nomad, daemon] = await Promise.all([startNomad(host), startDaemon(host)]);
