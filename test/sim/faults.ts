@@ -118,9 +118,7 @@ export class Faults {
     const { random } = this.#world;
     const box = dockerd.up && random.pick(dockerd.of(undefined));
     if (!box) return;
-    // Until a first deploy has ended, the container is the only record of which anonymous volume is its own.
-    const removable = host.journal(box.project)?.current;
-    const harm = random.pick(["crash", "stop", removable ? "remove" : "stop"] as const);
+    const harm = random.pick(["crash", "stop", "remove"] as const);
     this.#note("container harmed", `${harm} ${box.name}`);
     dockerd[harm](box);
   }

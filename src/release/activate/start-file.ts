@@ -1,4 +1,5 @@
 import type { Container } from "../../clients/engine.ts";
+import { hashJson } from "../../core/canonical-json.ts";
 import type { DataMount } from "../../state/journal.ts";
 import { releasePaths } from "../../state/paths.ts";
 import { type Release, readReleaseFile, releaseDir, type ServiceRecord } from "../../state/release-record.ts";
@@ -25,7 +26,8 @@ export async function writeStartFile(
   const { disk } = stack.node;
   const files = releasePaths(releaseDir(stack.paths, release.id));
   const { model } = await readReleaseFile(disk, files.model, MODEL);
-  const reattached = await orphanedVolumes(stack, containers);
+  const known = await orphanedVolumes(stack, containers);
+  const reattached = [...known, ...newVolumes(stack, release, known, containers)];
   if (JSON.stringify(reattached) !== JSON.stringify(stack.journal.reattached)) await stack.record({ reattached });
   const text = composeText(await fitModel(stack, { release, model, reattached, containers }, admitted));
   // Unchanged is the rule, so a repair needs no free space for it.
@@ -49,14 +51,9 @@ export async function fitModel(stack: Stack, fitting: Fitting, { placed }: Admit
       image: await imageName(stack, record, membersOf(fitting.containers, name)),
     };
     for (const { target, source } of reattached.filter((mount) => mount.service === name)) {
-      if (
-        record.replicas !== 1 ||
-        !record.anonymous.includes(target) ||
-        !(await stack.node.engine.exists("volume", source))
-      )
-        continue;
+      if (record.replicas !== 1 || !record.anonymous.includes(target)) continue;
       const key = `anonymous-${source.slice(0, 12)}`;
-      volumes[key] = { name: source, external: true };
+      volumes[key] = { name: source, external: await stack.node.engine.exists("volume", source) };
       const others = (service.volumes ?? []).filter((volume) => volume.target !== target);
       service = { ...service, volumes: [...others, { type: "volume", source: key, target }] };
     }
@@ -105,4 +102,17 @@ async function orphanedVolumes({ node, journal }: Stack, containers: readonly Co
       (mount, index) => ![...known, ...orphaned.slice(0, index)].some((other) => samePlace(other, mount)),
     ),
   ];
+}
+
+/** Named before they exist, so that a container which is removed at any moment takes no knowledge with it. */
+function newVolumes(stack: Stack, release: Release, known: DataMount[], containers: readonly Container[]): DataMount[] {
+  return Object.entries(release.services)
+    .filter(([service, { replicas }]) => replicas === 1 && membersOf(containers, service).length === 0)
+    .flatMap(([service, { anonymous }]) =>
+      anonymous.map((target): DataMount => {
+        const source = hashJson([stack.name, release.id, service, target]);
+        return { service, target, kind: "anonymous", source };
+      }),
+    )
+    .filter((mount) => !known.some((other) => samePlace(other, mount)));
 }
