@@ -1,7 +1,7 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { tempDir } from "../../lab/index.ts";
+import { tempDir, until } from "../../lab/index.ts";
 import { newStack, onEachCompose, service, shell } from "./fixture.ts";
 
 const volumes = ["./data:/data", "named:/named", "/anonymous"];
@@ -28,6 +28,24 @@ onEachCompose("a stack's data", (host) => {
     expect([await stack.ids(true), stack.list("releases"), stack.list("files")]).toEqual([{}, [], []]);
     expect(stack.list()).not.toContain("current");
     await stack.applied(version("2"));
+    expect(await stack.exec("db", read)).toBe("data named anonymous");
+  });
+
+  test.concurrent("stays attached when a container is removed during its first deploy, and when it gains replicas", async () => {
+    const stack = newStack(host());
+    const project = (extra = {}, manifest = {}) => ({
+      services: { db: service({ volumes, ...extra }) },
+      top,
+      manifest,
+    });
+    const first = stack.tugd(stack.write(project({}, { settle_s: 1800 })));
+    await until(async () => (await stack.ids()).db);
+    await stack.exec("db", write);
+    await host().docker(["rm", "-f", stack.container("db")]);
+    expect((await first).json().result).toBe("failed");
+    await stack.applied(project());
+    expect(await stack.exec("db", read)).toBe("data named anonymous");
+    await stack.applied(project({ deploy: { replicas: 2 } }));
     expect(await stack.exec("db", read)).toBe("data named anonymous");
   });
 
