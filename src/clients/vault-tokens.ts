@@ -55,7 +55,8 @@ function clockFailure(jwt: Secret, reply: HttpReply, nowMs: number): Failure | u
   const verdict = early ? `is not valid for another ${formatAge(fromMs - vaultMs)}` : "has already expired";
   const clocks = `which says ${new Date(vaultMs).toISOString()}; this host's says ${new Date(nowMs).toISOString()}`;
   return new Failure("CLOCK_WRONG", `The hub's JWT ${verdict} by the vault's clock, ${clocks}.`, {
-    remedy: "Set the clocks of the hub, the vault and this host (`timedatectl set-ntp true`).",
+    remedy:
+      "Set the clocks of the hub, the vault and this host (`timedatectl set-ntp true`). If the hub's was wrong when this node was added, add and enrol it again.",
   });
 }
 

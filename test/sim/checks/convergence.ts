@@ -1,13 +1,18 @@
+import { validityOf } from "../../../src/clients/vault-tokens.ts";
+import { Secret } from "../../../src/core/secret.ts";
 import type { NodeStackView } from "../../../src/protocol/fleet.ts";
 import { appliedRelease } from "../../../src/state/journal.ts";
 import { stackPaths } from "../../../src/state/paths.ts";
 import { isUp } from "../host/dockerd.ts";
 import { type Host, STATE_DIR } from "../host/host.ts";
+import { wallMs } from "../kernel/process.ts";
 import { Violation } from "../kernel/world.ts";
 import { type Operator, PLAN } from "../operator.ts";
 import { isSound, STACKS, type Version, versionOf } from "../stacks.ts";
 import { servingOn } from "./reports.ts";
 
+/** A grant from less far ahead becomes valid while the fleet settles. */
+const MISDATED_MS = 60_000;
 const LOOK_EVERY_MS = 6000;
 /** So long are the clocks left alone. After that, each look skips ahead, past backoffs and the spacing of leases. */
 const PATIENCE_MS = 90_000;
@@ -19,6 +24,7 @@ const LIMIT_MS = 80 * 60_000;
 
 /** With the faults over, the fleet comes to rest, the hub tells the truth about it, and a new publish reaches all. */
 export async function converge(operator: Operator) {
+  await replaceMisdatedGrants(operator);
   await until(operator, () => unrest(operator));
   await operator.ensurePlaced();
   const owner = (await operator.owner()) ?? "a";
@@ -32,6 +38,17 @@ export async function converge(operator: Operator) {
     const behind = wanted.find(([host, version]) => servingOn(host, version.stack) !== version);
     return behind ? `${behind[0].name} does not run ${behind[1].name}` : unrest(operator);
   });
+}
+
+/** A grant that a hub dated by a wrong clock must be refused. The operator does what the node's error says. */
+async function replaceMisdatedGrants(operator: Operator) {
+  for (const host of operator.fleet.hosts) {
+    const grant = host.files.text(`${STATE_DIR}/bootstrap.jwt`);
+    if (!grant) continue;
+    const { fromMs, untilMs } = validityOf(new Secret(grant.trim()));
+    if (fromMs <= wallMs(host) + MISDATED_MS && untilMs > wallMs(host)) continue;
+    while (!(await operator.enrol(host))) await operator.fleet.world.scheduler.sleep(LOOK_EVERY_MS);
+  }
 }
 
 async function until({ fleet }: Operator, lack: () => Promise<string | undefined>) {
