@@ -3,7 +3,6 @@ import { join } from "node:path";
 import { afterAll, afterEach, beforeAll, describe } from "vitest";
 import { Redactor } from "../../src/core/redactor.ts";
 import { ensureAdminToken } from "../../src/hub/access/admin-token.ts";
-import { dispatch } from "../../src/hub/http/dispatch.ts";
 import { serve } from "../../src/hub/http/server.ts";
 import { openHub } from "../../src/hub/open.ts";
 import { DEFAULT_LIMITS, type HubSettings, type Limits } from "../../src/hub/settings.ts";
@@ -11,6 +10,7 @@ import { type Clock, systemClock } from "../../src/system/clock.ts";
 import { systemDisk } from "../../src/system/disk.ts";
 import { createLog } from "../../src/system/log.ts";
 import { describeWith, freePort, type Postgres, startPostgres, tempDir } from "../lab/index.ts";
+import { dispatcherOf } from "./dispatch.ts";
 
 export type HubOptions = Partial<Omit<HubSettings, "limits">> & {
   limits?: Partial<Limits>;
@@ -40,7 +40,7 @@ export async function openTestHub({ limits, clock, listen, ...settings }: HubOpt
   /** Calls a route with no socket, as the admin unless `token` says otherwise. */
   async function call(method: string, path: string, body?: unknown, options: CallOptions = {}) {
     const { token = adminToken, headers, signal = hub.stopping } = options;
-    const reply = await dispatch(hub, {
+    const reply = await dispatcherOf(hub)({
       method,
       url: path,
       headers: { ...(token && { authorization: `Bearer ${token}` }), ...headers },

@@ -13,19 +13,6 @@ export function routesOf(hub: Pick<Hub, "areas">): Route[] {
   return hub.areas.flatMap((area) => area.routes);
 }
 
-/** Answers a request with no socket in between. */
-export async function dispatch(hub: Hub, request: HubRequest): Promise<Reply> {
-  const path = request.url.split("?")[0] ?? "";
-  // As in the server's router, a fixed segment wins over a parameter.
-  const [found] = routesOf(hub)
-    .flatMap((route) => {
-      const params = route.method === request.method ? match(route.path, path) : undefined;
-      return params ? [{ route, params }] : [];
-    })
-    .sort((a, b) => Object.keys(a.params).length - Object.keys(b.params).length);
-  return found ? invoke(hub, found.route, found.params, request) : noSuchRoute(request.method);
-}
-
 export function noSuchRoute(method: string): Reply {
   const remedy = "Check the hub's URL, and that it runs the same version of tugd.";
   return errorReply(new Failure("NOT_FOUND", `The hub has no such ${method} route.`, { remedy }));
@@ -64,21 +51,4 @@ async function admit(hub: Hub, route: Route, params: Params, request: HubRequest
   spendRequest(hub, actorOf(caller));
   authorise(caller, route.access, params);
   return caller;
-}
-
-function match(pattern: string, path: string): Params | undefined {
-  const wanted = pattern.split("/");
-  const given = path.split("/");
-  if (wanted.at(-1) === "*" && given.length >= wanted.length) given.push(given.splice(wanted.length - 1).join("/"));
-  if (given.length !== wanted.length) return undefined;
-  const params: Record<string, string> = {};
-  try {
-    for (const [at, part] of wanted.entries()) {
-      if (part === "*" || part.startsWith(":")) params[part.replace(":", "")] = decodeURIComponent(given[at] ?? "");
-      else if (part !== given[at]) return undefined;
-    }
-  } catch {
-    return undefined;
-  }
-  return params;
 }

@@ -1,11 +1,11 @@
-import { dispatch } from "../../../src/hub/http/dispatch.ts";
 import { type OpenHub, openHub } from "../../../src/hub/open.ts";
 import { DEFAULT_LIMITS } from "../../../src/hub/settings.ts";
 import { systemDisk } from "../../../src/system/disk.ts";
+import { dispatcherOf } from "../../hub/dispatch.ts";
 import { Computer } from "../host/computer.ts";
 import { type Machine, Process } from "../kernel/process.ts";
 import type { World } from "../kernel/world.ts";
-import type { Network } from "../network.ts";
+import type { Network, Server } from "../network.ts";
 import { Database } from "./database.ts";
 
 export const HUB_URL = "https://hub.test";
@@ -14,7 +14,7 @@ const DATA_DIR = "/var/lib/tugd-hub";
 const IDLE_ROUND = { fromMs: 500, toMs: 1000, takesMs: 3500 };
 
 interface Instance extends Machine {
-  running?: { readonly process: Process; hub?: OpenHub };
+  running?: { readonly process: Process; hub?: OpenHub; server?: Server };
 }
 
 /** One hub on SQLite, or two that share a database behind a load balancer. */
@@ -32,10 +32,7 @@ export class Hubs {
     const share = new Computer(world, "share");
     share.files.makeFolders(DATA_DIR, 0o700);
     Object.assign(systemDisk, share.toolsOf(share.spawn()).disk);
-    network.listen(new URL(HUB_URL).hostname, () => {
-      const { process, hub } = world.random.pick(this.#serving()) ?? {};
-      return hub && { process, handle: (request) => dispatch(hub, request) };
-    });
+    network.listen(new URL(HUB_URL).hostname, () => world.random.pick(this.#serving())?.server);
   }
 
   /** Gives the first hub. */
@@ -75,6 +72,7 @@ export class Hubs {
     const open = () => openHub(settings, { ...process.clock, sleep }, process.log);
     try {
       running.hub = await this.database.connect(process, () => this.kill(instance), open);
+      running.server = { process, handle: dispatcherOf(running.hub) };
       if (this.instances.length > 1) this.#cluster(running.hub);
     } catch (error) {
       process.log.error(`The hub did not start: ${error.message}`);

@@ -7,6 +7,7 @@ import { EPOCH_MS } from "./scheduler.ts";
 import type { World } from "./world.ts";
 
 let world: World;
+const keys = new Map<string, crypto.KeyObject>();
 
 function replace(owner: object, values: Record<string, unknown>) {
   for (const [name, value] of Object.entries(values)) {
@@ -37,6 +38,7 @@ const es256 = (key: CryptoKey) => ({ key: crypto.KeyObject.from(key), dsaEncodin
 export function enterWorld(next: World) {
   const first = world === undefined;
   world = next;
+  keys.clear();
   if (!first) return;
   const later = (ms: number, run: (...args: unknown[]) => void, args: unknown[]) => {
     const timer = { cancel: world.scheduler.after(ms, () => run(...args)), unref: () => timer };
@@ -54,6 +56,16 @@ export function enterWorld(next: World) {
   replace(crypto.subtle, {
     sign: async (_, key, data) => crypto.sign("sha256", data, es256(key)),
     verify: async (_, key, signature, data) => crypto.verify("sha256", data, es256(key), signature),
+  });
+  // Each simulated start of an agent reads its key again, which takes OpenSSL most of a millisecond.
+  const { createPrivateKey } = crypto;
+  replace(crypto, {
+    createPrivateKey(given) {
+      if (!Buffer.isBuffer(given)) return createPrivateKey(given);
+      const pem = given.toString();
+      if (!keys.has(pem)) keys.set(pem, createPrivateKey(given));
+      return keys.get(pem);
+    },
   });
   replace(zlib, { createGzip: () => wholeStream(zlib.gzipSync), createGunzip: () => wholeStream(zlib.gunzipSync) });
   // Every reason for an abort is a DOMException, and making one costs more than the rest of a step.

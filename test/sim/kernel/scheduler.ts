@@ -2,6 +2,7 @@ export const EPOCH_MS = Date.UTC(2030, 0, 1);
 
 // Taken before the platform's is replaced. It runs once every promise that can go on has done so.
 const realImmediate = setImmediate;
+const TURNS_AT_ONCE = 64;
 
 interface Step {
   readonly atMs: number;
@@ -38,25 +39,37 @@ export class Scheduler {
   drive<T>(work: Promise<T>, check: () => Promise<void> | void = () => {}): Promise<T> {
     return new Promise((resolve, reject) => {
       let ended = false;
+      let over = false;
       const end = () => {
         ended = true;
       };
       work.then(end, end);
+      let queued = 0;
+      const fail = (error: unknown) => {
+        over = true;
+        reject(error);
+      };
       const advance = () => {
-        if (ended) return resolve(work);
-        this.#step();
-        realImmediate(turn);
+        over = ended;
+        if (ended) resolve(work);
+        else this.#step();
       };
       const turn = () => {
+        if (over) return;
+        if (--queued === 0) queueTurns();
         try {
           const checking = check();
-          if (checking) checking.then(advance).catch(reject);
+          if (checking) checking.then(advance).catch(fail);
           else advance();
         } catch (error) {
-          reject(error);
+          fail(error);
         }
       };
-      realImmediate(turn);
+      // Node settles all promises between two immediates of one batch too, and so polls the system far less often.
+      const queueTurns = () => {
+        for (; queued < TURNS_AT_ONCE; queued++) realImmediate(turn);
+      };
+      queueTurns();
     });
   }
 
