@@ -1,7 +1,6 @@
 import { Failure } from "../core/failure.ts";
 import type { DeploymentState } from "../protocol/placement.ts";
 import type { Deployment, Plan } from "../protocol/placement-plan.ts";
-import { isOwner, isRegistered, ownersOf } from "./ownership.ts";
 import { EMPTY_PLAN } from "./plan.ts";
 
 /** Never expires: a silent node may still be starting its containers. */
@@ -20,11 +19,13 @@ export interface Fence {
   readonly atMs: number;
 }
 
-/** A stack that ran on a node before it was placed, so that node's engine may still revive it at boot. */
+/** A stack that a node may have started outside placement, so that its engine may revive it at boot. */
 export interface Revivable {
   readonly service: string;
   readonly node: string;
+  /** The ledger's two counters when the mark was made. */
   readonly revision: number;
+  readonly granted?: number | undefined;
 }
 
 /** What an instance was to run when its node was revoked, kept for whichever node runs it next. */
@@ -82,7 +83,7 @@ export type Sighting = Probe & ({ readonly state: DeploymentState } | { readonly
 export interface Report {
   readonly service: string;
   readonly node: string;
-  /** Not its word but the hub's order, on which it may be acting. */
+  /** Not its word but the hub's order or leave, on which it may be acting. */
   readonly ordered?: boolean;
   /** The hub can no longer tell it to stop. */
   readonly revoked?: boolean;
@@ -120,42 +121,14 @@ export function release(ledger: Ledger, token: string): Ledger {
   return { ...ledger, reservations: ledger.reservations.filter((held) => held.token !== token) };
 }
 
-export interface Fencing extends Fence {
-  /** Its engine will never start again. */
-  readonly destroyed: boolean;
-  /** The stacks that it last reported running, or may have started since with no reservation. */
-  readonly running: readonly string[];
-}
-
-/** What the node ran outside placement has a restart policy of its own, which matters if it is placed later. */
-export function fence(ledger: Ledger, { destroyed, running, ...word }: Fencing): Ledger {
-  const { plan } = ledger;
-  const others = <T extends { node: string }>(list: readonly T[]): T[] => list.filter(({ node }) => node !== word.node);
-  const starting = ledger.reservations.filter(({ node }) => node === word.node).map(({ service }) => service);
-  const unenforced = [...new Set([...running, ...starting])]
-    .filter((service) => !ownersOf(plan, service) || !isRegistered(plan, word.node))
-    .map((service) => ({ service, node: word.node, revision: plan.revision }));
-  const revivable = isFenced(ledger, word.node) ? ledger.revivable : [...ledger.revivable, ...unenforced];
+export function fence(ledger: Ledger, word: Fence): Ledger {
   return {
     ...ledger,
-    fences: [...others(ledger.fences), word],
-    reservations: others(ledger.reservations),
-    revivable: destroyed ? others(revivable) : revivable,
+    fences: [...unfence(ledger, word.node).fences, word],
+    reservations: ledger.reservations.filter(({ node }) => node !== word.node),
   };
 }
 
-/** The node speaks for itself again, so only the marks that wait for its report remain. */
 export function unfence(ledger: Ledger, node: string): Ledger {
-  return {
-    ...ledger,
-    fences: ledger.fences.filter((fenced) => fenced.node !== node),
-    revivable: ledger.revivable.filter((mark) => mark.node !== node || isOwner(ledger.plan, mark.service, node)),
-  };
-}
-
-/** A report that was made before the stack was placed again proves nothing about the later placement. */
-export function pin(ledger: Ledger, pinned: Revivable): Ledger {
-  const proven = ({ service, node, revision }: Revivable): boolean =>
-    service === pinned.service && node === pinned.node && revision <= pinned.revision;
-  return { ...ledger, revivable: ledger.revivable.filter((mark) => !proven(mark)) };
+  return { ...ledger, fences: ledger.fences.filter((fenced) => fenced.node !== node) };
 }

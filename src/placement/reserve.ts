@@ -11,6 +11,7 @@ import {
   refusal,
 } from "./ledger.ts";
 import { isExcluded, isRegistered, ownersOf } from "./ownership.ts";
+import { dropStopped, mark, revivalRefusal } from "./revival.ts";
 import {
   type Answered,
   type Evidence,
@@ -20,7 +21,6 @@ import {
   outsiders,
   probesOf,
   refuseAny,
-  revivalRefusal,
 } from "./sightings.ts";
 
 /** Everything that can refuse a reservation with no node contacted. Gives the questions that remain. */
@@ -40,12 +40,13 @@ export function vetReservation(ledger: Ledger, request: ActivateRequest): Probe[
 /** Grants a vetted request, given the answers to its questions. */
 export function reserve(
   ledger: Ledger,
-  { service, node }: ActivateRequest,
+  { service, node, stop_revision }: ActivateRequest,
   evidence: Evidence,
   token: string,
   atMs?: number,
 ): Ledger {
   const { plan } = ledger;
+  const placed = ownersOf(plan, service) !== undefined;
   const intrusion = (answered: Answered): Failure | undefined =>
     answered.state.running && isExcluded(plan, service, answered.node)
       ? refusal(
@@ -55,15 +56,16 @@ export function reserve(
       : undefined;
   refuseAny([
     ...objectionsTo(evidence, (answered) => intrusion(answered) ?? lacksProtocol(answered)),
-    ...outsiders(ledger, evidence.reports, (id) => isRegistered(plan, id))
-      .filter((report) => report.service === service)
-      .map(outsiderRefusal),
+    ...outsiders(ledger, evidence.reports, placed && typeof stop_revision !== "number" ? [service] : []).map(
+      outsiderRefusal,
+    ),
   ]);
-  return {
+  const reserved = {
     ...ledger,
     reservations: [...ledger.reservations, { service, token, node, revision: plan.revision, atMs }],
     granted: ledger.granted + 1,
   };
+  return placed ? dropStopped(reserved, evidence.sightings) : mark(reserved, [{ service, node }]);
 }
 
 export function heldRefusal({ service, node }: Reservation): Failure {

@@ -1,9 +1,10 @@
 import { canonicalJson } from "../core/canonical-json.ts";
 import type { Failure } from "../core/failure.ts";
 import type { Plan } from "../protocol/placement-plan.ts";
-import { type Fence, type Ledger, type Move, type Probe, passingRefusal, type Revivable, refusal } from "./ledger.ts";
+import { type Fence, type Ledger, type Move, type Probe, passingRefusal, refusal } from "./ledger.ts";
 import { isOwner, isRegistered, own, ownersOf } from "./ownership.ts";
 import { heldRefusal } from "./reserve.ts";
+import { dropStopped, mark, revivalRefusal } from "./revival.ts";
 import {
   type Answered,
   type Evidence,
@@ -14,7 +15,6 @@ import {
   probeKey,
   probesOf,
   refuseAny,
-  revivalRefusal,
 } from "./sightings.ts";
 
 function stacksInEither(before: Plan, after: Plan): string[] {
@@ -43,22 +43,21 @@ export function vetSave(ledger: Ledger, plan: Plan): Probe[] {
 /** Saves a vetted plan, given the answers to its questions. */
 export function save(ledger: Ledger, plan: Plan, evidence: Evidence): Ledger {
   const before = ledger.plan;
-  const stacks = new Set(stacksInEither(before, plan));
   refuseAny([
     ...objectionsTo(evidence, (answered) => objectionTo(answered, before, plan)),
-    ...outsiders(ledger, evidence.reports, (node) => isRegistered(before, node) || isRegistered(plan, node))
-      .filter(({ service }) => stacks.has(service))
-      .map(outsiderRefusal),
+    ...outsiders(ledger, evidence.reports, stacksInEither(before, plan), [before, plan]).map(outsiderRefusal),
   ]);
-  const saved = { ...plan, revision: plan.revision + 1 };
-  const stranded = ledger.stranded.filter(({ service, node }) => isOwner(plan, service, node));
-  return {
+  const saved = {
     ...ledger,
-    stranded,
-    plan: saved,
+    stranded: ledger.stranded.filter(({ service, node }) => isOwner(plan, service, node)),
+    plan: { ...plan, revision: plan.revision + 1 },
     fences: fencesAfter(ledger, plan),
-    revivable: revivableAfter(ledger, saved, evidence),
   };
+  // Whatever runs where it was not placed before was started with a restart policy of its own.
+  const found = evidence.sightings.filter(
+    (seen) => "state" in seen && seen.state.running && !isOwner(before, seen.service, seen.node),
+  );
+  return mark(dropStopped(saved, evidence.sightings), found);
 }
 
 /** An agent of another kind never enrols, so its fence ends when a plan lists it anew. */
@@ -100,18 +99,6 @@ function moveRefusal({ plan: before }: Ledger, move: Move, after: Plan): Failure
     `${move.service} is being moved from node ${move.from} to ${move.to}.`,
     `Let the move finish, or run \`tugd placement move ${move.service} --cancel\`.`,
   );
-}
-
-/** Whatever runs where it was not placed before was started with a restart policy of its own. */
-function revivableAfter(ledger: Ledger, saved: Plan, { sightings }: Evidence): Revivable[] {
-  const answers = sightings.filter((sighting) => "state" in sighting);
-  const stopped = new Set(
-    answers.filter(({ state }) => !state.running).map(({ service, node }) => `${service} ${node}`),
-  );
-  const found = answers
-    .filter(({ service, node, state }) => state.running && !isOwner(ledger.plan, service, node))
-    .map(({ service, node }) => ({ service, node, revision: saved.revision }));
-  return [...ledger.revivable.filter(({ service, node }) => !stopped.has(`${service} ${node}`)), ...found];
 }
 
 /** Lists a node that has just enrolled. No stack changes hands, so no other node needs to be asked. */

@@ -1,7 +1,7 @@
 import type { Failure } from "../core/failure.ts";
-import { type DeploymentState, PLACEMENT_PROTOCOL } from "../protocol/placement.ts";
+import { type DeploymentState, type Ownership, PLACEMENT_PROTOCOL } from "../protocol/placement.ts";
 import { isFenced, type Ledger, type Probe, passingRefusal, type Report, refusal, type Sighting } from "./ledger.ts";
-import { isOwner, withoutFinalSlash } from "./ownership.ts";
+import { isRegistered, withoutFinalSlash } from "./ownership.ts";
 
 export type Answered = Probe & { readonly state: DeploymentState };
 
@@ -72,9 +72,22 @@ export function lacksProtocol({ node, state }: Answered): Failure | undefined {
   );
 }
 
-/** Nodes that the plan does not list cannot be inspected, so their check-ins are held against them. */
-export function outsiders(ledger: Ledger, reports: readonly Report[], listed: (node: string) => boolean): Report[] {
-  return reports.filter(({ node }) => !listed(node) && !isFenced(ledger, node));
+/** Nodes that the plan does not list cannot be inspected, so their check-ins and marks are held against them. */
+export function outsiders(
+  ledger: Ledger,
+  reports: readonly Report[],
+  stacks: readonly string[],
+  plans: readonly Ownership[] = [ledger.plan],
+): Report[] {
+  const against = ({ service, node }: Report): boolean =>
+    stacks.includes(service) && !plans.some((plan) => isRegistered(plan, node)) && !isFenced(ledger, node);
+  const reported = reports.filter(against);
+  const unreported = ledger.revivable
+    .filter(
+      (mark) => against(mark) && !reported.some(({ service, node }) => service === mark.service && node === mark.node),
+    )
+    .map(({ service, node }) => ({ service, node, ordered: true }));
+  return [...reported, ...unreported];
 }
 
 export function outsiderRefusal({ node, service, ordered, revoked }: Report): Failure {
@@ -82,19 +95,5 @@ export function outsiderRefusal({ node, service, ordered, revoked }: Report): Fa
   return refusal(
     `Node ${node} is not in the plan's \`nodes\` and ${ordered ? "may be starting" : "reports running"} ${service}.`,
     `${stop} with \`tugd down ${service} --node ${node}\` or, if it is gone for good, run \`tugd node fence ${node} --destroyed --reason …\`.`,
-  );
-}
-
-/** A fence says that the node is off, not that its engine will leave the stack alone at the next boot. */
-export function revivalRefusal(ledger: Ledger, plan: Ledger["plan"], service: string): Failure | undefined {
-  const mark = ledger.revivable.find(
-    ({ node, service: name }) => name === service && isFenced(ledger, node) && !isOwner(plan, service, node),
-  );
-  return (
-    mark &&
-    refusal(
-      `Node ${mark.node} is fenced, but never reported changing the restart policy of ${service}, so its engine would start it at boot.`,
-      `Enrol it again or, if its engine will never start again, run \`tugd node fence ${mark.node} --destroyed --reason …\`.`,
-    )
   );
 }

@@ -45,7 +45,7 @@ const ownershipSchema = z.object({
 });
 export type Ownership = z.infer<typeof ownershipSchema>;
 
-/** `GET /deployments`. The last two fields are the hub's own, and only a node gets them. */
+/** `GET /deployments`. The last three fields are the hub's own, and only a node gets them. */
 export const listingSchema = z.object({
   plan: ownershipSchema,
   activations: z.array(activationSchema).default([]),
@@ -53,6 +53,8 @@ export const listingSchema = z.object({
   draining: z.array(z.string()).default([]),
   /** Stacks for which the hub waits to hear that this node's engine will not revive them. */
   unpinned: z.array(z.string()).default([]),
+  /** How many reservations were ever granted, which dates a report that is made on this listing. */
+  granted: z.number().int().optional(),
 });
 export type Listing = z.infer<typeof listingSchema>;
 
@@ -64,8 +66,13 @@ export const HOST_HEADER = "x-tugd-host";
 /** Says which node is asking, for a token that may act for several. */
 export const NODE_HEADER = "x-tugd-node";
 
-/** `POST /deployments/pinned`: the stack's containers have restart policy `no`, as the plan of `revision` asks. */
-export const pinnedSchema = z.object({ service: planNameSchema, node: planNameSchema, revision: z.number().int() });
+/** `POST /deployments/pinned`: the engine will not revive the stack, as seen after a listing with these counters. */
+export const pinnedSchema = z.object({
+  service: planNameSchema,
+  node: planNameSchema,
+  revision: z.number().int(),
+  granted: z.number().int().optional(),
+});
 export type Pinned = z.infer<typeof pinnedSchema>;
 
 export const questionSchema = z.object({ nonce: z.string().max(64), service: planNameSchema });

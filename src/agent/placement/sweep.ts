@@ -6,7 +6,7 @@ import type { Node } from "../../release/node.ts";
 import type { Outcome } from "../../release/orders.ts";
 import { type LockedStack, type Stack, viewStack, withStack } from "../../release/stack.ts";
 import { checkLatch, clearLatch, readLatch, setLatch, usableLatch } from "../../state/latch.ts";
-import { listStacks } from "../../state/paths.ts";
+import { listStacks, stackPaths } from "../../state/paths.ts";
 import type { MirrorEntry } from "../../state/reservations.ts";
 import type { Enforcer } from "./enforcer.ts";
 import { pinContainers, unpinnedContainers } from "./pin.ts";
@@ -90,7 +90,8 @@ async function align(pass: Pass, name: string): Promise<Outcome | undefined> {
   if (isExcluded(listing.plan, name, enforcer.nodeId) || listing.draining.includes(name)) {
     if (await isPresent(node, name))
       return (await import("./evict.ts")).evict(node, enforcer, { name, listing, signal });
-  } else if (isOwner(listing.plan, name, enforcer.nodeId)) await pin(pass, name);
+  } else if (isOwner(listing.plan, name, enforcer.nodeId)) return pin(pass, name);
+  if (listing.unpinned.includes(name)) await reportIfGone(pass, name);
   return undefined;
 }
 
@@ -117,8 +118,8 @@ async function tendLatch(pass: Pass, name: string): Promise<void> {
 }
 
 /** The latch goes first, so that no restart in between can bring the old policy back. */
-async function pin(pass: Pass, name: string): Promise<void> {
-  const { node, enforcer, listing } = pass;
+async function pin(pass: Pass, name: string): Promise<undefined> {
+  const { node, listing } = pass;
   const awaited = listing.unpinned.includes(name);
   const stale = async (): Promise<boolean> => (await usableLatch(node, name))?.placed === false;
   if (!awaited && !(await stale()) && (await unpinnedContainers(node, name)).length === 0) return;
@@ -126,6 +127,20 @@ async function pin(pass: Pass, name: string): Promise<void> {
     if (await stale()) await setLatch(node, name, true);
     await pinContainers(node, name);
   });
-  if (awaited)
-    await enforcer.authority.pinned({ service: name, node: enforcer.nodeId, revision: listing.plan.revision });
+  if (awaited) await reportPinned(pass, name);
+}
+
+/** The hub marks each start of an unplaced stack. The lock shows that those in the listing have ended. */
+async function reportIfGone(pass: Pass, name: string): Promise<void> {
+  const { node } = pass;
+  const isGone = async (): Promise<boolean> =>
+    !wantsToRun(await viewStack(node, name)) && !(await isPresent(node, name));
+  // With no folder there is no lock to wait for, and taking one would make the folder.
+  const hasFolder = (await node.disk.stat(stackPaths(node.stateDir, name).root)) !== undefined;
+  if ((await isGone()) && (!hasFolder || (await locked(pass, name, isGone)))) await reportPinned(pass, name);
+}
+
+function reportPinned({ enforcer, listing }: Pass, service: string): Promise<void> {
+  const { plan, granted } = listing;
+  return enforcer.authority.pinned({ service, node: enforcer.nodeId, revision: plan.revision, granted });
 }

@@ -1,11 +1,13 @@
+import { isFenced } from "../../placement/ledger.ts";
 import type { Area } from "../area.ts";
 import { underReview } from "../backup/review-state.ts";
 import type { Hub } from "../hub.ts";
 import { liftFence } from "./fence.ts";
 import { currentLedger, placementTopics, readLedger } from "./ledgers.ts";
 import { expectMember, listWaitingMembers } from "./listing.ts";
-import { addMember, authenticateMember, dropTokens } from "./members.ts";
-import { driveMoves, skipPulls } from "./moves.ts";
+import { markOrders, unmarkOutsider } from "./marks.ts";
+import { addMember, authenticateMember, dropTokens, type Member } from "./members.ts";
+import { abandonMovesTo, driveMoves, skipPulls } from "./moves.ts";
 import { nodeRoutes } from "./node-routes.ts";
 import { operatorRoutes } from "./operator-routes.ts";
 import { strand, unstrand } from "./orders.ts";
@@ -14,6 +16,13 @@ import { httpOf } from "./settings.ts";
 import { narrowChange, withinPlan } from "./targets.ts";
 
 const ROUND_MS = 500;
+
+/** A fence that has waited for the node's new token must not wait for its next check-in as well. */
+async function welcomeBack(hub: Hub, member: Member): Promise<void> {
+  if (isFenced(await currentLedger(hub, member.env_id), member.node_id) && !(await underReview(hub))) {
+    await liftFence(hub, member);
+  }
+}
 
 export const placementArea: Area = {
   routes: [...nodeRoutes, ...operatorRoutes],
@@ -26,7 +35,7 @@ export const placementArea: Area = {
   },
   stop: (hub) => httpOf(hub).close(),
   authenticate: async (hub, bearer, access, request) =>
-    access.placement ? authenticateMember(hub, bearer, request) : undefined,
+    access.placement ? authenticateMember(hub, bearer, request, welcomeBack) : undefined,
   shapeChange: (_hub, tx, change) => narrowChange(tx, change),
   async onNodeAdded(hub, tx, node, request, actor) {
     await unstrand(tx, node, actor);
@@ -34,6 +43,8 @@ export const placementArea: Area = {
   },
   async onNodeRevoked(_hub, tx, node) {
     await strand(tx, node);
+    await markOrders(tx, node);
+    await abandonMovesTo(tx, node);
     await dropTokens(tx, node.node_id);
   },
   bundlesInUse: async (_hub, tx, envId) => (await readLedger(tx.db, envId)).stranded.map(({ sha }) => sha),
@@ -42,8 +53,10 @@ export const placementArea: Area = {
   async onCheckin(hub, node, checkin, changed) {
     if (changed) expectMember(hub, node.node_id);
     if (await underReview(hub)) return;
-    await liftFence(hub, node);
-    if (!checkin.prefetches) await skipPulls(hub, node.env_id, node.node_id);
+    let ledger = await currentLedger(hub, node.env_id);
+    if (isFenced(ledger, node.node_id)) ledger = await liftFence(hub, node);
+    await unmarkOutsider(hub, ledger, node);
+    if (!checkin.prefetches) await skipPulls(hub, ledger, node);
   },
   shapeReply: async (hub, node, _checkin, reply) =>
     withinPlan(await currentLedger(hub, node.env_id), node.node_id, reply),

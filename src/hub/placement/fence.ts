@@ -1,6 +1,7 @@
 import { Failure } from "../../core/failure.ts";
-import { fence, isFenced, passingRefusal, release, unfence } from "../../placement/ledger.ts";
+import { fence, isFenced, type Ledger, passingRefusal, release, unfence } from "../../placement/ledger.ts";
 import { isRegistered, own, stacksOf } from "../../placement/ownership.ts";
+import { dropMarks, hasMarks, mark, unenforced } from "../../placement/revival.ts";
 import { register } from "../../placement/save.ts";
 import { doubtAbout } from "../../placement/sightings.ts";
 import type { Activation, Fenced, FenceRequest, RecoverRequest } from "../../protocol/placement.ts";
@@ -9,10 +10,10 @@ import { envLock, findNode } from "../tenancy/lookup.ts";
 import { revokeNode } from "../tenancy/nodes.ts";
 import type { NodeRow } from "../tenancy/tables.ts";
 import { inspect } from "./inspect.ts";
-import { changeLedger, currentLedger, readLedger, updateLedger } from "./ledgers.ts";
+import { changeLedger, readLedger, updateLedger } from "./ledgers.ts";
 import { findMember, unbindHost } from "./members.ts";
 import type { Doer } from "./orders.ts";
-import { ordersFor, reportsBy } from "./reports.ts";
+import { reportsBy } from "./reports.ts";
 import { coordinatorUrl } from "./settings.ts";
 
 // The two ways to free what a node left behind: on the node's own proof, or on the operator's word.
@@ -49,35 +50,40 @@ export async function recover(hub: Hub, { envId, actor }: Doer, wish: RecoverReq
 export function fenceNode(hub: Hub, { envId, actor }: Doer, node: string, word: FenceRequest): Promise<Fenced> {
   return hub.write(envLock(envId), async (tx) => {
     const before = await readLedger(tx.db, envId);
-    // Read first: revoking drops them.
-    const unreserved = isRegistered(before.plan, node) ? [] : await ordersFor(tx.db, envId, node);
     if ((await findNode(tx.db, node))?.env_id === envId) await revokeNode(hub, tx, node, actor);
-    else if (!isRegistered(before.plan, node) && !isFenced(before, node)) {
+    else if (!isRegistered(before.plan, node) && !isFenced(before, node) && !hasMarks(before, node)) {
       throw new Failure("NOT_FOUND", `There is no node ${node} in ${envId}.`, {
         remedy: "See `tugd node list` and `tugd placement show`.",
       });
     }
     const detail = `Declared ${word.destroyed ? "destroyed" : "powered off"}: ${word.reason}`;
     tx.event({ actor, kind: "node.fenced", level: "warn", envId, nodeId: node, detail });
-    const running = [...(await reportsBy(tx.db, envId, node)), ...unreserved].map(({ service }) => service);
-    const { plan, revivable } = await updateLedger(tx, envId, (ledger) =>
-      fence(ledger, { ...word, node, atMs: tx.now, running }),
-    );
+    // Beside the marks that it has: it may have started these before it enforced placement.
+    const running = unenforced(before, await reportsBy(tx.db, envId, node));
+    const { plan, revivable } = await updateLedger(tx, envId, (ledger) => {
+      const fenced = fence(ledger, { node, reason: word.reason, atMs: tx.now });
+      if (word.destroyed) return dropMarks(fenced, node);
+      return isFenced(ledger, node) ? fenced : mark(fenced, running);
+    });
     const owns = stacksOf(plan, node);
-    const unpinned = owns.filter((stack) => revivable.some((mark) => mark.node === node && mark.service === stack));
+    const unpinned = owns.filter((stack) => revivable.some((one) => one.node === node && one.service === stack));
     if (unpinned.length === 0) await unbindHost(tx, envId, node);
     const freed = before.reservations.filter((held) => held.node === node).map(({ service }) => service);
     return { node, env_id: envId, freed, owns, unpinned };
   });
 }
 
-/** Fencing revoked the node, so a check-in since then means that it has enrolled again, perhaps elsewhere. */
-export async function liftFence(hub: Hub, { node_id: node, env_id: envId }: NodeRow): Promise<void> {
-  if (!isFenced(await currentLedger(hub, envId), node)) return;
-  await changeLedger(hub, envId, async (ledger, tx) => {
+/** Fencing revoked the node, so a check-in or a placement token since then means that it has enrolled again, perhaps elsewhere. */
+export function liftFence(
+  hub: Hub,
+  { node_id: node, env_id: envId }: Pick<NodeRow, "node_id" | "env_id">,
+): Promise<Ledger> {
+  return changeLedger(hub, envId, async (ledger, tx) => {
     if (!isFenced(ledger, node) || (await findNode(tx.db, node))?.revoked_at !== null) return ledger;
-    tx.event({ actor: "hub", kind: "node.unfenced", envId, nodeId: node, detail: "It has enrolled again." });
     const member = await findMember(tx.db, node);
+    // Its host would revive a stack. Another host's answers say nothing of that, and only its token tells them apart.
+    if (member?.host_id && member.token_hash === null && isRegistered(ledger.plan, node)) return ledger;
+    tx.event({ actor: "hub", kind: "node.unfenced", envId, nodeId: node, detail: "It has enrolled again." });
     const back = unfence(ledger, node);
     return member && isRegistered(ledger.plan, node) ? register(back, node, member.address) : back;
   });

@@ -1,7 +1,8 @@
 import { backoffMs } from "../../core/duration.ts";
 import { isFailure } from "../../core/failure.ts";
 import { passingRefusal } from "../../placement/ledger.ts";
-import { isRegistered, own } from "../../placement/ownership.ts";
+import { isRegistered, own, ownersOf } from "../../placement/ownership.ts";
+import { mark } from "../../placement/revival.ts";
 import { register } from "../../placement/save.ts";
 import { lacksProtocol, objectionsTo, refuseAny } from "../../placement/sightings.ts";
 import { type Hub, perHub } from "../hub.ts";
@@ -9,7 +10,8 @@ import type { Db } from "../store/transaction.ts";
 import { savePlan } from "./authority.ts";
 import { inspect } from "./inspect.ts";
 import { changeLedger, readLedger } from "./ledgers.ts";
-import type { Member } from "./members.ts";
+import { findMember, type Member } from "./members.ts";
+import { reportsBy } from "./reports.ts";
 import { coordinatorUrl } from "./settings.ts";
 
 /** Any name shows whether a node answers. */
@@ -52,10 +54,14 @@ export async function listMember(hub: Hub, { node_id: node, env_id: envId, addre
   }
   await changeLedger(hub, envId, async (ledger, tx) => {
     const waiting = tx.db.updateTable("placement_nodes").where("node_id", "=", node).where("listed", "=", 0);
+    // It may have been added again meanwhile, at an address that has not answered.
+    if ((await findMember(tx.db, node))?.address !== address) return ledger;
     const { numUpdatedRows } = await waiting.set({ listed: 1 }).executeTakeFirst();
     if (numUpdatedRows === 0n || isRegistered(ledger.plan, node)) return ledger;
     tx.event({ actor: "hub", kind: "node.listed", envId, nodeId: node, detail: "Listed it in the plan." });
-    return register(ledger, node, address);
+    // It started these before it held to the plan. Those that are placed later are marked at a save or a fence.
+    const placed = (await reportsBy(tx.db, envId, node)).filter(({ service }) => ownersOf(ledger.plan, service));
+    return mark(register(ledger, node, address), placed);
   });
 }
 

@@ -84,6 +84,7 @@ export async function authenticateMember(
   hub: Hub,
   bearer: string,
   request: HubRequest,
+  onNewToken: (hub: Hub, member: Member) => Promise<void>,
 ): Promise<PlacementCaller | undefined> {
   const shared = hub.settings.placement?.sharedToken;
   if (shared && sameToken(bearer, shared.reveal())) return { kind: "placement", nodeId: null, envId: null };
@@ -97,7 +98,10 @@ export async function authenticateMember(
   if (!member) return undefined;
   const hostId = request.headers[HOST_HEADER]?.slice(0, MAX_HOST_ID_CHARS);
   if (hostId && hostId !== member.host_id) await bindHost(hub, member, hostId);
-  if (member.next_token_hash === hash) await promote(hub, member);
+  if (member.next_token_hash === hash) {
+    await promote(hub, member);
+    await onNewToken(hub, member);
+  }
   return { kind: "placement", nodeId: member.node_id, envId: member.env_id };
 }
 
@@ -109,7 +113,7 @@ function bindHost(hub: Hub, { node_id: node, env_id: envId }: Member, hostId: st
     if (stack) {
       throw new Failure(
         "PLACEMENT_REFUSED",
-        `Node ${node} was enrolled on another host, which may still run ${stack}. Power that host off, run \`tugd node fence ${node} --reason …\`, and enrol this one again.`,
+        `Node ${node} was enrolled on another host, which may still run ${stack}. Power that host off, run \`tugd node fence ${node} --reason …\` (with --destroyed if that says the stack is not free), and enrol this one again.`,
       );
     }
     await tx.db.updateTable("placement_nodes").set({ host_id: hostId }).where("node_id", "=", node).execute();

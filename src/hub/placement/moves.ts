@@ -6,8 +6,10 @@ import type { ActivateRequest, MoveProgress, MoveRequest } from "../../protocol/
 import type { Hub } from "../hub.ts";
 import type { Tx } from "../store/transaction.ts";
 import { unassign } from "../tenancy/assign.ts";
+import { findNode } from "../tenancy/lookup.ts";
+import type { NodeRow } from "../tenancy/tables.ts";
 import { decide, savePlan } from "./authority.ts";
-import { changeLedger, currentLedger, readLedger } from "./ledgers.ts";
+import { changeLedger, currentLedger, readLedger, updateLedger } from "./ledgers.ts";
 import { type Doer, give, orderOn, shaOf } from "./orders.ts";
 
 // A move lives in the ledger and every hub drives it, so neither the operator's terminal nor one hub has to last.
@@ -35,6 +37,11 @@ export async function beginMove(hub: Hub, doer: Doer, request: MoveRequest): Pro
     async decide(ledger, evidence, tx) {
       const move = wanted(ledger);
       if (!move) return ledger;
+      const node = await findNode(tx.db, to);
+      // Its endpoint still answers, but it could be given no order and no reservation.
+      if (node?.env_id === doer.envId && node.revoked_at !== null) {
+        throw refusal(`Node ${to} is revoked.`, `Enrol it with \`tugd node add ${to} --placement\`.`);
+      }
       rehearse(ledger, move, evidence);
       const sha = await shaOf(tx.db, doer.envId, ledger, service, [move.from]);
       const pulling = await give(tx, doer, { stack: service, sha }, [to]);
@@ -46,14 +53,14 @@ export async function beginMove(hub: Hub, doer: Doer, request: MoveRequest): Pro
 
 /** A node asks for its reservation only when it has verified, rendered and pulled. */
 export async function notePulled(hub: Hub, envId: string, request: ActivateRequest): Promise<void> {
-  const move = moveOf(await readLedger(hub.db, envId), request.service);
+  const move = moveOf(await currentLedger(hub, envId), request.service);
   if (move?.phase !== "pulling" || move.to !== request.node || typeof request.stop_revision === "number") return;
   await changeLedger(hub, envId, (ledger) => amend(ledger, move, { phase: "pulled", note: "" }));
 }
 
 /** An agent that does not prefetch can pull only once it is an instance, so its moves do not wait for that. */
-export async function skipPulls(hub: Hub, envId: string, node: string): Promise<void> {
-  for (const { service, to, phase } of (await currentLedger(hub, envId)).moves) {
+export async function skipPulls(hub: Hub, { moves }: Ledger, { node_id: node, env_id: envId }: NodeRow): Promise<void> {
+  for (const { service, to, phase } of moves) {
     if (to === node && phase === "pulling") await notePulled(hub, envId, { service, node });
   }
 }
@@ -81,7 +88,7 @@ export async function driveMoves(hub: Hub): Promise<void> {
     moving.map(async ({ env_id: envId }) => {
       const ledger = await readLedger(hub.db, envId);
       const doer = { envId, actor: "hub" };
-      for (const move of ledger.moves) {
+      for (const move of ledger.moves.filter(({ phase }) => phase !== "failed")) {
         if (isFenced(ledger, move.to)) await abandon(hub, doer, move, `Node ${move.to} was fenced.`);
         else await drive(hub, doer, move);
       }
@@ -109,9 +116,22 @@ async function watchPull(hub: Hub, doer: Doer, move: Move): Promise<void> {
 }
 
 async function abandon(hub: Hub, doer: Doer, move: Move, note: string): Promise<void> {
-  await changeLedger(hub, doer.envId, async (ledger, tx) => {
-    if (isCurrent(ledger, move)) await undo(tx, doer, ledger, move, note);
-    return amend(ledger, move, { phase: "failed", note });
+  await changeLedger(hub, doer.envId, (ledger, tx) => fail(tx, doer, ledger, move, note));
+}
+
+async function fail(tx: Tx, doer: Doer, ledger: Ledger, move: Move, note: string): Promise<Ledger> {
+  if (isCurrent(ledger, move)) await undo(tx, doer, ledger, move, note);
+  return amend(ledger, move, { phase: "failed", note });
+}
+
+/** A revoked node can start nothing, so no stack is taken down for it. */
+export async function abandonMovesTo(tx: Tx, { node_id: node, env_id: envId }: NodeRow): Promise<void> {
+  await updateLedger(tx, envId, async (before) => {
+    let ledger = before;
+    for (const move of before.moves.filter(({ to }) => to === node)) {
+      ledger = await fail(tx, { envId, actor: "hub" }, ledger, move, `Node ${node} was revoked.`);
+    }
+    return ledger;
   });
 }
 

@@ -1,6 +1,7 @@
 import { Failure } from "../../core/failure.ts";
-import { pin, release } from "../../placement/ledger.ts";
+import { release } from "../../placement/ledger.ts";
 import { isRegistered } from "../../placement/ownership.ts";
+import { pin } from "../../placement/revival.ts";
 import {
   activatedSchema,
   activateSchema,
@@ -12,7 +13,7 @@ import {
 import type { Route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import { activate } from "./authority.ts";
-import { changeLedger, readLedger } from "./ledgers.ts";
+import { changeLedger, currentLedger, readLedger } from "./ledgers.ts";
 import { expectMember, listMember, unlistedMembers } from "./listing.ts";
 import { notePulled } from "./moves.ts";
 import { answerPoll, noticesFor } from "./questions.ts";
@@ -27,7 +28,7 @@ const list = coordinatorRoute({
   access: { placement: true, role: "viewer", reach: "env" },
   reply: listingSchema,
   async handle({ hub, caller, envId, request }) {
-    const ledger = await readLedger(hub.db, envId);
+    const ledger = await currentLedger(hub, envId);
     const isOwn = await actsFor(hub, caller, envId);
     const asker = (caller.kind === "placement" && caller.nodeId) || request.headers[NODE_HEADER];
     return {
@@ -35,7 +36,7 @@ const list = coordinatorRoute({
       activations: ledger.reservations.map(({ atMs: _, ...held }) =>
         isOwn(held.node) ? held : { ...held, token: null },
       ),
-      ...(asker && isOwn(asker) && noticesFor(ledger, asker)),
+      ...(asker && isOwn(asker) && { ...noticesFor(ledger, asker), granted: ledger.granted }),
     };
   },
 });
@@ -68,7 +69,7 @@ const giveBack = coordinatorRoute({
   summary: "Release a reservation; releasing it again is fine",
   access: NODE_OR_ADMIN,
   async handle({ hub, caller, envId, params }) {
-    const held = (await readLedger(hub.db, envId)).reservations.find(({ token }) => token === params.token);
+    const held = (await currentLedger(hub, envId)).reservations.find(({ token }) => token === params.token);
     if (held) {
       await requireActsFor(hub, caller, envId, held.node);
       await changeLedger(hub, envId, (ledger) => release(ledger, held.token));
@@ -80,7 +81,7 @@ const giveBack = coordinatorRoute({
 const pinned = coordinatorRoute({
   method: "POST",
   path: "/deployments/pinned",
-  summary: "Report that a node's engine will not revive a placed stack",
+  summary: "Report that a node's engine will not revive a stack",
   access: NODE_OR_ADMIN,
   body: pinnedSchema,
   async handle({ hub, caller, envId, body }) {

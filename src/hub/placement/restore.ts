@@ -58,6 +58,7 @@ export async function acceptRestore(tx: Tx, jump: number, reviewedFromMs: number
       return {
         ...ledger,
         plan: { ...ledger.plan, revision: ledger.plan.revision + jump },
+        granted: ledger.granted + jump,
         fences: ledger.fences.filter((fence) => !stale.includes(fence)),
         moves: [],
       };

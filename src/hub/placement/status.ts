@@ -1,6 +1,6 @@
 import { exchange, type HttpReply, isSuccess, type Server } from "../../clients/http.ts";
 import type { Ledger, Report, Sighting } from "../../placement/ledger.ts";
-import { isExcluded, isRegistered, own } from "../../placement/ownership.ts";
+import { isExcluded, own } from "../../placement/ownership.ts";
 import { firstMismatch, saysUnready, selectRoute } from "../../placement/routes.ts";
 import { doubtAbout, lacksProtocol, outsiderRefusal, outsiders, probesOf } from "../../placement/sightings.ts";
 import type { PlacementStatus, PlacementWork, Route, RouteInstance, Violation } from "../../protocol/placement.ts";
@@ -82,7 +82,7 @@ async function violationsOf(hub: Hub, envId: string, ledger: Ledger): Promise<Vi
     const detail = faultOf(sighting);
     return detail ? [{ service: sighting.service, node: sighting.node, detail }] : [];
   });
-  const reported = outsiders(ledger, await reportsOf(hub.db, envId, stacks), (node) => isRegistered(plan, node));
+  const reported = outsiders(ledger, await reportsOf(hub.db, envId, stacks), stacks);
   return [...inspected, ...reported.map(violationBy)];
 }
 

@@ -82,6 +82,26 @@ onBothDatabases("nodes added with --placement", (open, dialect) => {
     expect((await enrolOn("new")).status).toBe(200);
   });
 
+  test("stay fenced when another host answers for one whose engine would revive a stack", async () => {
+    const scene = await openScene(open, ["a", "b"]);
+    scene.nodes.a.running = ["shop"];
+    await scene.save({ shop: ["a"] });
+    const enrolOn = async (host: string) => {
+      const { placement } = await enrol(scene.hub, "a", { address: scene.addresses.a });
+      await scene.hub.call("GET", "/deployments", undefined, {
+        token: placement.token,
+        headers: { "x-tugd-host": host },
+      });
+    };
+    await enrolOn("old");
+    await scene.hub.ok("POST", "/v1/nodes/a/fence", { reason: "off" });
+    scene.nodes.a.running = [];
+    await enrolOn("new");
+    expect((await scene.save({ shop: ["b"] })).body.detail).toContain("Node a is fenced, but");
+    await enrolOn("old");
+    expect((await scene.save({ shop: ["b"] })).status).toBe(200);
+  });
+
   test("must have an id and an address that a plan can hold", async () => {
     const { hub } = await openScene(open);
     const add = (node_id: string, address: string | null) =>

@@ -101,6 +101,78 @@ onBothDatabases("what the hub tells nodes of a placed stack", (open, dialect) =>
     expect((await fleet.save({ shop: ["a"] })).status).toBe(200);
   });
 
+  test("it cannot be placed elsewhere when a node was fenced after such a start, before it reported it", async () => {
+    const fleet = await openFleet(open);
+    await fleet.release((await fleet.reserve("shop", "c")).body.token);
+    await fleet.agents.c.checkIn();
+    await fleet.hub.ok("POST", "/v1/nodes/c/fence", { reason: "off" });
+    expect((await fleet.save({ shop: ["a"] })).body.detail).toContain("Node c is fenced, but");
+    await enrol(fleet.hub, "c");
+    await fleet.hub.ok("POST", "/v1/nodes/c/fence", { reason: "off again" });
+    expect((await fleet.save({ shop: ["a"] })).body.detail).toContain("Node c is fenced, but");
+  });
+
+  test("a node's word that such a stack is gone frees it, unless it has been started again since", async () => {
+    const fleet = await openFleet(open);
+    const { c } = fleet.agents;
+    const start = async (stack: string) => fleet.release((await fleet.reserve(stack, "c")).body.token);
+    await start("shop");
+    await start("blog");
+    const { unpinned, granted, plan } = (await c.call("GET", "/deployments")).body;
+    expect(unpinned).toEqual(["shop", "blog"]);
+    await start("shop");
+    for (const service of unpinned) {
+      await c.call("POST", "/deployments/pinned", { service, node: "c", revision: plan.revision, granted });
+    }
+    await fleet.hub.ok("POST", "/v1/nodes/c/fence", { reason: "off" });
+    expect((await fleet.save({ shop: ["a"] })).body.detail).toContain("Node c is fenced, but");
+    expect((await fleet.save({ blog: ["a"] })).status).toBe(200);
+  });
+
+  test("it cannot be placed when a node outside the plan was revoked with its order unanswered", async () => {
+    const fleet = await openFleet(open);
+    await enrol(fleet.hub, "d");
+    await publish(fleet.hub, "shop", { nodes: ["d"] });
+    await fleet.hub.ok("POST", "/v1/nodes/d/revoke");
+    expect((await fleet.save({ shop: ["a"] })).body.detail).toMatch(/Node d .* may be starting shop/);
+    await fleet.hub.ok("POST", "/v1/nodes/d/fence", { reason: "off" });
+    expect((await fleet.save({ shop: ["a"] })).body.detail).toContain("Node d is fenced, but");
+    await enrol(fleet.hub, "d");
+    expect((await fleet.save({ shop: ["a"] })).status).toBe(200);
+  });
+
+  test("it cannot be placed when a node left the plan after an unreported start, until it checks in", async () => {
+    const fleet = await openFleet(open);
+    await fleet.release((await fleet.reserve("shop", "c")).body.token);
+    delete fleet.addresses.c;
+    await fleet.save({});
+    expect((await fleet.save({ shop: ["a"] })).body.detail).toMatch(/Node c .* may be starting shop/);
+    await fleet.agents.c.checkIn();
+    expect((await fleet.save({ shop: ["a"] })).status).toBe(200);
+  });
+
+  test("it does not start when a node that joined the plan while running it is fenced", async () => {
+    const fleet = await openScene(open, ["a", "b"]);
+    await fleet.save({ shop: ["a"] }, { nodes: { a: fleet.addresses.a } });
+    await (await enrol(fleet.hub, "b")).checkIn([{ name: "shop", applied_sha: "f".repeat(64), containers: null }]);
+    await fleet.hub.ok("POST", "/v1/envs/default/nodes", { node_id: "b", placement: { address: fleet.addresses.b } });
+    await until(async () => "b" in (await fleet.listing()).plan.nodes);
+    await fleet.hub.ok("POST", "/v1/nodes/b/fence", { reason: "off" });
+    expect((await fleet.reserve("shop", "a")).body.detail).toContain("Node b is fenced, but");
+  });
+
+  test("a move takes nothing down for a node that is revoked, before it begins or on its way", async () => {
+    const fleet = await openWithShopOnA(open);
+    await fleet.hub.ok("POST", "/v1/nodes/c/revoke");
+    expect((await fleet.move("c")).body.detail).toContain("Node c is revoked");
+    await fleet.move("b");
+    await fleet.reserve("shop", "b");
+    await fleet.reaches("b", "draining");
+    await fleet.hub.ok("POST", "/v1/nodes/b/revoke");
+    expect((await fleet.progress("b")).phase).toBe("failed");
+    expect(await fleet.agents.a.checkIn()).toMatchObject([{ action: "apply", desired_sha: fleet.sha }]);
+  });
+
   test("a move whose new node is fenced gives the stack back to the old owner", async () => {
     const fleet = await openWithShopOnA(open);
     await fleet.move("b");
