@@ -28,8 +28,8 @@ export class Workload {
 
   async run(untilMs: number) {
     const { random, scheduler } = this.#world;
-    // In some runs `db` is placed only when it already runs, with a restart policy of its own.
-    if (random.chance(0.75)) await this.operator.place("a");
+    // In some runs `db` is placed only when it already runs, with a restart policy of its own, or on another node.
+    if (random.chance(0.7)) await this.operator.place("a");
     for (const stack of STACKS) await this.operator.publish(stack, random.chance(0.85) ? "good" : undefined);
     // Each run has a favourite, so that the rarer orders also meet each other.
     const favourite = random.pick(["lockstep", "lockstep", "move", "fence", "rollback", "down", "rotate"]);
@@ -37,7 +37,7 @@ export class Workload {
     for (;;) {
       await scheduler.sleep(random.between(500, 10_000));
       if (this.#world.nowMs >= untilMs) return;
-      await this.operator.ensurePlaced();
+      if (random.chance(0.5)) await this.operator.ensurePlaced();
       this.#underWay.push(this[random.weighted(weights)](random.pick(STACKS)));
     }
   }
@@ -83,7 +83,7 @@ export class Workload {
 
   /** Gives `db` to another node with no regard for what runs. */
   async replan() {
-    if (this.operator.placed) await this.operator.place(await this.#bystander());
+    await this.operator.place(await this.#bystander());
   }
 
   cancel() {
@@ -99,13 +99,13 @@ export class Workload {
     const { operator } = this;
     const { random, scheduler } = this.#world;
     const { fleet } = operator;
-    const host = (random.chance(0.8) && fleet.host(await operator.owner())) || random.pick(fleet.hosts);
+    const host = (random.chance(0.8) && fleet.host((await operator.owner()) ?? "a")) || random.pick(fleet.hosts);
     if (this.#fencing) return;
     this.#fencing = true;
     host.heldOff = true;
     host.powerOff();
     await operator.call("POST", `/v1/nodes/${host.name}/fence`, { reason: "Powered off." });
-    await (random.chance(0.7) ? this.move() : this.replan());
+    await (operator.placed && random.chance(0.7) ? this.move() : this.replan());
     await scheduler.sleep(random.between(1000, 15_000));
     host.heldOff = false;
     host.powerOn();
