@@ -1,4 +1,4 @@
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 import { LosslessNumber } from "lossless-json";
 import { unicodeEscape } from "./text.ts";
 
@@ -24,7 +24,7 @@ export function byCodePoint(a: string, b: string): number {
 }
 
 export function sha256(data: string | Uint8Array): string {
-  return createHash("sha256").update(data).digest("hex");
+  return hash("sha256", data);
 }
 
 export function hashJson(value: unknown): string {

@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { prepared } from "../../src/hub/store/prepared.ts";
 import { onBothDatabases } from "./harness.ts";
 
 const stack = { env_id: "default", stack: "shop", generation: 0, frozen: 0 };
@@ -48,6 +49,50 @@ onBothDatabases("the store", (open, dialect) => {
       tx.wake("news");
     });
     expect(await polling).toEqual([stack]);
+  });
+
+  test("prepared reads that are made at once each get their own rows, in order, and see the last commit", async () => {
+    const { hub } = await open();
+    const othersOf = prepared((db, envId: string, name: string) =>
+      db
+        .selectFrom("stacks")
+        .select(["stack", "generation"])
+        .where("stack", "!=", name)
+        .where("frozen", "=", 0)
+        .where("env_id", "=", envId)
+        .orderBy("generation", "desc"),
+    );
+    const envs = Array.from({ length: 600 }, (_, at) => `e${at}"{,}`);
+    const rows = envs.flatMap((env_id, at) =>
+      ["a", "b", "c"].map((name, rank) => ({ env_id, stack: name, generation: 3 * at + rank, frozen: 0 })),
+    );
+    await hub.db.insertInto("stacks").values(rows).execute();
+
+    const found = await Promise.all(["none", "\0", ...envs].map((envId) => othersOf(hub, envId, "b")));
+    const expected = envs.map((_, at) => [
+      { stack: "c", generation: 3 * at + 2 },
+      { stack: "a", generation: 3 * at },
+    ]);
+    expect(found).toEqual([[], [], ...expected]);
+    await hub.write([], (tx) => tx.db.updateTable("stacks").set({ frozen: 1 }).execute());
+    expect(await othersOf(hub, envs.at(-1), "b")).toEqual([]);
+    await hub.db.updateTable("stacks").set({ frozen: 0 }).execute();
+    expect(await othersOf(hub, envs.at(-1), "b")).toEqual(expected.at(-1));
+  });
+
+  test("a signal that wakes a whole fleet reaches all of it, and other work goes on meanwhile", async () => {
+    const { hub } = await open();
+    let [news, answered] = [false, 0];
+    const bounds = { timeoutMs: 600_000, signal: hub.stopping };
+    const polls = Array.from({ length: 1000 }, () =>
+      hub.bus.poll("news", bounds, async () => news, Boolean).then(() => answered++),
+    );
+    await new Promise(setImmediate);
+    news = true;
+    hub.bus.deliver("news");
+    await new Promise(setImmediate);
+    expect(answered).toBeLessThan(1000);
+    expect(await Promise.all(polls)).toHaveLength(1000);
   });
 
   test("a database that a newer tugd has changed is refused", async () => {

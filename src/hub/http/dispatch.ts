@@ -2,8 +2,9 @@ import { Failure } from "../../core/failure.ts";
 import { authenticate } from "../access/authenticate.ts";
 import { actorOf, authorise, type Caller } from "../access/caller.ts";
 import type { Hub } from "../hub.ts";
+import { readText } from "./body.ts";
 import { errorReply, unforeseen } from "./errors.ts";
-import { checkParams, parseInput, parseJson, queryOf, readText } from "./input.ts";
+import { checkParams, parseInput, parseJson, queryOf } from "./input.ts";
 import { noteAnswer, spendRequest, turnAwayStranger } from "./rate-limit.ts";
 import { type HubRequest, Reply, type Route } from "./route.ts";
 

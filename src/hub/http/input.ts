@@ -1,7 +1,6 @@
 import type { z } from "zod";
 import { Failure } from "../../core/failure.ts";
 import { ID, SHA, STACK_NAME } from "../../core/names.ts";
-import type { HubRequest } from "./route.ts";
 
 const PARAM_SHAPES: Readonly<Record<string, RegExp>> = { env: ID, node: ID, stack: STACK_NAME, sha: SHA };
 const ISSUES_SHOWN = 3;
@@ -27,28 +26,6 @@ export function parseInput<T>(schema: z.ZodType<T>, value: unknown, what: string
 export function queryOf(url: string): Record<string, string> {
   const at = url.indexOf("?");
   return at < 0 ? {} : Object.fromEntries(new URLSearchParams(url.slice(at + 1)));
-}
-
-/** The body as it arrives. One that is too large is refused by its header if it has one, and is never read whole. */
-export async function* boundedBody(request: HubRequest, maxBytes: number): AsyncGenerator<Uint8Array> {
-  const tooLarge = (): Failure =>
-    new Failure("TOO_LARGE", `The hub takes at most ${maxBytes} bytes in this request.`, {
-      remedy: "Send less, or raise the limit with `tugd hub serve --limit`.",
-    });
-  if (Number(request.headers["content-length"]) > maxBytes) throw tooLarge();
-  const { body = "" } = request;
-  let bytes = 0;
-  for await (const chunk of typeof body === "string" || body instanceof Uint8Array ? [Buffer.from(body)] : body) {
-    bytes += chunk.length;
-    if (bytes > maxBytes) throw tooLarge();
-    yield chunk;
-  }
-}
-
-export async function readText(request: HubRequest, maxBytes: number): Promise<string> {
-  const chunks: Uint8Array[] = [];
-  for await (const chunk of boundedBody(request, maxBytes)) chunks.push(chunk);
-  return Buffer.concat(chunks).toString();
 }
 
 export function parseJson(text: string): unknown {

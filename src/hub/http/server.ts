@@ -1,8 +1,8 @@
-import type { IncomingMessage } from "node:http";
+import type { IncomingMessage, ServerResponse } from "node:http";
 import { isIP } from "node:net";
 import { Readable } from "node:stream";
 import { Server as TlsServer } from "node:tls";
-import Fastify, { type FastifyReply, type FastifyRequest } from "fastify";
+import Fastify, { type FastifyReply } from "fastify";
 import { errnoOf, Failure, messageOf } from "../../core/failure.ts";
 import type { Hub } from "../hub.ts";
 import { invoke, noSuchRoute, routesOf } from "./dispatch.ts";
@@ -42,25 +42,15 @@ export async function serve(hub: Hub, { host, port, tls, behindProxy }: ListenOp
   const open = new Set<AbortController>();
   let closing = false;
 
-  function adapt({ raw }: FastifyRequest, reply: FastifyReply): HubRequest {
+  function signalOf(response: ServerResponse): AbortSignal {
+    if (closing || response.destroyed) return AbortSignal.abort();
     const ended = new AbortController();
-    if (closing) ended.abort();
     open.add(ended);
-    reply.raw.once("close", () => {
+    response.once("close", () => {
       open.delete(ended);
-      if (!reply.raw.writableFinished) ended.abort();
+      if (!response.writableFinished) ended.abort();
     });
-    return {
-      method: raw.method ?? "",
-      url: raw.url ?? "",
-      headers: raw.headers as HubRequest["headers"],
-      address: addressOf(raw, behindProxy),
-      // A refusal half-way through the body must still reach the caller, so the socket stays open.
-      body: { [Symbol.asyncIterator]: () => raw.iterator({ destroyOnReturn: false }) },
-      get signal() {
-        return ended.signal;
-      },
-    };
+    return ended.signal;
   }
 
   app.removeAllContentTypeParsers();
@@ -72,7 +62,8 @@ export async function serve(hub: Hub, { host, port, tls, behindProxy }: ListenOp
       method: route.method,
       url: route.path,
       async handler(request, reply) {
-        const answer = await invoke(hub, route, request.params as Record<string, string>, adapt(request, reply));
+        const adapted = new SocketRequest(request.raw, addressOf(request.raw, behindProxy), () => signalOf(reply.raw));
+        const answer = await invoke(hub, route, request.params as Record<string, string>, adapted);
         if (closing) reply.header("connection", "close");
         request.raw.resume();
         return send(reply, answer);
@@ -97,10 +88,34 @@ export async function serve(hub: Hub, { host, port, tls, behindProxy }: ListenOp
   };
 }
 
+/** Makes its signal when that is first asked for: few requests wait, and a signal costs as much as a query. */
+class SocketRequest implements HubRequest {
+  readonly method: string;
+  readonly url: string;
+  readonly headers: HubRequest["headers"];
+  #signal: AbortSignal | undefined;
+
+  constructor(
+    readonly body: IncomingMessage,
+    readonly address: string,
+    private readonly makeSignal: () => AbortSignal,
+  ) {
+    this.method = body.method ?? "";
+    this.url = body.url ?? "";
+    this.headers = body.headers as HubRequest["headers"];
+  }
+
+  get signal(): AbortSignal {
+    this.#signal ??= this.makeSignal();
+    return this.#signal;
+  }
+}
+
 /** Only the last forwarded address is the proxy's own word; the caller may have written the others. */
 function addressOf({ socket, headers }: IncomingMessage, behindProxy: boolean | undefined): string {
   const peer = socket.remoteAddress ?? "";
-  const forwarded = `${headers["x-forwarded-for"] ?? ""}`.split(",").at(-1)?.trim() ?? "";
+  const forwarded = headers["x-forwarded-for"]?.toString().split(",").at(-1)?.trim();
+  if (!forwarded) return peer;
   return (behindProxy || /^(::1$|(::ffff:)?127\.)/.test(peer)) && isIP(forwarded) ? forwarded : peer;
 }
 

@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Clock } from "../../system/clock.ts";
 
 /** Called with nothing when signals may have been missed, so anything may have changed. */
@@ -18,9 +19,13 @@ export interface WaitBounds {
   readonly signal: AbortSignal;
 }
 
+const POLLS_PER_TURN = 200;
+
 /** Wakes whoever waits in this process. A signal carries no data: the database has the facts. */
 export class Bus {
   readonly #listeners = new Map<string, Set<BusListener>>();
+  #woken = 0;
+  #turn: Promise<void> = Promise.resolve();
 
   constructor(private readonly clock: Clock) {}
 
@@ -36,7 +41,7 @@ export class Bus {
   /** Only the store calls this; `tx.wake` reaches every hub. */
   deliver(topic?: string): void {
     const heard = topic === undefined ? [...this.#listeners.values()] : [this.#listeners.get(topic) ?? []];
-    for (const listener of heard.flatMap((listeners) => [...listeners])) listener(topic);
+    for (const listeners of heard) for (const listener of [...listeners]) listener(topic);
   }
 
   /**
@@ -63,10 +68,17 @@ export class Bus {
         bounds.signal.addEventListener("abort", rouse);
         await this.clock.sleep(leftMs, nap.signal).catch(() => undefined);
         bounds.signal.removeEventListener("abort", rouse);
+        await this.#awaitTurn();
         if (bounds.signal.aborted) return value;
       }
     } finally {
       stopListening();
     }
+  }
+
+  /** A publish wakes a whole fleet. In groups, the first replies leave at once and other requests are not held up. */
+  #awaitTurn(): Promise<void> {
+    if (++this.#woken % POLLS_PER_TURN === 0) this.#turn = this.#turn.then(() => nextTurn());
+    return this.#turn;
   }
 }

@@ -16,29 +16,44 @@ const CACHED_STATEMENTS = 200;
 const BUSY_TIMEOUT_MS = 5000;
 const WAL_LIMIT_BYTES = 64 * 1024 * 1024;
 
+interface Prepared {
+  readonly statement: StatementSyncInstance;
+  readonly columns: readonly string[];
+}
+
 /** One connection to the file, with its prepared statements. */
 class Handle {
   readonly database: DatabaseSyncInstance;
-  readonly #statements = new Map<string, { statement: StatementSyncInstance; givesRows: boolean }>();
+  readonly #statements = new Map<string, Prepared>();
 
   constructor(file: string, pragmas: readonly string[]) {
     this.database = new DatabaseSync(file);
     for (const pragma of [`busy_timeout = ${BUSY_TIMEOUT_MS}`, ...pragmas]) this.database.exec(`pragma ${pragma}`);
   }
 
-  run<Row>({ sql, parameters }: CompiledQuery): QueryResult<Row> {
-    const { statement, givesRows } = this.#statements.get(sql) ?? this.#prepare(sql);
-    if (givesRows) return { rows: statement.all(...parameters) };
+  run<Row>({ query, sql, parameters }: CompiledQuery): QueryResult<Row> {
+    const { statement, columns } = this.#statements.get(sql) ?? this.#prepare(sql);
+    if (columns.length > 0) return { rows: statement.all(...parameters).map((values) => rowOf(columns, values)) };
+    // A migration may read a table, alter it and read it again, and the columns above were noted only once.
+    if (query.kind === "AlterTableNode" || query.kind === "DropTableNode") this.#statements.clear();
     return { rows: [], numAffectedRows: BigInt(statement.run(...parameters).changes) };
   }
 
-  #prepare(sql: string): { statement: StatementSyncInstance; givesRows: boolean } {
+  #prepare(sql: string): Prepared {
     const statement = this.database.prepare(sql);
-    const prepared = { statement, givesRows: statement.columns().length > 0 };
+    // The library's own rows cost more than the query: it makes each name anew, and each object is a hash table.
+    statement.setReturnArrays(true);
+    const prepared = { statement, columns: statement.columns().map(({ name }) => name) };
     if (this.#statements.size >= CACHED_STATEMENTS) this.#statements.clear();
     this.#statements.set(sql, prepared);
     return prepared;
   }
+}
+
+function rowOf<Row>(columns: readonly string[], values: readonly unknown[]): Row {
+  const row: Record<string, unknown> = {};
+  for (let at = 0; at < columns.length; at++) row[columns[at] as string] = values[at];
+  return row as Row;
 }
 
 /** Writers take turns. Readers have a handle of their own, so they never wait and see only what is committed. */

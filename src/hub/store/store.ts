@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { Kysely, sql } from "kysely";
+import { type DatabaseConnection, Kysely, sql } from "kysely";
 import { errnoOf } from "../../core/failure.ts";
 import type { Clock } from "../../system/clock.ts";
 import type { Log } from "../../system/log.ts";
@@ -8,6 +8,7 @@ import { Bus } from "./bus.ts";
 import { openFailure } from "./failures.ts";
 import { migrate } from "./migrate.ts";
 import { listen, postgresDialect, WAKE_CHANNEL } from "./postgres.ts";
+import { directRead, gatheredRead, type OpenRead, type Read } from "./reads.ts";
 import { migrations, type Tables } from "./schema.ts";
 import { sqliteDialect } from "./sqlite.ts";
 import { type Db, type DialectName, Tx } from "./transaction.ts";
@@ -17,6 +18,8 @@ export interface Store {
   /** For reads, which see what is committed. Inside `write`, use `tx.db` and nothing else. */
   readonly db: Db;
   readonly bus: Bus;
+  /** Use it through `prepared`. */
+  prepare<Row>(build: OpenRead<Row>): Read<Row>;
   /** One durable transaction, after every other that holds one of `keys`. `work` may be run again after a deadlock. */
   write<T>(keys: string | readonly string[], work: (tx: Tx) => Promise<T>): Promise<T>;
   close(): Promise<void>;
@@ -39,6 +42,7 @@ export async function openStore(location: string, clock: Clock, log: Log): Promi
   });
   const bus = new Bus(clock);
   const sender = randomUUID();
+  let reader: DatabaseConnection | undefined;
   let stopListening: (() => Promise<void>) | undefined;
 
   async function attempt<T>(keys: readonly string[], work: (tx: Tx) => Promise<T>): Promise<T> {
@@ -58,6 +62,7 @@ export async function openStore(location: string, clock: Clock, log: Log): Promi
     dialect,
     db,
     bus,
+    prepare: (build) => (reader ? directRead(db, reader, build) : gatheredRead(db, build)),
     async write(keys, work) {
       for (let tries = 1; ; tries++) {
         try {
@@ -85,6 +90,9 @@ export async function openStore(location: string, clock: Clock, log: Log): Promi
       if (from !== sender) for (const topic of heard) bus.deliver(topic);
     };
     stopListening = await listen(location, { hear, resumed: () => bus.deliver() }, log);
+  } else {
+    // SQLite's connections are not pooled, so this one stays good after it is handed back.
+    reader = await db.getExecutor().provideConnection(async (connection) => connection);
   }
   return store;
 }

@@ -24,7 +24,7 @@ const checkin = route({
     probe: z.string().optional(),
     cursor: z.string().optional(),
   }),
-  handle: ({ hub, caller, body, request }) => checkIn(hub, caller, body, request.signal),
+  handle: ({ hub, caller, body, request }) => checkIn(hub, caller, body, request),
 });
 
 const report = route({

@@ -2,6 +2,7 @@ import { sha256 } from "../../core/canonical-json.ts";
 import { Failure } from "../../core/failure.ts";
 import type { Checkin, CheckinReply } from "../../protocol/tenancy.ts";
 import type { NodeCaller } from "../access/caller.ts";
+import type { HubRequest } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import { topics } from "../store/bus.ts";
 import { directiveFor } from "./directives.ts";
@@ -23,7 +24,7 @@ export async function checkIn(
   hub: Hub,
   caller: NodeCaller,
   checkin: Checkin,
-  signal: AbortSignal,
+  request: Pick<HubRequest, "signal">,
 ): Promise<CheckinReply> {
   const node = await liveNode(hub, caller);
   if (checkin.env_id !== node.env_id || checkin.node_id !== node.node_id) {
@@ -32,16 +33,17 @@ export async function checkIn(
   }
   const changed = await recordCheckin(hub, node, checkin);
   noteSeen(hub, node.node_id, checkin.host.free_bytes);
-  for (const area of hub.areas) await area.onCheckin?.(hub, node, checkin, changed);
+  for (const area of hub.areas) if (area.onCheckin) await area.onCheckin(hub, node, checkin, changed);
 
   const timeoutMs = Math.min(checkin.wait_s ?? 0, hub.settings.limits.long_poll_s) * 1000;
+  if (timeoutMs === 0) return replyFor(hub, node, checkin);
   let reads = 0;
   // A node that is revoked while it waits must hear nothing more.
   const read = async (): Promise<CheckinReply> =>
     replyFor(hub, reads++ === 0 ? node : await liveNode(hub, caller), checkin);
   return hub.bus.poll(
     topics.node(node.node_id),
-    { timeoutMs, signal },
+    { timeoutMs, signal: request.signal },
     read,
     (reply) => reply.cursor !== checkin.cursor,
   );
@@ -55,6 +57,7 @@ async function replyFor(hub: Hub, node: NodeRow, checkin: Checkin): Promise<Chec
       (standing) => directiveFor(standing, statuses.get(standing.stack), hub.settings.publicUrl) ?? [],
     ),
   };
-  for (const area of hub.areas) reply = (await area.shapeReply?.(hub, node, checkin, reply)) ?? reply;
-  return { ...reply, cursor: sha256(JSON.stringify(reply)).slice(0, 32) };
+  for (const area of hub.areas) if (area.shapeReply) reply = await area.shapeReply(hub, node, checkin, reply);
+  reply.cursor = sha256(JSON.stringify(reply)).slice(0, 32);
+  return reply;
 }

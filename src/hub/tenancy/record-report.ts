@@ -25,7 +25,7 @@ export async function receiveReport(hub: Hub, node: NodeRow, report: Report): Pr
   };
   if (changed) await writeGrouped(hub, observationLock(node.node_id), store);
   if (isNews) for (const area of hub.areas) area.onNews?.(hub, node, report);
-  for (const area of hub.areas) await area.onReport?.(hub, node, report, changed);
+  for (const area of hub.areas) if (area.onReport) await area.onReport(hub, node, report, changed);
 }
 
 async function isRepeat(hub: Hub, node: NodeRow, said: StoredReport): Promise<boolean> {

@@ -9,7 +9,7 @@ import {
   setVarsSchema,
 } from "../../protocol/operator.ts";
 import { inScope, type OperatorCaller, requireReach, requireScope } from "../access/caller.ts";
-import { boundedBody } from "../http/input.ts";
+import { boundedBody } from "../http/body.ts";
 import { type Route, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import { bundleReply, findBundle, storeBundle } from "./bundles.ts";
