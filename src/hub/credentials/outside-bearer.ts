@@ -4,8 +4,9 @@ import { Failure } from "../../core/failure.ts";
 import { Secret } from "../../core/secret.ts";
 import type { HubRequest } from "../http/route.ts";
 import { type Hub, perHub } from "../hub.ts";
+import { prepared } from "../store/prepared.ts";
 import type { OutsideLink } from "../vault/outside-link.ts";
-import { claimGrant, findEnrolment, isInForce, judgeClaim, REFUSALS } from "./enrolments.ts";
+import { claimGrant, isInForce, judgeClaim, REFUSALS } from "./enrolments.ts";
 import { type NodeClaims, nodeClaimsSchema, ROLES } from "./jwts.ts";
 import { provenKey } from "./proofs.ts";
 
@@ -22,6 +23,10 @@ const LOOKUP_MEMORY_MS = 10_000;
 /** By the token's hash, oldest first. */
 const lookupsOf = perHub(() => new Map<string, Identity>());
 
+const enrolmentOf = prepared((db, nodeId: string) =>
+  db.selectFrom("enrolments").selectAll().where("node_id", "=", nodeId),
+);
+
 /** The node behind an outside vault's token. That vault trades a grant any number of times, so the rest is checked here. */
 export async function outsideBearer(
   hub: Hub,
@@ -33,7 +38,7 @@ export async function outsideBearer(
   const identity = await identify(hub, link, bearer, tokenHash);
   if (!identity) return undefined;
   const { claims, entityId } = identity;
-  const enrolment = await findEnrolment(hub.db, claims.node_id);
+  const [enrolment] = await enrolmentOf(hub, claims.node_id);
   if (isInForce(enrolment, claims) && (identity.leased || enrolment.token_hash === tokenHash)) return claims;
   const claim = { claims, tokenHash, entityId, publicKey: provenKey(request.headers, bearer) };
   const verdict = identity.leased ? "void" : judgeClaim(enrolment, claim);

@@ -15,6 +15,10 @@ export const IN_MEMORY = ":memory:";
 const CACHED_STATEMENTS = 200;
 const BUSY_TIMEOUT_MS = 5000;
 const WAL_LIMIT_BYTES = 64 * 1024 * 1024;
+/** What 10,000 nodes' check-ins read. It is taken only as it is used. */
+const READ_CACHE_KIB = 32 * 1024;
+const BEGIN = CompiledQuery.raw("begin");
+const ROLLBACK = CompiledQuery.raw("rollback");
 
 interface Prepared {
   readonly statement: StatementSyncInstance;
@@ -33,7 +37,9 @@ class Handle {
 
   run<Row>({ query, sql, parameters }: CompiledQuery): QueryResult<Row> {
     const { statement, columns } = this.#statements.get(sql) ?? this.#prepare(sql);
-    if (columns.length > 0) return { rows: statement.all(...parameters).map((values) => rowOf(columns, values)) };
+    // `run` takes one step, and `pragma incremental_vacuum`, which has no columns, frees one page with each.
+    if (columns.length > 0 || sql.startsWith("pragma"))
+      return { rows: statement.all(...parameters).map((values) => rowOf(columns, values)) };
     // A migration may read a table, alter it and read it again, and the columns above were noted only once.
     if (query.kind === "AlterTableNode" || query.kind === "DropTableNode") this.#statements.clear();
     return { rows: [], numAffectedRows: BigInt(statement.run(...parameters).changes) };
@@ -56,21 +62,45 @@ function rowOf<Row>(columns: readonly string[], values: readonly unknown[]): Row
   return row as Row;
 }
 
-/** Writers take turns. Readers have a handle of their own, so they never wait and see only what is committed. */
+/**
+ * A handle of its own, so that reads never wait and see only what is committed. Each transaction costs two calls to
+ * lock the file, so the reads of one turn of the event loop share one, which ends before any write is committed.
+ */
+class Reader extends Handle {
+  #reading = false;
+
+  override run<Row>(query: CompiledQuery): QueryResult<Row> {
+    if (!this.#reading) {
+      super.run(BEGIN);
+      this.#reading = true;
+      setImmediate(() => this.letGo());
+    }
+    return super.run(query);
+  }
+
+  letGo(): void {
+    // After some errors SQLite has ended it by itself.
+    if (this.#reading && this.database.isTransaction) super.run(ROLLBACK);
+    this.#reading = false;
+  }
+}
+
+/** Writers take turns. In memory there is only their handle, so readers do too. */
 class Session implements DatabaseConnection {
   #endTurn: (() => void) | undefined;
 
   constructor(
     private readonly writer: Handle,
-    private readonly reader: Handle,
+    private readonly reader: Reader | undefined,
     private readonly turns: Turns,
   ) {}
 
   async executeQuery<Row>(query: CompiledQuery): Promise<QueryResult<Row>> {
     if (this.#endTurn) return this.writer.run(query);
-    if (query.query.kind === "SelectQueryNode" && this.reader !== this.writer) return this.reader.run(query);
+    if (query.query.kind === "SelectQueryNode" && this.reader) return this.reader.run(query);
     const endTurn = await this.turns.take();
     try {
+      this.reader?.letGo();
       return this.writer.run(query);
     } finally {
       endTurn();
@@ -87,6 +117,7 @@ class Session implements DatabaseConnection {
   }
 
   async end(verb: "commit" | "rollback"): Promise<void> {
+    this.reader?.letGo();
     // After some errors, a full disk among them, SQLite has rolled back by itself.
     if (this.#endTurn && (verb === "commit" || this.writer.database.isTransaction)) this.writer.database.exec(verb);
   }
@@ -107,12 +138,12 @@ const WRITER_PRAGMAS = [
 
 function sqliteDriver(file: string): Driver {
   let writer: Handle;
-  let reader: Handle;
+  let reader: Reader | undefined;
   const turns = new Turns();
   return {
     async init() {
       writer = new Handle(file, WRITER_PRAGMAS);
-      reader = file === IN_MEMORY ? writer : new Handle(file, ["query_only = on"]);
+      if (file !== IN_MEMORY) reader = new Reader(file, ["query_only = on", `cache_size = -${READ_CACHE_KIB}`]);
     },
     acquireConnection: async () => new Session(writer, reader, turns),
     beginTransaction: (session: Session) => session.begin(),
@@ -121,9 +152,11 @@ function sqliteDriver(file: string): Driver {
     releaseConnection: (session: Session) => session.release(),
     async destroy() {
       const endTurn = await turns.take();
+      reader?.letGo();
       // The library puts off closing until its statements are collected, so it would leave the log unmerged.
       writer.database.exec("pragma wal_checkpoint(truncate)");
-      for (const handle of new Set([reader, writer])) handle.database.close();
+      reader?.database.close();
+      writer.database.close();
       endTurn();
     },
   };

@@ -51,13 +51,12 @@ export async function checkIn(
 
 async function replyFor(hub: Hub, node: NodeRow, checkin: Checkin): Promise<CheckinReply> {
   const statuses = new Map(checkin.stacks.map((status) => [status.name, status]));
-  const standings = await standingsOf(hub, node.node_id);
-  let reply: CheckinReply = {
-    stacks: standings.flatMap(
-      (standing) => directiveFor(standing, statuses.get(standing.stack), hub.settings.publicUrl) ?? [],
-    ),
-  };
+  // With every key that is always added, since replacing one is much cheaper than adding it to a copy.
+  let reply: CheckinReply = { stacks: [], vault: undefined, cursor: undefined };
+  for (const standing of await standingsOf(hub, node.node_id)) {
+    const directive = directiveFor(standing, statuses.get(standing.stack), hub.settings.publicUrl);
+    if (directive) reply.stacks.push(directive);
+  }
   for (const area of hub.areas) if (area.shapeReply) reply = await area.shapeReply(hub, node, checkin, reply);
-  reply.cursor = sha256(JSON.stringify(reply)).slice(0, 32);
-  return reply;
+  return { ...reply, cursor: sha256(JSON.stringify(reply)).slice(0, 32) };
 }

@@ -11,7 +11,8 @@ export const standingsOf = prepared((db, nodeId: string) =>
     .selectFrom("assignments as a")
     .innerJoin("stacks as s", (join) => join.onRef("s.env_id", "=", "a.env_id").onRef("s.stack", "=", "a.stack"))
     .leftJoin("node_stacks as o", (join) => join.onRef("o.node_id", "=", "a.node_id").onRef("o.stack", "=", "a.stack"))
-    .selectAll("a")
+    .select(["a.stack", "a.generation", "a.sha", "a.vars", "a.allow_rollback", "a.purge_volumes"])
+    .select(["a.retained", "a.release_id"])
     .select(["s.frozen", "o.verdict_generation", "o.released_generation"])
     .select((eb) => eb.case().when("a.sha", "is", null).then(eb.ref("o.verdict")).end().as("verdict"))
     .where("a.node_id", "=", nodeId)
@@ -22,7 +23,7 @@ export const lastReportOf = prepared((db, nodeId: string, stack: string) =>
   db
     .selectFrom("node_stacks as o")
     .leftJoin("assignments as a", (join) => join.onRef("o.node_id", "=", "a.node_id").onRef("o.stack", "=", "a.stack"))
-    .select(["o.report", "o.running_sha", "o.verdict", "o.verdict_generation", "a.generation", "a.sha"])
+    .select(["o.report", "o.running_sha", "o.verdict_generation", "a.generation", "a.sha"])
     .where("o.node_id", "=", nodeId)
     .where("o.stack", "=", stack),
 );

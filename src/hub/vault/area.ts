@@ -8,7 +8,7 @@ import { outsideBearer } from "../credentials/outside-bearer.ts";
 import { route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import { builtinRoutes } from "./builtin-routes.ts";
-import { findToken } from "./builtin-tokens.ts";
+import { findHolder } from "./builtin-tokens.ts";
 import { keyringOf } from "./keyring.ts";
 import { disableRetired, outsideLinkOf } from "./outside-link.ts";
 import { secretRoutes } from "./secret-routes.ts";
@@ -57,8 +57,8 @@ export const vaultArea: Area = {
   async authenticate(hub, bearer, access, request) {
     if (!access.node) return undefined;
     const link = outsideLinkOf(hub);
-    const claims = await (link ? outsideBearer(hub, link, bearer, request) : findToken(hub, bearer));
-    return claims && { kind: "node", nodeId: claims.node_id, envId: claims.env_id, grantJti: claims.grant_jti };
+    const claims = await (link ? outsideBearer(hub, link, bearer, request) : findHolder(hub, bearer));
+    return claims && { kind: "node", nodeId: claims.node_id, envId: claims.env_id };
   },
 
   async onNodeAdded(hub, tx, node) {

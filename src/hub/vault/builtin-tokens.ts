@@ -13,10 +13,19 @@ import type { VaultTables } from "./tables.ts";
 export type TokenRow = VaultTables["vault_tokens"];
 
 const tokenByHash = prepared((db, hash: string) => db.selectFrom("vault_tokens").selectAll().where("hash", "=", hash));
+const holderByHash = prepared((db, hash: string) =>
+  db.selectFrom("vault_tokens").select(["node_id", "env_id", "expires_at"]).where("hash", "=", hash),
+);
 
 /** Revoking a node deletes its tokens, so a token that is found is one of an enrolment in force. */
 export async function findToken(hub: Hub, token: string): Promise<TokenRow | undefined> {
   const [row] = await tokenByHash(hub, sha256(token));
+  return row && row.expires_at > hub.clock.now() ? row : undefined;
+}
+
+/** `findToken` for a node's every request, with only the columns that say whose it is. */
+export async function findHolder(hub: Hub, token: string): Promise<Pick<TokenRow, "node_id" | "env_id"> | undefined> {
+  const [row] = await holderByHash(hub, sha256(token));
   return row && row.expires_at > hub.clock.now() ? row : undefined;
 }
 
