@@ -63,6 +63,14 @@ describeWith(["engine", "mmdebstrap", "lintian"], "a host installed from the .de
     await node.shOk(`set -e; for dir in ${folders}; do touch /proc/${pid}/root$dir/seen; rm $dir/seen; done`);
   });
 
+  test("no unit changes who owns a container's data, whatever group the state folder has", async () => {
+    const data = "/var/lib/tugd/stacks/site/data/owned";
+    await node.shOk(`install -d -o 999 -g 999 ${data} && chgrp adm /var/lib/tugd`);
+    await node.shOk("systemctl restart tugd-agent && systemctl start tugd-tick");
+    expect(await node.shOk(`stat -c %u:%g ${data}`)).toBe("999:999");
+    expect(await node.shOk("systemctl show --value -p StateDirectory tugd-endpoint")).toBe("");
+  });
+
   test("an upgrade restarts the daemon and no container", async () => {
     const containers = await node.host.containerIds("site");
     const pid = await node.property("tugd-agent", "MainPID");
