@@ -23,9 +23,14 @@ async function run(flags: Flags): Promise<void> {
   const { node } = await openNode(flags, commandLog("service"));
   const http = undiciHttp();
   try {
-    const result = await tick(node, http, { signal: stopSignal(), prune: flags.prune });
+    const signal = stopSignal();
+    const result = await tick(node, http, { signal, prune: flags.prune });
     if (result) return show(node, flags, result);
     node.log.info("Skipped: another tick or the daemon holds the agent lock.");
+    if (flags.prune) {
+      await (await import("../../release/prune.ts")).pruneStacks(node, signal);
+      node.log.info("Pruned the old releases.");
+    }
     print(flags, { ok: true, skipped: true, stacks: [], failures: [] }, "");
   } finally {
     await Promise.all([http.close(), node.engine.close()]);

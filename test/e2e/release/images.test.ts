@@ -1,5 +1,6 @@
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { kernelLocks } from "../../../src/system/locks.ts";
 import { image, startRegistry, tempDir } from "../../lab/index.ts";
 import { changed, newStack, onEachCompose, service, shell } from "./fixture.ts";
 
@@ -117,6 +118,13 @@ onEachCompose(
       expect((await stack.tick("--prune")).exitCode).toBe(0);
       expect(["releases", "bundles", "files"].map((folder) => stack.list(folder).length)).toEqual([2, 2, 2]);
       expect([await tags(), await stack.exec("app", "cat /conf")]).toEqual([["app:3", "app:4", "own:1"], "4"]);
+
+      await stack.applied(version("5"));
+      expect(stack.list("releases")).toHaveLength(3);
+      const daemonsLock = await kernelLocks.tryAcquire(join(stack.env.TUGD_STATE_DIR, "agent.lock"));
+      const beside = await stack.tick("--prune", "--json").finally(() => daemonsLock.release());
+      expect([beside.exitCode, beside.json().skipped]).toEqual([0, true]);
+      expect([stack.list("releases").length, await tags()]).toEqual([2, ["app:4", "app:5", "own:1"]]);
     });
   },
   ["registry"],
