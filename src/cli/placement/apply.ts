@@ -2,7 +2,7 @@ import type { Command } from "commander";
 import { Failure } from "../../core/failure.ts";
 import { parsePlan } from "../../placement/plan.ts";
 import type { PlacementWork } from "../../protocol/placement.ts";
-import type { Plan } from "../../protocol/placement-plan.ts";
+import { type Plan, planSchema } from "../../protocol/placement-plan.ts";
 import { systemDisk } from "../../system/disk.ts";
 import { commandLog, print, readStdin } from "../command.ts";
 import { withHub } from "../operator/connect.ts";
@@ -23,11 +23,20 @@ export function define(command: Command): void {
     .action(run);
 }
 
+/** A file with no `nodes` means the hub's, which are not known here: each node that it names is taken to be one. */
+function checkAlone(written: Record<string, unknown>): Omit<Plan, "nodes"> {
+  const deployments = Object.values(planSchema.safeParse(written).data?.deployments ?? {});
+  const named = deployments.flatMap(({ instances }) => instances.map(({ node }) => [node, null]));
+  const { nodes: _, ...plan } = parsePlan({ ...written, nodes: Object.fromEntries(named) });
+  return plan;
+}
+
 async function run(file: string, flags: ApplyFlags): Promise<void> {
   const content = file === "-" ? await readStdin() : await systemDisk.read(file);
   if (!content) throw new Failure("FILE_ACCESS", `There is no file ${file}.`, { remedy: "Check the path." });
   const written = parsePlanFile(content, file);
-  if (flags.check) return print(flags, { plan: parsePlan(written) }, "The plan is valid.");
+  if (flags.check && "nodes" in written) return print(flags, { plan: parsePlan(written) }, "The plan is valid.");
+  if (flags.check) return print(flags, { plan: checkAlone(written) }, "The plan is valid, if the hub lists its nodes.");
   await withHub(flags, async (hub) => {
     const { revision, nodes } = (await hub.call<{ plan: Plan }>("GET", deploymentsPath(flags))).plan;
     const json = parsePlan({ revision, nodes, ...written });

@@ -34,4 +34,13 @@ deployments:
     const misspelt = await tugd(["placement", "apply", "--check", file(yaml.replace("readiness", "readyness"))]);
     expect([misspelt.exitCode, misspelt.stderr]).toEqual([1, expect.stringContaining("did you mean `readiness`?")]);
   });
+
+  test("apply --check takes a plan that leaves `nodes` to the hub, and holds one that lists them to its list", async () => {
+    const check = (yaml: string) => tugd(["placement", "apply", "--check", "--json", file(yaml)]);
+    const deployments = "deployments: {db: {instances: [{node: db-1}]}}\n";
+    const { exitCode, json } = await check(deployments);
+    expect([exitCode, Object.keys(json().plan)]).toEqual([0, ["revision", "deployments"]]);
+    expect((await check(`nodes: {}\n${deployments}`)).json().code).toBe("PLAN_INVALID");
+    expect((await check("deployments: {db: {instances: []}}")).json().code).toBe("PLAN_INVALID");
+  });
 });
