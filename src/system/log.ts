@@ -1,3 +1,4 @@
+import { fstatSync } from "node:fs";
 import pino from "pino";
 import type { Redactor } from "../core/redactor.ts";
 import { printable } from "../core/text.ts";
@@ -49,7 +50,15 @@ export function createLog({
 
 type Emitter = (level: LogLevel, message: string, fields: LogFields) => void;
 
+/** The variable alone proves nothing: whatever a service starts inherits it, with any stderr. */
+function stderrIsJournal(): boolean {
+  if (!process.env.JOURNAL_STREAM) return false;
+  const { dev, ino } = fstatSync(2, { bigint: true });
+  return process.env.JOURNAL_STREAM === `${dev}:${ino}`;
+}
+
 function jsonEmitter(write: (line: string) => void): Emitter {
+  const toJournal = stderrIsJournal();
   let prefix = "";
   const logger = pino(
     {
@@ -62,7 +71,7 @@ function jsonEmitter(write: (line: string) => void): Emitter {
   );
   return (level, message, fields) => {
     // The journal takes a line's priority from this prefix, and strips it.
-    prefix = process.env.JOURNAL_STREAM ? `<${JOURNAL_PRIORITY[level]}>` : "";
+    prefix = toJournal ? `<${JOURNAL_PRIORITY[level]}>` : "";
     logger[level](fields, "%s", message);
   };
 }

@@ -1,4 +1,5 @@
-import { expect, test } from "vitest";
+import { fstatSync } from "node:fs";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { Redactor } from "../../src/core/redactor.ts";
 import { createLog } from "../../src/system/log.ts";
 
@@ -12,13 +13,22 @@ function logged(format, message, fields) {
 }
 
 test("a service's log is JSON, with secrets masked in the message and the fields", () => {
-  const line = logged("json", '100%s hun"ter2', { detail: 'was hun"ter2', count: 2 }).replace(/^<\d>/, "");
+  const line = logged("json", '100%s hun"ter2', { detail: 'was hun"ter2', count: 2 });
   expect(JSON.parse(line)).toMatchObject({
     level: "warn",
     msg: "100%s [redacted]",
     detail: "was [redacted]",
     count: 2,
   });
+});
+
+test("lines get the journal's priority only while stderr is the stream that systemd names", () => {
+  onTestFinished(() => void vi.unstubAllEnvs());
+  const { dev, ino } = fstatSync(2, { bigint: true });
+  vi.stubEnv("JOURNAL_STREAM", `${dev}:${ino}`);
+  expect(logged("json", "text", {})).toMatch(/^<4>\{/);
+  vi.stubEnv("JOURNAL_STREAM", `${dev}:${ino + 1n}`);
+  expect(logged("json", "text", {})).toMatch(/^\{/);
 });
 
 test("a command's log is lines that cannot steer a terminal", () => {
