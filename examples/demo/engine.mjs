@@ -17,7 +17,8 @@ export async function installForEngine() {
   const missing = lacking(components);
   if (missing.length === 0) return;
   const why = missing.includes("root") ? " No Docker engine answers this user, and a private one needs root." : "";
-  console.error(`The demo needs ${missing.join(", ")}.${why}`);
+  const names = missing.map((name) => (name === "compose-newest" ? "Docker Compose 2.26 or later" : name));
+  console.error(`The demo needs ${names.join(", ")}.${why}`);
   process.exit(1);
 }
 

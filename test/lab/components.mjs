@@ -20,6 +20,7 @@ export const programs = {
   iptables: { apt: "iptables" },
   nft: { apt: "nftables" },
   nsenter: { apt: "util-linux" },
+  mount: { apt: "mount" },
   // A dynamically linked busybox would not start in an image that holds nothing else.
   // The static one is only unpacked, because installing it would remove the machine's own.
   busybox: {
@@ -49,11 +50,11 @@ export const programs = {
 
 /** What a test can ask for, and the programs behind it. */
 export const components = {
-  engine: ["dockerd", "docker", "ip", "iptables", "nsenter", "busybox"],
+  engine: ["dockerd", "docker", "ip", "iptables", "nsenter", "mount", "busybox"],
   image: ["docker", "busybox"],
   compose: ["compose-2.26", "compose-newest"],
   "compose-newest": ["compose-newest"],
-  network: ["ip", "nft", "nsenter", "busybox"],
+  network: ["ip", "nft", "nsenter", "mount", "busybox"],
   registry: ["docker-registry"],
   vault: ["vault"],
   postgres: ["postgres"],
@@ -75,6 +76,8 @@ function compose(version) {
   return {
     file: "docker-compose",
     dirs: () => composePluginDirs,
+    // For a machine without micromamba. Debian 13's will do, and Debian 12's will not.
+    orApt: { name: "docker-compose", version },
     accepts: (path) => version.test(spawnSync(path, ["version", "--short"], { encoding: "utf8" }).stdout ?? ""),
   };
 }

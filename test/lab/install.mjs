@@ -23,8 +23,13 @@ function refreshAptLists() {
 function aptPackages(missing) {
   const isKnown = (name) => name && /^Package:/.test(spawnSync("apt-cache", ["show", name]).stdout ?? "");
   // Debian 13 moved the client into a package of its own.
-  const packageOf = ({ apt, aptIfKnown }) => (isKnown(aptIfKnown) ? aptIfKnown : apt);
+  const packageOf = ({ apt, aptIfKnown, orApt }) => orApt?.name ?? (isKnown(aptIfKnown) ? aptIfKnown : apt);
   return [...new Set(missing.map((name) => packageOf(programs[name])))];
+}
+
+function aptHasVersion({ name, version }) {
+  const { stdout } = spawnSync("apt-cache", ["show", "--no-all-versions", name]);
+  return version.test(/^Version: (?:\d+:)?(.+)/m.exec(stdout ?? "")?.[1] ?? "");
 }
 
 const aptInstall = (missing) => [
@@ -91,9 +96,11 @@ export async function installComponents(names) {
   if (missingOf(names).length === 0) return;
   const unlock = lockCache("install");
   const missing = missingOf(names);
-  const fromApt = missing.filter((name) => programs[name].apt);
-  const fromConda = missing.filter((name) => programs[name].conda);
-  if (fromConda.length < missing.length && canUseApt()) refreshAptLists();
+  const condaless = findProgram("micromamba") ? [] : missing.filter((name) => programs[name].orApt);
+  if ((condaless.length > 0 || missing.some((name) => !programs[name].conda)) && canUseApt()) refreshAptLists();
+  const instead = condaless.filter((name) => aptHasVersion(programs[name].orApt));
+  const fromApt = [...missing.filter((name) => programs[name].apt), ...instead];
+  const fromConda = missing.filter((name) => programs[name].conda && !instead.includes(name));
   if (fromApt.length > 0) await installFromApt(fromApt);
   for (const name of missing.filter((name) => programs[name].unpack)) unpackFromApt(name);
   if (fromConda.length > 0) installFromConda(fromConda);

@@ -1,5 +1,6 @@
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { findProgram } from "./components.mjs";
 import { must, projectDir, run, tempDir } from "./index.ts";
 
 /** Runs the installer on a machine that has `flock` and the given programs, and nothing in its cache. */
@@ -36,4 +37,11 @@ test("set-up says what it installs before it does", async () => {
 
 test("set-up installs nothing that is on PATH", async () => {
   expect(await install("vault", { vault: "", micromamba: "echo installing" })).toBe("");
+});
+
+test.skipIf(findProgram("compose-newest")?.startsWith("/usr/")).each([
+  ["2.26.1-4", /apt-get install .* docker-compose\n$/],
+  ["1.29.2-3", /^Missing: compose-newest.*\n +micromamba create/],
+])("without micromamba, Compose comes from apt only if its %s is recent enough", async (version, advice) => {
+  expect(await install("compose-newest", { "apt-cache": `echo 'Version: ${version}'` })).toMatch(advice);
 });
