@@ -47,7 +47,7 @@ function describe(review: Review, takenAt: number): string {
     `Not heard since the restore: ${names(review.silent_nodes)}.`,
     ...review.notes,
     [
-      "Whatever was revoked after the backup is trusted again. Revoke it again now:",
+      "These are trusted, as in the backup. If you revoked one of them since, revoke it again:",
       `  nodes (tugd node revoke): ${names(review.trusted_nodes)}`,
       `  tokens (tugd token revoke): ${names(review.trusted_tokens)}`,
     ].join("\n"),
