@@ -1,6 +1,7 @@
 import { availableParallelism } from "node:os";
 import { defineConfig } from "vitest/config";
 import { bundleForBrowserInTests } from "./packaging/browser-bundle.mjs";
+import { LongestFirst } from "./test/lab/longest-first.ts";
 
 export default defineConfig({
   plugins: [bundleForBrowserInTests],
@@ -8,8 +9,11 @@ export default defineConfig({
     include: ["test/**/*.test.ts"],
     globalSetup: ["test/lab/whole-run.ts"],
     setupFiles: ["test/lab/each-file.ts"],
-    // End-to-end tests mostly wait for engines, so more workers than cores finish sooner.
-    maxWorkers: Math.min(2 * availableParallelism(), 8),
+    // A worker loads the source once, for all its files. So a file must leave globals as it found them.
+    isolate: false,
+    sequence: { sequencer: LongestFirst },
+    // End-to-end tests often wait for engines, so more workers than cores finish sooner.
+    maxWorkers: Math.min(2 * availableParallelism() + 1, 8),
     // Deadlines only end a test that hangs; a loaded machine must never reach them.
     testTimeout: 300_000,
     hookTimeout: 300_000,

@@ -6,10 +6,12 @@ import { ensureAdminToken } from "../../src/hub/access/admin-token.ts";
 import { serve } from "../../src/hub/http/server.ts";
 import { openHub } from "../../src/hub/open.ts";
 import { DEFAULT_LIMITS, type HubSettings, type Limits } from "../../src/hub/settings.ts";
+import { openStore } from "../../src/hub/store/store.ts";
 import { type Clock, systemClock } from "../../src/system/clock.ts";
 import { systemDisk } from "../../src/system/disk.ts";
-import { createLog } from "../../src/system/log.ts";
-import { describeWith, freePort, type Postgres, startPostgres, tempDir } from "../lab/index.ts";
+import { createLog, silentLog } from "../../src/system/log.ts";
+import { describeWith, freePort, type Postgres, startPostgres } from "../lab/index.ts";
+import { trackedDir } from "../lab/track.mjs";
 import { dispatcherOf } from "./dispatch.ts";
 
 export type HubOptions = Partial<Omit<HubSettings, "limits">> & {
@@ -23,7 +25,7 @@ export type TestHub = Awaited<ReturnType<typeof openTestHub>>;
 
 /** A real hub in this process. Its clock can be moved on with `advance`. */
 export async function openTestHub({ limits, clock, listen, ...settings }: HubOptions = {}) {
-  const dataDir = settings.dataDir ?? tempDir();
+  const dataDir = settings.dataDir ?? trackedDir({ busy: true }).dir;
   const port = listen ? await freePort() : 8770;
   const url = settings.publicUrl ?? `http://127.0.0.1:${port}`;
   let aheadMs = 0;
@@ -94,13 +96,16 @@ export function onBothDatabases(name: string, suite: (open: OpenTestHub, dialect
   });
   describeWith(["postgres"], `${name}, on PostgreSQL`, () => {
     let postgres: Postgres;
+    let migrated: string;
     beforeAll(async () => {
       postgres = await startPostgres();
+      migrated = await postgres.createDatabase();
+      await (await openStore(migrated, systemClock, silentLog)).close();
     });
     afterEach(closeAll);
     afterAll(() => postgres?.stop());
     suite(async (options) => {
-      const databaseUrl = options?.databaseUrl ?? (await postgres.createDatabase());
+      const databaseUrl = options?.databaseUrl ?? (await postgres.createDatabase(migrated));
       return track(await openTestHub({ ...options, databaseUrl }));
     }, "postgres");
   });

@@ -5,9 +5,12 @@ import { signal } from "./cleanup.mjs";
 import { program, searchPath } from "./components.mjs";
 import { startNamespace } from "./namespace.mjs";
 import { must, start, untilReady } from "./process.mjs";
-import { track, trackedDir } from "./track.mjs";
+import { isTesting, track, trackedDir } from "./track.mjs";
 
 export const image = "lab/busybox:1";
+
+/** For Go programs, which spend a fifth of a short run on collecting garbage. The engine starts itself for each container. */
+export const goEnv = () => (isTesting() ? { GOGC: "400" } : {});
 
 export function ping(socketPath) {
   return new Promise((resolve) => {
@@ -24,13 +27,13 @@ export function ping(socketPath) {
  */
 export async function startEngine({ daemon: settings = {}, ownVarLib = false } = {}) {
   const { dir, remove } = trackedDir();
+  const data = trackedDir({ busy: true });
   const removeCgroups = track({ cgroup: basename(dir) });
   const namespace = await startNamespace();
   const socketPath = join(dir, "docker.sock");
-  mkdirSync(join(dir, "data"));
-  if (ownVarLib) await must(namespace.confined(["mount", "--bind", join(dir, "data"), "/var/lib"]));
+  if (ownVarLib) await must(namespace.confined(["mount", "--bind", data.dir, "/var/lib"]));
   const config = {
-    "data-root": ownVarLib ? "/var/lib/docker" : join(dir, "data"),
+    "data-root": ownVarLib ? "/var/lib/docker" : data.dir,
     "exec-root": "/run/docker",
     pidfile: "/run/docker.pid",
     hosts: [`unix://${socketPath}`],
@@ -41,7 +44,7 @@ export async function startEngine({ daemon: settings = {}, ownVarLib = false } =
   writeFileSync(join(dir, "daemon.json"), JSON.stringify(config));
   const argv = namespace.confined([program("dockerd"), "--config-file", join(dir, "daemon.json")]);
   // Engine 20.10 can deadlock when containers leave one network in parallel. One thread leaves it less room to.
-  const env = { PATH: searchPath().join(":"), GOMAXPROCS: "1" };
+  const env = { PATH: searchPath().join(":"), GOMAXPROCS: "1", ...goEnv() };
   let daemon;
 
   const engine = {
@@ -68,6 +71,7 @@ export async function startEngine({ daemon: settings = {}, ownVarLib = false } =
     async stop() {
       await namespace.stop();
       await removeCgroups();
+      await data.remove();
       await remove();
     },
   };

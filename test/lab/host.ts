@@ -1,18 +1,22 @@
 import { isolatedEnv, type RunOptions, tugdArgv } from "./cli.ts";
 import { program } from "./components.mjs";
-import { linkCompose } from "./compose.mjs";
-import { importBusybox, startEngine } from "./engine.mjs";
+import { linkCompose, standalonePath } from "./compose.mjs";
+import { goEnv, importBusybox, startEngine } from "./engine.mjs";
 import { must, run, start } from "./process.mjs";
 
 export type Host = Awaited<ReturnType<typeof startHost>>;
 
-/** A test host: its own network, its own Docker engine with the image `lab/busybox:1`, and one Compose. */
-export async function startHost({ compose = "newest", ...engineOptions } = {}) {
+/**
+ * A test host: its own network, its own Docker engine with the image `lab/busybox:1`, and one Compose.
+ * With `standalone`, `host.tugd` finds `docker-compose` and no `docker`, and so starts a third as many programs.
+ */
+export async function startHost({ compose = "newest", standalone = false, ...engineOptions } = {}) {
   const { namespace, ...engine } = await startEngine(engineOptions);
   const env = { ...isolatedEnv(engine.dir), ...linkCompose(engine.dir, compose) };
   await importBusybox(env);
   const children: ReturnType<typeof start>[] = [];
-  const withEnv = (options: RunOptions = {}) => ({ ...options, env: { ...env, ...options.env } });
+  const withEnv = (options: RunOptions = {}, more = {}) => ({ ...options, env: { ...env, ...more, ...options.env } });
+  const path = standalone ? { PATH: standalonePath(engine.dir, compose) } : {};
   // Until a host joins a network, tugd runs beside the test, where it reaches the test's servers on loopback.
   const tugdCommand = (args: string[]) => (host.address ? namespace.inside(tugdArgv(args)) : tugdArgv(args));
   const own = (child: ReturnType<typeof start>) => {
@@ -31,10 +35,10 @@ export async function startHost({ compose = "newest", ...engineOptions } = {}) {
     get: namespace.get,
     expose: namespace.expose,
     /** Gives the trimmed stdout, and throws if the command fails. */
-    docker: (args: string[], options?: RunOptions) => must([program("docker"), ...args], withEnv(options)),
+    docker: (args: string[], options?: RunOptions) => must([program("docker"), ...args], withEnv(options, goEnv())),
     exec: (argv: string[], options?: RunOptions) => namespace.exec(argv, withEnv(options)),
     spawn: (argv: string[], options?: RunOptions) => own(namespace.spawn(argv, withEnv(options))),
-    tugd: (args: string[], options?: RunOptions) => run(tugdCommand(args), withEnv(options)),
+    tugd: (args: string[], options?: RunOptions) => run(tugdCommand(args), withEnv(options, path)),
     spawnTugd: (args: string[], options?: RunOptions) => own(start(tugdCommand(args), withEnv(options))),
     /** The sorted ids of a stack's running containers. */
     async containerIds(stack: string) {

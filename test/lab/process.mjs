@@ -44,11 +44,17 @@ export function start([file, ...args], { env = process.env, cwd, input } = {}) {
   return handle;
 }
 
-/** Runs a program to its end. A non-zero exit is a result, not an error. */
-export async function run(argv, { timeoutMs = 300_000, ...options } = {}) {
+/** Runs a program to its end. A non-zero exit is a result, not an error. A hang is one, before the test's own deadline. */
+export async function run(argv, { timeoutMs = 270_000, ...options } = {}) {
   const handle = start(argv, options);
-  const timer = setTimeout(() => handle.stop("SIGKILL"), timeoutMs);
-  return handle.exited.finally(() => clearTimeout(timer));
+  let hung = false;
+  const timer = setTimeout(() => {
+    hung = handle.running;
+    handle.kill();
+  }, timeoutMs);
+  const result = await handle.exited.finally(() => clearTimeout(timer));
+  if (hung) throw new Error(`${argv.join(" ")} still ran after ${timeoutMs / 1000} s:\n${result.output}`);
+  return result;
 }
 
 /** Passes a successful result on, and throws with the program's output otherwise. */
@@ -66,6 +72,7 @@ export async function must(argv, options) {
 export async function until(condition, { timeoutMs = 120_000, intervalMs = 100, what = String(condition) } = {}) {
   const deadline = performance.now() + timeoutMs;
   for (let waitMs = 20; ; waitMs = Math.min(waitMs * 2, intervalMs)) {
+    const beganMs = performance.now();
     let cause;
     try {
       const value = await condition();
@@ -74,7 +81,8 @@ export async function until(condition, { timeoutMs = 120_000, intervalMs = 100, 
       cause = error;
     }
     if (performance.now() > deadline) throw new Error(`Timed out waiting for ${what}`, { cause });
-    await sleep(waitMs);
+    // A condition that starts a program would otherwise take the processor from what it is waiting for.
+    await sleep(Math.max(waitMs, Math.min(2 * (performance.now() - beganMs), 1000)));
   }
 }
 

@@ -1,5 +1,5 @@
 import { spawn } from "node:child_process";
-import { mkdtempSync } from "node:fs";
+import { mkdtempSync, readFileSync, statfsSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
@@ -37,8 +37,23 @@ export async function undoAll() {
   for (const remove of [...removals.values()].reverse()) await remove();
 }
 
-/** A new folder with a short path, as sockets need. */
-export function trackedDir() {
-  const dir = mkdtempSync(join(tmpdir(), "tugd-lab-"));
+/** The benchmarks and the demo use the lab too. They must see a host's usual speed, so only tests take short cuts. */
+export const isTesting = () => process.env.VITEST !== undefined;
+
+const MEMORY = "/dev/shm";
+const ROOMY_BYTES = 4 * 2 ** 30;
+
+function hasRoomInMemory() {
+  const mount = readFileSync("/proc/mounts", "utf8")
+    .split("\n")
+    .findLast((line) => line.includes(` ${MEMORY} tmpfs rw`));
+  if (!mount || mount.includes("noexec")) return false;
+  const { bavail, bsize } = statfsSync(MEMORY);
+  return bavail * bsize > ROOMY_BYTES;
+}
+
+/** A new folder with a short path, as sockets need. `busy` is for a server's data, which tests keep in memory if they can. */
+export function trackedDir({ busy = false } = {}) {
+  const dir = mkdtempSync(join(busy && isTesting() && hasRoomInMemory() ? MEMORY : tmpdir(), "tugd-lab-"));
   return { dir, remove: track({ path: dir }) };
 }

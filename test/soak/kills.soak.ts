@@ -11,7 +11,7 @@ const MOST_MS_PER_KILL = 300_000;
 
 function checkedVersion(name: string, { healthy, job }) {
   const project = version(name, { healthy, job });
-  Object.assign(project.services.app, { healthcheck: healthcheck(String(healthy)) });
+  Object.assign(project.services.app, { healthcheck: healthcheck(String(healthy), { interval: "300ms" }) });
   return project;
 }
 

@@ -1,15 +1,14 @@
 import { join } from "node:path";
-import { image, succeeded } from "../../lab/index.ts";
+import { afterAll, beforeAll } from "vitest";
+import { type Host, image, startHost, succeeded } from "../../lab/index.ts";
 
 /** A service that idles, as one line of YAML. It needs no network, and Docker 20.10 can deadlock when many leave one. */
 export const idle = (more = "", network = "none") =>
   `{image: "${image}", init: true, command: sleep 3000, network_mode: "${network}", ${more}}`;
 export const quick = { "tugd.yaml": "settle_s: 1\n" };
 
-export type Person = ReturnType<typeof personOn>;
-
 /** What a person does on a host, with tugd and without it. */
-export function personOn(host) {
+function personOn(host: Host) {
   const compose = (dir, args, env = {}) => host.docker(["compose", ...args], { cwd: dir, env: { PWD: dir, ...env } });
   return {
     compose,
@@ -20,4 +19,14 @@ export function personOn(host) {
     inspect: async (container) => JSON.parse(await host.docker(["inspect", container]))[0],
     stackDir: (stack) => join(host.stateDir, "stacks", stack),
   };
+}
+
+/** A host for the suite, usable once its first hook has run, and a person on it. */
+export function personAtHost(compose = "newest") {
+  const host = {} as Host;
+  beforeAll(async () => {
+    Object.assign(host, await startHost({ compose, standalone: true }));
+  });
+  afterAll(() => host.stop?.());
+  return { host, me: personOn(host) };
 }

@@ -1,26 +1,12 @@
 import { existsSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { fileURLToPath } from "node:url";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { expect, test } from "vitest";
 import { digestOf } from "../../../src/handoff/documents.ts";
 import { makeInventory } from "../../../src/handoff/terraform/inventory.ts";
-import {
-  describeWith,
-  type Host,
-  image,
-  run,
-  startHost,
-  startHub,
-  tempDir,
-  until,
-  writeFiles,
-} from "../../lab/index.ts";
-import { idle, type Person, personOn, quick } from "./by-hand.ts";
+import { describeWith, image, run, startHub, tempDir, until, writeFiles } from "../../lab/index.ts";
+import { killAt } from "../release/crash-fixture.ts";
+import { idle, personAtHost, quick } from "./by-hand.ts";
 
-const killAt = (step) => ({
-  NODE_OPTIONS: `--require ${fileURLToPath(new URL("../release/kill-at.cjs", import.meta.url))}`,
-  KILL_AT_STEP: String(step),
-});
 const project = (name, more = "", top = "") => ({
   ...quick,
   "compose.yaml": `name: ${name}\nservices:\n  app: ${idle(more)}\n${top}`,
@@ -31,13 +17,7 @@ const inventoryOf = (stack, address, import_id) =>
   jsonFile(makeInventory(stack, [{ address, import_id, render_digest: digestOf({}) }]));
 
 describeWith(["engine"], "a handoff that meets a mishap", () => {
-  let host: Host;
-  let me: Person;
-  beforeAll(async () => {
-    host = await startHost();
-    me = personOn(host);
-  });
-  afterAll(() => host?.stop());
+  const { host, me } = personAtHost();
   const loseJournal = (stack) => rmSync(join(me.stackDir(stack), "state.json"));
 
   test("a rollback does not put back data that was packed by mistake, and a lost journal does not lose it", async () => {

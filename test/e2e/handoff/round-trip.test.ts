@@ -1,9 +1,9 @@
 import { existsSync, readFileSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, test } from "vitest";
 import { digestOf } from "../../../src/handoff/documents.ts";
-import { composeVersions, describeWith, type Host, run, startHost, tempDir, writeFiles } from "../../lab/index.ts";
-import { idle, type Person, personOn } from "./by-hand.ts";
+import { composeVersions, describeWith, run, tempDir, writeFiles } from "../../lab/index.ts";
+import { idle, personAtHost } from "./by-hand.ts";
 
 const PASSWORD = "pl4nted-$ecret";
 const project = (version) => ({
@@ -19,22 +19,18 @@ volumes: {named: }
 
 for (const version of composeVersions) {
   describeWith(["engine"], `a hand-started stack, on Compose ${version}`, () => {
-    let host: Host;
-    let me: Person;
+    const { host, me } = personAtHost(version);
     let dir: string;
     let started: string[];
     let adoption: string;
     let receipt: { compose_file: string };
     const data = () => me.sh("shop-db-1", "cat /data/rows /named/rows /anonymous/rows");
     beforeAll(async () => {
-      host = await startHost({ compose: version });
-      me = personOn(host);
       dir = tempDir({ ...project(1), "data/": "", "certs/key": "private", ".tugdignore": "certs\n" });
       await me.up(dir, "shop");
       await me.sh("shop-db-1", "printf a > /data/rows; printf b > /named/rows; printf c > /anonymous/rows");
       started = await host.containerIds("shop");
     });
-    afterAll(() => host?.stop());
 
     test("is looked at by a dry run, which says what a deploy would recreate and leaves nothing behind", async () => {
       const { services, data: folders } = await me.ok("adopt", "shop", "--dry-run");

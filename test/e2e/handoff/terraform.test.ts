@@ -1,8 +1,9 @@
 import { copyFileSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { afterAll, beforeAll, expect, test } from "vitest";
-import { describeWith, type Host, image, program, startHost, succeeded, tempDir, tugdPath } from "../../lab/index.ts";
-import { idle, type Person, personOn, quick } from "./by-hand.ts";
+import { expect, test } from "vitest";
+import { goEnv } from "../../lab/engine.mjs";
+import { describeWith, image, program, succeeded, tempDir, tugdPath } from "../../lab/index.ts";
+import { idle, personAtHost, quick } from "./by-hand.ts";
 
 const PROVIDER =
   'terraform {\n  required_providers {\n    docker = { source = "registry.terraform.io/hashicorp/docker" }\n  }\n}\n';
@@ -37,13 +38,7 @@ resource "docker_container" "web" {
 `;
 
 describeWith(["engine", "terraform", "opentofu", "docker-provider"], "a volume with data", () => {
-  let host: Host;
-  let me: Person;
-  beforeAll(async () => {
-    host = await startHost();
-    me = personOn(host);
-  });
-  afterAll(() => host?.stop());
+  const { host, me } = personAtHost();
 
   /** A root module, and a shell in it whose `terraform`, `tofu` and `tugd` are the real ones, with no registry. */
   function workspace(tool) {
@@ -54,7 +49,7 @@ describeWith(["engine", "terraform", "opentofu", "docker-provider"], "a volume w
     });
     const dir = tempDir({ "provider.tf": PROVIDER, "main.tf": lasting(tool) + container(tool) });
     const env = { PATH: `${bin}:${host.env.PATH}`, TF_CLI_CONFIG_FILE: join(bin, "cli.tfrc"), CHECKPOINT_DISABLE: "1" };
-    const attempt = (script) => host.exec(["sh", "-ec", script], { cwd: dir, env });
+    const attempt = (script) => host.exec(["sh", "-ec", script], { cwd: dir, env: { ...env, ...goEnv() } });
     return { dir, attempt, sh: async (script) => succeeded(await attempt(script), script).output };
   }
 

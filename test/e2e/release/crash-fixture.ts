@@ -1,7 +1,14 @@
 import { readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
+import { fileURLToPath } from "node:url";
 import { expect } from "vitest";
 import { newStack, service, shell } from "./fixture.ts";
+
+/** The environment in which tugd kills itself after that many durable steps. */
+export const killAt = (step: number) => ({
+  NODE_OPTIONS: `--require ${fileURLToPath(new URL("kill-at.cjs", import.meta.url))}`,
+  KILL_AT_STEP: String(step),
+});
 
 export function version(v: string, { healthy = true, job = false } = {}) {
   const app = service({

@@ -1,14 +1,8 @@
 import { setTimeout as delay } from "node:timers/promises";
-import { fileURLToPath } from "node:url";
 import { expect, test } from "vitest";
 import { until } from "../../lab/index.ts";
-import { expectRecovery, filesHolding, seeded, version } from "./crash-fixture.ts";
+import { expectRecovery, filesHolding, killAt, seeded, version } from "./crash-fixture.ts";
 import { healthcheck, newStack, onEachCompose, service } from "./fixture.ts";
-
-const killAt = (step: number) => ({
-  NODE_OPTIONS: `--require ${fileURLToPath(new URL("kill-at.cjs", import.meta.url))}`,
-  KILL_AT_STEP: String(step),
-});
 
 onEachCompose("after kill -9", (host) => {
   test.concurrent("at every step of a deploy, the next tick finishes or undoes it, and no job runs twice", async () => {

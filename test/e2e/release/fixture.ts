@@ -21,8 +21,9 @@ export function shell(script: string, extra = {}) {
   return service({ command: ["sh", "-c", script.replaceAll("$", () => "$$")], ...extra });
 }
 
+/** Each check costs the engine a process, until the file ends. So they are a second apart. */
 export function healthcheck(test: string, extra = {}) {
-  return { test: ["CMD-SHELL", test], interval: "300ms", timeout: "60s", retries: 2, ...extra };
+  return { test: ["CMD-SHELL", test], interval: "1s", timeout: "60s", retries: 2, ...extra };
 }
 
 export interface Project {
@@ -121,7 +122,7 @@ export function onEachCompose(name: string, suite: (host: () => Host) => void, c
     describe.each(composeVersions)("on Compose %s", (compose) => {
       let host: Host;
       beforeAll(async () => {
-        host = await startHost({ compose });
+        host = await startHost({ compose, standalone: true });
       });
       afterAll(() => host?.stop());
       suite(() => host);

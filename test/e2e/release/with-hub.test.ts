@@ -5,7 +5,7 @@ import { newStack, onEachCompose, type Project, shell } from "./fixture.ts";
 /** It notes each start, and fails if its secret says so. */
 function version(v: string, manifest = {}, fails = "false"): Project {
   const script = `echo ${v} >> /data/starts; case $S in *typo*) exit 1;; esac; ${fails} && exit 1; touch /up; exec sleep 3600`;
-  const healthcheck = { test: ["CMD", "test", "-e", "/up"], interval: "500ms", timeout: "60s", retries: 1000 };
+  const healthcheck = { test: ["CMD", "test", "-e", "/up"], interval: "1s", timeout: "60s", retries: 1000 };
   const app = shell(script, {
     environment: { V: v, S: "${S}", SITE: "${SITE:-none}" },
     volumes: ["./data:/data"],

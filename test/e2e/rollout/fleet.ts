@@ -26,7 +26,7 @@ export function shop(version: string, { from = image, vars = "", stack = "shop",
     command: [sh, -c, "case ${version}\${FLAW:-} in *bad*) exit 1;; esac; echo ${version} > /index.html; exec httpd -f -h /"]
     ports: ["${port}:80"]
     volumes: [./gate:/gate]
-    healthcheck: {test: "test ! -e /gate/shut && wget -qO /dev/null http://127.0.0.1", interval: 300ms, retries: 1000}
+    healthcheck: {test: "test ! -e /gate/shut && wget -qO /dev/null http://127.0.0.1", interval: 1s, retries: 1000}
 `,
   });
 }
