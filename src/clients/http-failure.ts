@@ -23,7 +23,8 @@ export function networkFailure(error: unknown, { server, url }: HttpRequest, now
 }
 
 function remedyFor(code: string, name: string): string {
-  if (UNTRUSTED.test(code)) return `Give tugd the certificate of the CA that signed the ${name}'s (\`ca_file\`).`;
+  if (UNTRUSTED.test(code))
+    return `Give tugd the certificate of the CA that signed the ${name}'s: \`ca_file\` on a node, else --hub-ca or --vault-ca.`;
   if (code === "ERR_TLS_CERT_ALTNAME_INVALID") return `Use a name that the ${name}'s certificate lists.`;
   if (code === "ERR_SSL_WRONG_VERSION_NUMBER") return "That port does not speak TLS; check the address.";
   return `Check that the ${name} runs, its address, and any proxy or firewall on the way.`;
