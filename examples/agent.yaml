@@ -1,4 +1,5 @@
 # /etc/tugd/agent.yaml. `tugd enroll` writes the first part; everything else is optional.
+# configuration.md, in the manual, lists every key.
 # A commented value is the default, unless it is marked as an example.
 
 node_id: web-1
@@ -12,10 +13,10 @@ hub:
   # proxy: http://proxy.example.com:3128 # example; else HTTPS_PROXY and NO_PROXY apply
 
 vault:
-  # With the built-in store, this is the hub's address.
-  addr: https://hub.example.com:8770
-  # mount: jwt-tenancy
-  # kv_mount: secret
+  mount: jwt-tenancy
+  role: tugd-enroll
+  kv_mount: secret
+  # addr: https://vault.example.com:8200 # example; without it, the hub's built-in store
   # namespace: team-a                    # example
   # ca_file: /etc/tugd/vault-ca.pem      # example
 
@@ -28,6 +29,8 @@ vault:
 # allowed_host_paths: [/etc/localtime:ro, /etc/timezone:ro, /usr/share/zoneinfo:ro]
 # If set, only these stacks may ask for `allow_privileged`.
 # privileged_stacks: [monitoring]        # example
+# If set, only bundles signed with one of these keys from `tugd keygen` run.
+# trusted_keys: [ed25519:Zm9vYmFyYmF6cXV4Zm9vYmFyYmF6cXV4Zm9vYmFyYmE] # example
 # Used when neither `docker compose` nor `docker-compose` will do.
 # compose_command: /opt/compose/docker-compose # example
 
@@ -39,7 +42,7 @@ vault:
 # keep_releases: 5
 # Seconds between checks for a rotated secret.
 # secret_check_s: 300
-# Seconds between the daemon's check-ins with a server that does not long-poll.
+# Seconds between the daemon's heartbeats.
 # interval_s: 30
 # max_parallel_stacks: 4
 # heal_attempts: 5

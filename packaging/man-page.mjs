@@ -24,7 +24,7 @@ function section({ path, usage, summary, operands, options, examples }) {
 
 const environment = {
   "TUGD_CONFIG, TUGD_STATE_DIR": "Defaults for --config and --state-dir.",
-  "TUGD_HUB, TUGD_TOKEN": "The hub and the token that operator commands use.",
+  "TUGD_HUB, TUGD_HUB_CA, TUGD_TOKEN": "The hub, its CA and the token that operator commands use.",
   DOCKER_HOST: "The Docker engine.",
   "HTTPS_PROXY, NO_PROXY": "The proxy through which the hub and the vault are reached.",
 };
