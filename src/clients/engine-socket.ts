@@ -1,15 +1,16 @@
-import { readFileSync } from "node:fs";
-import { join } from "node:path";
 import type { Readable } from "node:stream";
 import type { Dispatcher } from "undici";
 import call from "undici/lib/api/api-request.js";
 import Agent from "undici/lib/dispatcher/agent.js";
+import { attempt } from "../core/attempt.ts";
 import { errnoOf, Failure, messageOf } from "../core/failure.ts";
 import { engineAddress } from "./compose-program.ts";
+import { type EngineEndpoint, engineEndpoint } from "./engine-endpoint.ts";
 
 const TIMEOUT_MS = 20_000;
-/** What Docker's own clients take for a `tcp://` address with no port. */
-const TCP_PORT = 2375;
+/** Engine 20.10's, the oldest that tugd supports. Nothing that it asks needs a later one. */
+const API_VERSION = "1.41";
+const NOT_MODIFIED = 304;
 
 export interface EngineRequest {
   readonly method?: "GET" | "POST" | "DELETE";
@@ -20,11 +21,12 @@ export interface EngineRequest {
   readonly absent?: readonly number[];
 }
 
-/** HTTP to the engine at `DOCKER_HOST`. Paths carry no API version, so every engine answers in its own. */
+/** HTTP to the engine at `DOCKER_HOST`. An engine that no longer speaks our API version is asked in its own. */
 export class EngineSocket {
   readonly #address: string;
   readonly #env: NodeJS.ProcessEnv;
-  #connection: { origin: string; agent: Dispatcher } | undefined;
+  #connection: (EngineEndpoint & { agent: Dispatcher }) | undefined;
+  #version = API_VERSION;
 
   constructor(env: NodeJS.ProcessEnv) {
     this.#address = engineAddress(env);
@@ -32,12 +34,18 @@ export class EngineSocket {
   }
 
   async bytes(path: string, request: EngineRequest = {}): Promise<Buffer | undefined> {
-    const signal = AbortSignal.timeout(request.timeoutMs ?? TIMEOUT_MS);
-    const { statusCode, body } = await this.#send(path, request, signal);
-    const content = Buffer.from(await body.arrayBuffer().catch((error: unknown) => this.#unreachable(error)));
-    if (request.absent?.includes(statusCode)) return undefined;
-    if (statusCode < 400) return content;
-    throw new Failure("ENGINE_UNAVAILABLE", `The Docker engine answered ${statusCode}: ${content.toString().trim()}`);
+    const { timeoutMs = TIMEOUT_MS } = request;
+    const limit = new AbortController();
+    const timer = setTimeout(() => limit.abort(new Error(`no answer within ${timeoutMs / 1000} s`)), timeoutMs).unref();
+    try {
+      const { statusCode, body } = await this.#send(path, request, limit.signal);
+      const content = Buffer.from(await body.arrayBuffer().catch((error: unknown) => this.#unreachable(error)));
+      if (request.absent?.includes(statusCode)) return undefined;
+      if (statusCode < 300 || statusCode === NOT_MODIFIED) return content;
+      throw refusal(statusCode, content.toString());
+    } finally {
+      clearTimeout(timer);
+    }
   }
 
   async json<T>(path: string, request: EngineRequest = {}): Promise<T | undefined> {
@@ -54,9 +62,8 @@ export class EngineSocket {
     const { statusCode, body } = await this.#send(path, request, signal);
     // The reader may never start; an abort must not then be an unhandled error.
     body.on("error", () => undefined);
-    if (statusCode < 400) return body;
-    body.destroy();
-    throw new Failure("ENGINE_UNAVAILABLE", `The Docker engine answered ${statusCode} to ${path}.`);
+    if (statusCode < 300) return body;
+    throw refusal(statusCode, await body.text().catch(() => ""));
   }
 
   async close(): Promise<void> {
@@ -64,15 +71,34 @@ export class EngineSocket {
     this.#connection = undefined;
   }
 
+  /** An engine refuses a version with 400, having done nothing, and names its own in every answer. */
   async #send(path: string, request: EngineRequest, signal: AbortSignal): Promise<Dispatcher.ResponseData> {
+    const tried = this.#version;
+    const first = await this.#sendIn(tried, path, request, signal);
+    const own = String(first.headers["api-version"]);
+    if (first.statusCode !== 400 || own === tried || !/^\d+\.\d+$/.test(own)) return first;
+    await first.body.dump().catch(() => undefined);
+    const second = await this.#sendIn(own, path, request, signal);
+    // Refused again, it was the request that was wrong.
+    if (second.statusCode !== 400) this.#version = own;
+    return second;
+  }
+
+  async #sendIn(
+    version: string,
+    path: string,
+    request: EngineRequest,
+    signal: AbortSignal,
+  ): Promise<Dispatcher.ResponseData> {
     const query = Object.entries(request.query ?? {}).map(
       ([key, value]) => `${key}=${encodeURIComponent(typeof value === "object" ? JSON.stringify(value) : value)}`,
     );
     try {
       this.#connection ??= this.#connect();
-      return await call.call(this.#connection.agent, {
-        origin: this.#connection.origin,
-        path: query.length > 0 ? `${path}?${query.join("&")}` : path,
+      const { agent, origin, basePath } = this.#connection;
+      return await call.call(agent, {
+        origin,
+        path: `${basePath}/v${version}${path}${query.length > 0 ? `?${query.join("&")}` : ""}`,
         method: request.method ?? "GET",
         headers: request.json ? { "content-type": "application/json" } : {},
         body: request.json ? JSON.stringify(request.json) : null,
@@ -85,19 +111,9 @@ export class EngineSocket {
     }
   }
 
-  #connect(): { origin: string; agent: Dispatcher } {
-    const [scheme, place = ""] = this.#address.split("://");
-    if (scheme === "unix") return { origin: "http://docker", agent: new Agent({ connect: { socketPath: place } }) };
-    if (scheme !== "tcp") {
-      throw new Failure("DOCKER_MISSING", `tugd cannot use the engine at ${this.#address}.`, {
-        remedy: "Run tugd on the engine's own host, with a unix:// or tcp:// address in DOCKER_HOST.",
-      });
-    }
-    const authority = /:\d+\/?$/.test(place) ? place : `${place}:${TCP_PORT}`;
-    if (!this.#env.DOCKER_TLS_VERIFY) return { origin: `http://${authority}`, agent: new Agent({}) };
-    const folder = this.#env.DOCKER_CERT_PATH ?? join(this.#env.HOME ?? "/", ".docker");
-    const [ca, cert, key] = ["ca", "cert", "key"].map((name) => readFileSync(join(folder, `${name}.pem`)));
-    return { origin: `https://${authority}`, agent: new Agent({ connect: { ca, cert, key } }) };
+  #connect(): EngineEndpoint & { agent: Dispatcher } {
+    const endpoint = engineEndpoint(this.#address, this.#env);
+    return { ...endpoint, agent: new Agent({ connect: endpoint.connect }) };
   }
 
   #unreachable(cause: unknown): never {
@@ -118,4 +134,10 @@ export class EngineSocket {
       cause,
     });
   }
+}
+
+function refusal(status: number, body: string): Failure {
+  const message: unknown = attempt(() => JSON.parse(body).message);
+  const reason = (typeof message === "string" ? message : body).trim().replace(/\.$/, "");
+  return new Failure("ENGINE_UNAVAILABLE", `The Docker engine answered ${status}${reason && `: ${reason}`}.`);
 }
