@@ -19,6 +19,8 @@ export interface Assignment {
   readonly seat?: Seat | undefined;
   /** The hub has answered, and has nothing for this stack to hold. */
   readonly holdsNothing?: boolean | undefined;
+  /** A server with no long polls may keep only the latest report, so even a heartbeat must carry the log. */
+  readonly alwaysLog?: boolean | undefined;
 }
 
 /** Silence is not an order: such a stack is only kept running. */
@@ -45,7 +47,7 @@ export function assign(agent: Agent, { stacks, instructions }: Round): Assignmen
   for (const { stack } of instructions.seats) if (!assignments.has(stack)) assignments.set(stack, undirected(stack));
   return [...assignments.values()].map((assignment) => {
     const seat = instructions.seats.find(({ stack }) => stack === assignment.stack);
-    return { ...assignment, seat, holdsNothing: !seat?.directive };
+    return { ...assignment, seat, holdsNothing: !seat?.directive, alwaysLog: instructions.cursor === undefined };
   });
 }
 

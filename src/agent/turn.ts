@@ -1,6 +1,9 @@
 import type { Failure } from "../core/failure.ts";
 import type { Outcome } from "../release/orders.ts";
 import { type ReconcileOptions, reconcileStack } from "../release/reconcile.ts";
+import { LOG_TAIL_BYTES } from "../release/turn.ts";
+import { stackPaths } from "../state/paths.ts";
+import { readStackLog } from "../state/stack-log.ts";
 import type { Agent } from "./agent.ts";
 import type { Assignment } from "./assignments.ts";
 import { reportOf } from "./report.ts";
@@ -45,6 +48,14 @@ export async function reportTurn(agent: Agent, turn: TurnResult, signal: AbortSi
   const { node, hub, memory, outbox } = agent;
   if (!hub || signal.aborted) return undefined;
   if (turn.isEvent) return (await Promise.all([outbox.flush(hub, signal), memory.save()]))[0];
-  const heartbeat = turn.assignment.directed ? reportOf(turn.outcome, node.redactor) : undefined;
+  const { assignment, outcome } = turn;
+  if (!assignment.directed) return undefined;
+  const heartbeat = reportOf(assignment.alwaysLog ? await withLog(node, outcome) : outcome, node.redactor);
   return heartbeat && outbox.heartbeat(hub, heartbeat, signal);
+}
+
+/** An outcome comes with the log only after work or a failure. */
+async function withLog({ disk, stateDir }: Agent["node"], outcome: Outcome): Promise<Outcome> {
+  const logTail = outcome.logTail || (await readStackLog(disk, stackPaths(stateDir, outcome.stack), LOG_TAIL_BYTES));
+  return { ...outcome, logTail };
 }

@@ -8,7 +8,7 @@ import { stackContainers } from "./foreign.ts";
 import type { Outcome } from "./orders.ts";
 import type { Stack } from "./stack.ts";
 
-const LOG_TAIL_BYTES = 16 * 1024;
+export const LOG_TAIL_BYTES = 16 * 1024;
 
 /** How a stack's turn ended. `conclude` adds what can be observed, and makes it an `Outcome`. */
 export interface Turn {

@@ -81,6 +81,13 @@ describeWith(["engine"], "a tick that meets trouble leaves the running stack unt
     expect(server.reports()).toMatchObject([{ stack: "shop", sha: running.sha, result: "applied" }]);
   });
 
+  test("a heartbeat carries the log, except to a server that gives cursors", async () => {
+    await expectTick(0);
+    server.reply = { ...server.reply, cursor: "1" };
+    await expectTick(0);
+    expect(server.reports().map(({ log_tail }) => log_tail)).toEqual([expect.stringContaining("and healthy"), ""]);
+  });
+
   test.each([
     ["BUNDLE_SHA_MISMATCH", async () => ({ ...(await pack(site("shop", "new"))), sha: "0".repeat(64) })],
     ["BUNDLE_ENV_MISMATCH", () => pack(site("shop", "new", { settings: "env_id: staging" }))],
