@@ -1,7 +1,7 @@
 import type { z } from "zod";
 import { Failure } from "../core/failure.ts";
 import type { Redactor } from "../core/redactor.ts";
-import { decodeText } from "../core/text.ts";
+import { tokenIn } from "../core/token.ts";
 import {
   type ActivateRequest,
   activatedSchema,
@@ -62,8 +62,8 @@ const CALL_TIMEOUT_MS = 10_000;
 
 /** Read at each use, so that a new enrolment needs no restart. */
 export async function readPlacementToken({ disk, redactor }: Host, { token_file }: PlacementConfig): Promise<string> {
-  const token = decodeText((await disk.read(token_file)) ?? "").trim();
-  if (!/^[!-~]+$/.test(token)) {
+  const token = tokenIn(await disk.read(token_file));
+  if (!token) {
     throw new Failure("CONFIG_INVALID", `The placement token file ${token_file} is missing or holds no token.`, {
       remedy: "Put the authority's token there, or enrol again with `tugd node add --placement`.",
     });

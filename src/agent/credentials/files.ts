@@ -3,11 +3,12 @@ import { z } from "zod";
 import { sha256 } from "../../core/canonical-json.ts";
 import { isFailure } from "../../core/failure.ts";
 import { Secret } from "../../core/secret.ts";
-import { decodeText } from "../../core/text.ts";
+import { tokenIn } from "../../core/token.ts";
 import { leaseSchema } from "../../protocol/credentials.ts";
 import type { Node } from "../../release/node.ts";
 import type { Disk } from "../../system/disk.ts";
 import { readStored, setAside, writeStored } from "../../system/stored-file.ts";
+import { oneAtATime } from "./in-turn.ts";
 
 // The token and the grant are plain text, as other tools write and read them. What is known of them is kept beside.
 const TOKEN = "token";
@@ -53,7 +54,7 @@ export async function storeGrant(disk: Disk, stateDir: string, grant: string): P
 /** A node's credentials on disk. They are read each time, for `tugd enroll` may replace them beside a daemon. */
 export class CredentialFiles {
   readonly #node: Node;
-  #queue: Promise<unknown> = Promise.resolve();
+  readonly #inTurn = oneAtATime();
 
   constructor(node: Node) {
     this.#node = node;
@@ -119,8 +120,8 @@ export class CredentialFiles {
     const path = this.#path(name);
     const content = await disk.read(path);
     if (!content) return undefined;
-    const word = decodeText(content).trim();
-    if (!/^[!-~]+$/.test(word)) {
+    const word = tokenIn(content);
+    if (!word) {
       log.warn(`STATE_DAMAGED: ${path} was damaged and is set aside as ${await setAside(disk, path)}.`);
       return undefined;
     }
@@ -130,11 +131,5 @@ export class CredentialFiles {
 
   #path(name: string): string {
     return join(this.#node.stateDir, name);
-  }
-
-  #inTurn<T>(work: () => Promise<T>): Promise<T> {
-    const done = this.#queue.then(work);
-    this.#queue = done.catch(() => undefined);
-    return done;
   }
 }

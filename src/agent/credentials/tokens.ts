@@ -2,6 +2,7 @@ import { lookUp } from "../../clients/vault-tokens.ts";
 import { Failure, isFailure } from "../../core/failure.ts";
 import type { Secret } from "../../core/secret.ts";
 import type { LeaseReason } from "../../protocol/credentials.ts";
+import { oneAtATime } from "./in-turn.ts";
 import { logInWithGrant, logInWithLease, type Parts, resumeLease } from "./logins.ts";
 import { loadNodeKey } from "./node-key.ts";
 
@@ -23,7 +24,7 @@ type Way = "grant" | "key";
 /** Gets the node a token that the hub accepts. Only one change of token is under way at a time. */
 export class Tokens {
   readonly #parts: Parts;
-  #queue: Promise<unknown> = Promise.resolve();
+  readonly #inTurn = oneAtATime();
 
   constructor(parts: Parts) {
     this.#parts = parts;
@@ -108,12 +109,6 @@ export class Tokens {
     const token = await logInWithLease(parts, () => issuer.recover(key, challenge, signal), signal);
     parts.node.log.info("Got a new token by signing the hub's challenge with this node's key.");
     return token;
-  }
-
-  #inTurn<T>(work: () => Promise<T>): Promise<T> {
-    const done = this.#queue.then(work);
-    this.#queue = done.catch(() => undefined);
-    return done;
   }
 }
 

@@ -6,7 +6,7 @@ import { lookUp } from "../../clients/vault-tokens.ts";
 import { formatAge } from "../../core/duration.ts";
 import { isFailure } from "../../core/failure.ts";
 import { Secret } from "../../core/secret.ts";
-import { decodeText } from "../../core/text.ts";
+import { tokenIn } from "../../core/token.ts";
 import type { Node } from "../../release/node.ts";
 import { ENROL } from "../credentials/tokens.ts";
 import { peekAgentState } from "../memory.ts";
@@ -58,9 +58,8 @@ export async function checkVault(node: Node, http: Http): Promise<Verdict> {
   const vault = vaultAt(http, clock, address);
   const where = new URL(address.addr).origin;
   const has = async (name: string): Promise<boolean> => (await disk.stat(join(stateDir, name))) !== undefined;
-  const token = decodeText((await disk.read(join(stateDir, "token"))) ?? "").trim();
-  redactor.add(token);
-  if (!/^[!-~]+$/.test(token)) {
+  const token = tokenIn(await disk.read(join(stateDir, "token")));
+  if (!token) {
     // Refused for want of a token, but a vault that is sealed or away says so first.
     await vault({ method: "GET", route: "auth/token/lookup-self" });
     if (await has("bootstrap.jwt")) return warn(`${where} answers, but the grant is not used yet.`, "Run `tugd tick`.");
@@ -69,6 +68,7 @@ export async function checkVault(node: Node, http: Http): Promise<Verdict> {
       code: "AGENT_NOT_ENROLLED",
     };
   }
+  redactor.add(token);
   const facts = await lookUp(vault, new Secret(token));
   if (facts)
     return ok(`${where} accepts this node's token${facts.ttl ? ` for another ${formatAge(facts.ttl * 1000)}` : ""}.`);

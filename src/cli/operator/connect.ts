@@ -4,7 +4,7 @@ import { undiciHttp } from "../../clients/http-undici.ts";
 import { type OperatorClient, operatorClient } from "../../clients/operator.ts";
 import { Failure } from "../../core/failure.ts";
 import { Secret } from "../../core/secret.ts";
-import { decodeText } from "../../core/text.ts";
+import { tokenIn } from "../../core/token.ts";
 import { systemDisk } from "../../system/disk.ts";
 import { type JsonFlag, redactor, runnable } from "../command.ts";
 
@@ -53,8 +53,8 @@ function hubUrl(text: string): string {
 
 async function readToken({ tokenFile }: OperatorFlags): Promise<Secret> {
   const content = tokenFile ? await systemDisk.read(tokenFile) : process.env.TUGD_TOKEN;
-  const token = decodeText(content ?? "").trim();
-  if (/^[!-~]+$/.test(token)) {
+  const token = tokenIn(content);
+  if (token) {
     redactor.add(token);
     return new Secret(token);
   }

@@ -1,7 +1,7 @@
 import { type Command, Option } from "commander";
 import { Failure } from "../../core/failure.ts";
 import { Secret } from "../../core/secret.ts";
-import { decodeText } from "../../core/text.ts";
+import { tokenIn } from "../../core/token.ts";
 import type { PlacementSettings } from "../../hub/placement/settings.ts";
 import { stateKindSchema } from "../../protocol/placement-plan.ts";
 import { systemDisk } from "../../system/disk.ts";
@@ -27,12 +27,12 @@ export async function placementSettings(flags: PlacementServeFlags): Promise<Pla
     throw new Failure("USAGE", `${JSON.stringify(state)} is not a state.`, { remedy: "Use stateless or snapshot." });
   });
   const file = flags.placementTokenFile;
-  return { requiredStates: Object.fromEntries(states), sharedToken: file ? await readToken(file) : undefined };
+  return { requiredStates: Object.fromEntries(states), sharedToken: file ? await readSharedToken(file) : undefined };
 }
 
-async function readToken(file: string): Promise<Secret> {
-  const token = decodeText((await systemDisk.read(file)) ?? "").trim();
-  if (!/^[!-~]+$/.test(token)) {
+async function readSharedToken(file: string): Promise<Secret> {
+  const token = tokenIn(await systemDisk.read(file));
+  if (!token) {
     throw new Failure("CONFIG_INVALID", `${file} is missing or holds no token.`, {
       remedy: "Put one long random word there, such as the output of `openssl rand -hex 32`.",
     });
