@@ -7,7 +7,7 @@ import { fileSecrets } from "../../release/file-secrets.ts";
 import type { Node } from "../../release/node.ts";
 import type { SecretSource, Target } from "../../release/orders.ts";
 import { vaultSecrets } from "../../release/vault-secrets.ts";
-import { withWorkDir } from "../../system/work-dir.ts";
+import { scratchDisk, withWorkDir } from "../../system/work-dir.ts";
 import { type PackFlags, packOptions, withPackFlags } from "../author/pack-flags.ts";
 import { commandLog, runnable, stopSignal } from "../command.ts";
 import { asRefusal, showPreview } from "../preview.ts";
@@ -63,7 +63,8 @@ function withPrepared<T>(node: Node, dir: string, flags: Flags, work: (prepared:
   return withWorkDir("apply", async (workDir) => {
     // A secrets file or state folder inside the stack's folder must not travel in its bundle.
     const exclude = [flags.secretsFile ?? [], node.stateDir].flat();
-    const packed = await packFolder(dir, { ...packOptions(flags), exclude, outFile: join(workDir, "bundle.tgz") });
+    const outFile = join(workDir, "bundle.tgz");
+    const packed = await packFolder(dir, { ...packOptions(flags), exclude, outFile }, scratchDisk);
     for (const warning of packed.warnings) node.log.warn(warning);
     return work({ ...(await orderFor(node, packed, flags)), workDir });
   });

@@ -5,14 +5,13 @@ import { hubPath, type OperatorClient } from "../../clients/operator.ts";
 import { Failure } from "../../core/failure.ts";
 import { shortSha } from "../../core/text.ts";
 import { systemDisk as disk } from "../../system/disk.ts";
-import { withWorkDir } from "../../system/work-dir.ts";
+import { scratchDisk, withWorkDir } from "../../system/work-dir.ts";
 import { type PackFlags, packOptions, withPackFlags } from "../author/pack-flags.ts";
 import { commandLog } from "../command.ts";
 import { showPreview } from "../preview.ts";
 import { lockstepOptions, waveOptions } from "../rollout/flags.ts";
 import { type ChangeFlags, followChange, planChange, sendChange, withChangeFlags } from "./change.ts";
 import { operatorCommand, withHub } from "./connect.ts";
-import { previewPublish } from "./publish-preview.ts";
 
 interface Flags extends PackFlags, ChangeFlags {
   readonly allowRollback?: boolean;
@@ -46,8 +45,11 @@ function parseReplicas(text: string): number {
 async function publish(dir: string, flags: Flags): Promise<void> {
   const plan = planChange(flags);
   await withHub(flags, async (hub) => {
-    const { sha, manifest } = await withWorkDir("publish", (workDir) => packAndUpload(hub, dir, flags, workDir));
-    const change = await sendChange(hub, plan, manifest.stack, "publish", fieldsOf(sha, flags));
+    // The order goes out before the folder is cleared away.
+    const { sha, manifest, change } = await withWorkDir("publish", async (workDir) => {
+      const { sha, manifest } = await packAndUpload(hub, dir, flags, workDir);
+      return { sha, manifest, change: await sendChange(hub, plan, manifest.stack, "publish", fieldsOf(sha, flags)) };
+    });
     if (plan.wait && change.nodes.length === 0) {
       throw new Failure(
         "DEPLOY_FAILED",
@@ -63,6 +65,7 @@ async function publish(dir: string, flags: Flags): Promise<void> {
 
 async function preview(dir: string, flags: Flags): Promise<void> {
   const plan = planChange(flags);
+  const { previewPublish } = await import("./publish-preview.ts");
   await withHub(flags, async (hub) => {
     await withWorkDir("publish", async (workDir) => {
       const packed = await pack(dir, flags, workDir);
@@ -78,7 +81,7 @@ function fieldsOf(sha: string, flags: Flags): object {
 async function pack(dir: string, flags: Flags, workDir: string): Promise<Packed> {
   const outFile = join(workDir, "bundle.tgz");
   const exclude = flags.tokenFile ? [flags.tokenFile] : [];
-  const packed = await packFolder(dir, { ...packOptions(flags), exclude, outFile });
+  const packed = await packFolder(dir, { ...packOptions(flags), exclude, outFile }, scratchDisk);
   for (const warning of packed.warnings) commandLog().warn(warning);
   return packed;
 }
