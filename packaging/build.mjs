@@ -3,7 +3,7 @@ import { chmod, writeFile } from "node:fs/promises";
 import { bundleForBrowser } from "./browser-bundle.mjs";
 import { installDependencies, projectDir as root } from "./checkout.mjs";
 import { copyright } from "./copyright.mjs";
-import { deferHttp2, shakeZod } from "./quick-start.mjs";
+import { loadLess, shakeZod } from "./quick-start.mjs";
 import { copySqliteBinaries, sqliteEntry, useShippedSqlite } from "./sqlite-driver.mjs";
 
 installDependencies();
@@ -19,9 +19,10 @@ const shared = {
   outExtension: { ".js": ".cjs" },
   external: ["pg-native"],
   loader: { ".sh": "text" },
-  plugins: [bundleForBrowser, useShippedSqlite, shakeZod, deferHttp2],
+  plugins: [bundleForBrowser, useShippedSqlite, shakeZod],
   // Every start reads its whole bundle. Names are kept, for profiles and for traces under TUGD_DEBUG.
   minifyWhitespace: true,
+  minifySyntax: true,
   lineLimit: 500,
   // In files of their own: one accented name would double the memory that the source takes.
   legalComments: "linked",
@@ -33,7 +34,8 @@ const shared = {
 
 const results = await Promise.all([
   build({ ...shared, entryPoints: { tugd: "src/main.ts" }, banner: { js: "#!/usr/bin/env node" } }),
-  build({ ...shared, entryPoints: { agent: "src/cli/agent-entry.ts", hub: "src/cli/hub-entry.ts" } }),
+  build({ ...shared, entryPoints: { agent: "src/cli/agent-entry.ts" }, plugins: [...shared.plugins, loadLess] }),
+  build({ ...shared, entryPoints: { hub: "src/cli/hub-entry.ts" } }),
   build({ ...shared, entryPoints: sqliteEntry }),
 ]);
 copySqliteBinaries();

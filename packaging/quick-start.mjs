@@ -12,18 +12,37 @@ export const shakeZod = {
   },
 };
 
-/** undici loads Node's HTTP/2 at once, though it calls this one function only when a server has agreed to speak it. */
-export const deferHttp2 = {
-  name: "defer-http2",
+const onFirstCall = (path) => `module.exports = (...args) => require(${JSON.stringify(path)})(...args);`;
+
+/** What libraries load at once and a command seldom or never uses: who asks for it, its name, and what they get. */
+const STAND_INS = [
+  // Called when a server has agreed to speak HTTP/2.
+  [/\/undici\/lib\/dispatcher\/client\.js$/, /^\.\/client-h2\.js$/, onFirstCall("./client-h2.js")],
+  // For one constant, and to recognise a request body that came from a server of Node's, which ours never do.
+  [/\/undici\/lib\/(core\/util|dispatcher\/client)\.js$/, /^node:http$/, "exports.maxHeaderSize = 16384;"],
+  // Node's assert brings its differ and its colours.
+  [
+    /\/(undici|sonic-boom)\//,
+    /^(node:)?assert$/,
+    `const holds = (value, message) => value || require("node:assert")(value, message ?? "An assertion failed");
+     module.exports = new Proxy(holds, { get: (_, name) => require("node:assert")[name] });`,
+  ],
+  // Transports log from a worker thread. tugd has neither.
+  [/\/pino\/(pino|lib\/tools)\.js$/, /^\.\/(lib\/)?transport$/, onFirstCall("pino/lib/transport.js")],
+  [/\/pino\/lib\/tools\.js$/, /^(node:)?worker_threads$/, "exports.isMainThread = true;"],
+];
+
+export const loadLess = {
+  name: "load-less",
   setup(build) {
-    const namespace = "deferred";
-    build.onResolve({ filter: /^\.\/client-h2\.js$/, namespace: "file" }, ({ resolveDir }) => ({
-      path: "client-h2",
-      namespace,
-      pluginData: resolveDir,
-    }));
-    build.onLoad({ filter: /./, namespace }, ({ pluginData: resolveDir }) => ({
-      contents: 'module.exports = (...args) => require("./client-h2.js")(...args);',
+    const namespace = "stand-in";
+    for (const [index, [asker, filter]] of STAND_INS.entries()) {
+      build.onResolve({ filter, namespace: "file" }, ({ importer, resolveDir }) =>
+        asker.test(importer) ? { path: String(index), namespace, pluginData: resolveDir } : undefined,
+      );
+    }
+    build.onLoad({ filter: /./, namespace }, ({ path, pluginData: resolveDir }) => ({
+      contents: STAND_INS[path][2],
       resolveDir,
     }));
   },

@@ -4,6 +4,7 @@ import { loadCached } from "./system/code-cache.ts";
 
 interface Entry {
   main(args: readonly string[]): Promise<void>;
+  wasTypicalRun(): boolean;
 }
 
 const args = process.argv.slice(2);
@@ -21,5 +22,8 @@ if (major * 1000 + minor < 20_019) {
   );
   process.exitCode = 1;
 } else {
-  void (loadCached(bundle, /^[a-z]{1,16}$/.test(asked) ? asked : "help", process.env) as Entry).main(args);
+  const loaded = loadCached(bundle, /^[a-z]{1,16}$/.test(asked) ? asked : "help", process.env);
+  const entry = loaded.exports as Entry;
+  process.once("exit", () => entry.wasTypicalRun() && loaded.keepBytecode());
+  void entry.main(args);
 }

@@ -41,7 +41,8 @@ async function reconcile(agent: Agent, options: TickOptions): Promise<TickResult
   const evicted = await evictMisplaced(agent, signal);
   const undelivered = hub && round.instructions && (await outbox.flush(hub, signal));
   const remaining = assign(agent, round).filter(({ stack }) => !evicted.outcomes.some((done) => done.stack === stack));
-  const turns = await takeTurns(agent, round, remaining, options);
+  // Saved meanwhile, so that an idle tick has no disk left to wait for at its end.
+  const [turns] = await Promise.all([takeTurns(agent, round, remaining, options), memory.save()]);
   const unfinished = await wrapUp(agent, signal);
 
   const ofCheckIn = [memory.loadFailure, round.failure, ...(round.instructions?.faults ?? []), undelivered];

@@ -4,6 +4,8 @@ import { skipWasmOptimising } from "../system/v8-tuning.ts";
 import { commandGroups } from "./commands.ts";
 import { createProgram, runProgram } from "./run.ts";
 
+export { wasTypicalRun } from "./typical-run.ts";
+
 /** The program with every command listed, and those that `wanted` picks loaded. */
 export async function buildProgram(wanted: (name: string) => boolean): Promise<Command> {
   const program = createProgram();

@@ -2,6 +2,8 @@ import type { Command } from "commander";
 import type { CommandEntry } from "./commands.ts";
 import { createProgram, runProgram } from "./run.ts";
 
+export { wasTypicalRun } from "./typical-run.ts";
+
 const hubCommands: Record<string, CommandEntry> = {
   serve: { summary: "Run the hub", load: () => import("./hub/serve.ts") },
   backup: { summary: "Write a consistent backup, also while the hub serves", load: () => import("./hub/backup.ts") },

@@ -3,6 +3,7 @@ import { Failure, toFailure } from "../core/failure.ts";
 import { EXIT } from "../core/failures/policy.ts";
 import { VERSION } from "../core/version.ts";
 import { hasPrinted, print, printFailure, redactor } from "./command.ts";
+import { markUntypicalRun } from "./typical-run.ts";
 
 export function createProgram(): Command {
   return new Command("tugd")
@@ -26,6 +27,8 @@ export async function runProgram(build: () => Promise<Command>, args: readonly s
     await (await build()).parseAsync(args, { from: "user" });
   } catch (error) {
     if (!(error instanceof CommanderError)) return showFailure(error, json);
+    // Help or a slip in the usage, so the command itself never ran.
+    if (/^[a-z]/.test(args[0] ?? "")) markUntypicalRun();
     process.exitCode = error.exitCode === 0 ? EXIT.done : EXIT.usage;
     if (json && error.exitCode !== 0) printJson(new Failure("USAGE", error.message.replace(/^error: /, "")));
   }

@@ -41,27 +41,30 @@ const topologySchema = z.object({
 });
 export type Topology = z.infer<typeof topologySchema>;
 
-export const entrySchema = z.discriminatedUnion("kind", [
-  z.object({ kind: z.literal("commit"), operation: idSchema, topology: topologySchema }),
-  z.object({
-    kind: z.literal("round"),
-    round: count,
-    term: count,
-    cause: z.enum(["commit", "leader", "recovery"]),
-    roster: z.array(memberSchema),
-    plan_revision: count,
-    commit: anchorSchema,
-  }),
-  z.object({ kind: z.literal("receipt"), term: count, round: anchorSchema, receipt: receiptSchema }),
-  z.object({ kind: z.literal("clearance"), term: count, round: anchorSchema, receipts: z.array(anchorSchema) }),
-  z.object({
-    kind: z.literal("fault"),
-    round: anchorSchema,
-    node: idSchema,
-    cause: z.enum(["reboot", "release_lost"]),
-  }),
-  z.object({ kind: z.literal("end"), completed: z.boolean(), reason: z.string() }),
-]);
+/** Built when first used: every tick loads this file, and few read a log. */
+export const entrySchema = z.lazy(() =>
+  z.discriminatedUnion("kind", [
+    z.object({ kind: z.literal("commit"), operation: idSchema, topology: topologySchema }),
+    z.object({
+      kind: z.literal("round"),
+      round: count,
+      term: count,
+      cause: z.enum(["commit", "leader", "recovery"]),
+      roster: z.array(memberSchema),
+      plan_revision: count,
+      commit: anchorSchema,
+    }),
+    z.object({ kind: z.literal("receipt"), term: count, round: anchorSchema, receipt: receiptSchema }),
+    z.object({ kind: z.literal("clearance"), term: count, round: anchorSchema, receipts: z.array(anchorSchema) }),
+    z.object({
+      kind: z.literal("fault"),
+      round: anchorSchema,
+      node: idSchema,
+      cause: z.enum(["reboot", "release_lost"]),
+    }),
+    z.object({ kind: z.literal("end"), completed: z.boolean(), reason: z.string() }),
+  ]),
+);
 export type Entry = z.infer<typeof entrySchema>;
 export type EntryOf<Kind extends Entry["kind"]> = Extract<Entry, { kind: Kind }>;
 

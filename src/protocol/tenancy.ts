@@ -64,19 +64,22 @@ export const checkinSchema = z.object({
   node_id: idSchema,
   boot_id: z.string(),
   agent_version: z.string(),
-  host: z.object({
-    hostname: fact(z.string()),
-    os: fact(z.string()),
-    kernel: fact(z.string()),
-    site: fact(z.string()),
-    transport: fact(z.string()),
-    laptop_mode: fact(z.boolean()),
-    /** The time between the ticks of a timer node. */
-    interval_s: fact(z.number()),
-    docker_version: fact(z.string()),
-    compose_version: fact(z.string()),
-    free_bytes: fact(z.number()),
-  }),
+  // Built when first used: an agent loads this file at every tick, and never reads a check-in.
+  get host() {
+    return z.object({
+      hostname: fact(z.string()),
+      os: fact(z.string()),
+      kernel: fact(z.string()),
+      site: fact(z.string()),
+      transport: fact(z.string()),
+      laptop_mode: fact(z.boolean()),
+      /** The time between the ticks of a timer node. */
+      interval_s: fact(z.number()),
+      docker_version: fact(z.string()),
+      compose_version: fact(z.string()),
+      free_bytes: fact(z.number()),
+    });
+  },
   stacks: z.array(stackStatusSchema).default([]),
   /** For servers that know one stack per node. */
   applied_sha: z.string().nullish(),

@@ -28,21 +28,22 @@ export interface StackPaths {
 
 export function stackPaths(stateDir: string, name: string): StackPaths {
   const root = join(stateDir, "stacks", name);
+  // `join` would normalise the whole path again for each of these, several times a tick for every stack.
   return {
     root,
-    lock: join(root, "stack.lock"),
-    journal: join(root, "state.json"),
-    pause: join(root, "paused.json"),
-    log: join(root, "stack.log"),
-    current: join(root, "current"),
-    releases: join(root, "releases"),
-    bundles: join(root, "bundles"),
-    files: join(root, "files"),
-    data: join(root, "data"),
-    seeded: join(root, "seeded.json"),
-    kept: join(root, "kept"),
-    receipts: join(root, "receipts"),
-    staging: join(root, "staging"),
+    lock: `${root}/stack.lock`,
+    journal: `${root}/state.json`,
+    pause: `${root}/paused.json`,
+    log: `${root}/stack.log`,
+    current: `${root}/current`,
+    releases: `${root}/releases`,
+    bundles: `${root}/bundles`,
+    files: `${root}/files`,
+    data: `${root}/data`,
+    seeded: `${root}/seeded.json`,
+    kept: `${root}/kept`,
+    receipts: `${root}/receipts`,
+    staging: `${root}/staging`,
   };
 }
 

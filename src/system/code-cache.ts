@@ -1,25 +1,37 @@
 import { isAscii } from "node:buffer";
 import {
   closeSync,
+  fstatSync,
   fsyncSync,
   lstatSync,
   mkdirSync,
   openSync,
   readFileSync,
+  readSync,
   renameSync,
   rmSync,
   statSync,
   writeFileSync,
 } from "node:fs";
-import { createRequire } from "node:module";
 import { dirname, isAbsolute, join } from "node:path";
 import { Script } from "node:vm";
 import { attempt } from "../core/attempt.ts";
 
 // Compiling the bundle is most of what a short command costs, and Node 20 has no cache of its own for that.
 
-/** Loads a CommonJS bundle, with the bytecode that the last run of this `use` of it left behind. */
-export function loadCached(bundle: string, use: string, env: NodeJS.ProcessEnv): unknown {
+/** The cache holds only what has run, so now and then a run adds what it needed. */
+const TOP_UP_AFTER_MS = 86_400_000;
+const HEAD = "(function (module, exports, require, __filename, __dirname) {";
+const FOOT = "\n})";
+
+export interface Loaded {
+  readonly exports: unknown;
+  /** Stores the bytecode, if that is due. Call it last, when the functions that this use needs have been compiled. */
+  keepBytecode(): void;
+}
+
+/** Loads a CommonJS bundle from the launcher's folder, with the bytecode that earlier runs of this `use` left behind. */
+export function loadCached(bundle: string, use: string, env: NodeJS.ProcessEnv): Loaded {
   const file = cacheFile(use, env);
   const { size, mtimeMs, ctimeMs, ino } = statSync(bundle);
   // V8 checks only the source's length, so the cache names the very file that it was made from.
@@ -28,18 +40,31 @@ export function loadCached(bundle: string, use: string, env: NodeJS.ProcessEnv):
   const cachedData = stored && key.equals(stored.subarray(0, key.length)) ? stored.subarray(key.length) : undefined;
 
   const script = new Script(wrappedSource(bundle), { filename: bundle, cachedData });
-  if (file && (!cachedData || script.cachedDataRejected)) {
-    // At the end, when the functions that this command needs have been compiled.
-    process.once("exit", () => store(file, () => Buffer.concat([key, script.createCachedData()])));
-  }
+  const usable = script.cachedDataRejected === false;
   const module = { exports: {} };
-  script.runInThisContext()(module, module.exports, createRequire(bundle), bundle, dirname(bundle));
-  return module.exports;
+  script.runInThisContext()(module, module.exports, require, bundle, dirname(bundle));
+  return {
+    exports: module.exports,
+    keepBytecode() {
+      if (file && !(usable && isFresh(file))) store(file, () => Buffer.concat([key, script.createCachedData()]));
+    },
+  };
 }
 
+function isFresh(file: string): boolean {
+  return Math.abs(Date.now() - (attempt(() => statSync(file).mtimeMs) ?? 0)) < TOP_UP_AFTER_MS;
+}
+
+/** Read straight into its wrapper: each copy of these megabytes costs a millisecond or two. */
 function wrappedSource(bundle: string): string {
-  const head = Buffer.from("(function (module, exports, require, __filename, __dirname) {");
-  const source = Buffer.concat([head, readFileSync(bundle), Buffer.from("\n})")]);
+  const fd = openSync(bundle, "r");
+  const { size } = fstatSync(fd);
+  const source = Buffer.allocUnsafe(HEAD.length + size + FOOT.length);
+  const length = readSync(fd, source, HEAD.length, size, 0);
+  closeSync(fd);
+  if (length < size) source.set(readFileSync(bundle), HEAD.length);
+  source.write(HEAD);
+  source.write(FOOT, HEAD.length + size);
   // Latin-1 needs no decoding, and stays outside the heap.
   return source.toString(isAscii(source) ? "latin1" : "utf8");
 }

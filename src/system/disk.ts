@@ -1,7 +1,21 @@
 import { randomBytes } from "node:crypto";
-import { constants, createReadStream, readFileSync, statSync } from "node:fs";
-import * as fs from "node:fs/promises";
+import {
+  close,
+  createReadStream,
+  fchmodSync,
+  promises as fs,
+  fsync,
+  lstatSync,
+  open,
+  readdirSync,
+  readFileSync,
+  rename as renameFile,
+  statfs,
+  statSync,
+  writeFile,
+} from "node:fs";
 import { basename, dirname, join } from "node:path";
+import { promisify } from "node:util";
 import { errnoOf } from "../core/failure.ts";
 
 export interface FileInfo {
@@ -48,6 +62,8 @@ export interface Disk {
 export const TEMP_SUFFIX = ".tugd-tmp";
 
 const SMALL_FILE_BYTES = 256 * 1024;
+/** Most of what a tick looks for is absent, and an error costs more than the look. */
+const QUIETLY = { throwIfNoEntry: false } as const;
 
 /** Node's message for reading a folder does not say which. */
 function nameFolder(error: unknown, path: string): never {
@@ -65,34 +81,49 @@ async function ifPresent<T>(reading: Promise<T>, ...alsoAbsent: string[]): Promi
 }
 
 /** A small file is read in less time than its four trips to the thread pool would take. A pipe may keep us waiting. */
-async function readFile(path: string): Promise<Buffer> {
-  const info = statSync(path);
-  return info.isFile() && info.size <= SMALL_FILE_BYTES ? readFileSync(path) : fs.readFile(path);
+async function readFile(path: string): Promise<Buffer | undefined> {
+  const info = statSync(path, QUIETLY);
+  return info && (info.isFile() && info.size <= SMALL_FILE_BYTES ? readFileSync(path) : fs.readFile(path));
 }
 
-async function createFile(path: string, content: Content, mode: number, flush: boolean): Promise<void> {
-  const file = await fs.open(path, "wx", mode);
-  try {
-    await fs.writeFile(file, content);
-    await file.chmod(mode);
-    if (flush) await file.sync();
-  } finally {
-    await file.close();
-  }
+async function stat(path: string): Promise<FileInfo | undefined> {
+  const info = lstatSync(path, QUIETLY);
+  if (!info) return undefined;
+  const kind = info.isFile() ? "file" : info.isDirectory() ? "folder" : info.isSymbolicLink() ? "link" : "other";
+  return { kind, mode: info.mode & 0o7777, size: info.size, uid: info.uid, gid: info.gid, modifiedMs: info.mtimeMs };
 }
 
-async function sync(path: string): Promise<void> {
-  const file = await fs.open(path, constants.O_RDONLY);
-  await file.sync().finally(() => file.close());
+async function list(folder: string): Promise<string[]> {
+  return readdirSync(folder).sort();
+}
+
+// What every tick does goes without `fs.promises`, whose loading takes longer than the work.
+async function withFile(path: string, flags: string, mode: number, use: (fd: number) => Promise<void>): Promise<void> {
+  const fd = await promisify(open)(path, flags, mode);
+  await use(fd).finally(() => promisify(close)(fd));
+}
+
+function createFile(path: string, content: Content, mode: number, flush: boolean): Promise<void> {
+  const chunks = typeof content === "string" || content instanceof Uint8Array ? [content] : content;
+  return withFile(path, "wx", mode, async (fd) => {
+    for await (const chunk of chunks) await promisify(writeFile)(fd, chunk);
+    fchmodSync(fd, mode);
+    if (flush) await promisify(fsync)(fd);
+  });
+}
+
+function sync(path: string): Promise<void> {
+  return withFile(path, "r", 0, promisify(fsync));
 }
 
 async function rename(from: string, to: string): Promise<void> {
-  await fs.rename(from, to);
+  await promisify(renameFile)(from, to);
   await sync(dirname(to));
 }
 
 /** Node's own recursive `mkdir` reports a read-only disk as a missing file. */
 async function makeFolder(path: string, mode = 0o700, parentMade = false): Promise<void> {
+  if (statSync(path, QUIETLY)?.isDirectory()) return;
   try {
     await fs.mkdir(path, mode);
     // The umask must not decide whether a container can read its files.
@@ -108,17 +139,12 @@ async function makeFolder(path: string, mode = 0o700, parentMade = false): Promi
 export const systemDisk: Disk = {
   read: (path) => ifPresent(readFile(path).catch((error: unknown) => nameFolder(error, path))),
   stream: (path) => createReadStream(path),
-  async stat(path) {
-    const info = await ifPresent(fs.lstat(path));
-    if (!info) return undefined;
-    const kind = info.isFile() ? "file" : info.isDirectory() ? "folder" : info.isSymbolicLink() ? "link" : "other";
-    return { kind, mode: info.mode & 0o7777, size: info.size, uid: info.uid, gid: info.gid, modifiedMs: info.mtimeMs };
-  },
-  list: async (folder) => ((await ifPresent(fs.readdir(folder))) ?? []).sort(),
+  stat: (path) => ifPresent(stat(path)),
+  list: async (folder) => (await ifPresent(list(folder))) ?? [],
   readLink: (path) => ifPresent(fs.readlink(path), "EINVAL"),
   realPath: (path) => ifPresent(fs.realpath(path)),
   async freeBytes(path) {
-    const { bavail, bsize } = await fs.statfs(path);
+    const { bavail, bsize } = await promisify(statfs)(path);
     return bavail * bsize;
   },
   async write(path, content, mode = 0o600) {

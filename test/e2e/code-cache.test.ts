@@ -1,4 +1,4 @@
-import { chmodSync, existsSync, mkdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { chmodSync, existsSync, mkdirSync, readFileSync, statSync, utimesSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { tempDir, tugd } from "../lab/index.ts";
@@ -13,6 +13,19 @@ test("a command keeps its bytecode, and replaces a cache that was cut short", as
   writeFileSync(file, readFileSync(file).subarray(0, size / 2));
   expect((await tugd(["status"], { env })).stdout.trim()).toBe("No stacks.");
   expect(statSync(file).size).toBeGreaterThan(size / 2);
+});
+
+test("asking for help leaves no cache, and an old cache is topped up", async () => {
+  const env = { HOME: tempDir(), CACHE_DIRECTORY: undefined };
+  const file = join(env.HOME, ".cache/tugd/status.v8");
+  await tugd(["status", "--help"], { env });
+  expect(existsSync(file)).toBe(false);
+
+  await tugd(["status"], { env });
+  const { ino } = statSync(file);
+  utimesSync(file, 0, 0);
+  await tugd(["status"], { env });
+  expect(statSync(file).ino).not.toBe(ino);
 });
 
 test("a cache folder that others can write to is not used", async () => {

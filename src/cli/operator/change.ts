@@ -6,10 +6,9 @@ import { someOf } from "../../core/text.ts";
 import { type ChangeResult, changeResultSchema, type Selection } from "../../protocol/operator.ts";
 import { commandLog, parsePairs, print, repeatable } from "../command.ts";
 import { type RolloutFlags, rolloutRequest } from "../rollout/flags.ts";
-import { waitForRollout } from "../rollout/follow.ts";
 import type { OperatorFlags } from "./connect.ts";
 import { count } from "./format.ts";
-import { type WaitOptions, waitFor } from "./wait.ts";
+import type { WaitOptions } from "./wait.ts";
 
 // What `publish`, `rollback`, `refresh` and `down` share.
 
@@ -90,7 +89,12 @@ export async function followChange(
   if (!wait) return print(flags, { ok: true, ...extra, ...change }, summary);
 
   log.info(summary);
-  if (change.rollout_id) return waitForRollout(hub, change.rollout_id, { ...flags, ...wait }, { ...extra, ...change });
+  // Loaded only now, while the nodes are already at work.
+  if (change.rollout_id) {
+    const { waitForRollout } = await import("../rollout/follow.ts");
+    return waitForRollout(hub, change.rollout_id, { ...flags, ...wait }, { ...extra, ...change });
+  }
+  const { waitFor } = await import("./wait.ts");
   const { progress, failure } = await waitFor(hub, change, wait);
   const value = { ok: !failure, code: failure?.code, detail: failure?.detail, ...extra, ...change, progress };
   const offline = progress.filter((node) => node.outcome === "offline").map((node) => node.node_id);

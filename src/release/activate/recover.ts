@@ -6,7 +6,6 @@ import { removeContainers, takeDown } from "../down.ts";
 import type { Admitted } from "../gates.ts";
 import type { Order } from "../orders.ts";
 import type { LockedStack } from "../stack.ts";
-import { usableRelease } from "../stage/retained.ts";
 import type { Turn } from "../turn.ts";
 import { activate } from "./activate.ts";
 import { promote } from "./settle.ts";
@@ -35,6 +34,8 @@ export async function recover(stack: LockedStack, order: Order, signal: AbortSig
 }
 
 async function mayGoOn(stack: LockedStack, intent: DeployIntent, order: Order, signal: AbortSignal): Promise<boolean> {
+  // It brings the code that reads bundles, which an idle tick has no use for.
+  const { usableRelease } = await import("../stage/retained.ts");
   const release = await usableRelease(stack, intent.release);
   if (!release) return false;
   // A one-shot that ended while nobody watched must not run again.
