@@ -56,6 +56,61 @@ onBothDatabases("operators' tokens", (open) => {
     expect((await hub.call("POST", `${stackPath()}/rollback`, { to: bundle.sha }, plain)).status).toBe(403);
   });
 
+  /** Two nodes that run a privileged bundle, and a deployer without that right. */
+  async function privilegedFleet() {
+    const hub = await open();
+    const nodes = [await addNode(hub, "a"), await addNode(hub, "b")];
+    const root = await bundleOf("root", { "tugd.yaml": "allow_privileged: true\n" });
+    const plain = await create(hub, { name: "plain", role: "deployer" });
+    const deploy = async (bundle, request = {}) => {
+      const published = await publish(hub, bundle, request);
+      for (const node of nodes) await node.tick();
+      return published;
+    };
+    await deploy(root);
+    const status = async (path: string, body = {}) =>
+      (await hub.call("POST", path.startsWith("/") ? path : `${stackPath()}/${path}`, body, plain)).status;
+    return { hub, nodes, root, deploy, status };
+  }
+
+  test("a deployer cannot refresh a privileged bundle or roll back to one, but may leave it", async () => {
+    const { nodes, root, deploy, status } = await privilegedFleet();
+    expect(await status("refresh")).toBe(403);
+    const ordinary = await bundleOf("2");
+    await deploy(ordinary, { nodes: ["a"] });
+    expect([await status("rollback"), await status("refresh", { waves: { sizes: "1,100%" } })]).toEqual([403, 403]);
+    expect(await nodes[0].directive()).toMatchObject({ action: "none", desired_sha: ordinary.sha });
+    expect(await status("refresh", { nodes: ["a"] })).toBe(200);
+    await deploy(root, { allow_rollback: true });
+    expect([await status("rollback", { nodes: ["a"] }), await status("down")]).toEqual([200, 200]);
+  });
+
+  test("a deployer cannot send nodes to a privileged bundle by ending a rollout, or by letting one go on", async () => {
+    const { hub, root, deploy, status } = await privilegedFleet();
+    const waves = { sizes: "1,100%", bake_s: 3600 };
+    const away = `/v1/rollouts/${(await deploy(await bundleOf("2"), { waves })).rollout_id}`;
+    expect([await status(`${away}/abort`), await status("down", { nodes: ["b"] })]).toEqual([403, 403]);
+    expect((await hub.ok("GET", away)).state).toBe("running");
+    await hub.ok("POST", `${away}/abort`);
+
+    const back = `/v1/rollouts/${(await deploy(root, { waves, allow_rollback: true })).rollout_id}`;
+    expect([await status(`${back}/pause`), await status(`${back}/resume`)]).toEqual([200, 403]);
+    await hub.ok("POST", `${back}/resume`);
+    expect([await status("freeze"), await status("unfreeze")]).toEqual([204, 403]);
+  });
+
+  test("a deployer cannot roll back to a release that only its node knows", async () => {
+    const hub = await open();
+    const node = await addNode(hub, "a");
+    await publish(hub, await bundleOf("1"));
+    await node.tick();
+    node.stacks.get("shop").previous_sha = "f".repeat(64);
+    await node.checkin();
+    const plain = await create(hub, { name: "plain", role: "deployer" });
+    expect((await hub.call("POST", `${stackPath()}/rollback`, {}, plain)).body.detail).toContain("may be privileged");
+    await hub.ok("POST", `${stackPath()}/rollback`, {});
+  });
+
   test("a deployer cannot choose what a privileged stack runs through its secrets, or while no node has it", async () => {
     const hub = await open();
     const settings = "allow_privileged: true\nvars: [TAG]\nsecrets: {IMAGE: {path: root, key: image}}\n";

@@ -9,7 +9,7 @@ export interface OperatorCaller {
   /** An empty list sets no limit. */
   readonly envs: readonly string[];
   readonly stacks: readonly string[];
-  /** May publish bundles that have `allow_privileged`. */
+  /** May deploy bundles that have `allow_privileged`. */
   readonly privileged: boolean;
 }
 

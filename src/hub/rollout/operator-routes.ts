@@ -4,6 +4,7 @@ import { auditSchema, rolloutListSchema, rolloutStatusSchema } from "../../proto
 import { idSchema, stackNameSchema } from "../../protocol/tenancy.ts";
 import { describeEntry } from "../../rollout/describe.ts";
 import { type OperatorCaller, requireScope } from "../access/caller.ts";
+import { withinPrivilege } from "../access/privilege.ts";
 import { type Route, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import type { Tx } from "../store/transaction.ts";
@@ -102,7 +103,8 @@ function control(verb: "pause" | "resume" | "abort", summary: string, act: Contr
     reply: rolloutStatusSchema,
     async handle({ hub, caller, actor, params }) {
       const changed = await transact(hub, await visibleRollout(hub, caller, params.id), async (tx, rollout) => {
-        if (!rollout.outcome) await act(hub, tx, rollout, actor);
+        const scope = { tx, caller, envId: rollout.env_id, stack: rollout.stack };
+        if (!rollout.outcome) await withinPrivilege(scope, () => act(hub, tx, rollout, actor));
         else if (verb !== "abort" || rollout.outcome === "completed") {
           throw new Failure("CONFLICT", `Rollout ${rollout.id} has already ${rollout.outcome}.`, {
             remedy: "Publish again to go on, or use `tugd rollback` to go back.",

@@ -9,6 +9,7 @@ import {
   setVarsSchema,
 } from "../../protocol/operator.ts";
 import { inScope, type OperatorCaller, requireReach, requireScope } from "../access/caller.ts";
+import { withinPrivilege } from "../access/privilege.ts";
 import { boundedBody } from "../http/body.ts";
 import { type Route, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
@@ -29,7 +30,8 @@ export function onStack<T>(
 ): Promise<T> {
   return hub.write(envLock(params.env), async (tx) => {
     await requireEnv(tx.db, params.env);
-    return work({ hub, tx, caller, envId: params.env, stack: params.stack });
+    const call = { hub, tx, caller, envId: params.env, stack: params.stack };
+    return withinPrivilege(call, () => work(call));
   });
 }
 

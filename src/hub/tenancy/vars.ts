@@ -1,6 +1,7 @@
 import { Failure } from "../../core/failure.ts";
 import type { VarsSet } from "../../protocol/fleet.ts";
 import type { SetVarsRequest } from "../../protocol/operator.ts";
+import { withinPrivilege } from "../access/privilege.ts";
 import type { Tx } from "../store/transaction.ts";
 import { assign, assignmentsOf, orderVars } from "./assign.ts";
 import { isRunning, type Running, reachedBy, reapply, type StackCall, shapeChange, wishOf } from "./change.ts";
@@ -43,7 +44,7 @@ export async function setVars(call: EnvCall, request: SetVarsRequest): Promise<V
     const stale = await staleAmong({ ...call, stack }, running);
     if (stale.length === 0) continue;
     if (frozen) throw frozenFailure(envId, stack, `, and this would change its \`vars\``);
-    result.stacks.push(await renew({ ...call, stack }, stale));
+    result.stacks.push(await withinPrivilege({ ...call, stack }, () => renew({ ...call, stack }, stale)));
   }
   const unused = names.filter((name) => request.values[name] !== null && !used.has(name));
   if (unused.length > 0)
