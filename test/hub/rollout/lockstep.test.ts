@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { expect, test } from "vitest";
 import { changeLedger } from "../../../src/hub/placement/ledgers.ts";
 import { retarget } from "../../../src/hub/placement/orders.ts";
+import { seatNode } from "../../../src/hub/rollout/seats.ts";
 import { EMPTY_LEDGER } from "../../../src/placement/ledger.ts";
 import { addNode, bundleOf, publish, stackPath, tryPublish } from "../fleet.ts";
 import { onBothDatabases } from "../harness.ts";
@@ -256,5 +257,14 @@ onBothDatabases("lockstep rollouts", (open) => {
       refusal(404, /no node x/),
     );
     expect((await fleet.hub.ok("GET", "/v1/rollouts")).rollouts).toEqual([]);
+  });
+
+  test("lets out no directive that was read just before an abort, whatever the hubs' clocks say", async () => {
+    const fleet = await fleetOn(await open());
+    await fleet.start({ lockstep: {} });
+    const { directive } = await fleet.nodes[0].seat();
+    await fleet.control("abort");
+    fleet.hub.advance(3_600_000);
+    expect(await seatNode(fleet.hub.hub, "a", { stacks: [directive] })).toEqual({ stacks: [] });
   });
 });
