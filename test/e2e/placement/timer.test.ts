@@ -23,5 +23,17 @@ describeWith(["engine"], "placement with no daemon", () => {
     await until(async () => (await tickBoth()) && !moving.running);
     expect((await moving.exited).exitCode).toBe(0);
     expect([await runs(a, "db"), await hasVolume(a, "db"), await runs(b, "db")]).toEqual([false, true, true]);
+
+    // Of two stacks that started unplaced, a fence frees only the one that the node has reported gone.
+    for (const stack of ["gone", "kept"]) expect((await a.tugd(["apply", stackFolder(stack)])).exitCode).toBe(0);
+    await a.tugd(["remove", "gone", "--yes"]);
+    await a.tugd(["tick"]);
+    await hub.ok(["node", "fence", "a", "--reason", "off", "--yes"]);
+    const place = (stack: string) =>
+      hub.tugd(["placement", "apply", "-"], {
+        input: `deployments: {db: {instances: [{node: b}]}, ${stack}: {instances: [{node: b}]}}`,
+      });
+    expect((await place("kept")).stderr).toContain("its engine would start it at boot");
+    expect((await place("gone")).exitCode).toBe(0);
   });
 });
