@@ -12,8 +12,11 @@ export interface Hub extends Store {
   readonly areas: readonly Area[];
   /** Fires when the hub begins to shut down. */
   readonly stopping: AbortSignal;
-  /** Runs `work` after each pause until the hub stops, and at once when `topic` is signalled. Failures are logged. */
-  every(name: string, when: { readonly pauseMs: number; readonly topic?: string }, work: () => Promise<void>): void;
+  /**
+   * Runs `work` after each pause until the hub stops, and at once when `topic` is signalled. Failures are logged.
+   * Work that gives "idle" has nothing to do before the next signal, and its pause is then a long one.
+   */
+  every(name: string, when: { readonly pauseMs: number; readonly topic?: string }, work: () => Promise<unknown>): void;
 }
 
 /** Memory that an area keeps for each hub in the process: `const cacheOf = perHub(() => new Map())`. */

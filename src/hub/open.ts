@@ -8,6 +8,9 @@ import type { Hub } from "./hub.ts";
 import type { HubSettings } from "./settings.ts";
 import { openStore } from "./store/store.ts";
 
+/** In case a signal was lost, as after a commit whose reply was. */
+const IDLE_PAUSE_MS = 15_000;
+
 export interface OpenHub extends Hub {
   /** Ends long polls and background work. `close` does this too. */
   beginStop(): void;
@@ -51,13 +54,14 @@ export async function openHub(settings: HubSettings, clock: Clock, log: Log): Pr
 
 async function repeat(hub: Hub, ...[name, when, work]: Parameters<Hub["every"]>): Promise<void> {
   let nap = new AbortController();
+  let idle = false;
   const rouse = (): void => nap.abort(name);
   if (when.topic) hub.bus.on(when.topic, rouse);
   hub.stopping.addEventListener("abort", rouse);
   while (!hub.stopping.aborted) {
-    await hub.clock.sleep(when.pauseMs, nap.signal).catch(() => undefined);
+    await hub.clock.sleep(idle ? IDLE_PAUSE_MS : when.pauseMs, nap.signal).catch(() => undefined);
     if (hub.stopping.aborted) return;
     nap = new AbortController();
-    await work().catch((error) => hub.log.warn(`${name} failed: ${messageOf(error)}`));
+    idle = (await work().catch((error) => hub.log.warn(`${name} failed: ${messageOf(error)}`))) === "idle";
   }
 }

@@ -27,10 +27,13 @@ async function welcomeBack(hub: Hub, member: Member): Promise<void> {
 export const placementArea: Area = {
   routes: [...nodeRoutes, ...operatorRoutes],
   async start(hub) {
-    const unlessReviewed = (work: (hub: Hub) => Promise<void>) => async (): Promise<void> => {
-      if (!(await underReview(hub))) await work(hub);
-    };
-    hub.every("Listing nodes in the plan", { pauseMs: ROUND_MS }, unlessReviewed(listWaitingMembers));
+    const unlessReviewed = (work: (hub: Hub) => Promise<unknown>) => async (): Promise<unknown> =>
+      (await underReview(hub)) ? undefined : work(hub);
+    hub.every(
+      "Listing nodes in the plan",
+      { pauseMs: ROUND_MS, topic: placementTopics.members },
+      unlessReviewed(listWaitingMembers),
+    );
     hub.every("Moving stacks", { pauseMs: ROUND_MS, topic: placementTopics.moves }, unlessReviewed(driveMoves));
   },
   stop: (hub) => httpOf(hub).close(),

@@ -14,6 +14,7 @@ export const placementTopics = {
   poll: (nodeId: string): string => `placement-poll:${nodeId}`,
   answers: (inspection: string): string => `placement-answers:${inspection}`,
   moves: "placement-moves",
+  members: "placement-members",
 } as const;
 
 export async function readLedger(db: Db, envId: string): Promise<Ledger> {

@@ -1,3 +1,4 @@
+import type { SelectQueryBuilder } from "kysely";
 import { backoffMs } from "../../core/duration.ts";
 import { isFailure } from "../../core/failure.ts";
 import { passingRefusal } from "../../placement/ledger.ts";
@@ -6,7 +7,10 @@ import { mark } from "../../placement/revival.ts";
 import { register } from "../../placement/save.ts";
 import { lacksProtocol, objectionsTo, refuseAny } from "../../placement/sightings.ts";
 import { type Hub, perHub } from "../hub.ts";
+import { prepared } from "../store/prepared.ts";
+import type { Tables } from "../store/schema.ts";
 import type { Db } from "../store/transaction.ts";
+import type { NodeRow } from "../tenancy/tables.ts";
 import { savePlan } from "./authority.ts";
 import { inspect } from "./inspect.ts";
 import { changeLedger, readLedger } from "./ledgers.ts";
@@ -18,17 +22,23 @@ import { coordinatorUrl } from "./settings.ts";
 const TRIAL_SERVICE = "tugd";
 const RETRY = { firstMs: 250, capMs: 15_000 };
 
-/** Members that have enrolled and are not in the plan yet; of the hub, or one of them. */
-export function unlistedMembers(db: Db, nodeId?: string): Promise<Member[]> {
+type Unlisted = Member & Pick<NodeRow, "enrolled_at">;
+
+function unlisted(db: Db): SelectQueryBuilder<Tables, "placement_nodes" | "nodes", Unlisted> {
   return db
     .selectFrom("placement_nodes")
     .innerJoin("nodes", "nodes.node_id", "placement_nodes.node_id")
     .selectAll("placement_nodes")
+    .select("enrolled_at")
     .where("listed", "=", 0)
-    .where("enrolled_at", "is not", null)
-    .where("revoked_at", "is", null)
-    .$if(nodeId !== undefined, (query) => query.where("nodes.node_id", "=", nodeId ?? ""))
-    .execute();
+    .where("revoked_at", "is", null);
+}
+
+const oneUnlisted = prepared((db, nodeId: string) => unlisted(db).where("nodes.node_id", "=", nodeId));
+
+/** The member, if it has enrolled and is not in the plan yet. */
+export async function waitingMember(hub: Hub, nodeId: string): Promise<Member | undefined> {
+  return (await oneUnlisted(hub, nodeId)).find(({ enrolled_at }) => enrolled_at !== null);
 }
 
 /** Lists the member if it answers, and refuses if it does not. */
@@ -72,10 +82,11 @@ export function expectMember(hub: Hub, nodeId: string): void {
   triesOf(hub).delete(nodeId);
 }
 
-export async function listWaitingMembers(hub: Hub): Promise<void> {
+export async function listWaitingMembers(hub: Hub): Promise<"idle" | undefined> {
   const tries = triesOf(hub);
-  const due = (await unlistedMembers(hub.db)).filter(
-    ({ node_id }) => (tries.get(node_id)?.nextAt ?? 0) <= hub.clock.elapsed(),
+  const waiting = await unlisted(hub.db).execute();
+  const due = waiting.filter(
+    ({ node_id, enrolled_at }) => enrolled_at !== null && (tries.get(node_id)?.nextAt ?? 0) <= hub.clock.elapsed(),
   );
   await Promise.all(
     due.map(async (member) => {
@@ -90,4 +101,5 @@ export async function listWaitingMembers(hub: Hub): Promise<void> {
       }
     }),
   );
+  return waiting.length === 0 ? "idle" : undefined;
 }

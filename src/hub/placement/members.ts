@@ -14,7 +14,7 @@ import type { Hub } from "../hub.ts";
 import type { Db, Tx } from "../store/transaction.ts";
 import { envLock } from "../tenancy/lookup.ts";
 import type { NodeRow } from "../tenancy/tables.ts";
-import { readLedger } from "./ledgers.ts";
+import { placementTopics, readLedger } from "./ledgers.ts";
 import { coordinatorUrl } from "./settings.ts";
 import type { PlacementTables } from "./tables.ts";
 
@@ -55,6 +55,7 @@ export async function addMember(
     .values({ node_id, ...row })
     .onConflict((conflict) => conflict.column("node_id").doUpdateSet(row))
     .execute();
+  tx.wake(placementTopics.members);
   return { placement: { coordinator_url: coordinatorUrl(hub, env_id), listen: listenFor(address), token } };
 }
 

@@ -82,7 +82,7 @@ async function undo(tx: Tx, doer: Doer, ledger: Ledger, move: Move, why: string)
   tx.event({ ...doer, kind: "move.ended", level: "warn", stack: service, detail: `It stays on node ${from}. ${why}` });
 }
 
-export async function driveMoves(hub: Hub): Promise<void> {
+export async function driveMoves(hub: Hub): Promise<"idle" | undefined> {
   const moving = await hub.db.selectFrom("placement_ledgers").select("env_id").where("moving", "=", 1).execute();
   await Promise.all(
     moving.map(async ({ env_id: envId }) => {
@@ -94,6 +94,7 @@ export async function driveMoves(hub: Hub): Promise<void> {
       }
     }),
   );
+  return moving.length === 0 ? "idle" : undefined;
 }
 
 async function drive(hub: Hub, doer: Doer, move: Move): Promise<void> {

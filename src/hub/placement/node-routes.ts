@@ -14,7 +14,7 @@ import type { Route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import { activate } from "./authority.ts";
 import { changeLedger, currentLedger, readLedger } from "./ledgers.ts";
-import { expectMember, listMember, unlistedMembers } from "./listing.ts";
+import { expectMember, listMember, waitingMember } from "./listing.ts";
 import { notePulled } from "./moves.ts";
 import { answerPoll, noticesFor } from "./questions.ts";
 import { actsFor, coordinatorRoute, requireActsFor } from "./scope.ts";
@@ -58,7 +58,7 @@ const reserve = coordinatorRoute({
 
 /** A node's first tick enrols, checks in and asks to start, with no time in between for the hub to list it. */
 async function listIfWaiting(hub: Hub, envId: string, node: string): Promise<void> {
-  const [member] = await unlistedMembers(hub.db, node);
+  const member = await waitingMember(hub, node);
   if (member?.env_id !== envId || isRegistered((await readLedger(hub.db, envId)).plan, node)) return;
   await listMember(hub, member);
 }

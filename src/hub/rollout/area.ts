@@ -2,7 +2,7 @@ import type { Area } from "../area.ts";
 import type { Tx } from "../store/transaction.ts";
 import { beginRollout, makeWay } from "./begin.ts";
 import { driveRollouts } from "./drive.ts";
-import { BEAT_MS, campaign, resign } from "./leader.ts";
+import { BEAT_MS, campaign, LEADERSHIP, resign } from "./leader.ts";
 import { memberRoutes } from "./member-routes.ts";
 import { operatorRoutes } from "./operator-routes.ts";
 import { ROLLOUTS_TOPIC } from "./records.ts";
@@ -16,7 +16,7 @@ export const rolloutArea: Area = {
   routes: [...memberRoutes, ...operatorRoutes],
   async start(hub) {
     await campaign(hub);
-    hub.every("Keeping a leader", { pauseMs: BEAT_MS }, () => campaign(hub));
+    hub.every("Keeping a leader", { pauseMs: BEAT_MS, topic: LEADERSHIP }, () => campaign(hub));
     hub.every("Driving rollouts", { pauseMs: DRIVE_MS, topic: ROLLOUTS_TOPIC }, () => driveRollouts(hub));
   },
   stop: resign,

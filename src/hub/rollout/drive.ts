@@ -11,11 +11,12 @@ import { settle } from "./stop.ts";
 const MAX_REST_MS = 2000;
 
 /** One step of every open rollout, if this hub leads. All that it needs is in the database, so any hub can go on. */
-export async function driveRollouts(hub: Hub): Promise<void> {
+export async function driveRollouts(hub: Hub): Promise<"idle" | undefined> {
   const term = heldTerm(hub);
-  if (term === undefined) return;
+  if (term === undefined) return undefined;
   const rollouts = await openRollouts(hub.db);
-  if (rollouts.length === 0 || (await underReview(hub))) return;
+  if (rollouts.length === 0) return "idle";
+  if (await underReview(hub)) return undefined;
   const beganMs = hub.clock.elapsed();
   for (const open of rollouts) {
     await transact(hub, open, async (tx, rollout) => {
@@ -28,4 +29,5 @@ export async function driveRollouts(hub: Hub): Promise<void> {
   await hub.clock
     .sleep(Math.min(MAX_REST_MS, 3 * (hub.clock.elapsed() - beganMs)), hub.stopping)
     .catch(() => undefined);
+  return undefined;
 }

@@ -6,7 +6,8 @@ import { ROLLOUTS_TOPIC } from "./records.ts";
 export const BEAT_MS = 1000;
 /** A leader whose beat has stood still for this long is replaced. Too short costs a round; it is never unsafe. */
 export const LEASE_MS = 5000;
-const LOCK = "leadership";
+/** The lock, and the topic on which a vacancy is signalled. */
+export const LEADERSHIP = "leadership";
 
 interface Candidate {
   readonly name: string;
@@ -27,7 +28,7 @@ export async function presentTerm(db: Db): Promise<number> {
 }
 
 /** Keeps the leadership, or takes it when it is free or its holder has fallen silent. */
-export async function campaign(hub: Hub): Promise<void> {
+export async function campaign(hub: Hub): Promise<"idle" | undefined> {
   const me = candidateOf(hub);
   const { term, holder, beat } = await hub.db.selectFrom("leadership").selectAll().executeTakeFirstOrThrow();
   const alone = hub.dialect === "sqlite";
@@ -35,9 +36,10 @@ export async function campaign(hub: Hub): Promise<void> {
   me.term = leading ? term : undefined;
   if (me.watched?.beat !== beat) me.watched = { beat, sinceMs: hub.clock.elapsed() };
   const vacant = alone || holder === null || hub.clock.elapsed() - me.watched.sinceMs >= LEASE_MS;
-  if (leading ? alone : !vacant) return;
+  if (leading && alone) return "idle";
+  if (!leading && !vacant) return undefined;
 
-  me.term = await hub.write(LOCK, async (tx) => {
+  me.term = await hub.write(LEADERSHIP, async (tx) => {
     const won = await tx.db
       .updateTable("leadership")
       .set({ term: leading ? term : term + 1, holder: me.name, beat: beat + 1 })
@@ -49,6 +51,7 @@ export async function campaign(hub: Hub): Promise<void> {
     return won?.term;
   });
   if (!leading && me.term !== undefined) hub.log.info(`This hub leads rollouts, in term ${me.term}.`);
+  return undefined;
 }
 
 /** Lets another hub take over at once. */
@@ -56,7 +59,7 @@ export async function resign(hub: Hub): Promise<void> {
   const me = candidateOf(hub);
   if (me.term === undefined) return;
   me.term = undefined;
-  await hub.write(LOCK, (tx) =>
+  await hub.write(LEADERSHIP, (tx) =>
     tx.db.updateTable("leadership").set({ holder: null }).where("holder", "=", me.name).execute(),
   );
 }

@@ -2,6 +2,7 @@ import type { Hub } from "../hub.ts";
 import type { Tx } from "../store/transaction.ts";
 import { unassign } from "../tenancy/assign.ts";
 import { envLock } from "../tenancy/lookup.ts";
+import { LEADERSHIP } from "./leader.ts";
 import { observe } from "./observe.ts";
 import { amend, openRollouts } from "./records.ts";
 import { closeLog } from "./stop.ts";
@@ -21,6 +22,7 @@ export async function abandonRollouts(hub: Hub, tx: Tx, jump: number): Promise<v
     .updateTable("leadership")
     .set((eb) => ({ term: eb("term", "+", jump), holder: null }))
     .execute();
+  tx.wake(LEADERSHIP);
   for (const rollout of await openRollouts(tx.db)) {
     await tx.lock(envLock(rollout.env_id));
     if (!rollout.outcome) {
