@@ -109,6 +109,11 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
     },
     removeImage: (reference) => remove(imagePath(reference), [404, 409]),
     exists: async (kind, name) => (await socket.bytes(`/${kind}s/${part(name)}`, { absent: [404] })) !== undefined,
+    async networkUsers(name) {
+      const query = { all: 1, filters: { network: [name] } };
+      return ((await socket.json<RawListed[]>("/containers/json", { query })) ?? []).map(toContainer);
+    },
+    removeNetwork: async (name) => void (await remove(`/networks/${part(name)}`, [404])),
     volumePath: async (name) =>
       (await socket.json<{ Mountpoint: string }>(`/volumes/${part(name)}`, { absent: [404] }))?.Mountpoint,
     async projectVolumes(project) {

@@ -63,7 +63,7 @@ function identity(
   return {
     project: labels?.[PROJECT_LABEL] ?? "",
     service: labels?.[SERVICE_LABEL] ?? "",
-    oneOff: labels?.["com.docker.compose.oneoff"] === "True",
+    oneOff: labels?.["com.docker.compose.oneoff"] === "True" || labels?.["com.docker.compose.hook"] !== undefined,
     labels: labels ?? {},
     mounts: (mounts ?? []).map(
       (mount): Mount => ({

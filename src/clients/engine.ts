@@ -17,7 +17,7 @@ export interface Container {
   readonly name: string;
   readonly project: string;
   readonly service: string;
-  /** Made by `compose run`, so no part of the stack's health. */
+  /** Made by `compose run` or for a `pre_start` hook, so no part of the stack's health. */
   readonly oneOff: boolean;
   readonly image: string;
   readonly imageId: string;
@@ -94,6 +94,9 @@ export interface Engine {
   /** Removes a tag, and the image with its last one. False when a container still needs it. */
   removeImage(reference: string): Promise<boolean>;
   exists(kind: "network" | "volume", name: string): Promise<boolean>;
+  /** The containers on a network, in every state and of any project or none. */
+  networkUsers(name: string): Promise<Container[]>;
+  removeNetwork(name: string): Promise<void>;
   /** Where a volume's files are on the host. */
   volumePath(name: string): Promise<string | undefined>;
   projectVolumes(project: string): Promise<string[]>;

@@ -28,10 +28,10 @@ export async function deploy(stack: LockedStack, target: Target, options: Deploy
     const release = await prepare(stack, target, { ...options, signal: untilPromoted });
     if (!(await cleared(stack, release, target, untilPromoted))) return undefined;
     untilPromoted.throwIfAborted();
-    await recordLateEndings(stack);
+    const earlier = await recordLateEndings(stack);
     return await stack.node.admission.admit(stack.name, "deploy", async (admitted) => {
       await target.gate?.confirm(release, signal);
-      await recordIntent(stack, release, target);
+      await recordIntent(stack, release, target, earlier);
       return activate(stack, admitted, signal);
     });
   } catch (error) {
@@ -53,7 +53,7 @@ async function cleared(stack: LockedStack, release: Release, target: Target, sig
   return target.gate.cleared(release, signal);
 }
 
-function recordIntent(stack: LockedStack, release: Release, target: Target): Promise<void> {
+function recordIntent(stack: LockedStack, release: Release, target: Target, earlier: string[]): Promise<void> {
   const { current, finished } = stack.journal;
   // After a `down` the containers start from nothing, so one-shots run again; jobs stay once per bundle.
   const done = (finished[release.sha] ?? []).filter((name) => current || release.services[name]?.role === "job");
@@ -68,6 +68,7 @@ function recordIntent(stack: LockedStack, release: Release, target: Target): Pro
       started_at: stack.node.clock.now(),
       order: orderKey(target),
       gated: target.gate !== undefined,
+      earlier,
     },
   });
 }

@@ -103,7 +103,9 @@ export async function removeContainers(
 }
 
 async function purgeData({ node, name, paths, journal }: LockedStack): Promise<Partial<Journal>> {
-  const anonymous = [...journal.mounts, ...journal.reattached].filter(({ kind }) => kind === "anonymous");
+  const anonymous = [...journal.mounts, ...journal.reattached, ...journal.replicas.flat()].filter(
+    ({ kind }) => kind === "anonymous",
+  );
   for (const volume of new Set([
     ...(await node.engine.projectVolumes(name)),
     ...anonymous.map(({ source }) => source),
@@ -117,5 +119,5 @@ async function purgeData({ node, name, paths, journal }: LockedStack): Promise<P
   }
   for (const path of [paths.seeded, paths.data, paths.kept]) await node.disk.remove(path);
   // With the data gone, jobs have their work to do again, and no old bundle can meet newer data.
-  return { finished: {}, history: [], mounts: [], reattached: [], adopted_data: {}, adopted_inputs: {} };
+  return { finished: {}, history: [], mounts: [], reattached: [], replicas: [], adopted_data: {}, adopted_inputs: {} };
 }

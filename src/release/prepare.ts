@@ -4,6 +4,7 @@ import { Failure } from "../core/failure.ts";
 import type { SecretValues } from "../core/secret.ts";
 import { shortSha } from "../core/text.ts";
 import type { Release } from "../state/release-record.ts";
+import { refuseBlockedChanges } from "./activate/resources.ts";
 import type { DeployOptions } from "./deploy.ts";
 import { refuseMovedData } from "./guards/data-moved.ts";
 import { awaitExternals, refuseLowDisk } from "./guards/host.ts";
@@ -33,6 +34,7 @@ export async function prepare(stack: LockedStack, target: Target, options: Deplo
   const { draft, images } = await keepingUp(stack, options.signal, async () => {
     const draft = await render(stack, target, options);
     await awaitExternals(stack, draft.externals);
+    await refuseBlockedChanges(stack, draft.model);
     return { draft, images: await obtainImages(stack, draft, options) };
   });
   await refuseMovedData(stack, draft, images);

@@ -31,6 +31,8 @@ const deployIntentSchema = assignedSchema.extend({
   order: z.string(),
   /** It may go on only with a fresh confirmation from its rollout. */
   gated: z.boolean(),
+  /** The containers of the release before that were running and may be one-shots. */
+  earlier: z.array(z.string()).optional(),
   /** The job whose container is this deploy's. */
   job: z.string().optional(),
   /** In the step `restore`: what to go back to, and why. */
@@ -86,6 +88,10 @@ const journalSchema = z.object({
   mounts: z.array(dataMountSchema).default([]),
   /** Anonymous volumes that lost their container, and are attached by name since. */
   reattached: z.array(dataMountSchema).default([]),
+  /** The anonymous volumes of services with several replicas: one list for each replica that there ever was. */
+  replicas: z.array(z.array(dataMountSchema)).default([]),
+  /** By kind and name: a hash of the definition from which a network or volume was made. */
+  definitions: z.record(z.string(), z.string()).default({}),
   /** By service: when it was repaired lately, and how long to wait after the last time. */
   repairs: z.record(z.string(), z.array(waitSchema)).default({}),
   rotation: z

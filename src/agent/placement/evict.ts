@@ -1,7 +1,7 @@
 import { isFailure } from "../../core/failure.ts";
 import { ownersOf } from "../../placement/ownership.ts";
 import type { Listing } from "../../protocol/placement.ts";
-import { dismiss } from "../../release/activate/start.ts";
+import { dismiss } from "../../release/activate/dismiss.ts";
 import { removeContainers, takeDown } from "../../release/down.ts";
 import { ownsProject } from "../../release/guards/ownership.ts";
 import type { Node } from "../../release/node.ts";

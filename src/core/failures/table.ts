@@ -34,6 +34,7 @@ export const failures = {
   DISK_INSUFFICIENT: mendable,
   DOCKER_MISSING: mendable,
   DATA_MOVED: mendable,
+  CHANGE_BLOCKED: mendable,
   STACK_NOT_OWNED: mendable,
 
   // Deploys

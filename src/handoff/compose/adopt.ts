@@ -1,5 +1,6 @@
 import { join } from "node:path";
 import { Failure } from "../../core/failure.ts";
+import { resourcesOf, withDefinitions } from "../../release/activate/resources.ts";
 import { promote } from "../../release/activate/settle.ts";
 import { LOCK_WAIT_MS } from "../../release/by-hand.ts";
 import { knownMounts } from "../../release/data/mounts.ts";
@@ -125,6 +126,7 @@ async function journalFor(stack: LockedStack, plan: AdoptionPlan): Promise<Parti
     // Not part of `history`: it is no bundle, and must not make the last one look like a step back.
     finished: { ...journal.finished, [sha]: restingServices(release, plan) },
     mounts: knownMounts(containers, journal.mounts),
+    definitions: withDefinitions(journal, resourcesOf(plan.model)),
     adopted_data: { ...journal.adopted_data, ...projectPaths(hostPaths, true) },
     adopted_inputs: { ...journal.adopted_inputs, ...projectPaths(hostPaths, false) },
     adopted_since: Math.min(journal.adopted_since || Number.POSITIVE_INFINITY, ...created),

@@ -1,7 +1,6 @@
 import { membersOf } from "../../release/health/examine.ts";
-import { type ComposeModel, type ComposeService, mapValues } from "../../release/render/compose-model.ts";
+import { type ComposeModel, type ComposeService, mapValues, scaledTo } from "../../release/render/compose-model.ts";
 import type { Stack } from "../../release/stack.ts";
-import { replicasOf } from "../../release/stage/services.ts";
 import type { Found } from "./find.ts";
 import { unchangedServices } from "./hashes.ts";
 import type { ProjectFiles } from "./project-files.ts";
@@ -106,9 +105,4 @@ function copiedIn(name: string, model: ComposeModel, sections: ModelSections): C
   };
   const grants = { ...inline("configs"), ...inline("secrets") };
   return sections.take(grants, model) ? grants : {};
-}
-
-function scaledTo(service: ComposeService, replicas: number): ComposeService {
-  if (replicasOf(service) === replicas) return service;
-  return { ...service, scale: replicas, ...(service.deploy && { deploy: { ...service.deploy, replicas } }) };
 }

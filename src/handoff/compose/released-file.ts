@@ -6,9 +6,9 @@ import { escapeDotenv, unicodeEscape } from "../../core/text.ts";
 import { fitModel, writeStartFile } from "../../release/activate/start-file.ts";
 import { type ComposeModel, mapValues } from "../../release/render/compose-model.ts";
 import type { LockedStack } from "../../release/stack.ts";
-import { composeText, MODEL } from "../../release/stage/model-file.ts";
+import { composeText, MODEL, readModel } from "../../release/stage/model-file.ts";
 import { releasePaths, type StackPaths } from "../../state/paths.ts";
-import { type Release, readReleaseFile, releaseDir } from "../../state/release-record.ts";
+import { type Release, releaseDir } from "../../state/release-record.ts";
 import { peekStored } from "../../system/stored-file.ts";
 import { FOUND_MODEL_FILE } from "./adopted-release.ts";
 import { unchangedServices } from "./hashes.ts";
@@ -38,7 +38,7 @@ export async function releasedModel(
   await writeStartFile(stack, release, { placed: false }, containers);
   const fit = (model: ComposeModel, placed: boolean): Promise<ComposeModel> =>
     fitModel(stack, { release, model, reattached: stack.journal.reattached, containers }, { placed });
-  const { model: stored } = await readReleaseFile(node.disk, releasePaths(folder).model, MODEL);
+  const stored = await readModel(stack, release.id);
   const usual = await fit(stored, false);
   const found = (await peekStored(node.disk, join(folder, FOUND_MODEL_FILE), MODEL))?.model;
   const asFound = found && withBuiltImagesUnnamed(await fit(found, false), found, release);

@@ -79,7 +79,7 @@ async function retreat(stack: LockedStack, failure: Failure, { release, admitted
     return recordFailure(stack, intent, {
       failure: stored,
       runs: current,
-      outlook: `${shortSha(current.sha)} was left as it is.`,
+      outlook: `${shortSha(current.sha)} was left as it is, but for what the jobs depend on.`,
     });
   }
   await promote(stack, release.id);
@@ -99,7 +99,7 @@ async function retreat(stack: LockedStack, failure: Failure, { release, admitted
 function fallbackFor({ journal }: LockedStack, intent: DeployIntent, release: Release): string | undefined {
   const { current, healthy } = journal;
   const provedCurrent = wasHealthy(journal, current?.release) ? current?.release : undefined;
-  // Nothing has been replaced yet, but what the jobs brought with them must go.
+  // Only what the jobs depend on has been replaced, and that is undone whatever `auto_rollback` says.
   if (intent.step === "jobs") return provedCurrent;
   if (!release.manifest.auto_rollback || provedCurrent === release.id) return undefined;
   return provedCurrent ?? healthy.findLast((entry) => entry.release !== release.id)?.release;

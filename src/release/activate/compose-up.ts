@@ -7,8 +7,9 @@ import { inspectStack, watchStack } from "../health/watch.ts";
 import { runCompose } from "../run-compose.ts";
 import type { LockedStack, Stack } from "../stack.ts";
 import { ContainerFailure } from "../turn.ts";
-import { createdAlongside, removeUnstarted } from "./dependencies.ts";
-import { composeFiles } from "./start-file.ts";
+import { createdAlongside, removeUnstarted, withHosts } from "./dependencies.ts";
+import { hasReplicaVolumes, planReattachments, rememberReplicas } from "./replicas.ts";
+import { composeFiles, reattachingFile } from "./start-file.ts";
 
 /** For creating containers and networks, on top of the time that they may take to stop and to become healthy. */
 const UP_ALLOWANCE_MS = 20_000;
@@ -17,13 +18,14 @@ const STOP_GRACE_MS = 20_000;
 /** Most runs end sooner, and are spared the watching. */
 const WATCH_AFTER_MS = 1000;
 const UP_FLAGS = ["--no-build", "--pull", "never", "--no-deps"];
+const MANNERS = { replace: ["--remove-orphans"], update: [], add: ["--no-recreate"] };
 const ENGINE_LOST = /Cannot connect to the Docker daemon|failed to connect to the docker API|error during connect/i;
 
 export interface UpRequest {
   readonly expected: Expectation;
   readonly services: readonly string[];
-  /** `replace` brings every container up to the release; `add` only starts what is missing or stopped. */
-  readonly mode: "replace" | "add";
+  /** `update` brings the services up to the release, and `replace` also removes those that it lacks. `add` only starts. */
+  readonly mode: keyof typeof MANNERS;
   /** The containers from before this call. What they do while they are being replaced proves nothing. */
   readonly before: readonly ContainerDetails[];
   readonly signal: AbortSignal;
@@ -61,18 +63,30 @@ export async function composeUp(
   signal.addEventListener("abort", stop, { once: true });
   const watching = watch().catch(() => undefined);
   try {
-    const up = async (flags: readonly string[], names: readonly string[]): Promise<void> => {
-      const args = [...composeFiles(stack, release.id), "up", ...UP_FLAGS, ...flags, "--", ...names];
-      const result = await runCompose(stack, { args, timeoutMs, lock: stack.lock, signal: ending.signal });
+    const up = async (flags: readonly string[], names: readonly string[], input?: string): Promise<void> => {
+      const args = [
+        ...composeFiles(stack, input ? undefined : release.id),
+        "up",
+        ...UP_FLAGS,
+        ...flags,
+        "--",
+        ...names,
+      ];
+      const result = await runCompose(stack, { args, input, timeoutMs, lock: stack.lock, signal: ending.signal });
       if (!result.ok) throw await explain(stack, expected, result, old);
     };
-    const manner = mode === "replace" ? "--remove-orphans" : "--no-recreate";
-    const unstarted = await createdAlongside(stack, release, services, before);
-    if (unstarted.length > 0) {
-      await up(["--no-start", manner], [...services, ...unstarted]);
-      await removeUnstarted(stack, release, unstarted);
+    const replicated = hasReplicaVolumes(release);
+    for (const replica of replicated ? await planReattachments(stack, release, withHosts(release, services)) : []) {
+      const file = await reattachingFile(stack, release, replica);
+      await up(["--no-start", ...MANNERS.add], withHosts(release, [replica.service]), file);
     }
-    await up(["--detach", unstarted.length > 0 ? "--no-recreate" : manner], services);
+    const unstarted = await createdAlongside(stack, release, services, before);
+    const twoSteps = unstarted.length > 0 || replicated;
+    if (twoSteps) await up(["--no-start", ...MANNERS[mode]], [...services, ...unstarted]);
+    if (unstarted.length > 0) await removeUnstarted(stack, release, unstarted);
+    // Before a new replica can write, so that whatever removes it later leaves no volume unknown.
+    if (replicated) await rememberReplicas(stack, release);
+    await up(["--detach", ...MANNERS[twoSteps ? "add" : mode]], services);
   } catch (error) {
     throw crashing.length > 0 ? await unhealthy(stack, crashing) : error;
   } finally {

@@ -1,16 +1,25 @@
 import type { Container } from "../../clients/engine.ts";
-import type { Release } from "../../state/release-record.ts";
+import type { Release, ServiceRecord } from "../../state/release-record.ts";
 import { membersOf } from "../health/examine.ts";
 import type { Stack } from "../stack.ts";
 
 /** A service after everything that it depends on, directly or not. */
 export function withDependencies(release: Release, roots: readonly string[]): string[] {
+  return inOrder(release, roots, ({ depends_on }) => depends_on);
+}
+
+/** A service after those without whose containers its own cannot be created. */
+export function withHosts(release: Release, roots: readonly string[]): string[] {
+  return inOrder(release, roots, ({ joins, volumes_from }) => [...joins, ...volumes_from]);
+}
+
+function inOrder(release: Release, roots: readonly string[], needs: (record: ServiceRecord) => string[]): string[] {
   const seen = new Set<string>();
   const ordered: string[] = [];
   const visit = (name: string): void => {
     if (seen.has(name) || !release.services[name]) return;
     seen.add(name);
-    release.services[name].depends_on.forEach(visit);
+    needs(release.services[name]).forEach(visit);
     ordered.push(name);
   };
   roots.forEach(visit);

@@ -1,20 +1,20 @@
 import type { ContainerDetails } from "../../clients/engine.ts";
 import { isFailure } from "../../core/failure.ts";
 import type { DeployIntent } from "../../state/journal.ts";
-import { releasePaths } from "../../state/paths.ts";
-import { type Release, readReleaseFile, releaseDir } from "../../state/release-record.ts";
+import type { Release } from "../../state/release-record.ts";
 import { dataMountsOf } from "../data/mounts.ts";
 import { containerLogs } from "../health/container-logs.ts";
 import { howItEnded, membersOf } from "../health/examine.ts";
 import { inspectStack, restartCounts, watchStack } from "../health/watch.ts";
 import type { LockedStack } from "../stack.ts";
-import { MODEL } from "../stage/model-file.ts";
+import { readModel } from "../stage/model-file.ts";
 import { ContainerFailure } from "../turn.ts";
 import { composeUp } from "./compose-up.ts";
 import { withDependencies } from "./dependencies.ts";
-import { dismiss, finishedOf, readyToStart, recordFinished, type Starting } from "./start.ts";
+import { dismiss } from "./dismiss.ts";
+import { finishedOf, readyToStart, recordFinished, type Starting } from "./start.ts";
 
-/** Runs the jobs that this bundle has not had yet, one at a time, while the other services stay as they are. */
+/** Runs the jobs that this bundle has not had yet, one at a time, while all that they do not depend on stays as it is. */
 export async function runJobs(stack: LockedStack, intent: DeployIntent, starting: Starting): Promise<void> {
   const { release } = starting;
   const jobs = withDependencies(release, release.manifest.jobs).filter(
@@ -46,7 +46,13 @@ async function startJob(stack: LockedStack, job: string, needed: readonly string
     release.services[name]?.role === "one-shot" && membersOf(before, name).some(({ exitCode }) => exitCode === 0);
   const expected = { release, finished: [], restartsBefore: restartCounts(before) };
   try {
-    await composeUp(stack, { expected, services: needed.filter((name) => !done(name)), mode: "add", before, signal });
+    await composeUp(stack, {
+      expected,
+      services: needed.filter((name) => !done(name)),
+      mode: "update",
+      before,
+      signal,
+    });
   } catch (error) {
     if (!isFailure(error, "UNHEALTHY", "START_FAILED")) throw error;
     const logs = error instanceof ContainerFailure ? error.logs : "";
@@ -56,11 +62,10 @@ async function startJob(stack: LockedStack, job: string, needed: readonly string
 
 /** A job's dependency that was renamed would run beside its old self: two databases on one set of files. */
 async function retirePredecessors(stack: LockedStack, release: Release, needed: readonly string[]): Promise<void> {
-  const { node, name, paths } = stack;
-  const containers = await node.engine.containers(name);
+  const containers = await stack.node.engine.containers(stack.name);
   const dropped = containers.filter(({ service, oneOff }) => !oneOff && !(service in release.services));
   if (dropped.length === 0) return;
-  const { model } = await readReleaseFile(node.disk, releasePaths(releaseDir(paths, release.id)).model, MODEL);
+  const model = await readModel(stack, release.id);
   const coming = needed.filter(
     (service) => release.services[service]?.role !== "job" && membersOf(containers, service).length === 0,
   );

@@ -2,18 +2,20 @@ import type { Container } from "../../clients/engine.ts";
 import { hashJson } from "../../core/canonical-json.ts";
 import type { DataMount } from "../../state/journal.ts";
 import { releasePaths } from "../../state/paths.ts";
-import { type Release, readReleaseFile, releaseDir, type ServiceRecord } from "../../state/release-record.ts";
+import { type Release, releaseDir, type ServiceRecord } from "../../state/release-record.ts";
 import { dataMountsOf, samePlace } from "../data/mounts.ts";
 import type { Admitted } from "../gates.ts";
 import { membersOf } from "../health/examine.ts";
 import { pinOf } from "../images/pins.ts";
-import { type ComposeModel, type ComposeService, mapValues } from "../render/compose-model.ts";
+import { type ComposeModel, type ComposeService, scaledTo } from "../render/compose-model.ts";
 import type { LockedStack, Stack } from "../stack.ts";
-import { composeText, MODEL, withoutRestart } from "../stage/model-file.ts";
+import { composeText, readModel, withoutRestart } from "../stage/model-file.ts";
+import type { Reattachment } from "./replicas.ts";
+import { outdatedResources, type Resource, resourcesOf, withDefinitions } from "./resources.ts";
 
-/** The arguments that point Compose at a release's start file. */
-export function composeFiles({ paths }: Stack, id: string): string[] {
-  return ["--project-directory", paths.root, "--file", releasePaths(releaseDir(paths, id)).compose];
+/** The arguments that point Compose at a release's start file, or with no `id` at its standard input. */
+export function composeFiles({ paths }: Stack, id: string | undefined): string[] {
+  return ["--project-directory", paths.root, "--file", id ? releasePaths(releaseDir(paths, id)).compose : "-"];
 }
 
 /** Writes the Compose file that starts this release now: its model, fitted to what has changed on the node since. */
@@ -23,15 +25,52 @@ export async function writeStartFile(
   admitted: Admitted,
   containers: readonly Container[],
 ): Promise<void> {
-  const { disk } = stack.node;
-  const files = releasePaths(releaseDir(stack.paths, release.id));
-  const { model } = await readReleaseFile(disk, files.model, MODEL);
-  const known = await orphanedVolumes(stack, containers);
+  const { node, paths, journal } = stack;
+  const [model, known] = await Promise.all([readModel(stack, release.id), orphanedVolumes(stack, containers)]);
   const reattached = [...known, ...newVolumes(stack, release, known, containers)];
-  if (JSON.stringify(reattached) !== JSON.stringify(stack.journal.reattached)) await stack.record({ reattached });
-  const text = composeText(await fitModel(stack, { release, model, reattached, containers }, admitted));
+  const outdated = await outdatedResources(stack, model);
+  const coming = resourcesOf(model).filter(
+    ({ kind, key }) => !outdated.some((old) => old.kind === kind && old.key === key),
+  );
+  const definitions = withDefinitions(journal, coming);
+  if (hashJson([reattached, definitions]) !== hashJson([journal.reattached, journal.definitions]))
+    await stack.record({ reattached, definitions });
+  const fitted = await fitModel(stack, { release, model, reattached, containers }, admitted);
+  const text = composeText(outdated.reduce(leftAsItIs, fitted));
+  const path = releasePaths(releaseDir(paths, release.id)).compose;
   // Unchanged is the rule, so a repair needs no free space for it.
-  if ((await disk.read(files.compose))?.toString() !== text) await disk.write(files.compose, text);
+  if ((await node.disk.read(path))?.toString() !== text) await node.disk.write(path, text);
+}
+
+/** While jobs run, the old containers still need their network, which a newer Compose would take from under them. */
+function leftAsItIs(model: ComposeModel, { kind, key, name }: Resource): ComposeModel {
+  return { ...model, [`${kind}s`]: { ...model[`${kind}s`], [key]: { name, external: true } } };
+}
+
+/** The start file, changed so that the one container that `service` then lacks gets these volumes. */
+export async function reattachingFile(
+  { node, paths }: Stack,
+  release: Release,
+  { service, scale, mounts }: Reattachment,
+): Promise<string> {
+  // Its `$` signs are doubled already, and stay so.
+  const model: ComposeModel = JSON.parse(
+    String(await node.disk.read(releasePaths(releaseDir(paths, release.id)).compose)),
+  );
+  const attached = mounts.reduce(withVolume, model.services[service] ?? {});
+  const volumes = Object.fromEntries(mounts.map((mount) => [keyOf(mount), { name: mount.source, external: true }]));
+  return JSON.stringify({
+    ...model,
+    services: { ...model.services, [service]: scaledTo(attached, scale) },
+    volumes: { ...model.volumes, ...volumes },
+  });
+}
+
+const keyOf = ({ source }: DataMount): string => `anonymous-${source.slice(0, 12)}`;
+
+function withVolume(service: ComposeService, mount: DataMount): ComposeService {
+  const others = (service.volumes ?? []).filter(({ target }) => target !== mount.target);
+  return { ...service, volumes: [...others, { type: "volume", source: keyOf(mount), target: mount.target }] };
 }
 
 export interface Fitting {
@@ -50,29 +89,14 @@ export async function fitModel(stack: Stack, fitting: Fitting, { placed }: Admit
       ...services[name],
       image: await imageName(stack, record, membersOf(fitting.containers, name)),
     };
-    for (const { target, source } of reattached.filter((mount) => mount.service === name)) {
-      if (record.replicas !== 1 || !record.anonymous.includes(target)) continue;
-      const key = `anonymous-${source.slice(0, 12)}`;
-      volumes[key] = { name: source, external: await stack.node.engine.exists("volume", source) };
-      const others = (service.volumes ?? []).filter((volume) => volume.target !== target);
-      service = { ...service, volumes: [...others, { type: "volume", source: key, target }] };
+    for (const mount of reattached.filter((each) => each.service === name)) {
+      if (record.replicas !== 1 || !record.anonymous.includes(mount.target)) continue;
+      volumes[keyOf(mount)] = { name: mount.source, external: await stack.node.engine.exists("volume", mount.source) };
+      service = withVolume(service, mount);
     }
-    if (record.role === "job") service = withRunningDependencies(service, fitting.containers);
     services[name] = placed ? withoutRestart(service) : service;
   }
   return { ...model, services, volumes };
-}
-
-/** A job runs beside the old containers, and Compose refuses to wait for the health of one that has no check yet. */
-function withRunningDependencies(job: ComposeService, containers: readonly Container[]): ComposeService {
-  const unchecked = (service: string): boolean =>
-    membersOf(containers, service).some(({ state, health }) => state === "running" && health === null);
-  const depends_on =
-    job.depends_on &&
-    mapValues(job.depends_on, (entry, service) =>
-      entry.condition === "service_healthy" && unchecked(service) ? { ...entry, condition: "service_started" } : entry,
-    );
-  return { ...job, depends_on };
 }
 
 /** The name that the author wrote, for as long as it points to the release's image. */

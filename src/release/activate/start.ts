@@ -1,4 +1,4 @@
-import type { ContainerDetails } from "../../clients/engine.ts";
+import type { Container, ContainerDetails } from "../../clients/engine.ts";
 import { Failure, toFailure } from "../../core/failure.ts";
 import { appliedRelease } from "../../state/journal.ts";
 import { type Release, readRelease } from "../../state/release-record.ts";
@@ -17,8 +17,11 @@ import { doubtCompletion } from "../health/one-shots.ts";
 import { awaitVerdict, inspectStack, restartCounts } from "../health/watch.ts";
 import { missingImages } from "../images/pins.ts";
 import type { LockedStack } from "../stack.ts";
+import { readModel } from "../stage/model-file.ts";
 import { composeUp, unhealthy } from "./compose-up.ts";
 import { lendsVolumes } from "./dependencies.ts";
+import { dismiss } from "./dismiss.ts";
+import { removeOutdatedNetworks } from "./resources.ts";
 import { writeStartFile } from "./start-file.ts";
 
 /** The name that Compose gives a replacement until the old container has gone. */
@@ -40,22 +43,31 @@ export async function recordFinished(stack: LockedStack, release: Release, servi
     await stack.record({ finished: { ...stack.journal.finished, [release.sha]: all } });
 }
 
-/** Enters the current release's one-shots that have ended since the last look, before their containers go. */
-export async function recordLateEndings(stack: LockedStack): Promise<void> {
+/**
+ * Enters the applied release's one-shots that have ended since the last look, before their containers go or are started
+ * again. Gives the containers that may yet do so.
+ */
+export async function recordLateEndings(stack: LockedStack): Promise<string[]> {
   const { node, name, paths, journal } = stack;
-  const applied = journal.intent?.kind === "deploy" ? null : appliedRelease(journal);
-  const release = applied && (await readRelease(node.disk, paths, applied.release).catch(() => undefined));
-  if (!release) return;
+  const applied = appliedRelease(journal);
+  // During a deploy, how the new release's containers end says nothing of the old one's.
+  const earlier = journal.intent?.kind === "deploy" ? (journal.intent.earlier ?? []) : undefined;
+  if (!applied || earlier?.length === 0) return [];
+  const release = await readRelease(node.disk, paths, applied.release).catch(() => undefined);
+  if (!release) return [];
   const finished = finishedOf(stack, release);
-  const listed = await node.engine.containers(name);
-  if (!listed.some(({ service, exitCode }) => exitCode === 0 && !finished.includes(service))) return;
-  const findings = examine(
-    { release, finished, restartsBefore: new Map() },
-    await inspectStack(stack),
-    node.clock.now(),
-  );
-  const doubted = await Promise.all(findings.map((finding) => doubtCompletion(stack, release, finding)));
-  await recordFinished(stack, release, completedServices(doubted));
+  const counts = ({ id, service }: Container): boolean =>
+    !finished.includes(service) && (earlier?.includes(id) ?? true);
+  const listed = (await node.engine.containers(name)).filter(counts);
+  if (listed.some(({ exitCode }) => exitCode === 0)) {
+    const containers = (await inspectStack(stack)).filter(counts);
+    const findings = examine({ release, finished, restartsBefore: new Map() }, containers, node.clock.now());
+    const doubted = await Promise.all(findings.map((finding) => doubtCompletion(stack, release, finding)));
+    await recordFinished(stack, release, completedServices(doubted));
+  }
+  return listed
+    .filter(({ service, state }) => state === "running" && release.services[service]?.role === "unknown")
+    .map(({ id }) => id);
 }
 
 /** Enters the one-shots that ended in a deploy which failed or was interrupted. */
@@ -66,15 +78,19 @@ export async function recordEndingsSince(stack: LockedStack, release: Release, s
   await recordFinished(stack, release, ended);
 }
 
-/** Readies the node for any `compose up` of this release, and gives the containers as they are then. */
-export async function readyToStart(stack: LockedStack, { release, admitted }: Starting): Promise<ContainerDetails[]> {
+/** Readies the node for a `compose up` of this release, or a part of it, and gives the containers as they are then. */
+export async function readyToStart(
+  stack: LockedStack,
+  { release, admitted }: Starting,
+  extent: "whole" | "part" = "part",
+): Promise<ContainerDetails[]> {
   const [missing, found] = await Promise.all([missingImages(stack, release), inspectStack(stack)]);
   if (missing.length > 0) {
     throw new Failure("START_FAILED", `The release's image ${missing.join(", ")} was removed from this node.`, {
       remedy: "Publish or apply the stack again to fetch it.",
     });
   }
-  const containers = (await settleReplacements(stack, found)) ? await inspectStack(stack) : found;
+  const settled = await settleReplacements(stack, found);
   await seedData(stack, release).catch((error: unknown) => {
     // Without a verdict the deploy would be taken up again for ever, and no later one could pass it.
     const { code, message, remedy } = toFailure(error);
@@ -84,6 +100,8 @@ export async function readyToStart(stack: LockedStack, { release, admitted }: St
       cause: error,
     });
   });
+  const cleared = extent === "whole" && (await removeOutdatedNetworks(stack, await readModel(stack, release.id)));
+  const containers = settled || cleared ? await inspectStack(stack) : found;
   await writeStartFile(stack, release, admitted, containers);
   return containers;
 }
@@ -91,7 +109,9 @@ export async function readyToStart(stack: LockedStack, { release, admitted }: St
 /** Makes the containers those of `release`, and waits until they are healthy. Safe to repeat after a crash. */
 export async function startRelease(stack: LockedStack, starting: Starting): Promise<void> {
   const { release, signal } = starting;
-  const before = await readyToStart(stack, starting);
+  // A full disk must not keep a release from being restored.
+  await recordLateEndings(stack).catch(() => undefined);
+  const before = await readyToStart(stack, starting, "whole");
   const expected: Expectation = {
     release,
     finished: finishedOf(stack, release),
@@ -117,11 +137,6 @@ export async function startRelease(stack: LockedStack, starting: Starting): Prom
   const findings = await awaitVerdict(stack, expected, signal);
   if (!findings.every(isGood)) throw await unhealthy(stack, findings);
   await recordFinished(stack, release, completedServices(findings));
-}
-
-export async function dismiss({ node }: LockedStack, id: string): Promise<void> {
-  await node.engine.control(id, "stop");
-  await node.engine.removeContainer(id);
 }
 
 /** A Compose that was killed while replacing a container leaves both, or the new one under an interim name. */

@@ -1,5 +1,6 @@
 import type { BundleFile } from "../../bundle/types.ts";
 import type { ServiceRecord } from "../../state/release-record.ts";
+import { type Resource, resourcesOf } from "../activate/resources.ts";
 import type { ComposeModel, ComposeService } from "../render/compose-model.ts";
 import type { Draft } from "../stage/draft.ts";
 import { describeServices, type ServiceImages } from "../stage/services.ts";
@@ -85,6 +86,9 @@ function judge(name: string, record: ServiceRecord, after: Side, changed: string
   const reasons = [
     ...definitionReasons(before.model.services[name] ?? {}, after.model.services[name] ?? {}),
     ...fileReasons(name, before.model, draft, changed),
+    ...redefined(before, after, "network")
+      .filter((key) => key in (after.model.services[name]?.networks ?? {}))
+      .map((key) => `the network ${key} is made anew`),
   ];
   const [was, next] = [old.image, record.image];
   if (was.build_hash !== next.build_hash) reasons.push(buildReason(name, draft, changed));
@@ -141,10 +145,15 @@ function withDependants(
 }
 
 function notesOn(before: Side, after: Side): string[] {
-  return (["network", "volume"] as const).flatMap((kind) => {
-    const [old = {}, next = {}] = [before.model[`${kind}s`], after.model[`${kind}s`]];
-    return differingKeys(old, next)
-      .filter((key) => Object.hasOwn(old, key) && Object.hasOwn(next, key))
-      .map((key) => `The ${kind} ${key} is defined differently. Some versions of Compose recreate what uses it.`);
-  });
+  return redefined(before, after, "volume").map(
+    (key) => `The volume ${key} has another driver or other options. A node that still has it refuses this.`,
+  );
+}
+
+/** The keys of the networks or volumes that keep their name and change their definition. */
+function redefined(before: Side, after: Side, kind: Resource["kind"]): string[] {
+  const old = resourcesOf(before.model).filter((each) => each.kind === kind);
+  return resourcesOf(after.model)
+    .filter((next) => next.kind === kind && old.some(({ name, hash }) => name === next.name && hash !== next.hash))
+    .map(({ key }) => key);
 }

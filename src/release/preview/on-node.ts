@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { openBundle } from "../../bundle/unpack.ts";
-import { releasePaths } from "../../state/paths.ts";
-import { readRelease, readReleaseFile, releaseDir } from "../../state/release-record.ts";
+import { readRelease } from "../../state/release-record.ts";
+import { refuseBlockedChanges } from "../activate/resources.ts";
 import { refuseHandsOff } from "../by-hand.ts";
 import type { DeployOptions } from "../deploy.ts";
 import { refuseMovedData } from "../guards/data-moved.ts";
@@ -12,7 +12,7 @@ import type { Node } from "../node.ts";
 import type { Target } from "../orders.ts";
 import { render } from "../prepare.ts";
 import { learnSecrets, type Stack, viewStack } from "../stack.ts";
-import { MODEL } from "../stage/model-file.ts";
+import { readModel } from "../stage/model-file.ts";
 import { bundleDir } from "../stage/places.ts";
 import type { ServiceImage } from "../stage/services.ts";
 import { type Difference, diffRelease, type ImageStep, type Side, sideOf } from "./diff.ts";
@@ -40,6 +40,7 @@ export async function previewApply(
   await node.disk.makeFolder(scratch.paths.staging);
   const draft = await render(scratch, target, options);
   await awaitExternals(scratch, draft.externals);
+  await refuseBlockedChanges(scratch, draft.model);
   const needs = await planImages(scratch, draft, false);
   const lacking = needs.find(({ source, image }) => source === "present" && !image);
   if (lacking) throw unobtainable(lacking);
@@ -71,10 +72,15 @@ function stepOf({ source }: ImageNeed): ImageStep | undefined {
   return source === "pull" || source === "build" ? source : undefined;
 }
 
-async function runningSide({ node: { disk }, paths, journal: { current } }: Stack): Promise<Side | undefined> {
+async function runningSide(stack: Stack): Promise<Side | undefined> {
+  const {
+    node: { disk },
+    paths,
+    journal: { current },
+  } = stack;
   if (!current) return undefined;
   const { sha, services } = await readRelease(disk, paths, current.release);
-  const { model } = await readReleaseFile(disk, releasePaths(releaseDir(paths, current.release)).model, MODEL);
+  const model = await readModel(stack, current.release);
   // An adopted release has no bundle.
   const bundle = await openBundle(disk, { sha, dir: bundleDir(paths, sha) }).catch(() => undefined);
   return { model, services, files: bundle?.files ?? [] };

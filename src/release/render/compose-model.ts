@@ -83,6 +83,15 @@ export function parseModel(json: string): ComposeModel {
   return { ...model, services: model.services ?? {} };
 }
 
+export function replicasOf({ scale, deploy }: ComposeService): number {
+  return Number(deploy?.replicas ?? scale ?? 1);
+}
+
+export function scaledTo(service: ComposeService, replicas: number): ComposeService {
+  if (replicasOf(service) === replicas) return service;
+  return { ...service, scale: replicas, ...(service.deploy && { deploy: { ...service.deploy, replicas } }) };
+}
+
 export function mapValues<From, To>(named: Named<From>, change: (value: From, name: string) => To): Named<To> {
   return Object.fromEntries(Object.entries(named).map(([name, value]) => [name, change(value, name)]));
 }

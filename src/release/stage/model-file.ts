@@ -1,6 +1,9 @@
 import { z } from "zod";
+import { releasePaths } from "../../state/paths.ts";
+import { readReleaseFile, releaseDir } from "../../state/release-record.ts";
 import type { StoredFormat } from "../../system/stored-file.ts";
 import type { ComposeModel, ComposeService } from "../render/compose-model.ts";
+import type { Stack } from "../stack.ts";
 
 export const MODEL: StoredFormat<{ model: ComposeModel }> = {
   version: 1,
@@ -8,6 +11,10 @@ export const MODEL: StoredFormat<{ model: ComposeModel }> = {
     model: z.custom<ComposeModel>((model) => z.object({ services: z.object({}) }).safeParse(model).success),
   }),
 };
+
+export async function readModel({ node, paths }: Stack, id: string): Promise<ComposeModel> {
+  return (await readReleaseFile(node.disk, releasePaths(releaseDir(paths, id)).model, MODEL)).model;
+}
 
 /** A resolved model as a Compose file. Compose interpolates whatever it reads, so each `$` in a value is doubled. */
 export function composeText(model: object): string {

@@ -1,6 +1,6 @@
 import { parseDurationMs } from "../../core/duration.ts";
 import type { ServiceRecord } from "../../state/release-record.ts";
-import type { ComposeModel, ComposeService } from "../render/compose-model.ts";
+import { type ComposeModel, type ComposeService, replicasOf } from "../render/compose-model.ts";
 
 const DEFAULT_STOP_GRACE_MS = 10_000;
 
@@ -49,10 +49,6 @@ export function describeServices(
       return [[name, record]];
     }),
   );
-}
-
-export function replicasOf({ scale, deploy }: ComposeService): number {
-  return Number(deploy?.replicas ?? scale ?? 1);
 }
 
 function restartPolicyOf({ deploy, restart }: ComposeService): string {

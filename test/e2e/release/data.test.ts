@@ -49,6 +49,42 @@ onEachCompose("a stack's data", (host) => {
     expect(await stack.exec("db", read)).toBe("data named anonymous");
   });
 
+  test.concurrent("comes back to each replica that lost its container, with the volumes that belong together", async () => {
+    const stack = newStack(host(), { config: { production: false } });
+    const project = (replicas) => ({
+      services: {
+        vpn: service(),
+        db: service({ network_mode: "service:vpn", volumes: ["/a", "/b"], scale: replicas }),
+      },
+    });
+    const members = async () =>
+      (await host().docker(["ps", "-q", "-f", `name=^${stack.name}-db-`])).split("\n").filter(Boolean);
+    const inEach = async (script) =>
+      (
+        await Promise.all((await members()).map((id, at) => host().docker(["exec", id, "sh", "-c", script(at)])))
+      ).sort();
+    const rows = () => inEach(() => "cat /a/x /b/x");
+    await stack.applied(project(2));
+    await inEach((at) => `printf a${at} > /a/x; printf b${at} > /b/x`);
+    const whole = ["a0b0", "a1b1"];
+
+    await host().docker(["rm", "-f", stack.container("db", 1)]);
+    expect([(await stack.tick()).exitCode, await rows()]).toEqual([0, whole]);
+    await stack.refused("UNHEALTHY", { services: { other: shell("exit 3") }, manifest: { settle_s: 30 } });
+    expect(await rows()).toEqual(whole);
+    await stack.tugd(["remove", stack.name]);
+    await stack.applied(project(1));
+    await stack.applied(project(2));
+    expect(await rows()).toEqual(whole);
+
+    const format = "{{range .Mounts}}{{.Name}} {{end}}";
+    const mounted = (await host().docker(["inspect", "-f", format, ...(await members())])).trim().split(/\s+/);
+    await stack.tugd(["remove", stack.name]);
+    await stack.tugd(["remove", stack.name, "--purge-volumes", "--yes"]);
+    const left = await host().docker(["volume", "ls", "-q"]);
+    expect([mounted.length, mounted.filter((name) => left.includes(name))]).toEqual([4, []]);
+  });
+
   test.concurrent("is purged only on request, and never in production", async () => {
     const stack = newStack(host(), { config: { volumes_on_absent: "purge" } });
     const project = { services: { db: service({ volumes }) }, top };

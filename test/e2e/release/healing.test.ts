@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { dockerEngine } from "../../../src/clients/docker-engine.ts";
 import { until } from "../../lab/index.ts";
 import { changed, healthcheck, newStack, onEachCompose, service, shell } from "./fixture.ts";
 
@@ -108,6 +109,45 @@ onEachCompose("a tick with no hub", (host) => {
       ]);
     },
   );
+
+  test.concurrent("does not run a one-shot again that ended during the deploy which is rolled back", async () => {
+    const stack = newStack(host());
+    const volumes = ["./data:/data"];
+    const slow = shell("echo run >> /data/runs; until [ -e /data/go ]; do sleep 0.1; done", { volumes });
+    const app = shell("touch /data/go; until [ -e /data/fail ]; do sleep 0.1; done; exit 1", { volumes });
+    await stack.applied({ services: { slow, app: service() } });
+    const failing = stack.refused("UNHEALTHY", { services: { slow, app }, manifest: { settle_s: 1800 } });
+    await until(() => stack.read("stack.log").match(/app-1 +Started/g).length === 2);
+    await host().docker(["wait", stack.container("slow")]);
+    await stack.exec("app", "touch /data/fail").catch(() => undefined);
+    await failing;
+    expect([(await stack.tick()).exitCode, stack.read("data/data/runs")]).toEqual([0, "run\n"]);
+  });
+
+  test.concurrent("tells a one-shot's end from a stop when the engine has forgotten their events", async () => {
+    const stack = newStack(host());
+    const logged = (name, script) => shell(`echo ${name} >> /data/runs; ${script}`, { volumes: ["./data:/data"] });
+    await stack.applied({
+      services: {
+        slow: logged("slow", "until [ -e /data/go ]; do sleep 0.1; done"),
+        polite: logged("polite", "trap 'exit 0' TERM; touch /ready; sleep 3600 & wait"),
+        app: service(),
+      },
+    });
+    await stack.exec("polite", "until [ -e /ready ]; do sleep 0.1; done; touch /data/go");
+    await host().docker(["wait", stack.container("slow")]);
+    await host().docker(["stop", stack.container("polite")]);
+    const engine = dockerEngine({ DOCKER_HOST: `unix://${host().socketPath}` });
+    const { Id, Image } = await stack.inspect("polite");
+    await until(async () => {
+      for (let count = 0; count < 64; count++) await engine.tagImage(Image, "lab/noise:1");
+      return (await engine.pastActions(Id, 0)).length === 0;
+    }).finally(() => engine.close());
+
+    expect((await stack.tick()).exitCode).toBe(0);
+    await stack.exec("polite", "until [ $(grep -c polite /data/runs) = 2 ]; do sleep 0.1; done");
+    expect(stack.read("data/data/runs").trim().split("\n").sort()).toEqual(["polite", "polite", "slow"]);
+  });
 
   test.concurrent("keeps its hands off a paused stack until it is resumed", async () => {
     const stack = newStack(host());

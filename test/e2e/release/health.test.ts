@@ -160,6 +160,36 @@ onEachCompose("a deploy's verdict", (host) => {
     expect(stack.read("data/log/runs")).toBe("up\ndown\nup\ndown\nup\n");
   });
 
+  test.concurrent("runs a job against the new definition of what it depends on, and undoes that if it fails", async () => {
+    const stack = newStack(host());
+    const project = (v, then = "true") => ({
+      services: {
+        db: counted(`db${v}`, "touch /up; exec sleep 3600"),
+        migrate: { ...counted(`job${v}`, then), depends_on: { db: { condition: "service_healthy" } } },
+        app: service({ environment: { V: v } }),
+      },
+      manifest: { jobs: ["migrate"] },
+    });
+    const checked = ({ services, manifest }) => ({
+      services: { ...services, db: { ...services.db, healthcheck: healthcheck("test -e /up", { retries: 100 }) } },
+      manifest,
+    });
+    await stack.applied(checked(project("1")));
+    await stack.applied(checked(project("2")));
+    const before = await stack.ids();
+    await stack.refused("JOB_FAILED", checked(project("3", "exit 9")));
+    expect(stack.read("data/log/runs").trim().split("\n")).toEqual([
+      "db1",
+      "job1",
+      "db2",
+      "job2",
+      "db3",
+      "job3",
+      "db2",
+    ]);
+    expect(changed(before, await stack.ids())).toEqual(["db"]);
+  });
+
   test.concurrent("takes a one-shot that exited 0 as complete, and never runs it again for that bundle", async () => {
     const stack = newStack(host());
     const project = (secret, app = service({ environment: { S: "${S}" } })) => ({

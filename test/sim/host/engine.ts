@@ -38,7 +38,7 @@ export function engineOf(process: Process, dockerd: Dockerd): Engine {
     const upAtLeastMs = box.state === "running" ? Math.max(0, wallMs(dockerd.machine) - box.startedAtMs - 1000) : 0;
     return { ...detailsOf(box), upAtLeastMs };
   };
-  const notSimulated = () => Promise.reject(new Error("Adoption is not simulated"));
+  const notSimulated = () => Promise.reject(new Error("Adoption and networks are not simulated"));
 
   return {
     info: () => ask(() => ({ version: "20.10.24", storageRoots: [DATA_ROOT] })),
@@ -72,6 +72,8 @@ export function engineOf(process: Process, dockerd: Dockerd): Engine {
       }),
     removeImage: (reference) => ask(() => removeImage(dockerd, reference)),
     exists: (kind, name) => ask(() => dockerd[`${kind}s`].has(name)),
+    networkUsers: notSimulated,
+    removeNetwork: notSimulated,
     volumePath: (name) => ask(() => (dockerd.volumes.has(name) ? volumePath(name) : undefined)),
     projectVolumes: (project) => ask(() => [...dockerd.volumes].flatMap(([name, of]) => (of === project ? name : []))),
     removeVolume: (name) => ask(() => dockerd.removeVolume(name)),

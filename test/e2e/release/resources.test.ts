@@ -1,0 +1,58 @@
+import { expect, test } from "vitest";
+import { image } from "../../lab/index.ts";
+import { changed, newStack, onEachCompose, service, shell } from "./fixture.ts";
+
+const networked = { network_mode: undefined, networks: ["net"] };
+
+onEachCompose("a changed definition", (host) => {
+  test("of a network arrives after the jobs and keeps the data, and a rollback undoes it", async () => {
+    const stack = newStack(host());
+    const network = `${stack.name}_net`;
+    const project = (mtu, more = {}) => ({
+      services: {
+        app: service({ ...networked, volumes: ["/anonymous"] }),
+        migrate: service({ ...networked, command: ["true"] }),
+        apart: service(),
+        ...more,
+      },
+      top: { networks: { net: { driver_opts: { "com.docker.network.driver.mtu": mtu } } } },
+      manifest: { jobs: ["migrate"], settle_s: "bad" in more ? 1800 : 0 },
+    });
+    const seen = () => stack.exec("app", "cat /anonymous/x /sys/class/net/eth0/mtu");
+    await stack.applied(project("1400"));
+    await stack.exec("app", "printf rows > /anonymous/x");
+    const before = await stack.ids();
+
+    await host().docker(["create", "--name", "guest", "--network", network, image, "true"]);
+    expect((await stack.refused("CHANGE_BLOCKED", project("1300"))).detail).toContain("guest is on it");
+    await host().docker(["rm", "guest"]);
+    await stack.refused("JOB_FAILED", project("1300", { migrate: shell("exit 1", networked) }));
+    expect(await stack.ids()).toEqual(before);
+
+    expect((await stack.apply(project("1300"), "--dry-run")).output).toContain("the network net is made anew");
+    await stack.applied(project("1300"));
+    expect([await seen(), changed(before, await stack.ids())]).toEqual(["rows1300", ["app"]]);
+    await stack.refused("UNHEALTHY", project("1200", { bad: shell("exit 1") }));
+    expect(await seen()).toBe("rows1300");
+  });
+
+  test("of a volume is refused while the volume exists, unless only its labels differ", async () => {
+    const stack = newStack(host());
+    const project = (size, tier) => ({
+      services: { app: service({ volumes: ["store:/store"] }) },
+      top: {
+        volumes: { store: { labels: { tier }, driver_opts: { type: "tmpfs", device: "tmpfs", o: `size=${size}` } } },
+      },
+    });
+    await stack.applied(project("1m", "a"));
+    await stack.exec("app", "echo rows > /store/x");
+    await stack.applied(project("1m", "b"));
+    expect((await stack.refused("CHANGE_BLOCKED", project("2m", "b"))).detail).toContain(`${stack.name}_store`);
+    expect(await stack.exec("app", "cat /store/x")).toBe("rows");
+
+    await stack.tugd(["remove", stack.name]);
+    await host().docker(["volume", "rm", `${stack.name}_store`]);
+    await stack.applied(project("2m", "b"));
+    expect(await stack.exec("app", "grep /store /proc/mounts")).toContain("size=2048k");
+  });
+});
