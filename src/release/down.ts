@@ -119,5 +119,14 @@ async function purgeData({ node, name, paths, journal }: LockedStack): Promise<P
   }
   for (const path of [paths.seeded, paths.data, paths.kept]) await node.disk.remove(path);
   // With the data gone, jobs have their work to do again, and no old bundle can meet newer data.
-  return { finished: {}, history: [], mounts: [], reattached: [], replicas: [], adopted_data: {}, adopted_inputs: {} };
+  return {
+    finished: {},
+    history: [],
+    mounts: [],
+    reattached: [],
+    replicas: [],
+    data_roots: [],
+    adopted_data: {},
+    adopted_inputs: {},
+  };
 }

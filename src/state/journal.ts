@@ -90,6 +90,8 @@ const journalSchema = z.object({
   reattached: z.array(dataMountSchema).default([]),
   /** The anonymous volumes of services with several replicas: one list for each replica that there ever was. */
   replicas: z.array(z.array(dataMountSchema)).default([]),
+  /** Every bundle path that was ever mounted from the data. A link beneath one may be a container's. */
+  data_roots: z.array(z.string()).default([]),
   /** By kind and name: a hash of the definition from which a network or volume was made. */
   definitions: z.record(z.string(), z.string()).default({}),
   /** By service: when it was repaired lately, and how long to wait after the last time. */

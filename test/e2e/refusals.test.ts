@@ -50,6 +50,7 @@ const OUTSIDE = [
   app("volumes: [{type: bind, source: '${D:-../../../../../../../..}/nowhere', target: /x}]"),
   app("volumes: ['../x:/x'], prots: []"),
   { "compose.yaml": app("volumes: ['../x:/x:ro']"), "tugd.yaml": "allow_privileged: true" },
+  { "compose.yaml": app("security_opt: ['seccomp=../x.json']"), "tugd.yaml": "allow_privileged: true" },
   app("build: .."),
   app("build: /nowhere"),
   app("build: 'https://git.invalid/r.git'"),
@@ -97,6 +98,9 @@ const PRIVILEGED = [
     "oom_score_adj: -1000",
     "oom_kill_disable: true",
     "cpu_rt_runtime: 1000",
+    "ulimits: {rtprio: 99}",
+    "ulimits: {rtprio: {soft: 0, hard: 99}}",
+    "volumes: ['/tugdstandin:/x']",
     "credential_spec: {file: x}",
   ].map((settings) => app(settings)),
   ...["network: host", "privileged: true", "ssh: [default]", "cache_to: ['type=local,dest=/x']"].map(build),
@@ -107,6 +111,7 @@ const PRIVILEGED = [
   volume("driver_opts: {type: overlay, o: 'lowerdir=/etc:/usr', device: overlay}"),
   volume("driver_opts: {type: nfs, o: addr=127.0.0.1, device: ':/'}"),
   volume("driver_opts: {type: none, o: bind, device: /usr/share/zoneinfo}"),
+  volume("driver_opts: {type: none, o: 'bind,tugdstandin', device: /etc}"),
   volume("external: true, name: /etc"),
   network("external: true, name: host"),
   network("driver: macvlan"),
@@ -118,6 +123,8 @@ const PRIVILEGED_IN_NEWER = [
   app("gpus: all"),
   app("post_start: [{command: x, privileged: true}]"),
   app("pre_stop: [{command: x, privileged: true}]"),
+  app("pre_start: [{command: x, privileged: true}]"),
+  app("volumes: [{type: bind, source: /usr/share/zoneinfo, target: /x, read_only: true, bind: {recursive: writable}}]"),
   app("models: [m]", "models: {m: {model: x}}"),
   "services: {app: {provider: {type: x}}}",
   build("entitlements: [security.insecure]"),
@@ -173,6 +180,15 @@ for (const version of composeVersions) {
 
     test.each(HARMLESS)("passes: %j", async (files) => {
       expect(await verdict(files)).toBe("ok");
+    });
+
+    test("an invalid stack is refused even if its fault looks like a stand-in", async () => {
+      expect(await verdict(app("ports: [tugdstandin]"))).toMatch(/^COMPOSE_INVALID/);
+    });
+
+    test.runIf(version !== "2.26")("a provider is refused even with leave, since tugd would not run it", async () => {
+      const files = { "compose.yaml": `${app()}  db: {provider: {type: x}}`, "tugd.yaml": "allow_privileged: true" };
+      expect(await verdict(files)).toMatch(/^COMPOSE_INVALID.*services.db.provider/);
     });
 
     test("a key cannot hide behind a line break that only Compose knows", async () => {

@@ -27,6 +27,8 @@ export async function seedData(stack: LockedStack, release: Release): Promise<vo
   );
   const differing = files.filter((file) => seeded.get(file.path) !== versionOf(file));
   const { toPut: changed, found } = await sparingLiveData(stack, release, differing, seeded);
+  const data_roots = [...new Set([...stack.journal.data_roots, ...roots.map(({ path }) => path)])];
+  if (data_roots.length > stack.journal.data_roots.length) await stack.record({ data_roots });
   const sower = new Sower(stack, release, roots);
 
   try {
@@ -109,10 +111,12 @@ class Sower {
   }
 
   #outermost(path: string): string {
-    return this.#roots.find((root) => isWithin(path, root.path))?.path ?? path;
+    const { data_roots, adopted_data } = this.#stack.journal;
+    const holders = [...data_roots, ...Object.keys(adopted_data)].filter((root) => isWithin(path, root));
+    return holders.sort((a, b) => a.length - b.length)[0] ?? path;
   }
 
-  /** Beneath a writable mount any part of a path may be a container's link, which root must not follow. */
+  /** Beneath a writable mount, even an earlier release's, any part of a path may be a container's link, which root must not follow. */
   #containerControls(path: string): boolean {
     return path !== this.#outermost(path);
   }

@@ -7,7 +7,7 @@ import type { Draft } from "../stage/draft.ts";
 import type { ServiceImage, ServiceImages } from "../stage/services.ts";
 import { buildHash, buildImages } from "./build.ts";
 import { markFetched } from "./pins.ts";
-import { type Fetching, pullImages } from "./pull.ts";
+import { type Fetching, pullImages, type Wanted } from "./pull.ts";
 import { registryLogin } from "./registry-login.ts";
 
 /** The age of a pull is not on record, so the periodic policies pull for each release, as `always` does. */
@@ -32,9 +32,10 @@ export async function obtainImages(
 ): Promise<ServiceImages> {
   const needs = await planImages(stack, draft, options.rotation ?? false);
   const from = (source: ImageNeed["source"]): ImageNeed[] => needs.filter((need) => need.source === source);
-  if (from("pull").length + from("build").length > 0) {
+  const toPull = [...from("pull"), ...(await sideImagesToPull(stack, draft, needs, options.rotation ?? false))];
+  if (toPull.length + from("build").length > 0) {
     const fetching = { signal: options.signal, dockerConfig: await registryLogin(stack, draft) };
-    await pullImages(stack, from("pull"), fetching);
+    await pullImages(stack, toPull, fetching);
     const references = new Map(needs.map(({ service, reference }) => [service, reference]));
     const toBuild: string[] = [];
     for (const need of from("build"))
@@ -62,6 +63,27 @@ export async function obtainImages(
   return images;
 }
 
+/** The images of `pre_start` hooks and image mounts. Compose would miss one only after it has stopped the old container. */
+async function sideImagesToPull(
+  stack: Stack,
+  { model }: Draft,
+  needs: readonly ImageNeed[],
+  keepAll: boolean,
+): Promise<Wanted[]> {
+  const wanted: Wanted[] = [];
+  for (const [service, definition] of Object.entries(model.services)) {
+    const { pre_start = [], volumes = [], platform } = definition;
+    const mounted = volumes.filter(({ type, source = "" }) => type === "image" && !(source in model.services));
+    for (const reference of [...pre_start.map(({ image }) => image), ...mounted.map(({ source }) => source)]) {
+      if (!reference || needs.some((need) => need.reference === reference)) continue;
+      const image = await stack.node.engine.image(reference);
+      if (pulls(definition, image) && !(keepAll && image)) wanted.push({ reference, platform });
+      else if (!image) throw unobtainable({ reference, service });
+    }
+  }
+  return wanted;
+}
+
 /** With an `image` and a policy that always pulls, Compose builds only what the registry does not have. */
 async function pulledInstead(stack: Stack, draft: Draft, need: ImageNeed, fetching: Fetching): Promise<boolean> {
   const service = draft.model.services[need.service];
@@ -75,7 +97,7 @@ async function pulledInstead(stack: Stack, draft: Draft, need: ImageNeed, fetchi
   }
 }
 
-export function unobtainable({ reference, service }: ImageNeed): Failure {
+export function unobtainable({ reference, service }: Pick<ImageNeed, "reference" | "service">): Failure {
   return new Failure("IMAGE_PENDING", `The image ${reference} is not on this node, and ${service} may not pull it.`, {
     remedy: "Load it here, or change its `pull_policy`.",
   });

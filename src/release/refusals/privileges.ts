@@ -41,8 +41,9 @@ function mountPrivileges(where: string, mount: ComposeMount, isInBundle: (path: 
   // What a container mounts beneath a shared mount appears on the host.
   if (/shared/.test(bind.propagation ?? "")) return [{ where, value: bind.propagation }];
   if (isInBundle(source)) return [];
-  // An SELinux option relabels the host's files, also on a read-only mount.
-  return [{ where, value: source, mount: { path: source, writable: !mount.read_only || Boolean(bind.selinux) } }];
+  // An SELinux option relabels the host's files, also on a read-only mount, and `recursive` can open what is mounted beneath it.
+  const writable = !mount.read_only || Boolean(bind.selinux) || bind.recursive === "writable";
+  return [{ where, value: source, mount: { path: source, writable } }];
 }
 
 function volumePrivileges(key: string, volume: ComposeResource, model: ComposeModel): Privilege[] {

@@ -16,12 +16,15 @@ export interface ModelContext {
   readonly config: AgentConfig;
   /** Any value in the model may then hold a secret, or part of one. */
   readonly withSecrets: boolean;
+  /** Only then is a value that looks like a stand-in one: an author can write that word too. */
+  readonly withStandIns: boolean;
 }
 
 /** The refusals that are judged on Compose's resolved model. */
 export async function refuseModel(project: Project, loaded: Loaded, context: ModelContext): Promise<void> {
   const { model } = loaded;
   const { manifest } = project.bundle;
+  const isKnown = ({ value }: Finding): boolean => !context.withStandIns || !hasStandIn(value);
   const describe = ({ where, value }: Finding): string => {
     if (!value || context.withSecrets || hasStandIn(value)) return where;
     const nearProject = where.includes("build") || where.endsWith(".file");
@@ -30,16 +33,30 @@ export async function refuseModel(project: Project, loaded: Loaded, context: Mod
   const strays = strayPaths(project, model);
   if (strays.length > 0) throw outsideBundle(strays.map(describe));
 
-  const privileges = manifest.allow_privileged ? [] : await refusedPrivileges(project, loaded, context.config);
+  // What a stand-in decides is judged again when the real value is in.
+  const privileges = manifest.allow_privileged
+    ? []
+    : (await refusedPrivileges(project, loaded, context.config)).filter(isKnown);
   if (privileges.length > 0) {
     throw new Failure("PRIVILEGED_REFUSED", `The stack reaches the host: ${listed(privileges.map(describe))}.`, {
       remedy:
         "Remove that, or set `allow_privileged: true` in tugd.yaml. A node can allow a path in `allowed_host_paths`.",
     });
   }
-  const absent = (await absentFiles(project, model)).filter(({ value }) => !hasStandIn(value));
+  const absent = (await absentFiles(project, model)).filter(isKnown);
   if (absent.length > 0) throw notPacked(absent.map(describe));
   refuseUnknownServices(manifest, loaded);
+  refuseUnwatchable(model);
+}
+
+/** tugd starts and judges containers by service, so it would pass these over and call the stack healthy. */
+function refuseUnwatchable({ services, jobs }: Loaded["model"]): void {
+  const provided = Object.keys(services).filter((name) => services[name]?.provider);
+  const places = [...provided.map((name) => `services.${name}.provider`), ...(jobs ? ["jobs"] : [])];
+  if (places.length === 0) return;
+  throw new Failure("COMPOSE_INVALID", `tugd cannot run ${listed(places)}.`, {
+    remedy: "Make each a service with an image. One that is to run once goes under `jobs` in tugd.yaml.",
+  });
 }
 
 /** As its author would write it: the folder in which Compose ran means nothing to anyone. */
@@ -51,8 +68,6 @@ function shortPath(project: Project, path: string): string {
 async function refusedPrivileges(project: Project, { model }: Loaded, config: AgentConfig): Promise<Finding[]> {
   const refused: Finding[] = [];
   for (const privilege of privilegesOf(model, (path) => project.inner(path) !== undefined)) {
-    // What a stand-in decides is judged again when the real value is in.
-    if (hasStandIn(privilege.value)) continue;
     const { mount } = privilege;
     if (!mount || !(await isAllowedHostPath(project.disk, config.allowed_host_paths, mount))) refused.push(privilege);
   }

@@ -1,6 +1,6 @@
 // Every key of the Compose specification's services, and what in each reaches the host.
 import { listOf, type Mapping, mappingOf, textsOf } from "../../bundle/compose-files.ts";
-import type { ComposeService } from "../render/compose-model.ts";
+import { type ComposeService, HOOKS } from "../render/compose-model.ts";
 import type { Finding } from "./bundle-paths.ts";
 
 /** Gives the parts of a key's value that reach the host. */
@@ -20,8 +20,8 @@ const only =
   (harmful: RegExp): Rule =>
   (value) =>
     textsOf(value).filter((item) => harmful.test(item));
-const privilegedHooks: Rule = (hooks) =>
-  listOf(hooks).flatMap((hook) => (mappingOf(hook).privileged ? ["privileged"] : []));
+const isRaised = (limit: unknown): boolean =>
+  [limit, ...Object.values(mappingOf(limit))].some((part) => typeof part === "number" && part !== 0);
 const ownNamespace = except(/^(private|shareable|none|service:.+)$/);
 /** Every other cache is a folder of the host, or a store that the engine reaches with the host's credentials. */
 const registryCache: Rule = (value) =>
@@ -54,6 +54,8 @@ const SERVICE_RULES: Record<string, Rule> = {
   oom_score_adj: (score) => (Number(score) < 0 ? [score] : []),
   cpu_rt_runtime: any,
   cpu_rt_period: any,
+  // Lets a process take real-time priority without any capability.
+  ulimits: (limits) => (isRaised(mappingOf(limits).rtprio) ? ["rtprio"] : []),
   credential_spec: any,
   volumes_from: only(/^container:/),
   volume_driver: except(/^local$/),
@@ -61,9 +63,6 @@ const SERVICE_RULES: Record<string, Rule> = {
   // Both have Compose run a program on the host.
   provider: any,
   models: any,
-  pre_start: privilegedHooks,
-  post_start: privilegedHooks,
-  pre_stop: privilegedHooks,
   // The engine itself connects for the other drivers: from the host's network, to its sockets, with its credentials.
   logging: (logging) => {
     const { driver, options } = mappingOf(logging);
@@ -84,13 +83,16 @@ const BUILD_RULES: Record<string, Rule> = {
 
 const words = (text: string): Set<string> => new Set(text.split(/\s+/));
 
-/** `volumes` and `build` have checks of their own. */
+/** `volumes`, `build` and hooks have checks of their own. */
 const HARMLESS_SERVICE_KEYS = words(`attach blkio_config build cap_drop command configs container_name cpu_count
   cpu_percent cpu_period cpu_quota cpu_shares cpus cpuset depends_on dns dns_opt dns_search domainname entrypoint
   environment expose extends external_links extra_hosts group_add healthcheck hostname image init labels links
   mac_address mem_limit mem_reservation mem_swappiness memswap_limit networks pids_limit platform ports profiles
   pull_policy pull_refresh_after read_only restart scale secrets shm_size stdin_open stop_grace_period stop_signal
-  storage_opt sysctls tmpfs tty ulimits user volumes working_dir`);
+  storage_opt sysctls tmpfs tty user volumes working_dir ${HOOKS.join(" ")}`);
+
+/** The specification lets a hook be a whole container. Its own mounts would not be moved to the node's files. */
+const HARMLESS_HOOK_KEYS = new Set([...HARMLESS_SERVICE_KEYS, "per_replica"].filter((key) => key !== "volumes"));
 
 const HARMLESS_BUILD_KEYS = words(`additional_contexts args context dockerfile dockerfile_inline extra_hosts labels
   no_cache no_cache_filter platforms provenance pull sbom secrets shm_size tags target ulimits`);
@@ -99,6 +101,11 @@ export function servicePrivileges(name: string, service: ComposeService): Findin
   return [
     ...judge(`services.${name}`, service, SERVICE_RULES, HARMLESS_SERVICE_KEYS),
     ...judge(`services.${name}.build`, service.build ?? {}, BUILD_RULES, HARMLESS_BUILD_KEYS),
+    ...HOOKS.flatMap((kind) =>
+      (service[kind] ?? []).flatMap((hook) =>
+        judge(`services.${name}.${kind}`, hook, SERVICE_RULES, HARMLESS_HOOK_KEYS),
+      ),
+    ),
   ];
 }
 

@@ -8,7 +8,12 @@ export interface ComposeModel extends Open {
   readonly secrets?: Named<ComposeFileSource>;
 }
 
+export const HOOKS = ["pre_start", "post_start", "pre_stop"] as const;
+
 export interface ComposeService extends Open {
+  readonly pre_start?: readonly ComposeService[];
+  readonly post_start?: readonly ComposeService[];
+  readonly pre_stop?: readonly ComposeService[];
   readonly image?: string;
   readonly platform?: string;
   readonly pull_policy?: string;
@@ -81,6 +86,11 @@ export function parseModel(json: string): ComposeModel {
     typeof value === "number" ? Math.min(value, Number.MAX_SAFE_INTEGER) : value,
   );
   return { ...model, services: model.services ?? {} };
+}
+
+/** The file that a `security_opt` entry names. Compose opens it only when it creates the container. */
+export function seccompProfile(option: string): string | undefined {
+  return /^seccomp[:=](?!(?:unconfined|builtin)$)(.+)$/.exec(option)?.[1];
 }
 
 export function replicasOf({ scale, deploy }: ComposeService): number {

@@ -46,7 +46,8 @@ export async function renderModel(tools: RenderTools, request: RenderRequest): P
     : await loadWithStandIns(project, variables);
   if (loaded) {
     if (asSigned) refuseAltered(asSigned.loaded?.model, loaded.model);
-    await refuseModel(project, loaded, { config: request.config, withSecrets });
+    const withStandIns = !withSecrets && variables.hidden.size > 0;
+    await refuseModel(project, loaded, { config: request.config, withSecrets, withStandIns });
   }
   return { model: loaded?.model ?? { name: request.stack, services: {} }, envText, projectDir: project.dir };
 }

@@ -13,6 +13,7 @@ import {
   type ComposeService,
   mapValues,
   type Named,
+  seccompProfile,
 } from "./compose-model.ts";
 import { interpolate } from "./probe.ts";
 import type { Project } from "./project.ts";
@@ -40,13 +41,23 @@ export async function normaliseModel(
 function normaliseService(project: Project, whole: ComposeService, folders: Map<string, string>): ComposeService {
   // The first two are folded into `environment` and `labels`; `develop` is for `compose watch` alone.
   const { env_file: _env, label_file: _labels, develop: _develop, ...service } = whole;
-  const { environment, build, volumes } = whole;
+  const { environment, build, volumes, security_opt, pre_start } = whole;
   return {
     ...service,
     ...(environment && { environment: withValues(environment) }),
     ...(build?.args && { build: { ...build, args: withValues(build.args) } }),
     ...(volumes && { volumes: volumes.map((mount) => normaliseMount(project, mount, folders)) }),
+    ...(security_opt && { security_opt: security_opt.map((option) => normaliseProfile(project, option)) }),
+    ...(pre_start && { pre_start: pre_start.map((hook) => normaliseService(project, hook, folders)) }),
   };
+}
+
+function normaliseProfile(project: Project, option: string): string {
+  const profile = seccompProfile(option);
+  if (profile === undefined || profile.startsWith("/")) return option;
+  const inner = project.inner(resolve(project.baseDir, profile));
+  if (inner === undefined) throw outsideBundle(["security_opt"]);
+  return `seccomp=${join(project.dir, inner)}`;
 }
 
 /** A name with no value would be filled from the environment in which Compose later starts the stack. */

@@ -6,6 +6,7 @@ import { followLinks, isWithin } from "../../bundle/paths.ts";
 import type { BundleFile, VerifiedBundle } from "../../bundle/types.ts";
 import type { Compose } from "../../clients/compose.ts";
 import { errnoOf, Failure } from "../../core/failure.ts";
+import { together } from "../../core/together.ts";
 import type { Disk } from "../../system/disk.ts";
 import type { ProcessResult } from "../../system/run-process.ts";
 
@@ -62,9 +63,7 @@ export class Project {
     }
     const rest = this.#files.filter(({ kind }) => kind !== "folder");
     for (let at = 0; at < rest.length; at += LINKS_AT_ONCE) {
-      // All are awaited before one may fail, as the caller then removes the folder.
-      const results = await Promise.allSettled(rest.slice(at, at + LINKS_AT_ONCE).map((file) => this.#link(file)));
-      for (const result of results) if (result.status === "rejected") throw result.reason;
+      await together(rest.slice(at, at + LINKS_AT_ONCE).map((file) => this.#link(file)));
     }
   }
 

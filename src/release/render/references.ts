@@ -42,6 +42,9 @@ export function referencesOf(document: Mapping): Reference[] {
   );
   return [
     ...servicesOf(document).flatMap(([name, service]) => serviceReferences(`services.${name}`, service)),
+    ...Object.entries(mappingOf(document.jobs)).flatMap(([name, job]) =>
+      serviceReferences(`jobs.${name}`, mappingOf(job)),
+    ),
     ...files,
   ];
 }
@@ -58,6 +61,10 @@ function serviceReferences(at: string, service: Mapping): Reference[] {
     ...found(`${at}.build`, "source", mappingOf(service.build).context ?? service.build),
     ...found(`${at}.volumes`, "short", service.volumes),
     ...binds.flatMap(({ source }) => found(`${at}.volumes`, "bind", source)),
+    ...listOf(service.pre_start).flatMap((hook) =>
+      // Anchors can make a hook its own hook.
+      serviceReferences(`${at}.pre_start`, { ...mappingOf(hook), pre_start: undefined }),
+    ),
   ];
 }
 

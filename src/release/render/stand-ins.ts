@@ -46,6 +46,7 @@ export async function loadWithStandIns(project: Project, { template, given, hidd
   let { result, envText } = await attempt(words);
   if ("model" in result) return { loaded: result, envText };
 
+  if (hidden.size === 0) throw result.failure;
   const uses = result.texts.filter(({ text, keys }) => hasStandIn(text) && !keys.some((key) => FREE_KEY.test(key)));
   const fitting = [...words].map(([name, word]): [string, string] => {
     const fits = uses.filter(({ text }) => text.includes(word)).flatMap((use) => valuesThatFit(word, use));

@@ -8,6 +8,7 @@ import {
   type ComposeMount,
   type ComposeService,
   mapValues,
+  seccompProfile,
 } from "../render/compose-model.ts";
 import type { MountPlan, MountPoint } from "./mount-plan.ts";
 
@@ -29,7 +30,9 @@ export function mountSources(model: ComposeModel): { source: string; writable: b
     volumes.filter(({ type }) => type === "bind"),
   );
   const files = [...Object.values(model.configs ?? {}), ...Object.values(model.secrets ?? {})];
+  const profiles = Object.values(model.services).flatMap(({ security_opt = [] }) => security_opt.map(seccompProfile));
   return [
+    ...profiles.map((source) => ({ source, writable: false })),
     ...binds.map(({ source, read_only }) => ({ source, writable: !read_only })),
     ...files.map(({ file }) => ({ source: file, writable: false })),
     ...Object.values(model.volumes ?? {}).map((volume) => ({ source: volume?.driver_opts?.device, writable: true })),
@@ -81,7 +84,7 @@ export class Relocation {
       secrets,
       volumes,
       labels,
-      security_opt: service.security_opt?.map((option) => this.#seccomp(option)),
+      security_opt: service.security_opt?.map((option) => this.#seccomp(option, name)),
     };
   }
 
@@ -142,11 +145,9 @@ export class Relocation {
     });
   }
 
-  /** Compose opens a seccomp profile only when it starts the container. */
-  #seccomp(option: string): string {
-    const profile = /^seccomp[:=](.+)$/.exec(option)?.[1] ?? "/";
-    const path = isAbsolute(profile) ? this.#bundlePaths.get(profile) : join(profile);
-    return path !== undefined && this.#plan.has(path) ? `seccomp=${this.#plan.source(path)}` : option;
+  #seccomp(option: string, service: string): string {
+    const path = this.#bundlePaths.get(seccompProfile(option) ?? "");
+    return path === undefined ? option : `seccomp=${this.#move(path, service, false)}`;
   }
 
   /** `folder` is what to expect of a path that the bundle does not have. */

@@ -74,7 +74,7 @@ onEachCompose("a stack's data", (host) => {
     expect(await rows()).toEqual(whole);
     await stack.tugd(["remove", stack.name]);
     await stack.applied(project(1));
-    await stack.applied(project(2));
+    await stack.applied(project(2), "--allow-rollback");
     expect(await rows()).toEqual(whole);
 
     const format = "{{range .Mounts}}{{.Name}} {{end}}";
@@ -141,7 +141,11 @@ onEachCompose("a stack's data", (host) => {
       services: { app: service({ volumes: ["./data:/data", "./data/host:/host"] }) },
       files: { "data/conf": "2" },
     });
-    expect(stack.read("data/data/conf")).toBe("1");
+    await stack.refused("BUNDLE_PATH", {
+      services: { app: service({ volumes: ["./data/host:/host"] }) },
+      files: { "data/host/planted": "1" },
+    });
+    expect([stack.read("data/data/conf"), stack.list("data/data/host")]).toEqual(["1", []]);
     expect((await stack.inspect("app")).Mounts.map((mount) => mount.Destination)).toEqual(["/data"]);
   });
 

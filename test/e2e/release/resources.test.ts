@@ -36,6 +36,26 @@ onEachCompose("a changed definition", (host) => {
     expect(await seen()).toBe("rows1300");
   });
 
+  test("of a seccomp profile arrives, from beside the Compose file that names it", async () => {
+    const stack = newStack(host());
+    const project = (denied) => ({
+      services: {},
+      manifest: { allow_privileged: true, compose_files: ["sub/c.yaml"] },
+      files: {
+        "sub/c.yaml": JSON.stringify({ services: { app: service({ security_opt: ["seccomp=p.json"] }) } }),
+        "sub/p.json": JSON.stringify({
+          defaultAction: "SCMP_ACT_ALLOW",
+          syscalls: [{ names: denied, action: "SCMP_ACT_ERRNO" }],
+        }),
+      },
+    });
+    const tryIt = () => stack.exec("app", "mkdir /made && echo made || echo denied");
+    await stack.applied(project(["mkdir", "mkdirat"]));
+    expect(await tryIt()).toBe("denied");
+    await stack.applied(project(["swapon"]));
+    expect(await tryIt()).toBe("made");
+  });
+
   test("of a volume is refused while the volume exists, unless only its labels differ", async () => {
     const stack = newStack(host());
     const project = (size, tier) => ({
