@@ -1,5 +1,6 @@
 import { resolve } from "node:path";
 import type { Command } from "commander";
+import { Failure } from "../../core/failure.ts";
 import { shellWord } from "../../core/shell.ts";
 import { releaseStack } from "../../handoff/compose/release.ts";
 import { checkDestination, saveDocument } from "../../handoff/documents.ts";
@@ -13,6 +14,7 @@ import { nodeOptions, openNode } from "../node/context.ts";
 
 interface Flags extends StackFlags {
   readonly output?: string;
+  readonly moveMounts?: boolean;
   readonly destination?: string;
 }
 
@@ -20,24 +22,33 @@ export function defineRelease(command: Command): void {
   runnable(nodeOptions(command), "tugd handoff release shop --output /srv/shop-by-hand")
     .argument("<stack>", "the stack's name")
     .option("--output <folder>", "where to write the Compose file (default: released/ in the stack's folder)")
+    .option("--move-mounts", "also move what it mounts from tugd's state folder to --output")
     .option("--destination <file>", "write the release receipt there too")
     .option("--yes", "do not ask first")
     .action(release);
 }
 
 async function release(name: string, flags: Flags): Promise<void> {
+  const { moveMounts = false } = flags;
+  if (moveMounts && !flags.output) throw new Failure("USAGE", "--move-mounts needs --output.");
   const { node } = await openNode(flags, commandLog());
   await requireStack(node, name);
   if (flags.destination) await checkDestination(node.disk, flags.destination, RELEASE_RECEIPT);
   await confirm(flags, `Stop looking after ${name}? Its containers keep running.`);
   const folder = flags.output && resolve(flags.output);
   const signal = stopSignal();
-  const receipt = await releaseStack(node, name, { folder, signal, isPlaced: () => isPlaced(node, name, signal) });
+  const receipt = await releaseStack(node, name, {
+    folder,
+    moveMounts,
+    signal,
+    isPlaced: () => isPlaced(node, name, signal),
+  });
   if (flags.destination) await saveDocument(node.disk, flags.destination, receipt);
   const lines = receipt.compose_file
     ? [
         `${name} is released, and its containers are as they were. To run it by hand:`,
         `  docker compose -f ${shellWord(receipt.compose_file)} up -d`,
+        ...(moveMounts ? ["Until that has run, the containers still need tugd's state folder to restart."] : []),
         `\`tugd adopt ${name}\` takes it over again.`,
       ]
     : [`${name} is released. tugd ran no container of it, so there is no Compose file.`];

@@ -12,6 +12,8 @@ import { liftPause } from "../../state/pause.ts";
 import { readRelease } from "../../state/release-record.ts";
 import { withReceiptDigest } from "../documents.ts";
 import { installationId, RELEASE_RECEIPT, storedReceipt, storeReceipt } from "../receipts.ts";
+import { unchangedServices } from "./hashes.ts";
+import { type Move, prepareMove } from "./move-mounts.ts";
 import { type ReleasedModel, releasedFolder, releasedModel, writeReleasedFiles } from "./released-file.ts";
 
 export interface ReleaseReceipt extends Readonly<Record<string, unknown>> {
@@ -23,6 +25,8 @@ export interface ReleaseReceipt extends Readonly<Record<string, unknown>> {
 export interface ReleaseOptions {
   /** Where the Compose file goes, as an absolute path. */
   readonly folder: string | undefined;
+  /** What the stack mounts from tugd's state folder goes to `folder` too. */
+  readonly moveMounts: boolean;
   /** Asked under the stack lock. It throws when the answer is not known. */
   readonly isPlaced: () => Promise<boolean>;
   readonly signal: AbortSignal;
@@ -53,10 +57,11 @@ async function handBack(stack: LockedStack, options: ReleaseOptions): Promise<Re
   await refuseUnreleasable(stack, Boolean(adoption?.inventory_digest), options);
   const containers = current ? (await stackContainers(stack)).filter(({ oneOff }) => !oneOff) : [];
   const folder = options.folder ?? releasedFolder(paths);
-  const compose_file = current && (await leaveComposeFile(stack, current.release, containers, folder));
+  const left = current && (await leaveComposeFile(stack, current.release, containers, folder, options.moveMounts));
 
   // The journal first: a receipt must never exist while tugd still reconciles.
   await stack.record({ released: true, held: null, attempt: null, repairs: {} });
+  await left?.move?.carryOut();
   await liftPause(node.disk, paths);
   const receipt = withReceiptDigest({
     schema_version: RELEASE_RECEIPT,
@@ -68,7 +73,7 @@ async function handBack(stack: LockedStack, options: ReleaseOptions): Promise<Re
     inventory_digest: adoption?.inventory_digest ?? null,
     reconciliation_released: true,
     released_at: new Date(node.clock.now()).toISOString(),
-    compose_file,
+    compose_file: left?.path ?? null,
     containers: containers.map(({ id, name, service }) => ({ id, name, service })),
   });
   await storeReceipt(stack, "release", receipt);
@@ -99,12 +104,16 @@ async function leaveComposeFile(
   id: string,
   containers: readonly Container[],
   folder: string,
-): Promise<string> {
+  moveMounts: boolean,
+): Promise<{ path: string; move: Move | undefined }> {
   const release = await readRelease(stack.node.disk, stack.paths, id);
   const released = await releasedModel(stack, release, containers);
-  const path = await writeReleasedFiles(stack, release, released.model, folder);
-  for (const note of await cautions(stack, released)) stack.log.warn(note);
-  return path;
+  const move = moveMounts ? await prepareMove(stack, released.model, folder) : undefined;
+  const model = move?.model ?? released.model;
+  const same = move ? await unchangedServices(stack, model, containers) : released.unchanged;
+  const path = await writeReleasedFiles(stack, release, model, folder);
+  for (const note of await cautions(stack, { model, unchanged: same })) stack.log.warn(note);
+  return { path, move };
 }
 
 async function cautions(stack: LockedStack, { model, unchanged }: ReleasedModel): Promise<string[]> {

@@ -6,8 +6,8 @@ import type { Disk, FileInfo } from "../../system/disk.ts";
 import type { HostPath } from "./host-paths.ts";
 
 /** More than this is data that containers read, such as a media library, and not configuration. */
-const MAX_BYTES = 64 * 1024 * 1024;
-const MAX_ENTRIES = 5000;
+const SNAPSHOT_LIMITS = { bytes: 64 * 1024 * 1024, entries: 5000 };
+type Limits = typeof SNAPSHOT_LIMITS;
 
 interface Entry extends FileInfo {
   readonly path: string;
@@ -31,7 +31,7 @@ export async function snapshotInputs(
     const folder = hashJson([sha, source]).slice(0, 32);
     const staged = join(paths.staging, folder);
     await node.disk.makeFolder(staged);
-    if (await copyTree(node.disk, source, join(staged, basename(source)))) {
+    if (await copyTree(node.disk, source, join(staged, basename(source)), SNAPSHOT_LIMITS)) {
       await node.disk.makeFolder(paths.files);
       await node.disk.rename(staged, join(paths.files, folder));
       copies.set(source, join(paths.files, folder, basename(source)));
@@ -40,9 +40,10 @@ export async function snapshotInputs(
   return copies;
 }
 
-async function copyTree(disk: Disk, source: string, copy: string): Promise<boolean> {
+/** With modes and owners. False, with nothing copied, when it is missing or `listTree` will not have it. */
+export async function copyTree(disk: Disk, source: string, copy: string, limits?: Limits): Promise<boolean> {
   const root = await disk.realPath(source);
-  const entries = root && (await listTree(disk, root));
+  const entries = root && (await listTree(disk, root, limits));
   if (!entries) return false;
   for (const { path, kind, mode, uid, gid } of entries) {
     const [from, to] = [join(root, path), join(copy, path)];
@@ -56,7 +57,7 @@ async function copyTree(disk: Disk, source: string, copy: string): Promise<boole
 }
 
 /** Parents first. `undefined` when the tree is past the limits or holds a socket or a device. */
-async function listTree(disk: Disk, root: string): Promise<Entry[] | undefined> {
+async function listTree(disk: Disk, root: string, limits?: Limits): Promise<Entry[] | undefined> {
   const entries: Entry[] = [];
   const queue = [""];
   let bytes = 0;
@@ -65,7 +66,7 @@ async function listTree(disk: Disk, root: string): Promise<Entry[] | undefined> 
     if (!info) continue;
     bytes += info.size;
     if (info.kind === "folder") for (const name of await disk.list(join(root, path))) queue.push(join(path, name));
-    if (info.kind === "other" || bytes > MAX_BYTES || queue.length > MAX_ENTRIES) return undefined;
+    if (info.kind === "other" || (limits && (bytes > limits.bytes || queue.length > limits.entries))) return undefined;
     entries.push({ ...info, path });
   }
   return entries;

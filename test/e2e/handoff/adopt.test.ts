@@ -1,4 +1,4 @@
-import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import {
@@ -174,6 +174,33 @@ configs: {inline: {content: "costs $$5"}}
     await me.ok("tick", "--prune");
     expect(await me.sh("again-app-1", "echo $BY $(cat /data/rows /conf)")).toBe("hand rows conf");
     await me.ok("remove", "again");
+  });
+
+  test("moves a released stack's mounts under its running containers, and it then needs no state folder", async () => {
+    const app = idle('volumes: ["./data:/data", "./conf:/conf:ro"], configs: [inline]');
+    const compose = `name: free\nservices:\n  app: ${app}\nconfigs: {inline: {content: text}}`;
+    const dir = tempDir({ ...quick, "conf/a": "conf", "compose.yaml": compose });
+    await me.ok("apply", dir);
+    await me.sh("free-app-1", "printf 1 > /data/rows");
+    const before = await host.containerIds("free");
+    const release = (output) =>
+      host.tugd(["handoff", "release", "free", "--output", output, "--move-mounts", "--json"]);
+    expect((await release(tempDir({ "mounts/data/": "" }))).stderr).toMatch(/HANDOFF_REFUSED.*already exists/);
+
+    const output = tempDir();
+    const released = await release(output);
+    expect([released.exitCode, await host.containerIds("free")], released.output).toEqual([0, before]);
+    expect(released.stderr).toContain("recreates free-app-1");
+    expect(statSync(join(output, "mounts")).mode & 0o777).toBe(0o700);
+    await me.sh("free-app-1", "printf 2 >> /data/rows");
+    await host.docker(["restart", "free-app-1"]);
+    await me.sh("free-app-1", "printf 3 >> /data/rows");
+
+    rmSync(me.stackDir("free"), { recursive: true });
+    await me.compose(output, ["up", "-d"]);
+    expect(await me.sh("free-app-1", "cat /data/rows /conf/a /inline")).toBe("123conftext");
+    expect(existsSync(me.stackDir("free"))).toBe(false);
+    await me.compose(output, ["down"]);
   });
 
   test("releases a placed stack only once the authority says that it has left the plan", async () => {

@@ -1,0 +1,84 @@
+// Makes a released stack independent of tugd's state folder, without stopping a container.
+import { dirname, join, relative } from "node:path";
+import { isWithin } from "../../bundle/paths.ts";
+import { errnoOf, Failure } from "../../core/failure.ts";
+import { type ComposeModel, mapValues, seccompProfile } from "../../release/render/compose-model.ts";
+import type { LockedStack } from "../../release/stack.ts";
+import { mountSources } from "../../release/stage/relocate.ts";
+import { copyTree } from "./snapshot.ts";
+
+export interface Move {
+  /** Mounts nothing from the state folder, once `carryOut` has run. */
+  readonly model: ComposeModel;
+  /** For when tugd has let go. Safe to repeat after a crash. */
+  carryOut(): Promise<void>;
+}
+
+/** Copies what is only read, and refuses now whatever would keep the data from moving. */
+export async function prepareMove(stack: LockedStack, model: ComposeModel, folder: string): Promise<Move> {
+  const { node, paths } = stack;
+  const { disk } = node;
+  if (isWithin(folder, node.stateDir)) throw refusal(`${folder} lies in tugd's state folder.`);
+  // Closed like the state folder: what containers mount is readable by all, and holds secrets.
+  const mounts = join(folder, "mounts");
+  await disk.makeFolder(mounts);
+  await disk.chmod(mounts, 0o700);
+  const sources = mountSources(model).map(({ source }) => source);
+  const moving = (await disk.stat(paths.data))?.kind === "folder";
+  const data = (!moving && (await disk.realPath(paths.data))) || join(mounts, "data");
+  if (moving) await refuseUnmovable(stack, data);
+  const moved = (path: string): string => {
+    if (isWithin(path, paths.data)) return join(data, relative(paths.data, path));
+    return isWithin(path, paths.files) ? join(mounts, relative(paths.root, path)) : path;
+  };
+  for (const source of new Set(sources.filter((path) => isWithin(path, paths.files)))) {
+    await disk.remove(moved(source));
+    await disk.makeFolder(dirname(moved(source)));
+    if (!(await copyTree(disk, source, moved(source)))) throw refusal(`${source} could not be copied.`);
+  }
+  return {
+    model: withSources(model, moved),
+    async carryOut() {
+      // A running container follows its folder. The link is for one that the engine starts again under the old path.
+      if (moving) await disk.rename(paths.data, data);
+      if (!(await disk.stat(paths.data)) && (await disk.stat(data))) await disk.symlink(data, paths.data);
+      await disk.sync(paths.root);
+    },
+  };
+}
+
+/** A copy would miss what the containers write meanwhile, so only a rename will do. */
+async function refuseUnmovable({ node: { disk }, paths }: LockedStack, data: string): Promise<void> {
+  if (await disk.stat(data)) throw refusal(`${data} already exists.`);
+  const [trial, landed] = [join(paths.staging, "trial"), `${data}.trial`];
+  await disk.makeFolder(trial);
+  await disk.rename(trial, landed).catch((error: unknown) => {
+    if (errnoOf(error) !== "EXDEV") throw error;
+    throw refusal(
+      `${dirname(data)} is on another file system than ${paths.data}, whose data cannot move while in use.`,
+    );
+  });
+  await disk.remove(landed);
+}
+
+function refusal(fact: string): Failure {
+  return new Failure("HANDOFF_REFUSED", fact, { remedy: "Give another --output, or leave --move-mounts out." });
+}
+
+/** A volume's `device` stays, since the engine cannot change a volume. */
+function withSources(model: ComposeModel, moved: (path: string) => string): ComposeModel {
+  const services = mapValues(model.services, (service) => ({
+    ...service,
+    volumes: service.volumes?.map((mount) =>
+      mount.type === "bind" && mount.source ? { ...mount, source: moved(mount.source) } : mount,
+    ),
+    security_opt: service.security_opt?.map((option) => {
+      const profile = seccompProfile(option);
+      return profile && moved(profile) !== profile ? `seccomp=${moved(profile)}` : option;
+    }),
+  }));
+  const [configs, secrets] = [model.configs, model.secrets].map(
+    (section) => section && mapValues(section, (entry) => ({ ...entry, file: entry.file && moved(entry.file) })),
+  );
+  return { ...model, services, configs, secrets };
+}
