@@ -32,11 +32,11 @@ export function composeProgram(configured?: string | readonly string[], env: Nod
     });
     return found;
   };
-  let reading: Promise<Program> | undefined;
-  const reader = async (): Promise<Program> => {
+  let plugin: Promise<Program> | undefined;
+  const alone = async (): Promise<Program> => {
     const usual = await program();
-    reading ??= withoutDocker(usual, dockerConfig);
-    const direct = await reading;
+    plugin ??= withoutDocker(usual, dockerConfig);
+    const direct = await plugin;
     // An upgrade may have moved the plugin under a daemon.
     return onPath(direct.argv(dockerConfig)[0] ?? "", "") ? direct : usual;
   };
@@ -44,7 +44,8 @@ export function composeProgram(configured?: string | readonly string[], env: Nod
     dockerConfig,
     version: async () => (await program()).version,
     async run({ project, args, reach, dockerConfig: config = dockerConfig, ...rest }) {
-      const { argv } = await (reach === "files" ? reader() : program());
+      // Only pulls and builds, which never hold the lock, may need the other plugins of `docker`.
+      const { argv } = await (reach === "files" || rest.lock ? alone() : program());
       return runProcess({
         ...rest,
         argv: [...argv(config), "--ansi", "never", "--project-name", project, ...args],
@@ -98,7 +99,7 @@ async function findProgram(commands: Program["argv"][], dockerConfig: string): P
   });
 }
 
-/** `docker compose` starts its plugin twice, which doubles the cost of reading a project. The plugin can do that alone. */
+/** `docker compose` starts its plugin twice, which takes longer than most of its work. The plugin can run alone. */
 async function withoutDocker(usual: Program, dockerConfig: string): Promise<Program> {
   const folders = [dockerConfig, ...PLUGIN_FOLDERS].map((folder) => join(folder, "cli-plugins"));
   const plugin = usual.argv(dockerConfig).at(-1) === "compose" && onPath("docker-compose", folders.join(delimiter));

@@ -8,6 +8,8 @@ import type { SwitchGate } from "./gates.ts";
 export interface SecretSource {
   /** Every value, or SECRET_MISSING. `check` is the periodic look for rotated secrets, with the token in hand. */
   read(entries: readonly SecretEntry[], purpose: "apply" | "check", signal: AbortSignal): Promise<SecretValues>;
+  /** The same values if they cost no lease, else `undefined`. Absent where no read ever costs one. */
+  readUnleased?(entries: readonly SecretEntry[], signal: AbortSignal): Promise<SecretValues | undefined>;
 }
 
 /** What a stack should run. */

@@ -1,8 +1,8 @@
 import { join } from "node:path";
-import type { VerifiedBundle } from "../bundle/types.ts";
 import { Failure } from "../core/failure.ts";
-import type { SecretValues } from "../core/secret.ts";
+import type { SecretEntry, SecretValues } from "../core/secret.ts";
 import { shortSha } from "../core/text.ts";
+import { together } from "../core/together.ts";
 import type { Release } from "../state/release-record.ts";
 import { refuseBlockedChanges } from "./activate/resources.ts";
 import type { DeployOptions } from "./deploy.ts";
@@ -12,7 +12,7 @@ import { refuseForeignProject } from "./guards/ownership.ts";
 import { refuseRollback } from "./guards/rollback.ts";
 import { obtainImages } from "./images/obtain.ts";
 import { declaredVars } from "./next-step.ts";
-import type { Target } from "./orders.ts";
+import type { SecretSource, Target } from "./orders.ts";
 import { renderModel } from "./render/model.ts";
 import type { LockedStack, Stack } from "./stack.ts";
 import { obtainBundle } from "./stage/bundles.ts";
@@ -48,33 +48,54 @@ export async function render(stack: Stack, target: Target, options: DeployOption
   stack.log.info(`Preparing ${shortSha(target.sha)}.`);
   const bundle = await obtainBundle(stack, target, options.signal);
   refuseRollback(stack, target, bundle.manifest);
-  await Promise.all([node.compose.version(), refuseLowDisk(stack, bundle.manifest), refuseForeignProject(stack)]);
-
   const vars = declaredVars(bundle.manifest.vars, target.vars);
-  const renderWith = async (folder: string, secrets: SecretValues | undefined): ReturnType<typeof renderModel> => {
-    const workDir = join(paths.staging, folder);
+  const renderWith = async (secrets: SecretValues | undefined): ReturnType<typeof renderModel> => {
+    const workDir = join(paths.staging, secrets ? "render" : "check");
     await node.disk.makeFolder(workDir);
     return renderModel(node, { bundle, stack: name, config, workDir, vars, secrets });
   };
-  // With stand-ins first, so that a refusal costs no lease.
-  if (bundle.manifest.entries.length > 0 && !options.rotation) await renderWith("check", undefined);
-  const secrets = await readSecrets(stack, bundle, options);
-  return draftRelease(stack, { bundle, vars, secrets, ...(await renderWith("render", secrets)) });
+  const draftWith = async (secrets: SecretValues): Promise<Draft> => {
+    node.redactor.add(...secrets.values());
+    return draftRelease(stack, { bundle, vars, secrets, ...(await renderWith(secrets)) });
+  };
+  const { entries } = bundle.manifest;
+  const withoutLease = async (): Promise<Draft | undefined> => {
+    try {
+      const secrets = await unleasedSecrets(entries, options);
+      if (secrets) return await draftWith(secrets);
+    } catch (error) {
+      // What stand-ins are refused for comes first, and can be told with its values.
+      if (entries.length > 0 && !options.signal.aborted) await renderWith(undefined);
+      throw error;
+    }
+    // With stand-ins first, so that a refusal costs no lease.
+    await renderWith(undefined);
+    return undefined;
+  };
+  const [, , , draft] = await together([
+    node.compose.version(),
+    refuseLowDisk(stack, bundle.manifest),
+    refuseForeignProject(stack),
+    withoutLease(),
+  ]);
+  return draft ?? draftWith(await sourceOf(entries, options).read(entries, "apply", options.signal));
 }
 
-async function readSecrets(
-  { node }: Stack,
-  { manifest }: VerifiedBundle,
+async function unleasedSecrets(
+  entries: readonly SecretEntry[],
   options: DeployOptions,
-): Promise<SecretValues> {
-  if (manifest.entries.length === 0) return new Map();
-  if (!options.secrets) {
-    const names = manifest.entries.map((entry) => entry.var).join(", ");
-    throw new Failure("SECRET_MISSING", `The stack needs the secrets ${names}, and there is nowhere to read them.`, {
-      remedy: "Give --secrets-file, or set VAULT_ADDR and VAULT_TOKEN.",
-    });
-  }
-  const secrets = await options.secrets.read(manifest.entries, "apply", options.signal);
-  node.redactor.add(...secrets.values());
-  return secrets;
+): Promise<SecretValues | undefined> {
+  if (entries.length === 0) return new Map();
+  const source = sourceOf(entries, options);
+  return source.readUnleased
+    ? source.readUnleased(entries, options.signal)
+    : source.read(entries, "apply", options.signal);
+}
+
+function sourceOf(entries: readonly SecretEntry[], { secrets }: DeployOptions): SecretSource {
+  if (secrets) return secrets;
+  const names = entries.map((entry) => entry.var).join(", ");
+  throw new Failure("SECRET_MISSING", `The stack needs the secrets ${names}, and there is nowhere to read them.`, {
+    remedy: "Give --secrets-file, or set VAULT_ADDR and VAULT_TOKEN.",
+  });
 }

@@ -28,6 +28,10 @@ export function leasedSecrets(parts: Parts, tokens: Tokens, options: SecretOptio
     return readSecrets({ vault, token, mount, envId, redactor: node.redactor }, entries, signal);
   }
   return {
+    async readUnleased(entries, signal) {
+      const token = (await parts.holds.leftMs("spacing")) > 0 ? await heldLease(parts) : undefined;
+      return token && inFlight.using(token, () => readWith(token, entries, signal));
+    },
     async read(entries, purpose, signal) {
       if (entries.length === 0) return new Map();
       await leaseFor(parts, tokens, purpose === "apply" ? hashJson([options.deploy, entries]) : undefined, signal);

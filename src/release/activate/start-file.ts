@@ -38,8 +38,11 @@ export async function writeStartFile(
   const fitted = await fitModel(stack, { release, model, reattached, containers }, admitted);
   const text = composeText(outdated.reduce(leftAsItIs, fitted));
   const path = releasePaths(releaseDir(paths, release.id)).compose;
+  const written = (await node.disk.read(path))?.toString();
+  // Each start makes it anew if a crash has cut it short, so the first need not wait for the disk.
+  if (written === undefined) await node.disk.create(path, text, 0o600);
   // Unchanged is the rule, so a repair needs no free space for it.
-  if ((await node.disk.read(path))?.toString() !== text) await node.disk.write(path, text);
+  else if (written !== text) await node.disk.write(path, text);
 }
 
 /** While jobs run, the old containers still need their network, which a newer Compose would take from under them. */

@@ -13,9 +13,10 @@ import type { ServiceImages } from "../stage/services.ts";
 
 /** A database that starts on an empty folder looks healthy, so no health check would catch this. */
 export async function refuseMovedData(stack: Stack, draft: Draft, images: ServiceImages): Promise<void> {
+  const after = withImageVolumes(draft.mounts, images);
+  if (after.length === 0) return;
   const containers = await stackContainers(stack);
   const before = knownMounts(containers, stack.journal.mounts);
-  const after = withImageVolumes(draft.mounts, images);
   const acknowledged = draft.bundle.manifest.data_moved;
 
   for (const mount of after) {

@@ -2,29 +2,25 @@ import { dirname, join } from "node:path";
 import { isWithin } from "../../bundle/paths.ts";
 import { hashJson } from "../../core/canonical-json.ts";
 import { shortSha } from "../../core/text.ts";
+import { together } from "../../core/together.ts";
 import { releasePaths } from "../../state/paths.ts";
-import {
-  RELEASE,
-  type Release,
-  readReleaseFile,
-  releaseDir,
-  SECRETS,
-  SEEDS,
-  type Seeds,
-} from "../../state/release-record.ts";
+import { RELEASE, type Release, releaseDir, SECRETS, SEEDS, type Seeds } from "../../state/release-record.ts";
+import type { Disk } from "../../system/disk.ts";
 import { writeStored } from "../../system/stored-file.ts";
 import { pinImages } from "../images/pins.ts";
 import { type ComposeModel, mapValues } from "../render/compose-model.ts";
 import type { LockedStack } from "../stack.ts";
 import type { Draft } from "./draft.ts";
-import { MODEL, withoutRestart } from "./model-file.ts";
+import { MODEL, readModel, withoutRestart } from "./model-file.ts";
 import type { ContentTree } from "./mount-plan.ts";
 import { readWholeRelease } from "./retained.ts";
 import { describeServices, type ServiceImages } from "./services.ts";
 
+const SYNCS_AT_ONCE = 16;
+
 /** Puts the release on disk, whole or not at all. If it equals the current one, that one is the answer. */
 export async function storeRelease(stack: LockedStack, draft: Draft, images: ServiceImages): Promise<Release> {
-  const { disk, clock, random } = stack.node;
+  const { clock, random } = stack.node;
   const { sha, manifest } = draft.bundle;
   const created_at = new Date(clock.now()).toISOString();
   const model = runtimeModel(draft, images);
@@ -39,16 +35,23 @@ export async function storeRelease(stack: LockedStack, draft: Draft, images: Ser
     externals: draft.externals,
   };
   for (const tree of draft.plan.trees.values()) await placeTree(stack, draft, tree);
-  await pinImages(stack, release);
   const same = await equalCurrent(stack, release, model, draft.envText);
-  if (same) return same;
+  await together([pinImages(stack, release), same ?? writeDraft(stack, release, draft, model, images)]);
+  return same ?? release;
+}
 
+async function writeDraft(
+  stack: LockedStack,
+  release: Release,
+  draft: Draft,
+  model: ComposeModel,
+  images: ServiceImages,
+): Promise<void> {
   const seeds = seedsOf(draft, images);
-  for (const { path } of seeds.files.filter(({ kind }) => kind === "file"))
-    await disk.sync(join(draft.bundle.dir, path));
+  const files = seeds.files.filter(({ kind }) => kind === "file").map(({ path }) => join(draft.bundle.dir, path));
+  await syncAll(stack.node.disk, files);
   const values = Object.fromEntries([...draft.secrets].map(([name, secret]) => [name, secret.reveal()]));
   await writeRelease(stack, release, { model, seeds, values, envText: draft.envText });
-  return release;
 }
 
 export interface ReleaseContent {
@@ -69,7 +72,7 @@ export async function writeRelease(
   const staged = join(stack.paths.staging, "release");
   const files = releasePaths(staged);
   await disk.makeFolder(staged);
-  await Promise.all([
+  await together([
     writeStored(disk, files.record, RELEASE, release),
     writeStored(disk, files.seeds, SEEDS, seeds),
     writeStored(disk, files.secrets, SECRETS, { values }),
@@ -104,9 +107,9 @@ async function equalCurrent(
   const files = releasePaths(releaseDir(paths, journal.current.release));
   try {
     const current = await readWholeRelease(stack, journal.current.release);
-    const stored = await readReleaseFile(node.disk, files.model, MODEL);
+    const stored = await readModel(stack, current.id);
     const equal =
-      hashJson([current.services, current.vars, stored.model]) === hashJson([release.services, release.vars, model]);
+      hashJson([current.services, current.vars, stored]) === hashJson([release.services, release.vars, model]);
     return equal && (await node.disk.read(files.env))?.toString() === envText ? current : undefined;
   } catch {
     // A damaged release is replaced by the new one.
@@ -139,9 +142,18 @@ async function placeTree({ node, paths }: LockedStack, { bundle }: Draft, tree: 
     if (!point.folder) await disk.write(join(root, point.path), "", 0o644);
   }
   // The folder's name vouches for its content, so that must have reached the disk first.
-  for (const file of tree.files.filter(({ kind }) => kind !== "link")) await disk.sync(join(root, file.path));
+  await syncAll(
+    disk,
+    tree.files.filter(({ kind }) => kind !== "link").map(({ path }) => join(root, path)),
+  );
   await disk.makeFolder(paths.files);
   await disk.rename(staged, place);
+}
+
+/** A file system commits flushes that wait together in one go. */
+async function syncAll(disk: Disk, paths: readonly string[]): Promise<void> {
+  for (let at = 0; at < paths.length; at += SYNCS_AT_ONCE)
+    await together(paths.slice(at, at + SYNCS_AT_ONCE).map((path) => disk.sync(path)));
 }
 
 function seedsOf({ dataRoots, model, bundle }: Draft, images: ServiceImages): Seeds {

@@ -98,6 +98,23 @@ describe("enrolment", () => {
 });
 
 describe("leases", () => {
+  test("secrets are read ahead of the refusals only while that can cost no lease", async () => {
+    const { node, server } = await setUp();
+    const entries = [{ var: "V", path: "db", key: "value" }];
+    const ahead = async () =>
+      (await node.credentials.secrets().readUnleased(entries, new AbortController().signal))?.get("V")?.reveal();
+    await node.checkIn();
+    expect(await ahead()).toBeUndefined();
+    await node.read(DB);
+    expect(await ahead()).toBe("hunter22");
+    const live = [...server.live];
+    server.live.clear();
+    expect(await ahead()).toBeUndefined();
+    for (const token of live) server.live.add(token);
+    node.advance(16 * MINUTE);
+    expect([await ahead(), node.to("/lease").length]).toEqual([undefined, 1]);
+  });
+
   test("many stacks share one lease, whose token becomes the bearer", async () => {
     const { node, server } = await setUp();
     await Promise.all(["a", "b", "c"].map((deploy) => node.read(DB, { deploy, mount: "kv/" })));
