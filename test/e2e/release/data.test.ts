@@ -136,17 +136,18 @@ onEachCompose("a stack's data", (host) => {
   test.concurrent("is never mounted through a link that a container planted", async () => {
     const stack = newStack(host());
     await stack.applied({ services: { app: service({ volumes: ["./data:/data"] }) }, files: { "data/conf": "1" } });
-    await stack.exec("app", `ln -s ${tempDir()} /data/host`);
+    const outside = tempDir();
+    await stack.exec("app", `ln -s ${outside} /data/host`);
     await stack.refused("BUNDLE_PATH", {
       services: { app: service({ volumes: ["./data:/data", "./data/host:/host"] }) },
       files: { "data/conf": "2" },
     });
-    await stack.refused("BUNDLE_PATH", {
-      services: { app: service({ volumes: ["./data/host:/host"] }) },
-      files: { "data/host/planted": "1" },
-    });
-    expect([stack.read("data/data/conf"), stack.list("data/data/host")]).toEqual(["1", []]);
+    const alone = { app: service({ volumes: ["./data/host:/host"] }) };
+    await stack.refused("BUNDLE_PATH", { services: alone });
+    expect(stack.read("data/data/conf")).toBe("1");
     expect((await stack.inspect("app")).Mounts.map((mount) => mount.Destination)).toEqual(["/data"]);
+    await stack.applied({ services: alone, files: { "data/host/x": "1" } });
+    expect(readdirSync(outside)).toEqual([]);
   });
 
   test.concurrent("is not left behind for an empty folder or volume, unless the manifest says so", async () => {
