@@ -40,7 +40,8 @@ test("what a container writes until the bundle replaces its file is in the copy 
     if (path === place) files.store(place, "late");
     return write(path, ...rest);
   };
-  await scheduler.drive(seedData(stack, { id: "r", sha: "sha" }));
+  const locked = { ...stack, record: async (change) => void Object.assign(stack.journal, change) };
+  await scheduler.drive(seedData(locked, { id: "r", sha: "sha" }));
   expect(files.text(place)).toBe("the bundle's");
   expect([...files.walk(paths.kept)].map(([, { data }]) => `${data}`)).toEqual(["late"]);
 });

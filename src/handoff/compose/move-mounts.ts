@@ -5,6 +5,7 @@ import { errnoOf, Failure } from "../../core/failure.ts";
 import { type ComposeModel, mapValues, seccompProfile } from "../../release/render/compose-model.ts";
 import type { LockedStack } from "../../release/stack.ts";
 import { mountSources } from "../../release/stage/relocate.ts";
+import { TEMP_SUFFIX } from "../../system/disk.ts";
 import { copyTree } from "./snapshot.ts";
 
 export interface Move {
@@ -50,9 +51,11 @@ export async function prepareMove(stack: LockedStack, model: ComposeModel, folde
 /** A copy would miss what the containers write meanwhile, so only a rename will do. */
 async function refuseUnmovable({ node: { disk }, paths }: LockedStack, data: string): Promise<void> {
   if (await disk.stat(data)) throw refusal(`${data} already exists.`);
-  const [trial, landed] = [join(paths.staging, "trial"), `${data}.trial`];
+  // Tried from within, since the data may be a file system of its own.
+  const [trial, landed] = [join(paths.data, `trial${TEMP_SUFFIX}`), `${data}.trial`];
   await disk.makeFolder(trial);
-  await disk.rename(trial, landed).catch((error: unknown) => {
+  await disk.rename(trial, landed).catch(async (error: unknown) => {
+    await disk.remove(trial);
     if (errnoOf(error) !== "EXDEV") throw error;
     throw refusal(
       `${dirname(data)} is on another file system than ${paths.data}, whose data cannot move while in use.`,
