@@ -68,9 +68,13 @@ function rowOf<Row>(columns: readonly string[], values: readonly unknown[]): Row
  */
 class Reader extends Handle {
   #reading = false;
+  #used = false;
 
   override run<Row>(query: CompiledQuery): QueryResult<Row> {
     if (!this.#reading) {
+      // Not sooner: this opens the log, and a backup's file cannot leave write-ahead mode while a reader has it open.
+      if (!this.#used) this.database.exec(`pragma cache_size = -${READ_CACHE_KIB}`);
+      this.#used = true;
       super.run(BEGIN);
       this.#reading = true;
       setImmediate(() => this.letGo());
@@ -143,7 +147,7 @@ function sqliteDriver(file: string): Driver {
   return {
     async init() {
       writer = new Handle(file, WRITER_PRAGMAS);
-      if (file !== IN_MEMORY) reader = new Reader(file, ["query_only = on", `cache_size = -${READ_CACHE_KIB}`]);
+      if (file !== IN_MEMORY) reader = new Reader(file, ["query_only = on"]);
     },
     acquireConnection: async () => new Session(writer, reader, turns),
     beginTransaction: (session: Session) => session.begin(),
