@@ -94,7 +94,7 @@ download_agent() {
 }
 
 is_ours() {
-  case $(readlink -f "$1") in "$(readlink -f "$home")"/*) ;; *) return 1 ;; esac
+  case $(readlink -f "$1") in "$(readlink -f "$home" || echo "$home")"/*) ;; *) return 1 ;; esac
 }
 
 # A tugd from apt or npm has the hub's commands too, and is upgraded the way that it came.
