@@ -7,11 +7,14 @@ import { EXIT } from "../../core/failures/policy.ts";
 import type { Node } from "../../release/node.ts";
 import type { NodeFlags } from "../../system/config.ts";
 import { commandLog, type JsonFlag, print, runnable, stopSignal } from "../command.ts";
+import { markUntypicalRun } from "../typical-run.ts";
 import { nodeOptions, openNode } from "./context.ts";
 
 interface Flags extends NodeFlags, JsonFlag {
   readonly prune?: boolean;
 }
+
+const LINGER_MS = 100;
 
 export function define(command: Command): void {
   runnable(nodeOptions(command), "tugd tick", "tugd tick --prune")
@@ -33,7 +36,8 @@ async function run(flags: Flags): Promise<void> {
     }
     print(flags, { ok: true, skipped: true, stacks: [], failures: [] }, "");
   } finally {
-    await Promise.all([http.close(), node.engine.close()]);
+    // Idle connections end with the process, at no cost. This is for one that would keep it alive.
+    setTimeout(() => void Promise.allSettled([http.close(), node.engine.close()]), LINGER_MS).unref();
   }
 }
 
@@ -44,6 +48,8 @@ function show(node: Node, flags: Flags, result: TickResult): void {
   for (const outcome of result.outcomes) logOutcome(node, outcome);
   for (const failure of failures) logFailure(node, failure);
   if (result.outcomes.length + failures.length === 0) log.info("Idle: nothing is applied on this node.");
+
+  if (result.outcomes.some(({ work }) => work)) markUntypicalRun();
 
   const { exitCode, failure } = verdictOf(result, config.laptop_mode);
   process.exitCode = exitCode;
