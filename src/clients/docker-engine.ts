@@ -11,7 +11,7 @@ import {
   toImage,
   unframeLogs,
 } from "./engine-replies.ts";
-import { EngineSocket } from "./engine-socket.ts";
+import { type EngineRequest, EngineSocket } from "./engine-socket.ts";
 
 /** Stopping waits for the container's own grace period. */
 const CHANGE_TIMEOUT_MS = 600_000;
@@ -26,11 +26,16 @@ const imagePath = (reference: string): string => `/images/${reference.split("/")
 
 export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
   const socket = new EngineSocket(env);
-  const post = async (path: string, request: { query?: Record<string, string>; json?: object } = {}): Promise<void> => {
+  const post = async (path: string, request: EngineRequest = {}): Promise<void> => {
     await socket.bytes(path, { method: "POST", timeoutMs: CHANGE_TIMEOUT_MS, ...request });
   };
   const remove = async (path: string, absent: number[], query = {}): Promise<boolean> =>
     (await socket.bytes(path, { method: "DELETE", timeoutMs: CHANGE_TIMEOUT_MS, absent, query })) !== undefined;
+  /** The engine's own look-up takes the start of an id too, so `db` could find any network. Compose does not. */
+  const networkIds = async (name: string): Promise<string[]> =>
+    ((await socket.json<{ Id: string; Name: string }[]>("/networks")) ?? [])
+      .filter(({ Id, Name }) => Name === name || Id === name)
+      .map(({ Id }) => Id);
 
   return {
     async info() {
@@ -76,15 +81,17 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
       return readEvents(await socket.stream("/events", { query: { filters } }, signal));
     },
     async pastActions(id, sinceMs) {
+      const nowMs = Date.now();
       const query = {
-        since: Math.floor(sinceMs / 1000),
-        until: (Date.now() / 1000).toFixed(3),
+        // After the clock was set back it can lie ahead, which the engine refuses.
+        since: Math.floor(Math.min(sinceMs, nowMs) / 1000),
+        until: (nowMs / 1000).toFixed(3),
         filters: { container: [id] },
       };
       const lines = String(await socket.bytes("/events", { query })).split("\n");
       return lines.filter(Boolean).map((line) => toEvent(JSON.parse(line)).action);
     },
-    control: (id, action) => post(`/containers/${part(id)}/${action}`),
+    control: (id, action) => post(`/containers/${part(id)}/${action}`, { absent: action === "stop" ? [404] : [] }),
     rename: (id, name) => post(`/containers/${part(id)}/rename`, { query: { name } }),
     setRestartPolicy(id, policy) {
       const [name, retries = "0"] = policy.split(":");
@@ -108,12 +115,18 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
       return post(`${imagePath(id)}/tag`, { query: { repo, tag } });
     },
     removeImage: (reference) => remove(imagePath(reference), [404, 409]),
-    exists: async (kind, name) => (await socket.bytes(`/${kind}s/${part(name)}`, { absent: [404] })) !== undefined,
+    exists: async (kind, name) =>
+      kind === "network"
+        ? (await networkIds(name)).length > 0
+        : (await socket.bytes(`/volumes/${part(name)}`, { absent: [404] })) !== undefined,
     async networkUsers(name) {
       const query = { all: 1, filters: { network: [name] } };
-      return ((await socket.json<RawListed[]>("/containers/json", { query })) ?? []).map(toContainer);
+      const listed = (await socket.json<RawListed[]>("/containers/json", { query })) ?? [];
+      return listed.filter((raw) => Object.hasOwn(raw.NetworkSettings?.Networks ?? {}, name)).map(toContainer);
     },
-    removeNetwork: async (name) => void (await remove(`/networks/${part(name)}`, [404])),
+    async removeNetwork(name) {
+      for (const id of await networkIds(name)) await remove(`/networks/${id}`, [404]);
+    },
     volumePath: async (name) =>
       (await socket.json<{ Mountpoint: string }>(`/volumes/${part(name)}`, { absent: [404] }))?.Mountpoint,
     async projectVolumes(project) {

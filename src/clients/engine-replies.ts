@@ -22,6 +22,7 @@ export interface RawListed {
   Status: string;
   Labels: Labels;
   Mounts: RawMounts;
+  NetworkSettings?: { Networks: Record<string, unknown> | null } | null;
 }
 
 export interface RawInspected {
@@ -29,7 +30,7 @@ export interface RawInspected {
   Name: string;
   Image: string;
   RestartCount: number;
-  Config: { Image: string; Labels: Labels; Tty: boolean };
+  Config: { Image: string; Labels: Labels };
   HostConfig: { RestartPolicy?: { Name: string }; NetworkMode?: string; PidMode?: string; IpcMode?: string };
   Mounts: RawMounts;
   State: {

@@ -82,6 +82,7 @@ export interface Engine {
   events(project: string | undefined, signal: AbortSignal): Promise<AsyncIterable<EngineEvent>>;
   /** What the engine still remembers of a container since then, oldest first. */
   pastActions(id: string, sinceMs: number): Promise<string[]>;
+  /** A container that is gone counts as stopped. */
   control(id: string, action: "stop" | "restart" | "unpause"): Promise<void>;
   rename(id: string, name: string): Promise<void>;
   setRestartPolicy(id: string, policy: string): Promise<void>;

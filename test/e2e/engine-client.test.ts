@@ -1,0 +1,41 @@
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { dockerEngine } from "../../src/clients/docker-engine.ts";
+import type { Engine } from "../../src/clients/engine.ts";
+import { describeWith, type Host, image, startHost } from "../lab/index.ts";
+
+describeWith(["engine"], "the engine's client", () => {
+  let host: Host;
+  let engine: Engine;
+  beforeAll(async () => {
+    host = await startHost();
+    engine = dockerEngine(host.env);
+  });
+  afterAll(() => engine?.close().then(host.stop));
+
+  test("a network is known by its name or its whole id, and never by the start of its id", async () => {
+    const id = await host.docker(["network", "create", "backend"]);
+    const start = id.slice(0, 8);
+    await host.docker(["run", "-d", "--init", "--name", "user", "--network", "backend", image, "sleep", "600"]);
+    const found = ["backend", id, start, "back"].map((name) => engine.exists("network", name));
+    expect(await Promise.all(found)).toEqual([true, true, false, false]);
+    expect([await engine.networkUsers("backend"), await engine.networkUsers(start)]).toMatchObject([
+      [{ name: "user" }],
+      [],
+    ]);
+
+    await engine.removeContainer("user");
+    await engine.removeNetwork(start);
+    expect(await engine.exists("network", "backend")).toBe(true);
+    await engine.removeNetwork("backend");
+    expect(await engine.exists("network", "backend")).toBe(false);
+  });
+
+  test("a time that a clock set back has put in the future has no events, and is no error", async () => {
+    expect(await engine.pastActions("0".repeat(64), Date.now() + 3_600_000)).toEqual([]);
+  });
+
+  test("a container that is gone counts as stopped, but not as restarted", async () => {
+    await engine.control("0".repeat(64), "stop");
+    await expect(engine.control("0".repeat(64), "restart")).rejects.toThrow(/404: No such container/);
+  });
+});
