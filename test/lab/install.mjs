@@ -57,6 +57,8 @@ async function withServicesOff(action) {
   for (const remove of removals) await remove();
 }
 
+const QUIET_AND_PATIENT = ["-qq", "-o", "Dpkg::Use-Pty=0", "-o", "DPkg::Lock::Timeout=600"];
+
 async function installFromApt(missing) {
   if (!canUseApt()) {
     say(`Missing: ${missing.join(", ")}. On Debian, install them with:\n  sudo ${aptInstall(missing).join(" ")}`);
@@ -64,11 +66,13 @@ async function installFromApt(missing) {
   }
   say(`Installing ${missing.join(", ")} with apt. No service will be started or enabled.`);
   const env = { ...process.env, DEBIAN_FRONTEND: "noninteractive", NEEDRESTART_SUSPEND: "1" };
-  await withServicesOff(() => shown([...aptInstall(missing), "-qq", "-o", "DPkg::Lock::Timeout=600"], { env }));
+  await withServicesOff(() => shown([...aptInstall(missing), ...QUIET_AND_PATIENT], { env }));
 }
 
 function unpackFromApt(name) {
-  const steps = `apt-get download -qq ${programs[name].unpack} && dpkg-deb -x ./*.deb tree && mv tree/* . && rm -r tree ./*.deb`;
+  // apt's own user cannot reach a cache in root's home, and would warn of that.
+  const download = `apt-get download -qq -o APT::Sandbox::User=root ${programs[name].unpack}`;
+  const steps = `${download} && dpkg-deb -x ./*.deb tree && mv tree/* . && rm -r tree ./*.deb`;
   const cwd = prefixOf(name);
   if (!findProgram("apt-get")) return say(`Missing: ${name}. Put the one from ${programs[name].unpack} on PATH.`);
   say(`Unpacking Debian's ${programs[name].unpack} into ${cwd}.`);

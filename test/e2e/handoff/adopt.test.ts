@@ -1,27 +1,12 @@
 import { existsSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { afterAll, beforeAll, expect, test } from "vitest";
-import {
-  describeWith,
-  type Host,
-  image,
-  startHost,
-  startHub,
-  succeeded,
-  tempDir,
-  writeFiles,
-} from "../../lab/index.ts";
+import { expect, test } from "vitest";
+import { describeWith, image, startHub, succeeded, tempDir, writeFiles } from "../../lab/index.ts";
 import { startOtherAuthority, TOKEN } from "../placement/other-authority.ts";
-import { idle, type Person, personOn, quick } from "./by-hand.ts";
+import { idle, personAtHost, quick } from "./by-hand.ts";
 
 describeWith(["engine"], "adoption and release", () => {
-  let host: Host;
-  let me: Person;
-  beforeAll(async () => {
-    host = await startHost();
-    me = personOn(host);
-  });
-  afterAll(() => host?.stop());
+  const { host, me } = personAtHost();
   const byService = (services, field) => Object.fromEntries(services.map((entry) => [entry.service, entry[field]]));
 
   test("names the projects that there are when one is not found, and leaves no trace of it", async () => {
