@@ -29,10 +29,15 @@ export async function openTestHub({ limits, clock, listen, ...settings }: HubOpt
   const port = listen ? await freePort() : 8770;
   const url = settings.publicUrl ?? `http://127.0.0.1:${port}`;
   let aheadMs = 0;
+  let setBackMs = 0;
   const log = createLog({ redactor: new Redactor(), format: "lines", level: "error" });
   const hub = await openHub(
     { ...settings, dataDir, publicUrl: url, limits: { ...DEFAULT_LIMITS, ...limits } },
-    clock ?? { ...systemClock, now: () => Date.now() + aheadMs, elapsed: () => systemClock.elapsed() + aheadMs },
+    clock ?? {
+      ...systemClock,
+      now: () => Date.now() + aheadMs - setBackMs,
+      elapsed: () => systemClock.elapsed() + aheadMs,
+    },
     log,
   );
   await ensureAdminToken(hub, systemDisk);
@@ -70,6 +75,10 @@ export async function openTestHub({ limits, clock, listen, ...settings }: HubOpt
       const { status, body } = await call(...args);
       if (status >= 300) throw new Error(`${args[0]} ${args[1]} gave ${status}: ${JSON.stringify(body)}`);
       return body;
+    },
+    /** Only the wall clock can go back. */
+    setBack(ms: number) {
+      setBackMs += ms;
     },
     advance(ms: number) {
       aheadMs += ms;

@@ -1,7 +1,10 @@
 import { expect, test } from "vitest";
 import { seedData } from "../../src/release/data/seed.ts";
+import { steadinessOf } from "../../src/release/health/steadiness.ts";
 import { awaitVerdict } from "../../src/release/health/watch.ts";
 import { stackOf } from "../../src/release/stack.ts";
+import { releasePaths } from "../../src/state/paths.ts";
+import { releaseDir } from "../../src/state/release-record.ts";
 import { Computer } from "../sim/host/computer.ts";
 import { World } from "../sim/kernel/world.ts";
 
@@ -12,13 +15,36 @@ function simulatedStack() {
   return { stack, computer, scheduler: world.scheduler };
 }
 
-test("a container that stays up is healthy, though the clock was set back after its start", async () => {
+function startedBeforeTheClockWasSetBack() {
   const { stack, computer, scheduler } = simulatedStack();
   computer.dockerd.tag("sha256:1", "app");
   const app = { name: "shop-app-1", project: "shop", service: "app", image: "app", script: "sleep infinity" };
   computer.dockerd.start(computer.dockerd.create({ ...app, mounts: [], environment: {} }));
   computer.skewMs = -3_600_000;
-  const release = { manifest: { settle_s: 5, healthy_timeout_s: 120 }, services: { app: { replicas: 1, joins: [] } } };
+  const image = { reference: "app", id: "sha256:1" };
+  const service = { replicas: 1, role: "server", depends_on: [], joins: [], anonymous: [], image };
+  const release = {
+    id: "a".repeat(12),
+    sha: "sha",
+    created_at: "",
+    vars: {},
+    files: [],
+    externals: [],
+    manifest: { stack: "shop", renderer: "compose", format: 1, settle_s: 5, healthy_timeout_s: 120 },
+    services: { app: { ...service, writes_data: false, stop_grace_ms: 0 } },
+  };
+  return { stack, computer, scheduler, release };
+}
+
+test("a container counts as steady for a bake, though the clock was set back after its start", async () => {
+  const { stack, computer, scheduler, release } = startedBeforeTheClockWasSetBack();
+  const { record } = releasePaths(releaseDir(stack.paths, release.id));
+  computer.files.store(record, JSON.stringify({ format: 1, ...release }));
+  expect((await scheduler.drive(steadinessOf(stack, release.id))).steady_ms).toBeGreaterThan(3_600_000);
+});
+
+test("a container that stays up is healthy, though the clock was set back after its start", async () => {
+  const { stack, scheduler, release } = startedBeforeTheClockWasSetBack();
   const expected = { release, finished: [], restartsBefore: new Map() };
   const findings = await scheduler.drive(awaitVerdict(stack, expected, new AbortController().signal));
   expect(findings).toMatchObject([{ state: "well" }]);

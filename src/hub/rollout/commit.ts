@@ -86,15 +86,17 @@ export async function commitLockstep(
   );
 
   const { revision: plan_revision, digest: placement } = await placementOf(tx, rollout);
+  const deadline_ms = Math.ceil((request.deadline_s ?? usualS) * 1000);
   const settings: RolloutSettings = {
     ...settingsOf(rollout),
     plan_revision,
+    deadline_ms,
     switch_deadline_ms: Math.ceil((request.switch_deadline_s ?? usualS) * 1000),
   };
   await amend(tx, rollout, {
     generation,
     settings: JSON.stringify(settings),
-    deadline_at: tx.now + Math.ceil((request.deadline_s ?? usualS) * 1000),
+    deadline_at: tx.now + deadline_ms,
     detail: "Committed.",
   });
   const roster = nodeIds.map((node) => ({

@@ -79,8 +79,8 @@ function namesOf(members: readonly Observed[]): string {
 function setbackOf({ since: clearedAt }: RolloutRow, members: readonly Observed[]): string | undefined {
   const failed = members.filter(({ failure }) => {
     if (!failure) return false;
-    if (clearedAt !== null) return failure.atMs >= clearedAt;
-    return isFailureCode(failure.code) && failures[failure.code].retry === "republish";
+    const final = isFailureCode(failure.code) && failures[failure.code].retry === "republish";
+    return final || (clearedAt !== null && failure.atMs >= clearedAt);
   });
   if (failed.length > 0) return `It failed on ${namesOf(failed)}: ${failed[0]?.failure?.detail.slice(0, 500)}`;
   const diverted = members.filter((seen) => !seen.revoked && isDiverted(seen));

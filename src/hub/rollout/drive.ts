@@ -1,6 +1,7 @@
 import { messageOf } from "../../core/failure.ts";
 import { underReview } from "../backup/review-state.ts";
 import type { Hub } from "../hub.ts";
+import { rewindWaits } from "./clock-jumps.ts";
 import { driveLockstep } from "./drive-lockstep.ts";
 import { driveWaves } from "./drive-waves.ts";
 import { heldTerm, presentTerm } from "./leader.ts";
@@ -21,6 +22,7 @@ export async function driveRollouts(hub: Hub): Promise<"idle" | undefined> {
   for (const open of rollouts) {
     await transact(hub, open, async (tx, rollout) => {
       if (rollout.ended_at !== null || term !== (await presentTerm(tx.db))) return;
+      await rewindWaits(tx, rollout);
       if (rollout.outcome) return settle(hub, tx, rollout, { waiting: true });
       return rollout.kind === "waves" ? driveWaves(hub, tx, rollout) : driveLockstep(hub, tx, rollout, term);
     }).catch((error) => hub.log.warn(`Rollout ${open.id} could not be moved on: ${messageOf(error)}`));

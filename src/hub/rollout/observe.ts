@@ -5,6 +5,7 @@ import { assignmentsOf } from "../tenancy/assign.ts";
 import { isOnline, seenAt } from "../tenancy/presence.ts";
 import type { AssignmentRow, NodeRow } from "../tenancy/tables.ts";
 import { type StoredReport, verdictOf } from "../tenancy/verdict.ts";
+import { CLOCK_SLACK_MS } from "./clock-jumps.ts";
 import type { MemberRow, RolloutRow } from "./tables.ts";
 
 /** A member, with all that the hub has heard from its node about the stack. */
@@ -44,6 +45,8 @@ export async function observe(hub: Hub, db: Db, rollout: RolloutRow): Promise<Ob
     const seenAtMs = seenAt(hub, member.node_id, seen_at);
     const own = troubles.get(member.node_id)?.filter(({ generation }) => isRollouts(member, generation)) ?? [];
     const failure = own.findLast(({ result }) => result === "failed");
+    // One that a wrong clock dated would keep the bake from ending; `steady_ms` tells of it too.
+    const repair = own.findLast(({ result, at }) => result === "applied" && at <= hub.clock.now() + CLOCK_SLACK_MS);
     const status: StackStatus | undefined = said ? JSON.parse(said) : undefined;
     const { steady_ms, crash_loop } = (isRollouts(member, status?.generation ?? null) && status?.steadiness) || {};
     const timeOf = (agoMs = Number.POSITIVE_INFINITY): number => Math.max(0, Math.floor((seenAtMs ?? 0) - agoMs));
@@ -56,7 +59,7 @@ export async function observe(hub: Hub, db: Db, rollout: RolloutRow): Promise<Ob
       revoked: revoked_at !== null,
       online: revoked_at === null && isOnline(hub, seenAtMs, host),
       seenAtMs: seenAtMs ?? 0,
-      healedAtMs: Math.max(own.findLast(({ result }) => result === "applied")?.at ?? 0, timeOf(steady_ms)),
+      healedAtMs: Math.max(repair?.at ?? 0, timeOf(steady_ms)),
       status,
       assignment,
       verdict: assignment && verdictOf({ verdict, verdict_generation }, assignment.generation),

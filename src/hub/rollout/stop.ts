@@ -4,14 +4,12 @@ import type { Tx } from "../store/transaction.ts";
 import { assign, assignmentsOf, type NodeOrder, reinstate, setTarget, unassign } from "../tenancy/assign.ts";
 import { markWithdrawn } from "../tenancy/rollback.ts";
 import { selectNodes } from "../tenancy/select-nodes.ts";
+import { returnMs } from "./clock-jumps.ts";
 import { append, readLog } from "./log.ts";
 import { isDiverted, type Observed, observe } from "./observe.ts";
 import { placementOf } from "./placement.ts";
 import { amend, announce, listNodes, saveMembers, settingsOf, wakeNodes } from "./records.ts";
 import type { MemberRow, RolloutRow } from "./tables.ts";
-
-/** How long a stopped rollout is shown as `reverting`. A node that takes longer goes back all the same. */
-const RETURN_MS = 600_000;
 
 export interface Stop {
   readonly outcome: Exclude<RolloutOutcome, "completed">;
@@ -71,8 +69,7 @@ export async function stop(hub: Hub, tx: Tx, rollout: RolloutRow, { outcome, act
   } else await sendBack(tx, rollout, reached, actor);
 
   const detail = untouched ? `${reason} Nothing was changed on any node.` : reason;
-  const returnMs = settingsOf(rollout).switch_deadline_ms ?? RETURN_MS;
-  const ending = untouched ? { ended_at: tx.now, deadline_at: null } : { deadline_at: tx.now + returnMs };
+  const ending = untouched ? { ended_at: tx.now, deadline_at: null } : { deadline_at: tx.now + returnMs(rollout) };
   await amend(tx, rollout, { outcome, detail, paused_at: null, ...ending });
   wakeNodes(
     tx,

@@ -38,6 +38,7 @@ export interface RolloutSettings {
   readonly later_labels?: Readonly<Record<string, string>> | undefined;
   readonly bake_ms?: number;
   readonly max_failures?: number;
+  readonly deadline_ms?: number;
   readonly switch_deadline_ms?: number;
   readonly plan_revision?: number;
 }

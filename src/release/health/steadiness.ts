@@ -8,8 +8,10 @@ import { inspectStack } from "./watch.ts";
 /** A release that the engine restarts after each crash is healthy whenever one looks; only its start times tell. */
 export async function steadinessOf(stack: Stack, releaseId: string): Promise<Steadiness> {
   const { node, paths, journal } = stack;
-  const [release, containers] = await Promise.all([readRelease(node.disk, paths, releaseId), inspectStack(stack)]);
+  const [release, inspected] = await Promise.all([readRelease(node.disk, paths, releaseId), inspectStack(stack)]);
   const now = node.clock.now();
+  // A start in the future came before the clock was set back, so that container has not restarted since.
+  const containers = inspected.map((one) => (one.startedAtMs > now ? { ...one, startedAtMs: 0 } : one));
   const findings = examine(
     runningExpectation(release, journal.finished[release.sha] ?? [], containers),
     containers,
@@ -18,7 +20,7 @@ export async function steadinessOf(stack: Stack, releaseId: string): Promise<Ste
   const newestFirst = findings
     .flatMap(({ container }) => container ?? [])
     .sort((a, b) => b.startedAtMs - a.startedAtMs);
-  const ageMs = (container?: ContainerDetails): number => Math.max(0, now - (container?.startedAtMs ?? 0));
+  const ageMs = (container?: ContainerDetails): number => now - (container?.startedAtMs ?? 0);
   const looping = newestFirst.find(({ restartCount }) => restartCount >= CRASH_LOOP_RESTARTS);
   return {
     steady_ms: findings.every(isGood) ? ageMs(newestFirst[0]) : 0,

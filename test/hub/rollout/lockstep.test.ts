@@ -213,6 +213,25 @@ onBothDatabases("lockstep rollouts", (open) => {
     expect(await fleet.directives()).toMatchObject(Array(3).fill({ desired_sha: fleet.old.sha, allow_rollback: true }));
   });
 
+  test("take the roster back for an unhealthy member, though the clock was set back since the clearance", async () => {
+    const fleet = await committed();
+    await fleet.certifyAll();
+    fleet.hub.setBack(30_000);
+    await fleet.nodes[0].switchOver({ result: "failed", code: "UNHEALTHY" });
+    expect((await fleet.status()).detail).toMatch(/It failed on a/);
+  });
+
+  test("keep the length of a deadline when the clock is set back", async () => {
+    const fleet = await fleetOn(await open());
+    fleet.hub.advance(600_000);
+    await fleet.directives();
+    await fleet.start({ lockstep: { deadline_s: 100 } });
+    fleet.hub.setBack(600_000);
+    expect((await fleet.status()).state).not.toBe("aborted");
+    fleet.hub.advance(101_000);
+    expect((await fleet.status()).state).toBe("aborted");
+  });
+
   test("send reachable members back at the second deadline, and name the rest", async () => {
     const fleet = await committed({ switch_deadline_s: 300 }, ["a", "b"]);
     const [a, b] = fleet.nodes;

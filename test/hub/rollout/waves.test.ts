@@ -47,6 +47,22 @@ onBothDatabases("rollouts in waves", (open) => {
     expect(Date.parse((await fleet.status()).waves.baked_at)).toBeGreaterThan(Date.now() + 1_000_000);
   });
 
+  test("bake no longer than asked when the hub's clock is set back", async () => {
+    const fleet = await fleetOn(await open());
+    const [a] = fleet.nodes;
+    await fleet.start(waves("1,100%", { bake_s: 100 }));
+    fleet.hub.advance(600_000);
+    await a.tick();
+    await a.report({ sha: fleet.next.sha, generation: 2, result: "applied", work: "heal" });
+    await fleet.status();
+    fleet.hub.setBack(600_000);
+    await a.checkin();
+    expect((await fleet.status()).waves.begun).toBe(1);
+    fleet.hub.advance(101_000);
+    await a.checkin();
+    expect((await fleet.status()).waves.begun).toBe(2);
+  });
+
   test("bake anew when the engine has restarted the canary, and halt when it keeps doing so", async () => {
     const fleet = await fleetOn(await open());
     const [a] = fleet.nodes;

@@ -10,8 +10,8 @@ import { Database } from "./database.ts";
 
 export const HUB_URL = "https://hub.test";
 const DATA_DIR = "/var/lib/tugd-hub";
-/** A timer may always be late. Those of the hub's idle rounds are, or they would be most of a run's work. */
-const IDLE_ROUND = { fromMs: 500, toMs: 1000, takesMs: 3500 };
+/** A timer may always be late. Those of the hub's background rounds are, or they would be most of a run's work. */
+const ROUND = { fromMs: 500, toMs: 1000, takesMs: 3500 };
 
 interface Instance extends Machine {
   running?: { readonly process: Process; hub?: OpenHub; server?: Server };
@@ -68,7 +68,7 @@ export class Hubs {
       placement: { http: this.network.httpOf(process) },
     };
     const sleep = (ms: number, signal?: AbortSignal) =>
-      process.clock.sleep(ms === IDLE_ROUND.fromMs || ms === IDLE_ROUND.toMs ? IDLE_ROUND.takesMs : ms, signal);
+      process.clock.sleep(ms === ROUND.fromMs || ms === ROUND.toMs ? ROUND.takesMs : ms, signal);
     const open = () => openHub(settings, { ...process.clock, sleep }, process.log);
     try {
       running.hub = await this.database.connect(process, () => this.kill(instance), open);
