@@ -31,7 +31,7 @@ export class Crew {
   }
 
   /** Takes a round's assignments, which cover every stack that there is. */
-  assignAll(assignments: readonly Assignment[]): void {
+  assignAll(assignments: readonly Assignment[], restMs: number): void {
     const names = new Set(assignments.map(({ stack }) => stack));
     for (const [stack, worker] of this.#workers) {
       if (names.has(stack) || worker.busy) continue;
@@ -39,7 +39,7 @@ export class Crew {
       this.#workers.delete(stack);
       this.#latest.delete(stack);
     }
-    for (const assignment of assignments) this.#workerFor(assignment).assign(assignment);
+    for (const assignment of assignments) this.#workerFor(assignment).assign(assignment, restMs);
   }
 
   /** False for a stack that no round has named. */

@@ -106,7 +106,9 @@ export class Daemon {
     const pauseMs = this.#pace.pauseMs(round, clock.elapsed(), config.interval_s);
 
     this.#latest = round;
-    this.#crew.assignAll(assign(agent, round));
+    // News of one stack ends a poll early. Looking at all the others then would only hold up its deploy.
+    const isNews = poll.cursor !== undefined && poll.cursor !== (round.instructions?.cursor ?? poll.cursor);
+    this.#crew.assignAll(assign(agent, round), isNews ? (config.interval_s * 1000) / 2 : 0);
     this.#watchdog.expectProgressWithin(STEP_ALLOWANCE_MS);
     const undelivered = agent.hub && round.instructions && (await agent.outbox.flush(agent.hub, signal));
     this.#tell([round.failure, ...(round.instructions?.faults ?? []), undelivered, await wrapUp(agent, signal)]);

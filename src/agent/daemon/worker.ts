@@ -20,6 +20,7 @@ export class StackWorker {
   #next: { polled: boolean } | undefined;
   #current: { order: Order; supersede: AbortController } | undefined;
   #alarm: { atMs: number; cancel: AbortController } | undefined;
+  #lastRound: { atMs: number; gist: string | undefined } | undefined;
   #running: Promise<void> | undefined;
   #stopped = false;
 
@@ -34,8 +35,13 @@ export class StackWorker {
     return this.#running !== undefined;
   }
 
-  assign(assignment: Assignment): void {
+  /** A stack that is only to be kept, as before, gets no turn if a round gave it one within `restMs`. */
+  assign(assignment: Assignment, restMs = 0): void {
+    const nowMs = this.#clock.elapsed();
+    const gist = keepingGist(assignment);
     this.#assignment = assignment;
+    if (gist && gist === this.#lastRound?.gist && nowMs - this.#lastRound.atMs < restMs) return;
+    this.#lastRound = { atMs: nowMs, gist };
     if (this.#current && supersedes(assignment.order, this.#current.order)) this.#current.supersede.abort();
     this.#request(true);
   }
@@ -92,6 +98,11 @@ export class StackWorker {
     };
     this.#clock.sleep(delayMs, alarm.cancel.signal).then(ring, () => undefined);
   }
+}
+
+/** All that can differ between two orders to keep a stack; `undefined` for any that asks for more. */
+function keepingGist({ order, seat, directed, holdsNothing }: Assignment): string | undefined {
+  return order.kind === "keep" && !seat ? JSON.stringify([order.frozen, directed, holdsNothing]) : undefined;
 }
 
 /** `keep` supersedes nothing: it is also the order when the hub is silent. */

@@ -44,3 +44,17 @@ test("a burst of events makes one turn, which does not repeat a down", async () 
   await clock.pass(5000);
   expect(turns.map(({ assignment }) => assignment.order.kind)).toEqual(["down", "keep"]);
 });
+
+test("news of other stacks gives a kept one no turn until it has rested, unless its own order differs", async () => {
+  const keep = (frozen = false) => assigned({ kind: "keep", frozen });
+  const { clock, turns, worker } = setUp(keep());
+  const turnsAfter = async (ms, assignment) => {
+    turns.at(-1).end({ result: "applied" });
+    await clock.pass(ms);
+    worker.assign(assignment, 15_000);
+    return turns.length;
+  };
+  expect([await turnsAfter(10_000, keep()), await turnsAfter(5000, keep())]).toEqual([1, 2]);
+  expect([await turnsAfter(0, keep(true)), await turnsAfter(0, { ...keep(true), seat: {} })]).toEqual([3, 4]);
+  expect([await turnsAfter(0, apply(1)), await turnsAfter(0, apply(1))]).toEqual([5, 6]);
+});
