@@ -110,3 +110,10 @@ export function stopSignal(): AbortSignal {
   for (const name of ["SIGINT", "SIGTERM"]) process.once(name, () => controller.abort());
   return controller.signal;
 }
+
+const LINGER_MS = 100;
+
+/** For a command's end. Idle connections go with the process at no cost; this is for one that would keep it alive. */
+export function closeIfStillAlive(...clients: { close(): Promise<void> }[]): void {
+  setTimeout(() => void Promise.allSettled(clients.map((client) => client.close())), LINGER_MS).unref();
+}

@@ -37,11 +37,12 @@ export async function openCredentials(node: Node, http: Http): Promise<Credentia
   const parts = await assemble(node, http);
   const { files, inFlight } = parts;
   const tokens = new Tokens(parts);
+  const headersFor = bearerHeaders(parts);
   const warn = (task: string) => (error: unknown) => node.log.warn(`${task} failed: ${toFailure(error)}`);
   return {
     withBearer: (send, signal) =>
       tokens.authorized(async (token) => {
-        const response = await send(await headersFor(parts, token));
+        const response = await send(await headersFor(token));
         if (response.status !== 401) return response;
         return new Rejected(hubFailure(await readReply(response, parts.server), "its token", node.clock.now()).message);
       }, signal),
@@ -62,10 +63,15 @@ export async function openCredentials(node: Node, http: Http): Promise<Credentia
   };
 }
 
-async function headersFor({ node, files }: Parts, token: Secret): Promise<Record<string, string>> {
-  // Anyone with the grant can get a token like this one. A leased token was given to the key's holder alone.
-  const key = (await files.factsOf(token))?.leased ? undefined : await loadNodeKey(node);
-  return { authorization: `Bearer ${token.reveal()}`, ...key?.proofFor(token) };
+function bearerHeaders({ node, files }: Parts): (token: Secret) => Promise<Record<string, string>> {
+  // A token that was leased stays so, which spares each report a reading of the ledger.
+  let leased: string | undefined;
+  return async (token) => {
+    if (leased !== token.reveal() && (await files.factsOf(token))?.leased) leased = token.reveal();
+    // Anyone with the grant can get a token like this one. A leased token was given to the key's holder alone.
+    const key = leased === token.reveal() ? undefined : await loadNodeKey(node);
+    return { authorization: `Bearer ${token.reveal()}`, ...key?.proofFor(token) };
+  };
 }
 
 async function assemble(node: Node, http: Http): Promise<Parts> {

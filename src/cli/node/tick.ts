@@ -6,15 +6,13 @@ import { undiciHttp } from "../../clients/http-undici.ts";
 import { EXIT } from "../../core/failures/policy.ts";
 import type { Node } from "../../release/node.ts";
 import type { NodeFlags } from "../../system/config.ts";
-import { commandLog, type JsonFlag, print, runnable, stopSignal } from "../command.ts";
+import { closeIfStillAlive, commandLog, type JsonFlag, print, runnable, stopSignal } from "../command.ts";
 import { markUntypicalRun } from "../typical-run.ts";
 import { nodeOptions, openNode } from "./context.ts";
 
 interface Flags extends NodeFlags, JsonFlag {
   readonly prune?: boolean;
 }
-
-const LINGER_MS = 100;
 
 export function define(command: Command): void {
   runnable(nodeOptions(command), "tugd tick", "tugd tick --prune")
@@ -36,8 +34,7 @@ async function run(flags: Flags): Promise<void> {
     }
     print(flags, { ok: true, skipped: true, stacks: [], failures: [] }, "");
   } finally {
-    // Idle connections end with the process, at no cost. This is for one that would keep it alive.
-    setTimeout(() => void Promise.allSettled([http.close(), node.engine.close()]), LINGER_MS).unref();
+    closeIfStillAlive(http, node.engine);
   }
 }
 

@@ -6,7 +6,7 @@ import { Failure } from "../../core/failure.ts";
 import { Secret } from "../../core/secret.ts";
 import { tokenIn } from "../../core/token.ts";
 import { systemDisk } from "../../system/disk.ts";
-import { type JsonFlag, redactor, runnable } from "../command.ts";
+import { closeIfStillAlive, type JsonFlag, redactor, runnable } from "../command.ts";
 
 export interface OperatorFlags extends JsonFlag {
   readonly hub: string;
@@ -40,7 +40,7 @@ export async function withHub<T>(flags: OperatorFlags, work: (hub: OperatorClien
   try {
     return await work(operatorClient(http, server, url, token));
   } finally {
-    await http.close();
+    closeIfStillAlive(http);
   }
 }
 
