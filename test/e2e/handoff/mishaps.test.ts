@@ -103,7 +103,8 @@ describeWith(["engine"], "a handoff that meets a mishap", () => {
 
     for (const command of [["adopt"], ["handoff", "release"]]) {
       await run(["cp", "-a", stack, saved]);
-      for (let step = 1; ; step++) {
+      let step = 1;
+      for (; ; step++) {
         await run(["sh", "-c", 'rm -rf "$0"; cp -a "$1" "$0"', stack, saved]);
         if ((await host.tugd([...command, "killed"], { env: { ...killAt(step), TMPDIR } })).exitCode === 0) break;
         if (existsSync(receipt)) expect(isReleased()).toBe(true);
@@ -113,6 +114,7 @@ describeWith(["engine"], "a handoff that meets a mishap", () => {
         const holders = (await run(["grep", "-rl", "pl4nted", stack, TMPDIR])).stdout.split("\n").filter(Boolean);
         expect(holders.filter((path) => !/\/release[sd]\//.test(path))).toEqual([]);
       }
+      expect(step, "the steps at which it was killed").toBeGreaterThan(2);
     }
     expect(await host.containerIds("killed")).toEqual(started);
   });

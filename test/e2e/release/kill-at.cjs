@@ -1,6 +1,6 @@
 // Preloaded into tugd: kills it after its Nth durable step, which is a rename or the start or end of a Compose run.
 const children = require("node:child_process");
-const files = require("node:fs/promises");
+const files = require("node:fs");
 
 let left = Number(process.env.KILL_AT_STEP);
 
@@ -9,7 +9,11 @@ function step() {
 }
 
 const { rename } = files;
-files.rename = (...args) => rename(...args).then(step);
+files.rename = (from, to, done) =>
+  rename(from, to, (error) => {
+    if (!error) step();
+    done(error);
+  });
 
 const { spawn } = children;
 children.spawn = (...args) => {
