@@ -8,7 +8,7 @@ const MIN_BASE64 = 6;
 const MIN_PIECE = 6;
 const LONG_PIECE = 16;
 /** JWTs, Vault tokens and join strings that were never registered, such as one echoed by a server. */
-const CREDENTIAL = /\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*|\bhv[sbr]\.[\w-]{20,}/g;
+const CREDENTIAL = /\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*|\bhv[sbr]\.[\w-]{20,}|\btugd1\.[\w-]{20,}/g;
 /** Bounds a long-lived daemon; the values that were used longest ago go first. */
 const MAX_VALUES = 4096;
 

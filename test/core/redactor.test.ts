@@ -54,8 +54,8 @@ test("a very short secret is masked as a word, and an empty one masks nothing", 
 });
 
 test("tokens that nobody registered are masked by their shape", () => {
-  const text = `a eyJhbGciOiJFUzI1NiJ9.eyJzdWIiOiJub2RlIn0.c2ln b hvs.${"A".repeat(24)} c`;
-  expect(redact(text)).toBe("a [redacted] b [redacted] c");
+  const text = `a eyJhbGciOiJFUzI1NiJ9.eyJzdWIiOiJub2RlIn0.c2ln b hvs.${"A".repeat(24)} c tugd1.${"e".repeat(40)}.1234`;
+  expect(redact(text)).toBe("a [redacted] b [redacted] c [redacted].1234");
 });
 
 test("no value survives, however odd", () => {
