@@ -42,25 +42,50 @@ const MAX_REASON_WORDS = 50;
 const MAX_REDIRECTS = 3;
 /** A replica that has not caught up yet. */
 const NOT_CONSISTENT = 412;
+/** How long after its own write a client asks to be answered only by a server that has it. */
+const INDEX_MEMORY_MS = 10_000;
+const CATCH_UP_PAUSES_MS = [100, 300, 1000];
 
 export function vaultAt(http: Http, clock: Clock, address: VaultAddress): Vault {
-  return async ({ route, token, ...call }) => {
+  let written: { index: string; untilMs: number } | undefined;
+
+  // A standby answers reads from its own copy, which may lack the token that a login has only just made.
+  return async ({ token, ...call }) => {
+    const index = written && written.untilMs > clock.elapsed() ? written.index : undefined;
     const headers = {
       ...call.headers,
       "x-vault-request": "true",
       ...(token && { "x-vault-token": token.reveal() }),
       ...(address.namespace && { "x-vault-namespace": address.namespace }),
+      ...(index && { "x-vault-index": index }),
     };
-    let url = urlAt(address.addr, `/v1/${route}`);
-    for (let hops = 0; hops <= MAX_REDIRECTS; hops++) {
-      const reply = await exchange(http, { ...call, server: address.server, url, headers, timeoutMs: TIMEOUT_MS });
-      if (reply.status < 300 || reply.status >= 400) return available(reply, clock);
-      url = redirectTarget(reply, url, address);
+    let reply = await send(http, address, { ...call, headers });
+    for (const pauseMs of CATCH_UP_PAUSES_MS) {
+      // Vault says 412 for a standby that is behind, and OpenBao 429.
+      if (reply.status !== NOT_CONSISTENT && !(index && reply.status === 429)) break;
+      await clock.sleep(pauseMs, call.signal);
+      reply = await send(http, address, { ...call, headers });
     }
-    throw new Failure("VAULT_UNAVAILABLE", "The vault's servers keep redirecting to each other.", {
-      remedy: "Check that its cluster has an active server.",
-    });
+    const newer = reply.headers["x-vault-index"];
+    if (newer && call.method !== "GET") written = { index: newer, untilMs: clock.elapsed() + INDEX_MEMORY_MS };
+    return available(reply, clock);
   };
+}
+
+async function send(
+  http: Http,
+  address: VaultAddress,
+  { route, ...call }: Omit<VaultCall, "token">,
+): Promise<HttpReply> {
+  let url = urlAt(address.addr, `/v1/${route}`);
+  for (let hops = 0; hops <= MAX_REDIRECTS; hops++) {
+    const reply = await exchange(http, { ...call, server: address.server, url, timeoutMs: TIMEOUT_MS });
+    if (reply.status < 300 || reply.status >= 400) return reply;
+    url = redirectTarget(reply, url, address);
+  }
+  throw new Failure("VAULT_UNAVAILABLE", "The vault's servers keep redirecting to each other.", {
+    remedy: "Check that its cluster has an active server.",
+  });
 }
 
 function available(reply: HttpReply, clock: Clock): HttpReply {

@@ -24,6 +24,8 @@ export const lookupReplySchema = z.lazy(() =>
       meta: metaSchema,
       /** The route that made the token. Whoever may create tokens can choose their `meta`, but not this. */
       path: z.string().nullish(),
+      /** Absent in the root namespace. */
+      namespace_path: z.string().nullish(),
       entity_id: z.string().nullish(),
     }),
   }),

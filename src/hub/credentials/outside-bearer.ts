@@ -63,8 +63,22 @@ async function identify(hub: Hub, link: OutsideLink, bearer: string, tokenHash: 
   const role = found?.meta?.role;
   if (!claims || found?.path !== `auth/${link.settings.mount}/login`) return undefined;
   if (role !== ROLES.grant && role !== ROLES.lease) return undefined;
+  refuseOtherNamespace(found.namespace_path, link.settings.namespace);
   const goodUntil = now + Math.min(LOOKUP_MEMORY_MS, (found.ttl ?? 0) * 1000);
   const identity = { claims, leased: role === ROLES.lease, entityId: found.entity_id || undefined, goodUntil };
   lookups.set(tokenHash, identity);
   return identity;
+}
+
+/** A token is looked up in its own namespace, whichever is asked, and any other may have a mount of the same name. */
+function refuseOtherNamespace(given: string | null | undefined, configured: string | undefined): void {
+  const [its, ours] = [given, configured].map((path) => path?.replace(/^\/+|\/+$/g, "") || "root");
+  if (its === ours) return;
+  throw new Failure(
+    "AGENT_UNAUTHENTICATED",
+    `The token is from the vault's namespace ${its}, and this hub uses ${ours}.`,
+    {
+      remedy: "Give `--vault-namespace` the namespace's whole path, or enrol the node again.",
+    },
+  );
 }

@@ -13,6 +13,7 @@ import type { OutsideVault } from "./settings.ts";
 /** A hub's line to a real OpenBao or Vault. */
 export interface OutsideLink {
   readonly settings: OutsideVault;
+  /** For nodes' tokens. It names none of the hub's writes, which would have a standby answer instead of forwarding. */
   readonly vault: Vault;
   /** Calls with the hub's own token, which it gets by signing a JWT: no token of the vault's is ever stored. */
   asHub(call: Omit<VaultCall, "token">): Promise<HttpReply>;
@@ -35,7 +36,8 @@ export function addressOf(settings: OutsideVault, insecureHttp: boolean | undefi
 
 function connect(hub: Hub, settings: OutsideVault): OutsideLink {
   const http = undiciHttp();
-  const vault = vaultAt(http, hub.clock, addressOf(settings, hub.settings.insecureHttp));
+  const address = addressOf(settings, hub.settings.insecureHttp);
+  const vault = vaultAt(http, hub.clock, address);
   let token: Secret | undefined;
 
   async function freshToken(): Promise<Secret> {
@@ -52,7 +54,7 @@ function connect(hub: Hub, settings: OutsideVault): OutsideLink {
 
   return {
     settings,
-    vault,
+    vault: vaultAt(http, hub.clock, address),
     async asHub(call) {
       const first = token && (await vault({ ...call, token }));
       const reply = first && first.status !== 403 ? first : await vault({ ...call, token: await freshToken() });
