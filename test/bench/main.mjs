@@ -13,6 +13,7 @@ const ROWS = {
   start: [...HOST, "nomad"],
   tick: HOST,
   hub: [],
+  "hub-postgres": ["postgres"],
   reservation: [],
   idle: [...HOST, "nomad"],
   bundle: HOST,

@@ -31,6 +31,7 @@ export async function startPostgres() {
   return {
     port,
     url: urlOf("postgres"),
+    pid: () => server.pid,
     /** Gives the URL of a new database: an empty one, or a copy of the one at `templateUrl`, which must not be in use. */
     async createDatabase(templateUrl = urlOf("template1")) {
       const name = `db${++databases}`;

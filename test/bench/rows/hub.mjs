@@ -1,4 +1,4 @@
-// One hub on SQLite under a fleet of simulated nodes, all on loopback.
+// One hub under a fleet of simulated nodes, all on loopback.
 import { once } from "node:events";
 import { Client } from "undici";
 import { tempDir } from "../../lab/files.ts";
@@ -14,17 +14,23 @@ const WAIT_S = 280;
 
 const shop = (version) => tempDir({ "compose.yaml": `name: shop\nservices:\n  web:\n    image: shop:${version}\n` });
 
+/** Gives the function that tells the CPU time which each server has since taken, for one of `count` requests. */
+function meter({ servers }) {
+  const before = Object.entries(servers).map(([name, takenMs]) => [name, takenMs, takenMs()]);
+  return (count) => before.map(([name, takenMs, ms]) => [name, ((takenMs() - ms) * 1000) / count]);
+}
+
 /** Calls `work` for each node, as fast as the hub answers over a fixed number of connections. */
-async function load({ hub, clients }, nodes, work) {
-  const [cpuBefore, latencies, queue] = [cpuMs(hub.pid()), [], nodes.values()];
+async function load(scene, nodes, work) {
+  const [spent, latencies, queue] = [meter(scene), [], nodes.values()];
   const drain = async (client) => {
     for (const node of queue) latencies.push(await elapsedMs(() => work(node, client)));
   };
-  const tookMs = await elapsedMs(() => Promise.all(clients.map(drain)));
+  const tookMs = await elapsedMs(() => Promise.all(scene.clients.map(drain)));
   return {
     perSecond: (nodes.length * 1000) / tookMs,
     p99Ms: percentile(latencies, 0.99),
-    cpuUs: ((cpuMs(hub.pid()) - cpuBefore) * 1000) / nodes.length,
+    cpuUs: spent(nodes.length),
   };
 }
 
@@ -59,6 +65,7 @@ async function measureFleet(scene, nodes) {
 
   const polls = await holdPolls(scene, nodes);
   const heldMb = pssMb(hub.pid());
+  const spent = meter(scene);
   const reachMs = await elapsedMs(() => Promise.all([publish(hub, shop(2)), ...polls]));
   if (nodes.some(({ reply }) => reply.stacks[0].action !== "apply")) throw new Error("A node missed the publish.");
   return [
@@ -66,16 +73,21 @@ async function measureFleet(scene, nodes) {
     atLeast(3000, "unchanged check-ins", unchanged.perSecond, "/s"),
     atMost(100, "their p99", unchanged.p99Ms, "ms"),
     atMost(5, `a publish reaches all ${nodes.length}`, reachMs / 1000, "s"),
-    figure("hub CPU for an unchanged check-in", unchanged.cpuUs, "µs"),
-    figure("hub CPU for a heartbeat", heartbeats.cpuUs, "µs"),
-    figure("hub CPU for a changed check-in", changed.cpuUs, "µs"),
-    figure("hub CPU for the report of a deploy", reports.cpuUs, "µs"),
+    ...Object.entries({
+      "an unchanged check-in": unchanged.cpuUs,
+      "a heartbeat": heartbeats.cpuUs,
+      "a changed check-in": changed.cpuUs,
+      "the report of a deploy": reports.cpuUs,
+      "a publish, per node": spent(nodes.length),
+    }).flatMap(([what, cpuUs]) => cpuUs.map(([server, us]) => figure(`${server} CPU for ${what}`, us, "µs"))),
   ];
 }
 
-export async function measure({ small }) {
+/** On SQLite, unless `args` name a database. `servers` tell the CPU time of what else takes part. */
+export async function measure({ small, args = [], servers }) {
   const nodes = Array.from({ length: small ? 1000 : 10_000 }, (_, index) => new SimulatedNode(`node-${index}`));
-  const hub = await startHub({ args: ["--limit", `long_poll_s=${WAIT_S}`] });
+  const hub = await startHub({ args: ["--limit", `long_poll_s=${WAIT_S}`, ...args] });
   const clients = Array.from({ length: CONNECTIONS }, () => new Client(hub.url));
-  return measureFleet({ hub, clients }, nodes).finally(() => Promise.all(clients.map((client) => client.destroy())));
+  const scene = { hub, clients, servers: { hub: () => cpuMs(hub.pid()), ...servers } };
+  return measureFleet(scene, nodes).finally(() => Promise.all(clients.map((client) => client.destroy())));
 }
