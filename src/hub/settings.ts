@@ -40,6 +40,7 @@ export const DEFAULT_LIMITS = {
   reports_per_node_stack: 10,
   vars_per_env: 100_000,
   secrets_per_env: 10_000,
+  secret_store_bytes: 1024 * MIB,
   /** Of nodes, and as many again of operators and the hub. */
   events: 200_000,
 };

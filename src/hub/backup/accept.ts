@@ -1,4 +1,5 @@
 import { Failure } from "../../core/failure.ts";
+import { someOf } from "../../core/text.ts";
 import type { Hub } from "../hub.ts";
 import { topics } from "../store/bus.ts";
 import type { Tx } from "../store/transaction.ts";
@@ -34,8 +35,7 @@ export async function acceptRestore(hub: Hub, actor: string, allowOffline: boole
 
 function refuseSilent(nodeIds: readonly string[]): void {
   if (nodeIds.length === 0) return;
-  const more = nodeIds.length > NAMES_SHOWN ? ` and ${nodeIds.length - NAMES_SHOWN} more` : "";
-  throw new Failure("CONFLICT", `Not heard since the restore: ${nodeIds.slice(0, NAMES_SHOWN).join(", ")}${more}.`, {
+  throw new Failure("CONFLICT", `Not heard since the restore: ${someOf(nodeIds, NAMES_SHOWN)}.`, {
     remedy: "Wait for them to check in, revoke them, or add --allow-offline to go on without knowing what they run.",
   });
 }

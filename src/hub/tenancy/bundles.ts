@@ -5,7 +5,7 @@ import type { BundleSummary } from "../../bundle/types.ts";
 import { Failure } from "../../core/failure.ts";
 import { shortSha } from "../../core/text.ts";
 import { Reply } from "../http/route.ts";
-import type { Hub } from "../hub.ts";
+import { type Hub, perHub } from "../hub.ts";
 import type { Db, Tx } from "../store/transaction.ts";
 import { envLock } from "./lookup.ts";
 import type { TenancyTables } from "./tables.ts";
@@ -19,6 +19,10 @@ export interface BundleAddress {
 }
 
 const CHUNK_BYTES = 512 * 1024;
+const STORE_LOCK = "bundle-store";
+
+/** Uploads that are under way take room too. */
+const arrivingOf = perHub(() => ({ bytes: 0 }));
 
 /** Writes an archive to the database as it passes, so that no more than a chunk of it is ever in memory. */
 class ArchiveWriter {
@@ -33,7 +37,8 @@ class ArchiveWriter {
     let heldBytes = 0;
     for await (const piece of source) {
       this.size += piece.length;
-      if (this.size > roomBytes) throw storeFull(this.hub);
+      arrivingOf(this.hub).bytes += piece.length;
+      if (arrivingOf(this.hub).bytes > roomBytes) throw storeFull(this.hub);
       this.#held.push(piece);
       heldBytes += piece.length;
       if (heldBytes >= CHUNK_BYTES) {
@@ -64,16 +69,16 @@ export async function storeBundle(
   source: AsyncIterable<Uint8Array>,
   actor: string,
 ): Promise<void> {
-  const { used } = await hub.db
-    .selectFrom("bundles")
-    .select((eb) => eb.fn.sum<number | null>("size_bytes").as("used"))
-    .executeTakeFirstOrThrow();
   const archive = new ArchiveWriter(hub);
   try {
-    const summary = await inspectBundle(archive.passing(source, hub.settings.limits.bundle_store_bytes - (used ?? 0)));
+    const summary = await inspectBundle(archive.passing(source, await roomFor(hub, hub.db, at)));
     refuseOther(summary, at);
     await archive.flush(hub.db);
-    await hub.write(envLock(at.envId), (tx) => keep(tx, at, summary, archive, actor));
+    await hub.write([envLock(at.envId), STORE_LOCK], async (tx) => {
+      // Others may have been kept meanwhile, by other hubs too.
+      if (archive.size > (await roomFor(hub, tx.db, at))) throw storeFull(hub);
+      await keep(tx, at, summary, archive, actor);
+    });
   } catch (error) {
     // The commit may have gone through though its reply was lost. What this misses, pruning finds.
     const kept = hub.db.selectFrom("bundles").select("archive_id");
@@ -84,7 +89,19 @@ export async function storeBundle(
       .execute()
       .catch(() => undefined);
     throw error;
+  } finally {
+    arrivingOf(hub).bytes -= archive.size;
   }
+}
+
+/** A copy that the hub has already does not count, so a full store still takes a publish of what it holds. */
+async function roomFor(hub: Hub, db: Db, { envId, sha }: BundleAddress): Promise<number> {
+  const { used } = await db
+    .selectFrom("bundles")
+    .select((eb) => eb.fn.sum<number | null>("size_bytes").as("used"))
+    .where((eb) => eb.not(eb.and({ env_id: envId, sha })))
+    .executeTakeFirstOrThrow();
+  return hub.settings.limits.bundle_store_bytes - (used ?? 0);
 }
 
 function refuseOther({ sha, manifest }: BundleSummary, at: BundleAddress): void {

@@ -3,6 +3,7 @@ import { addedNodeSchema, envListSchema, envSchema } from "../../protocol/fleet.
 import { encodeJoin } from "../../protocol/join.ts";
 import { addEnvSchema, addNodeSchema, labelNodeSchema } from "../../protocol/operator.ts";
 import { inScope, requireScope } from "../access/caller.ts";
+import { parseInput } from "../http/input.ts";
 import { type Route, route } from "../http/route.ts";
 import { installLine } from "../install/line.ts";
 import { envLock, findNode, requireNode } from "./lookup.ts";
@@ -83,7 +84,8 @@ const label = route({
     return hub.write(envLock(env_id), async (tx) => {
       const node = await requireNode(tx.db, params.node, env_id);
       const all = Object.entries<string>({ ...JSON.parse(node.labels), ...body.set });
-      const labels = Object.fromEntries(all.filter(([key]) => !body.unset.includes(key)));
+      const kept = Object.fromEntries(all.filter(([key]) => !body.unset.includes(key)));
+      const labels = parseInput(labelNodeSchema.shape.set, kept, "node's set of labels");
       await labelNode(hub, tx, node, labels, actor);
       return labels;
     });

@@ -13,19 +13,34 @@ import { answers, type StoredReport, verdictOf } from "./verdict.ts";
 
 const MAX_DETAIL_CHARS = 8000;
 const MAX_NAME_CHARS = 200;
+const MAX_CONTAINERS_CHARS = 16_000;
 const APPLIED_SHAS_KEPT = 100;
 
 export async function receiveReport(hub: Hub, node: NodeRow, report: Report): Promise<void> {
-  const { log_tail, ...rest } = report;
-  const said: StoredReport = { ...rest, detail: storable(rest.detail, MAX_DETAIL_CHARS) };
+  const said = storedForm(report);
   const changed = !(await isRepeat(hub, node, said));
   let isNews = false;
   const store = async (tx: Tx): Promise<void> => {
-    isNews = await record(hub, tx, node, said, log_tail);
+    isNews = await record(hub, tx, node, said, report.log_tail);
   };
   if (changed) await writeGrouped(hub, observationLock(node.node_id), store);
   if (isNews) for (const area of hub.areas) area.onNews?.(hub, node, report);
   for (const area of hub.areas) if (area.onReport) await area.onReport(hub, node, report, changed);
+}
+
+/** Cut down, not refused: the hub keeps many reports for each stack, but must hear how each deploy went. */
+function storedForm({ log_tail: _, ...said }: Report): StoredReport {
+  said.detail = storable(said.detail, MAX_DETAIL_CHARS);
+  for (const field of ["sha", "code", "running_sha", "release_id"] as const) {
+    const text = said[field];
+    if (text) said[field] = text.slice(0, MAX_NAME_CHARS);
+  }
+  let roomChars = MAX_CONTAINERS_CHARS;
+  said.containers = said.containers.filter((container) => {
+    roomChars -= JSON.stringify(container).length;
+    return roomChars >= 0;
+  });
+  return said;
 }
 
 async function isRepeat(hub: Hub, node: NodeRow, said: StoredReport): Promise<boolean> {

@@ -1,6 +1,6 @@
 import { Failure } from "../../core/failure.ts";
 import type { Hub } from "../hub.ts";
-import type { Db } from "../store/transaction.ts";
+import type { Db, Tx } from "../store/transaction.ts";
 import { decrypt, encrypt } from "./cipher.ts";
 import { keyringOf } from "./keyring.ts";
 import type { SecretRef, SecretStore, SecretVersion } from "./secret-store.ts";
@@ -13,15 +13,23 @@ const VERSIONS_KEPT = 100;
 async function refuseTooManySecrets(hub: Hub, db: Db, envId: string): Promise<void> {
   const limit = hub.settings.limits.secrets_per_env;
   const paths = db.selectFrom("secret_versions").select("path").distinct().where("env_id", "=", envId);
-  if (
-    !(await paths
-      .limit(1)
-      .offset(limit - 1)
-      .executeTakeFirst())
-  )
-    return;
+  const last = paths.limit(1).offset(limit - 1);
+  if (!(await last.executeTakeFirst())) return;
   throw new Failure("TOO_LARGE", `An environment may have at most ${limit} secrets.`, {
     remedy: "Delete every version of some, or raise `secrets_per_env` with `tugd hub serve --limit`.",
+  });
+}
+
+async function refuseFullStore(hub: Hub, tx: Tx): Promise<void> {
+  const limit = hub.settings.limits.secret_store_bytes;
+  await tx.lock("secret-store");
+  const { used } = await tx.db
+    .selectFrom("secret_versions")
+    .select((eb) => eb.fn.sum<number>(eb.fn("octet_length", ["content"])).as("used"))
+    .executeTakeFirstOrThrow();
+  if (used <= limit) return;
+  throw new Failure("TOO_LARGE", `The hub's secrets, with their versions, would take more than ${limit} bytes.`, {
+    remedy: "Delete old versions, or raise `secret_store_bytes` with `tugd hub serve --limit`.",
   });
 }
 
@@ -55,6 +63,7 @@ export function builtinSecrets(hub: Hub): SecretStore {
           .where((eb) => eb.and(keyOf(ref)))
           .where("version", "<=", version - VERSIONS_KEPT)
           .execute();
+        await refuseFullStore(hub, tx);
         tx.event(event);
         return true;
       });

@@ -1,4 +1,5 @@
 import { randomBytes } from "node:crypto";
+import { statSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { generateSigningKey } from "../../../src/bundle/signature.ts";
@@ -11,7 +12,7 @@ const MIB = 1024 * 1024;
 const pathOf = (bundle: Bundle) => `${stackPath(bundle.stack)}/bundles/${bundle.sha}`;
 const chunks = ({ hub }: TestHub) => hub.db.selectFrom("bundle_chunks").select("archive_id").execute();
 
-onBothDatabases("bundles", (open) => {
+onBothDatabases("bundles", (open, dialect) => {
   test("a large bundle comes back whole over a socket, and only to a node that is assigned it", async () => {
     const hub = await open({ listen: true });
     const [mine, other] = [await addNode(hub, "mine"), await addNode(hub, "other")];
@@ -72,6 +73,52 @@ onBothDatabases("bundles", (open) => {
       413,
     );
     expect(await chunks(hub)).toEqual([]);
+  });
+
+  test("uploads at once, on two hubs too, cannot overfill the store, and a full one takes what it holds", async () => {
+    const limits = { bundle_store_bytes: MIB };
+    const hub = await open({ limits });
+    const hubs = [hub, dialect === "postgres" ? await open({ ...hub.same, limits }) : hub];
+    const bundles = await Promise.all([1, 2, 3].map(() => bundleOf("1", { "blob.bin": randomBytes(700_000) })));
+    const upload = async (bundle: Bundle, at = 0) =>
+      (await hubs[at % 2].call("PUT", pathOf(bundle), bundle.archive)).status;
+    const statuses = await Promise.all(bundles.map(upload));
+    expect(statuses.toSorted()).toEqual([204, 413, 413]);
+    expect(await upload(bundles[statuses.indexOf(204)])).toBe(204);
+    expect(new Set((await chunks(hub)).map((chunk) => chunk.archive_id)).size).toBe(1);
+  });
+
+  test("secrets, labels and reports are bounded as well", async () => {
+    const hub = await open({ limits: { secret_store_bytes: 30_000 } });
+    const set = () => hub.call("PUT", "/v1/envs/default/secrets", { path: "db", value: "x".repeat(10_000) });
+    expect([(await set()).status, (await set()).status]).toEqual([200, 200]);
+    expect((await set()).body).toMatchObject({
+      code: "TOO_LARGE",
+      remedy: expect.stringMatching(/secret_store_bytes/),
+    });
+    await hub.ok("DELETE", "/v1/envs/default/secrets?path=db&version=1");
+    expect((await set()).body.version).toBe(3);
+
+    const node = await addNode(hub, "a");
+    const labels = (prefix: string) => Object.fromEntries(Array.from({ length: 40 }, (_, at) => [prefix + at, ""]));
+    await hub.ok("POST", "/v1/nodes/a/labels", { set: labels("a") });
+    expect((await hub.call("POST", "/v1/nodes/a/labels", { set: labels("b") })).body.detail).toMatch(/at most 64/);
+
+    const long = "x".repeat(100_000);
+    const containers = Array.from({ length: 3000 }, (_, at) => ({ name: `web-${at}`, state: "running" }));
+    await node.report({ stack: "own", result: "failed", sha: long, code: long, release_id: long, containers });
+    const { body } = await hub.hub.db.selectFrom("reports").select("body").executeTakeFirstOrThrow();
+    expect(body.length).toBeLessThan(20_000);
+    expect(JSON.parse(body)).toMatchObject({ result: "failed", containers: { 0: { name: "web-0" } } });
+  });
+
+  test.runIf(dialect === "sqlite")("pruning gives the room of a bundle back to the disk", async () => {
+    const hub = await open();
+    const data = Buffer.alloc(8 * MIB);
+    await hub.hub.db.insertInto("bundle_chunks").values({ archive_id: "cut", seq: 0, written_at: 0, data }).execute();
+    await prune(hub.hub);
+    await hub.close();
+    expect(statSync(join(hub.dataDir, "hub.db")).size).toBeLessThan(MIB);
   });
 
   test("a signed copy replaces an unsigned one, and an unsigned copy never strips the signature", async () => {
