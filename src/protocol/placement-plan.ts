@@ -19,11 +19,14 @@ const plainUrlSchema = z
 
 /** `z.record` drops a key named `__proto__` without a word, which would save another plan than was sent. */
 function recordOf<T>(key: z.ZodString, value: z.ZodType<T>): z.ZodType<Record<string, T>> {
-  const reserved = (input: unknown): boolean => input instanceof Object && Object.hasOwn(input, "__proto__");
-  return z
-    .unknown()
-    .refine((input) => !reserved(input), "`__proto__` cannot be a name")
-    .pipe(z.record(key, value));
+  return z.preprocess(
+    (input, context) => {
+      if (input instanceof Object && Object.hasOwn(input, "__proto__"))
+        context.addIssue("`__proto__` cannot be a name");
+      return input;
+    },
+    z.record(key, value),
+  );
 }
 
 const MAX_FIELD_DEPTH = 16;

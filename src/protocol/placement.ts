@@ -167,13 +167,14 @@ export type FenceRequest = z.infer<typeof fenceRequestSchema>;
 export const recoverRequestSchema = z.object({ service: planNameSchema.optional(), node: z.string().optional() });
 export type RecoverRequest = z.infer<typeof recoverRequestSchema>;
 
-export interface Fenced {
-  readonly node: string;
-  readonly env_id: string;
+export const fencedSchema = z.object({
+  node: z.string(),
+  env_id: z.string(),
   /** The stacks whose reservations were freed. */
-  readonly freed: string[];
+  freed: z.array(z.string()),
   /** The stacks that the plan still gives to the node. */
-  readonly owns: string[];
+  owns: z.array(z.string()),
   /** Those of them that the fence does not free. */
-  readonly unpinned: string[];
-}
+  unpinned: z.array(z.string()),
+});
+export type Fenced = z.infer<typeof fencedSchema>;

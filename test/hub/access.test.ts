@@ -94,6 +94,8 @@ const TABLE: Record<string, Row> = {
     body: { node_id: "a", env_id: "default", challenge: "made-up", signature: "made-up" },
   },
   "POST /v1/auth/jwt-tenancy/login": { allowed: [], body: { jwt: "made-up" }, refusal: 400 },
+  "PUT /v1/auth/jwt-tenancy/login": { allowed: [], body: { jwt: "made-up" }, refusal: 400 },
+  "PUT /v1/auth/token/renew-self": { allowed: NODES },
   "GET /v1/auth/token/lookup-self": { allowed: NODES },
   "POST /v1/auth/token/renew-self": { allowed: NODES },
   // A token from a grant reads no secrets.
@@ -166,6 +168,8 @@ const TABLE: Record<string, Row> = {
   "POST /v1/nodes/:node/fence": { allowed: ENV_ADMIN, body: { reason: "unplugged" }, at: { node: "spare" } },
   "POST /v1/nodes/:node/revoke": { allowed: ENV_ADMIN, at: { node: "spare" } },
   "POST /v1/auth/token/revoke-self": { allowed: NODES },
+  // The row above has ended their tokens.
+  "PUT /v1/auth/token/revoke-self": { allowed: [] },
 };
 
 beforeAll(async () => {
@@ -217,12 +221,17 @@ test.each(Object.entries(TABLE))("%s is open to exactly the callers in the table
   const path = `${pattern.replace("*", "default/db").replace(/:(\w+)/g, (_, key) => params[key])}?${row.query ?? ""}`;
   const body = typeof row.body === "function" ? row.body() : row.body;
   const refusals = [401, 403, row.refusal];
+  const route = routesOf({ areas }).find((each) => each.method === method && each.path === pattern);
   const admitted = [];
   // A join string comes first, because an admin's call gives its node a newer one.
   for (const caller of new Set(["join", ...CALLERS])) {
     const reply = await hub.call(method, path, body, { token: tokens[caller] });
     expect([422, 500], `${caller}: ${JSON.stringify(reply.body).slice(0, 300)}`).not.toContain(reply.status);
     if (!refusals.includes(reply.status)) admitted.push(caller);
+    if (reply.status >= 300) continue;
+    // The OpenAPI document is made from these.
+    expect(reply.status).toBe(route.reply || route.produces ? 200 : 204);
+    route.reply?.parse(reply.body);
   }
   expect(admitted.sort()).toEqual(row.allowed.toSorted());
 });
@@ -238,6 +247,9 @@ test("the OpenAPI document has every route, with its schemas and who may call it
     ],
     requestBody: { content: { "application/json": { schema: { required: ["sha"], additionalProperties: false } } } },
   });
+  const plan = paths["/deployments"].put.requestBody.content["application/json"].schema;
+  expect(plan.properties.deployments.additionalProperties.required).toEqual(["instances"]);
+  expect(JSON.stringify(paths)).not.toMatch(/"application\/json":\{("schema":\{\})?\}/);
   const withoutBearer = Object.entries(paths).flatMap(([path, item]) =>
     Object.values(item)
       .filter((each) => each.security.length === 0)

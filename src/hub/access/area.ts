@@ -22,7 +22,7 @@ const openApi = route({
   path: "/v1/openapi.json",
   summary: "This document",
   access: { role: "viewer" },
-  produces: "application/json",
+  reply: z.record(z.string(), z.unknown()),
   handle: async ({ hub }) => openApiDocument(routesOf(hub), hub.settings.publicUrl),
 });
 

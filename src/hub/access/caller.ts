@@ -18,8 +18,6 @@ export interface NodeCaller {
   readonly kind: "node";
   readonly nodeId: string;
   readonly envId: string;
-  /** The grant that the token came from, if it came from one. */
-  readonly grantJti?: string | undefined;
 }
 
 /** Holds a placement token: a node's own, or, with nulls, the one that other agents share. */

@@ -31,7 +31,7 @@ export function openApiDocument(routes: readonly Route[], publicUrl: string): Js
 }
 
 function operation(route: Route, path: string): Json {
-  const body = content(route.body, "input", route.consumes);
+  const body = content(route.bodyShape ?? route.body, "input", route.consumes);
   const reply = content(route.reply, "output", route.produces);
   const inPath = [...path.matchAll(/\{(\w+)\}/g)].map(([, name]) => ({
     name,
@@ -45,7 +45,7 @@ function operation(route: Route, path: string): Json {
     parameters: [...inPath, ...queryParameters(route.query)],
     ...(body && { requestBody: { required: true, content: body } }),
     responses: {
-      "2XX": { description: "Done", ...(reply && { content: reply }) },
+      [reply ? "200" : "204"]: { description: "Done", ...(reply && { content: reply }) },
       default: {
         description: "Refused",
         content: { "application/json": { schema: { $ref: "#/components/schemas/Error" } } },

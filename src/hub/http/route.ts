@@ -63,7 +63,10 @@ export interface RouteSpec<Path extends string, A extends Access, Body, Query, R
   readonly query?: z.ZodType<Query>;
   /** A JSON body. Without it, the handler may read `request.body` itself. */
   readonly body?: z.ZodType<Body>;
+  /** For the OpenAPI document, when `body` lets anything pass so that the handler can word its own refusals. */
+  readonly bodyShape?: z.ZodType;
   readonly maxBodyBytes?: number;
+  /** Without it the handler can return no JSON, so the OpenAPI document lacks no schema. */
   readonly reply?: z.ZodType<Result>;
   /** Media types, for a body or a reply that is not JSON. */
   readonly consumes?: string;
@@ -75,12 +78,8 @@ export interface RouteSpec<Path extends string, A extends Access, Body, Query, R
 export type Route = RouteSpec<string, Access, unknown, unknown, unknown>;
 
 /** Declares a route. The server, the OpenAPI document and the test of who may call what are all made from these. */
-export function route<
-  Path extends string,
-  const A extends Access,
-  Body = undefined,
-  Query = undefined,
-  Result = unknown,
->(spec: RouteSpec<Path, A, Body, Query, Result>): Route {
+export function route<Path extends string, const A extends Access, Body = undefined, Query = undefined, Result = void>(
+  spec: RouteSpec<Path, A, Body, Query, Result>,
+): Route {
   return spec as unknown as Route;
 }

@@ -1,3 +1,4 @@
+import { z } from "zod";
 import { Failure } from "../../core/failure.ts";
 import { release } from "../../placement/ledger.ts";
 import { isRegistered } from "../../placement/ownership.ts";
@@ -8,8 +9,10 @@ import {
   listingSchema,
   NODE_HEADER,
   pinnedSchema,
+  pollReplySchema,
   pollSchema,
 } from "../../protocol/placement.ts";
+import { planSchema } from "../../protocol/placement-plan.ts";
 import type { Route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import { activate } from "./authority.ts";
@@ -26,7 +29,7 @@ const list = coordinatorRoute({
   path: "/deployments",
   summary: "The placement plan and the outstanding reservations",
   access: { placement: true, role: "viewer", reach: "env" },
-  reply: listingSchema,
+  reply: listingSchema.extend({ plan: planSchema }).partial({ draining: true, unpinned: true }),
   async handle({ hub, caller, envId, request }) {
     const ledger = await currentLedger(hub, envId);
     const isOwn = await actsFor(hub, caller, envId);
@@ -68,6 +71,7 @@ const giveBack = coordinatorRoute({
   path: "/deployments/activations/:token",
   summary: "Release a reservation; releasing it again is fine",
   access: NODE_OR_ADMIN,
+  reply: z.object({ released: z.boolean() }),
   async handle({ hub, caller, envId, params }) {
     const held = (await currentLedger(hub, envId)).reservations.find(({ token }) => token === params.token);
     if (held) {
@@ -96,6 +100,7 @@ const poll = coordinatorRoute({
   summary: "A daemon's long poll for inspections and changes of plan",
   access: { placement: true },
   body: pollSchema,
+  reply: pollReplySchema,
   async handle({ hub, caller: { nodeId }, envId, body, request }) {
     if (nodeId === null) throw new Failure("FORBIDDEN", "Only a node with a placement token of its own can poll.");
     if (body.cursor === undefined) expectMember(hub, nodeId);

@@ -2,6 +2,8 @@ import { z } from "zod";
 import { parsePlan } from "../../placement/plan.ts";
 import { traefikConfig } from "../../placement/routes.ts";
 import {
+  activationSchema,
+  fencedSchema,
   fenceRequestSchema,
   moveProgressSchema,
   moveRequestSchema,
@@ -9,7 +11,7 @@ import {
   placementWorkSchema,
   recoverRequestSchema,
 } from "../../protocol/placement.ts";
-import { planNameSchema } from "../../protocol/placement-plan.ts";
+import { planNameSchema, planSchema } from "../../protocol/placement-plan.ts";
 import { idSchema } from "../../protocol/tenancy.ts";
 import { requireScope } from "../access/caller.ts";
 import { type Route, route } from "../http/route.ts";
@@ -31,6 +33,8 @@ const save = coordinatorRoute({
   summary: "Save a placement plan",
   access: ADMIN,
   body: z.unknown(),
+  bodyShape: planSchema,
+  reply: z.object({ plan: planSchema }),
   async handle({ hub, actor, envId, body }) {
     const plan = parsePlan(body, hub.settings.placement?.requiredStates);
     return { plan: await savePlan(hub, envId, { actor, plan: () => plan }) };
@@ -51,6 +55,7 @@ const traefik = coordinatorRoute({
   path: "/deployments/traefik",
   summary: "The selected instances, for Traefik's HTTP provider",
   access: { ...VIEWER, placement: true },
+  reply: z.object({ http: z.record(z.enum(["routers", "services", "middlewares"]), z.unknown()).optional() }),
   handle: async ({ hub, envId }) => traefikConfig(await routesOf(hub, (await readLedger(hub.db, envId)).plan)),
 });
 
@@ -100,6 +105,7 @@ const recovery = coordinatorRoute({
   summary: "Free reservations whose nodes prove that the work has ended",
   access: ADMIN,
   body: recoverRequestSchema,
+  reply: z.object({ freed: z.array(activationSchema) }),
   handle: async ({ hub, actor, envId, body }) => ({ freed: await recover(hub, { envId, actor }, body) }),
 });
 
@@ -111,6 +117,7 @@ const fence = route({
   /** For a node that only a plan knows. */
   query: z.object({ env: idSchema.optional() }),
   body: fenceRequestSchema,
+  reply: fencedSchema,
   async handle({ hub, caller, actor, params, query, body }) {
     const envId = query.env ?? (await findNode(hub.db, params.node))?.env_id ?? DEFAULT_ENV;
     requireScope(caller, envId);

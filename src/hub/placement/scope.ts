@@ -5,18 +5,22 @@ import type { Hub } from "../hub.ts";
 import { requireEnv } from "../tenancy/lookup.ts";
 import { DEFAULT_ENV } from "./settings.ts";
 
-type Spec<Path extends string, A extends Access, Body, Query> = Omit<
-  RouteSpec<Path, A, Body, Query, unknown>,
+type Spec<Path extends string, A extends Access, Body, Query, Result> = Omit<
+  RouteSpec<Path, A, Body, Query, Result>,
   "handle"
 > & {
-  handle(call: Call<Path, A, Body, Query> & { envId: string }): Promise<unknown>;
+  handle(call: Call<Path, A, Body, Query> & { envId: string }): Promise<NoInfer<Result>>;
 };
 
 /** A route under each environment's `coordinator_url`: `/envs/:env`, and for `default` the root as well. */
-export function coordinatorRoute<Path extends string, const A extends Access, Body = undefined, Query = undefined>(
-  spec: Spec<Path, A, Body, Query>,
-): Route[] {
-  const handle = async (call: Call<Path, A, Body, Query>): Promise<unknown> => {
+export function coordinatorRoute<
+  Path extends string,
+  const A extends Access,
+  Body = undefined,
+  Query = undefined,
+  Result = void,
+>(spec: Spec<Path, A, Body, Query, Result>): Route[] {
+  const handle = async (call: Call<Path, A, Body, Query>): Promise<Result> => {
     const envId = (call.params as { env?: string }).env ?? DEFAULT_ENV;
     authorise(call.caller, spec.access, { env: envId });
     const caller: Caller = call.caller;

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { Failure } from "../../core/failure.ts";
 import { bearerOf } from "../access/authenticate.ts";
 import { underReview } from "../backup/review-state.ts";
-import { ROLES } from "../credentials/jwts.ts";
+import { nodeClaimsSchema, ROLES } from "../credentials/jwts.ts";
 import { spendRequest } from "../http/rate-limit.ts";
 import { type HubRequest, Reply, type Route, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
@@ -15,6 +15,39 @@ import { DEFAULT_KV_MOUNT, DEFAULT_MOUNT } from "./settings.ts";
 
 const LOGIN_PATH = `auth/${DEFAULT_MOUNT}/login`;
 
+const tokenFacts = { policies: z.array(z.string()), renewable: z.boolean() };
+const metaSchema = nodeClaimsSchema.extend({ role: z.string() });
+
+const authSchema = z.object({
+  auth: z.object({ ...tokenFacts, client_token: z.string(), metadata: metaSchema, lease_duration: z.number() }),
+});
+
+const lookupSchema = z.object({
+  data: z.object({
+    ...tokenFacts,
+    meta: metaSchema,
+    path: z.string(),
+    ttl: z.number(),
+    creation_ttl: z.number(),
+    creation_time: z.number(),
+    explicit_max_ttl: z.number(),
+    expire_time: z.string(),
+  }),
+});
+
+const secretSchema = z.object({
+  data: z.object({
+    /** null, with a 404, for a version that was deleted. */
+    data: z.record(z.string(), z.unknown()).nullable(),
+    metadata: z.object({
+      version: z.number(),
+      created_time: z.string(),
+      deletion_time: z.string(),
+      destroyed: z.boolean(),
+    }),
+  }),
+});
+
 function refusal(status: number, ...errors: string[]): Reply {
   return Reply.json(status, { errors });
 }
@@ -24,10 +57,10 @@ function requireBuiltin(hub: Hub): void {
   if (outside) throw new Failure("NOT_FOUND", `This hub's secrets are in the vault at ${outside.addr}.`);
 }
 
-async function withToken(
+async function withToken<T>(
   { hub, request }: { hub: Hub; request: HubRequest },
-  answer: (row: TokenRow, token: string) => Promise<unknown>,
-): Promise<unknown> {
+  answer: (row: TokenRow, token: string) => Promise<T>,
+): Promise<T | Reply> {
   requireBuiltin(hub);
   const token = request.headers["x-vault-token"] ?? bearerOf(request) ?? "";
   const row = await findToken(hub, token);
@@ -36,7 +69,7 @@ async function withToken(
   return answer(row, token);
 }
 
-function metaOf({ env_id, node_id, grant_jti, role }: TokenRow): Record<string, string> {
+function metaOf({ env_id, node_id, grant_jti, role }: TokenRow): z.infer<typeof metaSchema> {
   return { env_id, node_id, grant_jti, role };
 }
 
@@ -45,7 +78,7 @@ function secondsLeft(hub: Hub, row: TokenRow): number {
   return Math.max(1, Math.round((row.expires_at - hub.clock.now()) / 1000));
 }
 
-function authOf(hub: Hub, row: TokenRow, token: string): object {
+function authOf(hub: Hub, row: TokenRow, token: string): z.infer<typeof authSchema> {
   const lease_duration = secondsLeft(hub, row);
   return {
     auth: { client_token: token, policies: [row.role], metadata: metaOf(row), lease_duration, renewable: true },
@@ -59,6 +92,7 @@ const login = route({
   access: { open: true },
   body: z.object({ jwt: z.string().default(""), role: z.string().nullish() }),
   maxBodyBytes: 16_384,
+  reply: authSchema,
   async handle({ hub, body, request }) {
     requireBuiltin(hub);
     const role = body.role || ROLES.grant;
@@ -73,6 +107,7 @@ const lookupSelf = route({
   path: "/v1/auth/token/lookup-self",
   summary: "Built-in store: whose the token is, and how long it lives",
   access: { open: true },
+  reply: lookupSchema,
   handle: (call) =>
     withToken(call, async (row) => ({
       data: {
@@ -94,6 +129,7 @@ const renewSelf = route({
   path: "/v1/auth/token/renew-self",
   summary: "Built-in store: renew the token, up to its maximum TTL",
   access: { open: true },
+  reply: authSchema,
   handle: (call) => withToken(call, async (row, token) => authOf(call.hub, await renewToken(call.hub, row), token)),
 });
 
@@ -111,6 +147,7 @@ const read = route({
   summary: "Built-in store: read a secret of the token's environment",
   access: { open: true },
   query: z.object({ version: z.coerce.number().int().nonnegative().optional() }),
+  reply: secretSchema,
   handle: (call) =>
     withToken(call, async ({ role, env_id: envId }) => {
       const { hub, params, query } = call;
@@ -129,4 +166,7 @@ const read = route({
     }),
 });
 
-export const builtinRoutes: readonly Route[] = [login, lookupSelf, renewSelf, revokeSelf, read];
+/** Vault takes PUT for POST, and its own clients send it. */
+const writes = [login, renewSelf, revokeSelf].flatMap((post): Route[] => [post, { ...post, method: "PUT" }]);
+
+export const builtinRoutes: readonly Route[] = [...writes, lookupSelf, read];
