@@ -23,7 +23,11 @@ export const lastReportOf = prepared((db, nodeId: string, stack: string) =>
   db
     .selectFrom("node_stacks as o")
     .leftJoin("assignments as a", (join) => join.onRef("o.node_id", "=", "a.node_id").onRef("o.stack", "=", "a.stack"))
-    .select(["o.report", "o.running_sha", "o.verdict_generation", "a.generation", "a.sha"])
+    .select(["o.report", "o.running_sha", "a.generation", "a.sha"])
+    // An aborted rollout brings back an earlier generation, whose verdict may be older than the last report.
+    .select((eb) =>
+      eb.case().when("o.verdict", "=", eb.ref("o.report")).then(eb.ref("o.verdict_generation")).end().as("answered"),
+    )
     .where("o.node_id", "=", nodeId)
     .where("o.stack", "=", stack),
 );

@@ -47,7 +47,7 @@ async function isRepeat(hub: Hub, node: NodeRow, said: StoredReport): Promise<bo
   const [last] = await lastReportOf(hub, node.node_id, said.stack);
   if (last?.report !== JSON.stringify(said) || last.running_sha !== runningSha(said, last.running_sha)) return false;
   const { generation, sha } = last;
-  return generation === null || last.verdict_generation === generation || !answers(said, { generation, sha });
+  return generation === null || last.answered === generation || !answers(said, { generation, sha });
 }
 
 function runningSha(said: StoredReport, before: string | null): string | null {

@@ -98,6 +98,18 @@ onBothDatabases("lockstep rollouts", (open) => {
     expect((await fleet.audit()).ok).toBe(true);
   });
 
+  test("show what became of the old release meanwhile, when they abort", async () => {
+    const fleet = await fleetOn(await open(), ["a"]);
+    const [a] = fleet.nodes;
+    const { generation } = await a.directive();
+    const heartbeat = () => a.report({ sha: fleet.old.sha, generation, result: "failed", code: "UNHEALTHY" });
+    await fleet.start({ lockstep: {} });
+    await heartbeat();
+    await fleet.control("abort");
+    await heartbeat();
+    expect((await fleet.hub.ok("GET", "/v1/fleet")).stacks).toMatchObject([{ state: "failed" }]);
+  });
+
   test("do not revive a finished purge against what was applied by hand since, when they abort", async () => {
     const fleet = await fleetOn(await open(), ["a"]);
     const [a] = fleet.nodes;
