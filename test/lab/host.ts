@@ -33,7 +33,6 @@ export async function startHost({ compose = "newest", standalone = false, ...eng
     /** Set by `network.join`. */
     address: undefined as string | undefined,
     get: namespace.get,
-    expose: namespace.expose,
     /** Gives the trimmed stdout, and throws if the command fails. */
     docker: (args: string[], options?: RunOptions) => must([program("docker"), ...args], withEnv(options, goEnv())),
     exec: (argv: string[], options?: RunOptions) => namespace.exec(argv, withEnv(options)),
