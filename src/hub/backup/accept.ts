@@ -19,10 +19,12 @@ export async function acceptRestore(hub: Hub, actor: string, allowOffline: boole
     if (!allowOffline) refuseSilent(await silentNodes(tx.db));
     // Growing with time, it also passes the numbers of an earlier hub that was restored from the same backup.
     const jump = MIN_JUMP + Math.max(0, tx.now - restore.taken_at);
-    await tx.db
-      .updateTable("stacks")
-      .set((eb) => ({ generation: eb("generation", "+", jump) }))
-      .execute();
+    for (const table of ["first_generation", "stacks"] as const) {
+      await tx.db
+        .updateTable(table)
+        .set((eb) => ({ generation: eb("generation", "+", jump) }))
+        .execute();
+    }
     for (const area of hub.areas) await area.onRestored?.(hub, tx, jump, restore.started_at ?? tx.now);
     await reissue(tx, actor);
     for (const { node_id } of await tx.db.selectFrom("nodes").select("node_id").execute())

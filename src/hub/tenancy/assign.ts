@@ -91,7 +91,7 @@ async function nextGeneration(tx: Tx, envId: string, stack: string): Promise<num
   await tx.lock(envLock(envId));
   const { generation } = await tx.db
     .insertInto("stacks")
-    .values({ env_id: envId, stack, generation: 1, frozen: 0 })
+    .values({ env_id: envId, stack, generation: tx.db.selectFrom("first_generation").select("generation"), frozen: 0 })
     .onConflict((conflict) =>
       conflict.columns(["env_id", "stack"]).doUpdateSet((eb) => ({ generation: eb("stacks.generation", "+", 1) })),
     )

@@ -164,4 +164,9 @@ export const tenancyMigrations: Migrations = {
     await db.schema.createIndex("reports_by_node").on("reports").columns(["node_id", "stack", "id"]).execute();
     await db.schema.createIndex("reports_by_stack").on("reports").columns(["env_id", "stack", "generation"]).execute();
   },
+
+  async "generations-1"(db) {
+    await db.schema.createTable("first_generation").addColumn("generation", "bigint", primary).execute();
+    await (db as unknown as Db).insertInto("first_generation").values({ generation: 1 }).execute();
+  },
 };

@@ -39,6 +39,8 @@ export interface TenancyTables {
 
   /** `generation` is the last that was given out. */
   stacks: { env_id: string; stack: string; generation: number; frozen: number };
+  /** One row: where a new stack begins. A restore raises it, for the lost hub may have had a stack of that name. */
+  first_generation: { generation: number };
   /** What a node gets when it joins with, or comes to have, these `labels` (canonical JSON; `{}` is every node). */
   targets: { env_id: string; stack: string; labels: string; sha: string; generation: number; allow_rollback: number };
   /** An empty `stack` or `node_id` stands for all. */

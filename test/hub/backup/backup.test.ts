@@ -9,7 +9,7 @@ import { systemClock } from "../../../src/system/clock.ts";
 import { silentLog } from "../../../src/system/log.ts";
 import { nodeFrom } from "../../agent/credentials/test-node.ts";
 import { describeWith, type Postgres, startPostgres, tempDir } from "../../lab/index.ts";
-import { addNode } from "../fleet.ts";
+import { addNode, bundleOf, publish } from "../fleet.ts";
 import { type HubOptions, openTestHub, type TestHub } from "../harness.ts";
 import { operatorOf } from "../vault/operator.ts";
 
@@ -102,6 +102,23 @@ function moves(from: () => Promise<string | undefined>, to: () => Promise<string
     await expect(silent.checkIn()).rejects.toMatchObject({ code: "AGENT_UNAUTHENTICATED" });
     expect((await hub.call("GET", "/v1/envs", undefined, { token: old.adminToken })).status).toBe(200);
     expect((await hub.call("POST", "/v1/restore/accept")).status).toBe(409);
+  });
+
+  test("a stack that the backup does not know is deployed again, whatever generation the lost hubs gave it", async () => {
+    let hub = await open({ databaseUrl: await from() });
+    for (const stack of ["shop", "wiki"]) {
+      const bundle = await bundleOf("1", {}, { stack });
+      const file = await backUp(hub);
+      await addNode(hub, `lost-${stack}`);
+      const lost = await publish(hub, bundle);
+      await hub.close();
+      hub = await open(await restore(file, { databaseUrl: await to() }));
+      await hub.ok("POST", "/v1/restore/accept", { allow_offline: true });
+      const node = await addNode(hub, `lost-${stack}`);
+      node.stacks.set(stack, running(stack, bundle.sha, lost.generation));
+      expect((await publish(hub, bundle)).generation).toBeGreaterThan(lost.generation + 999_999);
+      expect(await node.directive(stack)).toMatchObject({ action: "apply" });
+    }
   });
 
   test("a backup taken amid writes is of one instant, and a restore overwrites no hub", async () => {
