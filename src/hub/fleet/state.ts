@@ -29,6 +29,8 @@ export function judge(assignment: Assigned | undefined, observed: NodeStackRow |
   // Taken down as ordered, and since started by hand.
   if (said?.result === "down" && assignment) return judge(undefined, observed);
   if (status?.paused) return is("paused", "`tugd resume` on the node ends the pause.");
+  // `tugd remove` sends no report, so only the check-in shows that nothing is left.
+  if (!assignment && isEmpty(status) && (!observed?.running_sha || said?.result === "failed")) return is("down");
   if (said?.result === "failed") return { ...is("failed", said.detail, reportedAt), code: said.code ?? null };
   if (assignment && (!said || observed?.running_sha !== assignment.sha)) {
     return is(status?.waiting ? "waiting" : "pending", status?.waiting ?? "", assignment.assigned_at);
@@ -36,4 +38,8 @@ export function judge(assignment: Assigned | undefined, observed: NodeStackRow |
   if (status?.containers === null) return is("unknown", "The node cannot reach its Docker engine.");
   if (!assignment) return is("local", "Not assigned by the hub.", reportedAt);
   return is("healthy", "", reportedAt);
+}
+
+function isEmpty(status: StackStatus | undefined): boolean {
+  return status?.applied_sha === null && status.containers?.length === 0;
 }

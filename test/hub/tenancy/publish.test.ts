@@ -134,6 +134,21 @@ onBothDatabases("publishing", (open) => {
     expect(await states(hub)).toMatchObject({ purged: "local" });
   });
 
+  test.each(["applied", "failed"])("a local stack, last reported %s, is down once it is removed", async (result) => {
+    const hub = await open();
+    const node = await addNode(hub, "a");
+    const { sha } = await bundleOf("1");
+    const shown = async (applied_sha: string | null, containers: [] | null) => {
+      node.stacks.set("shop", { name: "shop", applied_sha, generation: applied_sha ? 0 : null, containers });
+      await node.directive();
+      return (await states(hub)).a;
+    };
+    expect(await shown(sha, [])).toBe("local");
+    await node.report({ sha, result, generation: null });
+    expect(await shown(null, null)).toBe(result === "failed" ? "failed" : "unknown");
+    expect(await shown(null, [])).toBe("down");
+  });
+
   test("a down whose report was lost is ordered again, unless something has been started since", async () => {
     const hub = await open();
     const node = await addNode(hub, "a");
