@@ -5,10 +5,12 @@ import {
   type RawImage,
   type RawInspected,
   type RawListed,
+  type RawVolume,
   toContainer,
   toDetails,
   toEvent,
   toImage,
+  toVolumePath,
   unframeLogs,
 } from "./engine-replies.ts";
 import { type EngineRequest, EngineSocket } from "./engine-socket.ts";
@@ -127,8 +129,10 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
     async removeNetwork(name) {
       for (const id of await networkIds(name)) await remove(`/networks/${id}`, [404]);
     },
-    volumePath: async (name) =>
-      (await socket.json<{ Mountpoint: string }>(`/volumes/${part(name)}`, { absent: [404] }))?.Mountpoint,
+    async volumePath(name) {
+      const raw = await socket.json<RawVolume>(`/volumes/${part(name)}`, { absent: [404] });
+      return raw && toVolumePath(raw);
+    },
     async projectVolumes(project) {
       const query = { filters: { label: ofProject(project) } };
       const listed = await socket.json<{ Volumes: { Name: string }[] | null }>("/volumes", { query });

@@ -52,6 +52,12 @@ export interface RawImage {
   Config?: { User?: string; Volumes?: Record<string, unknown> | null } | null;
 }
 
+export interface RawVolume {
+  Driver: string;
+  Mountpoint: string;
+  Options?: { type?: string; device?: string; o?: string } | null;
+}
+
 export interface RawEvent {
   Action: string;
   Actor: { ID: string; Attributes: Labels };
@@ -139,6 +145,14 @@ export function toImage(raw: RawImage): Image {
     volumes: Object.keys(raw.Config?.Volumes ?? {}),
     platform: `${raw.Os}/${raw.Architecture}`,
   };
+}
+
+/** What a driver or a `device` provides is at `Mountpoint` only while a container that uses it runs. */
+export function toVolumePath({ Driver, Mountpoint, Options }: RawVolume): string | null {
+  const { type, device, o = "" } = Options ?? {};
+  if (Driver !== "local") return null;
+  if (!device || type === "tmpfs") return Mountpoint;
+  return /(^|,)r?bind(,|$)/.test(o) ? device : null;
 }
 
 export function toEvent(raw: RawEvent): EngineEvent {

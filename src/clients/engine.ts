@@ -98,8 +98,8 @@ export interface Engine {
   /** The containers on a network, in every state and of any project or none. */
   networkUsers(name: string): Promise<Container[]>;
   removeNetwork(name: string): Promise<void>;
-  /** Where a volume's files are on the host. */
-  volumePath(name: string): Promise<string | undefined>;
+  /** Where a volume's files are on the host. `null` when they are out of sight, as on a share or behind a plugin. */
+  volumePath(name: string): Promise<string | null | undefined>;
   projectVolumes(project: string): Promise<string[]>;
   removeVolume(name: string): Promise<void>;
   close(): Promise<void>;

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { toContainer } from "../../src/clients/engine-replies.ts";
+import { toContainer, toVolumePath } from "../../src/clients/engine-replies.ts";
 
 test.each([
   ["Exited (0) 3 hours ago", 0],
@@ -12,4 +12,14 @@ test.each([
 ])("%s counts as no longer than the container can have run", (Status, seconds) => {
   const listed = { Id: "1", Image: "", ImageID: "", State: "running", Labels: {} } as const;
   expect(toContainer({ ...listed, Names: [], Mounts: [], Status }).upAtLeastMs).toBe(seconds * 1000);
+});
+
+test.each([
+  ["local", null, "/volumes/v/_data"],
+  ["local", { type: "tmpfs", device: "tmpfs" }, "/volumes/v/_data"],
+  ["local", { type: "none", o: "rw,bind", device: "/srv/rows" }, "/srv/rows"],
+  ["local", { type: "nfs", o: "addr=files.example", device: ":/rows" }, null],
+  ["plugin", {}, null],
+])("a volume of the driver %s with the options %j has its files at %s", (Driver, Options, path) => {
+  expect(toVolumePath({ Driver, Options, Mountpoint: "/volumes/v/_data" })).toBe(path);
 });

@@ -93,6 +93,7 @@ async function leftInContainer(
 async function holdsData(stack: Stack, mount: DataMount, unreadable: boolean, beneath = ""): Promise<boolean> {
   const root = mount.kind === "folder" ? mount.source : await stack.node.engine.volumePath(mount.source);
   if (root === undefined) return false;
+  if (root === null) return unreadable;
   return holdsWrittenData(stack, join(root, beneath)).catch(() => unreadable);
 }
 
