@@ -7,7 +7,7 @@ import { listStacks } from "../state/paths.ts";
 import { isPaused } from "../state/pause.ts";
 import { type Release, readRelease } from "../state/release-record.ts";
 import { finishedOf } from "./activate/start.ts";
-import { examine, isBroken, isGood, runningExpectation, summarise } from "./health/examine.ts";
+import { completedServices, examine, isBroken, isGood, runningExpectation, summarise } from "./health/examine.ts";
 import { doubtCompletion } from "./health/one-shots.ts";
 import { inspectStack } from "./health/watch.ts";
 import type { Node } from "./node.ts";
@@ -43,6 +43,8 @@ export interface StackState {
   readonly paused: boolean;
   readonly secrets_pending: readonly string[];
   readonly containers: ContainerReport[] | null;
+  /** The services that are not meant to be running: jobs, and others that have run to their end. */
+  readonly finished: readonly string[];
 }
 
 /** Every stack as it is now. It takes no lock and changes nothing. */
@@ -72,6 +74,7 @@ async function stateOf(node: Node, name: string): Promise<StackState> {
       paused,
       secrets_pending: rotation.pending,
       containers: observed.containers ? reportContainers(stack, observed.containers) : null,
+      finished: observed.finished ?? [],
     };
   } catch (error) {
     const unknown = {
@@ -81,6 +84,7 @@ async function stateOf(node: Node, name: string): Promise<StackState> {
       released_at: null,
       origin: null,
       containers: null,
+      finished: [],
     };
     return { name, state: "damaged", detail: String(toFailure(error)), paused: false, secrets_pending: [], ...unknown };
   }
@@ -91,7 +95,7 @@ type Verdict = [StackState["state"], string];
 async function observe(
   stack: Stack,
   release: Release | undefined,
-): Promise<{ verdict: Verdict; containers?: Container[] }> {
+): Promise<{ verdict: Verdict; containers?: Container[]; finished?: string[] }> {
   try {
     const containers = await inspectStack(stack);
     if (!release) return { verdict: ["down", ""], containers };
@@ -101,6 +105,7 @@ async function observe(
     );
     const bad = findings.filter((finding) => !isGood(finding));
     return {
+      finished: [...new Set([...release.manifest.jobs, ...expected.finished, ...completedServices(findings)])],
       verdict: bad.length === 0 ? ["healthy", ""] : [bad.some(isBroken) ? "unhealthy" : "starting", summarise(bad)],
       containers,
     };

@@ -24,10 +24,9 @@ export function define(command: Command): void {
   });
 }
 
-function row({ name, state, sha, released_at, containers, detail }: StackState, now: number): string[] {
-  const running = containers
-    ? `${containers.filter((container) => container.state === "running").length}/${containers.length}`
-    : "?";
+function row({ name, state, sha, released_at, containers, finished, detail }: StackState, now: number): string[] {
+  const counted = containers?.filter((one) => one.state !== "exited" || !finished.includes(one.service));
+  const running = counted ? `${counted.filter((one) => one.state === "running").length}/${counted.length}` : "?";
   return [
     name,
     state,
