@@ -7,6 +7,7 @@ import { ADOPTED_SUFFIX } from "../../protocol/tenancy.ts";
 import { pinImages } from "../../release/images/pins.ts";
 import { type ComposeFileSource, type ComposeModel, mapValues } from "../../release/render/compose-model.ts";
 import { renderEnv } from "../../release/render/env-text.ts";
+import { withoutHostValues } from "../../release/render/unset-variables.ts";
 import type { LockedStack } from "../../release/stack.ts";
 import { externalsOf } from "../../release/stage/draft.ts";
 import { MODEL } from "../../release/stage/model-file.ts";
@@ -79,9 +80,7 @@ function restorableModel(
     ({ build, profiles, pull_policy, env_file, label_file, develop, ...service }, name) => ({
       ...service,
       image: images[name]?.reference,
-      environment:
-        service.environment &&
-        Object.fromEntries(Object.entries(service.environment).filter(([, value]) => value !== null)),
+      environment: service.environment && withoutHostValues(service.environment),
       volumes: service.volumes?.map((mount) =>
         mount.type === "bind" ? { ...mount, source: copies.get(mount.source ?? "") ?? mount.source } : mount,
       ),

@@ -1,5 +1,6 @@
 import { membersOf } from "../../release/health/examine.ts";
 import type { ComposeService } from "../../release/render/compose-model.ts";
+import { takesHostValue } from "../../release/render/unset-variables.ts";
 import type { Found } from "./find.ts";
 import type { FoundModel, Origin } from "./found-model.ts";
 import type { HostPath } from "./host-paths.ts";
@@ -60,8 +61,8 @@ function ownReason(name: string, service: ComposeService, evidence: Evidence): s
     [read.length > 0, `${[...new Set(read)].join(", ")} will be mounted from the release`],
     [service.configs?.length || service.secrets?.length, "tugd labels it with the content of its configs and secrets"],
     [
-      Object.values(service.environment ?? {}).some((value) => value === null),
-      "tugd drops its variables that have no value",
+      Object.entries(service.environment ?? {}).some(takesHostValue),
+      "tugd drops its variables that would take the host's value",
     ],
     [service.profiles?.length && evidence.hashesProfiles, "tugd settles its profile beforehand"],
   ];

@@ -22,7 +22,7 @@ export interface ComposeService extends Open {
   readonly restart?: string;
   readonly scale?: number;
   readonly profiles?: readonly string[];
-  readonly environment?: Named<string>;
+  readonly environment?: Named<string | null>;
   readonly labels?: Named<string>;
   readonly depends_on?: Named<Open & { readonly condition?: string; readonly required?: boolean }>;
   readonly healthcheck?: Open & { readonly test?: readonly string[]; readonly disable?: boolean };

@@ -18,6 +18,7 @@ import {
 import { interpolate } from "./probe.ts";
 import type { Project } from "./project.ts";
 import type { ScannedDocument } from "./scan.ts";
+import { withoutHostValues } from "./unset-variables.ts";
 
 export async function normaliseModel(
   project: Project,
@@ -44,7 +45,7 @@ function normaliseService(project: Project, whole: ComposeService, folders: Map<
   const { environment, build, volumes, security_opt, pre_start } = whole;
   return {
     ...service,
-    ...(environment && { environment: withValues(environment) }),
+    ...(environment && { environment: withoutHostValues(environment) }),
     ...(build?.args && { build: { ...build, args: withValues(build.args) } }),
     ...(volumes && { volumes: volumes.map((mount) => normaliseMount(project, mount, folders)) }),
     ...(security_opt && { security_opt: security_opt.map((option) => normaliseProfile(project, option)) }),
@@ -60,7 +61,7 @@ function normaliseProfile(project: Project, option: string): string {
   return `seccomp=${join(project.dir, inner)}`;
 }
 
-/** A name with no value would be filled from the environment in which Compose later starts the stack. */
+/** A name with no value would be filled from the environment in which Compose later builds. */
 function withValues(variables: Named<string | null>): Named<string> {
   return Object.fromEntries(Object.entries(variables).filter((pair): pair is [string, string] => pair[1] !== null));
 }
