@@ -3,6 +3,7 @@ import { hashJson } from "../../core/canonical-json.ts";
 import { formatAge } from "../../core/duration.ts";
 import { Failure, isFailure } from "../../core/failure.ts";
 import type { Secret, SecretValues } from "../../core/secret.ts";
+import { together } from "../../core/together.ts";
 import type { SecretSource } from "../../release/orders.ts";
 import type { Parts } from "./logins.ts";
 import type { Tokens } from "./tokens.ts";
@@ -27,14 +28,17 @@ export function leasedSecrets(parts: Parts, tokens: Tokens, options: SecretOptio
     const { readSecrets } = await import("../../clients/vault-kv.ts");
     return readSecrets({ vault, token, mount, envId, redactor: node.redactor }, entries, signal);
   }
+  const deployOf = (entries: readonly SecretEntry[]): string => hashJson([options.deploy, entries]);
   return {
     async readUnleased(entries, signal) {
       const token = (await parts.holds.leftMs("spacing")) > 0 ? await heldLease(parts) : undefined;
-      return token && inFlight.using(token, () => readWith(token, entries, signal));
+      if (!token) return undefined;
+      const reading = inFlight.using(token, () => readWith(token, entries, signal));
+      return (await together([reading, noteServed(parts, deployOf(entries))]))[0];
     },
     async read(entries, purpose, signal) {
       if (entries.length === 0) return new Map();
-      await leaseFor(parts, tokens, purpose === "apply" ? hashJson([options.deploy, entries]) : undefined, signal);
+      await leaseFor(parts, tokens, purpose === "apply" ? deployOf(entries) : undefined, signal);
       for (const lastTry of [false, true]) {
         const token = await leasedToken(parts);
         const values = await inFlight.using(token, () => readWith(token, entries, signal));
@@ -62,9 +66,13 @@ async function leaseFor(parts: Parts, tokens: Tokens, deploy: string | undefined
   } catch (error) {
     if (!isFailure(error, "RATE_LIMITED") || !(await heldLease(parts))) throw error;
   }
-  if (deploy && (await isNew())) {
-    await parts.files.update(({ served }) => ({ served: [...served, deploy].slice(-MAX_SERVED) }));
-  }
+  if (deploy) await noteServed(parts, deploy);
+}
+
+/** From now on this deploy is a retry. */
+async function noteServed({ files }: Parts, deploy: string): Promise<void> {
+  if ((await files.ledger()).served.includes(deploy)) return;
+  await files.update(({ served }) => ({ served: [...served, deploy].slice(-MAX_SERVED) }));
 }
 
 async function leasedToken(parts: Parts): Promise<Secret> {

@@ -115,6 +115,18 @@ describe("leases", () => {
     expect([await ahead(), node.to("/lease").length]).toEqual([undefined, 1]);
   });
 
+  test("a deploy that first read without a lease takes none when it is tried again", async () => {
+    const { node } = await setUp();
+    const entries = [{ var: "V", path: "db", key: "value" }];
+    const { signal } = new AbortController();
+    await node.read(DB, { deploy: "a" });
+    const secrets = node.credentials.secrets({ deploy: "b" });
+    expect((await secrets.readUnleased(entries, signal)).size).toBe(1);
+    node.advance(16 * MINUTE);
+    await secrets.read(entries, "apply", signal);
+    expect(node.to("/lease").length).toBe(1);
+  });
+
   test("many stacks share one lease, whose token becomes the bearer", async () => {
     const { node, server } = await setUp();
     await Promise.all(["a", "b", "c"].map((deploy) => node.read(DB, { deploy, mount: "kv/" })));
