@@ -1,17 +1,18 @@
 // Makes a released stack independent of tugd's state folder, without stopping a container.
-import { dirname, join, relative } from "node:path";
+import { basename, dirname, join, relative } from "node:path";
 import { isWithin } from "../../bundle/paths.ts";
 import { errnoOf, Failure } from "../../core/failure.ts";
 import { type ComposeModel, mapValues, seccompProfile } from "../../release/render/compose-model.ts";
 import type { LockedStack } from "../../release/stack.ts";
 import { mountSources } from "../../release/stage/relocate.ts";
-import { TEMP_SUFFIX } from "../../system/disk.ts";
+import type { StackPaths } from "../../state/paths.ts";
+import { type Disk, TEMP_SUFFIX } from "../../system/disk.ts";
 import { copyTree } from "./snapshot.ts";
 
 export interface Move {
   /** Mounts nothing from the state folder, once `carryOut` has run. */
   readonly model: ComposeModel;
-  /** For when tugd has let go. Safe to repeat after a crash. */
+  /** For when tugd has let go. After a crash in it, call `finishMove` before anything else. */
   carryOut(): Promise<void>;
 }
 
@@ -19,7 +20,8 @@ export interface Move {
 export async function prepareMove(stack: LockedStack, model: ComposeModel, folder: string): Promise<Move> {
   const { node, paths } = stack;
   const { disk } = node;
-  if (isWithin(folder, node.stateDir)) throw refusal(`${folder} lies in tugd's state folder.`);
+  if (isWithin(await resolved(disk, folder), await resolved(disk, node.stateDir)))
+    throw refusal(`${folder} lies in tugd's state folder.`);
   // Closed like the state folder: what containers mount is readable by all, and holds secrets.
   const mounts = join(folder, "mounts");
   await disk.makeFolder(mounts);
@@ -32,20 +34,49 @@ export async function prepareMove(stack: LockedStack, model: ComposeModel, folde
     if (isWithin(path, paths.data)) return join(data, relative(paths.data, path));
     return isWithin(path, paths.files) ? join(mounts, relative(paths.root, path)) : path;
   };
-  for (const source of new Set(sources.filter((path) => isWithin(path, paths.files)))) {
-    await disk.remove(moved(source));
-    await disk.makeFolder(dirname(moved(source)));
-    if (!(await copyTree(disk, source, moved(source)))) throw refusal(`${source} could not be copied.`);
+  for (const tree of (await disk.list(paths.files)).map((name) => join(paths.files, name))) {
+    if (sources.some((source) => isWithin(source, tree))) await copyOnce(disk, tree, moved(tree));
   }
   return {
     model: withSources(model, moved),
     async carryOut() {
+      if (!moving) return;
       // A running container follows its folder. The link is for one that the engine starts again under the old path.
-      if (moving) await disk.rename(paths.data, data);
-      if (!(await disk.stat(paths.data)) && (await disk.stat(data))) await disk.symlink(data, paths.data);
+      await disk.symlink(data, comingLink(paths));
       await disk.sync(paths.root);
+      await disk.rename(paths.data, data);
+      await finishMove(stack);
     },
   };
+}
+
+/** Made before the data moves, so that no crash leaves its place unknown. */
+const comingLink = (paths: StackPaths): string => `${paths.data}.next`;
+
+/** Puts the link in the place of data that has moved, or drops the link for data that has not. */
+export async function finishMove({ node: { disk }, paths }: LockedStack): Promise<void> {
+  const target = await disk.readLink(comingLink(paths));
+  if (target === undefined) return;
+  if (!(await disk.stat(target))) return disk.remove(comingLink(paths));
+  if (!(await disk.stat(paths.data))) return disk.rename(comingLink(paths), paths.data);
+  throw new Failure("HANDOFF_REFUSED", `The data was moved to ${target}, and ${paths.data} was made anew since.`, {
+    remedy: `A container that started meanwhile may have written there. Stop it, move ${paths.data} away, and release again.`,
+  });
+}
+
+/** A tree's name stands for its content, and containers may already mount an earlier copy. */
+async function copyOnce(disk: Disk, tree: string, copy: string): Promise<void> {
+  if (await disk.stat(copy)) return;
+  const staged = `${copy}${TEMP_SUFFIX}`;
+  await disk.remove(staged);
+  await disk.makeFolder(dirname(copy));
+  if (!(await copyTree(disk, tree, staged))) throw refusal(`${tree} could not be copied.`);
+  await disk.rename(staged, copy);
+}
+
+/** With links followed, as far as it exists. */
+async function resolved(disk: Disk, path: string): Promise<string> {
+  return (await disk.realPath(path)) ?? join(await resolved(disk, dirname(path)), basename(path));
 }
 
 /** A copy would miss what the containers write meanwhile, so only a rename will do. */

@@ -13,7 +13,7 @@ import { readRelease } from "../../state/release-record.ts";
 import { withReceiptDigest } from "../documents.ts";
 import { installationId, RELEASE_RECEIPT, storedReceipt, storeReceipt } from "../receipts.ts";
 import { unchangedServices } from "./hashes.ts";
-import { type Move, prepareMove } from "./move-mounts.ts";
+import { finishMove, type Move, prepareMove } from "./move-mounts.ts";
 import { type ReleasedModel, releasedFolder, releasedModel, writeReleasedFiles } from "./released-file.ts";
 
 export interface ReleaseReceipt extends Readonly<Record<string, unknown>> {
@@ -55,6 +55,7 @@ async function handBack(stack: LockedStack, options: ReleaseOptions): Promise<Re
   const { current } = stack.journal;
   const adoption = (await storedReceipt(stack, "adoption"))?.value;
   await refuseUnreleasable(stack, Boolean(adoption?.inventory_digest), options);
+  await finishMove(stack);
   const containers = current ? (await stackContainers(stack)).filter(({ oneOff }) => !oneOff) : [];
   const folder = options.folder ?? releasedFolder(paths);
   const left = current && (await leaveComposeFile(stack, current.release, containers, folder, options.moveMounts));
