@@ -60,21 +60,22 @@ async function startJob(stack: LockedStack, job: string, needed: readonly string
   }
 }
 
-/** A job's dependency that was renamed would run beside its old self: two databases on one set of files. */
+/** A job's dependency that takes over a dropped service's data would run beside it: two databases on one set of files. */
 async function retirePredecessors(stack: LockedStack, release: Release, needed: readonly string[]): Promise<void> {
   const containers = await stack.node.engine.containers(stack.name);
   const dropped = containers.filter(({ service, oneOff }) => !oneOff && !(service in release.services));
   if (dropped.length === 0) return;
   const model = await readModel(stack, release.id);
-  const coming = needed.filter(
-    (service) => release.services[service]?.role !== "job" && membersOf(containers, service).length === 0,
-  );
+  const coming = needed.filter((service) => release.services[service]?.role !== "job");
   const { writableMounts } = await import("../stage/draft.ts");
-  const written = writableMounts(model).filter(({ service }) => coming.includes(service));
+  const written = writableMounts(model).filter(
+    ({ service, source }) =>
+      coming.includes(service) && !dataMountsOf(membersOf(containers, service)).some((has) => has.source === source),
+  );
   for (const container of dropped) {
     const sameData = dataMountsOf([container]).some((old) => written.some(({ source }) => source === old.source));
     if (!sameData && !coming.some((service) => model.services[service]?.container_name === container.name)) continue;
-    stack.log.info(`Removing ${container.name}, whose place a new service takes.`);
+    stack.log.info(`Removing ${container.name}, whose place another service takes.`);
     await dismiss(stack, container.id);
   }
 }

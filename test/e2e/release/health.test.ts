@@ -160,6 +160,20 @@ onEachCompose("a deploy's verdict", (host) => {
     expect(stack.read("data/log/runs")).toBe("up\ndown\nup\ndown\nup\n");
   });
 
+  test.concurrent("never has a job's dependency take over the data of a dropped service that still runs", async () => {
+    const stack = newStack(host());
+    const db = counted("up", "trap 'echo down >> /log/runs; exit' TERM; touch /up; sleep 3600 & wait");
+    await stack.applied({ services: { old: db, db: service() } });
+    await stack.applied({
+      services: {
+        db: { ...db, healthcheck: healthcheck("test -e /up", { retries: 100 }) },
+        migrate: service({ command: ["true"], depends_on: { db: { condition: "service_healthy" } } }),
+      },
+      manifest: { jobs: ["migrate"] },
+    });
+    expect(stack.read("data/log/runs")).toBe("up\ndown\nup\n");
+  });
+
   test.concurrent("runs a job against the new definition of what it depends on, and undoes that if it fails", async () => {
     const stack = newStack(host());
     const project = (v, then = "true") => ({
