@@ -24,8 +24,13 @@ export function hasReplicaVolumes({ services }: Release): boolean {
 export async function rememberReplicas(stack: LockedStack, release: Release): Promise<Container[]> {
   const { node, name, journal } = stack;
   const containers = await node.engine.containers(name);
-  const wanted = ({ kind, service }: DataMount): boolean =>
-    kind === "anonymous" && (release.services[service]?.replicas ?? 0) > 1;
+  const seen = [...dataMountsOf(containers), ...journal.mounts, ...journal.reattached];
+  const wanted = (mount: DataMount): boolean => {
+    const { replicas = 0, volumes_from = [] } = release.services[mount.service] ?? {};
+    // What comes through `volumes_from` is in every replica, and would make them all look like one.
+    const lent = seen.filter(({ service }) => volumes_from.includes(service));
+    return mount.kind === "anonymous" && replicas > 1 && !holds(lent, mount);
+  };
   let replicas: Replicas = journal.replicas;
   for (const mounts of containers.map((container) => dataMountsOf([container]).filter(wanted))) {
     const at = replicas.findIndex((known) => known.some((mount) => holds(mounts, mount)));
@@ -53,14 +58,16 @@ export async function planReattachments(
   services: readonly string[],
 ): Promise<Reattachment[]> {
   const containers = await rememberReplicas(stack, release);
-  const attached = dataMountsOf(containers);
   // A replica that was there at the last deploy comes before one that was scaled away.
   const lately = (set: readonly DataMount[]): number => Number(set.some((mount) => holds(stack.journal.mounts, mount)));
   const sets = stack.journal.replicas.toSorted((a, b) => lately(b) - lately(a));
   const plan: Reattachment[] = [];
   for (const service of services) {
     const { replicas = 0, anonymous = [] } = release.services[service] ?? {};
-    let scale = membersOf(containers, service).length;
+    const members = membersOf(containers, service);
+    // A service that borrows a replica's volumes still has them when that replica has gone.
+    const attached = dataMountsOf(members);
+    let scale = members.length;
     for (const set of sets) {
       if (replicas < 2 || scale >= replicas || set.some((mount) => holds(attached, mount))) continue;
       const own = set.filter((mount) => mount.service === service && anonymous.includes(mount.target));

@@ -85,6 +85,25 @@ onEachCompose("a stack's data", (host) => {
     expect([mounted.length, mounted.filter((name) => left.includes(name))]).toEqual([4, []]);
   });
 
+  test.concurrent("comes back to a replica that borrows a volume and lends its own", async () => {
+    const stack = newStack(host());
+    await stack.applied({
+      services: {
+        lender: service({ volumes: ["/shared"] }),
+        db: service({ volumes: ["/own"], volumes_from: ["lender"], scale: 2 }),
+        backup: service({ volumes_from: ["db"] }),
+      },
+    });
+    const members = async () => (await host().docker(["ps", "-q", "-f", `name=^${stack.name}-db-`])).split("\n");
+    const inEach = async (script) =>
+      Promise.all((await members()).map((id, at) => host().docker(["exec", id, "sh", "-c", script(at)])));
+    await inEach((at) => `printf ${at} > /own/x`);
+    const lent = await stack.exec("backup", "cat /own/x");
+    await host().docker(["rm", "-f", (await members())[Number(lent)]]);
+    expect((await stack.tick()).exitCode).toBe(0);
+    expect((await inEach(() => "cat /own/x")).sort()).toEqual(["0", "1"]);
+  });
+
   test.concurrent("is purged only on request, and never in production", async () => {
     const stack = newStack(host(), { config: { volumes_on_absent: "purge" } });
     const project = { services: { db: service({ volumes }) }, top };
