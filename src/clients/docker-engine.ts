@@ -38,6 +38,8 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
     ((await socket.json<{ Id: string; Name: string }[]>("/networks")) ?? [])
       .filter(({ Id, Name }) => Name === name || Id === name)
       .map(({ Id }) => Id);
+  const volume = (name: string): Promise<RawVolume | undefined> =>
+    socket.json<RawVolume>(`/volumes/${part(name)}`, { absent: [404] });
 
   return {
     async info() {
@@ -118,9 +120,7 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
     },
     removeImage: (reference) => remove(imagePath(reference), [404, 409]),
     exists: async (kind, name) =>
-      kind === "network"
-        ? (await networkIds(name)).length > 0
-        : (await socket.bytes(`/volumes/${part(name)}`, { absent: [404] })) !== undefined,
+      kind === "network" ? (await networkIds(name)).length > 0 : (await volume(name)) !== undefined,
     async networkUsers(name) {
       const query = { all: 1, filters: { network: [name] } };
       const listed = (await socket.json<RawListed[]>("/containers/json", { query })) ?? [];
@@ -130,8 +130,12 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
       for (const id of await networkIds(name)) await remove(`/networks/${id}`, [404]);
     },
     async volumePath(name) {
-      const raw = await socket.json<RawVolume>(`/volumes/${part(name)}`, { absent: [404] });
+      const raw = await volume(name);
       return raw && toVolumePath(raw);
+    },
+    async volumeDefinition(name) {
+      const raw = await volume(name);
+      return raw && { driver: raw.Driver, driver_opts: raw.Options ?? {} };
     },
     async projectVolumes(project) {
       const query = { filters: { label: ofProject(project) } };

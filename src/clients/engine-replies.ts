@@ -55,7 +55,7 @@ export interface RawImage {
 export interface RawVolume {
   Driver: string;
   Mountpoint: string;
-  Options?: { type?: string; device?: string; o?: string } | null;
+  Options?: Record<string, string> | null;
 }
 
 export interface RawEvent {

@@ -100,6 +100,8 @@ export interface Engine {
   removeNetwork(name: string): Promise<void>;
   /** Where a volume's files are on the host. `null` when they are out of sight, as on a share or behind a plugin. */
   volumePath(name: string): Promise<string | null | undefined>;
+  /** In the terms of a Compose file. */
+  volumeDefinition(name: string): Promise<{ driver: string; driver_opts: Record<string, string> } | undefined>;
   projectVolumes(project: string): Promise<string[]>;
   removeVolume(name: string): Promise<void>;
   close(): Promise<void>;

@@ -4,7 +4,7 @@ import { releasePaths } from "../state/paths.ts";
 import { readRelease, releaseDir } from "../state/release-record.ts";
 import { recordLateEndings } from "./activate/start.ts";
 import { composeFiles } from "./activate/start-file.ts";
-import { knownMounts } from "./data/mounts.ts";
+import { mountsToRemember } from "./data/mounts.ts";
 import { retireForeign } from "./foreign.ts";
 import { refuseForeignProject } from "./guards/ownership.ts";
 import { runCompose } from "./run-compose.ts";
@@ -78,7 +78,7 @@ export async function removeContainers(
   const { node, name, paths, journal } = stack;
   await recordLateEndings(stack);
   await retireForeign(stack);
-  await stack.record({ mounts: knownMounts(await node.engine.containers(name), stack.journal.mounts) });
+  await stack.record({ mounts: mountsToRemember(await node.engine.containers(name), stack.journal.mounts) });
   const id = journal.current?.release;
   const release = id ? await readRelease(node.disk, paths, id).catch(() => undefined) : undefined;
   const timeoutMs = Object.values(release?.services ?? {}).reduce(

@@ -4,7 +4,7 @@ import type { Container } from "../../clients/engine.ts";
 import { hashJson } from "../../core/canonical-json.ts";
 import { Failure } from "../../core/failure.ts";
 import type { Journal } from "../../state/journal.ts";
-import { knownMounts } from "../data/mounts.ts";
+import { mountsToRemember } from "../data/mounts.ts";
 import { isForeign } from "../foreign.ts";
 import type { ComposeModel, ComposeResource } from "../render/compose-model.ts";
 import type { LockedStack, Stack } from "../stack.ts";
@@ -54,8 +54,14 @@ export function withDefinitions({ definitions }: Journal, resources: readonly Re
 /** Those that exist, and were made from another definition than the model's. */
 export async function outdatedResources({ node, journal }: Stack, model: ComposeModel): Promise<Resource[]> {
   const changed = resourcesOf(model).filter((each) => (journal.definitions[idOf(each)] ?? each.hash) !== each.hash);
-  const present = await Promise.all(changed.map(({ kind, name }) => node.engine.exists(kind, name)));
-  return changed.filter((_, index) => present[index]);
+  const stillOld = async ({ kind, name, hash }: Resource): Promise<boolean> => {
+    if (kind === "network") return node.engine.exists(kind, name);
+    // An operator may have made it anew by hand, to copy the data back in.
+    const actual = await node.engine.volumeDefinition(name);
+    return actual !== undefined && hashOf(kind, actual) !== hash;
+  };
+  const old = await Promise.all(changed.map(stillOld));
+  return changed.filter((_, index) => old[index]);
 }
 
 export async function refuseBlockedChanges(stack: Stack, model: ComposeModel): Promise<void> {
@@ -73,14 +79,14 @@ export async function refuseBlockedChanges(stack: Stack, model: ComposeModel): P
 export async function removeOutdatedNetworks(stack: LockedStack, model: ComposeModel): Promise<boolean> {
   const { engine } = stack.node;
   const networks = (await outdatedResources(stack, model)).filter(({ kind }) => kind === "network");
-  for (const { name } of networks) {
-    const users = await ownUsers(stack, name, "START_FAILED");
-    await stack.record({ mounts: knownMounts(await engine.containers(stack.name), stack.journal.mounts) });
-    stack.log.info(`Making the network ${name} anew, since its definition has changed.`);
-    for (const { id } of users) await dismiss(stack, id);
-    await engine.removeNetwork(name);
-  }
-  return networks.length > 0;
+  if (networks.length === 0) return false;
+  // All are asked first, so that one which is blocked costs no container.
+  const users = await Promise.all(networks.map(({ name }) => ownUsers(stack, name, "START_FAILED")));
+  await stack.record({ mounts: mountsToRemember(await engine.containers(stack.name), stack.journal.mounts) });
+  for (const { name } of networks) stack.log.info(`Making the network ${name} anew, since its definition has changed.`);
+  for (const id of new Set(users.flat().map(({ id }) => id))) await dismiss(stack, id);
+  for (const { name } of networks) await engine.removeNetwork(name);
+  return true;
 }
 
 /** The containers on a network. Fails if one is not tugd's to remove: even a stopped one could never start again. */

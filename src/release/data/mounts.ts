@@ -25,6 +25,14 @@ export function knownMounts(containers: readonly Container[], remembered: readon
   return [...dataMountsOf(containers), ...remembered.filter(({ service }) => !present.has(service))];
 }
 
+/** For before containers are removed. They may be a failed release's, which lacks an anonymous volume of the last good one. */
+export function mountsToRemember(containers: readonly Container[], remembered: readonly DataMount[]): DataMount[] {
+  const known = knownMounts(containers, remembered);
+  const anonymous = (mounts: readonly DataMount[]): DataMount[] => mounts.filter(({ kind }) => kind === "anonymous");
+  const kept = anonymous(known);
+  return [...known, ...anonymous(remembered).filter((old) => !kept.some((mount) => samePlace(mount, old)))];
+}
+
 export function samePlace(a: DataMount, b: DataMount): boolean {
   return a.service === b.service && a.target === b.target;
 }

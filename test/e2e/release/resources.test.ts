@@ -36,6 +36,21 @@ onEachCompose("a changed definition", (host) => {
     expect(await seen()).toBe("rows1300");
   });
 
+  test("of a network is rolled back with the anonymous volume that the failed release had dropped", async () => {
+    const stack = newStack(host());
+    const project = (mtu, services, manifest = {}) => ({
+      services: { app: service(networked), ...services },
+      top: { networks: { net: { driver_opts: { "com.docker.network.driver.mtu": mtu } } } },
+      manifest,
+    });
+    // A volume that a service gains later is named by the engine, and known only by its container.
+    await stack.applied(project("1400", { db: service() }));
+    await stack.applied(project("1400", { db: service({ volumes: ["/anonymous"] }) }));
+    await stack.exec("db", "printf rows > /anonymous/x");
+    await stack.refused("UNHEALTHY", project("1300", { db: shell("exit 1") }, { settle_s: 1800 }));
+    expect(await stack.exec("db", "cat /anonymous/x")).toBe("rows");
+  });
+
   test("of a seccomp profile arrives, from beside the Compose file that names it", async () => {
     const stack = newStack(host());
     const project = (denied) => ({
@@ -56,7 +71,7 @@ onEachCompose("a changed definition", (host) => {
     expect(await tryIt()).toBe("made");
   });
 
-  test("of a volume is refused while the volume exists, unless only its labels differ", async () => {
+  test("of a volume is refused while the old volume exists, unless only its labels differ", async () => {
     const stack = newStack(host());
     const project = (size, tier) => ({
       services: { app: service({ volumes: ["store:/store"] }) },
@@ -74,5 +89,12 @@ onEachCompose("a changed definition", (host) => {
     await host().docker(["volume", "rm", `${stack.name}_store`]);
     await stack.applied(project("2m", "b"));
     expect(await stack.exec("app", "grep /store /proc/mounts")).toContain("size=2048k");
+
+    await stack.tugd(["remove", stack.name]);
+    await host().docker(["volume", "rm", `${stack.name}_store`]);
+    const options = ["type=tmpfs", "device=tmpfs", "o=size=3m"].flatMap((option) => ["--opt", option]);
+    await host().docker(["volume", "create", ...options, `${stack.name}_store`]);
+    await stack.applied(project("3m", "b"));
+    expect(await stack.exec("app", "grep /store /proc/mounts")).toContain("size=3072k");
   });
 });

@@ -74,6 +74,7 @@ export function engineOf(process: Process, dockerd: Dockerd): Engine {
     exists: (kind, name) => ask(() => dockerd[`${kind}s`].has(name)),
     networkUsers: notSimulated,
     removeNetwork: notSimulated,
+    volumeDefinition: notSimulated,
     volumePath: (name) => ask(() => (dockerd.volumes.has(name) ? volumePath(name) : undefined)),
     projectVolumes: (project) => ask(() => [...dockerd.volumes].flatMap(([name, of]) => (of === project ? name : []))),
     removeVolume: (name) => ask(() => dockerd.removeVolume(name)),
