@@ -16,7 +16,7 @@ export interface OpenHub extends Hub {
   beginStop(): void;
 }
 
-/** A hub that is ready for `dispatch` or `serve`. */
+/** A hub that is ready for `serve`. */
 export async function openHub(settings: HubSettings, clock: Clock, log: Log): Promise<OpenHub> {
   const store = await openStore(databaseOf(settings), clock, log);
   const stop = new AbortController();

@@ -41,6 +41,17 @@ const MUTATIONS = [
     ],
   },
   {
+    rule: "a repair counts only once it is healthy",
+    invariant: "true reports",
+    edits: [
+      {
+        file: "src/release/upkeep/keep-running.ts",
+        from: "const own = await awaitVerdict(stack, expected, signal, services);",
+        to: "return heartbeat(stack); const own = [];",
+      },
+    ],
+  },
+  {
     rule: "a changed file is kept before the bundle replaces it",
     invariant: "data",
     edits: [{ file: "src/release/data/seed.ts", from: "await this.#keep(file.path);", to: ";" }],

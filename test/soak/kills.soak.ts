@@ -7,6 +7,7 @@ import { signal } from "../lab/cleanup.mjs";
 import { composeVersions } from "../lab/index.ts";
 
 const KILLS = Math.ceil(Number(process.env.TUGD_SOAK_KILLS) / composeVersions.length);
+const KILLS_TO_MEET_EVERY_END = 50;
 const MOST_MS_PER_KILL = 300_000;
 
 function checkedVersion(name: string, { healthy, job }) {
@@ -52,18 +53,21 @@ onEachCompose("kill -9 at a random moment of a real deploy", (host) => {
       if (timed) deployMs = performance.now() - beganMs;
       if (Math.random() < 0.5 && killWithChildren(apply) > 0) ended["Compose killed too"]++;
       const stopped = await apply.stop("SIGKILL");
+      const killed = stopped.signal === "SIGKILL";
+      if (!killed) expect(stopped.exitCode, stopped.output).toBe(healthy ? 0 : 1);
 
-      runs = await expectRecovery(stack, healthy ? [runs, next] : [runs], next);
+      runs = await expectRecovery(stack, healthy ? [next, ...(killed ? [runs] : [])] : [runs], next);
       const { State } = await stack.inspect("app");
       expect([State.Status, State.Health?.Status]).toEqual(["running", "healthy"]);
       const containers = await host().docker(["ps", "-aq", "-f", "label=com.docker.compose.service=app"]);
       expect(containers.split("\n")).toHaveLength(1);
       const { sha, applied_sha } = await stack.status();
       expect(applied_sha).toBe(sha);
-      ended[stopped.signal !== "SIGKILL" ? "not killed" : runs === next ? "new" : "old"]++;
+      ended[killed ? (runs === next ? "new" : "old") : "not killed"]++;
     }
     const jobs = stack.list("data/data").includes("jobs") ? stack.read("data/data/jobs").trim().split("\n") : [];
     expect(jobs).toEqual([...new Set(jobs)]);
     process.stdout.write(`${KILLS} kills: ${JSON.stringify(ended)}\n`);
+    if (KILLS >= KILLS_TO_MEET_EVERY_END) expect(Object.values(ended)).not.toContain(0);
   });
 });

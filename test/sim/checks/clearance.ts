@@ -9,6 +9,8 @@ import { type Version, versionNamed } from "../stacks.ts";
 export class Clearances {
   /** Rollout, node and boot. */
   readonly #confirmed = new Set<string>();
+  /** Node and version. */
+  readonly #checked = new Set<string>();
   readonly #seen = new Set<string>();
   readonly #unchecked: { host: Host; version: Version }[] = [];
 
@@ -26,8 +28,10 @@ export class Clearances {
   noteOrder(host: Host, { id, service, environment }: Box) {
     const version = versionNamed(environment.VERSION);
     // A node that has been through the switch may repair that release, or go back to it.
-    const switched = host.journal(version.stack)?.history.includes(version.sha);
+    const key = `${host.name} ${version.name}`;
+    const switched = this.#checked.has(key) && host.journal(version.stack)?.history.includes(version.sha);
     if (!this.gated.has(version.name) || switched) return;
+    this.#checked.add(key);
     this.#unchecked.push({ host, version });
     if (service === "app" && !this.#seen.has(id)) this.fleet.world.count("lockstep switch");
     this.#seen.add(id);

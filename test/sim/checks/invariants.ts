@@ -7,6 +7,7 @@ import { checkSingleOwner } from "./single-owner.ts";
 
 const LONGEST_RUN_MS = 20 * 60_000;
 const CARRIES_SECRETS = /^\/v1\/(secret\/data\/|envs\/\w+\/secrets$)/;
+const REPAIRING = /(\w+): Repairing:/;
 /** Paths that only a log tells of. */
 const LOGGED = { recovery: "was interrupted in its step", "leader change": "This hub leads rollouts" };
 
@@ -35,6 +36,8 @@ export function watchInvariants(operator: Operator) {
     if (!place.startsWith("the log")) return;
     for (const [path, words] of Object.entries(LOGGED))
       if (text.includes(words) && world.nowMs > 1000) world.count(path);
+    const repaired = REPAIRING.exec(text)?.[1];
+    if (repaired) reports.noteRepairBegun(place.replace("the log of ", ""), repaired);
     if (text.includes("INTERNAL")) world.violate("named failures", `${place}: ${text}`);
   };
   network.onRequest = (message) => {

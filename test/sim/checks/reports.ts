@@ -17,6 +17,8 @@ export class Reports {
   /** By node and sha: when it last served. */
   readonly #servedMs = new Map<string, number>();
   #serving: string[] = [];
+  /** By node and stack. A repair is `open` from its start until the stack serves. */
+  readonly #repairs = new Map<string, { open: boolean; served: number; claimed: Set<string> }>();
 
   constructor(private readonly fleet: Fleet) {}
 
@@ -26,14 +28,37 @@ export class Reports {
     for (const key of this.#serving) this.#servedMs.set(key, world.nowMs);
     this.#serving = hosts.flatMap((host) => STACKS.map((stack) => `${host.name} ${servingOn(host, stack)?.sha}`));
     for (const key of this.#serving) this.#servedMs.set(key, Number.POSITIVE_INFINITY);
+    for (const [key, repairs] of this.#repairs) {
+      const [node, stack] = key.split(" ");
+      if (!repairs.open || !servingOn(this.fleet.host(node), stack)) continue;
+      repairs.open = false;
+      repairs.served++;
+    }
+  }
+
+  noteRepairBegun(node: string, stack: string) {
+    this.#repairsOf(node, stack).open = true;
+    this.observe();
+  }
+
+  #repairsOf(node: string, stack: string) {
+    const key = `${node} ${stack}`;
+    if (!this.#repairs.has(key)) this.#repairs.set(key, { open: false, served: 0, claimed: new Set() });
+    return this.#repairs.get(key);
   }
 
   noteRequest({ from, path, body }: Message) {
     if (path !== "/v1/agent/report") return;
     const { world } = this.fleet;
-    const { result, sha, work } = JSON.parse(`${body}`);
+    const { stack, result, sha, work, duration_ms } = JSON.parse(`${body}`);
     if (work && (result !== "failed" || work === "rollback")) world.count(work);
     if (result !== "applied") return;
+    if (work === "heal") {
+      // A report that is sent again has the same duration.
+      const { claimed, served } = this.#repairsOf(from, stack);
+      claimed.add(`${sha} ${duration_ms}`);
+      if (claimed.size > served) world.violate("true reports", `${from} reports a repair of ${stack} that failed.`);
+    }
     const { agent, mode } = this.fleet.host(from);
     // The report of an event is kept until the hub has it, through crashes too.
     const sinceMs = work ? 0 : Math.max(agent.sinceMs, mode === "timer" ? 0 : world.nowMs - DAEMON_TURN_MS);
