@@ -11,7 +11,6 @@ import { build } from "esbuild";
 import { bundleForBrowser } from "../../packaging/browser-bundle.mjs";
 
 const root = fileURLToPath(new URL("../..", import.meta.url));
-const PROCESSES = 2;
 /** The SQLite driver frees memory late, so a process is given no more than this many. */
 const SEEDS_PER_PROCESS = 250;
 
@@ -26,7 +25,7 @@ function substitutions(edits) {
       builder.onResolve({ filter: /^\.\/sqlite\.ts$/ }, ({ importer }) =>
         importer.endsWith("hub/store/store.ts") ? { path: join(root, "test/sim/hub/database.ts") } : undefined,
       );
-      builder.onLoad({ filter: /\/src\/.*\.ts$/ }, ({ path }) => {
+      builder.onLoad({ filter: /\/(src|sim)\/.*\.ts$/ }, ({ path }) => {
         let contents = readFileSync(path, "utf8");
         for (const { file, from, to } of edits.filter((edit) => join(root, edit.file) === path)) {
           if (!contents.includes(from)) throw new Error(`${file} no longer has the code to remove: ${from}`);
@@ -59,8 +58,8 @@ export async function buildSimulation(edits = []) {
 }
 
 /** Gives a result for each seed, in order. `onResult` can end the campaign by giving true. */
-async function runSeeds(program, seeds, { trace = false, onResult = () => false } = {}) {
-  const size = Math.min(SEEDS_PER_PROCESS, Math.ceil(seeds.length / PROCESSES));
+async function runSeeds(program, seeds, { processes = 2, trace = false, onResult = () => false } = {}) {
+  const size = Math.min(SEEDS_PER_PROCESS, Math.ceil(seeds.length / processes));
   const waiting = [...seeds];
   const results = [];
   const enough = new AbortController();
@@ -78,7 +77,7 @@ async function runSeeds(program, seeds, { trace = false, onResult = () => false 
       if (code !== 0 && !enough.signal.aborted) throw new Error(`The simulation ended with ${code}.`);
     }
   }
-  await Promise.all(Array.from({ length: PROCESSES }, work)).finally(() => enough.abort());
+  await Promise.all(Array.from({ length: processes }, work)).finally(() => enough.abort());
   return results.sort((a, b) => a.seed - b.seed);
 }
 

@@ -3,6 +3,13 @@ import { buildSimulation, seedRange } from "./campaign.mjs";
 
 const LOADED_MACHINE_MS = 3_600_000;
 
+/** Has every run dwell on the order that the rule guards, so that far fewer are needed. */
+const favouring = (order: string) => ({
+  file: "test/sim/workload.ts",
+  from: "[favourite]: WEIGHTS[favourite] + 8",
+  to: `${order}: 40`,
+});
+
 const MUTATIONS = [
   {
     rule: "a placed stack runs with restart policy `no`",
@@ -14,6 +21,7 @@ const MUTATIONS = [
         to: "service",
       },
       { file: "src/agent/placement/pin.ts", from: 'await host.engine.setRestartPolicy(id, "no");', to: "" },
+      favouring("fence"),
     ],
   },
   {
@@ -27,7 +35,10 @@ const MUTATIONS = [
   {
     rule: "crash recovery needs a fresh confirmation",
     invariant: "clearance",
-    edits: [{ file: "src/release/activate/recover.ts", from: "if (!intent.gated) return true;", to: "return true;" }],
+    edits: [
+      { file: "src/release/activate/recover.ts", from: "if (!intent.gated) return true;", to: "return true;" },
+      favouring("lockstep"),
+    ],
   },
   {
     rule: "a deploy counts only once it is healthy",
@@ -69,7 +80,9 @@ for (const { rule, invariant, edits } of MUTATIONS) {
   }, async () => {
     const simulation = await buildSimulation(edits);
     const isCaught = ({ violation }) => violation?.invariant === invariant;
-    const results = await simulation.run(seedRange(1, 400), { onResult: isCaught }).finally(simulation.remove);
+    const results = await simulation
+      .run(seedRange(1, 400), { processes: 1, onResult: isCaught })
+      .finally(simulation.remove);
     expect(results.some(isCaught)).toBe(true);
   });
 }

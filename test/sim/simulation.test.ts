@@ -20,7 +20,7 @@ test("under faults every invariant holds after every step, and the fleet converg
 
 test("a seed runs the same again, whichever seeds ran before it", async () => {
   const chosen = results.filter(({ seed }) => seed % 25 === 0);
-  expect(await simulation.run(chosen.map(({ seed }) => seed).reverse())).toEqual(chosen);
+  expect(await simulation.run(chosen.map(({ seed }) => seed).reverse(), { processes: 1 })).toEqual(chosen);
   expect(new Set(results.map(({ digest }) => digest)).size).toBe(SEEDS);
 });
 
