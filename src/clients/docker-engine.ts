@@ -6,6 +6,7 @@ import {
   type RawInspected,
   type RawListed,
   type RawVolume,
+  text,
   toContainer,
   toDetails,
   toEvent,
@@ -17,6 +18,7 @@ import { type EngineRequest, EngineSocket } from "./engine-socket.ts";
 
 /** Stopping waits for the container's own grace period. */
 const CHANGE_TIMEOUT_MS = 600_000;
+const MAX_EVENT_LENGTH = 2 ** 21;
 const CONTAINERD_ROOT = "/var/lib/containerd";
 /** Health checks run as execs, whose events would wake a follower several times a second. */
 const LIFECYCLE = ["create", "start", "die", "stop", "destroy", "pause", "unpause", "oom", "health_status"];
@@ -33,38 +35,47 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
   };
   const remove = async (path: string, absent: number[], query = {}): Promise<boolean> =>
     (await socket.bytes(path, { method: "DELETE", timeoutMs: CHANGE_TIMEOUT_MS, absent, query })) !== undefined;
+  /** The engine writes an empty list as `null` at times. */
+  const list = async <Raw, T>(path: string, request: EngineRequest, translate: (raw: Raw[]) => T[]): Promise<T[]> =>
+    (await socket.json(path, request, (raw: Raw[] | null) => translate(raw ?? []))) ?? [];
   /** The engine's own look-up takes the start of an id too, so `db` could find any network. Compose does not. */
-  const networkIds = async (name: string): Promise<string[]> =>
-    ((await socket.json<{ Id: string; Name: string }[]>("/networks")) ?? [])
-      .filter(({ Id, Name }) => Name === name || Id === name)
-      .map(({ Id }) => Id);
-  const volume = (name: string): Promise<RawVolume | undefined> =>
-    socket.json<RawVolume>(`/volumes/${part(name)}`, { absent: [404] });
+  const networkIds = (name: string): Promise<string[]> =>
+    list("/networks", {}, (networks: { Id: string; Name: string }[]) =>
+      networks.filter(({ Id, Name }) => Name === name || Id === name).map(({ Id }) => part(text(Id))),
+    );
+  const volume = <T>(name: string, translate: (raw: RawVolume) => T): Promise<T | undefined> =>
+    socket.json(`/volumes/${part(name)}`, { absent: [404] }, translate);
 
   return {
     async info() {
-      const info = await socket.json<{ ServerVersion: string; DockerRootDir: string; DriverStatus?: unknown }>("/info");
-      const containerd = JSON.stringify(info?.DriverStatus ?? "").includes("io.containerd.snapshotter");
-      return {
-        version: info?.ServerVersion ?? "",
-        storageRoots: [info?.DockerRootDir ?? "/", ...(containerd ? [CONTAINERD_ROOT] : [])],
+      const translate = (info: { ServerVersion?: string; DockerRootDir?: string; DriverStatus?: unknown }) => {
+        const containerd = JSON.stringify(info.DriverStatus ?? "").includes("io.containerd.snapshotter");
+        return {
+          version: text(info.ServerVersion ?? ""),
+          storageRoots: [text(info.DockerRootDir ?? "/"), ...(containerd ? [CONTAINERD_ROOT] : [])],
+        };
       };
+      return (await socket.json("/info", {}, translate)) ?? translate({});
     },
     async containers(project) {
       const query = { all: 1, filters: { label: ofProject(project) } };
-      const listed = (await socket.json<RawListed[]>("/containers/json", { query })) ?? [];
-      return listed.map(toContainer).sort((a, b) => (a.name < b.name ? -1 : 1));
+      const containers = await list("/containers/json", { query }, (listed: RawListed[]) => listed.map(toContainer));
+      return containers.sort((a, b) => (a.name < b.name ? -1 : 1));
     },
-    async inspect(id) {
-      const raw = await socket.json<RawInspected>(`/containers/${part(id)}/json`, { absent: [404] });
-      return raw && toDetails(raw);
-    },
+    inspect: (id) => socket.json(`/containers/${part(id)}/json`, { absent: [404] }, toDetails),
     async settings(id) {
-      const raw = await socket.json<ContainerSettings & RawInspected>(`/containers/${part(id)}/json`, {
-        absent: [404],
-      });
-      const image = raw && (await socket.json<RawImage>(`${imagePath(raw.Image)}/json`, { absent: [404] }));
-      return raw && { ...raw, ImageConfig: image?.Config ?? {} };
+      const request = { absent: [404] };
+      const found = await socket.json(
+        `/containers/${part(id)}/json`,
+        request,
+        (raw: ContainerSettings & RawInspected) => ({
+          raw,
+          image: `${imagePath(raw.Image)}/json`,
+        }),
+      );
+      if (!found) return undefined;
+      const config = await socket.json(found.image, request, (image: RawImage) => image.Config);
+      return { ...found.raw, ImageConfig: config ?? {} };
     },
     async logs(id, lines) {
       const query = { stdout: 1, stderr: 1, tail: lines };
@@ -72,13 +83,11 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
       const bytes = await socket.bytes(`/containers/${part(id)}/logs`, { query, absent: [404, 409, 501] });
       return bytes ? unframeLogs(bytes) : "";
     },
-    async addedPaths(id) {
-      const path = `/containers/${part(id)}/changes`;
-      const changes = await socket.json<{ Path: string; Kind: number }[] | null>(path, {
-        absent: [404],
-        timeoutMs: CHANGE_TIMEOUT_MS,
-      });
-      return (changes ?? []).filter(({ Kind }) => Kind === 1).map(({ Path }) => Path);
+    addedPaths(id) {
+      const request = { absent: [404], timeoutMs: CHANGE_TIMEOUT_MS };
+      return list(`/containers/${part(id)}/changes`, request, (changes: { Path: string; Kind: number }[]) =>
+        changes.filter(({ Kind }) => Kind === 1).map(({ Path }) => text(Path)),
+      );
     },
     async events(project, signal) {
       const filters = { type: ["container"], event: LIFECYCLE, label: ofProject(project) };
@@ -93,7 +102,7 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
         filters: { container: [id] },
       };
       const lines = String(await socket.bytes("/events", { query })).split("\n");
-      return lines.filter(Boolean).map((line) => toEvent(JSON.parse(line)).action);
+      return socket.understood("/events", () => lines.filter(Boolean).map((line) => toEvent(JSON.parse(line)).action));
     },
     control: (id, action) => post(`/containers/${part(id)}/${action}`, { absent: action === "stop" ? [404] : [] }),
     rename: (id, name) => post(`/containers/${part(id)}/rename`, { query: { name } }),
@@ -104,13 +113,10 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
       });
     },
     removeContainer: async (id) => void (await remove(`/containers/${part(id)}`, [404], { force: 1 })),
-    async image(reference) {
-      const raw = await socket.json<RawImage>(`${imagePath(reference)}/json`, { absent: [400, 404] });
-      return raw && toImage(raw);
-    },
-    async images(pattern) {
-      const listed = await socket.json<RawImage[]>("/images/json", { query: { filters: { reference: [pattern] } } });
-      return (listed ?? []).map(toImage);
+    image: (reference) => socket.json(`${imagePath(reference)}/json`, { absent: [400, 404] }, toImage),
+    images(pattern) {
+      const query = { filters: { reference: [pattern] } };
+      return list("/images/json", { query }, (listed: RawImage[]) => listed.map(toImage));
     },
     tagImage(id, reference) {
       const colon = reference.lastIndexOf(":");
@@ -120,27 +126,24 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
     },
     removeImage: (reference) => remove(imagePath(reference), [404, 409]),
     exists: async (kind, name) =>
-      kind === "network" ? (await networkIds(name)).length > 0 : (await volume(name)) !== undefined,
+      kind === "network" ? (await networkIds(name)).length > 0 : (await volume(name, () => true)) !== undefined,
     async networkUsers(name) {
       const query = { all: 1, filters: { network: [name] } };
-      const listed = (await socket.json<RawListed[]>("/containers/json", { query })) ?? [];
-      return listed.filter((raw) => Object.hasOwn(raw.NetworkSettings?.Networks ?? {}, name)).map(toContainer);
+      return list("/containers/json", { query }, (listed: RawListed[]) =>
+        listed.filter((raw) => Object.hasOwn(raw.NetworkSettings?.Networks ?? {}, name)).map(toContainer),
+      );
     },
     async removeNetwork(name) {
       for (const id of await networkIds(name)) await remove(`/networks/${id}`, [404]);
     },
-    async volumePath(name) {
-      const raw = await volume(name);
-      return raw && toVolumePath(raw);
-    },
-    async volumeDefinition(name) {
-      const raw = await volume(name);
-      return raw && { driver: raw.Driver, driver_opts: raw.Options ?? {} };
-    },
+    volumePath: (name) => volume(name, toVolumePath),
+    volumeDefinition: (name) => volume(name, (raw) => ({ driver: text(raw.Driver), driver_opts: raw.Options ?? {} })),
     async projectVolumes(project) {
       const query = { filters: { label: ofProject(project) } };
-      const listed = await socket.json<{ Volumes: { Name: string }[] | null }>("/volumes", { query });
-      return (listed?.Volumes ?? []).map(({ Name }) => Name);
+      const names = await socket.json("/volumes", { query }, ({ Volumes }: { Volumes: { Name: string }[] | null }) =>
+        (Volumes ?? []).map(({ Name }) => text(Name)),
+      );
+      return names ?? [];
     },
     removeVolume: async (name) => void (await remove(`/volumes/${part(name)}`, [404])),
     close: () => socket.close(),
@@ -155,6 +158,7 @@ async function* readEvents(body: Readable): AsyncIterable<EngineEvent> {
       const lines = (partial + decoder.decode(chunk, { stream: true })).split("\n");
       partial = lines.pop() ?? "";
       for (const line of lines.filter(Boolean)) yield toEvent(JSON.parse(line));
+      if (partial.length > MAX_EVENT_LENGTH) return;
     }
   } catch {
     // However the stream breaks, the follower must look at the engine afresh; that call names the cause.

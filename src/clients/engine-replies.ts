@@ -63,6 +63,12 @@ export interface RawEvent {
   Actor: { ID: string; Attributes: Labels };
 }
 
+/** For what tugd goes on to act on: an id, a name, a state or a path. */
+export function text<T extends string>(value: T): T {
+  if (typeof value !== "string") throw new TypeError("Text was expected.");
+  return value;
+}
+
 function identity(
   labels: Labels,
   mounts: RawMounts,
@@ -90,12 +96,12 @@ export function toContainer(raw: RawListed): Container {
     | undefined;
   const exitCode = /^(?:Exited|Restarting) \((-?\d+)\)/.exec(raw.Status)?.[1];
   return {
-    id: raw.Id,
+    id: text(raw.Id),
     // Linked containers add names of the form /other/alias.
-    name: (raw.Names?.find((name) => name.lastIndexOf("/") === 0) ?? "").slice(1),
+    name: (raw.Names?.find((name) => text(name).lastIndexOf("/") === 0) ?? "").slice(1),
     image: raw.Image,
     imageId: raw.ImageID,
-    state: raw.State,
+    state: text(raw.State),
     health: health ?? null,
     exitCode: exitCode === undefined ? null : Number(exitCode),
     upAtLeastMs: uptimeFloorMs(raw.Status),
@@ -117,11 +123,11 @@ export function toDetails(raw: RawInspected): ContainerDetails {
   const running = state.Status === "running";
   const health = running && state.Health && state.Health.Status !== "none" ? state.Health.Status : null;
   return {
-    id: raw.Id,
-    name: raw.Name.slice(1),
+    id: text(raw.Id),
+    name: text(raw.Name).slice(1),
     image: raw.Config.Image,
     imageId: raw.Image,
-    state: state.Status,
+    state: text(state.Status),
     health: health as Container["health"],
     exitCode: state.Status === "exited" || state.Status === "restarting" ? state.ExitCode : null,
     startedAtMs: Math.max(0, Date.parse(state.StartedAt) || 0),
@@ -139,7 +145,7 @@ export function toDetails(raw: RawInspected): ContainerDetails {
 
 export function toImage(raw: RawImage): Image {
   return {
-    id: raw.Id,
+    id: text(raw.Id),
     tags: raw.RepoTags ?? [],
     user: raw.Config?.User ?? "",
     volumes: Object.keys(raw.Config?.Volumes ?? {}),
@@ -151,8 +157,8 @@ export function toImage(raw: RawImage): Image {
 export function toVolumePath({ Driver, Mountpoint, Options }: RawVolume): string | null {
   const { type, device, o = "" } = Options ?? {};
   if (Driver !== "local") return null;
-  if (!device || type === "tmpfs") return Mountpoint;
-  return /(^|,)r?bind(,|$)/.test(o) ? device : null;
+  if (!device || type === "tmpfs") return text(Mountpoint);
+  return /(^|,)r?bind(,|$)/.test(o) ? text(device) : null;
 }
 
 export function toEvent(raw: RawEvent): EngineEvent {

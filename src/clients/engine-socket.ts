@@ -4,6 +4,7 @@ import call from "undici/lib/api/api-request.js";
 import Agent from "undici/lib/dispatcher/agent.js";
 import { attempt } from "../core/attempt.ts";
 import { errnoOf, Failure, messageOf } from "../core/failure.ts";
+import { clipped } from "../core/text.ts";
 import { engineAddress } from "./compose-program.ts";
 import { type EngineEndpoint, engineEndpoint } from "./engine-endpoint.ts";
 
@@ -11,6 +12,9 @@ const TIMEOUT_MS = 20_000;
 /** Engine 20.10's, the oldest that tugd supports. Nothing that it asks needs a later one. */
 const API_VERSION = "1.41";
 const NOT_MODIFIED = 304;
+/** Room for a list of the millions of files that a container can add. */
+const MAX_REPLY_MIB = 256;
+const MAX_REASON_LENGTH = 1500;
 
 export interface EngineRequest {
   readonly method?: "GET" | "POST" | "DELETE";
@@ -39,7 +43,7 @@ export class EngineSocket {
     const timer = setTimeout(() => limit.abort(new Error(`no answer within ${timeoutMs / 1000} s`)), timeoutMs).unref();
     try {
       const { statusCode, body } = await this.#send(path, request, limit.signal);
-      const content = Buffer.from(await body.arrayBuffer().catch((error: unknown) => this.#unreachable(error)));
+      const content = await readWhole(body).catch((error: unknown) => this.#unreachable(error));
       if (request.absent?.includes(statusCode)) return undefined;
       if (statusCode < 300 || statusCode === NOT_MODIFIED) return content;
       throw refusal(statusCode, content.toString());
@@ -48,12 +52,18 @@ export class EngineSocket {
     }
   }
 
-  async json<T>(path: string, request: EngineRequest = {}): Promise<T | undefined> {
+  /** `translate` may take the answer's shape on trust: whatever it throws is named as the engine's fault. */
+  async json<Raw, T>(path: string, request: EngineRequest, translate: (raw: Raw) => T): Promise<T | undefined> {
     const content = await this.bytes(path, request);
+    return content && this.understood(path, () => translate(JSON.parse(content.toString())));
+  }
+
+  understood<T>(path: string, read: () => T): T {
     try {
-      return content && JSON.parse(content.toString());
-    } catch (error) {
-      return this.#unreachable(error);
+      return read();
+    } catch {
+      // The parser's message would quote the answer, which can hold a container's secrets.
+      return this.#unreachable(new Error(`its answer to ${path} is not one that tugd can read`));
     }
   }
 
@@ -63,7 +73,7 @@ export class EngineSocket {
     // The reader may never start; an abort must not then be an unhandled error.
     body.on("error", () => undefined);
     if (statusCode < 300) return body;
-    throw refusal(statusCode, await body.text().catch(() => ""));
+    throw refusal(statusCode, await readWhole(body).then(String, () => ""));
   }
 
   async close(): Promise<void> {
@@ -136,8 +146,21 @@ export class EngineSocket {
   }
 }
 
+async function readWhole(body: Readable): Promise<Buffer> {
+  const chunks: Buffer[] = [];
+  let size = 0;
+  for await (const chunk of body) {
+    size += chunk.length;
+    if (size > MAX_REPLY_MIB * 2 ** 20) throw new Error(`its answer is larger than ${MAX_REPLY_MIB} MiB`);
+    chunks.push(chunk);
+  }
+  return Buffer.concat(chunks);
+}
+
 function refusal(status: number, body: string): Failure {
   const message: unknown = attempt(() => JSON.parse(body).message);
-  const reason = (typeof message === "string" ? message : body).trim().replace(/\.$/, "");
+  const reason = clipped(typeof message === "string" ? message : body, MAX_REASON_LENGTH)
+    .trim()
+    .replace(/\.$/, "");
   return new Failure("ENGINE_UNAVAILABLE", `The Docker engine answered ${status}${reason && `: ${reason}`}.`);
 }

@@ -1,5 +1,6 @@
 import { Failure } from "../core/failure.ts";
 import type { FailureCode } from "../core/failures/table.ts";
+import { jsonSize } from "../core/json-size.ts";
 import type { Disk } from "../system/disk.ts";
 
 /** Who is called, and by what route. */
@@ -62,6 +63,8 @@ export interface HttpReply {
 }
 
 const MAX_REPLY_BYTES = 8 * 1024 * 1024;
+/** Checking a value takes far more memory than its two bytes. A caller that allows larger replies allows any number. */
+const MAX_REPLY_VALUES = 250_000;
 /** A server's slip must not silence a node for days. */
 const MAX_RETRY_AFTER_MS = 3_600_000;
 
@@ -79,18 +82,21 @@ export async function readReply(
   server: Server,
   maxBytes = MAX_REPLY_BYTES,
 ): Promise<HttpReply> {
+  const tooLarge = (limit: string): Failure =>
+    new Failure(server.unreachable, `The ${server.name}'s reply is larger than ${limit}.`, {
+      remedy: `Check that the address is the ${server.name}'s.`,
+    });
   const chunks: Uint8Array[] = [];
   let size = 0;
   for await (const chunk of response.body) {
     size += chunk.length;
-    if (size > maxBytes) {
-      throw new Failure(server.unreachable, `The ${server.name}'s reply is larger than ${maxBytes} bytes.`, {
-        remedy: `Check that the address is the ${server.name}'s.`,
-      });
-    }
+    if (size > maxBytes) throw tooLarge(`${maxBytes} bytes`);
     chunks.push(chunk);
   }
   const text = new TextDecoder().decode(Buffer.concat(chunks));
+  if (maxBytes <= MAX_REPLY_BYTES && size > MAX_REPLY_VALUES && jsonSize(text).values > MAX_REPLY_VALUES) {
+    throw tooLarge(`${MAX_REPLY_VALUES} values`);
+  }
   return { status: response.status, headers: response.headers, text, json: parseJson(text) };
 }
 

@@ -1,4 +1,5 @@
 import { Failure } from "../core/failure.ts";
+import { clipped } from "../core/text.ts";
 import type { AgentConfig } from "../system/config-schema.ts";
 import { type HttpReply, retryAfterMs, type Server } from "./http.ts";
 
@@ -40,7 +41,5 @@ function reasonIn({ json, text: whole }: HttpReply): string {
   const reason = body?.detail ?? body?.message ?? body?.error;
   if (!reason) return "";
   const text = typeof reason === "string" ? reason : whole.replace(/\s+/g, " ");
-  // Cut between words: half a credential would get past the redactor.
-  const short = text.length > MAX_REASON_LENGTH ? text.slice(0, MAX_REASON_LENGTH).replace(/\S*$/, "…") : text;
-  return `: ${short.replace(/\.$/, "")}`;
+  return `: ${clipped(text, MAX_REASON_LENGTH).replace(/\.$/, "")}`;
 }

@@ -79,9 +79,9 @@ async function read(
 function interpret(reply: HttpReply, { version }: SecretEntry): Found {
   if (reply.status !== 200 && reply.status !== 404) throw unexpectedReply(reply);
   const { data, metadata } = kvBody(reply);
-  if (reply.status === 200 && typeof data === "object" && data !== null) return { fields: data };
+  if (reply.status === 200 && data) return { fields: data };
   if (metadata) {
-    const which = metadata.version ?? version;
+    const which = Number(metadata.version ?? version);
     return { lack: `${which ? `version ${which}` : "it"} was deleted${metadata.destroyed ? " and destroyed" : ""}` };
   }
   if (reply.status === 200) throw unexpectedReply(reply);
@@ -91,11 +91,24 @@ function interpret(reply: HttpReply, { version }: SecretEntry): Found {
 
 export function kvBody({ text }: HttpReply): KvBody {
   try {
-    return (parse(text) as { data?: KvBody | null }).data ?? {};
+    const { data, metadata } = fieldsOf(fieldsOf(parse(text))?.data) ?? {};
+    const { version, destroyed, created_time } = fieldsOf(metadata) ?? {};
+    const known = {
+      ...(version instanceof LosslessNumber && Number.isSafeInteger(Number(version.value)) && { version }),
+      ...(typeof created_time === "string" && { created_time }),
+      destroyed: destroyed === true,
+    };
+    return { data: fieldsOf(data), metadata: fieldsOf(metadata) && known };
   } catch {
     // The parser's message would quote the text.
     return {};
   }
+}
+
+/** A number is an object too, with the field `value`, which is the default key. */
+function fieldsOf(value: unknown): Fields | null {
+  const isMap = typeof value === "object" && !Array.isArray(value) && !(value instanceof LosslessNumber);
+  return isMap ? (value as Fields | null) : null;
 }
 
 /** The value, or why there is none. */

@@ -1,5 +1,6 @@
 import { Failure } from "../core/failure.ts";
 import type { Secret } from "../core/secret.ts";
+import { clipped } from "../core/text.ts";
 import { isContainedPath } from "../protocol/vault.ts";
 import type { Clock } from "../system/clock.ts";
 import type { AgentConfig } from "../system/config-schema.ts";
@@ -38,7 +39,7 @@ export interface VaultCall {
 export type Vault = (call: VaultCall) => Promise<HttpReply>;
 
 const TIMEOUT_MS = 20_000;
-const MAX_REASON_WORDS = 50;
+const MAX_REASON_LENGTH = 600;
 const MAX_REDIRECTS = 3;
 /** A replica that has not caught up yet. */
 const NOT_CONSISTENT = 412;
@@ -119,9 +120,9 @@ function redirectTarget(reply: HttpReply, from: string, { addr, clusterAddrs }: 
 /** The status and the vault's own words, on one line. */
 export function vaultReason({ status, json }: HttpReply): string {
   const errors = (json as { errors?: unknown } | null | undefined)?.errors;
-  const words = Array.isArray(errors) ? errors.join("; ").replace(/\d+ errors? occurred:|\* /g, "") : "";
-  // Cut between words: half a credential would get past the redactor.
-  const line = words.trim().replace(/\.$/, "").split(/\s+/).slice(0, MAX_REASON_WORDS).join(" ");
+  const said = Array.isArray(errors) ? errors.filter((error) => typeof error === "string").join("; ") : "";
+  const words = clipped(said, MAX_REASON_LENGTH).replace(/\d+ errors? occurred:|\* /g, "");
+  const line = words.trim().replace(/\.$/, "").replace(/\s+/g, " ");
   return line ? `${status} (${line})` : String(status);
 }
 

@@ -34,6 +34,11 @@ export function tail(text: string, maxBytes: number): string {
   return firstBreak >= 0 && firstBreak < end.length - 1 ? end.slice(firstBreak + 1) : end.replace(/^\uFFFD+/, "");
 }
 
+/** The start of another's words, cut between two of them: half a credential would get past the redactor. */
+export function clipped(text: string, maxLength: number): string {
+  return text.length > maxLength ? text.slice(0, maxLength).replace(/(?<!\S)\S*$/, "…") : text;
+}
+
 /** The candidate that takes the fewest edits to reach from `word`. */
 export function nearest(word: string, candidates: Iterable<string>): string | undefined {
   const ranked = [...candidates].map((name) => ({ name, edits: editDistance(word.toLowerCase(), name.toLowerCase()) }));

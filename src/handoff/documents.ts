@@ -2,11 +2,14 @@ import { LosslessNumber, parse } from "lossless-json";
 import type { z } from "zod";
 import { hashJson } from "../core/canonical-json.ts";
 import { Failure } from "../core/failure.ts";
+import { jsonSize } from "../core/json-size.ts";
 import { decodeText } from "../core/text.ts";
 import type { Disk } from "../system/disk.ts";
 
 export const DIGEST = /^sha256:[0-9a-f]{64}$/;
 const MAX_LISTED = 20;
+/** Checks and digests recurse. */
+const MAX_DEPTH = 200;
 
 /** A JSON object whose numbers are as they were written, and how errors name it. */
 export interface Document {
@@ -27,9 +30,15 @@ export function isRecord(value: unknown): value is Record<string, unknown> {
 }
 
 export function parseDocument(content: Uint8Array | string, name: string): Document {
+  const text = decodeText(content);
+  if (jsonSize(text).depth > MAX_DEPTH) {
+    throw new Failure("INPUT_INVALID", `${name} is nested more than ${MAX_DEPTH} levels deep.`, {
+      remedy: "Check that it is the right file.",
+    });
+  }
   let value: unknown;
   try {
-    value = parse(decodeText(content));
+    value = parse(text);
   } catch {
     // The parser's message quotes the text, and plans and states hold secrets.
   }

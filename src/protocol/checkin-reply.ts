@@ -17,11 +17,14 @@ export interface Instructions {
   readonly body: Readonly<Record<string, unknown>>;
 }
 
+/** Each entry can cost a failure, a line of log and a report. */
+const entriesSchema = z.array(z.unknown()).max(10_000).nullish();
+
 const envelopeSchema = z.looseObject({
   vault: z.object({ mount: z.string().nullish() }).nullish(),
-  stacks: z.array(z.unknown()).nullish(),
-  prefetch: z.array(z.unknown()).nullish(),
-  lockstep: z.array(z.unknown()).nullish(),
+  stacks: entriesSchema,
+  prefetch: entriesSchema,
+  lockstep: entriesSchema,
   cursor: z.string().nullish().catch(undefined),
 });
 type Envelope = z.infer<typeof envelopeSchema>;

@@ -1,8 +1,9 @@
-import { type Document, isMap, isNode, isScalar, LineCounter, parseDocument, Scalar, visit } from "yaml";
+import { type Document, isMap, isNode, isScalar, LineCounter, Scalar, visit } from "yaml";
 import { z } from "zod";
 import { Failure } from "../core/failure.ts";
 import type { FailureCode } from "../core/failures/table.ts";
 import { decodeText, nearest } from "../core/text.ts";
+import { parseYaml } from "./yaml-documents.ts";
 
 // Every YAML scalar arrives as the text that was typed, so `node_id: 007` stays "007". These two convert
 // it where the schema wants a number or a flag; they take real numbers and booleans too.
@@ -29,7 +30,7 @@ export interface YamlSource<T> {
 export function parseYamlFile<T>(content: Uint8Array | string, { name, code, schema }: YamlSource<T>): T {
   const lineCounter = new LineCounter();
   const options = { schema: "failsafe", merge: true, lineCounter, prettyErrors: false, logLevel: "error" } as const;
-  const document = parseDocument(decodeText(content), options);
+  const document = parseYaml(decodeText(content), options);
   const fail = (offset: number | undefined, fact: string, remedy: string): Failure =>
     new Failure(code, `${name}${offset === undefined ? "" : `, line ${lineCounter.linePos(offset).line}`}: ${fact}.`, {
       remedy,
@@ -51,7 +52,7 @@ export function parseYamlFile<T>(content: Uint8Array | string, { name, code, sch
   if (unknown) {
     const key = unknown.keys[0] ?? "";
     const path = [...unknown.path, key];
-    const right = nearest(key, keysAt(schema, unknown.path));
+    const right = nearest(key.slice(0, 64), keysAt(schema, unknown.path));
     throw fail(
       offsetOf(document, path),
       `unknown key \`${path.join(".")}\``,

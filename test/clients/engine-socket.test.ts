@@ -80,3 +80,25 @@ test("an error gives the engine's own words, and a redirect is no answer", async
   await expect(engine.removeVolume("db")).rejects.toThrow("The Docker engine answered 409: volume is in use.");
   await expect(engine.exists("volume", "other")).rejects.toThrow("answered 301");
 });
+
+test.each([
+  ["containers", {}],
+  ["containers", [{ Status: "Up", State: "running" }]],
+  ["inspect", null],
+  ["inspect", { Id: "1", Config: { Env: ["A=hunter2"] } }],
+  ["image", { Id: 1 }],
+  ["removeNetwork", 0],
+  ["pastActions", {}],
+  ["volumePath", { Driver: "local" }],
+])("%s names the answer %j as the engine's fault", async (call, body) => {
+  const { engine } = await engineSpeaking({ min: 12, max: 41 }, () => [200, body]);
+  await expect(engine[call]("a", 0)).rejects.toMatchObject({
+    code: "ENGINE_UNAVAILABLE",
+    message: expect.stringMatching(/is not one that tugd can read\.$/),
+  });
+});
+
+test("an engine's long reason is cut between words", async () => {
+  const { engine } = await engineSpeaking({ min: 12, max: 41 }, () => [500, { message: `no ${"a".repeat(5000)}` }]);
+  await expect(engine.info()).rejects.toThrow("answered 500: no ….");
+});

@@ -1,9 +1,12 @@
 import { isSuccess, readReply, urlAt } from "../../clients/http.ts";
 import { Failure } from "../../core/failure.ts";
+import { clipped } from "../../core/text.ts";
 import { memberPath } from "../../protocol/rollout.ts";
 import { type Anchor, anchorSchema, type Receipt } from "../../protocol/rollout-log.ts";
 import { errorSchema } from "../../protocol/tenancy.ts";
 import type { HubLink } from "../hub-link.ts";
+
+const MAX_REASON_LENGTH = 1000;
 
 /** A member's line to the rollout authority. A refusal is thrown as ROLLOUT_FENCED. Each call is safe to repeat. */
 export interface RolloutAuthority {
@@ -25,7 +28,7 @@ export function rolloutAuthority(hub: HubLink, operation: string): RolloutAuthor
     const anchor = isSuccess(response.status) ? anchorSchema.safeParse(answer).data : undefined;
     if (anchor) return anchor;
     const reason = errorSchema.safeParse(answer).data?.detail ?? `The hub gave no usable answer to ${what}.`;
-    throw new Failure("ROLLOUT_FENCED", reason, {
+    throw new Failure("ROLLOUT_FENCED", clipped(reason, MAX_REASON_LENGTH), {
       remedy: "The release stays held, and the next check-in tells how to go on.",
     });
   }

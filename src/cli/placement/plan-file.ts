@@ -1,12 +1,13 @@
-import { isScalar, LineCounter, parseDocument, visit } from "yaml";
+import { isScalar, LineCounter, visit } from "yaml";
 import { Failure, messageOf } from "../../core/failure.ts";
 import { decodeText } from "../../core/text.ts";
+import { parseYaml } from "../../system/yaml-documents.ts";
 
 /** Reads a plan in JSON or YAML. Values keep their types, since answers are matched against them; names stay text. */
 export function parsePlanFile(content: Uint8Array, name: string): Record<string, unknown> {
   const invalid = (fact: string): Failure => new Failure("PLAN_INVALID", fact, { remedy: "Correct the file." });
   const lineCounter = new LineCounter();
-  const document = parseDocument(decodeText(content), {
+  const document = parseYaml(decodeText(content), {
     stringKeys: true,
     merge: true,
     lineCounter,

@@ -1,8 +1,9 @@
 import { isNumber, LosslessNumber } from "lossless-json";
-import { LineCounter, parseAllDocuments, visit } from "yaml";
+import { LineCounter, visit } from "yaml";
 import { z } from "zod";
 import { Failure } from "../../core/failure.ts";
 import { decodeText } from "../../core/text.ts";
+import { parseAllYaml } from "../../system/yaml-documents.ts";
 import { parseYamlFile } from "../../system/yaml-file.ts";
 import { type Document, digestOf, isRecord, refuseIfAny, repeated, shaped } from "../documents.ts";
 import { type Inventory, makeInventory } from "./inventory.ts";
@@ -57,7 +58,7 @@ export function parseScope(content: Uint8Array | string, name: string): Scope {
 /** Every object in a file of YAML documents or JSON, with lists opened. */
 export function parseManifests(content: Uint8Array | string, name: string): Document[] {
   const lineCounter = new LineCounter();
-  const documents = parseAllDocuments(decodeText(content), { lineCounter, prettyErrors: false, merge: true });
+  const documents = parseAllYaml(decodeText(content), { lineCounter, prettyErrors: false, merge: true });
   return documents.flatMap((document) => {
     const at = (offset: number): string => `${name}, line ${lineCounter.linePos(offset).line}`;
     const invalid = (offset: number): Failure =>
@@ -71,7 +72,7 @@ export function parseManifests(content: Uint8Array | string, name: string): Docu
         if (role !== "key" && typeof value === "number" && isNumber(source)) scalar.value = new LosslessNumber(source);
       },
     });
-    const start = document.contents?.range[0] ?? 0;
+    const start = document.contents?.range?.[0] ?? 0;
     try {
       return objectsIn(document.toJS()).map((value) => ({ name: at(start), value }));
     } catch {
