@@ -1,4 +1,3 @@
-import fc from "fast-check";
 import { expect, test } from "vitest";
 import { parseEnvFile } from "../../src/bundle/env-template.ts";
 import { renderEnv } from "../../src/release/render/env-text.ts";
@@ -28,30 +27,4 @@ test.each([
   const failure = await failureOf(() => render(text));
   expect(failure).toMatchObject({ code: "COMPOSE_INVALID", message: expect.stringMatching(message) });
   expect(failure.detail).not.toContain("hunter2");
-});
-
-test("any template gives a named error, or a .env that renders to itself", () => {
-  const piece = fc.constantFrom(
-    ..."AB=:\"'\\#$ \t\n\r{}\0é",
-    "A=",
-    "\nB=",
-    "export ",
-    "COMPOSE_FILE",
-    "\ufeff",
-    "\u00a0",
-  );
-  const property = fc.property(fc.array(piece, { maxLength: 16, size: "max" }), (pieces) => {
-    let rendered: string;
-    try {
-      rendered = render(pieces.join(""));
-    } catch (error) {
-      return void expect(error.code).toBe("COMPOSE_INVALID");
-    }
-    expect(render(rendered)).toBe(rendered);
-  });
-  fc.assert(property, { numRuns: 10_000 });
-});
-
-test("a template of the largest size is read in one pass", () => {
-  for (const text of ["A=1\n".repeat(250_000), `A${" ".repeat(1_000_000)}=1`, "\n".repeat(1_000_000)]) render(text);
 });

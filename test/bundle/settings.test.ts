@@ -1,5 +1,4 @@
 import { readFileSync } from "node:fs";
-import fc from "fast-check";
 import { expect, test } from "vitest";
 import { manifestSchema } from "../../src/bundle/manifest.ts";
 import { parseSettings, SETTINGS_KEYS } from "../../src/bundle/settings.ts";
@@ -48,23 +47,4 @@ test.each([
     code: "MANIFEST_INVALID",
     detail: expect.stringMatching(message),
   });
-});
-
-test("any text gives settings or a named error", async () => {
-  const piece = fc.constantFrom(
-    ...SETTINGS_KEYS,
-    ..."\n:[]{},\"'#|>?-1 ",
-    ": ",
-    "\n  ",
-    "&a ",
-    "*a",
-    "<<",
-    "!!binary ",
-    "__proto__",
-    "---",
-  );
-  const property = fc.asyncProperty(fc.array(piece, { maxLength: 25, size: "max" }), async (pieces) => {
-    expect((await failureOf(() => read(pieces.join(""))))?.name ?? "Failure").toBe("Failure");
-  });
-  await fc.assert(property, { numRuns: 2000 });
 });

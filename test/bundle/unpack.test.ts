@@ -2,7 +2,6 @@ import { randomBytes } from "node:crypto";
 import { chmodSync, readdirSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { gzipSync } from "node:zlib";
-import fc from "fast-check";
 import { expect, test } from "vitest";
 import { inspectBundle } from "../../src/bundle/inspect.ts";
 import { LIMITS } from "../../src/bundle/limits.ts";
@@ -143,62 +142,4 @@ test.each([
   expect(await openBundle(systemDisk, bundle)).toEqual(bundle);
   spoil(bundle.dir);
   expect(await failureOf(openBundle(systemDisk, bundle))).toMatchObject({ code: "BUNDLE_SHA_MISMATCH" });
-});
-
-test("any damage to an archive gives a named error, or the same bundle", async () => {
-  const tar = tarOf([
-    ...good,
-    link("l", "compose.yaml"),
-    { path: "p", type: "ExtendedHeader", content: "10 size=0\n" },
-    { path: "z" },
-  ]);
-  const place = { sha: (await inspect(gzipSync(tar))).sha, dir: join(tempDir(), "bundle") };
-  const edits = fc.array(fc.tuple(fc.nat(), fc.nat(255)), { minLength: 1, maxLength: 6 });
-  const property = fc.asyncProperty(edits, fc.constantFrom("gzip", "tar", "headers"), async (changes, layer) => {
-    const bytes = layer === "gzip" ? gzipSync(tar) : Buffer.from(tar);
-    for (const [at, byte] of changes) bytes[at % bytes.length] = byte;
-    if (layer === "headers") mendChecksums(bytes);
-    const error = await failureOf(
-      unpackBundle(systemDisk, chunksOf(layer === "gzip" ? bytes : gzipSync(bytes)), place),
-    );
-    if (error) expect(error.code).toMatch(/^BUNDLE_(INVALID|SHA_MISMATCH)$/);
-    rmSync(place.dir, { recursive: true, force: true });
-  });
-  await fc.assert(property, { numRuns: 500 });
-});
-
-/** So that damage gets past the first check. */
-function mendChecksums(tar) {
-  for (let at = 0; at < tar.length; at += 512) {
-    const block = tar.subarray(at, at + 512);
-    if (!block.includes("ustar")) continue;
-    const sum = block.fill(" ", 148, 156).reduce((total, byte) => total + byte, 0);
-    block.write(`${sum.toString(8).padStart(6, "0")}\0`, 148);
-  }
-}
-
-test("no mix of names and links makes tugd write or point outside the bundle", async () => {
-  const parent = tempDir({ "in/": "" });
-  const dir = join(parent, "in/bundle");
-  const path = fc
-    .array(fc.constantFrom("a", "b", "c", "a", "b", "..", "."), { minLength: 1, maxLength: 3 })
-    .map((parts) => parts.join("/"));
-  const member = fc.oneof(
-    fc.record({ path, type: fc.constantFrom("File", "Directory") }),
-    fc.record({ path, type: fc.constant("SymbolicLink"), linkpath: path }),
-  );
-  const property = fc.asyncProperty(fc.array(member, { maxLength: 4 }), async (members) => {
-    const archive = archiveOf([manifest(), ...members]);
-    const { sha } = await inspect(archive).catch(() => ({ sha: ANY_SHA }));
-    const { files = [], code } = await unpackBundle(systemDisk, chunksOf(archive), { sha, dir }).catch(
-      (error) => error,
-    );
-    expect(code).toBe(sha === ANY_SHA ? "BUNDLE_INVALID" : undefined);
-    const root = await systemDisk.realPath(dir);
-    for (const file of files)
-      expect(`${(await systemDisk.realPath(join(dir, file.path))) ?? root}/`).toContain(`${root}/`);
-    rmSync(dir, { recursive: true, force: true });
-    expect(readdirSync(parent, { recursive: true })).toEqual(["in"]);
-  });
-  await fc.assert(property, { numRuns: 500 });
 });

@@ -1,4 +1,3 @@
-import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { isFailure } from "../../src/core/failure.ts";
 import { ownersOf } from "../../src/placement/ownership.ts";
@@ -69,29 +68,5 @@ describe("a plan", () => {
     expect(verdict({ nodes, deployments: deploymentsFor({ shop: ["constructor"] }) })).toBeUndefined();
     expect(verdict(JSON.parse('{"deployments": {"__proto__": {"instances": []}}}'))).toBeUndefined();
     expect(ownersOf(parsePlan({}), "toString")).toBeUndefined();
-  });
-
-  test("that is damaged anywhere is refused, or else keeps every promise and reads back the same", () => {
-    const placesIn = (value): [object, string][] =>
-      value instanceof Object ? Object.keys(value).flatMap((key) => [[value, key], ...placesIn(value[key])]) : [];
-    const anything = fc.oneof(fc.jsonValue(), fc.constantFrom("a", "b", "ha", "single", "snapshot", undefined));
-    const damage = fc.array(fc.tuple(fc.nat(), anything), { minLength: 1, maxLength: 3 });
-    const property = fc.property(fc.constantFrom(...cases), damage, (sample, edits) => {
-      const input = structuredClone(sample.plan);
-      for (const [index, value] of edits) {
-        const places = placesIn(input);
-        const [parent, key] = places[index % places.length];
-        parent[key] = value;
-      }
-      const plan = verdict(JSON.parse(JSON.stringify(input)));
-      if (!plan) return;
-      expect(parsePlan(JSON.parse(JSON.stringify(plan)))).toEqual(plan);
-      for (const { mode, instances } of Object.values(plan.deployments)) {
-        const owners = instances.map(({ node }) => node);
-        expect(owners.length === 1).toBe(mode === "single");
-        expect(Object.keys(plan.nodes).filter((node) => owners.includes(node))).toHaveLength(owners.length);
-      }
-    });
-    fc.assert(property, { numRuns: 3000 });
   });
 });

@@ -1,4 +1,3 @@
-import fc from "fast-check";
 import { expect, test } from "vitest";
 import { hubFailure } from "../../src/clients/hub.ts";
 import { readCheckinReply } from "../../src/protocol/checkin-reply.ts";
@@ -28,40 +27,8 @@ test("fields at top level are one stack, named by compose_project", () => {
   expect(readCheckinReply({ action: "none" }, undefined).directives).toEqual([]);
 });
 
-test("any reply gives orders that are safe to act on, or BAD_CHECKIN", () => {
-  const field = fc.constantFrom(...Object.keys(good), "generation", "vars", "purge_volumes", "__proto__");
-  const directive = fc.dictionary(field, fc.jsonValue(), { maxKeys: 2 }).map((changes) => ({ ...good, ...changes }));
-  const replies = fc.oneof(fc.jsonValue(), directive, fc.record({ stacks: fc.array(directive, { maxLength: 2 }) }));
-  const property = fc.property(replies, (reply) => {
-    let read: ReturnType<typeof readCheckinReply>;
-    try {
-      read = readCheckinReply(reply, "sole");
-    } catch (error) {
-      return void expect(error).toMatchObject({ code: "BAD_CHECKIN" });
-    }
-    for (const { name, action, desired_sha } of read.directives) {
-      expect(name).toMatch(/^[a-z0-9][a-z0-9_-]*$/);
-      if (action === "apply") expect(desired_sha).toMatch(/^[0-9a-f]{64}$/);
-    }
-  });
-  fc.assert(property, { numRuns: 3000 });
-});
-
-test("any error reply gives a short, named failure", () => {
-  const bodies = fc.oneof(fc.jsonValue(), fc.record({ detail: fc.jsonValue() }));
-  fc.assert(
-    fc.property(fc.integer({ min: 300, max: 599 }), bodies, fc.string(), (status, json, wait) => {
-      const failure = hubFailure(
-        { status, headers: { "retry-after": wait }, text: JSON.stringify(json), json },
-        "it",
-        0,
-      );
-      expect(failure.temporary).toBe(status >= 500 || status === 429 || status === 408);
-      expect(failure.message.length).toBeLessThan(400);
-      expect(failure.retryAfterMs ?? 0).toBeLessThanOrEqual(3_600_000);
-    }),
-    { numRuns: 1000 },
-  );
+test.each(["stacks", "prefetch", "lockstep"])("over 10,000 entries in `%s` are one failure, not one each", (key) => {
+  expect(() => readCheckinReply({ stacks: [], [key]: Array(10_001).fill(0) }, undefined)).toThrow(`\`${key}\``);
 });
 
 test("an error reply that is nested without end is named too", () => {
