@@ -149,6 +149,23 @@ onBothDatabases("publishing", (open) => {
     expect(await shown(null, [])).toBe("down");
   });
 
+  test("a stack is down from its report on, until a later check-in shows a container", async () => {
+    const hub = await open();
+    const node = await addNode(hub, "a");
+    await publish(hub, await bundleOf("1"));
+    const containers = [{ name: "shop-web-1", service: "web", state: "exited" }];
+    const checkIn = (generation: number) => {
+      node.stacks.set("shop", { name: "shop", applied_sha: null, generation, containers });
+      return node.directive();
+    };
+    await hub.ok("POST", `${stackPath()}/down`, {});
+    const { generation } = await checkIn(1);
+    await node.report({ sha: null, result: "down", generation });
+    expect(await states(hub)).toEqual({ a: "down" });
+    await checkIn(generation);
+    expect(await states(hub)).toEqual({ a: "local" });
+  });
+
   test("a down whose report was lost is ordered again, unless something has been started since", async () => {
     const hub = await open();
     const node = await addNode(hub, "a");
