@@ -2,12 +2,13 @@ import { spawnSync } from "node:child_process";
 import { parseArgs } from "node:util";
 import { soakSeeds } from "./seeds.mjs";
 
-const USAGE = "Usage: npm run soak -- [--seeds 10000] [--from 1] [--kills 200] | --replay SEED";
+const USAGE = "Usage: npm run soak -- [--seeds 10000] [--from 1] [--kills 200] [--fuzz 50] | --replay SEED";
 
 function readFlags() {
   const number = { type: "string" };
   try {
-    const { values } = parseArgs({ options: { seeds: number, from: number, kills: number, replay: number } });
+    const options = { seeds: number, from: number, kills: number, fuzz: number, replay: number };
+    const { values } = parseArgs({ options });
     const wrong = Object.keys(values).find((name) => !/^\d{1,9}$/.test(values[name]));
     if (wrong) throw new Error(`--${wrong} takes a whole number.`);
     return Object.fromEntries(Object.entries(values).map(([name, text]) => [name, Number(text)]));
@@ -17,16 +18,22 @@ function readFlags() {
   }
 }
 
-function soakKills(kills) {
+function succeeds(command, env) {
   // With CI set, a missing engine is a failure and not a skipped test.
-  const env = { ...process.env, CI: "1", TUGD_SOAK_KILLS: String(kills) };
-  const command = "node test/lab/setup.mjs && npx vitest run --config test/soak/vitest.config.ts";
-  return spawnSync(command, { shell: true, stdio: "inherit", env }).status === 0;
+  return spawnSync(command, { shell: true, stdio: "inherit", env: { ...process.env, CI: "1", ...env } }).status === 0;
 }
 
-const { seeds = 10_000, from = 1, kills = 200, replay } = readFlags();
+const soakKills = (kills) =>
+  succeeds("node test/lab/setup.mjs && npx vitest run --config test/soak/vitest.config.ts", { TUGD_SOAK_KILLS: kills });
+const soakFuzzers = (factor) => succeeds("npx vitest run test/fuzz/fuzz.test.ts", { TUGD_FUZZ_FACTOR: factor });
+
+const { seeds = 10_000, from = 1, kills = 200, fuzz = 50, replay } = readFlags();
 const passed =
   replay === undefined
-    ? [seeds === 0 || (await soakSeeds({ first: from, count: seeds })), kills === 0 || soakKills(kills)]
+    ? [
+        seeds === 0 || (await soakSeeds({ first: from, count: seeds })),
+        kills === 0 || soakKills(kills),
+        fuzz === 0 || soakFuzzers(fuzz),
+      ]
     : [await soakSeeds({ first: replay, count: 1, trace: true })];
 process.exitCode = passed.every(Boolean) ? 0 : 1;
