@@ -67,7 +67,7 @@ async function record(hub: Hub, tx: Tx, node: NodeRow, said: StoredReport, log: 
   if (!row) refuseTooManyStacks(hub, (await stackCount(tx, node)) + 1);
   const assignment = await tx.db
     .selectFrom("assignments")
-    .select(["generation", "sha"])
+    .select(["generation", "sha", "retained"])
     .where((eb) => eb.and(key))
     .executeTakeFirst();
   const earlier = assignment && verdictOf(row, assignment.generation);
@@ -90,7 +90,11 @@ async function record(hub: Hub, tx: Tx, node: NodeRow, said: StoredReport, log: 
     .values({ ...key, env_id: node.env_id, ...columns })
     .onConflict((conflict) => conflict.columns(["node_id", "stack"]).doUpdateSet(columns))
     .execute();
-  if (said.result === "applied" && said.sha && SHA.test(said.sha)) await recordApplied(tx, node, said, said.sha);
+  if (said.result === "applied" && said.sha && SHA.test(said.sha)) {
+    // A deploy can end after the node was sent back from it, and the next rollback must not land on that bundle.
+    const withdrawn = assignment?.retained === 1 && assignment.sha !== said.sha && Boolean(said.generation);
+    await recordApplied(tx, node, said, said.sha, withdrawn);
+  }
   if (isNews) {
     const log_tail = storable(tail(log, hub.settings.limits.log_tail_bytes), Number.POSITIVE_INFINITY);
     await tx.db
@@ -124,7 +128,13 @@ async function trimReports(tx: Tx, key: { node_id: string; stack: string }, keep
     .execute();
 }
 
-async function recordApplied(tx: Tx, node: NodeRow, said: StoredReport, sha: string): Promise<void> {
+async function recordApplied(
+  tx: Tx,
+  node: NodeRow,
+  said: StoredReport,
+  sha: string,
+  withdrawn: boolean,
+): Promise<void> {
   const key = { node_id: node.node_id, stack: said.stack };
   const release_id = said.release_id ? storable(said.release_id, MAX_NAME_CHARS) : null;
   const latest = await tx.db
@@ -138,7 +148,7 @@ async function recordApplied(tx: Tx, node: NodeRow, said: StoredReport, sha: str
   const columns =
     latest?.sha === sha
       ? { ...latest, release_id }
-      : { release_id, position: (latest?.position ?? 0) + 1, withdrawn: 0 };
+      : { release_id, position: (latest?.position ?? 0) + 1, withdrawn: Number(withdrawn) };
   await tx.db
     .insertInto("applied_releases")
     .values({ ...key, sha, env_id: node.env_id, ...columns })

@@ -36,6 +36,19 @@ onBothDatabases("rolling back", (open) => {
     });
   });
 
+  test("a deploy that ends after its rollback was ordered is not where the next rollback goes", async () => {
+    const hub = await open();
+    const node = await addNode(hub, "a");
+    const [first] = await deployInTurn(hub, [node], "1", "2");
+    const bad = await bundleOf("3");
+    const { generation } = await publish(hub, bad);
+    await hub.ok("POST", ROLLBACK);
+    await node.report({ sha: bad.sha, generation, result: "applied", work: "deploy" });
+    await node.tick();
+    await hub.ok("POST", ROLLBACK);
+    expect((await node.directive()).desired_sha).toBe(first.sha);
+  });
+
   test("a rollback after a failed publish returns to what is running, not to the one before", async () => {
     const hub = await open();
     const node = await addNode(hub, "a");
