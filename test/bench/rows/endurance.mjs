@@ -10,7 +10,7 @@ import { descriptors, pssMb } from "../processes.mjs";
 import { stackDir, stackNames, startDaemon, startHubWithSecret, startNode } from "../scene.mjs";
 
 const STACKS = stackNames(5);
-/** Longer than idle connections are kept. */
+/** Longer than idle connections to the engine are kept. Those to the hub may outlast it. */
 const REST_MS = 10_000;
 
 /** Publishes by the hub's routes, which spares each deploy the start of a command. */
