@@ -25,9 +25,10 @@ export function judge(assignment: Assigned | undefined, observed: NodeStackRow |
     ? verdictOf(observed, assignment.generation)
     : JSON.parse(observed?.report ?? "null");
   const reportedAt = observed?.report_at ?? null;
+  // Only containers that were seen outweigh the report: an engine that cannot be asked does not.
   // A check-in from before the `down` lists containers too, but under an earlier generation.
-  const hasContainers = status?.containers?.length && (!assignment || status.generation === assignment.generation);
-  if (said?.result === "down" && !observed?.running_sha && !hasContainers) return is("down", "", reportedAt);
+  const isSeenSince = status?.containers?.length && (!assignment || status.generation === assignment.generation);
+  if (said?.result === "down" && !observed?.running_sha && !isSeenSince) return is("down", "", reportedAt);
   // Taken down as ordered, and since started by hand.
   if (said?.result === "down" && assignment) return judge(undefined, observed);
   if (status?.paused) return is("paused", "`tugd resume` on the node ends the pause.");

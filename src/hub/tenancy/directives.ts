@@ -23,8 +23,9 @@ export function directiveFor(
   if (sha === null) {
     // Said only until it is done: whatever is started under that name later is not the hub's to stop or purge.
     // A crash can take the node's report, so while there is nothing to stop, the order stays to draw another.
-    const startedSince = status?.generation === generation && status.containers?.length !== 0;
-    const done = startedSince || verdictOf(standing, generation)?.result === "down";
+    // An engine that cannot be asked may have something to stop.
+    const mayHaveStartedSince = status?.generation === generation && status.containers?.length !== 0;
+    const done = mayHaveStartedSince || verdictOf(standing, generation)?.result === "down";
     return done
       ? { name, generation, frozen, action: "none" }
       : { name, generation, frozen, action: "down", purge_volumes: standing.purge_volumes === 1 };
