@@ -1,8 +1,8 @@
 import type { RolloutOutcome } from "../../protocol/rollout-operator.ts";
 import type { Hub } from "../hub.ts";
 import type { Tx } from "../store/transaction.ts";
+import { markWithdrawn } from "../tenancy/applied-releases.ts";
 import { assign, assignmentsOf, type NodeOrder, reinstate, setTarget, unassign } from "../tenancy/assign.ts";
-import { markWithdrawn } from "../tenancy/rollback.ts";
 import { selectNodes } from "../tenancy/select-nodes.ts";
 import { returnMs } from "./clock-jumps.ts";
 import { append, readLog } from "./log.ts";
@@ -104,7 +104,7 @@ async function sendBack(tx: Tx, rollout: RolloutRow, members: readonly MemberRow
   );
   await markWithdrawn(
     tx,
-    rollout.stack,
+    { envId: rollout.env_id, stack: rollout.stack },
     members.flatMap(({ node_id, sha, prior_sha }) => (sha && sha !== prior_sha ? [{ node_id, sha }] : [])),
   );
 }

@@ -5,6 +5,7 @@ import type { ChangeResult, PublishRequest, RefreshRequest } from "../../protoco
 import { ADOPTED_SUFFIX } from "../../protocol/tenancy.ts";
 import type { Change } from "../area.ts";
 import type { Db } from "../store/transaction.ts";
+import { NEVER_APPLIED } from "./applied-releases.ts";
 import { assign, type NodeOrder, setTarget } from "./assign.ts";
 import {
   conclude,
@@ -79,6 +80,7 @@ async function refuseRollback(db: Db, change: Change, sha: string): Promise<void
     .where("old.env_id", "=", change.envId)
     .where("old.stack", "=", change.stack)
     .where("old.sha", "=", sha)
+    .where("old.position", ">", NEVER_APPLIED)
     .execute();
   const nodeIds = reachedBy(change, superseded)
     .filter((row) => row.running_sha !== sha && !row.release_id?.endsWith(ADOPTED_SUFFIX))

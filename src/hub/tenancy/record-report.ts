@@ -6,6 +6,7 @@ import { topics } from "../store/bus.ts";
 import { writeGrouped } from "../store/group-commit.ts";
 import { storable } from "../store/storable.ts";
 import type { NewEvent, Tx } from "../store/transaction.ts";
+import { recordApplied } from "./applied-releases.ts";
 import { lastReportOf } from "./hot-queries.ts";
 import { eventBy, observationLock, refuseTooManyStacks } from "./record-checkin.ts";
 import type { NodeRow } from "./tables.ts";
@@ -14,7 +15,6 @@ import { answers, type StoredReport, verdictOf } from "./verdict.ts";
 const MAX_DETAIL_CHARS = 8000;
 const MAX_NAME_CHARS = 200;
 const MAX_CONTAINERS_CHARS = 16_000;
-const APPLIED_SHAS_KEPT = 100;
 
 export async function receiveReport(hub: Hub, node: NodeRow, report: Report): Promise<void> {
   const said = storedForm(report);
@@ -67,7 +67,7 @@ async function record(hub: Hub, tx: Tx, node: NodeRow, said: StoredReport, log: 
   if (!row) refuseTooManyStacks(hub, (await stackCount(tx, node)) + 1);
   const assignment = await tx.db
     .selectFrom("assignments")
-    .select(["generation", "sha", "retained"])
+    .select(["generation", "sha"])
     .where((eb) => eb.and(key))
     .executeTakeFirst();
   const earlier = assignment && verdictOf(row, assignment.generation);
@@ -91,9 +91,9 @@ async function record(hub: Hub, tx: Tx, node: NodeRow, said: StoredReport, log: 
     .onConflict((conflict) => conflict.columns(["node_id", "stack"]).doUpdateSet(columns))
     .execute();
   if (said.result === "applied" && said.sha && SHA.test(said.sha)) {
-    // A deploy can end after the node was sent back from it, and the next rollback must not land on that bundle.
-    const withdrawn = assignment?.retained === 1 && assignment.sha !== said.sha && Boolean(said.generation);
-    await recordApplied(tx, node, said, said.sha, withdrawn);
+    const release_id = said.release_id ? storable(said.release_id, MAX_NAME_CHARS) : null;
+    const applied = { ...key, env_id: node.env_id, sha: said.sha, release_id };
+    await recordApplied(tx, applied, { isOrdered: generation !== null });
   }
   if (isNews) {
     const log_tail = storable(tail(log, hub.settings.limits.log_tail_bytes), Number.POSITIVE_INFINITY);
@@ -125,40 +125,6 @@ async function trimReports(tx: Tx, key: { node_id: string; stack: string }, keep
     .deleteFrom("reports")
     .where((eb) => eb.and(key))
     .where("id", "<=", firstTooOld)
-    .execute();
-}
-
-async function recordApplied(
-  tx: Tx,
-  node: NodeRow,
-  said: StoredReport,
-  sha: string,
-  withdrawn: boolean,
-): Promise<void> {
-  const key = { node_id: node.node_id, stack: said.stack };
-  const release_id = said.release_id ? storable(said.release_id, MAX_NAME_CHARS) : null;
-  const latest = await tx.db
-    .selectFrom("applied_releases")
-    .selectAll()
-    .where((eb) => eb.and(key))
-    .orderBy("position", "desc")
-    .limit(1)
-    .executeTakeFirst();
-  if (latest?.sha === sha && latest.release_id === release_id) return;
-  const columns =
-    latest?.sha === sha
-      ? { ...latest, release_id }
-      : { release_id, position: (latest?.position ?? 0) + 1, withdrawn: Number(withdrawn) };
-  await tx.db
-    .insertInto("applied_releases")
-    .values({ ...key, sha, env_id: node.env_id, ...columns })
-    .onConflict((conflict) => conflict.columns(["node_id", "stack", "sha"]).doUpdateSet(columns))
-    .execute();
-  if (columns.position <= APPLIED_SHAS_KEPT) return;
-  await tx.db
-    .deleteFrom("applied_releases")
-    .where((eb) => eb.and(key))
-    .where("position", "<=", columns.position - APPLIED_SHAS_KEPT)
     .execute();
 }
 

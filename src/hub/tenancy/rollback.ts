@@ -3,8 +3,7 @@ import { SHA } from "../../core/names.ts";
 import { shortSha, someOf } from "../../core/text.ts";
 import type { ChangeResult, RollbackRequest } from "../../protocol/operator.ts";
 import type { StackStatus } from "../../protocol/tenancy.ts";
-import { batches } from "../store/batches.ts";
-import type { Tx } from "../store/transaction.ts";
+import { type Applied, markWithdrawn, NEVER_APPLIED } from "./applied-releases.ts";
 import { assign, type NodeOrder, setTarget } from "./assign.ts";
 import {
   conclude,
@@ -19,8 +18,6 @@ import {
 import { requireManifest } from "./lookup.ts";
 import type { TenancyTables } from "./tables.ts";
 import { targetsWithin } from "./targets.ts";
-
-type Applied = TenancyTables["applied_releases"];
 
 interface Step {
   readonly from: Running;
@@ -76,7 +73,7 @@ export async function rollback(call: StackCall, request: RollbackRequest): Promi
   const generation = await assign(tx, change, orders);
   await markWithdrawn(
     tx,
-    call.stack,
+    call,
     steps.filter((step) => step.sha !== step.from.sha).map((step) => step.from),
   );
   await retarget(call, request, toBundles, generation);
@@ -143,6 +140,7 @@ async function appliedByNode({ tx, envId, stack }: StackCall): Promise<Map<strin
         .select("sha")
         .where((eb) => eb.and({ env_id: envId, stack })),
     )
+    .where("position", ">", NEVER_APPLIED)
     .orderBy("position", "desc")
     .execute();
   const byNode = new Map<string, Applied[]>();
@@ -180,24 +178,6 @@ async function publishedSha(call: StackCall, prefix: string): Promise<string> {
   if (another) throw new Failure("CONFLICT", `More than one sha starts with ${prefix}.`, { remedy });
   requirePrivilege(call.caller, await requireManifest(tx.db, envId, sha));
   return sha;
-}
-
-/** A later rollback must not land on the bundle that these nodes are being taken back from. */
-export async function markWithdrawn(
-  tx: Tx,
-  stack: string,
-  leaving: readonly Pick<Running, "node_id" | "sha">[],
-): Promise<void> {
-  for (const sha of new Set(leaving.map((from) => from.sha))) {
-    for (const nodeIds of batches(leaving.filter((from) => from.sha === sha).map((from) => from.node_id))) {
-      await tx.db
-        .updateTable("applied_releases")
-        .set({ withdrawn: 1 })
-        .where((eb) => eb.and({ stack, sha }))
-        .where("node_id", "in", nodeIds)
-        .execute();
-    }
-  }
 }
 
 /** Nodes that join later must not get the bundle that was just rolled back. */

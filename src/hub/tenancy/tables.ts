@@ -92,7 +92,7 @@ export interface TenancyTables {
     verdict: string | null;
     verdict_generation: number | null;
   };
-  /** The shas that were healthy on a node. The highest `position` is the latest. */
+  /** The shas that were healthy on a node, or were withdrawn from it first. The highest `position` is the latest. */
   applied_releases: {
     node_id: string;
     stack: string;
@@ -100,7 +100,7 @@ export interface TenancyTables {
     env_id: string;
     release_id: string | null;
     position: number;
-    /** An operator rolled it back, so a further rollback does not return to it. */
+    /** A rollback or a stopped rollout took the node back from it, so a further rollback does not return to it. */
     withdrawn: number;
   };
   /** Reports that said something new. */

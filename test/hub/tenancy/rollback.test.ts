@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { driveRollouts } from "../../../src/hub/rollout/drive.ts";
 import { addNode, bundleOf, deployInTurn, publish, stackPath } from "../fleet.ts";
 import { onBothDatabases } from "../harness.ts";
 
@@ -47,6 +48,59 @@ onBothDatabases("rolling back", (open) => {
     await node.tick();
     await hub.ok("POST", ROLLBACK);
     expect((await node.directive()).desired_sha).toBe(first.sha);
+  });
+
+  test("nor is one that ends after its rollback and a further publish", async () => {
+    const hub = await open();
+    const node = await addNode(hub, "a");
+    const [first] = await deployInTurn(hub, [node], "1");
+    const bad = await bundleOf("2");
+    const { generation } = await publish(hub, bad);
+    await hub.ok("POST", ROLLBACK);
+    await publish(hub, await bundleOf("3"));
+    await node.report({ sha: bad.sha, generation, result: "applied", work: "deploy" });
+    await node.tick();
+    expect((await hub.ok("POST", ROLLBACK)).nodes).toEqual([{ node_id: "a", sha: first.sha }]);
+  });
+
+  test("nor is one that ends after its rollout took the node down again", async () => {
+    const hub = await open();
+    const node = await addNode(hub, "a");
+    const bad = await bundleOf("1");
+    const { rollout_id } = await publish(hub, bad, { waves: { sizes: "100%" } });
+    const { generation } = await node.directive();
+    await hub.ok("POST", `/v1/rollouts/${rollout_id}/abort`);
+    await node.report({ sha: bad.sha, generation, result: "applied", work: "deploy" });
+    await node.tick();
+    await driveRollouts(hub.hub);
+    await deployInTurn(hub, [node], "2");
+    expect(await hub.call("POST", ROLLBACK)).toMatchObject({
+      status: 409,
+      body: { detail: expect.stringContaining("no earlier") },
+    });
+  });
+
+  test("a bundle that was rolled back before it ran can be published again, and is then a way back", async () => {
+    const hub = await open();
+    const node = await addNode(hub, "a");
+    await deployInTurn(hub, [node], "1");
+    await publish(hub, await bundleOf("2"));
+    await node.fail();
+    await hub.ok("POST", ROLLBACK);
+    await deployInTurn(hub, [node], "3");
+    const [again] = await deployInTurn(hub, [node], "2", "4");
+    expect((await hub.ok("POST", ROLLBACK)).nodes).toEqual([{ node_id: "a", sha: again.sha }]);
+  });
+
+  test("a bundle that is published again before the node has left it is a way back", async () => {
+    const hub = await open();
+    const node = await addNode(hub, "a");
+    const [, second] = await deployInTurn(hub, [node], "1", "2");
+    await hub.ok("POST", ROLLBACK);
+    await publish(hub, second, { allow_rollback: true });
+    await node.tick();
+    await deployInTurn(hub, [node], "3");
+    expect((await hub.ok("POST", ROLLBACK)).nodes).toEqual([{ node_id: "a", sha: second.sha }]);
   });
 
   test("a rollback after a failed publish returns to what is running, not to the one before", async () => {
