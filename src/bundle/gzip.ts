@@ -1,5 +1,6 @@
 import { pipeline, Readable } from "node:stream";
 import { createGunzip, createGzip } from "node:zlib";
+import { capped } from "../core/chunks.ts";
 import { messageOf } from "../core/failure.ts";
 import { inMib, invalidBundle, LIMITS, pastLimit } from "./limits.ts";
 
@@ -32,11 +33,6 @@ export async function* gunzip(source: AsyncIterable<Uint8Array>): AsyncGenerator
   }
 }
 
-async function* limited<Chunk extends Uint8Array>(chunks: AsyncIterable<Chunk>): AsyncGenerator<Chunk> {
-  let bytes = 0;
-  for await (const chunk of chunks) {
-    bytes += chunk.length;
-    if (bytes > LIMITS.archiveBytes) throw pastLimit(`${inMib(LIMITS.archiveBytes)} for the archive`);
-    yield chunk;
-  }
+function limited<Chunk extends Uint8Array>(chunks: AsyncIterable<Chunk>): AsyncGenerator<Chunk> {
+  return capped(chunks, LIMITS.archiveBytes, () => pastLimit(`${inMib(LIMITS.archiveBytes)} for the archive`));
 }

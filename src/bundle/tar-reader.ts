@@ -2,6 +2,7 @@
 // header codecs under a pulling loop give flat memory and a refusal for everything unexpected.
 import { Header } from "tar/header";
 import { Pax } from "tar/pax";
+import { collect } from "../core/chunks.ts";
 import { invalidBundle, LIMITS, pastLimit } from "./limits.ts";
 import { quoted } from "./paths.ts";
 import type { Entry } from "./types.ts";
@@ -102,10 +103,8 @@ class ByteReader {
     }
   }
 
-  async read(size: number): Promise<Buffer> {
-    const parts: Buffer[] = [];
-    for await (const part of this.take(size)) parts.push(part);
-    return Buffer.concat(parts);
+  read(size: number): Promise<Buffer> {
+    return collect(this.take(size));
   }
 
   /** Reading on to the end also makes gzip check its trailer. */

@@ -1,3 +1,4 @@
+import { collect } from "../core/chunks.ts";
 import { inMib, invalidBundle, LIMITS } from "./limits.ts";
 import { Listing } from "./listing.ts";
 import { MANIFEST_FILE, parseManifest } from "./manifest.ts";
@@ -51,10 +52,4 @@ function summarise(sha: string, generated: ReadonlyMap<string, Buffer>): BundleS
   const manifest = parseManifest(manifestBytes);
   const signatureBytes = generated.get(SIGNATURE_FILE);
   return { sha, manifest, signature: signatureBytes && checkSignature(signatureBytes, { sha, stack: manifest.stack }) };
-}
-
-async function collect(chunks: AsyncIterable<Uint8Array>): Promise<Buffer> {
-  const parts: Uint8Array[] = [];
-  for await (const chunk of chunks) parts.push(chunk);
-  return Buffer.concat(parts);
 }

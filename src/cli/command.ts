@@ -1,4 +1,5 @@
 import type { Command } from "commander";
+import { collect } from "../core/chunks.ts";
 import { Failure } from "../core/failure.ts";
 import { Redactor } from "../core/redactor.ts";
 import { printable } from "../core/text.ts";
@@ -82,10 +83,8 @@ export async function ask(question: string): Promise<boolean> {
   return /^y(es)?$/i.test(answer.trim());
 }
 
-export async function readStdin(): Promise<Buffer> {
-  const chunks: Buffer[] = [];
-  for await (const chunk of process.stdin) chunks.push(chunk);
-  return Buffer.concat(chunks);
+export function readStdin(): Promise<Buffer> {
+  return collect(process.stdin);
 }
 
 /** Collects an option that may be given many times. */

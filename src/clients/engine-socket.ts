@@ -3,6 +3,7 @@ import type { Dispatcher } from "undici";
 import call from "undici/lib/api/api-request.js";
 import Agent from "undici/lib/dispatcher/agent.js";
 import { attempt } from "../core/attempt.ts";
+import { capped, collect } from "../core/chunks.ts";
 import { errnoOf, Failure, messageOf } from "../core/failure.ts";
 import { clipped } from "../core/text.ts";
 import { engineAddress } from "./compose-program.ts";
@@ -146,15 +147,9 @@ export class EngineSocket {
   }
 }
 
-async function readWhole(body: Readable): Promise<Buffer> {
-  const chunks: Buffer[] = [];
-  let size = 0;
-  for await (const chunk of body) {
-    size += chunk.length;
-    if (size > MAX_REPLY_MIB * 2 ** 20) throw new Error(`its answer is larger than ${MAX_REPLY_MIB} MiB`);
-    chunks.push(chunk);
-  }
-  return Buffer.concat(chunks);
+function readWhole(body: Readable): Promise<Buffer> {
+  const tooLarge = (): Error => new Error(`its answer is larger than ${MAX_REPLY_MIB} MiB`);
+  return collect(capped(body, MAX_REPLY_MIB * 2 ** 20, tooLarge));
 }
 
 function refusal(status: number, body: string): Failure {

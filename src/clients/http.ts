@@ -1,3 +1,4 @@
+import { capped, collect } from "../core/chunks.ts";
 import { Failure } from "../core/failure.ts";
 import type { FailureCode } from "../core/failures/table.ts";
 import { jsonSize } from "../core/json-size.ts";
@@ -86,15 +87,9 @@ export async function readReply(
     new Failure(server.unreachable, `The ${server.name}'s reply is larger than ${limit}.`, {
       remedy: `Check that the address is the ${server.name}'s.`,
     });
-  const chunks: Uint8Array[] = [];
-  let size = 0;
-  for await (const chunk of response.body) {
-    size += chunk.length;
-    if (size > maxBytes) throw tooLarge(`${maxBytes} bytes`);
-    chunks.push(chunk);
-  }
-  const text = new TextDecoder().decode(Buffer.concat(chunks));
-  if (maxBytes <= MAX_REPLY_BYTES && size > MAX_REPLY_VALUES && jsonSize(text).values > MAX_REPLY_VALUES) {
+  const bytes = await collect(capped(response.body, maxBytes, () => tooLarge(`${maxBytes} bytes`)));
+  const text = new TextDecoder().decode(bytes);
+  if (maxBytes <= MAX_REPLY_BYTES && bytes.length > MAX_REPLY_VALUES && jsonSize(text).values > MAX_REPLY_VALUES) {
     throw tooLarge(`${MAX_REPLY_VALUES} values`);
   }
   return { status: response.status, headers: response.headers, text, json: parseJson(text) };

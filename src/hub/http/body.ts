@@ -1,16 +1,12 @@
 import { Readable } from "node:stream";
+import { capped, collect } from "../../core/chunks.ts";
 import { Failure } from "../../core/failure.ts";
 import type { HubRequest } from "./route.ts";
 
 /** The body as it arrives. One that is too large is refused by its header if it has one, and is never read whole. */
 export async function* boundedBody(request: HubRequest, maxBytes: number): AsyncGenerator<Uint8Array> {
   if (Number(request.headers["content-length"]) > maxBytes) throw tooLarge(maxBytes);
-  let bytes = 0;
-  for await (const chunk of chunksOf(request)) {
-    bytes += chunk.length;
-    if (bytes > maxBytes) throw tooLarge(maxBytes);
-    yield chunk;
-  }
+  yield* capped(chunksOf(request), maxBytes, () => tooLarge(maxBytes));
 }
 
 export async function readText(request: HubRequest, maxBytes: number): Promise<string> {
@@ -20,9 +16,7 @@ export async function readText(request: HubRequest, maxBytes: number): Promise<s
   if (body instanceof Readable && bytes > 0 && bytes <= maxBytes && body.readableLength === bytes) {
     return body.read().toString();
   }
-  const chunks: Uint8Array[] = [];
-  for await (const chunk of boundedBody(request, maxBytes)) chunks.push(chunk);
-  return Buffer.concat(chunks).toString();
+  return (await collect(boundedBody(request, maxBytes))).toString();
 }
 
 function chunksOf({ body = "" }: HubRequest): AsyncIterable<Uint8Array> | Uint8Array[] {
