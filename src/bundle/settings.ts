@@ -27,7 +27,7 @@ const registry = z.strictObject({
 });
 
 /** `tugd.yaml`. The defaults are the manifest's. */
-const settingsSchema = z.strictObject({
+export const settingsSchema = z.strictObject({
   stack: z.string().regex(STACK_NAME, "use lower-case letters, digits, `-` and `_`").optional(),
   env_id: z.string().regex(ID, "use letters, digits, `.`, `-` and `_`").optional(),
   secrets: z.record(variable, secret).optional(),
@@ -49,8 +49,6 @@ const settingsSchema = z.strictObject({
   settle_s: seconds(z.number().nonnegative()),
 });
 export type Settings = z.output<typeof settingsSchema>;
-
-export const SETTINGS_KEYS: readonly string[] = Object.keys(settingsSchema.shape);
 
 export function parseSettings(content: Uint8Array | string, name: string): Settings {
   return parseYamlFile(content, { name, code: "MANIFEST_INVALID", schema: settingsSchema });

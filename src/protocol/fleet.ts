@@ -146,7 +146,7 @@ export type EventView = z.output<typeof eventSchema>;
 /** The oldest first. */
 export const eventListSchema = z.object({ now: z.number(), events: z.array(eventSchema) });
 
-export const tokenSchema = z.object({
+const tokenSchema = z.object({
   name: z.string(),
   role: z.enum(ROLES),
   envs: z.array(z.string()),

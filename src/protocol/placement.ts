@@ -75,10 +75,10 @@ export const pinnedSchema = z.object({
 });
 export type Pinned = z.infer<typeof pinnedSchema>;
 
-export const questionSchema = z.object({ nonce: z.string().max(64), service: planNameSchema });
+const questionSchema = z.object({ nonce: z.string().max(64), service: planNameSchema });
 export type Question = z.infer<typeof questionSchema>;
 
-export const answerSchema = z.object({
+const answerSchema = z.object({
   nonce: z.string().regex(/^[\w-]{1,64}$/),
   state: deploymentStateSchema.optional(),
   /** Why the node cannot tell. */

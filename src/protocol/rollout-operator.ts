@@ -24,10 +24,10 @@ export const lockstepRequestSchema = z.strictObject({
 export type LockstepRequest = z.output<typeof lockstepRequestSchema>;
 
 /** `halted` by a failure; `aborted` by an operator, or before any node could change. */
-export const OUTCOMES = ["completed", "halted", "aborted"] as const;
+const OUTCOMES = ["completed", "halted", "aborted"] as const;
 export type RolloutOutcome = (typeof OUTCOMES)[number];
 
-export const rolloutSummarySchema = z.object({
+const rolloutSummarySchema = z.object({
   id: z.string(),
   env_id: z.string(),
   stack: z.string(),

@@ -5,7 +5,7 @@ import { directiveSchema, idSchema, shaSchema, stackNameSchema } from "./tenancy
 // What a member of a lockstep rollout and the hub say to each other.
 
 /** `attest`: the roster is complete, and each member shows by certifying again that it is still there. */
-export const STAGES = ["install", "attest", "switch"] as const;
+const STAGES = ["install", "attest", "switch"] as const;
 export type Stage = (typeof STAGES)[number];
 
 /** A node's part in an operation. It is in the check-in reply's `lockstep`, where an older agent cannot act on it. */

@@ -25,7 +25,7 @@ export const containerSchema = z.object({
 export type ContainerReport = z.infer<typeof containerSchema>;
 
 /** In spans of time, so that the node's clock need not agree with the hub's. */
-export const steadinessSchema = z.object({
+const steadinessSchema = z.object({
   /** Since a container last started; 0 while the stack is not healthy. */
   steady_ms: z.number().nonnegative(),
   /** The container that the engine has last restarted, of those that it has had to restart again and again. */
@@ -33,7 +33,7 @@ export const steadinessSchema = z.object({
 });
 export type Steadiness = z.infer<typeof steadinessSchema>;
 
-export const stackStatusSchema = z.object({
+const stackStatusSchema = z.object({
   name: stackNameSchema,
   applied_sha: z.string().nullable().default(null),
   /** null when the engine could not be asked: unknown is not stopped. */

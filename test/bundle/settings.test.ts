@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { manifestSchema } from "../../src/bundle/manifest.ts";
-import { parseSettings, SETTINGS_KEYS } from "../../src/bundle/settings.ts";
+import { parseSettings, settingsSchema } from "../../src/bundle/settings.ts";
 import { asPeopleSaveIt } from "../system/saved-forms.ts";
 import { failureOf } from "./archives.ts";
 
@@ -10,9 +10,10 @@ const manual = readFileSync(new URL("../../docs/bundles.md", import.meta.url), "
 const documented = /```yaml\n(# tugd.yaml\n.*?)```/s.exec(manual)[1];
 
 test("the manual's example is valid and has every key, and every key reaches the manifest", () => {
-  expect(Object.keys(read(documented)).sort()).toEqual(SETTINGS_KEYS.toSorted());
+  const keys = Object.keys(settingsSchema.shape);
+  expect(Object.keys(read(documented)).sort()).toEqual(keys.toSorted());
   const generated = ["format", "renderer", "entries", "values"];
-  expect([...Object.keys(manifestSchema.shape), "secrets"].sort()).toEqual([...SETTINGS_KEYS, ...generated].sort());
+  expect([...Object.keys(manifestSchema.shape), "secrets"].sort()).toEqual([...keys, ...generated].sort());
 });
 
 test.each(asPeopleSaveIt(documented))("tugd.yaml reads the same with %s", (_, content) => {

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { parseEnvFile } from "../../../src/bundle/env-template.ts";
-import { parseSettings, SETTINGS_KEYS } from "../../../src/bundle/settings.ts";
+import { parseSettings, settingsSchema } from "../../../src/bundle/settings.ts";
 import { renderEnv } from "../../../src/release/render/env-text.ts";
 import { type Fuzzer, unlessRefused } from "../fuzzer.ts";
 import { expand, lists, piecesOf, type Text } from "../texts.ts";
@@ -30,7 +30,7 @@ const settings: Fuzzer<Text> = {
   name: "any tugd.yaml gives settings or a named error",
   codes: ["MANIFEST_INVALID"],
   runs: 400,
-  inputs: piecesOf([...SETTINGS_KEYS, ...YAML_PIECES], 25),
+  inputs: piecesOf([...Object.keys(settingsSchema.shape), ...YAML_PIECES], 25),
   extremes: {
     ...YAML_EXTREMES,
     "lists 2,000 deep": ["a: ", ...lists(2000)],
