@@ -5,7 +5,8 @@ import { Failure } from "../core/failure.ts";
 import { runProcess } from "../system/run-process.ts";
 import type { Compose } from "./compose.ts";
 
-const MINIMUM = [2, 26] as const;
+const MINIMUM = "2.26";
+const VERSION_TEXT = /\d+\.\d+\S*/;
 const VERSION_TIMEOUT_MS = 30_000;
 /** Where `docker` looks for its plugins, after the user's own folder. */
 const PLUGIN_FOLDERS = ["/usr/local/lib", "/usr/local/libexec", "/usr/lib", "/usr/libexec"].map((at) => `${at}/docker`);
@@ -43,6 +44,7 @@ export function composeProgram(configured?: string | readonly string[], env: Nod
   return {
     dockerConfig,
     version: async () => (await program()).version,
+    buildxVersion: () => buildxVersion(dockerConfig),
     async run({ project, args, reach, dockerConfig: config = dockerConfig, ...rest }) {
       // Only pulls and builds, which never hold the lock, may need the other plugins of `docker`.
       const { argv } = await (reach === "files" || rest.lock ? alone() : program());
@@ -83,26 +85,43 @@ function onPath(program: string, path: string): string | undefined {
   });
 }
 
+function findPlugin(name: string, dockerConfig: string): string | undefined {
+  return onPath(name, [dockerConfig, ...PLUGIN_FOLDERS].map((folder) => join(folder, "cli-plugins")).join(delimiter));
+}
+
+async function buildxVersion(dockerConfig: string): Promise<string | undefined> {
+  const plugin = findPlugin("docker-buildx", dockerConfig);
+  if (!plugin) return undefined;
+  const { stdout } = await runProcess({ argv: [plugin, "version"], env: {}, timeoutMs: VERSION_TIMEOUT_MS });
+  return VERSION_TEXT.exec(stdout)?.[0];
+}
+
+/** By the numbers that `version` begins with. One that begins with none, such as "dev", is not older. */
+export function isOlder(version: string, than: string): boolean {
+  const own = version.split(".").map((part) => Number.parseInt(part, 10));
+  const gaps = than.split(".").map((part, at) => (own[at] ?? 0) - Number(part));
+  return (gaps.find((gap) => gap !== 0) ?? 0) < 0;
+}
+
 async function findProgram(commands: Program["argv"][], dockerConfig: string): Promise<Program> {
   let tooOld: string | undefined;
   for (const argv of commands) {
     const request = { argv: [...argv(dockerConfig), "version", "--short"], env: {}, timeoutMs: VERSION_TIMEOUT_MS };
     const { ok, stdout } = await runProcess(request);
-    const match = ok ? /(\d+)\.(\d+)\S*/.exec(stdout) : null;
+    const match = ok ? VERSION_TEXT.exec(stdout) : null;
     if (ok && !match && (await isRecentBuild(argv(dockerConfig)))) return { argv, version: stdout.trim() || "dev" };
     if (!match) continue;
-    if ((Number(match[1]) - MINIMUM[0] || Number(match[2]) - MINIMUM[1]) >= 0) return { argv, version: match[0] };
+    if (!isOlder(match[0], MINIMUM)) return { argv, version: match[0] };
     tooOld ??= match[0];
   }
   throw new Failure("DOCKER_MISSING", tooOld ? `Compose ${tooOld} is too old.` : "Docker Compose was not found.", {
-    remedy: `Install Compose ${MINIMUM.join(".")} or later, or set \`compose_command\` in the config.`,
+    remedy: `Install Compose ${MINIMUM} or later, or set \`compose_command\` in the config.`,
   });
 }
 
 /** `docker compose` starts its plugin twice, which takes longer than most of its work. The plugin can run alone. */
 async function withoutDocker(usual: Program, dockerConfig: string): Promise<Program> {
-  const folders = [dockerConfig, ...PLUGIN_FOLDERS].map((folder) => join(folder, "cli-plugins"));
-  const plugin = usual.argv(dockerConfig).at(-1) === "compose" && onPath("docker-compose", folders.join(delimiter));
+  const plugin = usual.argv(dockerConfig).at(-1) === "compose" && findPlugin("docker-compose", dockerConfig);
   if (!plugin) return usual;
   const { stdout } = await runProcess({ argv: [plugin, "version", "--short"], env: {}, timeoutMs: VERSION_TIMEOUT_MS });
   return stdout.trim().replace(/^v/, "") === usual.version ? { ...usual, argv: () => [plugin] } : usual;

@@ -21,9 +21,11 @@ export interface ComposeCall {
   readonly onLine?: ((line: string) => void) | undefined;
 }
 
-/** The Compose program. Both calls fail with DOCKER_MISSING when there is no version 2.26 or later. */
+/** The Compose program. `version` and `run` fail with DOCKER_MISSING when there is no version 2.26 or later. */
 export interface Compose {
   version(): Promise<string>;
+  /** Of the Buildx plugin that Compose would build with; `undefined` when there is none, or it does not say. */
+  buildxVersion(): Promise<string | undefined>;
   run(call: ComposeCall): Promise<ProcessResult>;
   /** The host's Docker config folder. */
   readonly dockerConfig: string;

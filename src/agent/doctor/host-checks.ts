@@ -1,10 +1,13 @@
 import { join } from "node:path";
+import { isOlder } from "../../clients/compose-program.ts";
 import type { Node } from "../../release/node.ts";
 import { peekAgentState } from "../memory.ts";
-import { fail, ok, skip, type Verdict } from "./finding.ts";
+import { fail, ok, skip, type Verdict, warn } from "./finding.ts";
 
 const PRIVATE_FILES = ["token", "node.key", "bootstrap.jwt", "credentials.json"];
 const MIB = 1024 * 1024;
+/** From this version on, Compose refuses to build with an older Buildx. With none it uses the classic builder. */
+const BUILDS_NEED = { fromCompose: "2.40.2", buildx: "0.17" };
 
 export async function checkPermissions({ disk, stateDir, config }: Node, configFile: string): Promise<Verdict> {
   const follow = async (path: string) => disk.stat((await disk.realPath(path)) ?? path);
@@ -33,8 +36,14 @@ export async function checkEngine({ engine }: Node): Promise<Verdict> {
   return ok(`Docker Engine ${(await engine.info()).version} answers.`);
 }
 
-export async function checkCompose({ compose }: Node): Promise<Verdict> {
-  return ok(`Compose ${await compose.version()}.`);
+export async function checkCompose({ compose }: Pick<Node, "compose">): Promise<Verdict> {
+  const version = await compose.version();
+  const buildx = isOlder(version, BUILDS_NEED.fromCompose) ? undefined : await compose.buildxVersion();
+  if (!buildx || !isOlder(buildx, BUILDS_NEED.buildx)) return ok(`Compose ${version}.`);
+  return warn(
+    `Compose ${version} cannot build images with Buildx ${buildx}.`,
+    `Install Buildx ${BUILDS_NEED.buildx} or later if a stack here uses \`build:\`.`,
+  );
 }
 
 export async function checkDisk(node: Node): Promise<Verdict> {
