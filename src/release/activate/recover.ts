@@ -15,8 +15,14 @@ import { recordEndingsSince, startRelease } from "./start.ts";
 export async function recover(stack: LockedStack, order: Order, signal: AbortSignal): Promise<Turn | undefined> {
   const { intent } = stack.journal;
   if (!intent) return undefined;
-  if (intent.kind === "down")
-    return takeDown(stack, { purgeVolumes: intent.purge, generation: intent.generation }, signal);
+  if (intent.kind === "down") {
+    // Whether to purge was settled when it began, and `volumes_on_absent` must not overrule that now.
+    return takeDown(
+      stack,
+      { purgeVolumes: intent.purge, neverPurge: !intent.purge, generation: intent.generation },
+      signal,
+    );
+  }
   // Nothing is started only to be taken down.
   if (order.kind === "down") return undefined;
 
