@@ -1,3 +1,4 @@
+import { attempt } from "../core/attempt.ts";
 import { capped, collect } from "../core/chunks.ts";
 import { Failure } from "../core/failure.ts";
 import type { FailureCode } from "../core/failures/table.ts";
@@ -92,19 +93,11 @@ export async function readReply(
   if (maxBytes <= MAX_REPLY_BYTES && bytes.length > MAX_REPLY_VALUES && jsonSize(text).values > MAX_REPLY_VALUES) {
     throw tooLarge(`${MAX_REPLY_VALUES} values`);
   }
-  return { status: response.status, headers: response.headers, text, json: parseJson(text) };
+  return { status: response.status, headers: response.headers, text, json: attempt(() => JSON.parse(text)) };
 }
 
 export function isSuccess(status: number): boolean {
   return status >= 200 && status < 300;
-}
-
-function parseJson(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
 }
 
 /** Reads `Retry-After`. A date is measured against the server's own clock where it tells it. */

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { attempt } from "../core/attempt.ts";
 import { sha256 } from "../core/canonical-json.ts";
 import { Failure } from "../core/failure.ts";
 import { decodeText } from "../core/text.ts";
@@ -53,11 +54,7 @@ export function decodeJoin(input: Uint8Array | string): Join {
 }
 
 function parsePayload(payload: string): unknown {
-  try {
-    return JSON.parse(Buffer.from(payload, "base64url").toString());
-  } catch {
-    return undefined;
-  }
+  return attempt(() => JSON.parse(Buffer.from(payload, "base64url").toString()));
 }
 
 function checksum(payload: string): string {

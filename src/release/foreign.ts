@@ -1,5 +1,6 @@
 import type { Container, ContainerDetails, Engine } from "../clients/engine.ts";
 import type { Journal } from "../state/journal.ts";
+import { dismiss } from "./activate/dismiss.ts";
 import { knownMounts } from "./data/mounts.ts";
 import type { LockedStack, Stack } from "./stack.ts";
 
@@ -34,13 +35,12 @@ export async function stackContainers(stack: Owner): Promise<Container[]> {
 
 /** Makes way for Compose. Their volumes stay, and are remembered. Safe to repeat after a crash. */
 export async function retireForeign(stack: LockedStack): Promise<void> {
-  const { node, journal, log } = stack;
+  const { journal, log } = stack;
   if (journal.foreign.length === 0) return;
   await stack.record({ mounts: knownMounts(await stackContainers(stack), journal.mounts) });
   for (const { id, name } of await withForeign(stack, [])) {
     log.info(`Removing ${name}, which Compose did not create. Its volumes are kept.`);
-    await node.engine.control(id, "stop");
-    await node.engine.removeContainer(id);
+    await dismiss(stack, id);
   }
   await stack.record({ foreign: [] });
 }

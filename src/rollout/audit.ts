@@ -1,3 +1,4 @@
+import { attempt } from "../core/attempt.ts";
 import { type Anchor, type Append, type Entry, entrySchema } from "../protocol/rollout-log.ts";
 import { absorb, anchorOf, begin, chain, type Operation, ORIGIN, same } from "./operation.ts";
 import { objection } from "./rules.ts";
@@ -33,9 +34,5 @@ export function replay(id: string, appends: readonly Append[], head: Anchor): Re
 }
 
 function parseEntry(text: string): Entry | undefined {
-  try {
-    return entrySchema.parse(JSON.parse(text));
-  } catch {
-    return undefined;
-  }
+  return attempt(() => entrySchema.parse(JSON.parse(text)));
 }

@@ -55,7 +55,7 @@ export interface ReleasePaths {
   readonly env: string;
   /** Compose's resolved model, with its paths moved to where the files live on this node. */
   readonly model: string;
-  /** The model as it was last started; see `startFile`. */
+  /** The model as it was last started; see `writeStartFile`. */
   readonly compose: string;
 }
 

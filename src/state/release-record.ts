@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { z } from "zod";
 import { manifestSchema } from "../bundle/manifest.ts";
-import { Failure } from "../core/failure.ts";
+import { Failure, isFailure } from "../core/failure.ts";
 import { Secret, type SecretValues } from "../core/secret.ts";
 import type { Disk } from "../system/disk.ts";
 import { peekStored, type StoredFormat } from "../system/stored-file.ts";
@@ -70,7 +70,7 @@ export function releaseDir(paths: StackPaths, id: string): string {
 /** Reads one of a release's files. They are never set aside: a deploy makes a whole new release. */
 export async function readReleaseFile<T>(disk: Disk, path: string, format: StoredFormat<T>): Promise<T> {
   const content = await peekStored(disk, path, format).catch((error: unknown) => {
-    if (error instanceof Failure && error.code === "STATE_DAMAGED") return undefined;
+    if (isFailure(error, "STATE_DAMAGED")) return undefined;
     throw error;
   });
   if (content) return content;

@@ -1,11 +1,8 @@
 import { readdirSync, readFileSync } from "node:fs";
+import { attempt } from "../core/attempt.ts";
 
 function readProc(path: string): string | undefined {
-  try {
-    return readFileSync(`/proc/${path}`, "utf8");
-  } catch {
-    return undefined;
-  }
+  return attempt(() => readFileSync(`/proc/${path}`, "utf8"));
 }
 
 export function readBootId(): string {

@@ -1,4 +1,5 @@
 import type { Options } from "execa";
+import { MAX_TIMER_MS } from "../core/duration.ts";
 import type { Lock } from "./locks.ts";
 import { signalProcess } from "./processes.ts";
 
@@ -25,8 +26,6 @@ export interface ProcessResult {
 }
 
 const GRACE_MS = 2000;
-/** A longer timer would fire at once. */
-const MAX_TIMER_MS = 2 ** 31 - 1;
 const MAX_OUTPUT_BYTES = 64 * 1024 * 1024;
 
 /** Runs a program in its own process group, and ends the whole group at the deadline or the signal. */

@@ -1,5 +1,6 @@
 import type { z } from "zod";
-import { Failure } from "../core/failure.ts";
+import { attempt } from "../core/attempt.ts";
+import { Failure, isFailure } from "../core/failure.ts";
 import type { Disk } from "./disk.ts";
 
 /** A JSON file of tugd's own. On disk it also has `format`, its version. */
@@ -28,7 +29,7 @@ export async function readStored<T>(disk: Disk, path: string, format: StoredForm
   try {
     return await peekStored(disk, path, format);
   } catch (error) {
-    if (!(error instanceof Failure) || error.code !== "STATE_DAMAGED") throw error;
+    if (!isFailure(error, "STATE_DAMAGED")) throw error;
     throw new Failure("STATE_DAMAGED", `${path} was damaged and is set aside as ${await setAside(disk, path)}.`, {
       remedy: "What runs was not touched. Check the disk, then run the command again.",
     });
@@ -52,9 +53,5 @@ export function writeStored<T extends object>(
 }
 
 function parseObject(bytes: Buffer): Record<string, unknown> {
-  try {
-    return { ...JSON.parse(bytes.toString()) };
-  } catch {
-    return {};
-  }
+  return { ...attempt(() => JSON.parse(bytes.toString())) };
 }

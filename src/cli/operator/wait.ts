@@ -1,4 +1,5 @@
 import { hubPath, type OperatorClient } from "../../clients/operator.ts";
+import { MAX_TIMER_MS } from "../../core/duration.ts";
 import { Failure } from "../../core/failure.ts";
 import { someOf } from "../../core/text.ts";
 import { progressSchema } from "../../protocol/fleet.ts";
@@ -22,7 +23,6 @@ export interface Waited {
 
 /** Short enough to notice soon that a node has fallen silent, which wakes no poll. */
 const POLL_S = 10;
-const MAX_TIMER_MS = 2 ** 31 - 1;
 /** Above this, only failures get a line of their own. */
 const FEW_NODES = 20;
 /** Each look makes the hub read the whole stack, so a large fleet is looked at less often. */

@@ -1,5 +1,5 @@
 import { hubPath, type OperatorClient } from "../../clients/operator.ts";
-import { formatAge } from "../../core/duration.ts";
+import { formatAge, MAX_TIMER_MS } from "../../core/duration.ts";
 import { Failure } from "../../core/failure.ts";
 import { type RolloutStatus, rolloutStatusSchema } from "../../protocol/rollout-operator.ts";
 import { systemClock as clock } from "../../system/clock.ts";
@@ -13,7 +13,6 @@ const POLL_S = 5;
 const REPLY_MS = 30_000;
 /** Keeps a large, busy rollout from being read again for every report. */
 const PAUSE_MS = 200;
-const MAX_TIMER_MS = 2 ** 31 - 1;
 
 /** Shows each node's progress until the rollout ends, prints its status with `extra`, and fails unless it completed. */
 export async function waitForRollout(

@@ -1,5 +1,6 @@
 import { dirname, join } from "node:path";
 import { isWithin } from "../../bundle/paths.ts";
+import { someOf } from "../../core/text.ts";
 import type { Release, Seeds } from "../../state/release-record.ts";
 import type { Stack } from "../stack.ts";
 import { bundleDir } from "../stage/places.ts";
@@ -10,7 +11,6 @@ import { dataPath, type Seeded, versionAt, versionOf } from "./seeded.ts";
 
 /** Before a version in `Seeded`: the bundle had it too, but it was written on this node and not put there. */
 const FOUND = "found:";
-const MAX_NAMED = 5;
 
 type SeedFile = Seeds["files"][number];
 /** `found`: written here, and the bundle has the same. `live`: written here, and the bundle's may be a stale copy. */
@@ -79,7 +79,6 @@ async function isBinary({ node, paths }: Stack, { sha }: Pick<Release, "sha">, f
 }
 
 function sparedWarning(files: readonly SeedFile[]): string {
-  const named = files.slice(0, MAX_NAMED).map(({ path }) => `./${path}`);
-  const more = files.length > MAX_NAMED ? ` and ${files.length - MAX_NAMED} more` : "";
-  return `Left out of the bundle, to spare what was written on this node: ${named.join(", ")}${more}. If that is data, list it under \`data\` in tugd.yaml; if not, move the node's file away and deploy again.`;
+  const named = someOf(files.map(({ path }) => `./${path}`));
+  return `Left out of the bundle, to spare what was written on this node: ${named}. If that is data, list it under \`data\` in tugd.yaml; if not, move the node's file away and deploy again.`;
 }
