@@ -44,7 +44,8 @@ function checked(document: Document): Document {
     return visit.BREAK;
   };
   visit(document, {
-    Node(_, node, path) {
+    Node(place, node, path) {
+      if (place === "key" && isCollection(node)) return fail(node, "NON_STRING_KEY", "A key is a map or a list");
       if (isCollection(node) && path.length > MAX_DEPTH) return fail(node, "IMPOSSIBLE", TOO_DEEP);
       if (node.anchor) anchors.set(node.anchor, node);
       const source = isAlias(node) && anchors.get(node.source);
