@@ -1,6 +1,7 @@
 import { type Document, isMap, parse, parseDocument, Scalar } from "yaml";
 import { decodeText } from "../core/text.ts";
 import type { Join } from "../protocol/join.ts";
+import { editedYaml } from "../system/yaml-file.ts";
 
 /** Where `enroll` keeps what a join string carries. */
 export interface JoinFiles {
@@ -32,7 +33,7 @@ export function configWithJoin(existing: Uint8Array | undefined, join: Join, fil
     const { coordinator_url, listen } = placement;
     setAll(document, ["placement"], { coordinator_url, listen, token_file: files.placementToken });
   }
-  return document.toString({ lineWidth: 0 });
+  return editedYaml(document, "CONFIG_INVALID", "The config");
 }
 
 function setAll(document: Document, section: string[], values: Record<string, string | boolean | undefined>): void {

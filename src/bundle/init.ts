@@ -1,8 +1,9 @@
 import { join } from "node:path";
-import { isMap, parseDocument, stringify } from "yaml";
+import { type Document, isMap, parseDocument, stringify } from "yaml";
 import { Failure } from "../core/failure.ts";
 import { decodeText } from "../core/text.ts";
 import type { Disk } from "../system/disk.ts";
+import { editedYaml } from "../system/yaml-file.ts";
 import { withoutAssignments } from "./likely-secrets.ts";
 import { packedUnderWritableMounts } from "./pack-warnings.ts";
 import { SECRETS_FILE } from "./select-files.ts";
@@ -28,13 +29,14 @@ export function secretPath(stack: string, name: string): string {
 }
 
 export function withSecrets(settings: string, stack: string, names: Iterable<string>): string {
-  const document = parseDocument(settings, { schema: "failsafe" });
+  const document: Document = parseDocument(settings, { schema: "failsafe" });
+  if (!isMap(document.contents)) document.contents = document.createNode({});
   if (!isMap(document.get("secrets"))) document.set("secrets", document.createNode({}));
   for (const name of names) {
     const place = document.createNode({ path: secretPath(stack, name) }, { flow: true });
     if (!document.hasIn(["secrets", name])) document.setIn(["secrets", name], place);
   }
-  return document.toString({ flowCollectionPadding: false, lineWidth: 0 });
+  return editedYaml(document, "MANIFEST_INVALID", "tugd.yaml", { flowCollectionPadding: false });
 }
 
 /** Saves the values where neither Git nor a bundle takes them. It comes first, so that no crash can lose one. */

@@ -1,6 +1,6 @@
-import { type Document, isMap, isNode, isScalar, LineCounter, Scalar, visit } from "yaml";
+import { type Document, isMap, isNode, isScalar, LineCounter, Scalar, type ToStringOptions, visit } from "yaml";
 import { z } from "zod";
-import { Failure } from "../core/failure.ts";
+import { Failure, messageOf } from "../core/failure.ts";
 import type { FailureCode } from "../core/failures/table.ts";
 import { decodeText, nearest } from "../core/text.ts";
 import { parseYaml } from "./yaml-documents.ts";
@@ -70,6 +70,17 @@ export function parseYamlFile<T>(content: Uint8Array | string, { name, code, sch
     `${path.length ? `\`${path.join(".")}\`` : "the content"} ${fact}`,
     "Correct it and try again.",
   );
+}
+
+/** The text of a person's file after an edit. The edit may have replaced an anchor that an alias needs. */
+export function editedYaml(document: Document, code: FailureCode, name: string, options?: ToStringOptions): string {
+  try {
+    return document.toString({ lineWidth: 0, ...options });
+  } catch (error) {
+    throw new Failure(code, `${name} cannot be updated: ${messageOf(error)}.`, {
+      remedy: "Write it without aliases, and with a `:` after every key.",
+    });
+  }
 }
 
 /** A key with no value means the same as no key. It is kept as `undefined`, so that a misspelt one is still found. */
