@@ -1,7 +1,8 @@
 // A first look at Compose files, for what must be known before Compose may run, or where there is none.
-import { type Document, isAlias, isNode, isScalar, parseAllDocuments, visit } from "yaml";
-import { Failure, messageOf } from "../core/failure.ts";
+import { type Document, isAlias, isCollection, isNode, isPair, isScalar, Lexer, LineCounter, visit } from "yaml";
+import { Failure, isFailure, messageOf } from "../core/failure.ts";
 import { decodeText } from "../core/text.ts";
+import { parseAllYaml } from "../system/yaml-documents.ts";
 
 /** In Compose's order of preference. */
 const MAIN_FILES = ["compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml"];
@@ -9,8 +10,13 @@ const OVERRIDE_FILES = ["compose", "docker-compose"].flatMap((stem) => [
   `${stem}.override.yml`,
   `${stem}.override.yaml`,
 ]);
+/** The parser needs about 1 kB for each. An ordinary line has eight. */
+const MAX_TOKENS = 200_000;
 /** Large projects use one anchor in hundreds of services; a file built to explode goes far beyond this. */
-const MAX_ALIASES = 10_000;
+const MAX_WEIGHT = 12_000_000;
+/** Besides the length of its text. The parser looks for an alias's anchor among all anchors and aliases. */
+const WEIGHTS = { node: 32, anchorOrAlias: 500 };
+const NOT_PLAIN = "a key is not plain text";
 
 export type Mapping = Readonly<Record<string, unknown>>;
 
@@ -31,17 +37,49 @@ export interface ComposeFile {
   readonly doubt: string | undefined;
 }
 
-export function parseComposeFile(content: Uint8Array): ComposeFile {
-  const options = { schema: "failsafe", merge: true, logLevel: "silent" } as const;
-  const brief = (error: unknown): string => (messageOf(error).split("\n")[0] ?? "").replace(/:$/, "");
+export function parseComposeFile(content: Uint8Array, name: string): ComposeFile {
+  const tooLarge = (fact: string, remedy: string): Failure =>
+    new Failure("COMPOSE_INVALID", `${name}: ${fact}.`, { remedy });
+  const text = decodeText(content);
+  if (hasTooManyTokens(text)) throw tooLarge(`it has over ${MAX_TOKENS} YAML tokens`, "Split it with `include`.");
+  const lineCounter = new LineCounter();
+  const options = { schema: "failsafe", merge: true, logLevel: "silent", lineCounter, prettyErrors: false } as const;
   try {
-    const parsed = [...parseAllDocuments(decodeText(content), options)];
-    const [problem] = parsed.flatMap((document) => [...document.errors, ...rareSyntax(document)]);
-    const documents = parsed.map((document) => mappingOf(document.toJS({ maxAliasCount: MAX_ALIASES })));
-    return { documents, doubt: problem && brief(problem) };
+    const parsed = parseAllYaml(text, options);
+    if (parsed.reduce((sum, { contents }) => sum + weightOf(contents, new Map()), 0) > MAX_WEIGHT) {
+      throw tooLarge("its aliases repeat too much", "Use fewer or smaller anchors, and no alias inside its own.");
+    }
+    const [error] = parsed.flatMap(({ errors }) => errors);
+    const place = error && lineCounter.linePos(error.pos[0]);
+    const doubt = place ? `${error.message} at line ${place.line}, column ${place.col}` : parsed.flatMap(rareSyntax)[0];
+    return { documents: parsed.map((document) => mappingOf(document.toJS({ maxAliasCount: -1 }))), doubt };
   } catch (error) {
-    return { documents: [], doubt: brief(error) };
+    if (isFailure(error)) throw error;
+    return { documents: [], doubt: messageOf(error) };
   }
+}
+
+function hasTooManyTokens(text: string): boolean {
+  let count = 0;
+  for (const _ of new Lexer().lex(text)) if (++count > MAX_TOKENS) return true;
+  return false;
+}
+
+/** What a node costs with every alias written out. The library's own count is blind to an anchor's size. */
+function weightOf(node: unknown, anchors: Map<string, { weight: number }>): number {
+  // The library would write such a key as text, again for each key that holds it.
+  if (isPair(node) && isCollection(node.key)) throw new Error(NOT_PLAIN);
+  if (isPair(node)) return weightOf(node.key, anchors) + weightOf(node.value, anchors);
+  if (isAlias(node)) return WEIGHTS.anchorOrAlias + (anchors.get(node.source)?.weight ?? 0);
+  if (!isScalar(node) && !isCollection(node)) return 0;
+  // Endless until its items are weighed, for an alias among them would be.
+  const own = { weight: Number.POSITIVE_INFINITY };
+  if (node.anchor) anchors.set(node.anchor, own);
+  let weight = node.anchor ? WEIGHTS.anchorOrAlias : WEIGHTS.node;
+  if (isScalar(node)) weight += node.source?.length ?? 0;
+  else for (const item of node.items) weight += weightOf(item, anchors);
+  own.weight = weight;
+  return weight;
 }
 
 /** What YAML parsers are known to read differently. */
@@ -51,7 +89,7 @@ function rareSyntax(document: Document): string[] {
     if (!isNode(node)) return;
     if (node.tag && !/^!(reset|override)$/.test(node.tag)) found.push(`the tag ${node.tag} cannot be read`);
     if (!isAlias(node) && /[^\w-]/.test(node.anchor ?? "")) found.push(`the anchor ${node.anchor} cannot be read`);
-    if (place === "key" && !isScalar(node)) found.push("a key is not plain text");
+    if (place === "key" && !isScalar(node)) found.push(NOT_PLAIN);
   });
   return found;
 }

@@ -1,7 +1,15 @@
 import { posix } from "node:path";
 
-/** The kernel's own limit. */
+// The kernel's own limits.
 const MAX_LINKS = 40;
+const MAX_PATH_BYTES = 4095;
+const MAX_NAME_BYTES = 255;
+
+/** Whether the kernel can be asked about this path at all. */
+export function isPossiblePath(path: string): boolean {
+  if (path.includes("\0") || Buffer.byteLength(path) > MAX_PATH_BYTES) return false;
+  return path.split("/").every((name) => Buffer.byteLength(name) <= MAX_NAME_BYTES);
+}
 
 /** A relative path without `.`, `..` or a final slash; `undefined` when it is absolute or leaves its root. */
 export function cleanRelative(path: string): string | undefined {

@@ -14,7 +14,7 @@ import {
 import { type Assignment, literalValue, parseEnvFile, TEMPLATE_FILES } from "./env-template.ts";
 import { inMib, LIMITS } from "./limits.ts";
 import { BUNDLE_FORMAT, type Manifest, manifestSchema, RENDERER } from "./manifest.ts";
-import { cleanRelative } from "./paths.ts";
+import { cleanRelative, isPossiblePath } from "./paths.ts";
 import { type Selection, selectFiles } from "./select-files.ts";
 import { entriesOf, parseSettings, SETTINGS_FILES } from "./settings.ts";
 
@@ -96,12 +96,12 @@ async function readDocuments(
   files: readonly string[],
   base: string,
 ): Promise<FolderDocument[]> {
-  const documents: Mapping[] = [];
-  for (const file of files.filter(cleanRelative)) {
+  const documents: (readonly Mapping[])[] = [];
+  for (const file of files.filter((path) => cleanRelative(path) && isPossiblePath(join(root, path)))) {
     const found = await readFirst(disk, root, [file], LIMITS.composeFileBytes);
-    if (found) documents.push(...parseComposeFile(found.content).documents);
+    if (found) documents.push(parseComposeFile(found.content, file).documents);
   }
-  return documents.map((document) => ({ document, base }));
+  return documents.flat().map((document) => ({ document, base }));
 }
 
 async function withReferenced(disk: Disk, root: string, first: readonly FolderDocument[]): Promise<FolderDocument[]> {
@@ -111,6 +111,7 @@ async function withReferenced(disk: Disk, root: string, first: readonly FolderDo
     const included = listOf(document.include).flatMap((item) => textsOf(mappingOf(item).path ?? item));
     const extended = servicesOf(document).flatMap(([, service]) => textsOf(mappingOf(service.extends).file));
     for (const path of [...included, ...extended]) {
+      if (!isPossiblePath(join(root, base, path))) continue;
       // By real path, as a link to a folder above it gives one file endless names.
       const real = await disk.realPath(join(root, base, path));
       if (real === undefined || seen.has(real)) continue;

@@ -1,5 +1,5 @@
 import { basename, dirname, join, resolve } from "node:path";
-import { isWithin } from "../../bundle/paths.ts";
+import { isPossiblePath, isWithin } from "../../bundle/paths.ts";
 import type { Disk } from "../../system/disk.ts";
 
 const ENGINE_SOCKETS = ["/run/docker.sock", "/var/run/docker.sock", "/run/containerd/containerd.sock"];
@@ -11,6 +11,7 @@ export interface HostMount {
 
 /** Whether `allowed_host_paths` covers a mount. The engine's socket is never covered: it gives the whole host. */
 export async function isAllowedHostPath(disk: Disk, allowed: readonly string[], mount: HostMount): Promise<boolean> {
+  if (!isPossiblePath(mount.path)) return false;
   const written = resolve(mount.path);
   // `..` after a link leads elsewhere than it reads.
   if (!mount.path.startsWith("/") || mount.path.split("/").includes("..")) return false;

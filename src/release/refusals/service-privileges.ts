@@ -114,7 +114,7 @@ function judge(at: string, settings: Mapping, rules: Record<string, Rule>, harml
   return Object.entries(settings)
     .filter(([key]) => !harmless.has(key) && !key.startsWith("x-"))
     .flatMap(([key, value]) =>
-      (rules[key] ?? any)(value).map((part) => ({
+      ((Object.hasOwn(rules, key) && rules[key]) || any)(value).map((part) => ({
         where: `${at}.${key}`,
         value: typeof part === "string" ? part : undefined,
       })),

@@ -1,3 +1,11 @@
+import { attempt } from "../../core/attempt.ts";
+import { Failure } from "../../core/failure.ts";
+import { jsonSize } from "../../core/json-size.ts";
+import { misshapenPart } from "./model-shape.ts";
+
+/** Far more than a stack needs, and far less than what exhausts the stack of calls. */
+const MAX_DEPTH = 500;
+
 /** What `compose config` resolves a project to. Only what tugd reads is named; every other key is kept. */
 export interface ComposeModel extends Open {
   readonly name: string;
@@ -81,11 +89,28 @@ export type Named<T> = Readonly<Record<string, T>>;
 
 /** Reads Compose's output, in which every `$` is doubled so that it could be read again. */
 export function parseModel(json: string): ComposeModel {
-  // "No limit" is often written as 2^63 - 1, which a JavaScript number rounds up to what Compose then rejects.
-  const model = JSON.parse(json.replaceAll("$$", "$"), (_, value) =>
-    typeof value === "number" ? Math.min(value, Number.MAX_SAFE_INTEGER) : value,
-  );
+  const parsed = parseOutput(json.replaceAll("$$", "$"));
+  const part = misshapenPart(parsed);
+  if (part !== undefined) throw unreadable(`has something unexpected at ${part}`);
+  const model = parsed as ComposeModel;
   return { ...model, services: model.services ?? {} };
+}
+
+/** No error quotes the text, which holds secret values. */
+export function parseOutput(json: string): unknown {
+  if (jsonSize(json).depth > MAX_DEPTH) throw unreadable("is nested too deeply");
+  // "No limit" is often written as 2^63 - 1, which a JavaScript number rounds up to what Compose then rejects.
+  const parsed = attempt(() =>
+    JSON.parse(json, (_, value) => (typeof value === "number" ? Math.min(value, Number.MAX_SAFE_INTEGER) : value)),
+  );
+  if (parsed === undefined) throw unreadable("is not JSON");
+  return parsed;
+}
+
+function unreadable(fact: string): Failure {
+  return new Failure("COMPOSE_INVALID", `What \`compose config\` printed ${fact}.`, {
+    remedy: "Run it in the stack's folder with `--format json`. A `compose_command` must print nothing of its own.",
+  });
 }
 
 /** The file that a `security_opt` entry names. Compose opens it only when it creates the container. */

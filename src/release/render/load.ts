@@ -48,7 +48,7 @@ async function filledTexts(project: Project, documents: readonly ScannedDocument
       if (isFailure(error, "COMPOSE_INVALID")) return texts;
       throw error;
     });
-    all.push(...written.map(({ keys }, index) => ({ keys, text: filled[index] ?? "" })));
+    for (const [index, { keys }] of written.entries()) all.push({ keys, text: filled[index] ?? "" });
   }
   return all;
 }

@@ -3,7 +3,7 @@ import { type Mapping, mappingOf, parseComposeFile } from "../../bundle/compose-
 import { Failure } from "../../core/failure.ts";
 import { decodeText } from "../../core/text.ts";
 import { composeInvalid, refuseUnset } from "./compose-errors.ts";
-import { parseModel } from "./compose-model.ts";
+import { parseModel, parseOutput } from "./compose-model.ts";
 import type { Project } from "./project.ts";
 
 /** The env files of each `include` on the way to a Compose file, outermost first. */
@@ -38,12 +38,12 @@ export async function readDocuments(project: Project, name: string, content: Buf
   if (OLD_LINE_BREAK.test(text)) {
     throw invalid("it has a Unicode line separator", "Remove it, or write it as an escape such as \\u2028.");
   }
-  const { documents, doubt } = parseComposeFile(content);
+  const { documents, doubt } = parseComposeFile(content, name);
   if (doubt === undefined) return documents;
   const parts = text.split(/^---(?=\s|$)/m).map((part, index) => `x-${index}:\n${part.replace(/^/gm, "  ")}\n`);
   const file = await project.scratchFile(`services: {probe: {image: probe}}\n${parts.join("")}`);
   const { ok, stdout } = await project.config([file], "--no-interpolate");
   if (!ok) throw invalid(doubt, "Correct the YAML.");
-  const read = mappingOf(JSON.parse(stdout));
+  const read = mappingOf(parseOutput(stdout));
   return parts.map((_, index) => mappingOf(read[`x-${index}`]));
 }

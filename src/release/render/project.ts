@@ -2,7 +2,7 @@ import { dirname, join } from "node:path";
 import { composeFilesOf } from "../../bundle/compose-files.ts";
 import { ENV_FILE } from "../../bundle/env-template.ts";
 import { linksOf } from "../../bundle/listing.ts";
-import { followLinks, isWithin } from "../../bundle/paths.ts";
+import { followLinks, isPossiblePath, isWithin } from "../../bundle/paths.ts";
 import type { BundleFile, VerifiedBundle } from "../../bundle/types.ts";
 import type { Compose } from "../../clients/compose.ts";
 import { errnoOf, Failure } from "../../core/failure.ts";
@@ -72,9 +72,10 @@ export class Project {
     await this.disk.create(this.envFile, text, 0o600);
   }
 
-  /** The path in the bundle that an absolute path leads to, through links; `undefined` when it is outside. */
+  /** The path in the bundle that an absolute path leads to, through links; `undefined` when it is outside or nowhere. */
   inner(path: string): string | undefined {
-    return isWithin(path, this.dir) ? followLinks(path.slice(this.dir.length), this.#links) : undefined;
+    if (!isWithin(path, this.dir) || !isPossiblePath(path)) return undefined;
+    return followLinks(path.slice(this.dir.length), this.#links);
   }
 
   async kindAt(path: string): Promise<string | undefined> {

@@ -84,7 +84,8 @@ class Scan {
     const opened = referencesOf(document).filter(({ use }) => use === "project" || use === "env");
     const texts = [...opened.map(({ text }) => text), ...includes.flatMap((include) => Object.values(include).flat())];
     const filled = await interpolate(this.#project, approach.scope, texts);
-    const fill = (text: string): string => filled[texts.indexOf(text)] ?? "";
+    const byText = new Map(texts.map((text, index) => [text, filled[index]]));
+    const fill = (text: string): string => byText.get(text) ?? "";
     for (const { where, text, use } of opened) {
       for (const from of readings(approach)) {
         const file = await this.#locate(`${where} (${text})`, fill(text), from);
