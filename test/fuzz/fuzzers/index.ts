@@ -1,4 +1,6 @@
 import { bundles } from "./bundles.ts";
+import { compose } from "./compose.ts";
+import { config } from "./config.ts";
 import { engine } from "./engine.ts";
 import { joins } from "./joins.ts";
 import { plans } from "./plans.ts";
@@ -6,4 +8,14 @@ import { replies } from "./replies.ts";
 import { templates } from "./templates.ts";
 import { terraform } from "./terraform.ts";
 
-export const fuzzers = [...bundles, ...templates, ...joins, ...replies, ...engine, ...plans, ...terraform];
+export const fuzzers = [
+  ...bundles,
+  ...templates,
+  ...compose,
+  ...config,
+  ...joins,
+  ...replies,
+  ...engine,
+  ...plans,
+  ...terraform,
+];
