@@ -6,6 +6,7 @@ import { type Assignment, undirected } from "../assignments.ts";
 import { createLanes, type Lanes, laneOf } from "../lanes.ts";
 import { logFailure, logOutcome } from "../narrate.ts";
 import { reportTurn, takeTurn } from "../turn.ts";
+import { type SingleFile, singleFile } from "./single-file.ts";
 import { StackWorker, type Turn } from "./worker.ts";
 
 export interface CrewOptions {
@@ -21,6 +22,7 @@ export interface CrewOptions {
 export class Crew {
   readonly #options: CrewOptions;
   readonly #inLane: Lanes;
+  readonly #inFile: SingleFile;
   readonly #workers = new Map<string, StackWorker>();
   readonly #latest = new Map<string, Pick<Outcome, "result"> & { gist: string }>();
   #undelivered: string | undefined;
@@ -28,6 +30,7 @@ export class Crew {
   constructor(options: CrewOptions) {
     this.#options = options;
     this.#inLane = createLanes(() => options.agent().node.config.max_parallel_stacks);
+    this.#inFile = singleFile(options.agent().node.clock);
   }
 
   /** Takes a round's assignments, which cover every stack that there is. */
@@ -102,7 +105,8 @@ export class Crew {
     if (isNews) logOutcome(agent.node, outcome);
     // Events can come thick and fast, so between check-ins the hub hears only of changes.
     if (hubAnswers() && (isNews || polled)) {
-      const failure = await reportTurn(agent, turn, signal);
+      const report = (): ReturnType<typeof reportTurn> => reportTurn(agent, turn, signal);
+      const failure = await (isEvent ? report() : this.#inFile(report));
       // When the hub goes away, every stack's report fails alike.
       if (failure && failure.code !== this.#undelivered && !signal.aborted) logFailure(agent.node, failure);
       this.#undelivered = failure?.code;
