@@ -1,6 +1,7 @@
 // What /proc tells of a process. A megabyte is 10⁶ bytes.
-import { copyFileSync, readdirSync, readFileSync } from "node:fs";
+import { copyFileSync, readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { basename, join } from "node:path";
+import { attempt } from "../../src/core/attempt.ts";
 import { trackedDir } from "../lab/track.mjs";
 
 const CLOCK_TICK_MS = 10;
@@ -13,7 +14,16 @@ export const sum = (values) => values.reduce((total, value) => total + value, 0)
 export const pssMb = (pid) => megabytes(pid, "smaps_rollup", "Pss");
 export const ownMemoryMb = (pid) => megabytes(pid, "smaps_rollup", "Anonymous");
 export const peakMb = (pid) => megabytes(pid, "status", "VmHWM");
-export const descriptors = (pid) => readdirSync(`/proc/${pid}/fd`).length;
+
+/** How many descriptors it has open, and how many of them are TCP connections. */
+export function descriptors(pid) {
+  const targets = readdirSync(`/proc/${pid}/fd`).flatMap(
+    (fd) => attempt(() => readlinkSync(`/proc/${pid}/fd/${fd}`)) ?? [],
+  );
+  const lines = read(pid, "net/tcp").trim().split("\n");
+  const sockets = new Set(lines.map((line) => `socket:[${line.trim().split(/\s+/)[9]}]`));
+  return { all: targets.length, tcp: targets.filter((target) => sockets.has(target)).length };
+}
 
 /** The time of its threads, and of the children that it has reaped. */
 export function cpuMs(pid) {

@@ -10,8 +10,9 @@ import { descriptors, pssMb } from "../processes.mjs";
 import { stackDir, stackNames, startDaemon, startHubWithSecret, startNode } from "../scene.mjs";
 
 const STACKS = stackNames(5);
-/** Longer than idle connections to the engine are kept. Those to the hub may outlast it. */
 const REST_MS = 10_000;
+/** The hub keeps an idle connection for 72 s. Until then the daemon's pool holds as many as it last needed at once. */
+const DRAIN_MS = 70_000;
 
 /** Publishes by the hub's routes, which spares each deploy the start of a command. */
 async function deploy(hub, stack, version) {
@@ -36,8 +37,15 @@ async function deployUpTo(scene, total) {
     await Promise.all(STACKS.map((stack) => deploy(scene.hub, stack, scene.done)));
   }
   await sleep(REST_MS);
-  return { mb: pssMb(scene.pid), open: descriptors(scene.pid) };
+  const rested = { mb: pssMb(scene.pid), open: descriptors(scene.pid) };
+  await sleep(DRAIN_MS);
+  return { ...rested, drained: descriptors(scene.pid) };
 }
+
+const descriptorsOf = (deploys, { open, drained }) => [
+  figure(`descriptors 10 s after ${deploys} deploys, ${open.tcp} to the hub`, open.all),
+  figure(`descriptors 80 s after ${deploys} deploys, ${drained.tcp} to the hub`, drained.all),
+];
 
 export async function measure({ small }) {
   const [first, last] = small ? [5, 15] : [50, 500];
@@ -50,6 +58,8 @@ export async function measure({ small }) {
     figure(`PSS after ${first} deploys`, early.mb, "MB"),
     figure(`PSS after ${last} deploys`, late.mb, "MB"),
     atMost(10, "growth", (late.mb / early.mb - 1) * 100, "%"),
-    atMost(0, `descriptors gained on the ${early.open} after ${first}`, late.open - early.open),
+    ...descriptorsOf(first, early),
+    ...descriptorsOf(last, late),
+    atMost(0, "descriptors gained after 80 s of rest", late.drained.all - early.drained.all),
   ];
 }
