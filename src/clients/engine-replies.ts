@@ -4,6 +4,7 @@ import {
   type EngineEvent,
   type Image,
   type Mount,
+  mountTarget,
   PROJECT_LABEL,
   SERVICE_LABEL,
 } from "./engine.ts";
@@ -144,11 +145,14 @@ export function toDetails(raw: RawInspected): ContainerDetails {
 }
 
 export function toImage(raw: RawImage): Image {
+  const written = Object.keys(raw.Config?.Volumes ?? {});
+  const volumes = [...new Set(written.map(mountTarget))];
   return {
     id: text(raw.Id),
     tags: raw.RepoTags ?? [],
     user: raw.Config?.User ?? "",
-    volumes: Object.keys(raw.Config?.Volumes ?? {}),
+    volumes,
+    respeltVolumes: volumes.filter((path) => !written.includes(path)),
     platform: `${raw.Os}/${raw.Architecture}`,
   };
 }

@@ -1,7 +1,13 @@
+import { posix } from "node:path";
 import type { ContainerSettings } from "./container-settings.ts";
 
 export const PROJECT_LABEL = "com.docker.compose.project";
 export const SERVICE_LABEL = "com.docker.compose.service";
+
+/** A path in a container as the engine reports a mount there, however an image or a Compose file spells it. */
+export function mountTarget(path: string): string {
+  return posix.normalize(path).replace(/(.)\/$/, "$1");
+}
 
 export interface Mount {
   readonly type: string;
@@ -62,6 +68,8 @@ export interface Image {
   readonly user: string;
   /** Paths that get an anonymous volume. */
   readonly volumes: readonly string[];
+  /** Those of `volumes` that the image spells otherwise, as in `VOLUME /data/`. */
+  readonly respeltVolumes?: readonly string[];
   readonly platform: string;
 }
 

@@ -7,6 +7,7 @@ import { knownMounts, samePlace } from "../data/mounts.ts";
 import { holdsWrittenData } from "../data/seeded.ts";
 import { stackContainers } from "../foreign.ts";
 import { membersOf } from "../health/examine.ts";
+import { replicasOf } from "../render/compose-model.ts";
 import type { Stack } from "../stack.ts";
 import type { Draft } from "../stage/draft.ts";
 import type { ServiceImages } from "../stage/services.ts";
@@ -26,18 +27,36 @@ export async function refuseMovedData(stack: Stack, draft: Draft, images: Servic
       (old) =>
         samePlace(old, mount) && old.kind === mount.kind && (old.kind === "anonymous" || old.source === mount.source),
     );
-    if (unchanged || (mount.kind !== "anonymous" && (await holdsData(stack, mount, false)))) continue;
+    const dropped = unchanged && (await isDroppedByCompose(stack, draft, images, mount));
+    if ((unchanged && !dropped) || (mount.kind !== "anonymous" && (await holdsData(stack, mount, false)))) continue;
     const left =
       (await leftInMount(stack, mount, before, after, images)) ?? (await leftInContainer(stack, mount, containers));
     if (!left) continue;
+    const keep = dropped
+      ? `List ${mount.target} under the \`volumes\` of ${mount.service}, so that Compose keeps it`
+      : "Keep the old mount, or copy the data over";
     throw new Failure(
       "DATA_MOVED",
       `${mount.service} has data at ${mount.target}, in ${left}; this release would put ${describe(mount)} there, which has none.`,
       {
-        remedy: `Keep the old mount, or copy the data over, or add \`data_moved: ["${place}"]\` to tugd.yaml to go on without it.`,
+        remedy: `${keep}, or add \`data_moved: ["${place}"]\` to tugd.yaml to go on without it.`,
       },
     );
   }
+}
+
+/** Compose hands an image's volume on to the next container only if the image spells its path as the engine does. */
+async function isDroppedByCompose(
+  { node, journal }: Stack,
+  draft: Draft,
+  images: ServiceImages,
+  mount: DataMount,
+): Promise<boolean> {
+  const image = images[mount.service];
+  if (!image || draft.mounts.some((listed) => samePlace(listed, mount))) return false;
+  const single = replicasOf(draft.model.services[mount.service] ?? {}) === 1;
+  if (single && journal.reattached.some((byName) => samePlace(byName, mount))) return false;
+  return (await node.engine.image(image.id || image.reference))?.respeltVolumes?.includes(mount.target) ?? false;
 }
 
 function withImageVolumes(mounts: readonly DataMount[], images: ServiceImages): DataMount[] {

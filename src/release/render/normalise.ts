@@ -2,6 +2,7 @@
 import { userInfo } from "node:os";
 import { join, resolve } from "node:path";
 import { mappingOf } from "../../bundle/compose-files.ts";
+import { mountTarget } from "../../clients/engine.ts";
 import { VARIABLE_NAME } from "../../core/names.ts";
 import { outsideBundle } from "../refusals/outside.ts";
 import { envIncomplete } from "./compose-errors.ts";
@@ -47,7 +48,7 @@ function normaliseService(project: Project, whole: ComposeService, folders: Map<
     ...service,
     ...(environment && { environment: withoutHostValues(environment) }),
     ...(build?.args && { build: { ...build, args: withValues(build.args) } }),
-    ...(volumes && { volumes: volumes.map((mount) => normaliseMount(project, mount, folders)) }),
+    ...(volumes && { volumes: volumes.map((mount) => normaliseMount(project, withPlainTarget(mount), folders)) }),
     ...(security_opt && { security_opt: security_opt.map((option) => normaliseProfile(project, option)) }),
     ...(pre_start && { pre_start: pre_start.map((hook) => normaliseService(project, hook, folders)) }),
   };
@@ -64,6 +65,11 @@ function normaliseProfile(project: Project, option: string): string {
 /** A name with no value would be filled from the environment in which Compose later builds. */
 function withValues(variables: Named<string | null>): Named<string> {
   return Object.fromEntries(Object.entries(variables).filter((pair): pair is [string, string] => pair[1] !== null));
+}
+
+/** Compose 2.26 leaves the long syntax as it was written. */
+function withPlainTarget(mount: ComposeMount): ComposeMount {
+  return mount.target ? { ...mount, target: mountTarget(mount.target) } : mount;
 }
 
 function normaliseMount(project: Project, mount: ComposeMount, folders: Map<string, string>): ComposeMount {
