@@ -1,5 +1,6 @@
 import { Readable } from "node:stream";
 import type { Dispatcher } from "undici";
+import { attempt } from "../core/attempt.ts";
 import { Failure } from "../core/failure.ts";
 import { checkedUrl, type Http, type HttpRequest, type HttpResponse, isLoopback, type Server } from "./http.ts";
 import { networkFailure } from "./http-failure.ts";
@@ -30,20 +31,28 @@ interface Proxies {
   readonly noProxy: string;
 }
 
-function proxiesFor(url: URL, { proxy }: Server, env: NodeJS.ProcessEnv): Proxies | undefined {
-  if (proxy) return { httpProxy: proxy, httpsProxy: proxy, noProxy: "" };
+function proxiesFor(url: URL, { name, proxy }: Server, env: NodeJS.ProcessEnv): Proxies | undefined {
+  if (proxy) return through(proxy, `The ${name}'s \`proxy\``, "");
   const secure = url.protocol === "https:";
   // Plain HTTP is allowed on loopback because it stays on this host, which through a proxy it would not.
   if (!secure && isLoopback(url)) return undefined;
   const address = secure ? env.https_proxy || env.HTTPS_PROXY : env.http_proxy || env.HTTP_PROXY;
   if (!address) return undefined;
   const spelt = address.includes("://") ? address : `http://${address}`;
-  if (!URL.canParse(spelt)) {
-    throw new Failure("CONFIG_INVALID", `${secure ? "HTTPS_PROXY" : "HTTP_PROXY"} is not a URL.`, {
-      remedy: "Write it like http://proxy.example.com:3128.",
-    });
+  return through(spelt, secure ? "HTTPS_PROXY" : "HTTP_PROXY", env.no_proxy || env.NO_PROXY || "");
+}
+
+/** No error quotes the address, which may hold a password. */
+function through(address: string, setting: string, noProxy: string): Proxies {
+  const invalid = (fact: string, remedy = "Write it like http://proxy.example.com:3128."): Failure =>
+    new Failure("CONFIG_INVALID", `${setting} ${fact}.`, { remedy });
+  if (!URL.canParse(address)) throw invalid("is not a URL");
+  const { protocol, username, password } = new URL(address);
+  if (!/^(https?|socks5?):$/.test(protocol)) throw invalid("names a kind of proxy that tugd cannot use");
+  if (attempt(() => decodeURIComponent(`${username}:${password}`)) === undefined) {
+    throw invalid("has a bare `%` in its user name or password", "Write `%` as `%25`.");
   }
-  return { httpProxy: spelt, httpsProxy: spelt, noProxy: env.no_proxy || env.NO_PROXY || "" };
+  return { httpProxy: address, httpsProxy: address, noProxy };
 }
 
 // undici's own index would load fetch, WebSocket, caches and mocks as well, at every start.

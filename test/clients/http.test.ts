@@ -108,6 +108,20 @@ describe("transport", () => {
     expect(proxy.asked).toEqual([{ target: `127.0.0.1:${port}`, authorization: `Basic ${btoa("me:pw")}` }]);
   });
 
+  test.each(["http://me:50%off@127.0.0.1:1", "ftp://me:50off@127.0.0.1:1", "socks5h://me:50off@127.0.0.1:1"])(
+    "the unusable proxy %s is named as configuration, without its password",
+    async (proxy) => {
+      const { url } = await serving(hello, await certificate());
+      for (const [request, env] of [
+        [{}, { HTTPS_PROXY: proxy }],
+        [{ server: { ...server, proxy } }, {}],
+      ]) {
+        const failure = await call(url, request, env).catch((error) => error);
+        expect(failure).toMatchObject({ code: "CONFIG_INVALID", detail: expect.not.stringMatching(/50%?off/) });
+      }
+    },
+  );
+
   test("plain HTTP on loopback goes through a configured proxy, and never through the environment's", async () => {
     const [{ url }, proxy] = await Promise.all([serving(hello), proxying()]);
     expect((await call(url, {}, { HTTP_PROXY: proxy.url })).text).toBe("hello");
