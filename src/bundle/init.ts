@@ -1,10 +1,12 @@
 import { join } from "node:path";
 import { type Document, isMap, parseDocument, stringify } from "yaml";
 import { Failure } from "../core/failure.ts";
+import { shellWord } from "../core/shell.ts";
 import { decodeText } from "../core/text.ts";
 import type { Disk } from "../system/disk.ts";
 import { editedYaml } from "../system/yaml-file.ts";
 import { withoutAssignments } from "./likely-secrets.ts";
+import type { Manifest } from "./manifest.ts";
 import { packedUnderWritableMounts } from "./pack-warnings.ts";
 import { SECRETS_FILE } from "./select-files.ts";
 import type { StackFolder } from "./stack-folder.ts";
@@ -24,8 +26,14 @@ export function firstSettings(folder: StackFolder): string {
 }
 
 /** Each variable has a path of its own, so that `tugd secret set` needs no `--key`. */
-export function secretPath(stack: string, name: string): string {
+function secretPath(stack: string, name: string): string {
   return `${stack}/${name}`;
+}
+
+/** Stores a variable's value where a node will look for it, which tugd.yaml may say already. */
+export function storeCommand({ stack, entries }: Manifest, name: string): string {
+  const { path = secretPath(stack, name), key = "value" } = entries.find((entry) => entry.var === name) ?? {};
+  return `tugd secret set ${shellWord(path)} --env ENV${key === "value" ? "" : ` --key ${shellWord(key)}`}`;
 }
 
 export function withSecrets(settings: string, stack: string, names: Iterable<string>): string {
@@ -37,6 +45,14 @@ export function withSecrets(settings: string, stack: string, names: Iterable<str
     if (!document.hasIn(["secrets", name])) document.setIn(["secrets", name], place);
   }
   return editedYaml(document, "MANIFEST_INVALID", "tugd.yaml", { flowCollectionPadding: false });
+}
+
+/** Bytes that cannot be decoded would be lost, from the values that move and from those that stay. */
+export async function refuseUndecodable(disk: Disk, { root, template }: StackFolder): Promise<void> {
+  if (!template || !decodeText((await disk.read(join(root, template.file))) ?? "").includes("\uFFFD")) return;
+  throw new Failure("INPUT_INVALID", `${template.file} is not UTF-8.`, {
+    remedy: "Save it as UTF-8, and run this again.",
+  });
 }
 
 /** Saves the values where neither Git nor a bundle takes them. It comes first, so that no crash can lose one. */

@@ -1,8 +1,17 @@
 import { join } from "node:path";
 import type { Command } from "commander";
-import { dropFromTemplate, firstSettings, rewrite, saveSecrets, secretPath, withSecrets } from "../../bundle/init.ts";
+import {
+  dropFromTemplate,
+  firstSettings,
+  refuseUndecodable,
+  rewrite,
+  saveSecrets,
+  storeCommand,
+  withSecrets,
+} from "../../bundle/init.ts";
 import { likelySecrets } from "../../bundle/likely-secrets.ts";
 import { LIMITS } from "../../bundle/limits.ts";
+import type { Manifest } from "../../bundle/manifest.ts";
 import { SECRETS_FILE } from "../../bundle/select-files.ts";
 import { SETTINGS_FILES } from "../../bundle/settings.ts";
 import { readFirst, readStackFolder } from "../../bundle/stack-folder.ts";
@@ -41,7 +50,10 @@ async function init(dir: string, flags: Flags): Promise<void> {
   }
 
   const settings = existing ? decodeText(existing.content) : firstSettings(folder);
-  if (move) await saveSecrets(disk, folder.root, values);
+  if (move) {
+    await refuseUndecodable(disk, folder);
+    await saveSecrets(disk, folder.root, values);
+  }
   await rewrite(disk, file, move ? withSecrets(settings, stack, names) : settings);
   if (move) await dropFromTemplate(disk, folder, names);
 
@@ -50,7 +62,7 @@ async function init(dir: string, flags: Flags): Promise<void> {
     move || names.length === 0 ? "Name them under `secrets` by hand." : "`tugd init --yes` moves them out.";
   const lines = [
     `Wrote ${file} for the stack ${stack}.`,
-    ...(move ? movedLines(stack, moved, join(dir, SECRETS_FILE)) : []),
+    ...(move ? movedLines(folder.manifest, moved, join(dir, SECRETS_FILE)) : []),
     ...(left.length > 0
       ? [`These look like secrets and would travel in the bundle: ${left.join(", ")}. ${advice}`]
       : []),
@@ -59,10 +71,10 @@ async function init(dir: string, flags: Flags): Promise<void> {
   print(flags, { file, stack, moved, likely_secrets: left }, lines.join("\n"));
 }
 
-function movedLines(stack: string, names: readonly string[], secretsFile: string): string[] {
+function movedLines(manifest: Manifest, names: readonly string[], secretsFile: string): string[] {
   return [
     `Moved ${names.join(", ")} to ${secretsFile}, which is never packed and which Git now ignores.`,
     "Give that file to `tugd apply --secrets-file`, or put each value in a hub's vault, on stdin:",
-    ...names.map((name) => `  tugd secret set ${secretPath(stack, name)} --env ENV`),
+    ...names.map((name) => `  ${storeCommand(manifest, name)}`),
   ];
 }
