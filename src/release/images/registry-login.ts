@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import { SECRET_REFERENCE } from "../../bundle/manifest.ts";
 import type { Stack } from "../stack.ts";
 import type { Draft } from "../stage/draft.ts";
 
@@ -20,7 +21,7 @@ export async function registryLogin({ node, paths }: Stack, { bundle, secrets }:
   if (registries.length === 0) return undefined;
   const hostFolder = node.compose.dockerConfig;
   const config = parseConfig(await node.disk.read(join(hostFolder, "config.json")));
-  const filled = (text: string): string => secrets.get(/^\$\{(\w+)\}$/.exec(text)?.[1] ?? "")?.reveal() ?? text;
+  const filled = (text: string): string => secrets.get(SECRET_REFERENCE.exec(text)?.[1] ?? "")?.reveal() ?? text;
   for (const [host, { username, password }] of registries) {
     const key = DOCKER_HUB.test(host) ? DOCKER_HUB_KEY : host;
     config.auths = {
