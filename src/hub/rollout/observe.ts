@@ -2,10 +2,9 @@ import type { ContainerReport, StackStatus } from "../../protocol/tenancy.ts";
 import type { Hub } from "../hub.ts";
 import type { Db } from "../store/transaction.ts";
 import { assignmentsOf } from "../tenancy/assign.ts";
-import { isOnline, seenAt } from "../tenancy/presence.ts";
+import { CLOCK_SLACK_MS, isOnline, seenAt } from "../tenancy/presence.ts";
 import type { AssignmentRow, NodeRow } from "../tenancy/tables.ts";
 import { type StoredReport, verdictOf } from "../tenancy/verdict.ts";
-import { CLOCK_SLACK_MS } from "./clock-jumps.ts";
 import type { MemberRow, RolloutRow } from "./tables.ts";
 
 /** A member, with all that the hub has heard from its node about the stack. */

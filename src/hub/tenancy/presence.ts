@@ -6,6 +6,8 @@ import type { NodeRow, TenancyTables } from "./tables.ts";
 type Sighting = TenancyTables["presence"];
 
 export const PRESENCE_FLUSH_MS = 5000;
+/** Hubs may differ by this much. A time further ahead was written by a clock that has since been set back. */
+export const CLOCK_SLACK_MS = 60_000;
 /** What `offline_after_s` already allows for. */
 const USUAL_INTERVAL_S = 30;
 
@@ -25,7 +27,7 @@ export function seenAt(hub: Hub, nodeId: string, stored: number | null): number 
 
 /** A timer node that has named a slow pace among its `host` facts may be silent for that much longer. */
 export function isOnline(hub: Hub, seenAtMs: number | null, host: NodeRow["host"]): boolean {
-  if (seenAtMs === null) return false;
+  if (seenAtMs === null || seenAtMs > hub.clock.now() + CLOCK_SLACK_MS) return false;
   const overdueS = (hub.clock.now() - seenAtMs) / 1000 - hub.settings.limits.offline_after_s;
   return overdueS < 0 || overdueS < intervalS(host) - USUAL_INTERVAL_S;
 }

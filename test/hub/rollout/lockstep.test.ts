@@ -244,6 +244,19 @@ onBothDatabases("lockstep rollouts", (open) => {
     expect((await fleet.status()).state).toBe("aborted");
   });
 
+  test("keep what was left of a deadline when the clock is set back during a pause", async () => {
+    const fleet = await fleetOn(await open());
+    fleet.hub.advance(600_000);
+    await fleet.start({ lockstep: { deadline_s: 100 } });
+    await fleet.control("pause");
+    fleet.hub.setBack(600_000);
+    await fleet.status();
+    await fleet.control("resume");
+    expect((await fleet.status()).state).toBe("committed");
+    fleet.hub.advance(101_000);
+    expect((await fleet.status()).state).toBe("aborted");
+  });
+
   test("send reachable members back at the second deadline, and name the rest", async () => {
     const fleet = await committed({ switch_deadline_s: 300 }, ["a", "b"]);
     const [a, b] = fleet.nodes;

@@ -189,6 +189,18 @@ onBothDatabases("rollouts in waves", (open) => {
     expect((await fleet.nodes[0].directive()).desired_sha).toBe(fleet.old.sha);
   });
 
+  test("do not take a dead canary for alive when the hub's clock is set back", async () => {
+    const fleet = await fleetOn(await open());
+    await fleet.start(waves("1,100%", { bake_s: 100 }));
+    fleet.hub.advance(600_000);
+    await fleet.nodes[0].tick();
+    await fleet.status();
+    fleet.hub.setBack(600_000);
+    await fleet.status();
+    fleet.hub.advance(200_000);
+    expect(await fleet.status()).toMatchObject({ waves: { begun: 1 }, nodes: [{ detail: "offline" }, {}, {}] });
+  });
+
   test("stay where they are while paused or frozen, and admit no second rollout or publish", async () => {
     const fleet = await fleetOn(await open());
     await fleet.start(waves());
