@@ -4,7 +4,7 @@ import type { Tx } from "../store/transaction.ts";
 import { assign, type NodeOrder } from "../tenancy/assign.ts";
 import { isRunning, reapply } from "../tenancy/change.ts";
 import { isFrozen } from "../tenancy/freeze.ts";
-import { doubtAbout, isDiverted, type Observed, observe } from "./observe.ts";
+import { doubtAbout, isReached, type Observed, observe } from "./observe.ts";
 import { placementOf } from "./placement.ts";
 import { priorOf } from "./prior.ts";
 import { amend, announce, listNodes, saveMembers, settingsOf, wakeNodes } from "./records.ts";
@@ -15,7 +15,7 @@ import type { RolloutRow } from "./tables.ts";
 export async function driveWaves(hub: Hub, tx: Tx, rollout: RolloutRow): Promise<void> {
   const { bake_ms: bakeMs = 0, max_failures: maxFailures = 0 } = settingsOf(rollout);
   const members = await observe(hub, tx.db, rollout);
-  const updated = members.filter((seen) => seen.member.generation !== null && !seen.revoked && !isDiverted(seen));
+  const updated = members.filter((seen) => isReached(seen) && !seen.revoked);
   if (updated.length === 0) {
     const reason = "None of the updated nodes is left to show that the release is healthy.";
     return stop(hub, tx, rollout, { outcome: "halted", actor: "hub", reason });
@@ -67,8 +67,10 @@ export async function beginWave(tx: Tx, rollout: RolloutRow, members: readonly O
   const step = rollout.step + 1;
   // The plan may have changed since the nodes were chosen.
   const { allows } = await placementOf(tx, rollout);
+  // The first wave was chosen just now, so a node in it that has released the stack was asked for by name.
+  const hasLeft = ({ revoked, status }: Observed): boolean => revoked || (step > 1 && status?.released === true);
   const wave = members.flatMap((seen) => {
-    const order = seen.member.wave === step && !seen.revoked && allows(seen.member.node_id) && orderFor(rollout, seen);
+    const order = seen.member.wave === step && !hasLeft(seen) && allows(seen.member.node_id) && orderFor(rollout, seen);
     return order
       ? [{ order, member: { ...seen.member, ...priorOf(seen), sha: sha ?? seen.assignment?.sha ?? null } }]
       : [];

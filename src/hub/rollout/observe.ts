@@ -100,6 +100,11 @@ export function isDiverted({ member, assignment }: Observed): boolean {
   return member.generation !== null && assignment?.sha !== member.sha;
 }
 
+/** Whether the node has been given the rollout's release, and has had no other orders since. */
+export function isReached(seen: Observed): boolean {
+  return seen.member.generation !== null && !isDiverted(seen);
+}
+
 /** Why the node does not count as healthy with its assignment, if it does not. */
 export function doubtAbout({ online, status, verdict }: Observed): string | undefined {
   if (!online) return "offline";

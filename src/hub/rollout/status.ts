@@ -30,7 +30,7 @@ export async function statusOf(hub: Hub, rollout: RolloutRow): Promise<RolloutSt
   const { since, outcome, step } = rollout;
   const waves = {
     begun: step,
-    count: members.reduce((last, { member }) => Math.max(last, member.wave), 0),
+    count: members.reduce((last, { member }) => Math.max(last, member.wave), step),
     baked_at: iso(since === null || outcome ? null : since + (settingsOf(rollout).bake_ms ?? 0)),
   };
   const nodes = members

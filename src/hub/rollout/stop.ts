@@ -6,7 +6,7 @@ import { assign, assignmentsOf, type NodeOrder, reinstate, setTarget, unassign }
 import { selectNodes } from "../tenancy/select-nodes.ts";
 import { returnMs } from "./clock-jumps.ts";
 import { append, readLog } from "./log.ts";
-import { isDiverted, type Observed, observe } from "./observe.ts";
+import { isDiverted, isReached, type Observed, observe } from "./observe.ts";
 import { placementOf } from "./placement.ts";
 import { amend, announce, listNodes, saveMembers, settingsOf, wakeNodes } from "./records.ts";
 import type { MemberRow, RolloutRow } from "./tables.ts";
@@ -19,7 +19,15 @@ export interface Stop {
 
 export async function complete(hub: Hub, tx: Tx, rollout: RolloutRow, reason: string): Promise<void> {
   await closeLog(tx, rollout, true, reason);
-  await includeLatecomers(hub, tx, rollout);
+  const members = await observe(hub, tx.db, rollout);
+  // Their assignments no longer show it later, and nothing has shown that the release is healthy on them.
+  const lost = members.filter((seen) => isDiverted(seen) && !seen.failure);
+  await saveMembers(
+    tx,
+    rollout,
+    lost.map(({ member }) => ({ ...member, generation: null })),
+  );
+  await includeLatecomers(tx, rollout, members);
   const behind = await instancesBehind(tx, rollout);
   const detail = behind.length > 0 ? `${reason} It did not reach the instances on ${listNodes(behind)}.` : reason;
   await amend(tx, rollout, { outcome: "completed", detail, ended_at: tx.now, deadline_at: null, paused_at: null });
@@ -33,16 +41,18 @@ async function instancesBehind(tx: Tx, rollout: RolloutRow): Promise<string[]> {
   return assignments.flatMap(({ node_id, sha }) => (sha && sha !== rollout.sha ? node_id : []));
 }
 
-/** The bundle is now the one for nodes that join, and for those that joined while it rolled out. */
-async function includeLatecomers(hub: Hub, tx: Tx, rollout: RolloutRow): Promise<void> {
+/** The bundle is now the one for nodes that join, and for those that joined, or came back, while it rolled out. */
+async function includeLatecomers(tx: Tx, rollout: RolloutRow, members: readonly Observed[]): Promise<void> {
   const { env_id: envId, stack, sha, generation, actor } = rollout;
   const { later_labels: labels, allow_rollback: allowRollback } = settingsOf(rollout);
   if (!labels || !sha || (await placementOf(tx, rollout)).digest !== null) return;
   await setTarget(tx, { envId, stack, labels, sha, generation, allowRollback });
-  const members = new Set((await observe(hub, tx.db, rollout)).map(({ member }) => member.node_id));
+  const served = new Set(
+    members.filter((seen) => seen.member.witness || isReached(seen)).map(({ member }) => member.node_id),
+  );
   const { nodeIds } = await selectNodes(tx.db, envId, stack, { nodes: [], labels });
   const orders = nodeIds
-    .filter((nodeId) => !members.has(nodeId))
+    .filter((nodeId) => !served.has(nodeId))
     .map((nodeId): NodeOrder => ({ nodeId, action: "apply", sha, allowRollback }));
   if (orders.length > 0) await assign(tx, { envId, stack, kind: "join", actor }, orders);
 }
@@ -50,9 +60,7 @@ async function includeLatecomers(hub: Hub, tx: Tx, rollout: RolloutRow): Promise
 /** Stops a rollout and undoes it. It needs no sound log: going back is always allowed. */
 export async function stop(hub: Hub, tx: Tx, rollout: RolloutRow, { outcome, actor, reason }: Stop): Promise<void> {
   const members = await observe(hub, tx.db, rollout);
-  const reached = members
-    .filter((seen) => seen.member.generation !== null && !isDiverted(seen))
-    .map(({ member }) => member);
+  const reached = members.filter(isReached).map(({ member }) => member);
   const untouched = rollout.kind === "lockstep" && rollout.phase !== "active";
   await closeLog(tx, rollout, false, reason);
   if (untouched) {

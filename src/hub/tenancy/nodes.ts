@@ -9,6 +9,16 @@ import { envLock, findNode, requireEnv, requireNode } from "./lookup.ts";
 import type { NodeRow } from "./tables.ts";
 import { catchUp } from "./targets.ts";
 
+const TABLES_OF_NODE = [
+  "node_stacks",
+  "applied_releases",
+  "reports",
+  "presence",
+  "vars",
+  "rollout_members",
+  "nodes",
+] as const;
+
 /** Adds a node, or gives one that is there already a new grant. Gives what `tugd enroll` needs. */
 export async function addNode(hub: Hub, tx: Tx, envId: string, request: AddNodeRequest, actor: string): Promise<Join> {
   const { node_id } = request;
@@ -54,7 +64,7 @@ async function forget(tx: Tx, { node_id, env_id, revoked_at }: NodeRow): Promise
       remedy: `Choose another id, or run \`tugd node revoke ${node_id}\` first.`,
     });
   }
-  for (const table of ["node_stacks", "applied_releases", "reports", "presence", "vars", "nodes"] as const) {
+  for (const table of TABLES_OF_NODE) {
     await tx.db.deleteFrom(table).where("node_id", "=", node_id).execute();
   }
 }

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { addNode, bundleOf, deployInTurn, stackPath, tryPublish } from "../fleet.ts";
+import { addNode, bundleOf, deployInTurn, publish, stackPath, tryPublish } from "../fleet.ts";
 import { onBothDatabases } from "../harness.ts";
 import { fleetOn, refusal } from "./support.ts";
 
@@ -199,6 +199,52 @@ onBothDatabases("rollouts in waves", (open) => {
     await fleet.status();
     fleet.hub.advance(200_000);
     expect(await fleet.status()).toMatchObject({ waves: { begun: 1 }, nodes: [{ detail: "offline" }, {}, {}] });
+  });
+
+  test("give nothing to a node whose id has gone to another environment", async () => {
+    const fleet = await fleetOn(await open());
+    await fleet.start(waves("1,100%", { bake_s: 100 }));
+    await fleet.hub.ok("POST", "/v1/envs", { env_id: "other" });
+    await fleet.hub.ok("POST", "/v1/nodes/c/revoke");
+    const stranger = await addNode(fleet.hub, "c", { env: "other" });
+    const own = await bundleOf("own");
+    await publish(fleet.hub, own, { env: "other" });
+    await fleet.nodes[0].tick();
+    await fleet.status();
+    fleet.hub.advance(101_000);
+    await fleet.nodes[0].checkin();
+    expect((await fleet.status()).waves.begun).toBe(2);
+    expect((await stranger.directive()).desired_sha).toBe(own.sha);
+    expect(await stranger.directive()).not.toHaveProperty("baking");
+  });
+
+  test("do not call a node healthy that was revoked before it answered", async () => {
+    const fleet = await fleetOn(await open(), ["a", "b"]);
+    await fleet.start(waves("2"));
+    await fleet.hub.ok("POST", "/v1/nodes/b/revoke");
+    await fleet.nodes[0].tick();
+    expect([(await fleet.status()).state, await fleet.states()]).toEqual(["completed", ["healthy", "unchanged"]]);
+  });
+
+  test("leave no node behind that was revoked and added again meanwhile", async () => {
+    const fleet = await fleetOn(await open(), ["a", "b"]);
+    await fleet.start(waves("2"));
+    await fleet.hub.ok("POST", "/v1/nodes/b/revoke");
+    const again = await addNode(fleet.hub, "b");
+    await fleet.nodes[0].tick();
+    expect((await fleet.status()).state).toBe("completed");
+    expect((await again.directive()).desired_sha).toBe(fleet.next.sha);
+  });
+
+  test("pass over a node that has handed the stack back before its wave", async () => {
+    const fleet = await fleetOn(await open(), ["a", "b"]);
+    const [a, b] = fleet.nodes;
+    await fleet.start(waves());
+    b.stacks.get("shop").released = true;
+    await b.checkin();
+    await a.tick();
+    expect((await fleet.status()).state).toBe("completed");
+    expect(await b.directive()).toBeUndefined();
   });
 
   test("stay where they are while paused or frozen, and admit no second rollout or publish", async () => {
