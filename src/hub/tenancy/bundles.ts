@@ -19,7 +19,7 @@ export interface BundleAddress {
 }
 
 const CHUNK_BYTES = 512 * 1024;
-const STORE_LOCK = "bundle-store";
+export const STORE_LOCK = "bundle-store";
 
 /** Uploads that are under way take room too. */
 const arrivingOf = perHub(() => ({ bytes: 0 }));
@@ -60,6 +60,15 @@ class ArchiveWriter {
     this.#held = [];
     await db.insertInto("bundle_chunks").values(chunk).execute();
   }
+
+  /** Pruning takes old chunks for those of a dead upload, and a clock that jumps ahead makes them old. */
+  async requireWhole(db: Db): Promise<void> {
+    const chunks = await db.selectFrom("bundle_chunks").select("seq").where("archive_id", "=", this.id).execute();
+    if (chunks.length === this.#seq) return;
+    throw new Failure("HUB_UNAVAILABLE", "By the hub's clock the upload took too long, and its start was dropped.", {
+      remedy: "Publish it again.",
+    });
+  }
 }
 
 /** Verifies a bundle while storing it. Nothing refers to it until all of it has been found good. */
@@ -77,6 +86,7 @@ export async function storeBundle(
     await hub.write([envLock(at.envId), STORE_LOCK], async (tx) => {
       // Others may have been kept meanwhile, by other hubs too.
       if (archive.size > (await roomFor(hub, tx.db, at))) throw storeFull(hub);
+      await archive.requireWhole(tx.db);
       await keep(tx, at, summary, archive, actor);
     });
   } catch (error) {

@@ -1,6 +1,7 @@
 import { sql } from "kysely";
 import type { Hub } from "../hub.ts";
 import type { Tx } from "../store/transaction.ts";
+import { STORE_LOCK } from "./bundles.ts";
 import { envLock } from "./lookup.ts";
 
 export const PRUNE_EVERY_MS = 5 * 60_000;
@@ -25,11 +26,13 @@ export async function prune(hub: Hub): Promise<void> {
       await pruneBundles(hub, tx, env_id);
     });
   }
-  await db
-    .deleteFrom("bundle_chunks")
-    .where("archive_id", "not in", db.selectFrom("bundles").select("archive_id"))
-    .where("written_at", "<", hub.clock.now() - UPLOAD_GRACE_MS)
-    .execute();
+  await hub.write(STORE_LOCK, (tx) =>
+    tx.db
+      .deleteFrom("bundle_chunks")
+      .where("archive_id", "not in", tx.db.selectFrom("bundles").select("archive_id"))
+      .where("written_at", "<", tx.now - UPLOAD_GRACE_MS)
+      .execute(),
+  );
   if (hub.dialect === "sqlite") await sql`pragma incremental_vacuum`.execute(db);
 }
 

@@ -3,6 +3,7 @@ import { statSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { generateSigningKey } from "../../../src/bundle/signature.ts";
+import { storeBundle } from "../../../src/hub/tenancy/bundles.ts";
 import { prune } from "../../../src/hub/tenancy/prune.ts";
 import { tempDir } from "../../lab/index.ts";
 import { addNode, type Bundle, bundleOf, deployInTurn, publish, stackPath } from "../fleet.ts";
@@ -28,6 +29,23 @@ onBothDatabases("bundles", (open, dialect) => {
       true,
     );
     expect((await fetch(bundle_url, as(other.token))).status).toBe(404);
+  });
+
+  test("an upload whose start was pruned meanwhile is not kept, and can be made again", async () => {
+    const hub = await open();
+    const bundle = await bundleOf("1", { "blob.bin": randomBytes(2 * MIB) });
+    async function* acrossClockJump() {
+      yield bundle.archive.subarray(0, MIB);
+      hub.advance(2 * 3_600_000);
+      await prune(hub.hub);
+      yield bundle.archive.subarray(MIB);
+    }
+    const at = { envId: "default", stack: "shop", sha: bundle.sha };
+    await expect(storeBundle(hub.hub, at, acrossClockJump(), "admin")).rejects.toMatchObject({
+      code: "HUB_UNAVAILABLE",
+    });
+    expect(await chunks(hub)).toEqual([]);
+    await hub.ok("PUT", pathOf(bundle), bundle.archive);
   });
 
   test("a damaged or misnamed upload is refused, and leaves nothing behind", async () => {
