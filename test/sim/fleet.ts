@@ -9,15 +9,19 @@ export class Fleet {
   readonly hubs: Hubs;
   readonly hosts: Host[];
   readonly production: boolean;
+  /** The nodes have `volumes_on_absent: purge`, so a plain `down` gives up the data too. A move does not. */
+  readonly purgesAbsent: boolean;
 
   constructor(readonly world: World) {
     const { random } = world;
     this.production = random.chance(0.5);
+    this.purgesAbsent = random.chance(0.3);
     this.network = new Network(world);
     this.hubs = new Hubs(world, this.network, random.chance(0.3) ? 2 : 1);
     const names = random.chance(0.5) ? ["a", "b", "c"] : ["a", "b"];
     this.hosts = names.map(
-      (name) => new Host(world, name, random.weighted<Mode>({ daemon: 2, timer: 2, nat: 1 }), this.network),
+      (name) =>
+        new Host(world, name, random.weighted<Mode>({ daemon: 2, timer: 2, nat: 1 }), this.network, this.purgesAbsent),
     );
     const modes = this.hosts.map(({ name, mode }) => `${name} is a ${mode}`).join(", ");
     world.trace("fleet", `${modes}; ${this.hubs.instances.length} hubs; production: ${this.production}`);

@@ -72,7 +72,8 @@ export class Operator {
   }
 
   order(stack: Stack, verb: string, options = {}) {
-    if ("purge_volumes" in options) this.onPurge(stack, this.#numbers[stack]);
+    if ("purge_volumes" in options || (verb === "down" && this.fleet.purgesAbsent))
+      this.onPurge(stack, this.#numbers[stack]);
     const nodes = stack === "db" && !this.placed ? [this.fleet.hosts[0].name] : [];
     return this.call("POST", `${ENV}/stacks/${stack}/${verb}`, { nodes, ...options });
   }

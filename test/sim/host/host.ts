@@ -39,9 +39,11 @@ export class Host extends Computer {
     name: string,
     readonly mode: Mode,
     private readonly network: Network,
+    purgesAbsent: boolean,
   ) {
     super(world, name);
-    this.files.store(CONFIG_FILE, `interval_s: ${INTERVAL_S}\nsecret_check_s: 45\nkeep_releases: 2\n`);
+    const absent = `volumes_on_absent: ${purgesAbsent ? "purge" : "keep"}`;
+    this.files.store(CONFIG_FILE, `interval_s: ${INTERVAL_S}\nsecret_check_s: 45\nkeep_releases: 2\n${absent}\n`);
     network.listen(`${name}.test`, () => this.#server());
   }
 
