@@ -5,16 +5,20 @@ import { image, tempDir, writeFiles } from "../lab/index.ts";
 import { engineContract } from "../sim/engine-contract.ts";
 import { onEachCompose } from "./release/fixture.ts";
 
-onEachCompose("the real engine keeps the simulation's contract", (host) => {
-  engineContract((work) => {
-    const { env, stopEngine, startEngine } = host();
-    const engine = dockerEngine(env);
-    const folder = (files: Record<string, string>) => {
-      const dir = tempDir();
-      writeFiles(dir, files);
-      return dir;
-    };
-    const compose = composeProgram(undefined, env);
-    return work({ engine, compose, image, folder, sleep, stopEngine, startEngine }).finally(() => engine.close());
-  });
-});
+onEachCompose(
+  "the real engine keeps the simulation's contract",
+  (host) => {
+    engineContract((work) => {
+      const { env, stopEngine, startEngine } = host();
+      const engine = dockerEngine(env);
+      const folder = (files: Record<string, string>) => {
+        const dir = tempDir();
+        writeFiles(dir, files);
+        return dir;
+      };
+      const compose = composeProgram(undefined, env);
+      return work({ engine, compose, image, folder, sleep, stopEngine, startEngine }).finally(() => engine.close());
+    });
+  },
+  { runc: true },
+);

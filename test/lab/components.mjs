@@ -16,6 +16,7 @@ const postgresDirs = () => listDir("/usr/lib/postgresql").map((version) => `/usr
 export const programs = {
   dockerd: { apt: "docker.io" },
   docker: { apt: "docker.io", aptIfKnown: "docker-cli" },
+  crun: { apt: "crun" },
   ip: { apt: "iproute2" },
   iptables: { apt: "iptables" },
   nft: { apt: "nftables" },
@@ -51,6 +52,8 @@ export const programs = {
 /** What a test can ask for, and the programs behind it. */
 export const components = {
   engine: ["dockerd", "docker", "ip", "iptables", "nsenter", "mount", "busybox"],
+  // No test asks for it: an engine without it is only slower.
+  crun: ["crun"],
   image: ["docker", "busybox"],
   compose: ["compose-2.26", "compose-newest"],
   "compose-newest": ["compose-newest"],

@@ -1,17 +1,42 @@
-import { mkdirSync, symlinkSync } from "node:fs";
+import { execFileSync } from "node:child_process";
+import { mkdirSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { program, searchPath } from "./components.mjs";
+import { goEnv } from "./engine.mjs";
 
 /** The oldest Compose that tugd supports, and the newest that there is. */
 export const composeVersions = ["2.26", "newest"];
 
 export const composeBinary = (version = "newest") => program(`compose-${version}`);
 
+/** What tugd asks at every start, to learn Compose's version. */
+const QUESTIONS = ["version --short", "config --help"];
+const quote = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+
+/** A script that has Compose's own answers to those ready, and becomes Compose for everything else. */
+function writeQuickCompose(bin, version) {
+  const binary = composeBinary(version);
+  const answers = QUESTIONS.map((question) => {
+    const answer = execFileSync(binary, question.split(" "), { encoding: "utf8", env: {} });
+    return `  ${quote(question)}) printf %s ${quote(answer)}; exit ;;`;
+  });
+  const settings = Object.entries(goEnv()).map(([name, value]) => `${name}=${value}`);
+  const lines = [
+    "#!/bin/sh",
+    'case "$*" in',
+    ...answers,
+    "esac",
+    "unset PWD",
+    `${settings.join(" ")} exec ${quote(binary)} "$@"`,
+  ];
+  writeFileSync(join(bin, "docker-compose"), `${lines.join("\n")}\n`, { mode: 0o755 });
+}
+
 /** A PATH with one Compose, the one other program that tugd runs, and no `docker`. */
 export function standalonePath(dir, version) {
   const bin = join(dir, "standalone");
   mkdirSync(bin);
-  symlinkSync(composeBinary(version), join(bin, "docker-compose"));
+  writeQuickCompose(bin, version);
   symlinkSync(program("flock"), join(bin, "flock"));
   return bin;
 }

@@ -1,16 +1,26 @@
-import { copyFileSync, mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { copyFileSync, existsSync, mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { get } from "node:http";
-import { basename, join } from "node:path";
+import { basename, dirname, join } from "node:path";
 import { signal } from "./cleanup.mjs";
-import { program, searchPath } from "./components.mjs";
+import { findProgram, program, searchPath } from "./components.mjs";
 import { startNamespace } from "./namespace.mjs";
 import { must, start, untilReady } from "./process.mjs";
 import { isTesting, track, trackedDir } from "./track.mjs";
 
 export const image = "lab/busybox:1";
+const HYBRID_CGROUPS = "/sys/fs/cgroup/unified/cgroup.controllers";
 
 /** For Go programs, which spend a fifth of a short run on collecting garbage. The engine starts itself for each container. */
-export const goEnv = () => (isTesting() ? { GOGC: "400" } : {});
+export const goEnv = () => (isTesting() ? { GOGC: "off", GOMEMLIMIT: "200MiB" } : {});
+
+/** Has the engine start containers with crun, which takes a fraction of runc's CPU time. */
+async function leanRuntime(namespace) {
+  const path = isTesting() && findProgram("crun");
+  if (!path) return {};
+  // crun refuses a machine that has controllers in both versions of cgroups. The engine uses only the first then.
+  if (existsSync(HYBRID_CGROUPS)) await must(namespace.confined(["umount", dirname(HYBRID_CGROUPS)]));
+  return { runtimes: { crun: { path } }, "default-runtime": "crun" };
+}
 
 export function ping(socketPath) {
   return new Promise((resolve) => {
@@ -24,8 +34,9 @@ export function ping(socketPath) {
 /**
  * A private Docker engine in its own namespaces. It touches neither the machine's engine nor its firewall.
  * `daemon` adds to its daemon.json. With `ownVarLib` it sees an empty /var/lib and keeps its data there.
+ * With `runc` it keeps its usual runtime in tests too.
  */
-export async function startEngine({ daemon: settings = {}, ownVarLib = false } = {}) {
+export async function startEngine({ daemon: settings = {}, ownVarLib = false, runc = false } = {}) {
   const { dir, remove } = trackedDir();
   const data = trackedDir({ busy: true });
   const removeCgroups = track({ cgroup: basename(dir) });
@@ -39,6 +50,7 @@ export async function startEngine({ daemon: settings = {}, ownVarLib = false } =
     hosts: [`unix://${socketPath}`],
     "cgroup-parent": `/${basename(dir)}`,
     "exec-opts": ["native.cgroupdriver=cgroupfs"],
+    ...(runc ? {} : await leanRuntime(namespace)),
     ...settings,
   };
   writeFileSync(join(dir, "daemon.json"), JSON.stringify(config));

@@ -31,43 +31,47 @@ function killWithChildren(apply) {
   return children.length;
 }
 
-onEachCompose("kill -9 at a random moment of a real deploy", (host) => {
-  test(`ends on the old release or the new, healthy and with its data, ${KILLS} times`, {
-    timeout: (KILLS + 1) * MOST_MS_PER_KILL,
-  }, async () => {
-    const stack = await seeded(host());
-    const ended = { old: 0, new: 0, "not killed": 0, "Compose killed too": 0 };
-    let runs = "0";
-    let deployMs = 0;
-    for (let round = 1; ended.old + ended.new < KILLS; round++) {
-      // Every tenth deploy is left to finish, and so tells how long one takes at the present load.
-      const timed = round % 10 === 1;
-      const healthy = timed || Math.random() < 0.75;
-      const next = String(round);
-      const beganMs = performance.now();
-      const apply = host().spawnTugd(stack.write(checkedVersion(next, { healthy, job: Math.random() < 0.3 })), {
-        env: stack.env,
-      });
-      const afterMs = timed ? MOST_MS_PER_KILL : Math.random() * deployMs;
-      await Promise.race([apply.exited, delay(afterMs, undefined, { ref: false })]);
-      if (timed) deployMs = performance.now() - beganMs;
-      if (Math.random() < 0.5 && killWithChildren(apply) > 0) ended["Compose killed too"]++;
-      const stopped = await apply.stop("SIGKILL");
-      const killed = stopped.signal === "SIGKILL";
-      if (!killed) expect(stopped.exitCode, stopped.output).toBe(healthy ? 0 : 1);
+onEachCompose(
+  "kill -9 at a random moment of a real deploy",
+  (host) => {
+    test(`ends on the old release or the new, healthy and with its data, ${KILLS} times`, {
+      timeout: (KILLS + 1) * MOST_MS_PER_KILL,
+    }, async () => {
+      const stack = await seeded(host());
+      const ended = { old: 0, new: 0, "not killed": 0, "Compose killed too": 0 };
+      let runs = "0";
+      let deployMs = 0;
+      for (let round = 1; ended.old + ended.new < KILLS; round++) {
+        // Every tenth deploy is left to finish, and so tells how long one takes at the present load.
+        const timed = round % 10 === 1;
+        const healthy = timed || Math.random() < 0.75;
+        const next = String(round);
+        const beganMs = performance.now();
+        const apply = host().spawnTugd(stack.write(checkedVersion(next, { healthy, job: Math.random() < 0.3 })), {
+          env: stack.env,
+        });
+        const afterMs = timed ? MOST_MS_PER_KILL : Math.random() * deployMs;
+        await Promise.race([apply.exited, delay(afterMs, undefined, { ref: false })]);
+        if (timed) deployMs = performance.now() - beganMs;
+        if (Math.random() < 0.5 && killWithChildren(apply) > 0) ended["Compose killed too"]++;
+        const stopped = await apply.stop("SIGKILL");
+        const killed = stopped.signal === "SIGKILL";
+        if (!killed) expect(stopped.exitCode, stopped.output).toBe(healthy ? 0 : 1);
 
-      runs = await expectRecovery(stack, healthy ? [next, ...(killed ? [runs] : [])] : [runs], next);
-      const { State } = await stack.inspect("app");
-      expect([State.Status, State.Health?.Status]).toEqual(["running", "healthy"]);
-      const containers = await host().docker(["ps", "-aq", "-f", "label=com.docker.compose.service=app"]);
-      expect(containers.split("\n")).toHaveLength(1);
-      const { sha, applied_sha } = await stack.status();
-      expect(applied_sha).toBe(sha);
-      ended[killed ? (runs === next ? "new" : "old") : "not killed"]++;
-    }
-    const jobs = stack.list("data/data").includes("jobs") ? stack.read("data/data/jobs").trim().split("\n") : [];
-    expect(jobs).toEqual([...new Set(jobs)]);
-    process.stdout.write(`${KILLS} kills: ${JSON.stringify(ended)}\n`);
-    if (KILLS >= KILLS_TO_MEET_EVERY_END) expect(Object.values(ended)).not.toContain(0);
-  });
-});
+        runs = await expectRecovery(stack, healthy ? [next, ...(killed ? [runs] : [])] : [runs], next);
+        const { State } = await stack.inspect("app");
+        expect([State.Status, State.Health?.Status]).toEqual(["running", "healthy"]);
+        const containers = await host().docker(["ps", "-aq", "-f", "label=com.docker.compose.service=app"]);
+        expect(containers.split("\n")).toHaveLength(1);
+        const { sha, applied_sha } = await stack.status();
+        expect(applied_sha).toBe(sha);
+        ended[killed ? (runs === next ? "new" : "old") : "not killed"]++;
+      }
+      const jobs = stack.list("data/data").includes("jobs") ? stack.read("data/data/jobs").trim().split("\n") : [];
+      expect(jobs).toEqual([...new Set(jobs)]);
+      process.stdout.write(`${KILLS} kills: ${JSON.stringify(ended)}\n`);
+      if (KILLS >= KILLS_TO_MEET_EVERY_END) expect(Object.values(ended)).not.toContain(0);
+    });
+  },
+  { runc: true },
+);

@@ -117,12 +117,16 @@ export function changed(before: Record<string, string>, after: Record<string, st
 }
 
 /** Runs a suite against a real engine, once with each Compose. */
-export function onEachCompose(name: string, suite: (host: () => Host) => void, components: string[] = []) {
+export function onEachCompose(
+  name: string,
+  suite: (host: () => Host) => void,
+  { components = [] as string[], runc = false } = {},
+) {
   describeWith(["engine", ...components], name, () => {
     describe.each(composeVersions)("on Compose %s", (compose) => {
       let host: Host;
       beforeAll(async () => {
-        host = await startHost({ compose, standalone: true });
+        host = await startHost({ compose, runc, standalone: true, daemon: { iptables: false } });
       });
       afterAll(() => host?.stop());
       suite(() => host);

@@ -127,5 +127,5 @@ onEachCompose(
       expect([stack.list("releases").length, await tags()]).toEqual([2, ["app:4", "app:5", "own:1"]]);
     });
   },
-  ["registry"],
+  { components: ["registry"] },
 );
