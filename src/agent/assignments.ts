@@ -54,7 +54,10 @@ export function assign(agent: Agent, { stacks, instructions }: Round): Assignmen
 function orderFor(agent: Agent, hub: HubLink, directive: Directive, kvMount: string | undefined): Order {
   const { name: stack, action, desired_sha: sha, bundle_url: url } = directive;
   const generation = directive.generation ?? null;
-  if (action === "down") return { kind: "down", purgeVolumes: directive.purge_volumes === true, generation };
+  if (action === "down") {
+    const [purgeVolumes, neverPurge] = [directive.purge_volumes === true, directive.keep_volumes === true];
+    return { kind: "down", purgeVolumes, neverPurge, generation };
+  }
   const upkeep = {
     secrets: hub.credentials.secrets({ mount: kvMount, deploy: `${stack} ${sha} ${generation}` }),
     frozen: directive.frozen === true,

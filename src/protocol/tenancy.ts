@@ -98,6 +98,8 @@ export const directiveSchema = z.object({
   desired_sha: z.string().nullish(),
   bundle_url: z.string().nullish(),
   purge_volumes: z.boolean().nullish(),
+  /** Overrules the node's `volumes_on_absent: purge`. */
+  keep_volumes: z.boolean().nullish(),
   allow_rollback: z.boolean().nullish(),
   /** Rises with each publish, rollback, refresh, down and change of `vars`. */
   generation: z.number().nullish(),

@@ -7,18 +7,12 @@ import { composeFiles } from "./activate/start-file.ts";
 import { mountsToRemember } from "./data/mounts.ts";
 import { retireForeign } from "./foreign.ts";
 import { refuseForeignProject } from "./guards/ownership.ts";
+import type { DownOrder } from "./orders.ts";
 import { runCompose } from "./run-compose.ts";
 import type { LockedStack, Stack } from "./stack.ts";
 import type { Turn } from "./turn.ts";
 
 const DOWN_ALLOWANCE_MS = 120_000;
-
-export interface DownOrder {
-  readonly purgeVolumes: boolean;
-  readonly generation: number | null;
-  /** Overrules `volumes_on_absent: purge`, for a stack that only moves to another node. */
-  readonly neverPurge?: boolean | undefined;
-}
 
 function asksPurge({ node }: Stack, order: DownOrder): boolean {
   return !order.neverPurge && (order.purgeVolumes || node.config.volumes_on_absent === "purge");

@@ -11,7 +11,7 @@ const RETRY = { firstMs: 2000, capMs: 300_000 };
 
 export type Step =
   | { readonly kind: "deploy"; readonly target: Target }
-  | { readonly kind: "down"; readonly purgeVolumes: boolean; readonly generation: number | null }
+  | Extract<Order, { kind: "down" }>
   /** `blocked` is the answer to an order that failed before and is not due again. */
   | { readonly kind: "keep"; readonly blocked?: Turn };
 

@@ -38,7 +38,7 @@ interface Upkeep {
 export type Order =
   | ({ readonly kind: "apply"; readonly target: Target } & Upkeep)
   | ({ readonly kind: "keep" } & Upkeep)
-  | { readonly kind: "down"; readonly purgeVolumes: boolean; readonly generation: number | null };
+  | ({ readonly kind: "down" } & DownOrder);
 
 /** What was observed at the end of a stack's turn. Its texts are already redacted. */
 export interface Outcome {
@@ -63,4 +63,11 @@ export interface Outcome {
   readonly gated?: boolean | undefined;
   /** Something is due then (a retry, a repair, a secret check), so a daemon should come back. */
   readonly dueInMs?: number | undefined;
+}
+
+export interface DownOrder {
+  readonly purgeVolumes: boolean;
+  readonly generation: number | null;
+  /** Overrules `volumes_on_absent: purge`, where nobody asked for the stack to go: in a move, or a rollout's return. */
+  readonly neverPurge?: boolean | undefined;
 }

@@ -48,7 +48,7 @@ async function reissue(tx: Tx, actor: string): Promise<void> {
   for (const { env_id: envId, stack } of await tx.db.selectFrom("stacks").select(["env_id", "stack"]).execute()) {
     const orders = (await assignmentsOf(tx.db, envId, stack)).map(
       ({ node_id: nodeId, action, sha }): NodeOrder =>
-        action === "apply" && sha ? { nodeId, action, sha } : { nodeId, action: "down" },
+        action === "apply" && sha ? { nodeId, action, sha } : { nodeId, action: "down", volumes: "keep" },
     );
     if (orders.length > 0) await assign(tx, { envId, stack, kind: "restore", actor }, orders);
   }

@@ -71,7 +71,7 @@ async function pickReplicas(tx: Tx, change: Change, replicas: number): Promise<C
       },
     );
   }
-  const downs = surplus.map((nodeId) => ({ nodeId, action: "down" }) as const);
+  const downs = surplus.map((nodeId) => ({ nodeId, action: "down", volumes: "keep" }) as const);
   if (downs.length > 0) await assign(tx, { envId, stack, kind: "down", actor }, downs);
   await dropTargets(tx, envId, stack);
   return { ...change, nodeIds: chosen.sort(), laterLabels: undefined };

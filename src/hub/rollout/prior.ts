@@ -1,4 +1,4 @@
-import type { AssignmentRow } from "../tenancy/tables.ts";
+import { type AssignmentRow, VOLUMES } from "../tenancy/tables.ts";
 import type { Observed } from "./observe.ts";
 import type { MemberRow } from "./tables.ts";
 
@@ -27,7 +27,7 @@ export function earlierOf(seen: Observed): AssignmentRow | null {
   const { assignment, verdict, status } = seen;
   // The node's answer to a `down` may be overwritten meanwhile, and the order would then go out again.
   if (assignment?.action === "down" && verdict?.result === "down") {
-    return isStartedByHand(seen) ? null : { ...assignment, purge_volumes: 0 };
+    return isStartedByHand(seen) ? null : { ...assignment, purge_volumes: VOLUMES.keep };
   }
   if (assignment?.action !== "apply" || verdict?.result !== "failed") return assignment ?? null;
   if (!status?.applied_sha || !status.generation) return null;

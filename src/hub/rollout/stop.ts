@@ -102,7 +102,7 @@ async function sendBack(tx: Tx, rollout: RolloutRow, members: readonly MemberRow
     ({ node_id: nodeId, prior_sha: sha, prior_release_id: releaseId }): NodeOrder =>
       sha
         ? { nodeId, action: "apply", sha, releaseId, retained: true, allowRollback: true }
-        : { nodeId, action: "down" },
+        : { nodeId, action: "down", volumes: "keep" },
   );
   const generation = await assign(tx, { envId: rollout.env_id, stack: rollout.stack, kind: "rollout", actor }, orders);
   await saveMembers(

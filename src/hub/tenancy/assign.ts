@@ -5,7 +5,7 @@ import { topics } from "../store/bus.ts";
 import type { Db, Tx } from "../store/transaction.ts";
 import { envLock, varNamesOf } from "./lookup.ts";
 import { varsResolver } from "./resolve-vars.ts";
-import type { AssignmentRow } from "./tables.ts";
+import { type AssignmentRow, VOLUMES } from "./tables.ts";
 
 export type NodeOrder = { readonly nodeId: string } & (
   | {
@@ -16,7 +16,7 @@ export type NodeOrder = { readonly nodeId: string } & (
       readonly retained?: boolean | undefined;
       readonly releaseId?: string | null | undefined;
     }
-  | { readonly action: "down"; readonly purgeVolumes?: boolean | undefined }
+  | { readonly action: "down"; readonly volumes: keyof typeof VOLUMES }
 );
 
 export interface Cause {
@@ -138,7 +138,7 @@ function columnsOf(order: NodeOrder): OrderColumns {
     action: order.action,
     sha: apply?.sha ?? null,
     allow_rollback: apply?.allowRollback ? 1 : 0,
-    purge_volumes: order.action === "down" && order.purgeVolumes ? 1 : 0,
+    purge_volumes: order.action === "down" ? VOLUMES[order.volumes] : 0,
     retained: apply?.retained ? 1 : 0,
     release_id: apply?.releaseId ?? null,
   };

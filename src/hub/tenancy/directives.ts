@@ -1,5 +1,5 @@
 import type { Directive, StackStatus } from "../../protocol/tenancy.ts";
-import type { AssignmentRow, NodeStackRow } from "./tables.ts";
+import { type AssignmentRow, type NodeStackRow, VOLUMES } from "./tables.ts";
 import { verdictOf } from "./verdict.ts";
 
 export type Standing = Omit<AssignmentRow, "node_id" | "env_id" | "action" | "assigned_at"> & {
@@ -26,9 +26,9 @@ export function directiveFor(
     // An engine that cannot be asked may have something to stop.
     const mayHaveStartedSince = status?.generation === generation && status.containers?.length !== 0;
     const done = mayHaveStartedSince || verdictOf(standing, generation)?.result === "down";
-    return done
-      ? { name, generation, frozen, action: "none" }
-      : { name, generation, frozen, action: "down", purge_volumes: standing.purge_volumes === 1 };
+    if (done) return { name, generation, frozen, action: "none" };
+    const [purge, keep] = [standing.purge_volumes === VOLUMES.purge, standing.purge_volumes === VOLUMES.keep];
+    return { name, generation, frozen, action: "down", purge_volumes: purge, ...(keep && { keep_volumes: true }) };
   }
   const vars = JSON.parse(standing.vars);
   // An agent that knows no generations leaves the field out; ours sends null for what the hub did not order.

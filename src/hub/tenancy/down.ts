@@ -18,7 +18,8 @@ export async function down(call: StackCall, request: DownRequest): Promise<Chang
   const warnings = [...selected.warnings];
   const purgeVolumes = request.purge_volumes && (await requireEnv(tx.db, envId)).production === 0;
   if (request.purge_volumes && !purgeVolumes) warnings.push(`${envId} is production, so volumes and data are kept.`);
-  const orders = change.nodeIds.map((nodeId): NodeOrder => ({ nodeId, action: "down", purgeVolumes }));
+  const volumes = purgeVolumes ? "purge" : "asNodeIsSet";
+  const orders = change.nodeIds.map((nodeId): NodeOrder => ({ nodeId, action: "down", volumes }));
   const generation = await assign(tx, change, orders);
   for (const { env_id, labels } of await targetsWithin(tx.db, envId, stack, request)) {
     await tx.db

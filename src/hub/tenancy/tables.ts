@@ -56,6 +56,7 @@ export interface TenancyTables {
     /** JSON: the values of the manifest's `vars` for this node. */
     vars: string;
     allow_rollback: number;
+    /** One of `VOLUMES`. */
     purge_volumes: number;
     retained: number;
     release_id: string | null;
@@ -122,3 +123,6 @@ export interface TenancyTables {
 export type NodeRow = Selectable<TenancyTables["nodes"]>;
 export type AssignmentRow = Selectable<TenancyTables["assignments"]>;
 export type NodeStackRow = Selectable<TenancyTables["node_stacks"]>;
+
+/** What a `down` does to a stack's data. One that no operator asked for keeps it, even on a node that is set to purge. */
+export const VOLUMES = { keep: -1, asNodeIsSet: 0, purge: 1 } as const;

@@ -91,7 +91,7 @@ function moves(from: () => Promise<string | undefined>, to: () => Promise<string
 
     const [shop, wiki] = (await node.checkIn(stacks)).json.stacks.sort((a, b) => a.name.localeCompare(b.name));
     expect(shop).toMatchObject({ action: "apply", desired_sha: first, allow_rollback: false });
-    expect(wiki).toMatchObject({ action: "down", purge_volumes: false });
+    expect(wiki).toMatchObject({ action: "down", purge_volumes: false, keep_volumes: true });
     expect(Math.min(shop.generation, wiki.generation)).toBeGreaterThan(1_000_000);
     expect(
       (await hub.call("GET", `/v1/agent/bundles/${first}`, undefined, { token: node.token() })).bytes.length,

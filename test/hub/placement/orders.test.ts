@@ -310,7 +310,7 @@ onBothDatabases("publish --replicas", (open) => {
     expect((await publish(hub, "web", { replicas: 2 }, "2")).nodeIds).toEqual(["b", "c"]);
     expect((await publish(hub, "web", { replicas: 5 }, "2")).body.detail).toContain("5 replicas need as many nodes");
     expect((await publish(hub, "web", { replicas: 1 }, "2")).nodeIds).toEqual(["b"]);
-    expect(await c.checkIn()).toMatchObject([{ action: "down", purge_volumes: false }]);
+    expect(await c.checkIn()).toMatchObject([{ action: "down", purge_volumes: false, keep_volumes: true }]);
     await hub.ok("POST", "/v1/nodes/b/revoke");
     expect((await publish(hub, "web", { replicas: 1 }, "2")).nodeIds).toEqual(["a"]);
   });

@@ -156,7 +156,7 @@ onBothDatabases("rollouts in waves", (open) => {
     await a.fail();
     await fleet.status();
     expect(await fleet.directives()).toMatchObject([
-      { action: "down", purge_volumes: false },
+      { action: "down", purge_volumes: false, keep_volumes: true },
       { desired_sha: "c".repeat(64), release_id: "own" },
     ]);
     await fleet.hub.ok("POST", "/v1/envs/default/vars", { values: { SITE: "x" } });

@@ -125,6 +125,7 @@ onBothDatabases("publishing", (open) => {
     ]);
     await hub.ok("POST", `${stackPath("shop", "lab")}/down`, { purge_volumes: true });
     expect(await kept.directive()).toMatchObject({ action: "down", purge_volumes: false });
+    expect(await kept.directive()).not.toHaveProperty("keep_volumes");
     expect(await purged.directive()).toMatchObject({ action: "down", purge_volumes: true });
     await purged.tick();
     expect(await states(hub)).toEqual({ kept: "pending", purged: "down" });
