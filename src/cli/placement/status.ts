@@ -3,6 +3,7 @@ import type { PlacementStatus, PlacementWork, Route } from "../../protocol/place
 import type { Plan } from "../../protocol/placement-plan.ts";
 import { print, table } from "../command.ts";
 import { withHub } from "../operator/connect.ts";
+import { count } from "../operator/format.ts";
 import { deploymentsPath, type PlacementFlags, placementCommand } from "./scope.ts";
 
 export function define(command: Command): void {
@@ -20,7 +21,7 @@ export function define(command: Command): void {
       instances.map(({ node }) => node).join(", "),
     ]);
     const sections = [
-      `Revision ${status.revision}, with ${Object.keys(plan.nodes).length} nodes.`,
+      `Revision ${status.revision}, with ${count(Object.keys(plan.nodes).length, "node")}.`,
       stacks.length > 0 ? table(["STACK", "MODE", "NODES"], stacks) : "No stack is placed.",
       status.routes.length > 0 && table(["STACK", "ROLE", "SELECTED", "PASSED OVER"], status.routes.map(routeRow)),
       [...status.violations.map(({ detail }) => `Violation: ${detail}`), ...workLines(work)].join("\n"),
