@@ -47,6 +47,13 @@ export function commandLog(kind: "command" | "service" = "command"): Log {
   return jsonLog;
 }
 
+/** One process may run many commands, as in the tests. Each must learn for itself which secrets to mask. */
+export function beginCommand(): void {
+  redactor.clear();
+  printed = false;
+  jsonLog = undefined;
+}
+
 /** Says why the command ends, in the form of its log: a reader of JSON lines must not lose the one that matters most. */
 export function printFailure({ code, message, remedy, detail }: Failure, trace: string): void {
   if (jsonLog) jsonLog.error(`${code}: ${detail}`, { code, trace: trace || undefined });

@@ -2,7 +2,7 @@ import { Command, CommanderError } from "commander";
 import { Failure, toFailure } from "../core/failure.ts";
 import { EXIT } from "../core/failures/policy.ts";
 import { VERSION } from "../core/version.ts";
-import { hasPrinted, print, printFailure, redactor } from "./command.ts";
+import { beginCommand, hasPrinted, print, printFailure, redactor } from "./command.ts";
 import { markUntypicalRun } from "./typical-run.ts";
 
 export function createProgram(): Command {
@@ -16,6 +16,7 @@ export function createProgram(): Command {
 
 /** Runs the command line. A command throws a `Failure` or sets `process.exitCode`; it never exits by itself. */
 export async function runProgram(build: () => Promise<Command>, args: readonly string[]): Promise<void> {
+  beginCommand();
   const json = args.includes("--json");
   // A reader such as `head` may leave early; that must not end a deploy half-way.
   for (const stream of [process.stdout, process.stderr]) stream.on("error", () => undefined);

@@ -30,6 +30,10 @@ export class Redactor {
     }
   }
 
+  clear(): void {
+    this.#spellings.clear();
+  }
+
   redact(text: string): string {
     // Marking first and replacing once keeps overlapping secrets from exposing each other's ends.
     const hidden = new Uint8Array(text.length);

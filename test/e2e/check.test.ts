@@ -1,6 +1,8 @@
 import { readFileSync } from "node:fs";
-import { expect, test } from "vitest";
-import { composeEnv, composeVersions, describeWith, tempDir, tugd } from "../lab/index.ts";
+import { beforeAll, expect, test } from "vitest";
+import { standaloneEnv } from "../lab/cli.ts";
+import { composeVersions, describeWith, tempDir } from "../lab/index.ts";
+import { runWarm } from "../lab/warm.ts";
 
 const cases = readFileSync(new URL("../fixtures/compose-checks.jsonl", import.meta.url), "utf8")
   .trim()
@@ -9,8 +11,13 @@ const cases = readFileSync(new URL("../fixtures/compose-checks.jsonl", import.me
 
 for (const version of composeVersions) {
   describeWith(["compose"], `tugd check, on Compose ${version}`, () => {
+    let env: ReturnType<typeof standaloneEnv>;
+    beforeAll(() => {
+      env = standaloneEnv(version);
+    });
+
     test.each(cases)("$name: $refusal", async ({ files, refusal }) => {
-      const result = await tugd(["check", tempDir(files), "--json"], { env: composeEnv(version) });
+      const result = await runWarm(["check", tempDir(files), "--json"], { env });
       const refusals = refusal ? [{ code: refusal, detail: expect.any(String) }] : [];
       expect(JSON.parse(result.stdout)).toEqual({ ok: !refusal, refusals });
       expect(result.exitCode).toBe(refusal ? 1 : 0);

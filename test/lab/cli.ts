@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { linkCompose } from "./compose.mjs";
+import { linkCompose, standalonePath } from "./compose.mjs";
 import { tempDir } from "./files.ts";
 import { run, start } from "./process.mjs";
 
@@ -27,6 +27,12 @@ export function isolatedEnv(dir: string) {
 export function composeEnv(version = "newest") {
   const dir = tempDir();
   return { ...isolatedEnv(dir), ...linkCompose(dir, version) };
+}
+
+/** The same, with `docker-compose` and no `docker`. */
+export function standaloneEnv(version: string) {
+  const dir = tempDir();
+  return { ...isolatedEnv(dir), PATH: standalonePath(dir, version) };
 }
 
 const isolated = (options: RunOptions) => ({ ...options, env: { ...isolatedEnv(tempDir()), ...options.env } });

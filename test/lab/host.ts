@@ -3,12 +3,13 @@ import { program } from "./components.mjs";
 import { linkCompose, standalonePath } from "./compose.mjs";
 import { goEnv, importBusybox, startEngine } from "./engine.mjs";
 import { must, run, start } from "./process.mjs";
+import { runWarm } from "./warm.ts";
 
 export type Host = Awaited<ReturnType<typeof startHost>>;
 
 /**
  * A test host: its own network, its own Docker engine with the image `lab/busybox:1`, and one Compose.
- * With `standalone`, `host.tugd` finds `docker-compose` and no `docker`, and so starts a third as many programs.
+ * With `standalone`, `host.tugd` finds `docker-compose` and no `docker`, and runs in a warm process.
  */
 export async function startHost({ compose = "newest", standalone = false, ...engineOptions } = {}) {
   const { namespace, ...engine } = await startEngine(engineOptions);
@@ -37,7 +38,10 @@ export async function startHost({ compose = "newest", standalone = false, ...eng
     docker: (args: string[], options?: RunOptions) => must([program("docker"), ...args], withEnv(options, goEnv())),
     exec: (argv: string[], options?: RunOptions) => namespace.exec(argv, withEnv(options)),
     spawn: (argv: string[], options?: RunOptions) => own(namespace.spawn(argv, withEnv(options))),
-    tugd: (args: string[], options?: RunOptions) => run(tugdCommand(args), withEnv(options, path)),
+    tugd: (args: string[], options?: RunOptions) =>
+      standalone && !host.address
+        ? runWarm(args, withEnv(options, path))
+        : run(tugdCommand(args), withEnv(options, path)),
     spawnTugd: (args: string[], options?: RunOptions) => own(start(tugdCommand(args), withEnv(options))),
     /** The sorted ids of a stack's running containers. */
     async containerIds(stack: string) {

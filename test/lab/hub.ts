@@ -5,6 +5,7 @@ import { tempDir } from "./files.ts";
 import type { Host } from "./host.ts";
 import type { Machine } from "./network.ts";
 import { freePort, run, start, succeeded, untilReady } from "./process.mjs";
+import { runWarm } from "./warm.ts";
 
 export type Hub = Awaited<ReturnType<typeof startHub>>;
 export interface HubOptions {
@@ -46,7 +47,8 @@ export async function startHub({ args = [], env: extraEnv, dataDir = join(tempDi
     log: () => earlierOutput + server.output,
     pid: () => server.pid,
     /** Runs an operator's command. A non-zero exit is a result, not an error. */
-    tugd: (line: string[], options?: RunOptions) => run(command(line), asOperator(options)),
+    tugd: (line: string[], options?: RunOptions) =>
+      on ? run(command(line), asOperator(options)) : runWarm(line, asOperator(options)),
     spawnTugd: (line: string[], options?: RunOptions) => start(command(line), asOperator(options)),
     /** Runs an operator's command that has to succeed, and gives its `--json` value. */
     ok: async (line: string[], options?: RunOptions) =>

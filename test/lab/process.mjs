@@ -4,6 +4,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { identify, signal } from "./cleanup.mjs";
 import { track } from "./track.mjs";
 
+export const HANG_MS = 270_000;
+
 /** Starts a program in its own process group and collects its output. `env` replaces the environment. */
 export function start([file, ...args], { env = process.env, cwd, input } = {}) {
   const child = spawn(file, args, { env, cwd, detached: true });
@@ -45,7 +47,7 @@ export function start([file, ...args], { env = process.env, cwd, input } = {}) {
 }
 
 /** Runs a program to its end. A non-zero exit is a result, not an error. A hang is one, before the test's own deadline. */
-export async function run(argv, { timeoutMs = 270_000, ...options } = {}) {
+export async function run(argv, { timeoutMs = HANG_MS, ...options } = {}) {
   const handle = start(argv, options);
   let hung = false;
   const timer = setTimeout(() => {

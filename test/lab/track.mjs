@@ -19,17 +19,17 @@ function tellJanitor(message) {
   janitor.stdin.write(`${JSON.stringify(message)}\n`);
 }
 
-/** Makes sure that something goes when this process does. The result removes it earlier. */
+/** Makes sure that something goes when this process does. The result removes it earlier, and its `forget` lets it stay. */
 export function track(leftover) {
   const id = ++lastId;
   tellJanitor({ id, leftover });
-  const remove = async () => {
-    await undo(leftover);
+  const forget = () => {
     removals.delete(id);
     tellJanitor({ id });
   };
+  const remove = () => undo(leftover).then(forget);
   removals.set(id, remove);
-  return remove;
+  return Object.assign(remove, { forget });
 }
 
 /** Removes everything now, the newest first. */
