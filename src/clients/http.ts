@@ -125,7 +125,8 @@ export function checkedUrl(text: string, server: Server): URL {
   }
   if (url.protocol === "https:" || isLoopback(url) || server.insecureHttp) return url;
   throw new Failure("CONFIG_INVALID", `Plain HTTP to the ${server.name} at ${url.origin} is refused.`, {
-    remedy: "Use https://, or set `insecure_http` if a private overlay encrypts that network.",
+    remedy:
+      "Use https://. If a private overlay encrypts that network, set `insecure_http` in a node's config, or give an operator's command --insecure-http.",
   });
 }
 
