@@ -2,8 +2,8 @@ import { accessSync, constants } from "node:fs";
 import { homedir } from "node:os";
 import { delimiter, join, resolve } from "node:path";
 import { Failure } from "../core/failure.ts";
-import { runProcess } from "../system/run-process.ts";
-import type { Compose } from "./compose.ts";
+import { type ProcessResult, runProcess } from "../system/run-process.ts";
+import { type Compose, requireFinished } from "./compose.ts";
 
 const MINIMUM = "2.26";
 const VERSION_TEXT = /\d+\.\d+\S*/;
@@ -105,15 +105,19 @@ export function isOlder(version: string, than: string): boolean {
 
 async function findProgram(commands: Program["argv"][], dockerConfig: string): Promise<Program> {
   let tooOld: string | undefined;
+  const answers: ProcessResult[] = [];
   for (const argv of commands) {
     const request = { argv: [...argv(dockerConfig), "version", "--short"], env: {}, timeoutMs: VERSION_TIMEOUT_MS };
-    const { ok, stdout } = await runProcess(request);
+    const answer = await runProcess(request);
+    answers.push(answer);
+    const { ok, stdout } = answer;
     const match = ok ? VERSION_TEXT.exec(stdout) : null;
     if (ok && !match && (await isRecentBuild(argv(dockerConfig)))) return { argv, version: stdout.trim() || "dev" };
     if (!match) continue;
     if (!isOlder(match[0], MINIMUM)) return { argv, version: match[0] };
     tooOld ??= match[0];
   }
+  for (const answer of answers) requireFinished(answer, "told its version");
   throw new Failure("DOCKER_MISSING", tooOld ? `Compose ${tooOld} is too old.` : "Docker Compose was not found.", {
     remedy: `Install Compose ${MINIMUM} or later, or set \`compose_command\` in the config.`,
   });

@@ -1,5 +1,8 @@
+import { Failure } from "../core/failure.ts";
 import type { Lock } from "../system/locks.ts";
 import type { ProcessResult } from "../system/run-process.ts";
+
+export const CONFIG_TIMEOUT_MS = 60_000;
 
 export interface ComposeCall {
   readonly project: string;
@@ -29,4 +32,13 @@ export interface Compose {
   run(call: ComposeCall): Promise<ProcessResult>;
   /** The host's Docker config folder. */
   readonly dockerConfig: string;
+}
+
+/** A Compose that was cut short has given no verdict, so its result must not be taken for one. */
+export function requireFinished(result: ProcessResult, task: string): ProcessResult {
+  if (!result.timedOut && !result.killed) return result;
+  const how = result.timedOut ? "ran out of time" : "was killed";
+  throw new Failure("ENGINE_UNAVAILABLE", `Compose ${how} before it had ${task}.`, {
+    remedy: "Check this machine's load and free memory.",
+  });
 }

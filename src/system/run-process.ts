@@ -20,6 +20,8 @@ export interface ProcessRequest {
 export interface ProcessResult {
   readonly ok: boolean;
   readonly timedOut: boolean;
+  /** Something other than tugd ended it, such as the kernel when memory ran out. */
+  readonly killed?: true;
   readonly stdout: string;
   /** Or why the program could not be started. */
   readonly stderr: string;
@@ -27,6 +29,8 @@ export interface ProcessResult {
 
 const GRACE_MS = 2000;
 const MAX_OUTPUT_BYTES = 64 * 1024 * 1024;
+/** How a wrapper tells that SIGKILL or SIGTERM ended the program that it ran. */
+const KILLED_EXIT_CODES = [137, 143];
 
 /** Runs a program in its own process group, and ends the whole group at the deadline or the signal. */
 export async function runProcess(request: ProcessRequest): Promise<ProcessResult> {
@@ -70,9 +74,11 @@ export async function runProcess(request: ProcessRequest): Promise<ProcessResult
   signal?.removeEventListener("abort", end);
   if (ended) signalGroup("SIGKILL");
   signal?.throwIfAborted();
+  const signalled = result.signal !== undefined || KILLED_EXIT_CODES.includes(result.exitCode ?? 0);
   return {
     ok: result.exitCode === 0 && !ended,
     timedOut: ended,
+    ...(signalled && !ended && !result.isMaxBuffer && { killed: true }),
     stdout: String(result.stdout ?? ""),
     stderr: String(result.stderr || (child.pid ? "" : result.originalMessage)),
   };

@@ -1,3 +1,4 @@
+import { CONFIG_TIMEOUT_MS, requireFinished } from "../../clients/compose.ts";
 import type { Container } from "../../clients/engine.ts";
 import { membersOf } from "../../release/health/examine.ts";
 import { type ComposeModel, type ComposeService, mapValues } from "../../release/render/compose-model.ts";
@@ -6,7 +7,6 @@ import { composeText } from "../../release/stage/model-file.ts";
 
 /** Compose recreates a container when the hash of its service is no longer this. */
 export const HASH_LABEL = "com.docker.compose.config-hash";
-export const CONFIG_TIMEOUT_MS = 60_000;
 
 /** The services whose containers Compose would leave alone under this model. */
 export async function unchangedServices(
@@ -17,7 +17,7 @@ export async function unchangedServices(
   const services = mapValues(model.services, (service) => withContainerIds(service, containers));
   // Checking or normalising would take the containers' ids for services.
   const config = ["config", "--no-consistency", "--no-normalize", "--hash", "*"];
-  const { stdout } = await node.compose.run({
+  const result = await node.compose.run({
     project: name,
     args: ["--file", "-", "--env-file", "/dev/null", "--profile", "*", ...config],
     // It holds secrets, and a file would outlive an interrupted command.
@@ -25,6 +25,7 @@ export async function unchangedServices(
     reach: "files",
     timeoutMs: CONFIG_TIMEOUT_MS,
   });
+  const { stdout } = requireFinished(result, "compared the project with its containers");
   const hashes = new Map(stdout.split("\n").map((line) => line.trim().split(" ") as [string, string]));
   return Object.keys(model.services).filter((service) => {
     const members = membersOf(containers, service);

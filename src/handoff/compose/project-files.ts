@@ -1,10 +1,10 @@
 import { join, resolve } from "node:path";
 import { literalValue, parseEnvFile } from "../../bundle/env-template.ts";
+import { CONFIG_TIMEOUT_MS, requireFinished } from "../../clients/compose.ts";
 import type { Container } from "../../clients/engine.ts";
 import { WORKING_DIR_LABEL } from "../../release/guards/ownership.ts";
 import { type ComposeModel, parseModel } from "../../release/render/compose-model.ts";
 import type { Stack } from "../../release/stack.ts";
-import { CONFIG_TIMEOUT_MS } from "./hashes.ts";
 
 const FILES_LABEL = "com.docker.compose.project.config_files";
 const ENV_FILES_LABEL = "com.docker.compose.project.environment_file";
@@ -49,7 +49,8 @@ async function resolveFiles(
     ...["config", "--format", "json"],
   ];
   // Its complaints can quote values that nobody has told the redactor yet, so they go nowhere.
-  const { ok, stdout } = await node.compose.run({ project: name, args, reach: "files", timeoutMs: CONFIG_TIMEOUT_MS });
+  const result = await node.compose.run({ project: name, args, reach: "files", timeoutMs: CONFIG_TIMEOUT_MS });
+  const { ok, stdout } = requireFinished(result, "read the project's files");
   if (!ok) return undefined;
   const variables: Record<string, string> = {};
   for (const path of envFiles.length > 0 ? envFiles : [join(folder, ".env")]) {

@@ -4,13 +4,12 @@ import { ENV_FILE } from "../../bundle/env-template.ts";
 import { linksOf } from "../../bundle/listing.ts";
 import { followLinks, isPossiblePath, isWithin } from "../../bundle/paths.ts";
 import type { BundleFile, VerifiedBundle } from "../../bundle/types.ts";
-import type { Compose } from "../../clients/compose.ts";
-import { errnoOf, Failure } from "../../core/failure.ts";
+import { CONFIG_TIMEOUT_MS, type Compose, requireFinished } from "../../clients/compose.ts";
+import { errnoOf } from "../../core/failure.ts";
 import { together } from "../../core/together.ts";
 import type { Disk } from "../../system/disk.ts";
 import type { ProcessResult } from "../../system/run-process.ts";
 
-const CONFIG_TIMEOUT_MS = 60_000;
 const LINKS_AT_ONCE = 64;
 
 export interface RenderTools {
@@ -99,11 +98,7 @@ export class Project {
       ...[`--env-file=${this.envFile}`, "config", "--format", "json", ...options],
     ];
     const call = { project: stack, args, cwd: this.baseDir, timeoutMs: CONFIG_TIMEOUT_MS, signal };
-    const result = await this.#compose.run({ ...call, reach: "files" });
-    if (!result.timedOut) return result;
-    throw new Failure("COMPOSE_INVALID", `Compose had not read the stack after ${CONFIG_TIMEOUT_MS / 1000} s.`, {
-      remedy: "Check the node's load, and run `tugd check` on the stack's folder.",
-    });
+    return requireFinished(await this.#compose.run({ ...call, reach: "files" }), "read the stack");
   }
 
   async #link({ path, target, executable }: BundleFile): Promise<void> {
