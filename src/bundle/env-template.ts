@@ -1,5 +1,5 @@
 import { Failure } from "../core/failure.ts";
-import { decodeText } from "../core/text.ts";
+import { decodeText, isDecodable } from "../core/text.ts";
 
 export const ENV_FILE = ".env";
 /** The first that exists holds the stack's variables. */
@@ -55,6 +55,15 @@ export function parseEnvFile(content: Uint8Array | string, file: string): Assign
     assignments.push({ name, value, firstLine, lastLine: line });
   }
   return assignments;
+}
+
+/** Bytes that cannot be decoded would reach a container as U+FFFD. In a comment they do no harm. */
+export function refuseGarbledValues(content: Uint8Array, file: string): void {
+  if (isDecodable(content)) return;
+  const garbled = parseEnvFile(content, file).find(({ value }) => value?.includes("\uFFFD"));
+  if (!garbled) return;
+  const fact = `${file}, line ${garbled.firstLine}: the value of ${garbled.name} is not UTF-8.`;
+  throw new Failure("COMPOSE_INVALID", fact, { remedy: "Save the file as UTF-8." });
 }
 
 function valueAt(text: string, start: number): string | undefined {

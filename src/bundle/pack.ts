@@ -2,6 +2,7 @@ import type { KeyObject } from "node:crypto";
 import { canonicalJson } from "../core/canonical-json.ts";
 import { Failure } from "../core/failure.ts";
 import { type Disk, systemDisk } from "../system/disk.ts";
+import { refuseGarbledValues } from "./env-template.ts";
 import { gzip } from "./gzip.ts";
 import { inMib, LIMITS, pastLimit } from "./limits.ts";
 import { Listing } from "./listing.ts";
@@ -39,6 +40,7 @@ export async function packFolder(dir: string, options: PackOptions, disk: Disk =
   const key = signingKey === undefined ? undefined : await readSigningKey(disk, signingKey);
   const exclude = [...(options.exclude ?? []), outFile, signingKey].filter((path) => path !== undefined);
   const folder = await readStackFolder(disk, dir, { ...options, exclude });
+  if (folder.template) refuseGarbledValues(folder.template.content, folder.template.file);
   let sha = "";
   async function* entries(): AsyncGenerator<Entry> {
     sha = yield* bundleEntries(folder, key);

@@ -38,7 +38,9 @@ export interface StackFolder extends Selection {
   readonly manifest: Manifest;
   /** The Compose files' documents, then those that they include or extend. */
   readonly documents: readonly FolderDocument[];
-  readonly template: { readonly file: string; readonly assignments: readonly Assignment[] } | undefined;
+  readonly template:
+    | { readonly file: string; readonly content: Buffer; readonly assignments: readonly Assignment[] }
+    | undefined;
 }
 
 export async function readStackFolder(disk: Disk, dir: string, options: FolderOptions = {}): Promise<StackFolder> {
@@ -59,7 +61,7 @@ export async function readStackFolder(disk: Disk, dir: string, options: FolderOp
   const composeFiles = composeFilesOf(settings.compose_files ?? [], (name) => packed.has(name));
   const documents = await readDocuments(disk, root, composeFiles, dirname(composeFiles[0] ?? ""));
   const env = await readFirst(disk, root, TEMPLATE_FILES, LIMITS.settingsBytes);
-  const template = env && { file: env.file, assignments: parseEnvFile(env.content, env.file) };
+  const template = env && { ...env, assignments: parseEnvFile(env.content, env.file) };
 
   const variables = new Map(template?.assignments.map((assignment) => [assignment.name, assignment]));
   const stack = options.stack ?? settings.stack ?? defaultName(resolve(dir), documents, variables);

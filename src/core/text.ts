@@ -1,7 +1,14 @@
+import { attempt } from "./attempt.ts";
+
 /** Decodes a file as people save it: UTF-8 or UTF-16, with or without a BOM, with any line ending. */
 export function decodeText(input: Uint8Array | string): string {
   const text = typeof input === "string" ? input : new TextDecoder(encodingOf(input)).decode(input);
   return text.replace(/^\uFEFF/, "").replace(/\r\n?/g, "\n");
+}
+
+/** Whether `decodeText` reads every byte, and so puts U+FFFD in the place of none. */
+export function isDecodable(bytes: Uint8Array): boolean {
+  return attempt(() => new TextDecoder(encodingOf(bytes), { fatal: true }).decode(bytes)) !== undefined;
 }
 
 function encodingOf(bytes: Uint8Array): string {

@@ -1,7 +1,7 @@
 import { isLosslessNumber, parse } from "lossless-json";
 import { Failure, messageOf } from "../core/failure.ts";
 import { Secret } from "../core/secret.ts";
-import { decodeText } from "../core/text.ts";
+import { decodeText, isDecodable } from "../core/text.ts";
 import type { Node } from "./node.ts";
 import type { SecretSource } from "./orders.ts";
 
@@ -11,6 +11,7 @@ const SHAPE = 'Write it as a JSON object of variable to value, such as {"DB_PASS
 export async function fileSecrets({ disk }: Pick<Node, "disk">, path: string): Promise<SecretSource> {
   const bytes = await disk.read(path);
   if (!bytes) throw new Failure("INPUT_INVALID", `The secrets file ${path} does not exist.`, { remedy: SHAPE });
+  if (!isDecodable(bytes)) throw new Failure("INPUT_INVALID", `${path} is not UTF-8.`, { remedy: "Save it as UTF-8." });
   const values = parseValues(decodeText(bytes), path);
   const secretOf = (name: string): Secret => {
     const value = Object.hasOwn(values, name) ? values[name] : undefined;

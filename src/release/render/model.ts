@@ -1,4 +1,4 @@
-import { parseEnvFile, TEMPLATE_FILES } from "../../bundle/env-template.ts";
+import { parseEnvFile, refuseGarbledValues, TEMPLATE_FILES } from "../../bundle/env-template.ts";
 import { LIMITS } from "../../bundle/limits.ts";
 import { readFirst } from "../../bundle/stack-folder.ts";
 import { Failure, isFailure } from "../../core/failure.ts";
@@ -56,6 +56,7 @@ export async function renderModel(tools: RenderTools, request: RenderRequest): P
 async function variablesOf({ disk }: RenderTools, { bundle, vars, secrets }: RenderRequest): Promise<Variables> {
   const { manifest } = bundle;
   const file = await readFirst(disk, bundle.dir, TEMPLATE_FILES, LIMITS.settingsBytes);
+  if (file) refuseGarbledValues(file.content, file.file);
   const template = file ? parseEnvFile(file.content, file.file) : [];
   const given = new Map(Object.entries(manifest.values));
   const hidden = new Map<string, string | undefined>();
