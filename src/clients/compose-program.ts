@@ -1,7 +1,7 @@
 import { accessSync, constants } from "node:fs";
-import { homedir } from "node:os";
 import { delimiter, join, resolve } from "node:path";
 import { Failure } from "../core/failure.ts";
+import { homeFolder } from "../system/home.ts";
 import { type ProcessResult, runProcess } from "../system/run-process.ts";
 import { type Compose, requireFinished } from "./compose.ts";
 
@@ -22,7 +22,7 @@ interface Program {
 
 /** Finds Compose when it is first needed: `docker compose`, else `docker-compose`, else the configured command. */
 export function composeProgram(configured?: string | readonly string[], env: NodeJS.ProcessEnv = process.env): Compose {
-  const dockerConfig = resolve(env.DOCKER_CONFIG || join(homedir(), ".docker"));
+  const dockerConfig = resolve(env.DOCKER_CONFIG || join(homeFolder() ?? "/", ".docker"));
   const engineEnv = Object.fromEntries(Object.entries(env).filter(([name]) => ENGINE_VARIABLES.test(name)));
   let found: Promise<Program> | undefined;
   const program = (): Promise<Program> => {

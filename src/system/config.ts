@@ -1,8 +1,8 @@
-import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { Failure } from "../core/failure.ts";
 import { type AgentConfig, agentConfigSchema } from "./config-schema.ts";
 import type { Disk } from "./disk.ts";
+import { homeFolder } from "./home.ts";
 import { parseYamlFile } from "./yaml-file.ts";
 
 export interface NodeFlags {
@@ -24,12 +24,20 @@ export function nodePaths(flags: NodeFlags, env: NodeJS.ProcessEnv = process.env
     });
   }
   const root = process.getuid?.() === 0;
-  const configHome = root ? "/etc" : env.XDG_CONFIG_HOME || join(homedir(), ".config");
-  const stateHome = root ? "/var/lib" : env.XDG_STATE_HOME || join(homedir(), ".local/state");
+  const configHome = (): string => (root ? "/etc" : env.XDG_CONFIG_HOME || inHome(".config"));
+  const stateHome = (): string => (root ? "/var/lib" : env.XDG_STATE_HOME || inHome(".local/state"));
   return {
-    configFile: resolve(flags.config ?? (env.TUGD_CONFIG || join(configHome, "tugd/agent.yaml"))),
-    stateDir: resolve(flags.stateDir ?? (env.TUGD_STATE_DIR || join(stateHome, "tugd"))),
+    configFile: resolve(flags.config ?? (env.TUGD_CONFIG || join(configHome(), "tugd/agent.yaml"))),
+    stateDir: resolve(flags.stateDir ?? (env.TUGD_STATE_DIR || join(stateHome(), "tugd"))),
   };
+}
+
+function inHome(path: string): string {
+  const home = homeFolder();
+  if (home) return join(home, path);
+  throw new Failure("CONFIG_INVALID", "This user has no home folder for tugd's config and state.", {
+    remedy: "Give --config and --state-dir, or set HOME.",
+  });
 }
 
 export function parseConfig(content: Uint8Array | string, name: string): AgentConfig {

@@ -1,9 +1,10 @@
 // Settles what Compose's model leaves to the caller's environment or working folder, so that it stands alone.
-import { userInfo } from "node:os";
 import { join, resolve } from "node:path";
 import { mappingOf } from "../../bundle/compose-files.ts";
 import { mountTarget } from "../../clients/engine.ts";
+import { Failure } from "../../core/failure.ts";
 import { VARIABLE_NAME } from "../../core/names.ts";
+import { accountHome } from "../../system/home.ts";
 import { outsideBundle } from "../refusals/outside.ts";
 import { envIncomplete } from "./compose-errors.ts";
 import {
@@ -85,7 +86,15 @@ function normaliseMount(project: Project, mount: ComposeMount, folders: Map<stri
   if (inner === undefined) return { ...mount, source };
   // With no HOME, Compose takes `~` for a folder of the project.
   const home = /(?:^|\/)~(\/.*|$)/.exec(inner);
-  return { ...mount, source: resolve(home ? `${userInfo().homedir}${home[1]}` : join(project.dir, inner)) };
+  return { ...mount, source: resolve(home ? `${requireHome()}${home[1]}` : join(project.dir, inner)) };
+}
+
+function requireHome(): string {
+  const home = accountHome();
+  if (home) return home;
+  throw new Failure("ENV_INCOMPLETE", "A mount starts with `~`, and the user that runs tugd has no home folder.", {
+    remedy: "Write the path in full, or set HOME.",
+  });
 }
 
 /** Volumes that only bind a folder of the bundle. They become plain mounts, so that their data is kept like any. */

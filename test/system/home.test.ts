@@ -1,0 +1,45 @@
+import { afterEach, expect, test, vi } from "vitest";
+import { composeProgram } from "../../src/clients/compose-program.ts";
+import { normaliseModel } from "../../src/release/render/normalise.ts";
+import { nodePaths } from "../../src/system/config.ts";
+
+// As for a uid with no entry in the passwd file.
+vi.mock("node:os", async (original) => {
+  const userInfo = () => {
+    throw Object.assign(new Error("uv_os_get_passwd returned ENOENT"), { code: "ERR_SYSTEM_ERROR" });
+  };
+  return { ...(await original()), userInfo, homedir: () => process.env.HOME ?? userInfo() };
+});
+
+afterEach(() => {
+  vi.unstubAllEnvs();
+  vi.restoreAllMocks();
+});
+
+async function sourceOfHomeMount() {
+  const project = { baseDir: "/project", inner: () => "~/rows" };
+  const volumes = [{ type: "bind", source: "/project/~/rows", target: "/rows" }];
+  const { services } = await normaliseModel(project, [], { name: "shop", services: { db: { volumes } } });
+  return services.db.volumes[0].source;
+}
+
+test("for a user with no passwd entry, `~` in a mount is HOME", async () => {
+  vi.stubEnv("HOME", "/home/ci");
+  expect(await sourceOfHomeMount()).toBe("/home/ci/rows");
+});
+
+test("with no HOME either, such a mount is refused by name", async () => {
+  vi.stubEnv("HOME", undefined);
+  await expect(sourceOfHomeMount()).rejects.toMatchObject({
+    code: "ENV_INCOMPLETE",
+    message: expect.stringContaining("`~`"),
+  });
+});
+
+test("a user with no home folder needs none once the paths are given", () => {
+  vi.stubEnv("HOME", undefined);
+  vi.spyOn(process, "getuid").mockReturnValue(12345);
+  expect(nodePaths({ config: "/a.yaml", stateDir: "/b" }, {})).toEqual({ configFile: "/a.yaml", stateDir: "/b" });
+  expect(() => nodePaths({}, {})).toThrow(expect.objectContaining({ code: "CONFIG_INVALID" }));
+  expect(composeProgram(undefined, {}).dockerConfig).toBe("/.docker");
+});
