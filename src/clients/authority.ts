@@ -1,6 +1,7 @@
 import type { z } from "zod";
 import { Failure } from "../core/failure.ts";
 import type { Redactor } from "../core/redactor.ts";
+import { clipped } from "../core/text.ts";
 import { tokenIn } from "../core/token.ts";
 import {
   type ActivateRequest,
@@ -125,7 +126,7 @@ async function serverOf({ config, disk }: Host, placement: PlacementConfig): Pro
 function check({ status, json }: HttpReply): void {
   if (isSuccess(status)) return;
   const said = errorSchema.safeParse(json).data;
-  const detail = said?.detail.slice(0, 1000) ?? "It gave no reason.";
+  const detail = clipped(said?.detail ?? "It gave no reason.", 1000);
   if (status === 409) throw new Refusal(said?.code, detail);
   const fact = `The placement authority answered ${status}: ${detail}`;
   if (status >= 500 || status === 408 || status === 429) throw new Failure("PLACEMENT_UNAVAILABLE", fact);

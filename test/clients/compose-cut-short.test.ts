@@ -17,7 +17,9 @@ function composeThat(script: string, version = "echo 2.30.1") {
 
 function config(compose) {
   const bundle = { files: [{ path: "compose.yaml" }], manifest: { compose_files: [], profiles: [] } };
-  return new Project({ compose }, { bundle, stack: "shop", workDir: tempDir({ "project/compose.yaml": "" }) }).config([]);
+  return new Project({ compose }, { bundle, stack: "shop", workDir: tempDir({ "project/compose.yaml": "" }) }).config(
+    [],
+  );
 }
 
 test.each([

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { rolloutAuthority } from "../../src/agent/rollout/authority.ts";
+import { authorityClient } from "../../src/clients/authority.ts";
 import { readReply } from "../../src/clients/http.ts";
 import { vaultReason } from "../../src/clients/vault.ts";
 import { kvBody } from "../../src/clients/vault-kv.ts";
@@ -34,4 +35,12 @@ test("a long reason for fencing a member is cut", async () => {
   const send = async () => responseOf({ code: "X", detail: `Late ${"a".repeat(5000)}` }, 409);
   const authority = rolloutAuthority({ url: "https://hub.invalid", server, send }, "op");
   await expect(authority.declareLoss("id")).rejects.toMatchObject({ code: "ROLLOUT_FENCED", message: "Late …" });
+});
+
+test("a placement authority's long reason is cut between words, so that no half of a token is left", async () => {
+  const host = { config: {}, disk: { read: async () => Buffer.from("token") }, redactor: { add() {} } };
+  const http = { send: async () => responseOf({ detail: `No ${"a".repeat(5000)}` }, 409) };
+  const placement = { coordinator_url: "https://authority.invalid", token_file: "token" };
+  const authority = authorityClient(host, placement, http, async () => undefined);
+  await expect(authority.list()).rejects.toMatchObject({ code: "PLACEMENT_REFUSED", message: "No …" });
 });

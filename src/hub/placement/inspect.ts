@@ -1,5 +1,6 @@
 import { exchange, type HttpReply, type Server, urlAt } from "../../clients/http.ts";
 import { toFailure } from "../../core/failure.ts";
+import { clipped } from "../../core/text.ts";
 import type { Probe, Sighting } from "../../placement/ledger.ts";
 import { deploymentStateSchema } from "../../protocol/placement.ts";
 import { errorSchema } from "../../protocol/tenancy.ts";
@@ -70,7 +71,7 @@ async function ask(hub: Hub, probe: Probe, [bearer, ...others]: string[]): Promi
 
 function problemWith({ status, json }: HttpReply): string {
   if (status === 200) return "its answer is not a deployment state";
-  const detail = errorSchema.safeParse(json).data?.detail.slice(0, 300).replace(/\.$/, "");
+  const detail = clipped(errorSchema.safeParse(json).data?.detail ?? "", 300).replace(/\.$/, "");
   return `it answered ${status}${detail ? ` (${detail})` : ""}`;
 }
 
