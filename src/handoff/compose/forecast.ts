@@ -88,6 +88,7 @@ export function cautions({ containers, origins, hostPaths }: Evidence): string[]
   const rebuilt = containers.filter(({ service }) => origins[service] !== "files");
   const stopped = containers.filter((container) => !isUp(container));
   const unhealthy = containers.filter(({ health, state }) => health === "unhealthy" || state === "restarting");
+  const fleeting = containers.filter(({ settings }) => settings.HostConfig.AutoRemove === true);
   const names = (some: readonly Found[]): string => list(some.map(({ name }) => name));
   const notes: [readonly unknown[], string][] = [
     [
@@ -105,6 +106,10 @@ export function cautions({ containers, origins, hostPaths }: Evidence): string[]
     [
       stopped,
       `Not running: ${names(stopped)}. ${stopped.length === containers.length ? "The next tick starts the stack." : "tugd leaves that so until the next deploy."}`,
+    ],
+    [
+      fleeting,
+      `Started with --rm: ${names(fleeting)}. Any stop, such as \`tugd pause --stop\`, deletes such a container with what it wrote outside its mounts.`,
     ],
     [unhealthy, `Not healthy: ${names(unhealthy)}. A rollback to what runs now may fail.`],
   ];

@@ -84,7 +84,9 @@ export function rebuildService(container: Found, around: Surroundings): Fields {
 }
 
 export function settingsNotCarried({ HostConfig: host }: ContainerSettings): string[] {
-  return Object.keys(withoutEmpty(host)).filter((field) => NOT_CARRIED.test(field));
+  const fields = Object.keys(withoutEmpty(host)).filter((field) => NOT_CARRIED.test(field));
+  // To the engine it means "never swap", and to Compose "not set".
+  return host.MemorySwappiness === 0 ? [...fields, "MemorySwappiness"] : fields;
 }
 
 function processFields({ id }: Container, { Config: own, ImageConfig: image, HostConfig }: ContainerSettings): Fields {
@@ -110,7 +112,7 @@ function processFields({ id }: Container, { Config: own, ImageConfig: image, Hos
     expose: Object.keys(own.ExposedPorts ?? {}).filter(
       (port) => !image.ExposedPorts?.[port] && !HostConfig.PortBindings?.[port],
     ),
-    stop_grace_period: own.StopTimeout ? `${own.StopTimeout}s` : undefined,
+    stop_grace_period: typeof own.StopTimeout === "number" ? `${own.StopTimeout}s` : undefined,
     healthcheck: withoutEmpty({
       test: check?.Test,
       interval: duration(check?.Interval),
