@@ -7,6 +7,7 @@ import { isLoopback, readCa } from "../../clients/http.ts";
 import { Failure, messageOf } from "../../core/failure.ts";
 import { decodeText } from "../../core/text.ts";
 import { systemDisk } from "../../system/disk.ts";
+import { usage } from "../usage.ts";
 
 export interface TransportFlags {
   readonly listen: string;
@@ -136,8 +137,4 @@ async function readPem(path: string): Promise<string> {
 
 function invalid(fact: string, remedy: string): Failure {
   return new Failure("CONFIG_INVALID", fact, { remedy });
-}
-
-function usage(fact: string, remedy: string): Failure {
-  return new Failure("USAGE", fact, { remedy });
 }

@@ -2,7 +2,6 @@ import { resolve } from "node:path";
 import { type Command, Option } from "commander";
 import { isLoopback, readCa } from "../../clients/http.ts";
 import { parseDurationMs } from "../../core/duration.ts";
-import { Failure } from "../../core/failure.ts";
 import {
   DEFAULT_KV_MOUNT,
   DEFAULT_MOUNT,
@@ -14,6 +13,7 @@ import {
 } from "../../hub/vault/settings.ts";
 import { systemDisk } from "../../system/disk.ts";
 import { repeatable } from "../command.ts";
+import { usage } from "../usage.ts";
 
 export interface VaultFlags {
   readonly vaultAddr?: string | undefined;
@@ -105,8 +105,4 @@ function mountName(text: string): string {
   // It becomes part of policies, where `*`, `+` and braces have meanings.
   if (/^\w[\w.-]*(\/\w[\w.-]*)*$/.test(name)) return name;
   throw usage(`${JSON.stringify(text)} is not a mount's name.`, "Use letters, digits, `.`, `-`, `_` and `/`.");
-}
-
-function usage(fact: string, remedy: string): Failure {
-  return new Failure("USAGE", fact, { remedy });
 }

@@ -1,9 +1,9 @@
 import { type Command, Option } from "commander";
 import { parseDurationMs } from "../../core/duration.ts";
-import { Failure } from "../../core/failure.ts";
 import type { LockstepRequest, WavesRequest } from "../../protocol/rollout-operator.ts";
 import { parseWaves } from "../../rollout/waves.ts";
 import { repeatable } from "../command.ts";
+import { usage } from "../usage.ts";
 
 export interface RolloutFlags {
   readonly waves?: string;
@@ -80,8 +80,4 @@ function seconds(duration: string | undefined): number | undefined {
 function refuseStray(needed: string, given: Record<string, unknown>): void {
   const stray = Object.keys(given).find((flag) => given[flag] !== undefined);
   if (stray) throw usage(`${stray} has no meaning without ${needed}.`, `Add ${needed}, or leave ${stray} out.`);
-}
-
-function usage(fact: string, remedy: string): Failure {
-  return new Failure("USAGE", fact, { remedy });
 }

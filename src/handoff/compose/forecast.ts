@@ -1,5 +1,5 @@
 import { membersOf } from "../../release/health/examine.ts";
-import type { ComposeService } from "../../release/render/compose-model.ts";
+import { type ComposeService, hostsOf } from "../../release/render/compose-model.ts";
 import { takesHostValue } from "../../release/render/unset-variables.ts";
 import type { Found } from "./find.ts";
 import type { FoundModel, Origin } from "./found-model.ts";
@@ -38,7 +38,7 @@ export function forecast(evidence: Evidence): ServiceForecast[] {
   // A chain of shared namespaces is at most as long as the list of services.
   for (const _ of services) {
     for (const [name, service] of services) {
-      const host = sharesWith(service).find((other) => reasons.get(other));
+      const host = hostsOf(service).find((other) => reasons.get(other));
       if (host && !reasons.get(name)) reasons.set(name, `it shares the network, processes or volumes of ${host}`);
     }
   }
@@ -67,15 +67,6 @@ function ownReason(name: string, service: ComposeService, evidence: Evidence): s
     [service.profiles?.length && evidence.hashesProfiles, "tugd settles its profile beforehand"],
   ];
   return reasons.find(([applies]) => applies)?.[1];
-}
-
-function sharesWith(service: ComposeService): string[] {
-  const namespaces = [service.network_mode, service.ipc, service.pid].map(
-    (mode) => /^service:(.+)/.exec(String(mode))?.[1],
-  );
-  return [...namespaces, ...(service.volumes_from ?? []).map((entry) => entry.split(":")[0])].flatMap(
-    (name) => name ?? [],
-  );
 }
 
 /** What the operator should know before saying yes. */

@@ -1,7 +1,12 @@
 import { CONFIG_TIMEOUT_MS, requireFinished } from "../../clients/compose.ts";
 import type { Container } from "../../clients/engine.ts";
 import { membersOf } from "../../release/health/examine.ts";
-import { type ComposeModel, type ComposeService, mapValues } from "../../release/render/compose-model.ts";
+import {
+  type ComposeModel,
+  type ComposeService,
+  joinedNamespaces,
+  mapValues,
+} from "../../release/render/compose-model.ts";
 import type { Stack } from "../../release/stack.ts";
 import { composeText } from "../../release/stage/model-file.ts";
 
@@ -39,10 +44,7 @@ export async function unchangedServices(
 /** Compose hashes a service after it has put containers in place of the services that it shares something with. */
 function withContainerIds(service: ComposeService, containers: readonly Container[]): ComposeService {
   const idOf = (name = ""): string => membersOf(containers, name)[0]?.id ?? name;
-  const shared = ["network_mode", "ipc", "pid"].flatMap((key) => {
-    const other = /^service:(.+)$/.exec(String(service[key]))?.[1];
-    return other ? [[key, `container:${idOf(other)}`]] : [];
-  });
+  const shared = joinedNamespaces(service).map(([key, host]) => [key, `container:${idOf(host)}`]);
   const volumes_from = service.volumes_from?.map((entry) => {
     const [first, second = ""] = entry.split(":");
     return first === "container" ? second : idOf(first);

@@ -1,7 +1,7 @@
 import type { BundleFile } from "../../bundle/types.ts";
 import type { ServiceRecord } from "../../state/release-record.ts";
 import { type Resource, resourcesOf } from "../activate/resources.ts";
-import type { ComposeModel, ComposeService } from "../render/compose-model.ts";
+import { type ComposeModel, hostsOf } from "../render/compose-model.ts";
 import type { Draft } from "../stage/draft.ts";
 import { describeServices, type ServiceImages } from "../stage/services.ts";
 import { runtimeModel } from "../stage/store.ts";
@@ -100,12 +100,6 @@ function judge(name: string, record: ServiceRecord, after: Side, changed: string
   if (scaling.length > 0) return is("scale", ...scaling);
   if (steps[name]) return is("may-recreate", `if the ${steps[name]} gives another image`);
   return containers?.some(({ state }) => state !== "running") ? is("start", "it is not running") : is("keep");
-}
-
-/** The services into whose containers this one reaches. */
-function hostsOf({ network_mode, ipc, pid, volumes_from = [] }: ComposeService): string[] {
-  const joined = [network_mode, ipc, pid].flatMap((mode) => /^service:(.+)$/.exec(`${mode}`)?.[1] ?? []);
-  return [...joined, ...volumes_from.map((source) => source.split(":")[0] ?? "")];
 }
 
 /** A container that shares another's namespaces or volumes is replaced along with it. */

@@ -118,6 +118,20 @@ export function seccompProfile(option: string): string | undefined {
   return /^seccomp[:=](?!(?:unconfined|builtin)$)(.+)$/.exec(option)?.[1];
 }
 
+/** The namespaces that a service shares with another service, as pairs of the key and that service. */
+export function joinedNamespaces(service: ComposeService): [key: string, host: string][] {
+  return ["network_mode", "pid", "ipc"].flatMap((key): [string, string][] => {
+    const host = /^service:(.+)$/.exec(String(service[key]))?.[1];
+    return host ? [[key, host]] : [];
+  });
+}
+
+/** The services into whose containers this one reaches, for a namespace or for volumes. */
+export function hostsOf(service: ComposeService): string[] {
+  const lenders = (service.volumes_from ?? []).map((entry) => entry.split(":")[0] ?? "");
+  return [...joinedNamespaces(service).map(([, host]) => host), ...lenders];
+}
+
 export function replicasOf({ scale, deploy }: ComposeService): number {
   return Number(deploy?.replicas ?? scale ?? 1);
 }

@@ -1,6 +1,6 @@
 import { parseDurationMs } from "../../core/duration.ts";
 import type { ServiceRecord } from "../../state/release-record.ts";
-import { type ComposeModel, type ComposeService, replicasOf } from "../render/compose-model.ts";
+import { type ComposeModel, type ComposeService, joinedNamespaces, replicasOf } from "../render/compose-model.ts";
 
 const DEFAULT_STOP_GRACE_MS = 10_000;
 
@@ -35,9 +35,7 @@ export function describeServices(
         role: jobs.includes(name) ? "job" : roleOf(name, service, model),
         restarts: ["always", "unless-stopped", "any", "on-failure"].includes(restartPolicyOf(service)),
         depends_on: Object.keys(service.depends_on ?? {}).filter((other) => other in model.services),
-        joins: [service.network_mode, service.pid, service.ipc].flatMap(
-          (mode) => /^service:(.+)$/.exec(String(mode))?.[1] ?? [],
-        ),
+        joins: joinedNamespaces(service).map(([, host]) => host),
         volumes_from: (service.volumes_from ?? [])
           .map((entry) => entry.replace(/:.*/, ""))
           .filter((other) => other in model.services),
