@@ -58,6 +58,7 @@ export interface TenancyTables {
     allow_rollback: number;
     /** One of `VOLUMES`. */
     purge_volumes: number;
+    /** One of `RETAINED`. */
     retained: number;
     release_id: string | null;
     assigned_at: number;
@@ -126,3 +127,6 @@ export type NodeStackRow = Selectable<TenancyTables["node_stacks"]>;
 
 /** What a `down` does to a stack's data. One that no operator asked for keeps it, even on a node that is set to purge. */
 export const VOLUMES = { keep: -1, asNodeIsSet: 0, purge: 1 } as const;
+
+/** Whether an assignment takes its node back: to the release that it `kept`, or to that bundle, rendered `anew`. */
+export const RETAINED = { no: 0, kept: 1, anew: 2 } as const;

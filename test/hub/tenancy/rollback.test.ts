@@ -37,6 +37,42 @@ onBothDatabases("rolling back", (open) => {
     });
   });
 
+  test.each([
+    ["refresh", `${stackPath()}/refresh`, undefined],
+    ["change of vars", "/v1/envs/default/vars", { values: { SITE: "new" } }],
+  ])("a %s renders a pending rollback anew, and a repeat still goes no further", async (_, path, body) => {
+    const hub = await open();
+    const node = await addNode(hub, "a");
+    const shas = [];
+    for (const version of ["1", "2", "3"]) {
+      const bundle = await bundleOf(version, { "tugd.yaml": "vars: [SITE]\n" });
+      await publish(hub, bundle);
+      await node.tick();
+      shas.push(bundle.sha);
+    }
+    await hub.ok("POST", ROLLBACK);
+    await hub.ok("POST", path, body);
+    const renewed = await node.directive();
+    expect(renewed).toMatchObject({ desired_sha: shas[1], generation: 5, allow_rollback: true });
+    expect(renewed.retained).toBeUndefined();
+    expect((await hub.ok("POST", ROLLBACK)).nodes[0].sha).toBe(shas[1]);
+    await hub.ok("POST", `${stackPath()}/refresh`);
+    await node.tick();
+    expect((await hub.ok("POST", ROLLBACK)).nodes[0].sha).toBe(shas[0]);
+  });
+
+  test("a rollout that follows a refreshed, pending rollback does not return to the bad bundle", async () => {
+    const hub = await open();
+    const node = await addNode(hub, "a");
+    const [first] = await deployInTurn(hub, [node], "1", "2");
+    await node.checkin();
+    await hub.ok("POST", ROLLBACK);
+    await hub.ok("POST", `${stackPath()}/refresh`);
+    const { rollout_id } = await publish(hub, await bundleOf("3"), { waves: { sizes: "100%" } });
+    await hub.ok("POST", `/v1/rollouts/${rollout_id}/abort`);
+    expect((await node.directive()).desired_sha).toBe(first.sha);
+  });
+
   test("a deploy that ends after its rollback was ordered is not where the next rollback goes", async () => {
     const hub = await open();
     const node = await addNode(hub, "a");
