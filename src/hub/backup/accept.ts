@@ -3,7 +3,7 @@ import { someOf } from "../../core/text.ts";
 import type { Hub } from "../hub.ts";
 import { topics } from "../store/bus.ts";
 import type { Tx } from "../store/transaction.ts";
-import { assign, assignmentsOf, type NodeOrder } from "../tenancy/assign.ts";
+import { assign, assignmentsOf, keepReleased, type NodeOrder } from "../tenancy/assign.ts";
 import { flushPresence } from "../tenancy/presence.ts";
 import { silentNodes } from "./review.ts";
 
@@ -50,6 +50,9 @@ async function reissue(tx: Tx, actor: string): Promise<void> {
       ({ node_id: nodeId, action, sha }): NodeOrder =>
         action === "apply" && sha ? { nodeId, action, sha } : { nodeId, action: "down", volumes: "keep" },
     );
-    if (orders.length > 0) await assign(tx, { envId, stack, kind: "restore", actor }, orders);
+    if (orders.length === 0) continue;
+    const generation = await assign(tx, { envId, stack, kind: "restore", actor }, orders);
+    const nodeIds = orders.map(({ nodeId }) => nodeId);
+    await keepReleased(tx, stack, nodeIds, generation);
   }
 }

@@ -73,6 +73,7 @@ function afterwards(rollout: RolloutRow, seen: Observed): Standing {
   if (rollout.outcome === "completed") return [member.generation === null ? "unchanged" : "healthy"];
   if (member.return_generation === null) return ["unchanged"];
   if (assignment?.generation !== member.return_generation) return ["returned", "it has had new orders since"];
+  if (!verdict && seen.status?.released) return ["returning", "released by the node; it goes back if adopted again"];
   if (!verdict) return ["returning", seen.online ? "" : "offline; it goes back on contact"];
   return isBack(seen) ? ["returned"] : ["failed", `while going back: ${verdict.detail}`];
 }

@@ -2,14 +2,22 @@ import type { RolloutOutcome } from "../../protocol/rollout-operator.ts";
 import type { Hub } from "../hub.ts";
 import type { Tx } from "../store/transaction.ts";
 import { markWithdrawn } from "../tenancy/applied-releases.ts";
-import { assign, assignmentsOf, type NodeOrder, reinstate, setTarget, unassign } from "../tenancy/assign.ts";
+import {
+  assign,
+  assignmentsOf,
+  keepReleased,
+  type NodeOrder,
+  reinstate,
+  setTarget,
+  unassign,
+} from "../tenancy/assign.ts";
 import { selectNodes } from "../tenancy/select-nodes.ts";
 import { returnMs } from "./clock-jumps.ts";
 import { append, readLog } from "./log.ts";
 import { isDiverted, isReached, type Observed, observe } from "./observe.ts";
 import { placementOf } from "./placement.ts";
 import { amend, announce, listNodes, saveMembers, settingsOf, wakeNodes } from "./records.ts";
-import type { MemberRow, RolloutRow } from "./tables.ts";
+import type { RolloutRow } from "./tables.ts";
 
 export interface Stop {
   readonly outcome: Exclude<RolloutOutcome, "completed">;
@@ -74,7 +82,7 @@ export async function stop(hub: Hub, tx: Tx, rollout: RolloutRow, { outcome, act
       tx,
       reached.flatMap(({ earlier }) => JSON.parse(earlier ?? "null") ?? []),
     );
-  } else await sendBack(tx, rollout, reached, actor);
+  } else await sendBack(tx, rollout, members.filter(isReached), actor);
 
   const detail = untouched ? `${reason} Nothing was changed on any node.` : reason;
   const ending = untouched ? { ended_at: tx.now, deadline_at: null } : { deadline_at: tx.now + returnMs(rollout) };
@@ -96,8 +104,9 @@ export async function closeLog(tx: Tx, rollout: RolloutRow, completed: boolean, 
   );
 }
 
-async function sendBack(tx: Tx, rollout: RolloutRow, members: readonly MemberRow[], actor: string): Promise<void> {
-  if (members.length === 0) return;
+async function sendBack(tx: Tx, rollout: RolloutRow, reached: readonly Observed[], actor: string): Promise<void> {
+  if (reached.length === 0) return;
+  const members = reached.map(({ member }) => member);
   const orders = members.map(
     ({ node_id: nodeId, prior_sha: sha, prior_release_id: releaseId }): NodeOrder =>
       sha
@@ -105,6 +114,8 @@ async function sendBack(tx: Tx, rollout: RolloutRow, members: readonly MemberRow
         : { nodeId, action: "down", volumes: "keep" },
   );
   const generation = await assign(tx, { envId: rollout.env_id, stack: rollout.stack, kind: "rollout", actor }, orders);
+  const released = reached.filter(hasReleased).map(({ member }) => member.node_id);
+  if (released.length > 0) await keepReleased(tx, rollout.stack, released, generation);
   await saveMembers(
     tx,
     rollout,
@@ -117,6 +128,10 @@ async function sendBack(tx: Tx, rollout: RolloutRow, members: readonly MemberRow
   );
 }
 
+function hasReleased({ status }: Observed): boolean {
+  return status?.released === true;
+}
+
 export function isBack({ member, verdict }: Observed): boolean {
   return verdict?.result === (member.prior_sha ? "applied" : "down");
 }
@@ -124,13 +139,16 @@ export function isBack({ member, verdict }: Observed): boolean {
 /** Ends a stopped rollout once each reachable node has answered, if it is `waiting` for that, and names the rest. */
 export async function settle(hub: Hub, tx: Tx, rollout: RolloutRow, { waiting }: { waiting: boolean }): Promise<void> {
   const sentBack = (await observe(hub, tx.db, rollout)).filter(({ member }) => member.return_generation !== null);
-  const away = sentBack.filter(({ verdict, revoked }) => !verdict && !revoked);
+  const silent = sentBack.filter(({ verdict, revoked }) => !verdict && !revoked);
+  const released = silent.filter(hasReleased);
+  const away = silent.filter((seen) => !hasReleased(seen));
   if (waiting && away.some(({ online }) => online) && tx.now < (rollout.deadline_at ?? 0)) return;
   const failed = sentBack.filter((seen) => seen.verdict && !isBack(seen));
   const names = (list: Observed[]): string => listNodes(list.map(({ member }) => member.node_id));
   const notes = [
     failed.length > 0 && `Going back failed on ${names(failed)}.`,
     away.length > 0 && `Not back yet, and will go back on contact: ${names(away)}.`,
+    released.length > 0 && `Released, and left alone until adopted: ${names(released)}.`,
   ].filter(Boolean);
   const ending = notes.join(" ") || "Every updated node is back where it was.";
   await amend(tx, rollout, { detail: `${rollout.detail} ${ending}`, ended_at: tx.now, deadline_at: null });

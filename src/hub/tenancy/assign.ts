@@ -86,6 +86,24 @@ export async function reinstate(tx: Tx, rows: readonly AssignmentRow[]): Promise
   for (const batch of batches(rows)) await tx.db.insertInto("assignments").values(batch).execute();
 }
 
+/** An order that no operator aimed at these nodes waits until they adopt the stack again. */
+export async function keepReleased(
+  tx: Tx,
+  stack: string,
+  nodeIds: readonly string[],
+  generation: number,
+): Promise<void> {
+  for (const batch of batches(nodeIds)) {
+    await tx.db
+      .updateTable("node_stacks")
+      .set({ released_generation: generation })
+      .where("stack", "=", stack)
+      .where("node_id", "in", batch)
+      .where("released_generation", "is not", null)
+      .execute();
+  }
+}
+
 /** Uses up a generation, and makes the stack known if it is new. */
 async function nextGeneration(tx: Tx, envId: string, stack: string): Promise<number> {
   await tx.lock(envLock(envId));

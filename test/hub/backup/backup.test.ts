@@ -9,7 +9,7 @@ import { systemClock } from "../../../src/system/clock.ts";
 import { silentLog } from "../../../src/system/log.ts";
 import { nodeFrom } from "../../agent/credentials/test-node.ts";
 import { describeWith, type Postgres, startPostgres, tempDir } from "../../lab/index.ts";
-import { addNode, bundleOf, publish } from "../fleet.ts";
+import { addNode, bundleOf, publish, states } from "../fleet.ts";
 import { type HubOptions, openTestHub, type TestHub } from "../harness.ts";
 import { operatorOf } from "../vault/operator.ts";
 
@@ -119,6 +119,24 @@ function moves(from: () => Promise<string | undefined>, to: () => Promise<string
       expect((await publish(hub, bundle)).generation).toBeGreaterThan(lost.generation + 999_999);
       expect(await node.directive(stack)).toMatchObject({ action: "apply" });
     }
+  });
+
+  test("a stack that a node has released stays so, and gets the restored order once it is adopted again", async () => {
+    const old = await open({ databaseUrl: await from() });
+    let hub = old;
+    const node = await addNode({ ok: (...args) => hub.ok(...args), call: (...args) => hub.call(...args) }, "a");
+    await publish(old, await bundleOf("1"), { allow_rollback: true });
+    await node.tick();
+    node.stacks.get("shop").released = true;
+    await node.checkin();
+    const file = await backUp(old);
+    await old.close();
+    hub = await open({ ...(await restore(file, { databaseUrl: await to() })), publicUrl: old.url });
+    await hub.ok("POST", "/v1/restore/accept", { allow_offline: true });
+    expect(await states(hub)).toEqual({ a: "released" });
+    expect(await node.directive()).toBeUndefined();
+    node.stacks.get("shop").released = false;
+    expect(await node.directive()).toMatchObject({ action: "apply", allow_rollback: false });
   });
 
   test("a backup taken amid writes is of one instant, and a restore overwrites no hub", async () => {

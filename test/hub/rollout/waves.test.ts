@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { addNode, bundleOf, deployInTurn, publish, stackPath, tryPublish } from "../fleet.ts";
+import { addNode, bundleOf, deployInTurn, publish, stackPath, states, tryPublish } from "../fleet.ts";
 import { onBothDatabases } from "../harness.ts";
 import { fleetOn, refusal } from "./support.ts";
 
@@ -245,6 +245,25 @@ onBothDatabases("rollouts in waves", (open) => {
     await a.tick();
     expect((await fleet.status()).state).toBe("completed");
     expect(await b.directive()).toBeUndefined();
+  });
+
+  test("leave a node alone that has released the stack since its wave, and send it back if it adopts again", async () => {
+    const fleet = await fleetOn(await open(), ["a", "b"]);
+    const [a] = fleet.nodes;
+    await fleet.start(waves("1,100%", { bake_s: 100 }));
+    await a.tick();
+    a.stacks.get("shop").released = true;
+    await a.checkin();
+    await fleet.control("abort");
+    expect(await states(fleet.hub)).toMatchObject({ a: "released" });
+    expect(await a.directive()).toBeUndefined();
+    expect(await fleet.status()).toMatchObject({
+      state: "aborted",
+      detail: expect.stringContaining("left alone until adopted: a."),
+      nodes: [{ state: "returning", detail: expect.stringContaining("released") }, { state: "unchanged" }],
+    });
+    a.stacks.get("shop").released = false;
+    expect(await a.directive()).toMatchObject({ action: "apply", desired_sha: fleet.old.sha });
   });
 
   test("stay where they are while paused or frozen, and admit no second rollout or publish", async () => {
