@@ -66,7 +66,8 @@ describeWith(["engine", "network", "traefik"], "placement on three hosts", () =>
     hub = await startHub({ on: machine });
     await Promise.all(
       NAMES.map(async (name) => {
-        hosts[name] = await net.join(await startHost());
+        // crun cannot change the restart policy of a running container.
+        hosts[name] = await net.join(await startHost({ runc: true }));
         await observer.watch(name, hosts[name]);
         await enrol(name);
         appendFileSync(hosts[name].configPath, "interval_s: 5\nheal_attempts: 50\n");
