@@ -5,6 +5,7 @@ import { Redactor } from "../core/redactor.ts";
 import { printable } from "../core/text.ts";
 import { createLog, type Log } from "../system/log.ts";
 import { coloured, fitRow } from "./terminal.ts";
+import { usage } from "./usage.ts";
 
 /** A command's module: it adds its arguments, options, example and action to the `Command` made for it. */
 export interface CommandModule {
@@ -105,7 +106,7 @@ export function parsePairs(pairs: readonly string[] = []): Record<string, string
     pairs.map((pair) => {
       const at = pair.indexOf("=");
       if (at > 0) return [pair.slice(0, at), pair.slice(at + 1)];
-      throw new Failure("USAGE", `${JSON.stringify(pair)} is not a pair.`, { remedy: "Write it as KEY=VALUE." });
+      throw usage(`${JSON.stringify(pair)} is not a pair.`, "Write it as KEY=VALUE.");
     }),
   );
 }

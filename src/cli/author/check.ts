@@ -2,7 +2,7 @@ import { join } from "node:path";
 import type { Command } from "commander";
 import { packFolder } from "../../bundle/pack.ts";
 import { composeProgram } from "../../clients/compose-program.ts";
-import { Failure } from "../../core/failure.ts";
+import type { Failure } from "../../core/failure.ts";
 import { EXIT } from "../../core/failures/policy.ts";
 import { checkBundle, isRefusal } from "../../release/refusals/check-bundle.ts";
 import { defaultConfig, loadConfig, nodePaths } from "../../system/config.ts";
@@ -10,6 +10,7 @@ import type { AgentConfig } from "../../system/config-schema.ts";
 import { systemDisk as disk } from "../../system/disk.ts";
 import { withWorkDir } from "../../system/work-dir.ts";
 import { commandLog, print, runnable } from "../command.ts";
+import { usage } from "../usage.ts";
 import { type PackFlags, packOptions, withPackFlags } from "./pack-flags.ts";
 
 interface Flags extends PackFlags {
@@ -51,5 +52,5 @@ async function configOf({ config: path }: Flags): Promise<AgentConfig> {
   }
   const config = await loadConfig(disk, path);
   if (config) return config;
-  throw new Failure("USAGE", `${path} does not exist.`, { remedy: "Give a copy of a node's agent.yaml." });
+  throw usage(`${path} does not exist.`, "Give a copy of a node's agent.yaml.");
 }

@@ -1,6 +1,5 @@
 import { join } from "node:path";
 import { type Command, Option } from "commander";
-import { Failure } from "../../core/failure.ts";
 import { checkStackName } from "../../core/names.ts";
 import { type Document, jsonText, readDocument, readInput, saveDocument } from "../../handoff/documents.ts";
 import type { Inventory } from "../../handoff/terraform/inventory.ts";
@@ -8,6 +7,7 @@ import { kubernetesInventory, parseManifests, parseScope } from "../../handoff/t
 import { dockerInventory, stateAddresses } from "../../handoff/terraform/state.ts";
 import { systemDisk as disk } from "../../system/disk.ts";
 import { type JsonFlag, print, repeatable, runnable, table } from "../command.ts";
+import { usage } from "../usage.ts";
 
 interface Flags extends JsonFlag {
   readonly stack?: string;
@@ -54,9 +54,10 @@ async function takeInventory({ stack, stateJson, address, scope, manifests }: Fl
       state && stateAddresses(state),
     );
   }
-  throw new Failure("USAGE", "An inventory needs a scope and its objects.", {
-    remedy: "Give --stack and --state-json, or --scope and --manifests.",
-  });
+  throw usage(
+    "An inventory needs a scope and its objects.",
+    "Give --stack and --state-json, or --scope and --manifests.",
+  );
 }
 
 async function readManifests(path: string): Promise<Document[]> {

@@ -1,9 +1,9 @@
 import { resolve } from "node:path";
 import { type Command, Option } from "commander";
-import { Failure } from "../../core/failure.ts";
 import type { HubPlace } from "../../hub/backup/place.ts";
 import { isPostgresUrl } from "../../hub/store/store.ts";
 import { redactor } from "../command.ts";
+import { usage } from "../usage.ts";
 
 export interface PlaceFlags {
   readonly dataDir: string;
@@ -22,7 +22,7 @@ export function addPlaceFlags(command: Command, dataDirHelp: string, mandatory =
 
 export function placeOf({ dataDir, databaseUrl, masterKeyFile }: PlaceFlags): HubPlace {
   if (databaseUrl && !isPostgresUrl(databaseUrl)) {
-    throw new Failure("USAGE", "--database-url is not a postgres:// URL.", { remedy: "Leave it out to use SQLite." });
+    throw usage("--database-url is not a postgres:// URL.", "Leave it out to use SQLite.");
   }
   if (databaseUrl && URL.canParse(databaseUrl)) redactor.add(new URL(databaseUrl).password);
   return {

@@ -1,7 +1,6 @@
 import type { Command } from "commander";
 import { undiciHttp } from "../../clients/http-undici.ts";
 import { vaultAt } from "../../clients/vault.ts";
-import { Failure } from "../../core/failure.ts";
 import { Secret } from "../../core/secret.ts";
 import { databaseOf } from "../../hub/backup/place.ts";
 import { publicKeyPem } from "../../hub/credentials/jwts.ts";
@@ -14,6 +13,7 @@ import { systemClock } from "../../system/clock.ts";
 import { systemDisk } from "../../system/disk.ts";
 import { commandLog, print, redactor } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "../operator/connect.ts";
+import { usage } from "../usage.ts";
 import { addPlaceFlags, type PlaceFlags, placeOf } from "./place-flags.ts";
 import { addVaultFlags, outsideVault, tokenLife, type VaultFlags } from "./vault-flags.ts";
 
@@ -35,14 +35,15 @@ async function run(flags: SetupFlags): Promise<void> {
   const token = new Secret(env.VAULT_TOKEN?.trim() ?? "");
   redactor.add(token);
   if (!/^[!-~]+$/.test(token.reveal())) {
-    throw new Failure("USAGE", "VAULT_TOKEN does not hold a token.", {
-      remedy: "Set it to one that may manage the vault's mounts, roles and policies. tugd does not keep it.",
-    });
+    throw usage(
+      "VAULT_TOKEN does not hold a token.",
+      "Set it to one that may manage the vault's mounts, roles and policies. tugd does not keep it.",
+    );
   }
   const { ttlS, maxTtlS } = tokenLife(flags);
   const trust = await trustOf(flags);
   const addr = flags.vaultAddr ?? trust.vault?.addr ?? env.VAULT_ADDR;
-  if (!addr) throw new Failure("USAGE", "No vault is named.", { remedy: "Give --vault-addr, or set VAULT_ADDR." });
+  if (!addr) throw usage("No vault is named.", "Give --vault-addr, or set VAULT_ADDR.");
   const named = {
     ...flags,
     vaultMount: flags.vaultMount ?? trust.vault?.mount,

@@ -1,9 +1,9 @@
 import type { Command } from "commander";
-import { Failure } from "../../core/failure.ts";
 import { requireStack } from "../../release/by-hand.ts";
 import { readLogs } from "../../release/logs.ts";
 import type { NodeFlags } from "../../system/config.ts";
 import { commandLog, type JsonFlag, print, runnable } from "../command.ts";
+import { usage } from "../usage.ts";
 import { nodeOptions, openNode } from "./context.ts";
 
 interface Flags extends NodeFlags, JsonFlag {
@@ -18,9 +18,7 @@ export function define(command: Command): void {
     .option("--service <name>", "only this service's containers")
     .action(async (name: string, flags: Flags) => {
       if (!/^[1-9]\d*$/.test(flags.lines)) {
-        throw new Failure("USAGE", `--lines is ${JSON.stringify(flags.lines)}.`, {
-          remedy: "Give a whole number above 0.",
-        });
+        throw usage(`--lines is ${JSON.stringify(flags.lines)}.`, "Give a whole number above 0.");
       }
       const { node } = await openNode(flags, commandLog());
       await requireStack(node, name);

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
-import { Failure } from "../../core/failure.ts";
 import { removeStack, requireStack } from "../../release/by-hand.ts";
 import { confirm, runnable } from "../command.ts";
+import { usage } from "../usage.ts";
 import { runByHand, type StackFlags } from "./by-hand.ts";
 import { nodeOptions } from "./context.ts";
 
@@ -20,12 +20,9 @@ export function define(command: Command): void {
         const asked = flags.purgeVolumes ?? false;
         const purges = !node.config.production && (asked || node.config.volumes_on_absent === "purge");
         if (purges && asked && !flags.yes && !process.stdin.isTTY) {
-          throw new Failure(
-            "USAGE",
+          throw usage(
             `Deleting the data of ${name} cannot be undone, and there is no terminal to ask on.`,
-            {
-              remedy: "Nothing was changed. Add --yes.",
-            },
+            "Nothing was changed. Add --yes.",
           );
         }
         await confirm(

@@ -1,11 +1,11 @@
 import type { Command } from "commander";
 import { hubPath, type OperatorClient } from "../../clients/operator.ts";
 import { parseDurationMs } from "../../core/duration.ts";
-import { Failure } from "../../core/failure.ts";
 import { someOf } from "../../core/text.ts";
 import { type ChangeResult, changeResultSchema, type Selection } from "../../protocol/operator.ts";
 import { commandLog, parsePairs, print, repeatable } from "../command.ts";
 import { type RolloutFlags, rolloutRequest } from "../rollout/flags.ts";
+import { usage } from "../usage.ts";
 import type { OperatorFlags } from "./connect.ts";
 import { count } from "./format.ts";
 import type { WaitOptions } from "./wait.ts";
@@ -43,13 +43,14 @@ export function withChangeFlags(command: Command): Command {
 
 export function planChange(flags: ChangeFlags): ChangePlan {
   if (!flags.wait && (flags.timeout || flags.allowOffline)) {
-    throw new Failure("USAGE", "--timeout and --allow-offline say how to wait.", { remedy: "Add --wait." });
+    throw usage("--timeout and --allow-offline say how to wait.", "Add --wait.");
   }
   const labels = parsePairs(flags.label);
   if (Object.keys(labels).length < new Set(flags.label).size) {
-    throw new Failure("USAGE", "A node has one value for each label, so no node can match these.", {
-      remedy: "Run the command once for each value.",
-    });
+    throw usage(
+      "A node has one value for each label, so no node can match these.",
+      "Run the command once for each value.",
+    );
   }
   const wait = {
     timeoutMs: parseDurationMs(flags.timeout ?? DEFAULT_TIMEOUT),

@@ -2,11 +2,11 @@ import { type Command, Option } from "commander";
 import { readCa, type Server } from "../../clients/http.ts";
 import { undiciHttp } from "../../clients/http-undici.ts";
 import { type OperatorClient, operatorClient } from "../../clients/operator.ts";
-import { Failure } from "../../core/failure.ts";
 import { Secret } from "../../core/secret.ts";
 import { tokenIn } from "../../core/token.ts";
 import { systemDisk } from "../../system/disk.ts";
 import { closeIfStillAlive, type JsonFlag, redactor, runnable } from "../command.ts";
+import { usage } from "../usage.ts";
 
 export interface OperatorFlags extends JsonFlag {
   readonly hub: string;
@@ -46,9 +46,10 @@ export async function withHub<T>(flags: OperatorFlags, work: (hub: OperatorClien
 
 function hubUrl(text: string): string {
   if (/^https?:\/\//i.test(text) && URL.canParse(text)) return text;
-  throw new Failure("USAGE", `${JSON.stringify(text)} is not a hub's address.`, {
-    remedy: "Write --hub or TUGD_HUB like https://hub.example.com:8770.",
-  });
+  throw usage(
+    `${JSON.stringify(text)} is not a hub's address.`,
+    "Write --hub or TUGD_HUB like https://hub.example.com:8770.",
+  );
 }
 
 async function readToken({ tokenFile }: OperatorFlags): Promise<Secret> {
@@ -59,7 +60,8 @@ async function readToken({ tokenFile }: OperatorFlags): Promise<Secret> {
     return new Secret(token);
   }
   const fault = content === undefined ? "is missing" : "does not hold a token";
-  throw new Failure("USAGE", `${tokenFile ?? "TUGD_TOKEN"} ${fault}.`, {
-    remedy: "Set TUGD_TOKEN or give --token-file. The first token is admin.token in the hub's data folder.",
-  });
+  throw usage(
+    `${tokenFile ?? "TUGD_TOKEN"} ${fault}.`,
+    "Set TUGD_TOKEN or give --token-file. The first token is admin.token in the hub's data folder.",
+  );
 }

@@ -1,9 +1,9 @@
 import type { Command } from "commander";
 import { hubPath } from "../../clients/operator.ts";
-import { Failure } from "../../core/failure.ts";
 import { addedNodeSchema } from "../../protocol/fleet.ts";
 import type { AddNodeRequest } from "../../protocol/operator.ts";
 import { commandLog, parsePairs, print, repeatable } from "../command.ts";
+import { usage } from "../usage.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
 
 interface Flags extends OperatorFlags {
@@ -26,7 +26,7 @@ export function defineAdd(command: Command): void {
 
 async function add(node_id: string, flags: Flags): Promise<void> {
   if (flags.address && !flags.placement) {
-    throw new Failure("USAGE", "--address is for a node that enforces placement.", { remedy: "Add --placement." });
+    throw usage("--address is for a node that enforces placement.", "Add --placement.");
   }
   const json: AddNodeRequest = {
     node_id,

@@ -1,9 +1,9 @@
 import type { Command } from "commander";
 import { hubPath } from "../../clients/operator.ts";
-import { Failure } from "../../core/failure.ts";
 import { type NodeDetail, nodeDetailSchema, nodeListSchema, nodeSchema } from "../../protocol/fleet.ts";
 import { confirm, parsePairs, print, repeatable, table } from "../command.ts";
 import { define as defineFence } from "../placement/fence.ts";
+import { usage } from "../usage.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
 import { stackTable } from "./fleet.ts";
 import { age, pairsCell, reason, shaCell } from "./format.ts";
@@ -67,8 +67,7 @@ async function label(
   pairs: string[],
   flags: OperatorFlags & { readonly unset?: string[] },
 ): Promise<void> {
-  if (pairs.length === 0 && !flags.unset)
-    throw new Failure("USAGE", "No label is given.", { remedy: "Give K=V, or --unset K." });
+  if (pairs.length === 0 && !flags.unset) throw usage("No label is given.", "Give K=V, or --unset K.");
   const json = { set: parsePairs(pairs), unset: flags.unset };
   const labels = await withHub(flags, (hub) =>
     hub.call("POST", hubPath`/v1/nodes/${node_id}/labels`, { json, reply: nodeSchema.shape.labels }),

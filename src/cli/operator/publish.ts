@@ -10,6 +10,7 @@ import { type PackFlags, packOptions, withPackFlags } from "../author/pack-flags
 import { commandLog } from "../command.ts";
 import { showPreview } from "../preview.ts";
 import { lockstepOptions, waveOptions } from "../rollout/flags.ts";
+import { usage } from "../usage.ts";
 import { type ChangeFlags, followChange, planChange, sendChange, withChangeFlags } from "./change.ts";
 import { operatorCommand, withHub } from "./connect.ts";
 
@@ -39,7 +40,7 @@ export function define(command: Command): void {
 
 function parseReplicas(text: string): number {
   if (/^[1-9]\d{0,8}$/.test(text)) return Number(text);
-  throw new Failure("USAGE", `${JSON.stringify(text)} is not a number of replicas.`, { remedy: "Give 1 or more." });
+  throw usage(`${JSON.stringify(text)} is not a number of replicas.`, "Give 1 or more.");
 }
 
 async function publish(dir: string, flags: Flags): Promise<void> {

@@ -6,6 +6,7 @@ import { formatAge } from "../../core/duration.ts";
 import { Failure } from "../../core/failure.ts";
 import { secretChangeSchema, secretListSchema } from "../../protocol/secrets.ts";
 import { confirm, print, readStdin, redactor, table } from "../command.ts";
+import { usage } from "../usage.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
 
 interface EnvFlags extends OperatorFlags {
@@ -54,9 +55,10 @@ export function define(command: Command): void {
 
 async function set(path: string, flags: SetFlags, { args }: Command): Promise<void> {
   if (args.length > 1) {
-    throw new Failure("USAGE", "The value cannot be an argument, where other users and the shell's history see it.", {
-      remedy: "Give it on stdin.",
-    });
+    throw usage(
+      "The value cannot be an argument, where other users and the shell's history see it.",
+      "Give it on stdin.",
+    );
   }
   const result = await withHub(flags, async (hub) => {
     const value = process.stdin.isTTY && !flags.raw ? await askUnseen() : valueIn(await readStdin(), flags.raw);

@@ -4,6 +4,7 @@ import { decodeText } from "../../core/text.ts";
 import { assign, type Bindings, parsePrior } from "../../placement/assignment.ts";
 import { systemDisk } from "../../system/disk.ts";
 import { type JsonFlag, print, runnable, table } from "../command.ts";
+import { usage } from "../usage.ts";
 
 interface AssignFlags extends JsonFlag {
   readonly name: string;
@@ -25,9 +26,7 @@ export function define(command: Command): void {
 
 async function run(flags: AssignFlags): Promise<void> {
   if (!/^-?\d+$/.test(flags.instances.trim())) {
-    throw new Failure("USAGE", `${JSON.stringify(flags.instances)} is not a number of instances.`, {
-      remedy: "Give a whole number.",
-    });
+    throw usage(`${JSON.stringify(flags.instances)} is not a number of instances.`, "Give a whole number.");
   }
   const assignment = assign({
     name: flags.name,

@@ -6,6 +6,7 @@ import type { PlacementSettings } from "../../hub/placement/settings.ts";
 import { stateKindSchema } from "../../protocol/placement-plan.ts";
 import { systemDisk } from "../../system/disk.ts";
 import { parsePairs, redactor, repeatable } from "../command.ts";
+import { usage } from "../usage.ts";
 
 export interface PlacementServeFlags {
   readonly placementTokenFile?: string;
@@ -24,7 +25,7 @@ export async function placementSettings(flags: PlacementServeFlags): Promise<Pla
   const states = Object.entries(parsePairs(flags.requireState)).map(([stack, state]) => {
     const known = stateKindSchema.safeParse(state).data;
     if (known) return [stack, known] as const;
-    throw new Failure("USAGE", `${JSON.stringify(state)} is not a state.`, { remedy: "Use stateless or snapshot." });
+    throw usage(`${JSON.stringify(state)} is not a state.`, "Use stateless or snapshot.");
   });
   const file = flags.placementTokenFile;
   return { requiredStates: Object.fromEntries(states), sharedToken: file ? await readSharedToken(file) : undefined };

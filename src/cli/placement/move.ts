@@ -6,6 +6,7 @@ import type { MoveProgress } from "../../protocol/placement.ts";
 import { systemClock } from "../../system/clock.ts";
 import { commandLog, confirm, print } from "../command.ts";
 import { withHub } from "../operator/connect.ts";
+import { usage } from "../usage.ts";
 import { deploymentsPath, type PlacementFlags, placementCommand } from "./scope.ts";
 
 interface MoveFlags extends PlacementFlags {
@@ -49,7 +50,7 @@ async function cancel(service: string, flags: MoveFlags): Promise<void> {
 
 async function move(service: string, flags: MoveFlags): Promise<void> {
   const { to, from, host } = flags;
-  if (!to) throw new Failure("USAGE", "No node to move to was given.", { remedy: "Add --to NODE, or --cancel." });
+  if (!to) throw usage("No node to move to was given.", "Add --to NODE, or --cancel.");
   const timeoutMs = parseDurationMs(flags.timeout);
   if (flags.json || process.stdin.isTTY) commandLog().warn(DATA_STAYS);
   await confirm(flags, `Take ${service} down and start it on node ${to}?`);

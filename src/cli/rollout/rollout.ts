@@ -11,6 +11,7 @@ import {
 } from "../../protocol/rollout-operator.ts";
 import { confirm, print } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "../operator/connect.ts";
+import { usage } from "../usage.ts";
 import { waitForRollout } from "./follow.ts";
 import { defineReceipts } from "./receipts.ts";
 import { showAudit, showList, showStatus } from "./show.ts";
@@ -69,9 +70,7 @@ async function choose(hub: OperatorClient, flags: Flags): Promise<string> {
     .filter(({ ended_at }) => !ended_at)
     .map(({ id, stack, env_id }) => `${id} (${stack} in ${env_id})`);
   if (open.length > 1) {
-    throw new Failure("USAGE", `Several rollouts are open: ${someOf(open)}.`, {
-      remedy: "Name one, or give --env and --stack.",
-    });
+    throw usage(`Several rollouts are open: ${someOf(open)}.`, "Name one, or give --env and --stack.");
   }
   if (rollouts[0]) return rollouts[0].id;
   throw new Failure("NOT_FOUND", "There is no such rollout.", {
