@@ -95,6 +95,16 @@ describeWith(["compose"], "an author's commands", () => {
     expect(result).toMatchObject({ exitCode: 0, stderr: expect.stringContaining("only a node can check the rest") });
   });
 
+  test("check refuses a value in an env_file that is not UTF-8", async () => {
+    const files = {
+      "compose.yaml": `${COMPOSE}    env_file: app.env\n`,
+      "app.env": Buffer.from("CITY=Zürich", "latin1"),
+    };
+    const result = await tugd(["check", tempDir(files)], { env: composeEnv() });
+    expect(result.exitCode).toBe(1);
+    expect(result.output).toContain("app.env, line 1: the value of CITY is not UTF-8.");
+  });
+
   test("a folder that is not there is a usage error", async () => {
     const dir = join(tempDir(), "nope");
     for (const command of ["check", "pack", "init"]) expect(await tugd([command, dir])).toMatchObject({ exitCode: 2 });

@@ -2,7 +2,7 @@
 // outside the bundle: Compose would read that file as root, and could show it in a variable or an error.
 import { dirname, join, resolve } from "node:path";
 import type { Mapping } from "../../bundle/compose-files.ts";
-import { ENV_FILE } from "../../bundle/env-template.ts";
+import { ENV_FILE, refuseGarbledValues } from "../../bundle/env-template.ts";
 import { inMib, LIMITS, pastLimit } from "../../bundle/limits.ts";
 import { Failure } from "../../core/failure.ts";
 import { isRemote, outsideBundle } from "../refusals/outside.ts";
@@ -90,6 +90,7 @@ class Scan {
       for (const from of readings(approach)) {
         const file = await this.#locate(`${where} (${text})`, fill(text), from);
         if (file && use === "project") await this.visit(file, movedTo(dirname(file), from), "services");
+        if (file && use === "env") await this.#checkEncoding(file);
       }
     }
     for (const include of includes) {
@@ -101,6 +102,14 @@ class Scan {
         }
       }
     }
+  }
+
+  async #checkEncoding(file: string): Promise<void> {
+    const { disk, dir } = this.#project;
+    const name = this.#project.inner(file) ?? "";
+    const info = await disk.stat(join(dir, name));
+    if (info?.kind !== "file" || info.size > LIMITS.settingsBytes) return;
+    refuseGarbledValues((await disk.read(file)) ?? Buffer.alloc(0), name);
   }
 
   async #include(files: string[], include: Include, fill: (text: string) => string, from: Approach): Promise<void> {
