@@ -1,4 +1,4 @@
-import { type AssignmentRow, VOLUMES } from "../tenancy/tables.ts";
+import { type AssignmentRow, RETAINED, VOLUMES } from "../tenancy/tables.ts";
 import type { Observed } from "./observe.ts";
 import type { MemberRow } from "./tables.ts";
 
@@ -7,7 +7,7 @@ export function priorOf(seen: Observed): Pick<MemberRow, "prior_sha" | "prior_re
   const { verdict, status } = seen;
   const assignment = isStartedByHand(seen) ? undefined : seen.assignment;
   // A node that has yet to leave a bad release, or to go down, must not have that release as its way back.
-  if (assignment && (assignment.action === "down" || (assignment.retained && !verdict))) {
+  if (assignment && (assignment.action === "down" || (assignment.retained !== RETAINED.no && !verdict))) {
     return { prior_sha: assignment.sha, prior_release_id: assignment.release_id };
   }
   // A report is newer than the check-in that led to it.
@@ -35,7 +35,7 @@ export function earlierOf(seen: Observed): AssignmentRow | null {
     ...assignment,
     sha: status.applied_sha,
     generation: status.generation,
-    retained: 1,
+    retained: RETAINED.kept,
     release_id: status.release_id ?? null,
   };
 }

@@ -5,15 +5,15 @@ import { topics } from "../store/bus.ts";
 import type { Db, Tx } from "../store/transaction.ts";
 import { envLock, varNamesOf } from "./lookup.ts";
 import { varsResolver } from "./resolve-vars.ts";
-import { type AssignmentRow, VOLUMES } from "./tables.ts";
+import { type AssignmentRow, RETAINED, VOLUMES } from "./tables.ts";
 
 export type NodeOrder = { readonly nodeId: string } & (
   | {
       readonly action: "apply";
       readonly sha: string;
       readonly allowRollback?: boolean | undefined;
-      /** Start the release that the node kept: `releaseId`, else its newest of this sha. */
-      readonly retained?: boolean | undefined;
+      /** With `kept`, the node starts `releaseId`, else its newest release of this sha. */
+      readonly retained?: keyof typeof RETAINED | undefined;
       readonly releaseId?: string | null | undefined;
     }
   | { readonly action: "down"; readonly volumes: keyof typeof VOLUMES }
@@ -157,7 +157,7 @@ function columnsOf(order: NodeOrder): OrderColumns {
     sha: apply?.sha ?? null,
     allow_rollback: apply?.allowRollback ? 1 : 0,
     purge_volumes: order.action === "down" ? VOLUMES[order.volumes] : 0,
-    retained: apply?.retained ? 1 : 0,
+    retained: RETAINED[apply?.retained ?? "no"],
     release_id: apply?.releaseId ?? null,
   };
 }

@@ -9,7 +9,7 @@ import type { Tx } from "../store/transaction.ts";
 import { assignmentsOf, type NodeOrder } from "./assign.ts";
 import { requireStack } from "./lookup.ts";
 import { selectNodes } from "./select-nodes.ts";
-import type { AssignmentRow } from "./tables.ts";
+import { type AssignmentRow, RETAINED } from "./tables.ts";
 
 /** An operator's request about one stack, inside the transaction that holds its environment's lock. */
 export interface StackCall {
@@ -45,9 +45,10 @@ export function isRunning(assignment: AssignmentRow): assignment is Running {
   return assignment.sha !== null;
 }
 
-/** The same bundle again, rendered anew. */
-export function reapply({ node_id, sha, allow_rollback }: Running): NodeOrder {
-  return { nodeId: node_id, action: "apply", sha, allowRollback: allow_rollback === 1 };
+/** The same bundle again, rendered anew. A node that was going back still is. */
+export function reapply({ node_id, sha, allow_rollback, retained }: Running): NodeOrder {
+  const way = retained === RETAINED.no ? "no" : "anew";
+  return { nodeId: node_id, action: "apply", sha, allowRollback: allow_rollback === 1, retained: way };
 }
 
 /** The assignments of the selected nodes that should be running the stack. There is at least one. */

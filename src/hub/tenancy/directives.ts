@@ -1,5 +1,5 @@
 import type { Directive, StackStatus } from "../../protocol/tenancy.ts";
-import { type AssignmentRow, type NodeStackRow, VOLUMES } from "./tables.ts";
+import { type AssignmentRow, type NodeStackRow, RETAINED, VOLUMES } from "./tables.ts";
 import { verdictOf } from "./verdict.ts";
 
 export type Standing = Omit<AssignmentRow, "node_id" | "env_id" | "action" | "assigned_at"> & {
@@ -43,6 +43,6 @@ export function directiveFor(
     action: "apply",
     bundle_url: bundleUrl(publicUrl, sha),
     allow_rollback: standing.allow_rollback === 1,
-    ...(standing.retained === 1 && { retained: true, release_id: standing.release_id }),
+    ...(standing.retained === RETAINED.kept && { retained: true, release_id: standing.release_id }),
   };
 }

@@ -16,7 +16,7 @@ import {
   wishOf,
 } from "./change.ts";
 import { requireManifest } from "./lookup.ts";
-import type { TenancyTables } from "./tables.ts";
+import { RETAINED, type TenancyTables } from "./tables.ts";
 import { targetsWithin } from "./targets.ts";
 
 interface Step {
@@ -66,7 +66,7 @@ export async function rollback(call: StackCall, request: RollbackRequest): Promi
       action: "apply",
       sha,
       allowRollback: true,
-      retained: true,
+      retained: "kept",
       releaseId,
     }),
   );
@@ -94,7 +94,7 @@ function stepsBack(
   const earlier = nodes.map((from) => {
     const past = applied.get(from.node_id) ?? [];
     // A rollback that the node has not carried out yet is repeated, not taken a step further.
-    const wanted = to ?? (from.retained === 1 && past[0]?.sha !== from.sha ? from.sha : undefined);
+    const wanted = to ?? (from.retained !== RETAINED.no && past[0]?.sha !== from.sha ? from.sha : undefined);
     const release = past.find(({ sha, withdrawn }) => (wanted ? sha === wanted : sha !== from.sha && withdrawn === 0));
     return { from, sha: wanted ?? release?.sha, releaseId: release?.release_id ?? null };
   });

@@ -1,4 +1,5 @@
 import { shortSha } from "../../core/text.ts";
+import { ADOPTED_SUFFIX } from "../../protocol/tenancy.ts";
 import { releasePaths } from "../../state/paths.ts";
 import { type Release, readRelease, readReleaseFile, releaseDir, SECRETS, SEEDS } from "../../state/release-record.ts";
 import { awaitExternals } from "../guards/host.ts";
@@ -12,11 +13,13 @@ import { MODEL } from "./model-file.ts";
 /** A release on this node that already answers the target: the one held for it, or the one that a rollback names. */
 export async function retainedRelease(stack: Stack, target: Target, signal: AbortSignal): Promise<Release | undefined> {
   const { node, journal, log } = stack;
-  const { held, healthy } = journal;
+  const { held, healthy, current } = journal;
   if (held?.sha === target.sha && held.generation === target.generation) return usableRelease(stack, held.release);
-  if (!target.retained) return undefined;
-
   const ofSha = healthy.filter(({ sha }) => sha === target.sha);
+  // What was adopted has no bundle to render anew, so a refresh of it starts it as it is.
+  const isAdopted = ofSha.some(({ release }) => release.endsWith(ADOPTED_SUFFIX));
+  if (!target.retained && !(isAdopted && (target.allowRollback || current?.sha === target.sha))) return undefined;
+
   const entry = ofSha.find(({ release }) => release === target.retained?.releaseId) ?? ofSha.at(-1);
   const release = entry && (await usableRelease(stack, entry.release));
   if (!release) {

@@ -237,6 +237,11 @@ configs: {inline: {content: "costs $$5"}}
       await hub.ok(["rollback", "blog", "--env", "default"]);
       await me.ok("tick");
       expect(await me.sh("blog-web-1", "echo $V $(cat /data/rows)")).toBe("1 rows");
+      // What was adopted has no bundle that a refresh could render.
+      await hub.ok(["refresh", "blog", "--env", "default"]);
+      await me.ok("tick");
+      expect((await hub.tugd(["fleet"])).stdout).toMatch(/blog.*healthy/);
+      expect(await me.sh("blog-web-1", "echo $V $(cat /data/rows)")).toBe("1 rows");
 
       await me.ok("handoff", "release", "blog");
       await me.ok("tick");
