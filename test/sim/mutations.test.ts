@@ -25,6 +25,15 @@ const MUTATIONS = [
     ],
   },
   {
+    rule: "a stack that runs on one node is not given to another",
+    invariant: "single owner",
+    edits: [
+      { file: "src/placement/save.ts", from: "state.running && !isOwner(after, service, node)", to: "false" },
+      { file: "src/placement/reserve.ts", from: "intrusion(answered) ?? ", to: "" },
+      favouring("replan"),
+    ],
+  },
+  {
     rule: "a held release waits for its clearance",
     invariant: "clearance",
     edits: [

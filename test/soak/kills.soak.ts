@@ -38,24 +38,26 @@ onEachCompose(
       timeout: (KILLS + 1) * MOST_MS_PER_KILL,
     }, async () => {
       const stack = await seeded(host());
-      const ended = { old: 0, new: 0, "not killed": 0, "Compose killed too": 0 };
+      const ended = { old: 0, new: 0, "not killed": 0, "Compose killed too": 0, "in a rollback": 0 };
       let runs = "0";
       let deployMs = 0;
       for (let round = 1; ended.old + ended.new < KILLS; round++) {
         // Every tenth deploy is left to finish, and so tells how long one takes at the present load.
         const timed = round % 10 === 1;
-        const healthy = timed || Math.random() < 0.75;
+        const healthy = timed || Math.random() < 0.6;
         const next = String(round);
         const beganMs = performance.now();
         const apply = host().spawnTugd(stack.write(checkedVersion(next, { healthy, job: Math.random() < 0.3 })), {
           env: stack.env,
         });
-        const afterMs = timed ? MOST_MS_PER_KILL : Math.random() * deployMs;
+        // An unhealthy version takes two deploys: its own, and the way back.
+        const afterMs = timed ? MOST_MS_PER_KILL : Math.random() * deployMs * (healthy ? 1 : 2.5);
         await Promise.race([apply.exited, delay(afterMs, undefined, { ref: false })]);
         if (timed) deployMs = performance.now() - beganMs;
         if (Math.random() < 0.5 && killWithChildren(apply) > 0) ended["Compose killed too"]++;
         const stopped = await apply.stop("SIGKILL");
         const killed = stopped.signal === "SIGKILL";
+        if (killed && stopped.output.includes("Restoring")) ended["in a rollback"]++;
         if (!killed) expect(stopped.exitCode, stopped.output).toBe(healthy ? 0 : 1);
 
         runs = await expectRecovery(stack, healthy ? [next, ...(killed ? [runs] : [])] : [runs], next);

@@ -11,6 +11,7 @@ import { call, SimulatedNode } from "../simulated-node.mjs";
 
 const CONNECTIONS = 64;
 const WAIT_S = 280;
+const POLLING = { agent_version: "polling" };
 
 const shop = (version) => tempDir({ "compose.yaml": `name: shop\nservices:\n  web:\n    image: shop:${version}\n` });
 
@@ -39,14 +40,16 @@ async function holdPolls({ hub, clients }, nodes) {
   const polls = [];
   for (const node of nodes) {
     const client = new Client(hub.url);
-    const poll = node.checkIn(client, { cursor: node.reply.cursor, wait_s: WAIT_S, agent_version: "polling" });
+    const poll = node.checkIn(client, { cursor: node.reply.cursor, wait_s: WAIT_S, ...POLLING });
     // Its failure is met when the polls are awaited.
     poll.catch(() => undefined).finally(() => client.close());
     polls.push(poll);
     await once(client, "connect");
   }
   const listed = async () => (await call(clients[0], "GET", "/v1/nodes", hub.token)).nodes;
-  await until(async () => (await listed()).every((node) => node.agent_version === "polling"), { intervalMs: 2000 });
+  await until(async () => (await listed()).every((node) => node.agent_version === POLLING.agent_version), {
+    intervalMs: 2000,
+  });
   return polls;
 }
 
@@ -61,9 +64,9 @@ async function measureFleet(scene, nodes) {
   const changed = await load(scene, nodes, checkIn);
   await load(scene, nodes, heartbeat);
   const heartbeats = await load(scene, nodes, heartbeat);
-  const unchanged = await load(scene, [...nodes, ...nodes, ...nodes], checkIn);
 
   const polls = await holdPolls(scene, nodes);
+  const unchanged = await load(scene, [...nodes, ...nodes, ...nodes], (node, client) => node.checkIn(client, POLLING));
   const heldMb = pssMb(hub.pid());
   const spent = meter(scene);
   const reachMs = await elapsedMs(() => Promise.all([publish(hub, shop(2)), ...polls]));

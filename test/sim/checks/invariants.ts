@@ -8,8 +8,6 @@ import { checkSingleOwner } from "./single-owner.ts";
 const LONGEST_RUN_MS = 20 * 60_000;
 const CARRIES_SECRETS = /^\/v1\/(secret\/data\/|envs\/\w+\/secrets$)/;
 const REPAIRING = /(\w+): Repairing:/;
-/** Paths that only a log tells of. */
-const LOGGED = { recovery: "was interrupted in its step", "leader change": "This hub leads rollouts" };
 
 /** Watches the fleet, and gives the check that follows every step. Each part looks again only at what has changed. */
 export function watchInvariants(operator: Operator) {
@@ -31,11 +29,15 @@ export function watchInvariants(operator: Operator) {
   operator.onPurge = (stack, lastNumber) => {
     if (!fleet.production) for (const own of data) own.allowPurge(stack, lastNumber);
   };
+  let leader = "";
   world.onText = (place, text) => {
     checkText(world, place, text);
     if (!place.startsWith("the log")) return;
-    for (const [path, words] of Object.entries(LOGGED))
-      if (text.includes(words) && world.nowMs > 1000) world.count(path);
+    if (text.includes("was interrupted in its step")) world.count("recovery");
+    if (text.includes("This hub leads rollouts")) {
+      if (leader && leader !== place) world.count("leader change");
+      leader = place;
+    }
     const repaired = REPAIRING.exec(text)?.[1];
     if (repaired) reports.noteRepairBegun(place.replace("the log of ", ""), repaired);
     if (text.includes("INTERNAL")) world.violate("named failures", `${place}: ${text}`);

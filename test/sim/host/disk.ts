@@ -104,8 +104,9 @@ export function diskOf(process: Process, files: FileSystem, crash: () => void): 
       files.find(path, false)
         ? change("remove", path, (mayCrash) => files.remove(path, () => mayCrash("within")))
         : process.now(() => {}),
-    chmod: (path, mode) => process.now(() => void Object.assign(files.require(path), { mode })),
-    chown: (path, uid, gid) => process.now(() => void Object.assign(files.require(path, false), { uid, gid })),
+    chmod: (path, mode) => change("chmod", path, () => void Object.assign(files.require(path), { mode })),
+    chown: (path, uid, gid) =>
+      change("chown", path, () => void Object.assign(files.require(path, false), { uid, gid })),
     sync: (path) => change("sync", path, () => files.sync(path)),
   };
 }
