@@ -1,19 +1,24 @@
-import { afterEach, expect, test, vi } from "vitest";
+import { syncBuiltinESMExports } from "node:module";
+import os from "node:os";
+import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { composeProgram } from "../../src/clients/compose-program.ts";
 import { normaliseModel } from "../../src/release/render/normalise.ts";
 import { nodePaths } from "../../src/system/config.ts";
 
 // As for a uid with no entry in the passwd file.
-vi.mock("node:os", async (original) => {
+beforeEach(() => {
   const userInfo = () => {
     throw Object.assign(new Error("uv_os_get_passwd returned ENOENT"), { code: "ERR_SYSTEM_ERROR" });
   };
-  return { ...(await original()), userInfo, homedir: () => process.env.HOME ?? userInfo() };
+  vi.spyOn(os, "userInfo").mockImplementation(userInfo);
+  vi.spyOn(os, "homedir").mockImplementation(() => process.env.HOME ?? userInfo());
+  syncBuiltinESMExports();
 });
 
 afterEach(() => {
   vi.unstubAllEnvs();
   vi.restoreAllMocks();
+  syncBuiltinESMExports();
 });
 
 async function sourceOfHomeMount() {

@@ -22,7 +22,11 @@ describeWith(["engine"], "a node under another placement authority", () => {
   const offline = { list: "down", activate: "down", release: "down" } as const;
 
   beforeAll(async () => {
-    [host, authority, port] = await Promise.all([startHost({ standalone: true }), startOtherAuthority(), freePort()]);
+    [host, authority, port] = await Promise.all([
+      startHost({ standalone: true, runc: true }),
+      startOtherAuthority(),
+      freePort(),
+    ]);
     const placement = {
       coordinator_url: authority.url,
       listen: `127.0.0.1:${port}`,
