@@ -39,6 +39,7 @@ const MUTATIONS = [
     edits: [
       { file: "src/agent/rollout/member.ts", from: ' && member.seat.stage === "switch"', to: "" },
       { file: "src/release/deploy.ts", from: "await target.gate?.confirm(release, signal);", to: "" },
+      favouring("lockstep"),
     ],
   },
   {
@@ -58,6 +59,8 @@ const MUTATIONS = [
         from: "if (!findings.every(isGood)) throw await unhealthy(stack, findings);",
         to: "",
       },
+      { file: "test/sim/stacks.ts", from: "unhealthy: 1 }", to: "unhealthy: 10 }" },
+      favouring("publish"),
     ],
   },
   {

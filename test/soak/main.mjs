@@ -2,12 +2,13 @@ import { spawnSync } from "node:child_process";
 import { parseArgs } from "node:util";
 import { soakSeeds } from "./seeds.mjs";
 
-const USAGE = "Usage: npm run soak -- [--seeds 10000] [--from 1] [--kills 200] [--fuzz 50] | --replay SEED";
+const USAGE =
+  "Usage: npm run soak -- [--seeds 10000] [--from 1] [--kills 200] [--variants 1] [--fuzz 50] | --replay SEED";
 
 function readFlags() {
   const number = { type: "string" };
   try {
-    const options = { seeds: number, from: number, kills: number, fuzz: number, replay: number };
+    const options = { seeds: number, from: number, kills: number, variants: number, fuzz: number, replay: number };
     const { values } = parseArgs({ options });
     const wrong = Object.keys(values).find((name) => !/^\d{1,9}$/.test(values[name]));
     if (wrong) throw new Error(`--${wrong} takes a whole number.`);
@@ -25,14 +26,22 @@ function succeeds(command, env) {
 
 const soakKills = (kills) =>
   succeeds("node test/lab/setup.mjs && npx vitest run --config test/soak/vitest.config.ts", { TUGD_SOAK_KILLS: kills });
+const soakVariants = () =>
+  succeeds(
+    "node test/lab/setup.mjs && npx vitest run $(grep -rliE 'oneOf(Compose)?\\(' test/e2e --include '*.test.ts')",
+    {
+      TUGD_SOAK_VARIANTS: "1",
+    },
+  );
 const soakFuzzers = (factor) => succeeds("npx vitest run test/fuzz/fuzz.test.ts", { TUGD_FUZZ_FACTOR: factor });
 
-const { seeds = 10_000, from = 1, kills = 200, fuzz = 50, replay } = readFlags();
+const { seeds = 10_000, from = 1, kills = 200, variants = 1, fuzz = 50, replay } = readFlags();
 const passed =
   replay === undefined
     ? [
         seeds === 0 || (await soakSeeds({ first: from, count: seeds })),
         kills === 0 || soakKills(kills),
+        variants === 0 || soakVariants(),
         fuzz === 0 || soakFuzzers(fuzz),
       ]
     : [await soakSeeds({ first: replay, count: 1, trace: true })];

@@ -2,9 +2,9 @@ import { setTimeout as delay } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { until } from "../../lab/index.ts";
 import { expectRecovery, filesHolding, killAt, seeded, version } from "./crash-fixture.ts";
-import { healthcheck, newStack, onEachCompose, service } from "./fixture.ts";
+import { healthcheck, newStack, onOneOfCompose, service } from "./fixture.ts";
 
-onEachCompose("after kill -9", (host) => {
+onOneOfCompose("2.26", "after kill -9", (host) => {
   test.concurrent("at every step of a deploy, the next tick finishes or undoes it, and no job runs twice", async () => {
     const stack = await seeded(host());
     const reached = ["0"];

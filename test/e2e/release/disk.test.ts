@@ -2,11 +2,11 @@ import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { run, tempDir, tugdPath } from "../../lab/index.ts";
-import { newStack, onEachCompose, service, shell } from "./fixture.ts";
+import { newStack, onOneOfCompose, service, shell } from "./fixture.ts";
 
 const version = (v: string) => ({ services: { app: service({ environment: { V: v } }) } });
 
-onEachCompose("a node whose disk fails", (host) => {
+onOneOfCompose("newest", "a node whose disk fails", (host) => {
   test.concurrent("names a full and a read-only disk and keeps the stack running, also when it fills under a failing release", async () => {
     const stateDir = tempDir();
     const stack = newStack(host(), { stateDir });

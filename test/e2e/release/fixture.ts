@@ -7,6 +7,7 @@ import {
   type Files,
   type Host,
   image,
+  oneOf,
   startHost,
   tempDir,
   writeFiles,
@@ -120,10 +121,10 @@ export function changed(before: Record<string, string>, after: Record<string, st
 export function onEachCompose(
   name: string,
   suite: (host: () => Host) => void,
-  { components = [] as string[], runc = false } = {},
+  { components = [] as string[], runc = false, versions = composeVersions } = {},
 ) {
   describeWith(["engine", ...components], name, () => {
-    describe.each(composeVersions)("on Compose %s", (compose) => {
+    describe.each(versions)("on Compose %s", (compose) => {
       let host: Host;
       beforeAll(async () => {
         host = await startHost({ compose, runc, standalone: true, daemon: { iptables: false } });
@@ -132,4 +133,9 @@ export function onEachCompose(
       suite(() => host);
     });
   });
+}
+
+/** Like `onEachCompose`, but leaves the other versions to the soak. */
+export function onOneOfCompose(usual: string, name: string, suite: (host: () => Host) => void) {
+  onEachCompose(name, suite, { versions: oneOf(composeVersions, usual) });
 }

@@ -1,13 +1,13 @@
 import { expect, test } from "vitest";
 import { dockerEngine } from "../../../src/clients/docker-engine.ts";
 import { until } from "../../lab/index.ts";
-import { changed, healthcheck, newStack, onEachCompose, service, shell } from "./fixture.ts";
+import { changed, healthcheck, newStack, onOneOfCompose, service, shell } from "./fixture.ts";
 
 // Sick once the file exists; a restart cures it.
 const curable = (extra = {}) =>
   shell("rm -f /sick; exec sleep 3600", { healthcheck: healthcheck("test ! -e /sick"), ...extra });
 
-onEachCompose("a tick with no hub", (host) => {
+onOneOfCompose("2.26", "a tick with no hub", (host) => {
   test.concurrent("repairs what was stopped, removed or stays unhealthy, and nothing else", async () => {
     const stack = newStack(host());
     const polite = shell("trap 'exit 0' TERM; sleep 3600 & wait");

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { changed, healthcheck, newStack, onEachCompose, service, shell } from "./fixture.ts";
+import { changed, healthcheck, newStack, onOneOfCompose, service, shell } from "./fixture.ts";
 
 // An hour's timeout: a verdict that waited for it would never come within a test.
 const patient = { healthy_timeout_s: 3600, settle_s: 1800 };
@@ -7,7 +7,7 @@ const good = { services: { app: service({ environment: { V: "good" } }) } };
 const counted = (name: string, then = "true") =>
   shell(`echo ${name} >> /log/runs; ${then}`, { volumes: ["./log:/log"] });
 
-onEachCompose("a deploy's verdict", (host) => {
+onOneOfCompose("newest", "a deploy's verdict", (host) => {
   test.concurrent.each([
     ["crash-loops", { app: shell("echo last words; exit 7", { restart: "always" }) }, "keeps restarting"],
     ["exits", { app: shell("echo last words; exit 7") }, "exited with code 7"],

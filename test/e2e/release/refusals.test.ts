@@ -2,11 +2,11 @@ import { symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { tempDir, writeFiles } from "../../lab/index.ts";
-import { newStack, onEachCompose, service, shell } from "./fixture.ts";
+import { newStack, onOneOfCompose, service, shell } from "./fixture.ts";
 
 const app = (extra = {}) => ({ services: { app: service(extra) } });
 
-onEachCompose("tugd apply", (host) => {
+onOneOfCompose("2.26", "tugd apply", (host) => {
   test.concurrent("names each refusal, and leaves what runs untouched", async () => {
     const stack = newStack(host(), { config: { node_id: "a", env_id: "prod", privileged_stacks: ["another"] } });
     const old = app({ environment: { V: "1" } });

@@ -1,6 +1,6 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { type Hub, startHub } from "../../lab/index.ts";
-import { newStack, onEachCompose, type Project, shell } from "./fixture.ts";
+import { newStack, onOneOfCompose, type Project, shell } from "./fixture.ts";
 
 /** It notes each start, and fails if its secret says so. */
 function version(v: string, manifest = {}, fails = "false"): Project {
@@ -14,7 +14,7 @@ function version(v: string, manifest = {}, fails = "false"): Project {
   return { services: { app }, secrets: { S: "" }, manifest: { vars: ["SITE"], ...manifest } };
 }
 
-onEachCompose("a stack from the hub", (host) => {
+onOneOfCompose("newest", "a stack from the hub", (host) => {
   let hub: Hub;
   beforeAll(async () => {
     hub = await startHub();
