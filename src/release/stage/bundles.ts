@@ -6,6 +6,7 @@ import { SHA } from "../../core/names.ts";
 import type { Target } from "../orders.ts";
 import { refuseBundle } from "../refusals/bundle.ts";
 import type { Stack } from "../stack.ts";
+import { mendFolder } from "./mend-folder.ts";
 import { bundleDir } from "./places.ts";
 
 /** The target's bundle, verified and past its own refusals. The node's copy serves, so retries cost the hub nothing. */
@@ -26,7 +27,8 @@ export async function obtainBundle(stack: Stack, target: Target, signal: AbortSi
     await refuseBundle(bundle, { stack: name, config: node.config });
     return bundle;
   };
-  const kept = (await node.disk.stat(dir)) && (await openBundle(node.disk, { sha, dir }).catch(() => undefined));
+  const present = await node.disk.stat(dir);
+  const kept = present && (await openBundle(node.disk, { sha, dir }).catch(() => undefined));
   try {
     if (kept) return await accept(kept);
   } catch (error) {
@@ -37,7 +39,7 @@ export async function obtainBundle(stack: Stack, target: Target, signal: AbortSi
     await unpackBundle(node.disk, await target.fetch(signal), { sha, dir: join(paths.staging, "bundle") }),
   );
   await node.disk.makeFolder(paths.bundles);
-  await node.disk.remove(dir);
-  await node.disk.rename(fetched.dir, dir);
+  // A retained release takes its data's first files from here, so they must not be away for a moment.
+  await (present ? mendFolder(node.disk, fetched.dir, dir) : node.disk.rename(fetched.dir, dir));
   return { ...fetched, dir };
 }
