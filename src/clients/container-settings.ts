@@ -26,6 +26,7 @@ export interface ProcessConfig {
 export interface HostConfig {
   readonly NetworkMode?: string;
   readonly Binds?: List;
+  readonly SecurityOpt?: List;
   readonly Mounts?: List<{
     readonly Type: string;
     readonly Source?: string;

@@ -155,3 +155,8 @@ export async function learnSecrets({ node, paths }: Stack): Promise<void> {
     node.redactor.add(...(secrets?.values() ?? []));
   }
 }
+
+/** tugd runs something as this stack, or is about to. */
+export function isManaged({ journal }: Stack): boolean {
+  return !journal.released && (journal.current !== null || journal.intent !== null);
+}

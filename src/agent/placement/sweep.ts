@@ -4,7 +4,7 @@ import { isExcluded, isOwner } from "../../placement/ownership.ts";
 import type { Activation, Listing } from "../../protocol/placement.ts";
 import type { Node } from "../../release/node.ts";
 import type { Outcome } from "../../release/orders.ts";
-import { type LockedStack, type Stack, viewStack, withStack } from "../../release/stack.ts";
+import { isManaged, type LockedStack, viewStack, withStack } from "../../release/stack.ts";
 import { checkLatch, clearLatch, readLatch, setLatch, usableLatch } from "../../state/latch.ts";
 import { listStacks, stackPaths } from "../../state/paths.ts";
 import type { MirrorEntry } from "../../state/reservations.ts";
@@ -98,11 +98,7 @@ async function align(pass: Pass, name: string): Promise<Outcome | undefined> {
 /** It runs, could come back unasked, or is a release that the agent would go on trying to start. */
 async function isPresent(node: Node, name: string): Promise<boolean> {
   if ((await containersOf(node, name)).some(mayRun) || (await usableLatch(node, name))) return true;
-  return wantsToRun(await viewStack(node, name));
-}
-
-function wantsToRun({ journal }: Stack): boolean {
-  return !journal.released && (journal.current !== null || journal.intent !== null);
+  return isManaged(await viewStack(node, name));
 }
 
 /** A first deploy that ended before it started anything leaves a latch with nothing to restart. */
@@ -110,10 +106,10 @@ async function tendLatch(pass: Pass, name: string): Promise<void> {
   const { node } = pass;
   const damaged = Symbol();
   const latch = await readLatch(node, name).catch(() => damaged);
-  if (!latch || (latch !== damaged && wantsToRun(await viewStack(node, name)))) return;
+  if (!latch || (latch !== damaged && isManaged(await viewStack(node, name)))) return;
   await locked(pass, name, async (stack) => {
     await checkLatch(node, name);
-    if (!wantsToRun(stack)) await clearLatch(node, name);
+    if (!isManaged(stack)) await clearLatch(node, name);
   });
 }
 
@@ -134,7 +130,7 @@ async function pin(pass: Pass, name: string): Promise<undefined> {
 async function reportIfGone(pass: Pass, name: string): Promise<void> {
   const { node } = pass;
   const isGone = async (): Promise<boolean> =>
-    !wantsToRun(await viewStack(node, name)) && !(await isPresent(node, name));
+    !isManaged(await viewStack(node, name)) && !(await isPresent(node, name));
   // With no folder there is no lock to wait for, and taking one would make the folder.
   const hasFolder = (await node.disk.stat(stackPaths(node.stateDir, name).root)) !== undefined;
   if ((await isGone()) && (!hasFolder || (await locked(pass, name, isGone)))) await reportPinned(pass, name);

@@ -1,5 +1,5 @@
 import { type Command, Option } from "commander";
-import { readDocument, saveDocument } from "../../handoff/documents.ts";
+import { readDocument, refuseIfAny, saveDocument } from "../../handoff/documents.ts";
 import { readInventory } from "../../handoff/terraform/inventory.ts";
 import { type Phase, replacedSinceInventory, STATE_EFFECTS, verifyPlan } from "../../handoff/terraform/verify.ts";
 import { systemDisk as disk } from "../../system/disk.ts";
@@ -30,9 +30,11 @@ async function verify(flags: Flags): Promise<void> {
   const expected = { ...flags, inventory: readInventory(await readDocument(disk, flags.inventory)) };
   const plan = await readDocument(disk, flags.planJson);
   const receipt = verifyPlan(plan, expected);
-  for (const address of replacedSinceInventory(plan, expected)) {
-    commandLog().warn(`${address} has another id than in the inventory. Take the inventory again before you go on.`);
-  }
+  const replaced = replacedSinceInventory(plan, expected);
+  const remedy = "Take the inventory again before you go on.";
+  // Once the state has forgotten an object, its inventory cannot be taken again.
+  if (flags.phase === "release") refuseIfAny(replaced, "These have another id than in the inventory", remedy);
+  for (const address of replaced) commandLog().warn(`${address} has another id than in the inventory. ${remedy}`);
   if (flags.destination) await saveDocument(disk, flags.destination, receipt);
   const objects = count(receipt.object_count, "object");
   print(

@@ -7,11 +7,11 @@ import { knownMounts } from "../../release/data/mounts.ts";
 import { membersOf } from "../../release/health/examine.ts";
 import type { Node } from "../../release/node.ts";
 import { scrub } from "../../release/scrub.ts";
-import { type LockedStack, type Stack, withStack } from "../../release/stack.ts";
+import { isManaged, type LockedStack, withStack } from "../../release/stack.ts";
 import type { Assigned, Journal } from "../../state/journal.ts";
 import { handoffReceipt } from "../../state/paths.ts";
 import { liftPause } from "../../state/pause.ts";
-import { type Release, releaseDir } from "../../state/release-record.ts";
+import { type Release, readRelease, releaseDir } from "../../state/release-record.ts";
 import { withReceiptDigest } from "../documents.ts";
 import { ADOPTION_RECEIPT, installationId, storedReceipt, storeReceipt } from "../receipts.ts";
 import { storeAdoptedRelease } from "./adopted-release.ts";
@@ -30,10 +30,6 @@ export interface AdoptOptions {
   /** The receipt of the plan by which Terraform let go. */
   readonly releasePlanDigest: string | undefined;
   readonly signal: AbortSignal;
-}
-
-export function isManaged({ journal }: Stack): boolean {
-  return !journal.released && (journal.current !== null || journal.intent !== null);
 }
 
 /** Makes the planned project tugd's. It touches no container, and takes effect with one write to the journal. */
@@ -107,9 +103,18 @@ async function takeOver(stack: LockedStack, plan: AdoptionPlan, options: AdoptOp
 }
 
 /** Nothing has happened to the containers since tugd handed them back, so it goes on with the release that it had. */
-async function isAsReleased(stack: LockedStack, { containers }: AdoptionPlan): Promise<boolean> {
-  const released = stack.journal.released ? await storedReceipt(stack, "release") : undefined;
-  return released !== undefined && idsOf(released.value.containers as { id: string }[]) === idsOf(containers);
+async function isAsReleased(stack: LockedStack, plan: AdoptionPlan): Promise<boolean> {
+  const { released, current, finished } = stack.journal;
+  const receipt = released ? await storedReceipt(stack, "release") : undefined;
+  if (!receipt || idsOf(receipt.value.containers as { id: string }[]) !== idsOf(plan.containers)) return false;
+  if (!current) return true;
+  const release = await readRelease(stack.node.disk, stack.paths, current.release).catch(() => undefined);
+  if (!release) return false;
+  // That release would start a service again which was stopped by hand.
+  return restingServices(release, plan).every((name) => {
+    const { role, replicas } = release.services[name] ?? {};
+    return role !== "server" || replicas === 0 || finished[current.sha]?.includes(name);
+  });
 }
 
 async function journalFor(stack: LockedStack, plan: AdoptionPlan): Promise<Partial<Journal>> {

@@ -5,7 +5,12 @@ import { hashJson } from "../../core/canonical-json.ts";
 import { shortSha } from "../../core/text.ts";
 import { ADOPTED_SUFFIX } from "../../protocol/tenancy.ts";
 import { pinImages } from "../../release/images/pins.ts";
-import { type ComposeFileSource, type ComposeModel, mapValues } from "../../release/render/compose-model.ts";
+import {
+  type ComposeFileSource,
+  type ComposeModel,
+  mapValues,
+  seccompProfile,
+} from "../../release/render/compose-model.ts";
 import { renderEnv } from "../../release/render/env-text.ts";
 import { withoutHostValues } from "../../release/render/unset-variables.ts";
 import type { LockedStack } from "../../release/stack.ts";
@@ -30,10 +35,12 @@ export async function storeAdoptedRelease(stack: LockedStack, plan: AdoptionPlan
   const sha = hashJson({ adopted: plan.containers.map(({ id }) => id), created_at });
   const copies = await snapshotInputs(stack, sha, plan.hostPaths);
   const valueFiles = await storeValues(stack, sha, plan);
-  const model = restorableModel(plan, copies, valueFiles);
+  const profiles = await storeProfiles(stack, sha, plan);
+  const model = restorableModel(plan, copies, valueFiles, profiles);
   const mounted = [
     ...copies.values(),
     ...valueFiles.values(),
+    ...profiles.values(),
     ...plan.containers.flatMap(({ mounts }) => mounts.map(({ source }) => source)),
   ];
   const release: Release = {
@@ -54,19 +61,29 @@ export async function storeAdoptedRelease(stack: LockedStack, plan: AdoptionPlan
 }
 
 /** A file for each variable that a config or secret is made from: tugd gives Compose no environment to read. */
-async function storeValues(
-  { node, paths }: LockedStack,
-  sha: string,
-  plan: AdoptionPlan,
-): Promise<Map<string, string>> {
+async function storeValues(stack: LockedStack, sha: string, plan: AdoptionPlan): Promise<Map<string, string>> {
   const files = new Map<string, string>();
   for (const name of sourceVariables(plan.model)) {
-    const file = join(paths.files, hashJson([sha, name]).slice(0, 32), "value");
-    await node.disk.makeFolder(dirname(file));
-    await node.disk.write(file, plan.variables[name] ?? "", 0o444);
-    files.set(name, file);
+    files.set(name, await storeText(stack, [sha, name], plan.variables[name] ?? ""));
   }
   return files;
+}
+
+/** A file for each service's seccomp profile: the engine knows only its text, and Compose takes only a path. */
+async function storeProfiles(stack: LockedStack, sha: string, plan: AdoptionPlan): Promise<Map<string, string>> {
+  const files = new Map<string, string>();
+  for (const { service, settings } of plan.containers) {
+    const text = settings.HostConfig.SecurityOpt?.map(seccompProfile).find(Boolean);
+    if (text) files.set(service, await storeText(stack, [sha, "seccomp", service], text));
+  }
+  return files;
+}
+
+async function storeText({ node, paths }: LockedStack, key: readonly string[], text: string): Promise<string> {
+  const file = join(paths.files, hashJson(key).slice(0, 32), "value");
+  await node.disk.makeFolder(dirname(file));
+  await node.disk.write(file, text, 0o444);
+  return file;
 }
 
 /** The model with nothing left that depends on the project's files, a build or the caller's environment. */
@@ -74,6 +91,7 @@ function restorableModel(
   { model, images }: AdoptionPlan,
   copies: ReadonlyMap<string, string>,
   valueFiles: ReadonlyMap<string, string>,
+  seccompFiles: ReadonlyMap<string, string>,
 ): ComposeModel {
   const services = mapValues(
     model.services,
@@ -81,6 +99,9 @@ function restorableModel(
       ...service,
       image: images[name]?.reference,
       environment: service.environment && withoutHostValues(service.environment),
+      security_opt: service.security_opt?.map((option) =>
+        seccompProfile(option) && seccompFiles.has(name) ? `seccomp=${seccompFiles.get(name)}` : option,
+      ),
       volumes: service.volumes?.map((mount) =>
         mount.type === "bind" ? { ...mount, source: copies.get(mount.source ?? "") ?? mount.source } : mount,
       ),

@@ -20,10 +20,13 @@ export interface Found extends ContainerDetails {
 export async function findContainers(stack: Stack, inventory: Inventory | undefined): Promise<Found[]> {
   const { node, name, journal } = stack;
   const labelled = (await node.engine.containers(name)).filter(({ oneOff }) => !oneOff);
+  const owners = await foreignOwners(node);
+  // Another stack may have adopted them while this one was released.
+  const stillOwn = journal.foreign.filter(({ id }) => (owners.get(id) ?? name) === name);
   const named = new Map([
     ...labelled.map(({ id, service }) => [id, service] as const),
-    ...journal.foreign.map(({ id, service }) => [id, service] as const),
-    ...(inventory ? await inventoryContainers(stack, inventory) : []),
+    ...stillOwn.map(({ id, service }) => [id, service] as const),
+    ...(inventory ? await inventoryContainers(stack, inventory, owners) : []),
   ]);
   const found: Found[] = [];
   for (const [id, wanted] of named) {
@@ -43,10 +46,13 @@ export async function findContainers(stack: Stack, inventory: Inventory | undefi
   return found;
 }
 
-async function inventoryContainers({ node, name }: Stack, inventory: Inventory): Promise<[string, string][]> {
+async function inventoryContainers(
+  { node, name }: Stack,
+  inventory: Inventory,
+  owners: ReadonlyMap<string, string>,
+): Promise<[string, string][]> {
   const problems = inventory.namespace === name ? [] : [`it was taken for ${inventory.namespace}`];
   const containers: [string, string][] = [];
-  const owners = await foreignOwners(node);
   for (const { address, import_id: id } of inventory.objects) {
     const type = typeOf(address);
     const container = type === "docker_container" ? await node.engine.inspect(id) : undefined;

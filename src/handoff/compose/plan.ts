@@ -48,8 +48,16 @@ export async function planAdoption(stack: Stack, inventory: Inventory | undefine
   const secrets = likelySecrets(model, { ...dotenv, ...(await secretFiles(stack, containers)) }, shown);
   const variables = Object.fromEntries(Object.entries(dotenv).filter(([name]) => needed.includes(name)));
   const unknown = needed.filter((name) => !(name in variables));
+  const unproven = (["configs", "secrets"] as const).flatMap((section) =>
+    Object.entries(model[section] ?? {}).flatMap(([key, source]) =>
+      "file" in source || source.external ? [] : `${section}.${key}`,
+    ),
+  );
   const notes = [
     ...cautions(evidence),
+    ...unproven.map(
+      (key) => `${key} is taken from the files as they are now. Compose keeps no record of what the containers got.`,
+    ),
     ...unknown.map(
       (name) => `${name} has no plain value in .env, so a rollback lacks the config or secret made from it.`,
     ),

@@ -61,7 +61,7 @@ const FROM_HOST_CONFIG = {
 };
 
 /** What a container can have and a rebuilt service does not carry over. */
-const NOT_CARRIED = /^(AutoRemove|PublishAllPorts|Blkio\w+|CpuRealtime\w+|CpusetMems|VolumeDriver|Annotations)$/;
+const NOT_CARRIED = /^(AutoRemove|Links|PublishAllPorts|Blkio\w+|CpuRealtime\w+|CpusetMems|VolumeDriver|Annotations)$/;
 
 /** The Compose service that would create this container again. */
 export function rebuildService(container: Found, around: Surroundings): Fields {
@@ -83,10 +83,16 @@ export function rebuildService(container: Found, around: Surroundings): Fields {
   });
 }
 
-export function settingsNotCarried({ HostConfig: host }: ContainerSettings): string[] {
+export function settingsNotCarried({ Config, HostConfig: host, NetworkSettings }: ContainerSettings): string[] {
+  const networks = Object.keys(NetworkSettings.Networks ?? {});
+  const others = {
+    // To the engine it means "never swap", and to Compose "not set".
+    MemorySwappiness: host.MemorySwappiness === 0,
+    MacAddress: Config.MacAddress,
+    "the default bridge": networks.length > 1 && networks.includes("bridge"),
+  };
   const fields = Object.keys(withoutEmpty(host)).filter((field) => NOT_CARRIED.test(field));
-  // To the engine it means "never swap", and to Compose "not set".
-  return host.MemorySwappiness === 0 ? [...fields, "MemorySwappiness"] : fields;
+  return [...fields, ...Object.keys(withoutEmpty(others))];
 }
 
 function processFields({ id }: Container, { Config: own, ImageConfig: image, HostConfig }: ContainerSettings): Fields {

@@ -1,3 +1,4 @@
+import { dirname } from "node:path";
 import { isWithin } from "../../bundle/paths.ts";
 import type { Container } from "../../clients/engine.ts";
 import { Failure } from "../../core/failure.ts";
@@ -37,10 +38,7 @@ export async function releaseStack(node: Node, name: string, options: ReleaseOpt
   await requireStack(node, name);
   return withStack(node, name, { waitMs: LOCK_WAIT_MS, signal: options.signal }, async (stack) => {
     const earlier = stack.journal.released ? await storedReceipt(stack, "release") : undefined;
-    if (earlier) {
-      if (options.folder) stack.log.warn(`It was released before, so nothing new is written to ${options.folder}.`);
-      return earlier.value as ReleaseReceipt;
-    }
+    if (earlier) return repeat(stack, earlier.value as ReleaseReceipt, options);
     await node.disk.makeFolder(stack.paths.staging);
     try {
       return await handBack(stack, options);
@@ -48,6 +46,21 @@ export async function releaseStack(node: Node, name: string, options: ReleaseOpt
       await scrub(stack);
     }
   });
+}
+
+async function repeat(stack: LockedStack, receipt: ReleaseReceipt, options: ReleaseOptions): Promise<ReleaseReceipt> {
+  const { node, name, paths } = stack;
+  const file = receipt.compose_file;
+  if (options.moveMounts && file) {
+    const text = dirname(file) === options.folder ? await node.disk.read(file) : undefined;
+    if (!text || text.includes(paths.root)) {
+      throw new Failure("HANDOFF_REFUSED", `${name} was released before, and its mounts were not moved there.`, {
+        remedy: `Keep ${paths.root}. To move them, run \`tugd adopt ${name}\`, then release it again.`,
+      });
+    }
+  }
+  if (options.folder) stack.log.warn(`It was released before, so nothing new is written to ${options.folder}.`);
+  return receipt;
 }
 
 async function handBack(stack: LockedStack, options: ReleaseOptions): Promise<ReleaseReceipt> {

@@ -4,7 +4,12 @@ import type { Container } from "../../clients/engine.ts";
 import { Failure } from "../../core/failure.ts";
 import { escapeDotenv, unicodeEscape } from "../../core/text.ts";
 import { fitModel, writeStartFile } from "../../release/activate/start-file.ts";
-import { type ComposeModel, mapValues } from "../../release/render/compose-model.ts";
+import {
+  type ComposeModel,
+  type ComposeService,
+  mapValues,
+  seccompProfile,
+} from "../../release/render/compose-model.ts";
 import type { LockedStack } from "../../release/stack.ts";
 import { composeText, MODEL, readModel } from "../../release/stage/model-file.ts";
 import { releasePaths, type StackPaths } from "../../state/paths.ts";
@@ -48,12 +53,24 @@ export async function releasedModel(
   for (const candidate of [...(asFound ? [asFound] : []), usual, await fit(stored, true)]) {
     for (const name of await unchangedServices(stack, candidate, containers)) {
       const service = candidate.services[name];
-      if (!service || unchanged.includes(name)) continue;
+      if (!service || unchanged.includes(name) || hasRelativeProfile(service)) continue;
       services[name] = service;
       unchanged.push(name);
     }
   }
-  return { model: { ...(asFound ?? usual), services }, unchanged };
+  const whole = asFound ?? usual;
+  // A container that tugd has made again mounts the copy, and the original may have been edited since.
+  const mounted = containers.flatMap(({ mounts }) => mounts.map(({ source }) => source));
+  const [configs, secrets] = (["configs", "secrets"] as const).map((section) => {
+    const copies = Object.entries(usual[section] ?? {}).filter(([, { file }]) => file && mounted.includes(file));
+    return whole[section] && { ...whole[section], ...Object.fromEntries(copies) };
+  });
+  return { model: { ...whole, services, configs, secrets }, unchanged };
+}
+
+/** Compose would look for it beside the released file. */
+function hasRelativeProfile({ security_opt = [] }: ComposeService): boolean {
+  return security_opt.some((option) => seccompProfile(option)?.startsWith("/") === false);
 }
 
 /** A built service that had no `image` hashes differently once it has one. */

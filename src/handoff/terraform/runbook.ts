@@ -89,7 +89,7 @@ function giveBack(situation: Situation): string[] {
 
 /** Starts a chain, so that a pasted block cannot take the objects back from an owner that has not let go. */
 function onceReleased(situation: Situation): string {
-  return `grep reconciliation_released ${file(situation, RELEASE_RECEIPT)} &&`;
+  return `grep '"reconciliation_released" *: *true' ${file(situation, RELEASE_RECEIPT)} &&`;
 }
 
 function importAgain(situation: Situation): string[] {
@@ -112,9 +112,11 @@ function recreateContainers(situation: Situation): string[] {
     "The containers are created anew, on the same volumes",
     "# If tugd never deployed, the old ones still run. To keep those instead, give each `ignore_changes = all`",
     `# and import them with ${FILES.containerImports}.`,
-    "# Put the containers back into the configuration. Run `down` on the node, and never with --volumes.",
+    "# Put the containers back into the configuration. Never run `down` with --volumes.",
+    "# This stops unless the engine has the stack. If the node is another machine, run `down` there and apply here.",
     "rm -f tugd-removed.tf.json",
     onceReleased(situation),
+    `docker ps --all --quiet --filter label=com.docker.compose.project=${namespace} | grep . &&`,
     `docker compose -p ${namespace} down &&`,
     `${program} apply`,
   ];

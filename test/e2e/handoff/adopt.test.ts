@@ -114,7 +114,11 @@ configs: {inline: {content: "costs $$5"}}
     await me.up(dir, "rich");
     await host.docker(["wait", "rich-once-1"]);
     const started = await host.containerIds("rich");
-    const { services, receipt } = await me.ok("adopt", "rich");
+    const { services, receipt, notes } = await me.ok("adopt", "rich");
+    expect(notes.flatMap((note) => /^(\S+) is taken from the files/.exec(note)?.[1] ?? [])).toEqual([
+      "configs.inline",
+      "secrets.typed",
+    ]);
     expect(new Set(Object.values(byService(services, "definition")))).toEqual(new Set(["files"]));
     await me.ok("tick");
     expect(await host.docker(["inspect", "-f", "{{.RestartCount}} {{.State.Status}}", "rich-once-1"])).toBe("0 exited");
@@ -141,6 +145,41 @@ configs: {inline: {content: "costs $$5"}}
     }));
     expect(byService(kept, "fate")).toEqual(byService(services, "next_deploy"));
     await me.ok("remove", "rich");
+  });
+
+  test("keeps a seccomp profile and a config when their files are gone, also once it has let go", async () => {
+    const forbidden = {
+      defaultAction: "SCMP_ACT_ALLOW",
+      syscalls: [{ names: ["mkdir", "mkdirat"], action: "SCMP_ACT_ERRNO" }],
+    };
+    const app = idle('security_opt: ["seccomp=./profile.json"], configs: [conf]');
+    const dir = tempDir({
+      "compose.yaml": `services:\n  app: ${app}\nconfigs: {conf: {file: app.conf}}`,
+      "profile.json": JSON.stringify(forbidden),
+      "app.conf": "as it ran",
+    });
+    await me.up(dir, "strict");
+    await me.ok("adopt", "strict");
+    rmSync(dir, { recursive: true });
+    const seen = () => me.sh("strict-app-1", "mkdir /x 2>/dev/null || cat /conf");
+    await host.docker(["rm", "-f", "strict-app-1"]);
+    await me.ok("tick");
+    expect(await seen()).toBe("as it ran");
+
+    const { compose_file } = await me.ok("handoff", "release", "strict");
+    await me.compose("/", ["-f", compose_file, "up", "-d", "--force-recreate"]);
+    expect(await seen()).toBe("as it ran");
+    await me.compose("/", ["-f", compose_file, "down"]);
+  });
+
+  test("leaves stopped what was stopped while the stack was released", async () => {
+    await me.ok("apply", tempDir({ ...quick, "compose.yaml": `name: half\nservices: {a: ${idle()}, b: ${idle()}}` }));
+    await me.ok("handoff", "release", "half");
+    await host.docker(["stop", "half-b-1"]);
+    await me.ok("adopt", "half");
+    await me.ok("tick");
+    expect((await me.inspect("half-b-1")).State.Status).toBe("exited");
+    await me.ok("remove", "half");
   });
 
   test("leaves a released stack alone when its journal is lost, and adopts it again after changes by hand", async () => {
@@ -173,7 +212,11 @@ configs: {inline: {content: "costs $$5"}}
     expect((await release(tempDir({ "mounts/data/": "" }))).stderr).toMatch(/HANDOFF_REFUSED.*already exists/);
 
     const output = tempDir();
+    await me.ok("handoff", "release", "free");
+    expect((await release(output)).stderr).toMatch(/HANDOFF_REFUSED.*not moved/);
+    await me.ok("adopt", "free");
     const released = await release(output);
+    expect((await release(output)).stdout).toBe(released.stdout);
     expect([released.exitCode, await host.containerIds("free")], released.output).toEqual([0, before]);
     expect(released.stderr).toContain("recreates free-app-1");
     expect(statSync(join(output, "mounts")).mode & 0o777).toBe(0o700);

@@ -60,7 +60,10 @@ describeWith(["engine"], "a handoff that meets a mishap", () => {
     const id = await host.docker(["run", ...options, image, "sleep", "3000"]);
     const adopt = (stack) => ["adopt", stack, "--inventory", inventoryOf(stack, "docker_container.app", id)];
     const writers = () => host.docker(["ps", "-q", "--no-trunc", "-f", "volume=tf_rows"]);
+    await me.ok(...adopt("former"));
+    await me.ok("handoff", "release", "former");
     await me.ok(...adopt("first"));
+    expect((await host.tugd(["adopt", "former"])).stderr).toContain("STACK_UNKNOWN");
     expect((await host.tugd([...adopt("second"), "--dry-run"])).stderr).toContain("part of first");
 
     loseJournal("first");
@@ -78,14 +81,26 @@ describeWith(["engine"], "a handoff that meets a mishap", () => {
     const inventory = inventoryOf("idle", "docker_volume.rows", "idle_rows");
     await me.ok("adopt", "idle", "--inventory", inventory);
     const receipt = jsonFile(await me.ok("handoff", "release", "idle"));
-    const plan = (action, after) =>
+    const plan = (action, after, before = {}) =>
       jsonFile({
         format_version: "1.1",
-        resource_changes: [{ address: "docker_volume.rows", change: { actions: [action], before: {}, after } }],
+        resource_changes: [{ address: "docker_volume.rows", change: { actions: [action], before, after } }],
       });
     const plans = ["--release-plan", plan("forget", null), "--rollback-plan", plan("no-op", {})];
     const seal = ["handoff", "seal", "--inventory", inventory, ...plans, "--release-receipt", receipt];
     await me.ok(...seal);
+    const replaced = plan("forget", null, { id: "another" });
+    const verify = await host.tugd([
+      "handoff",
+      "verify",
+      "--phase",
+      "release",
+      "--inventory",
+      inventory,
+      "--plan-json",
+      replaced,
+    ]);
+    expect([verify.exitCode, verify.stderr]).toEqual([1, expect.stringContaining("another id than in the inventory")]);
     loseJournal("idle");
     expect((await host.tugd(["apply", tempDir(project("idle"))])).stderr).toContain("STACK_NOT_OWNED");
     await me.ok("adopt", "idle", "--inventory", inventory);

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { cautions } from "../../../src/handoff/compose/forecast.ts";
-import { rebuildService } from "../../../src/handoff/compose/rebuild.ts";
+import { rebuildService, settingsNotCarried } from "../../../src/handoff/compose/rebuild.ts";
 
 const containerWith = (Config, HostConfig = {}) => ({
   ...{ id: "abc", name: "db", service: "db", state: "running", foreign: true },
@@ -26,4 +26,11 @@ test("a swappiness of 0, which Compose takes for none, is named as lost", () => 
 test("adoption says beforehand that a stop deletes a container that runs with --rm", () => {
   expect(cautionsFor({ AutoRemove: true })).toContain("Started with --rm: db.");
   expect(cautionsFor({ AutoRemove: false })).not.toContain("--rm");
+});
+
+test("links, a fixed MAC address and the default bridge beside another network are named as lost", () => {
+  const { settings } = containerWith({ MacAddress: "02:42:ac:11:00:09" }, { Links: ["/a:/db/a"] });
+  const on = (Networks) => settingsNotCarried({ ...settings, NetworkSettings: { Networks } });
+  expect(on({ bridge: {} })).toEqual(["Links", "MacAddress"]);
+  expect(on({ bridge: {}, back: {} })).toEqual(["Links", "MacAddress", "the default bridge"]);
 });
