@@ -113,7 +113,7 @@ async function isAsReleased(stack: LockedStack, plan: AdoptionPlan): Promise<boo
   // That release would start a service again which was stopped by hand.
   return restingServices(release, plan).every((name) => {
     const { role, replicas } = release.services[name] ?? {};
-    return role !== "server" || replicas === 0 || finished[current.sha]?.includes(name);
+    return role === "job" || role === "one-shot" || replicas === 0 || finished[current.sha]?.includes(name);
   });
 }
 
