@@ -1,5 +1,5 @@
 // What /proc tells of a process. A megabyte is 10⁶ bytes.
-import { copyFileSync, readdirSync, readFileSync, readlinkSync } from "node:fs";
+import { copyFileSync, mkdirSync, readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { basename, join } from "node:path";
 import { attempt } from "../../src/core/attempt.ts";
 import { trackedDir } from "../lab/track.mjs";
@@ -38,8 +38,11 @@ export function descendants(pid) {
 }
 
 /** PSS splits a program's pages among all who run it. A copy bears them alone, as it would on a host of its own. */
-export function privateCopy(program) {
-  const copy = join(trackedDir().dir, basename(program));
+export function privateCopy(program, libraries = []) {
+  const { dir } = trackedDir();
+  for (const folder of ["bin", "lib"]) mkdirSync(join(dir, folder));
+  const copy = join(dir, "bin", basename(program));
   copyFileSync(program, copy);
+  for (const { name, path } of libraries) copyFileSync(path, join(dir, "lib", name));
   return copy;
 }

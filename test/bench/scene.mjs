@@ -4,6 +4,7 @@ import { image } from "../lab/engine.mjs";
 import { tempDir } from "../lab/files.ts";
 import { startHost } from "../lab/host.ts";
 import { startHub } from "../lab/hub.ts";
+import { nodeLibraries } from "../lab/node-libraries.mjs";
 import { start, untilReady } from "../lab/process.mjs";
 import { privateCopy } from "./processes.mjs";
 
@@ -22,7 +23,7 @@ export async function startNode(hub, nodeId = "node") {
 }
 
 export function startDaemon(host) {
-  const daemon = start([privateCopy(process.execPath), tugdPath, "agent"], { env: host.env });
+  const daemon = start([privateCopy(process.execPath, nodeLibraries()), tugdPath, "agent"], { env: host.env });
   return untilReady(daemon, "The daemon", () => daemon.output.includes("started."));
 }
 

@@ -6,6 +6,7 @@ import { program } from "./components.mjs";
 import { composeBinary } from "./compose.mjs";
 import { writeFiles } from "./files.ts";
 import { startHost } from "./host.ts";
+import { nodeLibraries } from "./node-libraries.mjs";
 import { run, succeeded, until } from "./process.mjs";
 import { systemdArchive } from "./systemd-image.mjs";
 
@@ -31,6 +32,7 @@ export async function startSystemdHost() {
     "/var/lib/tugd:/var/lib/tugd",
     `${shared}:/lab:ro`,
     `${realpathSync(process.execPath)}:/usr/local/bin/node:ro`,
+    ...nodeLibraries().map(({ name, path }) => `${path}:/usr/local/lib/${name}:ro`),
     `${realpathSync(program("docker"))}:/usr/local/bin/docker:ro`,
     `${composeBinary()}:/usr/local/lib/docker/cli-plugins/docker-compose:ro`,
   ];

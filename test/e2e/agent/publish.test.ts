@@ -1,4 +1,4 @@
-import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, realpathSync, statSync, writeFileSync } from "node:fs";
 import { join, relative } from "node:path";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import {
@@ -35,13 +35,14 @@ function shop(page: string, { key = "password", last = "exec httpd -f -h /www" }
   });
 }
 
-/** The files beneath `dir` that hold any of these texts. */
+/** The files beneath `dir` that hold any of these texts, by their real paths: newer Nodes list them through links too. */
 function filesWith(dir: string, texts: string[]) {
-  return readdirSync(dir, { recursive: true, withFileTypes: true })
+  const files = readdirSync(dir, { recursive: true, withFileTypes: true })
     .filter((entry) => entry.isFile())
-    .map((entry) => join(entry.parentPath, entry.name))
+    .map((entry) => realpathSync(join(entry.parentPath, entry.name)));
+  return [...new Set(files)]
     .filter((path) => texts.some((text) => readFileSync(path).includes(text)))
-    .map((path) => relative(dir, path));
+    .map((path) => relative(realpathSync(dir), path));
 }
 
 describeWith(["engine", "vault"], "from publish to healthy, with the hub, Vault and an engine", () => {

@@ -57,6 +57,15 @@ export function enterWorld(next: World) {
     sign: async (_, key, data) => crypto.sign("sha256", data, es256(key)),
     verify: async (_, key, signature, data) => crypto.verify("sha256", data, es256(key), signature),
   });
+  // Node is to stop opening keys that are not extractable, which `es256` must do. Node 20 has no such method.
+  const { toCryptoKey } = crypto.KeyObject.prototype;
+  if (toCryptoKey) {
+    replace(crypto.KeyObject.prototype, {
+      toCryptoKey(algorithm, _extractable, usages) {
+        return toCryptoKey.call(this, algorithm, true, usages);
+      },
+    });
+  }
   // Each simulated start of an agent reads its key again, which takes OpenSSL most of a millisecond.
   const { createPrivateKey } = crypto;
   replace(crypto, {
