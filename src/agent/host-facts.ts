@@ -1,4 +1,5 @@
 import { hostname, release, type } from "node:os";
+import { FEATURES } from "../bundle/features.ts";
 import type { Checkin } from "../protocol/tenancy.ts";
 import type { Agent } from "./agent.ts";
 import type { AgentState } from "./memory.ts";
@@ -17,6 +18,7 @@ export async function hostFacts(agent: Agent, engineAnswers: boolean): Promise<C
     kernel: release(),
     site: config.site ?? null,
     transport: config.transport ?? null,
+    supports: Object.keys(FEATURES),
     laptop_mode: config.laptop_mode,
     docker_version: info?.version ?? null,
     compose_version: await composeVersion(agent, info),

@@ -1,10 +1,13 @@
 import { z } from "zod";
 import { messageOf } from "../core/failure.ts";
 import { STACK_NAME } from "../core/names.ts";
+import { someOf } from "../core/text.ts";
+import { FEATURES, lackedFeatures } from "./features.ts";
 import { invalidBundle } from "./limits.ts";
 import { cleanRelative } from "./paths.ts";
 
-export const BUNDLE_FORMAT = 1;
+/** A bundle has the second only if it `requires` something: readers from before that key refuse it by its format. */
+export const BUNDLE_FORMAT = { plain: 1, withRequires: 2 } as const;
 export const RENDERER = "compose";
 export const MANIFEST_FILE = "bundle.json";
 
@@ -12,6 +15,7 @@ export const MANIFEST_FILE = "bundle.json";
 export const MAX_WAIT_S = 604_800;
 /** How `registries` names a secret. */
 export const SECRET_REFERENCE = /^\$\{(\w+)\}$/;
+const UPGRADE = "Upgrade tugd here, or pack it with this version.";
 const innerPath = z.string().refine((path) => path !== "" && cleanRelative(path) === path, "not a clean relative path");
 
 const secretEntrySchema = z.object({
@@ -27,6 +31,8 @@ export type { SecretEntry } from "../core/secret.ts";
 export const manifestSchema = z.object({
   format: z.number().int(),
   renderer: z.string(),
+  /** The names of the features that a node must know to run it as meant. */
+  requires: z.array(z.string()).optional(),
   stack: z.string().regex(STACK_NAME),
   env_id: z.string().nullish(),
   entries: z.array(secretEntrySchema).default([]),
@@ -62,14 +68,24 @@ export function parseManifest(bytes: Buffer): Manifest {
   } catch (error) {
     throw invalidBundle(`${MANIFEST_FILE} is not JSON: ${messageOf(error)}.`);
   }
-  if (typeof json?.format === "number" && json.format > BUNDLE_FORMAT) {
+  if (typeof json?.format === "number" && json.format > BUNDLE_FORMAT.withRequires) {
     throw invalidBundle(
-      `The bundle has format ${json.format}; this tugd reads up to ${BUNDLE_FORMAT}.`,
-      "Upgrade tugd here, or pack it with this version.",
+      `The bundle has format ${json.format}; this tugd reads up to ${BUNDLE_FORMAT.withRequires}.`,
+      UPGRADE,
     );
   }
   const parsed = manifestSchema.safeParse(json);
-  if (parsed.success) return parsed.data;
+  if (parsed.success) return refuseUnknownFeatures(parsed.data);
   const [issue] = parsed.error.issues;
   throw invalidBundle(`${MANIFEST_FILE} is wrong at \`${issue?.path.join(".")}\`: ${issue?.message}.`);
+}
+
+function refuseUnknownFeatures(manifest: Manifest): Manifest {
+  const unknown = lackedFeatures(manifest.requires ?? [], Object.keys(FEATURES));
+  if (unknown.length === 0) return manifest;
+  throw invalidBundle(`The bundle needs ${someOf(unknown)}, which this tugd does not know.`, UPGRADE);
+}
+
+export function withRequires(manifest: Manifest, requires: string[]): Manifest {
+  return requires.length === 0 ? manifest : { ...manifest, format: BUNDLE_FORMAT.withRequires, requires };
 }

@@ -12,8 +12,9 @@ import {
   textsOf,
 } from "./compose-files.ts";
 import { type Assignment, literalValue, parseEnvFile, TEMPLATE_FILES } from "./env-template.ts";
+import { featuresUsedBy } from "./features.ts";
 import { inMib, LIMITS } from "./limits.ts";
-import { BUNDLE_FORMAT, type Manifest, manifestSchema, RENDERER } from "./manifest.ts";
+import { BUNDLE_FORMAT, type Manifest, manifestSchema, RENDERER, withRequires } from "./manifest.ts";
 import { cleanRelative, isPossiblePath } from "./paths.ts";
 import { type Selection, selectFiles } from "./select-files.ts";
 import { entriesOf, parseSettings, SETTINGS_FILES } from "./settings.ts";
@@ -65,9 +66,15 @@ export async function readStackFolder(disk: Disk, dir: string, options: FolderOp
 
   const variables = new Map(template?.assignments.map((assignment) => [assignment.name, assignment]));
   const stack = options.stack ?? settings.stack ?? defaultName(resolve(dir), documents, variables);
-  const generated = { format: BUNDLE_FORMAT, renderer: RENDERER, entries: entriesOf(secrets), values: options.values };
+  const generated = {
+    format: BUNDLE_FORMAT.plain,
+    renderer: RENDERER,
+    entries: entriesOf(secrets),
+    values: options.values,
+  };
   const manifest = manifestSchema.parse({ ...settings, ...generated, stack: checkStackName(stack) });
-  return { ...selection, root, manifest, documents: await withReferenced(disk, root, documents), template };
+  const folder = { ...selection, root, manifest, documents: await withReferenced(disk, root, documents), template };
+  return { ...folder, manifest: withRequires(manifest, featuresUsedBy(folder)) };
 }
 
 /** The first of `names` that is a file, or a link to one. */

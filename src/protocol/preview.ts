@@ -10,6 +10,7 @@ export const previewRequestSchema = publishSchema.extend({
     allow_privileged: z.boolean(),
     allow_rollback: z.boolean(),
     vars: z.array(z.string()).max(1000),
+    requires: z.array(z.string()).max(256).optional(),
   }),
 });
 export type PreviewRequest = z.output<typeof previewRequestSchema>;

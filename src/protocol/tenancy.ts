@@ -78,6 +78,8 @@ export const checkinSchema = z.object({
       docker_version: fact(z.string()),
       compose_version: fact(z.string()),
       free_bytes: fact(z.number()),
+      /** The names of the features that the agent knows. */
+      supports: fact(z.array(z.string().max(64)).max(256)),
     });
   },
   stacks: z.array(stackStatusSchema).default([]),

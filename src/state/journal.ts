@@ -13,13 +13,18 @@ const assignedSchema = z.object({
 });
 export type Assigned = z.infer<typeof assignedSchema>;
 
-const storedFailureSchema = z.object({
-  code: z.custom<FailureCode>(isFailureCode),
-  fact: z.string(),
-  remedy: z.string().optional(),
-  unreachable: z.boolean().optional(),
-  container_logs: z.string().default(""),
-});
+const storedFailureSchema = z
+  .object({
+    code: z.string(),
+    fact: z.string(),
+    remedy: z.string().optional(),
+    unreachable: z.boolean().optional(),
+    container_logs: z.string().default(""),
+  })
+  // Another version may have written it, and codes come and go without a new format.
+  .transform(({ code, ...rest }): typeof rest & { code: FailureCode } =>
+    isFailureCode(code) ? { code, ...rest } : { ...rest, code: "FAILURE_UNKNOWN", fact: `${code}: ${rest.fact}` },
+  );
 export type StoredFailure = z.infer<typeof storedFailureSchema>;
 
 /** Written before each step, so that the next holder of the lock can finish or undo the work. */

@@ -7,7 +7,14 @@ import type { Disk } from "./disk.ts";
 export interface StoredFormat<T> {
   readonly version: number;
   readonly schema: z.ZodType<T>;
+  /**
+   * By each earlier version: its content as the next version has it. A file is upgraded in memory whenever it is read,
+   * and on disk when it is next written, so a look never changes anything.
+   */
+  readonly upgrades?: Readonly<Record<number, (older: Content) => Content>>;
 }
+
+type Content = Record<string, unknown>;
 
 /** Reads without changing anything: `undefined` when absent, STATE_DAMAGED or STATE_TOO_NEW when unusable. */
 export async function peekStored<T>(disk: Disk, path: string, format: StoredFormat<T>): Promise<T | undefined> {
@@ -19,9 +26,16 @@ export async function peekStored<T>(disk: Disk, path: string, format: StoredForm
       remedy: "Install the newer tugd that wrote it.",
     });
   }
-  const parsed = format.schema.safeParse(content);
-  if (version === format.version && parsed.success) return parsed.data;
+  const parsed = attempt(() => format.schema.safeParse(upgraded(content, version, format)));
+  if (parsed?.success) return parsed.data;
   throw new Failure("STATE_DAMAGED", `${path} is damaged.`, { remedy: "The next `tugd tick` sets it aside." });
+}
+
+function upgraded<T>(content: Content, version: unknown, format: StoredFormat<T>): Content | undefined {
+  if (version === format.version) return content;
+  if (typeof version !== "number") return undefined;
+  const upgrade = format.upgrades?.[version];
+  return upgrade && upgraded(upgrade(content), version + 1, format);
 }
 
 /** Like `peekStored`, but a damaged file is set aside and named, so the next read finds none. Hold its lock. */
@@ -52,6 +66,6 @@ export function writeStored<T extends object>(
   return disk.write(path, `${JSON.stringify({ format: format.version, ...value }, null, 1)}\n`);
 }
 
-function parseObject(bytes: Buffer): Record<string, unknown> {
+function parseObject(bytes: Buffer): Content {
   return { ...attempt(() => JSON.parse(bytes.toString())) };
 }

@@ -16,6 +16,7 @@ export const failures = {
   FILE_ACCESS: mendable,
   STATE_DAMAGED: mendable,
   STATE_TOO_NEW: misconfigured,
+  FAILURE_UNKNOWN: mendable,
 
   // Refusals
   BUNDLE_SHA_MISMATCH: mendable,
@@ -72,6 +73,7 @@ export const failures = {
   CONFLICT: { ...refused, httpStatus: 409 },
   TOO_LARGE: { ...refused, httpStatus: 413 },
   STACK_FROZEN: { ...refused, httpStatus: 409 },
+  AGENT_TOO_OLD: { ...refused, httpStatus: 409 },
   DEPLOY_FAILED: refused,
   WAIT_TIMEOUT: temporary,
 

@@ -47,7 +47,7 @@ export async function storeAdoptedRelease(stack: LockedStack, plan: AdoptionPlan
     id: `${created_at.replace(/[-:]|\..*/g, "")}-${shortSha(sha)}${ADOPTED_SUFFIX}`,
     sha,
     created_at,
-    manifest: manifestSchema.parse({ format: BUNDLE_FORMAT, renderer: RENDERER, stack: name }),
+    manifest: manifestSchema.parse({ format: BUNDLE_FORMAT.plain, renderer: RENDERER, stack: name }),
     vars: {},
     services: describeServices(model, [], plan.images),
     files: [...new Set(mounted.filter((path) => isWithin(path, paths.files)).map((path) => basename(dirname(path))))],

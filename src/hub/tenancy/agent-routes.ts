@@ -1,10 +1,12 @@
 import { z } from "zod";
+import type { Manifest } from "../../bundle/manifest.ts";
 import { Failure } from "../../core/failure.ts";
 import { shortSha } from "../../core/text.ts";
 import { seatSchema } from "../../protocol/rollout.ts";
 import { checkinSchema, directiveSchema, reportSchema } from "../../protocol/tenancy.ts";
 import { type Route, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
+import { refuseOldAgents } from "./agent-features.ts";
 import { bundleReply, findBundle } from "./bundles.ts";
 import { checkIn, liveNode } from "./checkin.ts";
 import { receiveReport } from "./record-report.ts";
@@ -51,7 +53,11 @@ const bundle = route({
   async handle({ hub, caller, params: { sha } }) {
     const node = await liveNode(hub, caller);
     const found = (await mayFetch(hub, node, sha)) && (await findBundle(hub.db, node.env_id, sha));
-    if (found) return bundleReply(hub.db, found);
+    if (found) {
+      // A node that joined, moved or was downgraded after the publish was not judged by it.
+      refuseOldAgents([node], (JSON.parse(found.manifest) as Manifest).requires ?? []);
+      return bundleReply(hub.db, found);
+    }
     // The same answer whether or not it exists, so that a node learns nothing of other nodes' bundles.
     throw new Failure("NOT_FOUND", `No bundle ${shortSha(sha)} is assigned to ${node.node_id}.`, {
       remedy: "A later publish may have replaced it; the next check-in tells.",

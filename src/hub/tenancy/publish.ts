@@ -5,6 +5,7 @@ import type { ChangeResult, PublishRequest, RefreshRequest } from "../../protoco
 import { ADOPTED_SUFFIX } from "../../protocol/tenancy.ts";
 import type { Change } from "../area.ts";
 import type { Db } from "../store/transaction.ts";
+import { requireFeatures } from "./agent-features.ts";
 import { NEVER_APPLIED } from "./applied-releases.ts";
 import { assign, type NodeOrder, setTarget } from "./assign.ts";
 import {
@@ -39,7 +40,7 @@ export async function publish(call: StackCall, request: PublishRequest): Promise
 export async function planPublish(
   call: StackCall,
   request: PublishRequest,
-  manifest: Pick<Manifest, "stack" | "allow_privileged" | "allow_rollback">,
+  manifest: Pick<Manifest, "stack" | "allow_privileged" | "allow_rollback" | "requires">,
 ): Promise<{ change: Change; warnings: string[] }> {
   const { hub, tx, envId, stack } = call;
   if (manifest.stack !== stack) throw new Failure("INPUT_INVALID", `That bundle is not one of ${stack}.`);
@@ -52,6 +53,7 @@ export async function planPublish(
     request,
     laterLabels: request.nodes.length === 0 ? request.labels : undefined,
   });
+  await requireFeatures(tx.db, change.nodeIds, manifest.requires ?? []);
   if (!request.allow_rollback && !manifest.allow_rollback) await refuseRollback(tx.db, change, request.sha);
   const warnings = [...selected.warnings];
   if (change.nodeIds.length === 0) {

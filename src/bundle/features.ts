@@ -1,0 +1,27 @@
+import type { StackFolder } from "./stack-folder.ts";
+
+export interface Feature {
+  /** In words, for a list of what an agent lacks. */
+  readonly what: string;
+  /** Absent for what the hub asks of an agent, and no bundle does. */
+  usedBy?(folder: StackFolder): boolean;
+}
+
+/**
+ * What some released agent would misread, by a name that never changes. A bundle lists those that it uses under
+ * `requires`, and an agent lists all that it knows in each check-in.
+ */
+export const FEATURES: Readonly<Record<string, Feature>> = {};
+
+export function featuresUsedBy(folder: StackFolder): string[] {
+  return Object.keys(FEATURES)
+    .filter((name) => FEATURES[name]?.usedBy?.(folder))
+    .sort();
+}
+
+/** Those of `required` that are not `supported`, in words. */
+export function lackedFeatures(required: readonly string[], supported: readonly string[]): string[] {
+  return required
+    .filter((name) => !supported.includes(name))
+    .map((name) => (Object.hasOwn(FEATURES, name) && FEATURES[name]?.what) || JSON.stringify(name));
+}
