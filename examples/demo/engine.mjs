@@ -26,7 +26,7 @@ export async function installForEngine() {
 export async function findOrStartEngine(dir, say) {
   const found = await findEngine();
   say(found ? `Using the Docker engine at ${found}.` : "No local Docker engine answers: starting a private one.");
-  const own = found ? undefined : await startEngine();
+  const own = found ? undefined : await startEngine({ engine: "machine" });
   const env = { ...linkCompose(dir, "newest"), HOME: dir, DOCKER_HOST: `unix://${own?.socketPath ?? found}` };
   const stack = `tugd-demo-${randomBytes(3).toString("hex")}`;
   const image = `${stack}/busybox:1`;

@@ -16,6 +16,10 @@ const postgresDirs = () => listDir("/usr/lib/postgresql").map((version) => `/usr
 export const programs = {
   dockerd: { apt: "docker.io" },
   docker: { apt: "docker.io", aptIfKnown: "docker-cli" },
+  "dockerd-20.10": engineFrom("bookworm", /version 20\.10\./),
+  "dockerd-26": engineFrom("trixie", /version 26\./),
+  // Debian's unstable suite moves, so a later engine stands in for it. conda-forge's Buildx does not know its version.
+  "dockerd-28": engineFrom("sid", undefined, ["docker-buildx"]),
   crun: { apt: "crun" },
   ip: { apt: "iproute2" },
   iptables: { apt: "iptables" },
@@ -52,6 +56,9 @@ export const programs = {
 /** What a test can ask for, and the programs behind it. */
 export const components = {
   engine: ["dockerd", "docker", "ip", "iptables", "nsenter", "mount", "busybox"],
+  "engine-20.10": ["dockerd-20.10"],
+  "engine-26": ["dockerd-26"],
+  "engine-28": ["dockerd-28"],
   // No test asks for it: an engine without it is only slower.
   crun: ["crun"],
   image: ["docker", "busybox"],
@@ -85,6 +92,16 @@ function compose(version) {
   };
 }
 
+/** An engine in a Debian of its own, unless the machine's has that version. */
+function engineFrom(suite, version, more = []) {
+  return {
+    file: "dockerd",
+    debian: { suite, more },
+    prefixOnly: !version,
+    accepts: (path) => version.test(spawnSync(path, ["--version"], { encoding: "utf8" }).stdout ?? ""),
+  };
+}
+
 function listDir(dir) {
   return existsSync(dir) ? readdirSync(dir).sort().reverse() : [];
 }
@@ -100,12 +117,14 @@ export const searchPath = () => [...(process.env.PATH ?? "").split(":").filter(B
 
 /** The path of a program, from the lab's cache or else from the machine; undefined if it is in neither. */
 export function findProgram(name) {
-  const { file = name, conda, dirs = () => [], accepts = () => true, prefixOnly } = programs[name] ?? {};
+  const { file = name, conda, debian, dirs = () => [], accepts = () => true, prefixOnly } = programs[name] ?? {};
   const prefix = prefixOf(name);
   if (conda && isInstalled(prefix)) {
     const cached = ["bin", "libexec/docker/cli-plugins", "."].map((dir) => join(prefix, dir, file)).find(existsSync);
     if (cached) return cached;
   }
+  const inDebian = debian && ["usr/sbin", "usr/bin"].map((dir) => join(prefix, dir, file)).find(existsSync);
+  if (inDebian) return inDebian;
   if (prefixOnly) return undefined;
   return [...dirs(), ...searchPath()].map((dir) => join(dir, file)).find((path) => existsSync(path) && accepts(path));
 }

@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { mkdirSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { program, searchPath } from "./components.mjs";
+import { prefixOf, program, searchPath } from "./components.mjs";
 import { goEnv } from "./engine.mjs";
 
 /** The oldest Compose that tugd supports, and the newest that there is. */
@@ -48,4 +48,10 @@ export function linkCompose(dir, version) {
     symlinkSync(composeBinary(version), join(dir, folder, "docker-compose"));
   }
   return { PATH: [join(dir, "bin"), ...searchPath()].join(":"), DOCKER_CONFIG: join(dir, "docker-config") };
+}
+
+/** Adds Debian's Buildx to what `linkCompose` made. The newest Compose builds with it, and without it in the classic way. */
+export function linkBuildx(dir) {
+  const plugin = join(prefixOf("dockerd-28"), "usr/libexec/docker/cli-plugins/docker-buildx");
+  symlinkSync(plugin, join(dir, "docker-config/cli-plugins/docker-buildx"));
 }

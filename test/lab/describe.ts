@@ -3,8 +3,8 @@ import { lacking } from "./components.mjs";
 
 /** A suite that needs real components. Without them it is skipped loudly, or fails when `CI` is set. */
 export function describeWith(components: string[], name: string, suite: () => void | Promise<void>): void {
-  // An engine is no use to tugd without Compose.
-  const missing = lacking(components.includes("engine") ? [...components, "compose"] : components);
+  // A host has Compose, and the newest engine unless a test asks for another.
+  const missing = lacking(components.includes("engine") ? [...components, "compose", "engine-28"] : components);
   if (missing.length === 0) {
     describe(name, suite);
     return;

@@ -1,8 +1,17 @@
-import { copyFileSync, existsSync, mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import {
+  chmodSync,
+  copyFileSync,
+  existsSync,
+  mkdirSync,
+  readFileSync,
+  rmSync,
+  symlinkSync,
+  writeFileSync,
+} from "node:fs";
 import { get } from "node:http";
 import { basename, dirname, join } from "node:path";
 import { signal } from "./cleanup.mjs";
-import { findProgram, program, searchPath } from "./components.mjs";
+import { findProgram, prefixOf, program, searchPath } from "./components.mjs";
 import { startNamespace } from "./namespace.mjs";
 import { must, start, untilReady } from "./process.mjs";
 import { isTesting, track, trackedDir } from "./track.mjs";
@@ -14,12 +23,30 @@ const HYBRID_CGROUPS = "/sys/fs/cgroup/unified/cgroup.controllers";
 export const goEnv = () => (isTesting() ? { GOGC: "off", GOMEMLIMIT: "200MiB" } : {});
 
 /** Has the engine start containers with crun, which takes a fraction of runc's CPU time. */
-async function leanRuntime(namespace) {
-  const path = isTesting() && findProgram("crun");
+async function leanRuntime(namespace, debian) {
+  const path = isTesting() && (debian ? "/usr/bin/crun" : findProgram("crun"));
   if (!path) return {};
   // crun refuses a machine that has controllers in both versions of cgroups. The engine uses only the first then.
   if (existsSync(HYBRID_CGROUPS)) await must(namespace.confined(["umount", dirname(HYBRID_CGROUPS)]));
   return { runtimes: { crun: { path } }, "default-runtime": "crun" };
+}
+
+/** The folder of the Debian that holds this version, or nothing if it is the machine's own engine. */
+function debianOf(version) {
+  const name = `dockerd-${version}`;
+  return version !== "machine" && program(name).startsWith(prefixOf(name)) ? prefixOf(name) : undefined;
+}
+
+const bind = (namespace, source, target) => must(namespace.confined(["mount", "--bind", source, target]));
+
+/** Under `userns`, the user and group id that a container's root has on the host. */
+export const remappedRoot = 200_000;
+
+async function remapUsers(namespace, dir, dataDir) {
+  writeFileSync(join(dir, "subordinate-ids"), `daemon:${remappedRoot}:65536\n`);
+  for (const file of ["/etc/subuid", "/etc/subgid"]) await bind(namespace, join(dir, "subordinate-ids"), file);
+  chmodSync(dataDir, 0o711);
+  return { "userns-remap": "daemon" };
 }
 
 export function ping(socketPath) {
@@ -33,16 +60,27 @@ export function ping(socketPath) {
 
 /**
  * A private Docker engine in its own namespaces. It touches neither the machine's engine nor its firewall.
+ * `engine` is "20.10", "26", "28", or "machine" for whichever is installed. `store` is "classic" or "containerd".
+ * `userns` turns on userns-remap, which the containerd store does not support.
  * `daemon` adds to its daemon.json. With `ownVarLib` it sees an empty /var/lib and keeps its data there.
  * With `runc` it keeps its usual runtime in tests too.
  */
-export async function startEngine({ daemon: settings = {}, ownVarLib = false, runc = false } = {}) {
+export async function startEngine({
+  engine: version = "28",
+  userns = false,
+  store = version === "28" && !userns ? "containerd" : "classic",
+  daemon: settings = {},
+  ownVarLib = false,
+  runc = userns,
+} = {}) {
+  const debian = debianOf(version);
   const { dir, remove } = trackedDir();
   const data = trackedDir({ busy: true });
   const removeCgroups = track({ cgroup: basename(dir) });
   const namespace = await startNamespace();
   const socketPath = join(dir, "docker.sock");
-  if (ownVarLib) await must(namespace.confined(["mount", "--bind", data.dir, "/var/lib"]));
+  if (ownVarLib) await bind(namespace, data.dir, "/var/lib");
+  for (const path of debian ? ["/etc/alternatives", "/usr"] : []) await bind(namespace, join(debian, path), path);
   const config = {
     "data-root": ownVarLib ? "/var/lib/docker" : data.dir,
     "exec-root": "/run/docker",
@@ -50,16 +88,20 @@ export async function startEngine({ daemon: settings = {}, ownVarLib = false, ru
     hosts: [`unix://${socketPath}`],
     "cgroup-parent": `/${basename(dir)}`,
     "exec-opts": ["native.cgroupdriver=cgroupfs"],
-    ...(runc ? {} : await leanRuntime(namespace)),
+    ...(runc ? {} : await leanRuntime(namespace, debian)),
+    ...(userns && (await remapUsers(namespace, dir, data.dir))),
+    ...(version !== "machine" && { features: { "containerd-snapshotter": store === "containerd" } }),
     ...settings,
   };
   writeFileSync(join(dir, "daemon.json"), JSON.stringify(config));
-  const argv = namespace.confined([program("dockerd"), "--config-file", join(dir, "daemon.json")]);
+  const argv = namespace.confined(["dockerd", "--config-file", join(dir, "daemon.json")]);
   // Engine 20.10 can deadlock when containers leave one network in parallel. One thread leaves it less room to.
-  const env = { PATH: searchPath().join(":"), GOMAXPROCS: "1", ...goEnv() };
+  const env = { PATH: debian ? "/usr/sbin:/usr/bin" : searchPath().join(":"), GOMAXPROCS: "1", ...goEnv() };
   let daemon;
 
   const engine = {
+    version,
+    store,
     dir,
     socketPath,
     namespace,

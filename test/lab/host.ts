@@ -1,6 +1,6 @@
 import { isolatedEnv, type RunOptions, tugdArgv } from "./cli.ts";
 import { program } from "./components.mjs";
-import { linkCompose, standalonePath } from "./compose.mjs";
+import { linkBuildx, linkCompose, standalonePath } from "./compose.mjs";
 import { goEnv, importBusybox, startEngine } from "./engine.mjs";
 import { must, run, start } from "./process.mjs";
 import { runWarm } from "./warm.ts";
@@ -9,11 +9,18 @@ export type Host = Awaited<ReturnType<typeof startHost>>;
 
 /**
  * A test host: its own network, its own Docker engine with the image `lab/busybox:1`, and one Compose.
+ * By default that is Engine 28 with the containerd store, and the newest Compose with Buildx. See `startEngine`.
  * With `standalone`, `host.tugd` finds `docker-compose` and no `docker`, and runs in a warm process.
  */
-export async function startHost({ compose = "newest", standalone = false, ...engineOptions } = {}) {
+export async function startHost({
+  compose = "newest",
+  buildx = compose === "newest",
+  standalone = false,
+  ...engineOptions
+} = {}) {
   const { namespace, ...engine } = await startEngine(engineOptions);
   const env = { ...isolatedEnv(engine.dir), ...linkCompose(engine.dir, compose) };
+  if (buildx) linkBuildx(engine.dir);
   await importBusybox(env);
   const children: ReturnType<typeof start>[] = [];
   const withEnv = (options: RunOptions = {}, more = {}) => ({ ...options, env: { ...env, ...more, ...options.env } });
@@ -27,6 +34,7 @@ export async function startHost({ compose = "newest", standalone = false, ...eng
 
   const host = {
     ...engine,
+    compose,
     namespace,
     env,
     stateDir: env.TUGD_STATE_DIR,

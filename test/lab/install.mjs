@@ -1,6 +1,6 @@
 // Installs the programs that are missing, and nothing else. It says what it installs first.
 import { spawnSync } from "node:child_process";
-import { existsSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { cacheDir, findProgram, isRoot, lockCache, prefixOf, programs, programsOf } from "./components.mjs";
 import { track } from "./track.mjs";
@@ -81,6 +81,24 @@ function unpackFromApt(name) {
   if (!shown(["sh", "-c", steps], { cwd })) say("That failed. Run `sudo apt-get update`, and try again.");
 }
 
+const ENGINE_PACKAGES = ["docker.io", "crun", "iptables", "iproute2", "procps", "xz-utils", "ca-certificates", "mount"];
+
+function buildDebian(name) {
+  const { suite, more } = programs[name].debian;
+  const mmdebstrap = findProgram("mmdebstrap");
+  if (!mmdebstrap || !isRoot())
+    return say(`Missing: ${name}. It comes from Debian ${suite}, with mmdebstrap, as root.`);
+  say(`Building Debian ${suite} with ${name} into ${prefixOf(name)}.`);
+  const partial = prefixOf("partial-debian");
+  const packages = `--include=${[...ENGINE_PACKAGES, ...more]}`;
+  // A mirror's copy of an unstable suite may be days old.
+  const flags = ["--quiet", "--variant=essential", packages, '--aptopt=Acquire::Check-Valid-Until "false"'];
+  rmSync(partial, { recursive: true, force: true });
+  // In a mount namespace of its own, an interrupted build leaves no mount behind.
+  if (shown(["unshare", "--mount", mmdebstrap, ...flags, suite, partial])) renameSync(partial, prefixOf(name));
+  else say(`That failed, so the tests that need ${name} cannot run.`);
+}
+
 function installFromConda(missing) {
   const flags = ["-q", "-y", "--override-channels", "-c", "conda-forge", "-r", join(cacheDir, "mamba")];
   const create = (name) => ["micromamba", "create", ...flags, "-p", prefixOf(name), programs[name].conda];
@@ -99,7 +117,8 @@ function installFromConda(missing) {
 export async function installComponents(names) {
   if (missingOf(names).length === 0) return;
   const unlock = lockCache("install");
-  const missing = missingOf(names);
+  const needsDebian = missingOf(names).some((name) => programs[name].debian);
+  const missing = missingOf(needsDebian ? [...names, "mmdebstrap"] : names);
   const condaless = findProgram("micromamba") ? [] : missing.filter((name) => programs[name].orApt);
   if ((condaless.length > 0 || missing.some((name) => !programs[name].conda)) && canUseApt()) refreshAptLists();
   const instead = condaless.filter((name) => aptHasVersion(programs[name].orApt));
@@ -108,5 +127,7 @@ export async function installComponents(names) {
   if (fromApt.length > 0) await installFromApt(fromApt);
   for (const name of missing.filter((name) => programs[name].unpack)) unpackFromApt(name);
   if (fromConda.length > 0) installFromConda(fromConda);
+  // The engine that apt has just installed may be one of them.
+  for (const name of missingOf(names).filter((name) => programs[name].debian)) buildDebian(name);
   unlock();
 }

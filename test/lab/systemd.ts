@@ -23,7 +23,8 @@ const boot = `
  * shares that host's network, engine and /var/lib/tugd, so paths mean the same to tugd and to the engine.
  */
 export async function startSystemdHost() {
-  const host = await startHost({ ownVarLib: true, runc: true });
+  // A newer engine sees its own Debian's /usr, which lacks the programs that are mounted below.
+  const host = await startHost({ engine: "machine", ownVarLib: true, runc: true });
   const shared = join(host.dir, "shared");
   const newBootId = () => writeFiles(shared, { boot_id: `${randomUUID()}\n` });
   const volumes = [

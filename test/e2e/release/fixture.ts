@@ -1,17 +1,7 @@
 import { existsSync, readdirSync, readFileSync, readlinkSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { afterAll, beforeAll, describe, expect } from "vitest";
-import {
-  composeVersions,
-  describeWith,
-  type Files,
-  type Host,
-  image,
-  oneOf,
-  startHost,
-  tempDir,
-  writeFiles,
-} from "../../lab/index.ts";
+import { expect } from "vitest";
+import { composeVersions, type Files, type Host, image, oneOf, onHost, tempDir, writeFiles } from "../../lab/index.ts";
 
 /** A service that stays up and stops at once. It has no network, which would take most of a test's time. */
 export function service(extra = {}) {
@@ -117,22 +107,14 @@ export function changed(before: Record<string, string>, after: Record<string, st
     .sort();
 }
 
-/** Runs a suite against a real engine, once with each Compose. */
+/** Runs a suite once with each Compose: the newest on the default host, and the oldest on the oldest engine. */
 export function onEachCompose(
   name: string,
   suite: (host: () => Host) => void,
-  { components = [] as string[], runc = false, versions = composeVersions } = {},
+  { versions = composeVersions, ...options } = {},
 ) {
-  describeWith(["engine", ...components], name, () => {
-    describe.each(versions)("on Compose %s", (compose) => {
-      let host: Host;
-      beforeAll(async () => {
-        host = await startHost({ compose, runc, standalone: true, daemon: { iptables: false } });
-      });
-      afterAll(() => host?.stop());
-      suite(() => host);
-    });
-  });
+  for (const compose of versions)
+    onHost(name, suite, { compose, engine: compose === "newest" ? "28" : "20.10", ...options });
 }
 
 /** Like `onEachCompose`, but leaves the other versions to the soak. */

@@ -1,0 +1,26 @@
+import { afterAll, beforeAll } from "vitest";
+import { describeWith } from "./describe.ts";
+import { type Host, startHost } from "./host.ts";
+
+type Suite = (host: () => Host) => void;
+type Options = Parameters<typeof startHost>[0] & { components?: string[] };
+
+/** Runs a suite on one host that its tests share. The host has no firewall rules, which are slow to make. */
+export function onHost(name: string, suite: Suite, { components = [], ...options }: Options = {}): void {
+  const { engine = "28", compose = "newest", store, userns } = options;
+  const kind = [`Engine ${engine}`, store && `${store} store`, userns && "userns-remap", `Compose ${compose}`];
+  describeWith(["engine", `engine-${engine}`, ...components], `${name} (${kind.filter(Boolean).join(", ")})`, () => {
+    let host: Host;
+    beforeAll(async () => {
+      host = await startHost({ standalone: true, daemon: { iptables: false }, ...options });
+    });
+    afterAll(() => host?.stop());
+    suite(() => host);
+  });
+}
+
+/** For what depends on the engine. 20.10 and 26 have the classic store and the oldest Compose; 28 is the default host. */
+export function onEachEngine(name: string, suite: Suite, { engines = ["20.10", "26", "28"], ...options } = {}): void {
+  for (const engine of engines)
+    onHost(name, suite, { engine, compose: engine === "28" ? "newest" : "2.26", ...options });
+}
