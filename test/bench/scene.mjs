@@ -17,7 +17,7 @@ export async function startHubWithSecret() {
 }
 
 export async function startNode(hub, nodeId = "node") {
-  const host = await startHost();
+  const host = await startHost({ engine: "machine", buildx: false });
   await hub.enrol(host, nodeId);
   return host;
 }

@@ -35,7 +35,7 @@ const inputs = {
 };
 
 async function openWorkshop() {
-  const host = await startHost();
+  const host = await startHost({ engine: "machine", buildx: false });
   onTestFinished(() => host.stop());
   const env = { ...host.env, TUGD_CONFIG: `${ROOT}/agent.yaml`, TUGD_STATE_DIR: `${ROOT}/node`, TUGD_TOKEN: "" };
   const inRoot = (script: string, argv: string[] = []) =>
