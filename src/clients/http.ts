@@ -3,6 +3,7 @@ import { capped, collect } from "../core/chunks.ts";
 import { Failure } from "../core/failure.ts";
 import type { FailureCode } from "../core/failures/table.ts";
 import { jsonSize } from "../core/json-size.ts";
+import { decodeText } from "../core/text.ts";
 import type { Disk } from "../system/disk.ts";
 
 /** Who is called, and by what route. */
@@ -142,7 +143,8 @@ export function urlAt(base: string, route: string): string {
 /** Reads a `ca_file` for `Server.ca`. */
 export async function readCa(disk: Disk, path: string | undefined): Promise<string | undefined> {
   if (path === undefined) return undefined;
-  const pem = (await disk.read(path))?.toString();
+  const content = await disk.read(path);
+  const pem = content && decodeText(content);
   if (pem?.includes("-----BEGIN CERTIFICATE-----")) return pem;
   throw new Failure(
     "CONFIG_INVALID",

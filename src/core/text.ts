@@ -1,19 +1,18 @@
-import { attempt } from "./attempt.ts";
+import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
 
-/** Decodes a file as people save it: UTF-8 or UTF-16, with or without a BOM, with any line ending. */
+/** The WHATWG "decode": UTF-8, unless a BOM says otherwise. */
+export function decodeBytes(input: Uint8Array | string): string {
+  return legacyHookDecode(Buffer.from(input), "utf-8");
+}
+
+/** The text of a file that a person saved, with any line ending. */
 export function decodeText(input: Uint8Array | string): string {
-  const text = typeof input === "string" ? input : new TextDecoder(encodingOf(input)).decode(input);
-  return text.replace(/^\uFEFF/, "").replace(/\r\n?/g, "\n");
+  return decodeBytes(input).replace(/\r\n?/g, "\n");
 }
 
-/** Whether `decodeText` reads every byte, and so puts U+FFFD in the place of none. */
+/** Whether decoding reads every byte: it adds no U+FFFD to those that were typed. */
 export function isDecodable(bytes: Uint8Array): boolean {
-  return attempt(() => new TextDecoder(encodingOf(bytes), { fatal: true }).decode(bytes)) !== undefined;
-}
-
-function encodingOf(bytes: Uint8Array): string {
-  if (bytes[0] === 0xff && bytes[1] === 0xfe) return "utf-16le";
-  return bytes[0] === 0xfe && bytes[1] === 0xff ? "utf-16be" : "utf-8";
+  return Buffer.from(Buffer.from(bytes).toString()).equals(bytes) || !decodeBytes(bytes).includes("\uFFFD");
 }
 
 /** Makes text from users and nodes safe for a terminal: control and direction characters show as escapes. */

@@ -4,6 +4,7 @@ import { type Command, Option } from "commander";
 import { hubPath } from "../../clients/operator.ts";
 import { formatAge } from "../../core/duration.ts";
 import { Failure } from "../../core/failure.ts";
+import { decodeBytes } from "../../core/text.ts";
 import { secretChangeSchema, secretListSchema } from "../../protocol/secrets.ts";
 import { confirm, print, readStdin, redactor, table } from "../command.ts";
 import { usage } from "../usage.ts";
@@ -83,7 +84,7 @@ function valueIn(input: Buffer, raw: boolean | undefined): string {
       remedy: "Save it as UTF-8, or encode it, as base64 for one.",
     });
   }
-  return raw ? input.toString() : input.toString().replace(/^\uFEFF|\r?\n$/g, "");
+  return raw ? input.toString() : decodeBytes(input).replace(/\r?\n$/, "");
 }
 
 async function askUnseen(): Promise<string> {
