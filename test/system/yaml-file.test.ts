@@ -38,6 +38,17 @@ test("a config that does not say otherwise is production", () => {
   ]);
 });
 
+test.each(["", " ~", " null", " []", "\n#  - retired"])(
+  "a restriction with only %j under it allows nothing",
+  (rest) => {
+    expect(read(`trusted_keys:${rest}\nprivileged_stacks:${rest}\n`)).toMatchObject({
+      trusted_keys: [],
+      privileged_stacks: [],
+    });
+    expect([read("").trusted_keys, read("").privileged_stacks]).toEqual([undefined, undefined]);
+  },
+);
+
 test("anchors and merges work", () => {
   const config = read(
     "node_id: a\nenv_id: b\nvault: &route {ca_file: /ca.pem}\nhub: {<<: *route, url: 'https://h.example'}",
