@@ -7,6 +7,8 @@ const MIN_SUBSTRING = 4;
 const MIN_BASE64 = 6;
 const MIN_PIECE = 6;
 const LONG_PIECE = 16;
+/** How much of a value's start is masked where the rest is cut off: anywhere, at a line's end, at the output's end. */
+const MIN_START = { anywhere: 12, line: 8, output: MIN_SUBSTRING };
 /** JWTs, Vault tokens and join strings that were never registered, such as one echoed by a server. */
 const CREDENTIAL = /\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*|\bhv[sbr]\.[\w-]{20,}|\btugd1\.[\w-]{20,}/g;
 /** Bounds a long-lived daemon; the values that were used longest ago go first. */
@@ -35,10 +37,19 @@ export class Redactor {
   }
 
   redact(text: string): string {
+    return this.#masked(text, [markAll]);
+  }
+
+  /** For what a program or a container wrote, which may have ended in the middle of a value. */
+  redactOutput(text: string): string {
+    return this.#masked(text, [markAll, markCutOff]);
+  }
+
+  #masked(text: string, markers: readonly (typeof markAll)[]): string {
     // Marking first and replacing once keeps overlapping secrets from exposing each other's ends.
     const hidden = new Uint8Array(text.length);
     for (const spellings of this.#spellings.values()) {
-      for (const spelling of spellings) markAll(text, spelling, hidden);
+      for (const spelling of spellings) for (const mark of markers) mark(text, spelling, hidden);
     }
     for (const match of text.matchAll(CREDENTIAL)) hidden.fill(1, match.index, match.index + match[0].length);
     if (!hidden.includes(1)) return text;
@@ -51,12 +62,33 @@ export class Redactor {
   }
 }
 
+/** The whole spelling, or so much of its start that the rest could be guessed. */
 function markAll(text: string, spelling: string, hidden: Uint8Array): void {
-  for (let at = text.indexOf(spelling); at >= 0; at = text.indexOf(spelling, at + 1)) {
-    const end = at + spelling.length;
+  for (const [at, end] of startsOf(spelling, Math.max(MIN_START.anywhere, Math.ceil(spelling.length / 2)), text)) {
     const insideWord = /\w/.test(text[at - 1] ?? "") || /\w/.test(text[end] ?? "");
     if (spelling.length >= MIN_SUBSTRING || !insideWord) hidden.fill(1, at, end);
   }
+}
+
+function markCutOff(text: string, spelling: string, hidden: Uint8Array): void {
+  if (spelling.length <= MIN_START.output) return;
+  for (const [at, end] of startsOf(spelling, MIN_START.output, text)) {
+    const endsLine = end - at >= MIN_START.line && /[\r\n]/.test(text[end] ?? "");
+    // Half a character is decoded as U+FFFD.
+    if (endsLine || /^\uFFFD?\s*$/.test(text.slice(end))) hidden.fill(1, at, end);
+  }
+}
+
+/** Each stretch of `text` that is the start of `spelling`: `least` characters of it or more, or all. */
+function startsOf(spelling: string, least: number, text: string): [at: number, end: number][] {
+  const head = spelling.slice(0, least);
+  const found: [number, number][] = [];
+  for (let at = text.indexOf(head); at >= 0; at = text.indexOf(head, at + 1)) {
+    let length = head.length;
+    while (length < spelling.length && text[at + length] === spelling[length]) length++;
+    found.push([at, at + length]);
+  }
+  return found;
 }
 
 function spellingsOf(value: string): string[] {

@@ -32,7 +32,7 @@ export async function readLogs(
     chosen.map(async ({ id, ...container }) => ({
       name: container.name,
       service: container.service,
-      log: node.redactor.redact(await node.engine.logs(id, lines)),
+      log: node.redactor.redactOutput(await node.engine.logs(id, lines)),
     })),
   );
   const own = (await readStackLog(node.disk, stack.paths)).trimEnd().split("\n");

@@ -24,12 +24,13 @@ export async function runCompose({ node, name, log }: Stack, call: StackCall): P
     reach: "engine",
     onLine(line) {
       if (line.trim() === "") return;
-      node.progress?.(name, node.redactor.redact(line).trim());
+      const safe = node.redactor.redactOutput(line).trimEnd();
+      node.progress?.(name, safe.trimStart());
       // Layer by layer, a pull would push everything else out of the log.
-      if (!/\[=*>? *\]|^\s*[0-9a-f]{12} /.test(line)) log.debug(line.trimEnd());
+      if (!/\[=*>? *\]|^\s*[0-9a-f]{12} /.test(line)) log.debug(safe);
     },
   });
-  const lines = node.redactor.redact(result.stderr || result.stdout).split("\n");
+  const lines = node.redactor.redactOutput(result.stderr || result.stdout).split("\n");
   const said = lines.filter((line) => line.trim() !== "" && !CHATTER.test(line)).map((line) => line.trim());
   const reason = result.timedOut
     ? `it did not finish within ${Math.round(call.timeoutMs / 1000)} s`

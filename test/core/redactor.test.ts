@@ -82,3 +82,21 @@ test("masks the pieces that a value is split into, but not its plain words", () 
     "postgres refused [redacted] for shop; no user [redacted]; exec [redacted] failed",
   );
 });
+
+test("a value that the end of the output cuts off is masked, wherever the cut falls", () => {
+  const value = "Xk9wZq7pTb3mLr5vNc8dHj2é4";
+  const redactor = new Redactor();
+  redactor.add(value);
+  for (let length = 4; length <= value.length; length++) {
+    for (const end of ["", "\n", "\uFFFD"]) {
+      expect(redactor.redactOutput(`pw=${value.slice(0, length)}${end}`)).toBe(`pw=[redacted]${end}`);
+    }
+  }
+  expect(redactor.redactOutput(`pw=${value.slice(0, 8)}\nstarting again`)).toBe("pw=[redacted]\nstarting again");
+  expect(redactor.redact(`pw=${value.slice(0, 22)}starting again`)).toBe("pw=[redacted]starting again");
+});
+
+test("a name that a value merely starts with stays readable", () => {
+  expect(redact("shop", "shop-password")).toBe("shop");
+  expect(redact("https://api.example.com", "https://api.other.org/hooks/T0K3Nabcdef")).toBe("https://api.example.com");
+});

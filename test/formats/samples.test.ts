@@ -87,7 +87,7 @@ describe("some sample has today's version of", () => {
 
   test("a bundle", async () => {
     const bundles = await Promise.all(samples.map(({ dir }) => inspectBundle(disk.stream(join(dir, "bundle.tgz")))));
-    expect(bundles.map(({ manifest }) => manifest.format)).toContain(BUNDLE_FORMAT);
+    expect(bundles.map(({ manifest }) => manifest.format)).toContain(BUNDLE_FORMAT.plain);
   });
 
   test("a join string", () => {

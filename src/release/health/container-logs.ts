@@ -15,7 +15,7 @@ export async function containerLogs({ node }: Stack, containers: readonly Contai
       // Redacted before it is cut, so that no cut can halve a secret.
       return (
         text.trim() &&
-        `--- ${name} ---\n${tail(node.redactor.redact(text.trimEnd()), Math.floor(MAX_BYTES / shown.length))}\n`
+        `--- ${name} ---\n${tail(node.redactor.redactOutput(text.trimEnd()), Math.floor(MAX_BYTES / shown.length))}\n`
       );
     }),
   );
