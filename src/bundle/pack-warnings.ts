@@ -1,14 +1,8 @@
 import { join } from "node:path";
 import { listOf, mappingOf, servicesOf } from "./compose-files.ts";
-import { ENV_FILE, isComposeSetting } from "./env-template.ts";
+import { ENV_FILE } from "./env-template.ts";
 import { cleanRelative, isWithin } from "./paths.ts";
 import type { StackFolder } from "./stack-folder.ts";
-
-const INSTEAD: Record<string, string> = {
-  COMPOSE_PROJECT_NAME: "stack",
-  COMPOSE_FILE: "compose_files",
-  COMPOSE_PROFILES: "profiles",
-};
 
 /** What an author may not expect of the bundle that this folder makes. */
 export function packWarnings(folder: StackFolder): string[] {
@@ -16,15 +10,9 @@ export function packWarnings(folder: StackFolder): string[] {
 }
 
 function templateWarnings({ template }: StackFolder): string[] {
-  if (!template) return [];
+  if (template?.file !== ENV_FILE) return [];
   const travels = `${ENV_FILE} is packed, so its values travel in the bundle. Name secrets under \`secrets\` in tugd.yaml instead.`;
-  const ignored = template.assignments
-    .filter(({ name }) => isComposeSetting(name))
-    .map(({ name }) => {
-      const instead = INSTEAD[name] ? ` Set \`${INSTEAD[name]}\` in tugd.yaml instead.` : "";
-      return `${name} in ${template.file} is ignored: a bundle cannot configure Compose or Docker.${instead}`;
-    });
-  return [...(template.file === ENV_FILE ? [travels] : []), ...ignored];
+  return [travels];
 }
 
 function mountWarnings(folder: StackFolder): string[] {

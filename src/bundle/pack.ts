@@ -25,6 +25,7 @@ export interface Packed {
   readonly file: string;
   readonly sha: string;
   readonly manifest: Manifest;
+  readonly formerName: StackFolder["formerName"];
   readonly warnings: readonly string[];
 }
 
@@ -47,7 +48,7 @@ export async function packFolder(dir: string, options: PackOptions, disk: Disk =
   }
   const file = outFile ?? `${folder.manifest.stack}${BUNDLE_SUFFIX}`;
   await disk.write(file, gzip(writeTar(entries())), 0o600);
-  return { file, sha, manifest: folder.manifest, warnings: packWarnings(folder) };
+  return { file, sha, manifest: folder.manifest, formerName: folder.formerName, warnings: packWarnings(folder) };
 }
 
 /** The manifest, the files and, when their sha is known, the signature. */

@@ -1,4 +1,5 @@
 import { basename, dirname, join, relative, resolve } from "node:path";
+import { attempt } from "../core/attempt.ts";
 import { Failure } from "../core/failure.ts";
 import { checkStackName, normaliseStackName, STACK_NAME } from "../core/names.ts";
 import type { Disk } from "../system/disk.ts";
@@ -11,11 +12,13 @@ import {
   servicesOf,
   textsOf,
 } from "./compose-files.ts";
-import { type Assignment, literalValue, parseEnvFile, TEMPLATE_FILES } from "./env-template.ts";
+import { type Assignment, ENV_FILE, parseEnvFile, TEMPLATE_FILES } from "./env-template.ts";
 import { featuresUsedBy } from "./features.ts";
+import { envValues, fillIn, type KnownValues } from "./interpolation.ts";
 import { inMib, LIMITS } from "./limits.ts";
 import { BUNDLE_FORMAT, type Manifest, manifestSchema, RENDERER, withRequires } from "./manifest.ts";
 import { cleanRelative, isPossiblePath } from "./paths.ts";
+import { composeFilesIn, profilesIn, projectNameIn } from "./project-settings.ts";
 import { type Selection, selectFiles } from "./select-files.ts";
 import { entriesOf, parseSettings, SETTINGS_FILES } from "./settings.ts";
 
@@ -37,6 +40,10 @@ export interface FolderDocument {
 export interface StackFolder extends Selection {
   readonly root: string;
   readonly manifest: Manifest;
+  /** The stack's name as it would be without the COMPOSE_* variables, if they change it. */
+  readonly formerName: string | undefined;
+  /** What Compose will fill in, as far as that is known without a node. */
+  readonly variables: KnownValues;
   /** The Compose files' documents, then those that they include or extend. */
   readonly documents: readonly FolderDocument[];
   readonly template:
@@ -51,30 +58,65 @@ export async function readStackFolder(disk: Disk, dir: string, options: FolderOp
   }
   const settingsFile = await readFirst(disk, root, SETTINGS_FILES, LIMITS.settingsBytes);
   const { secrets, ...settings } = parseSettings(settingsFile?.content ?? "", settingsFile?.file ?? "");
+  const env = await readFirst(disk, root, TEMPLATE_FILES, LIMITS.settingsBytes);
+  const template = env && { ...env, assignments: parseEnvFile(env.content, env.file) };
+  const fromNode = [...(settings.vars ?? []), ...Object.keys(secrets ?? {})].map((name) => [name, null] as const);
+  const own = envValues(template?.assignments ?? [], new Map([...Object.entries(options.values ?? {}), ...fromNode]));
+  const listed = settings.compose_files ?? composeFilesIn(own);
+  const variables = envValues(await projectAssignments(disk, root, listed), own);
   // Before the walk, so that a wrong folder is refused at once, however large it is.
   const present = new Set(await disk.list(root));
-  composeFilesOf(settings.compose_files ?? [], (name) => present.has(name));
+  composeFilesOf(listed, (name) => present.has(name));
 
   const excluded = await Promise.all((options.exclude ?? []).map((path) => disk.realPath(resolve(path))));
   const leaveOut = [...(settings.data ?? []), ...excluded.flatMap((path) => (path ? [relative(root, path)] : []))];
   const selection = await selectFiles(disk, root, leaveOut);
   const packed = new Set(selection.entries.map(({ path }) => path));
-  const composeFiles = composeFilesOf(settings.compose_files ?? [], (name) => packed.has(name));
+  const composeFiles = composeFilesOf(listed, (name) => packed.has(name));
   const documents = await readDocuments(disk, root, composeFiles, dirname(composeFiles[0] ?? ""));
-  const env = await readFirst(disk, root, TEMPLATE_FILES, LIMITS.settingsBytes);
-  const template = env && { ...env, assignments: parseEnvFile(env.content, env.file) };
 
-  const variables = new Map(template?.assignments.map((assignment) => [assignment.name, assignment]));
-  const stack = options.stack ?? settings.stack ?? defaultName(resolve(dir), documents, variables);
+  const chosenName = options.stack ?? settings.stack;
+  const written = envValues(template?.assignments ?? []);
+  // Compose names a project after the folder of the first file in COMPOSE_FILE.
+  const home = resolve(dir, dirname((settings.compose_files ? undefined : listed[0]) ?? ""));
+  const stack = chosenName ?? projectNameIn(variables) ?? requireName(writtenName(home, documents, written));
+  const formerName = async (): Promise<string | undefined> => {
+    const usual = attempt(() => composeFilesOf(settings.compose_files ?? [], (name) => packed.has(name)));
+    const name = usual && validName(writtenName(resolve(dir), await readDocuments(disk, root, usual, ""), written));
+    return name === stack ? undefined : name;
+  };
+  const mayBeRenamed = chosenName === undefined && (listed.length > 0 || variables.has("COMPOSE_PROJECT_NAME"));
   const generated = {
     format: BUNDLE_FORMAT.plain,
     renderer: RENDERER,
     entries: entriesOf(secrets),
     values: options.values,
+    compose_files: listed,
+    profiles: settings.profiles ?? profilesIn(variables),
   };
   const manifest = manifestSchema.parse({ ...settings, ...generated, stack: checkStackName(stack) });
-  const folder = { ...selection, root, manifest, documents: await withReferenced(disk, root, documents), template };
+  const folder = {
+    ...selection,
+    root,
+    manifest,
+    formerName: mayBeRenamed ? await formerName() : undefined,
+    variables,
+    documents: await withReferenced(disk, root, documents),
+    template,
+  };
   return { ...folder, manifest: withRequires(manifest, featuresUsedBy(folder)) };
+}
+
+/** Where the first Compose file lies in another folder, Compose reads the `.env` there too, for what is still unset. */
+export async function projectAssignments(
+  disk: Disk,
+  root: string,
+  composeFiles: readonly string[],
+): Promise<Assignment[]> {
+  const folder = cleanRelative(dirname(composeFiles[0] ?? ""));
+  if (!folder || !isPossiblePath(join(root, folder))) return [];
+  const env = await readFirst(disk, root, [join(folder, ENV_FILE)], LIMITS.settingsBytes);
+  return env ? parseEnvFile(env.content, env.file) : [];
 }
 
 /** The first of `names` that is a file, or a link to one. */
@@ -131,20 +173,21 @@ async function withReferenced(disk: Disk, root: string, first: readonly FolderDo
   return documents;
 }
 
-function defaultName(
-  dir: string,
-  documents: readonly FolderDocument[],
-  variables: ReadonlyMap<string, Assignment>,
-): string {
+/** Compose's `name`, else the folder's. One that cannot be filled in stays as it is written. */
+function writtenName(dir: string, documents: readonly FolderDocument[], variables: KnownValues): string {
   const written = documents.flatMap(({ document }) => textsOf(document.name)).at(-1) ?? "";
-  // Packing runs without Compose, so only the plain forms of a reference are known here.
-  const given = written.replace(/\$\{(\w+)(?::?-([^${}]*))?\}/g, (reference, name: string, fallback?: string) => {
-    const assignment = variables.get(name);
-    return assignment ? (literalValue(assignment) ?? reference) || (fallback ?? "") : (fallback ?? "");
-  });
-  const name = normaliseStackName(given || basename(dir));
-  if (STACK_NAME.test(name) && !given.includes("$")) return name;
-  throw new Failure("MANIFEST_INVALID", `No stack name can be made from ${JSON.stringify(given || basename(dir))}.`, {
+  return (fillIn(written, variables) ?? written) || basename(dir).replaceAll("$", "");
+}
+
+function validName(written: string): string | undefined {
+  const name = normaliseStackName(written);
+  return STACK_NAME.test(name) && !written.includes("$") ? name : undefined;
+}
+
+function requireName(written: string): string {
+  const name = validName(written);
+  if (name) return name;
+  throw new Failure("MANIFEST_INVALID", `No stack name can be made from ${JSON.stringify(written)}.`, {
     remedy: "Set `stack` in tugd.yaml.",
   });
 }

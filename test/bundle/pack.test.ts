@@ -153,11 +153,6 @@ test("warns of files under a writable mount, in included files too, and not unde
   ]);
 });
 
-test("says what takes the place of a Compose setting in .env", async () => {
-  const { warnings } = await bundleOf(folder({ ".env.template": "COMPOSE_PROFILES=a\nDOCKER_TAG=1" }));
-  expect(warnings).toEqual([expect.stringMatching(/COMPOSE_PROFILES .* `profiles`/)]);
-});
-
 test.each([
   ["the folder's, normalised", {}, "myshop20"],
   ["Compose's", { "compose.yaml": `name: web\n${COMPOSE}` }, "web"],

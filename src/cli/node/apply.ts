@@ -1,12 +1,14 @@
 import { join } from "node:path";
 import type { Command } from "commander";
 import { type Packed, packFolder } from "../../bundle/pack.ts";
+import { renamed } from "../../bundle/project-settings.ts";
 import { undiciHttp } from "../../clients/http-undici.ts";
 import { applyStack } from "../../release/by-hand.ts";
 import { fileSecrets } from "../../release/file-secrets.ts";
 import type { Node } from "../../release/node.ts";
 import type { SecretSource, Target } from "../../release/orders.ts";
 import { vaultSecrets } from "../../release/vault-secrets.ts";
+import { listStacks } from "../../state/paths.ts";
 import { scratchDisk, withWorkDir } from "../../system/work-dir.ts";
 import { type PackFlags, packOptions, withPackFlags } from "../author/pack-flags.ts";
 import { commandLog, runnable, stopSignal } from "../command.ts";
@@ -66,6 +68,10 @@ function withPrepared<T>(node: Node, dir: string, flags: Flags, work: (prepared:
     const outFile = join(workDir, "bundle.tgz");
     const packed = await packFolder(dir, { ...packOptions(flags), exclude, outFile }, scratchDisk);
     for (const warning of packed.warnings) node.log.warn(warning);
+    const { formerName, manifest } = packed;
+    if (formerName && (await listStacks(node.disk, node.stateDir)).includes(formerName)) {
+      throw renamed(formerName, manifest.stack, "on this host");
+    }
     return work({ ...(await orderFor(node, packed, flags)), workDir });
   });
 }

@@ -1,8 +1,9 @@
 import { join } from "node:path";
 import type { Command } from "commander";
 import { type Packed, packFolder } from "../../bundle/pack.ts";
+import { renamed } from "../../bundle/project-settings.ts";
 import { hubPath, type OperatorClient } from "../../clients/operator.ts";
-import { Failure } from "../../core/failure.ts";
+import { Failure, isFailure } from "../../core/failure.ts";
 import { shortSha } from "../../core/text.ts";
 import { systemDisk as disk } from "../../system/disk.ts";
 import { scratchDisk, withWorkDir } from "../../system/work-dir.ts";
@@ -69,7 +70,7 @@ async function preview(dir: string, flags: Flags): Promise<void> {
   const { previewPublish } = await import("./publish-preview.ts");
   await withHub(flags, async (hub) => {
     await withWorkDir("publish", async (workDir) => {
-      const packed = await pack(dir, flags, workDir);
+      const packed = await pack(hub, dir, flags, workDir);
       showPreview(flags, await previewPublish(hub, plan, packed, fieldsOf(packed.sha, flags), workDir));
     });
   });
@@ -79,16 +80,28 @@ function fieldsOf(sha: string, flags: Flags): object {
   return { sha, allow_rollback: flags.allowRollback, replicas: flags.replicas };
 }
 
-async function pack(dir: string, flags: Flags, workDir: string): Promise<Packed> {
+async function pack(hub: OperatorClient, dir: string, flags: Flags, workDir: string): Promise<Packed> {
   const outFile = join(workDir, "bundle.tgz");
   const exclude = flags.tokenFile ? [flags.tokenFile] : [];
   const packed = await packFolder(dir, { ...packOptions(flags), exclude, outFile }, scratchDisk);
   for (const warning of packed.warnings) commandLog().warn(warning);
+  const { formerName, manifest } = packed;
+  if (formerName && (await isPublished(hub, flags.env, formerName))) {
+    throw renamed(formerName, manifest.stack, `in ${flags.env}`);
+  }
   return packed;
 }
 
+/** A stack that the token may not see is not one that it has published. */
+function isPublished(hub: OperatorClient, env: string, stack: string): Promise<boolean> {
+  return hub.call("GET", hubPath`/v1/envs/${env}/stacks/${stack}/history`).then(
+    () => true,
+    (error: unknown) => (isFailure(error, "STACK_UNKNOWN", "FORBIDDEN") ? false : Promise.reject(error)),
+  );
+}
+
 async function packAndUpload(hub: OperatorClient, dir: string, flags: Flags, workDir: string): Promise<Packed> {
-  const packed = await pack(dir, flags, workDir);
+  const packed = await pack(hub, dir, flags, workDir);
   await hub.call("PUT", hubPath`/v1/envs/${flags.env}/stacks/${packed.manifest.stack}/bundles/${packed.sha}`, {
     body: disk.stream(packed.file),
     headers: { "content-type": "application/gzip", "content-length": String((await disk.stat(packed.file))?.size) },
