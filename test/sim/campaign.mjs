@@ -37,12 +37,10 @@ function substitutions(edits) {
   };
 }
 
-/** `edits` change the source on its way into this build only. */
-export async function buildSimulation(edits = []) {
-  const dir = mkdtempSync(join(tmpdir(), "tugd-sim-"));
-  const outfile = join(dir, "sim.cjs");
-  await build({
-    entryPoints: [join(root, "test/sim/main.ts")],
+/** One file that loads nothing late, since simulated time would not wait for that. */
+export function bundle(entry, outfile, edits = []) {
+  return build({
+    entryPoints: [join(root, entry)],
     outfile,
     bundle: true,
     platform: "node",
@@ -54,6 +52,13 @@ export async function buildSimulation(edits = []) {
     plugins: [bundleForBrowser, substitutions(edits)],
     logLevel: "error",
   });
+}
+
+/** `edits` change the source on its way into this build only. */
+export async function buildSimulation(edits = []) {
+  const dir = mkdtempSync(join(tmpdir(), "tugd-sim-"));
+  const outfile = join(dir, "sim.cjs");
+  await bundle("test/sim/main.ts", outfile, edits);
   return { run: (seeds, options) => runSeeds(outfile, seeds, options), remove: () => rmSync(dir, { recursive: true }) };
 }
 

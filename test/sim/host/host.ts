@@ -17,9 +17,14 @@ import type { Network } from "../network.ts";
 import { Computer } from "./computer.ts";
 
 export const STATE_DIR = "/var/lib/tugd";
-const CONFIG_FILE = "/etc/tugd/agent.yaml";
+export const CONFIG_FILE = "/etc/tugd/agent.yaml";
 const INTERVAL_S = 20;
-const NO_SYSTEMD = { ready: async () => {}, status: async () => {}, feed: async () => {}, feedEveryMs: undefined };
+export const NO_SYSTEMD = {
+  ready: async () => {},
+  status: async () => {},
+  feed: async () => {},
+  feedEveryMs: undefined,
+};
 
 /** `timer` runs `tugd tick` and `tugd endpoint`; `nat` is a daemon that the hub cannot call. */
 export type Mode = "daemon" | "timer" | "nat";

@@ -7,10 +7,13 @@ import { EPOCH_MS } from "./scheduler.ts";
 import type { World } from "./world.ts";
 
 let world: World;
+const undos: (() => void)[] = [];
 const keys = new Map<string, crypto.KeyObject>();
 
 function replace(owner: object, values: Record<string, unknown>) {
   for (const [name, value] of Object.entries(values)) {
+    const before = Object.getOwnPropertyDescriptor(owner, name);
+    undos.push(() => (before ? Object.defineProperty(owner, name, before) : delete owner[name]));
     Object.defineProperty(owner, name, { value, configurable: true, writable: true });
   }
 }
@@ -34,9 +37,13 @@ function wholeStream(convert: (bytes: Buffer) => Buffer) {
 
 const es256 = (key: CryptoKey) => ({ key: crypto.KeyObject.from(key), dsaEncoding: "ieee-p1363" }) as const;
 
-/** Cannot be undone, so call it only in a process that does nothing but simulate. */
+export function leaveWorld() {
+  for (const undo of undos.splice(0).reverse()) undo();
+}
+
+/** Until `leaveWorld`, this process can do nothing but simulate. */
 export function enterWorld(next: World) {
-  const first = world === undefined;
+  const first = undos.length === 0;
   world = next;
   keys.clear();
   if (!first) return;

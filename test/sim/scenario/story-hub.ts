@@ -1,0 +1,94 @@
+import { packFolder } from "../../../src/bundle/pack.ts";
+import { exchange } from "../../../src/clients/http.ts";
+import { newToken, storeToken } from "../../../src/hub/access/tokens.ts";
+import { Computer } from "../host/computer.ts";
+import { HUB_URL, Hubs } from "../hub/hubs.ts";
+import type { World } from "../kernel/world.ts";
+import { type Network, OPERATOR } from "../network.ts";
+import { filesOf, type Project, STACK } from "./project.ts";
+
+export const ENV = "/v1/envs/prod";
+const SERVER = { name: "hub", unreachable: "HUB_UNAVAILABLE" } as const;
+
+/** Packs a project on a computer of its own. */
+export async function pack(world: World, project: Project) {
+  const computer = new Computer(world, OPERATOR);
+  for (const [path, text] of Object.entries(filesOf(project))) computer.files.store(`/project/${path}`, text);
+  const { sha, manifest } = await packFolder(
+    "/project",
+    { outFile: "/bundle" },
+    computer.toolsOf(computer.spawn()).disk,
+  );
+  return { sha, stack: manifest.stack, bundle: computer.files.require("/bundle").data };
+}
+
+/** The hub, as its operator uses it. A refusal is thrown, with its `status` and `code`. */
+export class StoryHub {
+  readonly hubs: Hubs;
+  /** No log and no table may hold one of these. */
+  readonly secretValues = new Set<string>();
+  readonly #token = newToken();
+  readonly #http;
+
+  constructor(
+    private readonly world: World,
+    network: Network,
+  ) {
+    this.hubs = new Hubs(world, network, 1);
+    this.#http = network.httpOf(new Computer(world, OPERATOR).spawn());
+  }
+
+  async start(production: boolean) {
+    const admin = { name: "admin", role: "admin", envs: [], stacks: [], privileged: true } as const;
+    await (await this.hubs.start()).write("tokens", (tx) => storeToken(tx, this.#token, admin, "hub"));
+    await this.call("POST", "/v1/envs", { env_id: "prod", production });
+  }
+
+  /** A path with no leading slash is within the environment. */
+  async call(method: "GET" | "POST" | "PUT" | "PATCH" | "DELETE", path: string, content?: object) {
+    const url = HUB_URL + (path.startsWith("/") ? path : `${ENV}/${path}`);
+    const body = content instanceof Buffer ? { body: content } : { json: content };
+    const headers = { authorization: `Bearer ${this.#token}` };
+    const { status, json, text } = await exchange(this.#http, {
+      server: SERVER,
+      method,
+      url,
+      headers,
+      timeoutMs: 90_000,
+      ...body,
+    });
+    if (status >= 300) throw Object.assign(new Error(`${method} ${path}: ${text}`), json, { status });
+    return json;
+  }
+
+  /** `fields` go into the request, such as `nodes`, `waves` or `allow_rollback`. */
+  async publish(project: Project, fields = {}) {
+    const { sha, stack, bundle } = await pack(this.world, project);
+    await this.call("PUT", `stacks/${stack}/bundles/${sha}`, bundle);
+    return { ...(await this.order("publish", { sha, ...fields }, stack)), sha };
+  }
+
+  /** `rollback`, `refresh`, `down`, `freeze` and the like. */
+  order(verb: string, fields = {}, stack = STACK) {
+    return this.call("POST", `stacks/${stack}/${verb}`, fields);
+  }
+
+  setSecret(path: string, value: string) {
+    this.secretValues.add(value);
+    return this.call("PUT", "secrets", { path, value });
+  }
+
+  setVars(values: Record<string, string | null>, fields = {}) {
+    return this.call("POST", "vars", { values, ...fields });
+  }
+
+  /** What the hub knows of a stack on one node. */
+  async view(node = "a", stack = STACK) {
+    return (await this.call("GET", `stacks/${stack}/nodes`)).nodes.find(({ node_id }) => node_id === node);
+  }
+
+  /** The hub's events, the oldest first. */
+  events() {
+    return this.hubs.database.db.selectFrom("events").selectAll().orderBy("id").execute();
+  }
+}

@@ -1,0 +1,188 @@
+import { parse, stringify } from "yaml";
+import { lockAgent, openAgent } from "../../../src/agent/agent.ts";
+import { Daemon } from "../../../src/agent/daemon/daemon.ts";
+import { enrol } from "../../../src/agent/enrol.ts";
+import { openMemory } from "../../../src/agent/memory.ts";
+import { logFailure, logOutcome } from "../../../src/agent/narrate.ts";
+import { admissionOf } from "../../../src/agent/placement/admission.ts";
+import { tick } from "../../../src/agent/tick.ts";
+import { verdictOf } from "../../../src/agent/verdict.ts";
+import type { Http } from "../../../src/clients/http.ts";
+import { decodeJoin } from "../../../src/protocol/join.ts";
+import { applyStack, pauseStack, removeStack, resumeStack } from "../../../src/release/by-hand.ts";
+import { fileSecrets } from "../../../src/release/file-secrets.ts";
+import type { Node } from "../../../src/release/node.ts";
+import type { Outcome } from "../../../src/release/orders.ts";
+import { readStatus } from "../../../src/release/status.ts";
+import { stackPaths } from "../../../src/state/paths.ts";
+import { defaultConfig, loadConfig } from "../../../src/system/config.ts";
+import { Computer } from "../host/computer.ts";
+import { type Box, isUp } from "../host/dockerd.ts";
+import { CONFIG_FILE, NO_SYSTEMD, STATE_DIR } from "../host/host.ts";
+import type { Process } from "../kernel/process.ts";
+import type { World } from "../kernel/world.ts";
+import type { Network } from "../network.ts";
+import { type Project, STACK } from "./project.ts";
+import { pack } from "./story-hub.ts";
+
+const KILLED = { result: "killed" } as const;
+
+const withCode = (outcome: Outcome) => ({ ...outcome, code: outcome.failure?.code });
+
+/** A node on which nothing happens until the story says so: tugd's commands, and what a person does with Docker. */
+export class StoryNode extends Computer {
+  readonly #running = new Set<Process>();
+  readonly #actions: { box: Box; action: string }[] = [];
+
+  constructor(
+    world: World,
+    name: string,
+    private readonly network: Network,
+  ) {
+    super(world, name);
+    this.dockerd.onAction = (box, action) => this.#actions.push({ box, action });
+  }
+
+  /** One run of tugd, with the config as it is now. If it is killed, its `result` is "killed". */
+  run<T>(command: (node: Node, signal: AbortSignal, http: Http) => Promise<T>): Promise<T | typeof KILLED> {
+    const process = this.spawn();
+    const http = this.network.httpOf(process);
+    const tools = this.toolsOf(process);
+    const main = async () => {
+      const config = (await loadConfig(tools.disk, CONFIG_FILE)) ?? defaultConfig();
+      const host = { ...tools, config, stateDir: STATE_DIR };
+      return command({ ...host, admission: admissionOf(host, http) }, new AbortController().signal, http);
+    };
+    this.#running.add(process);
+    return new Promise((resolve, reject) => {
+      process.onExit(() => {
+        this.#running.delete(process);
+        resolve(KILLED);
+      });
+      main()
+        .then(resolve, reject)
+        .finally(() => process.exit());
+    });
+  }
+
+  enrol(join: string) {
+    return this.run(({ disk, log }) =>
+      enrol(disk, { configFile: CONFIG_FILE, stateDir: STATE_DIR }, decodeJoin(join), log),
+    );
+  }
+
+  /** Adds to its config file. */
+  configure(settings: object) {
+    this.files.store(CONFIG_FILE, stringify({ ...parse(this.files.text(CONFIG_FILE) ?? ""), ...settings }));
+  }
+
+  /** Gives the outcome of one stack with its failure's `code`, and the tick's `exitCode`, `outcomes` and `failures`. */
+  tick({ prune = false, stack = STACK } = {}) {
+    return this.run(async (node, signal, http) => {
+      const ticked = await tick(node, http, { signal, prune });
+      if (!ticked) return { result: "skipped" };
+      for (const outcome of ticked.outcomes) logOutcome(node, outcome);
+      for (const failure of ticked.failures) logFailure(node, failure);
+      const outcome = ticked.outcomes.find((one) => one.stack === stack);
+      return {
+        ...(outcome && withCode(outcome)),
+        ...ticked,
+        exitCode: verdictOf(ticked, node.config.laptop_mode).exitCode,
+      };
+    });
+  }
+
+  /** It runs until `kill`, or the end of the story. */
+  startDaemon() {
+    this.run(async (node, _signal, http) => {
+      await lockAgent(node);
+      await new Daemon(await openAgent(node, http, await openMemory(node)), NO_SYSTEMD).run();
+    }).catch((error) => this.world.violate("named failures", `The daemon ended: ${error.stack}`));
+  }
+
+  /** `target` adds to the order, such as `allowRollback`. */
+  async apply(project: Project, { secrets = {}, ...target } = {}) {
+    const { sha, stack, bundle } = await pack(this.world, project);
+    this.files.store("/root/secrets.json", JSON.stringify(secrets));
+    const fetch = async () => [bundle];
+    const order = { sha, origin: "local", generation: null, allowRollback: false, vars: {}, fetch, ...target };
+    return this.run(async (node, signal) =>
+      withCode(await applyStack(node, stack, order, await fileSecrets(node, "/root/secrets.json"), signal)),
+    );
+  }
+
+  pause({ stop = false, stack = STACK } = {}) {
+    return this.run((node, signal) => pauseStack(node, stack, stop, signal).then(withCode));
+  }
+
+  resume(stack = STACK) {
+    return this.run((node, signal) => resumeStack(node, stack, signal).then(withCode));
+  }
+
+  remove({ purgeVolumes = false, stack = STACK } = {}) {
+    return this.run((node, signal) => removeStack(node, stack, purgeVolumes, signal).then(withCode));
+  }
+
+  status(stack = STACK) {
+    return this.run(async (node) => (await readStatus(node)).find(({ name }) => name === stack));
+  }
+
+  /** `kill -9` of every tugd here. A Compose that it started goes on. */
+  kill() {
+    this.world.trace(this.name, "KILL -9");
+    for (const process of [...this.#running]) process.exit();
+  }
+
+  /** A power cut: what was not synced may be lost. */
+  reboot() {
+    this.powerOff();
+    this.powerOn();
+  }
+
+  restartEngine() {
+    this.dockerd.halt();
+    this.dockerd.boot();
+  }
+
+  /** For `files.text`, `files.list` and `files.store`. */
+  paths(stack = STACK) {
+    return stackPaths(STATE_DIR, stack);
+  }
+
+  container(service: string, stack = STACK): Box {
+    const box = this.dockerd.of(stack).find((one) => one.service === service);
+    if (!box) throw new Error(`${this.name} has no container of ${service}.`);
+    return box;
+  }
+
+  /** The `VERSION` of each service that is up. */
+  running(stack = STACK) {
+    const up = this.dockerd.of(stack).filter(isUp);
+    return Object.fromEntries(up.map(({ service, environment }) => [service, environment.VERSION]));
+  }
+
+  /** The id of each service's container, running or not. */
+  ids(stack = STACK) {
+    return Object.fromEntries(this.dockerd.of(stack).map(({ service, id }) => [service, id]));
+  }
+
+  /** How often any container of this service has started, or done another of the engine's actions. */
+  count(service: string, action = "start") {
+    return this.#actions.filter((past) => past.box.service === service && past.action === action).length;
+  }
+
+  /** `docker stop`. */
+  stop(service: string) {
+    this.dockerd.stop(this.container(service));
+  }
+
+  /** Its process dies. */
+  crash(service: string) {
+    this.dockerd.crash(this.container(service));
+  }
+
+  /** `docker rm -f`. */
+  destroy(service: string) {
+    this.dockerd.remove(this.container(service));
+  }
+}
