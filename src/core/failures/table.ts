@@ -24,6 +24,7 @@ export const failures = {
   BUNDLE_RENDERER: rejected,
   BUNDLE_INVALID: mendable,
   BUNDLE_PATH: rejected,
+  FILE_NOT_PACKED: refused,
   BUNDLE_UNSIGNED: mendable,
   MANIFEST_INVALID: rejected,
   MANIFEST_PATH: rejected,
