@@ -7,7 +7,15 @@ import { expect, test } from "vitest";
 const LAYERS =
   "main.ts cli agent hub handoff release state bundle clients system placement rollout protocol core".split(" ");
 const WITHOUT_IO = ["placement", "rollout", "protocol", "core"];
-const PURE_PACKAGES = ["zod", "lossless-json", "node:crypto", "node:path", "node:net", "node:util"];
+const PURE_PACKAGES = [
+  "zod",
+  "@exodus/bytes/encoding-lite.js",
+  "lossless-json",
+  "node:crypto",
+  "node:path",
+  "node:net",
+  "node:util",
+];
 
 const src = fileURLToPath(new URL("../src", import.meta.url));
 const files = readdirSync(src, { recursive: true, encoding: "utf8" }).filter((path) => path.endsWith(".ts"));

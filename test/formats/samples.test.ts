@@ -5,6 +5,7 @@ import { Readable } from "node:stream";
 import { DatabaseSync } from "@photostructure/sqlite";
 import { extract } from "tar";
 import { describe, expect, onTestFinished, test } from "vitest";
+import { z } from "zod";
 import { inspectBundle } from "../../src/bundle/inspect.ts";
 import { BUNDLE_FORMAT } from "../../src/bundle/manifest.ts";
 import { readSigningKey } from "../../src/bundle/signature.ts";
@@ -17,11 +18,12 @@ import { restoreBackup } from "../../src/hub/backup/restore.ts";
 import { migrations } from "../../src/hub/store/schema.ts";
 import { PROOF_HEADERS, statements } from "../../src/protocol/credentials.ts";
 import { decodeJoin, encodeJoin } from "../../src/protocol/join.ts";
+import { JOURNAL } from "../../src/state/journal.ts";
 import { systemClock } from "../../src/system/clock.ts";
 import { loadConfig } from "../../src/system/config.ts";
 import { systemDisk as disk } from "../../src/system/disk.ts";
 import { createLog } from "../../src/system/log.ts";
-import { peekStored } from "../../src/system/stored-file.ts";
+import { peekStored, readStored } from "../../src/system/stored-file.ts";
 import { openTestHub, type TestHub } from "../hub/harness.ts";
 import { projectDir, tempDir } from "../lab/index.ts";
 
@@ -71,6 +73,11 @@ const formats = await Promise.all(
 /** Receipts and inventories: the JSON files that name their own kind. */
 const documentsIn = (dir: string) => filesIn(dir, /\.json$/).filter((path) => json(dir, path).schema_version);
 
+test.each(formats)("$name has an upgrade from each of its earlier versions", ({ format }) => {
+  const earlier = Array.from({ length: format.version - 1 }, (_, index) => String(index + 1));
+  expect(Object.keys(format.upgrades ?? {})).toEqual(earlier);
+});
+
 describe("some sample has today's version of", () => {
   test.each(formats)("a node's $name", ({ name, format }) => {
     const versions = samples.flatMap(({ node }) =>
@@ -115,6 +122,30 @@ describe.each(samples)("the sample $name", ({ dir, node }) => {
       expect(reader, `a format for ${path}`).toBeDefined();
       expect(await peekStored(disk, join(node, path), reader?.format), path).toMatchObject(content);
     }
+  });
+
+  test("opens each stored file of the node whole after its format is raised", async () => {
+    for (const { name, format } of formats) {
+      const raised = {
+        version: format.version + 1,
+        schema: z.object({ moved: format.schema }),
+        upgrades: { ...format.upgrades, [format.version]: (older) => ({ moved: older }) },
+      };
+      for (const path of filesIn(node, NODE_FILES[name]).map((file) => join(node, file))) {
+        expect(await readStored(disk, path, raised), path).toEqual({ moved: await peekStored(disk, path, format) });
+      }
+    }
+  });
+
+  test("opens a journal whole when another version has recorded a failure of its own there", async () => {
+    const journal = json(node, "stacks/shop/state.json");
+    const failure = { code: "FROM_ELSEWHERE", fact: "It broke." };
+    const attempt = { at: 0, wait_ms: 0, order: "a", sha: "b", tries: 1, same_code: 1, failure };
+    const path = join(tempDir({ "state.json": JSON.stringify({ ...journal, attempt }) }), "state.json");
+    expect(await readStored(disk, path, JOURNAL)).toMatchObject({
+      current: journal.current,
+      attempt: { failure: { code: "FAILURE_UNKNOWN", fact: "FROM_ELSEWHERE: It broke." } },
+    });
   });
 
   test("opens the join string, and the config that it became", async () => {

@@ -52,3 +52,28 @@ test("neither creating nor removing goes through a link", async () => {
   await disk.remove(dir);
   expect(readdirSync(other)).toEqual(["kept"]);
 });
+
+const THIRD = {
+  version: 3,
+  schema: z.object({ counts: z.array(z.number()) }),
+  upgrades: { 1: ({ text }) => ({ count: Number(text.trim()) }), 2: ({ count }) => ({ counts: [count] }) },
+};
+
+test.each(['{"format":1,"text":"7"}', '{"format":2,"count":7}'])(
+  "the older file %s is read through each upgrade, and changes only when it is written",
+  async (content) => {
+    const path = join(tempDir({ "state.json": content }), "state.json");
+    const read = await readStored(disk, path, THIRD);
+    expect([read, readFileSync(path, "utf8")]).toEqual([{ counts: [7] }, content]);
+    await writeStored(disk, path, THIRD, read);
+    expect(JSON.parse(readFileSync(path, "utf8"))).toEqual({ format: 3, counts: [7] });
+  },
+);
+
+test.each(['{"format":1}', '{"format":0,"text":"7"}', '{"format":1.5,"text":"7"}'])(
+  "%s, which no upgrade can read, is damaged",
+  async (content) => {
+    const path = join(tempDir({ "state.json": content }), "state.json");
+    await expect(peekStored(disk, path, THIRD)).rejects.toMatchObject({ code: "STATE_DAMAGED" });
+  },
+);
