@@ -15,14 +15,18 @@ export interface LikelySecrets {
   readonly byHand: readonly string[];
 }
 
+export function isLikelySecret(name: string, value: string): boolean {
+  const byName = SECRET_NAME.test(name) && !ABOUT_SECRET.test(name);
+  return (byName || SECRET_VALUE.test(value)) && !NO_SECRET.test(value);
+}
+
 export function likelySecrets(assignments: readonly Assignment[]): LikelySecrets {
   const values = new Map<string, string>();
   const byHand: string[] = [];
   for (const [name, assignment] of new Map(assignments.map((last) => [last.name, last]))) {
     const { value = "" } = assignment;
     const literal = literalValue(assignment);
-    const byName = SECRET_NAME.test(name) && !ABOUT_SECRET.test(name);
-    if (!(byName || SECRET_VALUE.test(value)) || NO_SECRET.test(literal ?? value)) continue;
+    if (!isLikelySecret(name, literal ?? value)) continue;
     const canBeNamed = VARIABLE_NAME.test(name) && !/^(COMPOSE|DOCKER)_/.test(name);
     if (literal !== undefined && canBeNamed) values.set(name, literal);
     else if (!/^"?\$\{?\w+\}?"?$/.test(value)) byHand.push(name);

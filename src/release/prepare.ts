@@ -11,6 +11,7 @@ import { awaitExternals, refuseLowDisk } from "./guards/host.ts";
 import { refuseForeignProject } from "./guards/ownership.ts";
 import { refuseRollback } from "./guards/rollback.ts";
 import { obtainImages } from "./images/obtain.ts";
+import { envFilesOf, learnLikelyValues } from "./likely-values.ts";
 import { declaredVars } from "./next-step.ts";
 import type { SecretSource, Target } from "./orders.ts";
 import { renderModel } from "./render/model.ts";
@@ -56,7 +57,9 @@ export async function render(stack: Stack, target: Target, options: DeployOption
   };
   const draftWith = async (secrets: SecretValues): Promise<Draft> => {
     node.redactor.add(...secrets.values());
-    return draftRelease(stack, { bundle, vars, secrets, ...(await renderWith(secrets)) });
+    const rendered = await renderWith(secrets);
+    await learnLikelyValues(stack, { ...rendered, sha: bundle.sha, envFiles: envFilesOf(bundle.files) });
+    return draftRelease(stack, { bundle, vars, secrets, ...rendered });
   };
   const { entries } = bundle.manifest;
   const withoutLease = async (): Promise<Draft | undefined> => {

@@ -7,6 +7,7 @@ import { type Release, readRelease, readSecrets } from "../state/release-record.
 import { openStackLog, type StackLog } from "../state/stack-log.ts";
 import type { Lock } from "../system/locks.ts";
 import { peekStored, readStored, writeStored } from "../system/stored-file.ts";
+import { learnStoredValues } from "./likely-values.ts";
 import type { Node } from "./node.ts";
 
 /** One stack, to look at. */
@@ -149,10 +150,12 @@ async function rebuild({ node, paths, log }: Stack): Promise<Journal> {
 }
 
 /** Containers print what they were given, so every retained value must be known before their logs are read. */
-export async function learnSecrets({ node, paths }: Stack): Promise<void> {
+export async function learnSecrets(stack: Stack): Promise<void> {
+  const { node, paths } = stack;
   for (const id of await node.disk.list(paths.releases)) {
     const secrets = await readSecrets(node.disk, paths, id).catch(() => undefined);
     node.redactor.add(...(secrets?.values() ?? []));
+    await learnStoredValues(stack, id).catch(() => undefined);
   }
 }
 

@@ -38,6 +38,8 @@ const releaseSchema = z.object({
   services: z.record(z.string(), serviceSchema),
   /** The folders beneath the stack's `files/` that it mounts. */
   files: z.array(z.string()),
+  /** Paths in its bundle, whose likely secrets are masked. */
+  env_files: z.array(z.string()).optional(),
   externals: z.array(z.object({ kind: z.enum(["network", "volume"]), name: z.string() })),
 });
 

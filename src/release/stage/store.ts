@@ -8,6 +8,7 @@ import { RELEASE, type Release, releaseDir, SECRETS, SEEDS, type Seeds } from ".
 import type { Disk } from "../../system/disk.ts";
 import { writeStored } from "../../system/stored-file.ts";
 import { pinImages } from "../images/pins.ts";
+import { envFilesOf } from "../likely-values.ts";
 import { type ComposeModel, mapValues } from "../render/compose-model.ts";
 import type { LockedStack } from "../stack.ts";
 import type { Draft } from "./draft.ts";
@@ -33,6 +34,7 @@ export async function storeRelease(stack: LockedStack, draft: Draft, images: Ser
     services: describeServices(model, manifest.jobs, images),
     files: [...draft.plan.trees.keys()],
     externals: draft.externals,
+    env_files: envFilesOf(draft.bundle.files),
   };
   for (const tree of draft.plan.trees.values()) await placeTree(stack, draft, tree);
   const same = await equalCurrent(stack, release, model, draft.envText);
