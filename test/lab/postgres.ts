@@ -1,6 +1,6 @@
-import { chownSync } from "node:fs";
-import { basename } from "node:path";
-import { isRoot, siblingOf } from "./components.mjs";
+import { chownSync, writeFileSync } from "node:fs";
+import { basename, join } from "node:path";
+import { isRoot, program, siblingOf } from "./components.mjs";
 import { freePort, must, start, untilReady } from "./process.mjs";
 import { trackedDir } from "./track.mjs";
 
@@ -27,9 +27,19 @@ export async function startPostgres() {
   const urlOf = (database: string) => `postgres://lab@127.0.0.1:${port}/${database}`;
   let server = await boot();
   let databases = 0;
+  const poolers = [];
+
+  /** Writes a file that the server can read, and that is private to it. */
+  function writeFile(name: string, content: string) {
+    writeFileSync(join(dir, name), content, { mode: 0o600 });
+    if (isRoot()) chownSync(join(dir, name), nobody, nobody);
+    return join(dir, name);
+  }
 
   return {
     port,
+    dir,
+    writeFile,
     url: urlOf("postgres"),
     pid: () => server.pid,
     /** Gives the URL of a new database: an empty one, or a copy of the one at `templateUrl`, which must not be in use. */
@@ -41,11 +51,24 @@ export async function startPostgres() {
       );
       return urlOf(name);
     },
+    /** Puts a real PgBouncer in transaction mode in front, and gives the URL by which it reaches the one at `url`. */
+    async pooled(url: string) {
+      const own = await freePort();
+      const lines = [
+        ...["[databases]", `* = host=127.0.0.1 port=${port} user=lab`, "[pgbouncer]", "listen_addr = 127.0.0.1"],
+        ...[`listen_port = ${own}`, "unix_socket_dir =", "auth_type = any", "pool_mode = transaction"],
+        ...["default_pool_size = 4", "server_round_robin = 1"],
+      ];
+      const pooler = start([...asUser, program("pgbouncer"), writeFile(`${own}.ini`, lines.join("\n"))], options);
+      poolers.push(await untilReady(pooler, "PgBouncer", () => pooler.output.includes("process up")));
+      return url.replace(`:${port}/`, `:${own}/`);
+    },
     async restart() {
       await server.stop("SIGINT");
       server = await boot();
     },
     async stop() {
+      for (const pooler of poolers) await pooler.stop("SIGKILL");
       await server.stop("SIGQUIT");
       await remove();
     },

@@ -1,8 +1,9 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { DatabaseSync } from "@photostructure/sqlite";
 import pg from "pg";
+import { silentLog } from "../../system/log.ts";
 import { openFailure } from "../store/failures.ts";
-import { connection } from "../store/postgres.ts";
+import { ask, Connections, QUERY_TIMEOUT_MS } from "../store/postgres.ts";
 import { isPostgresUrl } from "../store/store.ts";
 
 export type Row = Record<string, unknown>;
@@ -54,22 +55,24 @@ async function sqliteSnapshot(file: string): Promise<Snapshot> {
 }
 
 async function postgresSnapshot(url: string): Promise<Snapshot> {
-  const client = new pg.Client(connection(url));
-  // A broken connection fails its query; unheard, it would also end the process.
-  client.on("error", () => undefined);
-  await client.connect();
-  await client.query("begin isolation level repeatable read read only");
+  const connections = await Connections.to(url, 1, silentLog);
+  const client = await connections.take();
+  const query = (text: string): Promise<pg.QueryResult> => ask(client, text, [], QUERY_TIMEOUT_MS);
+  await query("begin isolation level repeatable read read only");
   return {
     async *rows(table) {
-      await client.query(`declare copied no scroll cursor for select * from ${pg.escapeIdentifier(table)}`);
+      await query(`declare copied no scroll cursor for select * from ${pg.escapeIdentifier(table)}`);
       for (;;) {
-        const { rows } = await client.query(`fetch ${batchSize(table)} from copied`);
+        const { rows } = await query(`fetch ${batchSize(table)} from copied`);
         if (rows.length === 0) break;
         yield rows;
       }
-      await client.query("close copied");
+      await query("close copied");
     },
-    close: () => client.end(),
+    close() {
+      client.release(true);
+      return connections.end();
+    },
   };
 }
 

@@ -1,12 +1,24 @@
 import { errnoOf, Failure, messageOf } from "../../core/failure.ts";
 
-/** PostgreSQL's classes for connections, resources and shutdown, and its lock timeout; then the system's own. */
+/** A standby, as during a failover. */
+export const READ_ONLY = "25006";
+
+/** PostgreSQL's classes for connections, resources and shutdown, its conflicts and time limits; then the system's own. */
 const DATABASE_AWAY =
-  /^(08|53|57|55P03|40P01|25P03|ECONN|EPIPE|ETIMEDOUT|EHOSTUNREACH|ENETUNREACH|ENOTFOUND|EAI_AGAIN)/;
+  /^(08|53|57|55P03|40001|40P01|25006|25P03|ECONN|EPIPE|ETIMEDOUT|EHOSTUNREACH|ENETUNREACH|ENOTFOUND|EAI_AGAIN)/;
 const DATABASE_AWAY_TEXT = /connection terminated|connection error|timeout|database is locked|disk is full|disk I\/O/i;
 
 export function isDatabaseAway(error: unknown): boolean {
   return DATABASE_AWAY.test(errnoOf(error) ?? "") || DATABASE_AWAY_TEXT.test(messageOf(error));
+}
+
+export function isDiskFull(error: unknown): boolean {
+  return /^(53100|ENOSPC|EDQUOT)$/.test(errnoOf(error) ?? "") || /disk is full/.test(messageOf(error));
+}
+
+/** SQLite calls it an I/O error when a quota is reached, or when its shared memory file cannot grow. */
+export function mayBeDiskFull(error: unknown): boolean {
+  return isDiskFull(error) || /disk I\/O/.test(messageOf(error));
 }
 
 /** Names the reason why a database did not open. A URL is never quoted, for it may hold a password. */
@@ -14,7 +26,9 @@ export function openFailure(error: unknown, sqliteFile: string | undefined): Fai
   if (error instanceof Failure) return error;
   const fact = `Cannot open ${sqliteFile ?? "the PostgreSQL database"}: ${messageOf(error) || errnoOf(error)}.`;
   if (isDatabaseAway(error))
-    return new Failure("HUB_UNAVAILABLE", fact, { remedy: "Check that it is up, and has room." });
+    return new Failure("HUB_UNAVAILABLE", fact, { remedy: "Check that it is up, takes writes, and has room." });
+  if (!sqliteFile && /SSL|TLS|certificate|encryption/i.test(fact))
+    return new Failure("CONFIG_INVALID", fact, { remedy: "Check sslmode and sslrootcert in --database-url." });
   if (!sqliteFile)
     return new Failure("CONFIG_INVALID", fact, {
       remedy: "Check --database-url, and that its user may create tables.",

@@ -1,11 +1,13 @@
 import type { ColumnDefinitionBuilder, CreateTableBuilder, Kysely } from "kysely";
 import { Failure } from "../../core/failure.ts";
 import type { Store } from "./store.ts";
+import type { Tx } from "./transaction.ts";
 
 type Table = CreateTableBuilder<string, string>;
 
 /** The few things that the two databases spell differently. */
 export interface Portable {
+  readonly dialect: Store["dialect"];
   readonly bytes: "blob" | "bytea";
   /** For `$call`: a primary key that the database counts up and never reuses. */
   serial(column: string): (table: Table) => Table;
@@ -24,14 +26,19 @@ export function primary(column: ColumnDefinitionBuilder): ColumnDefinitionBuilde
 
 const PORTABLE: Record<Store["dialect"], Portable> = {
   sqlite: {
+    dialect: "sqlite",
     bytes: "blob",
     serial: (name) => (table) => table.addColumn(name, "integer", (column) => column.primaryKey().autoIncrement()),
   },
-  postgres: { bytes: "bytea", serial: (name) => (table) => table.addColumn(name, "bigserial", primary) },
+  postgres: {
+    dialect: "postgres",
+    bytes: "bytea",
+    serial: (name) => (table) => table.addColumn(name, "bigserial", primary),
+  },
 };
 
 export async function migrate(store: Store, migrations: Migrations): Promise<void> {
-  await store.write("migrations", async (tx) => {
+  const upgrade = async (tx: Tx): Promise<void> => {
     const db = tx.db.withTables<{ migrations: { name: string } }>();
     await db.schema.createTable("migrations").ifNotExists().addColumn("name", "text", primary).execute();
     const done = (await db.selectFrom("migrations").select("name").execute()).map((row) => row.name);
@@ -46,5 +53,7 @@ export async function migrate(store: Store, migrations: Migrations): Promise<voi
       await run(tx.db as unknown as Kysely<unknown>, PORTABLE[store.dialect]);
       await db.insertInto("migrations").values({ name }).execute();
     }
-  });
+  };
+  // Another hub may be in the middle of one, so the wait for the lock has no limit either.
+  await store.write("migrations", upgrade, { unbounded: true });
 }

@@ -11,6 +11,7 @@ import { type TlsTables, tlsMigrations } from "../tls/tables.ts";
 import { vaultMigrations } from "../vault/migrations.ts";
 import type { VaultTables } from "../vault/tables.ts";
 import type { Migrations } from "./migrate.ts";
+import { wakeupMigrations } from "./wakeups.ts";
 
 /** Every area's tables. Both databases hold times as milliseconds, flags as 0 or 1, and structures as JSON text. */
 export interface Tables
@@ -33,4 +34,5 @@ export const migrations: Migrations = {
   ...placementMigrations,
   ...rolloutMigrations,
   ...metricsMigrations,
+  ...wakeupMigrations,
 };

@@ -9,6 +9,7 @@ import {
   SqliteIntrospector,
   SqliteQueryCompiler,
 } from "kysely";
+import { attempt } from "../../core/attempt.ts";
 import { Turns } from "./turns.ts";
 
 export const IN_MEMORY = ":memory:";
@@ -32,7 +33,22 @@ class Handle {
 
   constructor(file: string, pragmas: readonly string[]) {
     this.database = new DatabaseSync(file);
-    for (const pragma of [`busy_timeout = ${BUSY_TIMEOUT_MS}`, ...pragmas]) this.database.exec(`pragma ${pragma}`);
+    try {
+      for (const pragma of [`busy_timeout = ${BUSY_TIMEOUT_MS}`, ...pragmas]) this.database.exec(`pragma ${pragma}`);
+    } catch (error) {
+      this.database.close();
+      throw error;
+    }
+  }
+
+  /** A checkpoint would wait for a backup's reader, and the whole process with it. */
+  runAtOnce<Row>(query: CompiledQuery): QueryResult<Row> {
+    this.database.exec("pragma busy_timeout = 0");
+    try {
+      return this.run(query);
+    } finally {
+      this.database.exec(`pragma busy_timeout = ${BUSY_TIMEOUT_MS}`);
+    }
   }
 
   run<Row>({ query, sql, parameters }: CompiledQuery): QueryResult<Row> {
@@ -105,7 +121,7 @@ class Session implements DatabaseConnection {
     const endTurn = await this.turns.take();
     try {
       this.reader?.letGo();
-      return this.writer.run(query);
+      return query.sql.startsWith("pragma wal_checkpoint") ? this.writer.runAtOnce(query) : this.writer.run(query);
     } finally {
       endTurn();
     }
@@ -137,6 +153,8 @@ const WRITER_PRAGMAS = [
   "journal_mode = wal",
   "synchronous = full",
   "foreign_keys = on",
+  // What is deleted from a page that stays in use, such as a key under its old master key, is overwritten.
+  "secure_delete = fast",
   `journal_size_limit = ${WAL_LIMIT_BYTES}`,
 ];
 
@@ -158,7 +176,8 @@ function sqliteDriver(file: string): Driver {
       const endTurn = await turns.take();
       reader?.letGo();
       // The library puts off closing until its statements are collected, so it would leave the log unmerged.
-      writer.database.exec("pragma wal_checkpoint(truncate)");
+      // On a full disk the log stays, and the next start reads it.
+      attempt(() => writer.runAtOnce(CompiledQuery.raw("pragma wal_checkpoint(truncate)")));
       reader?.database.close();
       writer.database.close();
       endTurn();

@@ -1,56 +1,87 @@
 import { randomUUID } from "node:crypto";
+import { dirname, join } from "node:path";
 import { type DatabaseConnection, Kysely, sql } from "kysely";
 import { errnoOf } from "../../core/failure.ts";
 import type { Clock } from "../../system/clock.ts";
 import type { Log } from "../../system/log.ts";
-import { batches } from "./batches.ts";
 import { Bus } from "./bus.ts";
 import { openFailure } from "./failures.ts";
 import { migrate } from "./migrate.ts";
-import { listen, postgresDialect, WAKE_CHANNEL } from "./postgres.ts";
+import { Connections, postgresDialect } from "./postgres.ts";
 import { directRead, gatheredRead, type OpenRead, type Read } from "./reads.ts";
+import { RESERVE_FILE, Room } from "./room.ts";
 import { migrations, type Tables } from "./schema.ts";
 import { sqliteDialect } from "./sqlite.ts";
 import { type Db, type DialectName, Tx } from "./transaction.ts";
+import { hearWakeups, sendWakeups } from "./wakeups.ts";
+
+export interface WriteOptions {
+  /** It may take, and wait for its keys, as long as it needs. */
+  readonly unbounded?: boolean;
+  /** It can wait for room, so it gets none of the disk's reserve. */
+  readonly canWait?: boolean;
+}
 
 export interface Store {
   readonly dialect: DialectName;
   /** For reads, which see what is committed. Inside `write`, use `tx.db` and nothing else. */
   readonly db: Db;
   readonly bus: Bus;
+  /** Only a serving hub on SQLite has it: PostgreSQL's disk is out of sight. */
+  readonly room: Room | undefined;
   /** Use it through `prepared`. */
   prepare<Row>(build: OpenRead<Row>): Read<Row>;
-  /** One durable transaction, after every other that holds one of `keys`. `work` may be run again after a deadlock. */
-  write<T>(keys: string | readonly string[], work: (tx: Tx) => Promise<T>): Promise<T>;
+  /**
+   * One durable transaction, after every other that holds one of `keys`. `work` may be run again after a deadlock,
+   * or once room has been made for it.
+   */
+  write<T>(keys: string | readonly string[], work: (tx: Tx) => Promise<T>, options?: WriteOptions): Promise<T>;
   close(): Promise<void>;
+}
+
+export interface StoreOptions {
+  /** How much of a SQLite file's disk to keep in reserve. */
+  readonly reserveBytes?: number | undefined;
+  /** Thrown in place of making a new hub's tables. */
+  readonly ifEmpty?: Error | undefined;
+  /** Leave the tables as they are, for a hub of an earlier version may be using them. */
+  readonly asItIs?: boolean;
 }
 
 const DEADLOCK = "40P01";
 const ATTEMPTS = 4;
-/** A notification holds 8,000 bytes, and a topic at most 300. */
-const TOPICS_PER_NOTIFICATION = 25;
+const CONNECTIONS = 16;
 
 export function isPostgresUrl(location: string): boolean {
   return /^postgres(ql)?:\/\//.test(location);
 }
 
 /** Opens a `postgres://` URL or a SQLite file, and brings its tables up to date. */
-export async function openStore(location: string, clock: Clock, log: Log): Promise<Store> {
+export async function openStore(location: string, clock: Clock, log: Log, options: StoreOptions = {}): Promise<Store> {
   const dialect = isPostgresUrl(location) ? "postgres" : "sqlite";
+  const refuse = (error: unknown): never => {
+    throw openFailure(error, dialect === "sqlite" ? location : undefined);
+  };
+  const connections = dialect === "postgres" && (await Connections.to(location, CONNECTIONS, log).catch(refuse));
   const db = new Kysely<Tables>({
-    dialect: dialect === "postgres" ? postgresDialect(location, log) : sqliteDialect(location),
+    dialect: connections ? postgresDialect(connections, true) : sqliteDialect(location),
   });
+  const unboundedDb = connections ? new Kysely<Tables>({ dialect: postgresDialect(connections, false) }) : db;
+  const { reserveBytes, ifEmpty, asItIs } = options;
+  const room =
+    reserveBytes && !connections ? new Room(db, join(dirname(location), RESERVE_FILE), reserveBytes) : undefined;
+  const surely = <T>(work: () => Promise<T>): Promise<T> => room?.atAnyCost(work) ?? work();
   const bus = new Bus(clock);
   const sender = randomUUID();
   let reader: DatabaseConnection | undefined;
-  let stopListening: (() => Promise<void>) | undefined;
+  let stopHearing: (() => Promise<void>) | undefined;
 
-  async function attempt<T>(keys: readonly string[], work: (tx: Tx) => Promise<T>): Promise<T> {
-    const { result, woken } = await db.transaction().execute(async (inner) => {
+  async function attempt<T>(on: Db, keys: readonly string[], work: (tx: Tx) => Promise<T>): Promise<T> {
+    const { result, woken } = await on.transaction().execute(async (inner) => {
       const tx = new Tx(inner, clock.now(), dialect);
       await tx.lock(...keys);
       const result = await work(tx);
-      if (dialect === "postgres") await notify(tx, sender);
+      if (connections && !asItIs) await sendWakeups(tx, sender);
       await tx.writeEvents();
       return { result, woken: tx.woken };
     });
@@ -62,43 +93,43 @@ export async function openStore(location: string, clock: Clock, log: Log): Promi
     dialect,
     db,
     bus,
+    room,
     prepare: (build) => (reader ? directRead(db, reader, build) : gatheredRead(db, build)),
-    async write(keys, work) {
+    async write(keys, work, { unbounded, canWait } = {}) {
+      const once = () => attempt(unbounded ? unboundedDb : db, [keys].flat(), work);
       for (let tries = 1; ; tries++) {
         try {
-          return await attempt([keys].flat(), work);
+          return await (canWait ? once() : surely(once));
         } catch (error) {
           if (errnoOf(error) !== DEADLOCK || tries === ATTEMPTS) throw error;
         }
       }
     },
     async close() {
-      await stopListening?.();
+      await stopHearing?.();
       await db.destroy();
+      if (connections) await connections.end();
     },
   };
 
   try {
-    await migrate(store, migrations);
+    if (ifEmpty && (await surely(() => isEmpty(store)))) throw ifEmpty;
+    if (!asItIs) await migrate(store, migrations);
+    if (room) await sql`pragma wal_autocheckpoint = ${sql.lit(room.stepPages)}`.execute(db);
+    if (connections && !asItIs) stopHearing = await hearWakeups(location, sender, bus, clock, log);
+    // SQLite's connections are not pooled, so this one stays good after it is handed back.
+    if (!connections) reader = await db.getExecutor().provideConnection(async (connection) => connection);
   } catch (error) {
     await store.close().catch(() => undefined);
-    throw openFailure(error, dialect === "sqlite" ? location : undefined);
-  }
-  if (dialect === "postgres") {
-    const hear = (payload: string): void => {
-      const [from, ...heard] = payload.split("\n");
-      if (from !== sender) for (const topic of heard) bus.deliver(topic);
-    };
-    stopListening = await listen(location, { hear, resumed: () => bus.deliver() }, log);
-  } else {
-    // SQLite's connections are not pooled, so this one stays good after it is handed back.
-    reader = await db.getExecutor().provideConnection(async (connection) => connection);
+    refuse(error);
   }
   return store;
 }
 
-async function notify(tx: Tx, sender: string): Promise<void> {
-  if (tx.woken.size === 0) return;
-  const payloads = [...batches([...tx.woken], TOPICS_PER_NOTIFICATION)].map((batch) => [sender, ...batch].join("\n"));
-  await sql`select pg_notify(${WAKE_CHANNEL}, payload) from unnest(${payloads}::text[]) as payload`.execute(tx.db);
+async function isEmpty({ db, dialect }: Store): Promise<boolean> {
+  const query =
+    dialect === "sqlite"
+      ? sql`select 1 from sqlite_master where name = 'migrations'`
+      : sql`select 1 where to_regclass('migrations') is not null`;
+  return (await query.execute(db)).rows.length === 0;
 }

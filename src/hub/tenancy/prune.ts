@@ -1,5 +1,5 @@
-import { sql } from "kysely";
 import type { Hub } from "../hub.ts";
+import { shrink } from "../store/shrink.ts";
 import type { Tx } from "../store/transaction.ts";
 import { STORE_LOCK } from "./bundles.ts";
 import { envLock } from "./lookup.ts";
@@ -33,7 +33,7 @@ export async function prune(hub: Hub): Promise<void> {
       .where("written_at", "<", tx.now - UPLOAD_GRACE_MS)
       .execute(),
   );
-  if (hub.dialect === "sqlite") await sql`pragma incremental_vacuum`.execute(db);
+  await shrink(hub);
 }
 
 /** Nodes' events are counted apart, so that neither a large fleet nor a captured node erases who did what. */
