@@ -13,6 +13,7 @@ export const MANIFEST_FILE = "bundle.json";
 
 /** A week: far below the 24 days at which a timer overflows and fires at once. */
 export const MAX_WAIT_S = 604_800;
+export const HEALTHY_TIMEOUT_S = 120;
 /** How `registries` names a secret. */
 export const SECRET_REFERENCE = /^\$\{(\w+)\}$/;
 const UPGRADE = "Upgrade tugd here, or pack it with this version.";
@@ -56,7 +57,10 @@ export const manifestSchema = z.object({
   allow_rollback: z.boolean().default(false),
   auto_rollback: z.boolean().default(true),
   disk_need_bytes: z.number().nonnegative().default(0),
-  healthy_timeout_s: z.number().positive().max(MAX_WAIT_S).default(120),
+  /** The default follows the health checks, and is only the least that they get. */
+  healthy_timeout_s: z.number().positive().max(MAX_WAIT_S).default(HEALTHY_TIMEOUT_S),
+  /** The author has typed the default's own number, and means it as a limit. */
+  healthy_timeout_typed: z.literal(true).optional(),
   settle_s: z.number().nonnegative().max(MAX_WAIT_S).default(5),
 });
 export type Manifest = z.output<typeof manifestSchema>;

@@ -1,6 +1,7 @@
 import type { Readable } from "node:stream";
 import type { ContainerSettings } from "./container-settings.ts";
 import { type Engine, type EngineEvent, PROJECT_LABEL } from "./engine.ts";
+import { execIn } from "./engine-exec.ts";
 import {
   type RawImage,
   type RawInspected,
@@ -11,6 +12,7 @@ import {
   toDetails,
   toEvent,
   toImage,
+  toPastEvent,
   toVolumePath,
   unframeLogs,
 } from "./engine-replies.ts";
@@ -18,6 +20,7 @@ import { type EngineRequest, EngineSocket } from "./engine-socket.ts";
 
 /** Stopping waits for the container's own grace period. */
 const CHANGE_TIMEOUT_MS = 600_000;
+const REMEMBERED_EVENTS = 256;
 const MAX_EVENT_LENGTH = 2 ** 21;
 const CONTAINERD_ROOT = "/var/lib/containerd";
 /** Health checks run as execs, whose events would wake a follower several times a second. */
@@ -104,6 +107,19 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
       const lines = String(await socket.bytes("/events", { query })).split("\n");
       return socket.understood("/events", () => lines.filter(Boolean).map((line) => toEvent(JSON.parse(line)).action));
     },
+    async history() {
+      // The engine tells nowhere when it started, but it makes this network anew each time.
+      const created = ({ Created }: { Created: string }): number | undefined => Date.parse(Created) || undefined;
+      const startedAtMs = (await socket.json("/networks/bridge", { absent: [404] }, created)) ?? null;
+      const query = { since: 0, until: (Date.now() / 1000).toFixed(3) };
+      const lines = String(await socket.bytes("/events", { query })).split("\n");
+      const events = socket.understood("/events", () =>
+        lines.filter(Boolean).map((line) => toPastEvent(JSON.parse(line))),
+      );
+      // Events that came while it was being asked have pushed older ones out, and are not in the answer.
+      return { startedAtMs, events, whole: events.length < REMEMBERED_EVENTS / 2 };
+    },
+    exec: (id, request, signal) => execIn(socket, id, request, signal),
     control: (id, action) => post(`/containers/${part(id)}/${action}`, { absent: action === "stop" ? [404] : [] }),
     rename: (id, name) => post(`/containers/${part(id)}/rename`, { query: { name } }),
     setRestartPolicy(id, policy) {

@@ -2,9 +2,11 @@ import {
   type Container,
   type ContainerDetails,
   type EngineEvent,
+  type HealthCheck,
   type Image,
   type Mount,
   mountTarget,
+  type PastEvent,
   PROJECT_LABEL,
   SERVICE_LABEL,
 } from "./engine.ts";
@@ -13,6 +15,14 @@ import {
 
 type Labels = Record<string, string> | null | undefined;
 type RawMounts = { Type: string; Name?: string; Source: string; Destination: string; RW: boolean }[] | null;
+
+type RawPorts = Record<string, { HostPort?: string }[] | null> | null;
+
+interface RawEndpoint {
+  IPAMConfig?: { IPv4Address?: string; IPv6Address?: string } | null;
+  IPAddress?: string;
+  GlobalIPv6Address?: string;
+}
 
 export interface RawListed {
   Id: string;
@@ -31,8 +41,28 @@ export interface RawInspected {
   Name: string;
   Image: string;
   RestartCount: number;
-  Config: { Image: string; Labels: Labels };
-  HostConfig: { RestartPolicy?: { Name: string }; NetworkMode?: string; PidMode?: string; IpcMode?: string };
+  Config: {
+    Image: string;
+    Labels: Labels;
+    Shell?: string[] | null;
+    ExposedPorts?: object | null;
+    /** Its times are in nanoseconds, and 0 stands for the default. */
+    Healthcheck?: {
+      Test?: string[];
+      Interval?: number;
+      Timeout?: number;
+      StartPeriod?: number;
+      Retries?: number;
+    } | null;
+  };
+  HostConfig: {
+    RestartPolicy?: { Name: string };
+    NetworkMode?: string;
+    PidMode?: string;
+    IpcMode?: string;
+    PortBindings?: RawPorts;
+  };
+  NetworkSettings?: { Ports?: RawPorts; Networks?: Record<string, RawEndpoint | null> | null } | null;
   Mounts: RawMounts;
   State: {
     Status: Container["state"];
@@ -62,6 +92,7 @@ export interface RawVolume {
 export interface RawEvent {
   Action: string;
   Actor: { ID: string; Attributes: Labels };
+  timeNano?: number;
 }
 
 /** For what tugd goes on to act on: an id, a name, a state or a path. */
@@ -140,8 +171,45 @@ export function toDetails(raw: RawInspected): ContainerDetails {
       (mode = "") => /^container:(.+)$/.exec(mode)?.[1] ?? [],
     ),
     complaint: (state.Error || (health === "unhealthy" && state.Health?.Log?.at(-1)?.Output) || "").trim(),
+    check: toCheck(raw.Config),
+    exposes: Object.keys(raw.Config.ExposedPorts ?? {}).length > 0,
+    claims: [
+      ...addresses(raw, ({ IPAMConfig }) => [IPAMConfig?.IPv4Address, IPAMConfig?.IPv6Address]),
+      ...hostPorts(raw.HostConfig.PortBindings),
+    ],
+    holds: [
+      ...addresses(raw, ({ IPAddress, GlobalIPv6Address }) => [IPAddress, GlobalIPv6Address]),
+      ...hostPorts(raw.NetworkSettings?.Ports),
+    ],
     ...identity(raw.Config.Labels, raw.Mounts),
   };
+}
+
+function toCheck({ Healthcheck: check, Shell }: RawInspected["Config"]): HealthCheck | undefined {
+  const [kind, ...words] = (check?.Test ?? []).map(text);
+  if (kind !== "CMD" && kind !== "CMD-SHELL") return undefined;
+  const ms = (nanoseconds: number | undefined): number => Math.ceil(Number(nanoseconds) / 1e6) || 0;
+  return {
+    command: kind === "CMD" ? words : [...(Shell?.length ? Shell : ["/bin/sh", "-c"]), ...words],
+    intervalMs: ms(check?.Interval) || 30_000,
+    timeoutMs: ms(check?.Timeout) || 30_000,
+    startPeriodMs: ms(check?.StartPeriod),
+    retries: Number(check?.Retries) || 3,
+  };
+}
+
+function addresses(raw: RawInspected, pick: (endpoint: RawEndpoint) => (string | undefined)[]): string[] {
+  return Object.entries(raw.NetworkSettings?.Networks ?? {}).flatMap(([network, endpoint]) =>
+    pick(endpoint ?? {}).flatMap((address) => (address ? `the address ${address} on ${network}` : [])),
+  );
+}
+
+function hostPorts(ports: RawPorts | undefined): string[] {
+  return Object.entries(ports ?? {}).flatMap(([inner, bindings]) =>
+    (bindings ?? []).flatMap(({ HostPort }) =>
+      HostPort ? `the port ${HostPort}/${inner.split("/")[1] ?? "tcp"}` : [],
+    ),
+  );
 }
 
 export function toImage(raw: RawImage): Image {
@@ -171,6 +239,11 @@ export function toEvent(raw: RawEvent): EngineEvent {
     containerId: raw.Actor.ID,
     action: raw.Action.split(":")[0] ?? "",
   };
+}
+
+export function toPastEvent(raw: RawEvent): PastEvent {
+  const signal = Number(raw.Actor.Attributes?.signal) || undefined;
+  return { ...toEvent(raw), atMs: Math.floor(Number(raw.timeNano) / 1e6) || 0, signal };
 }
 
 /** Without a terminal, the engine sends logs in frames: a stream byte, three zeros, a length and the text. */

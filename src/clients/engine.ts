@@ -46,6 +46,57 @@ export interface ContainerDetails extends Container {
   readonly joined?: readonly string[];
   /** The engine's reason for not starting it, or the last output of a failing health check. */
   readonly complaint: string;
+  /** Its health check, from the Compose file or the image. */
+  readonly check?: HealthCheck | undefined;
+  /** It or its image exposes a port. */
+  readonly exposes?: boolean;
+  /** The fixed addresses and host ports without which it cannot start, in words. */
+  readonly claims?: readonly string[];
+  /** The addresses and host ports that it has now, in the same words. */
+  readonly holds?: readonly string[];
+}
+
+/** With the engine's defaults filled in. */
+export interface HealthCheck {
+  readonly command: readonly string[];
+  readonly intervalMs: number;
+  readonly timeoutMs: number;
+  readonly startPeriodMs: number;
+  readonly retries: number;
+}
+
+/** A command for a running container. What is left out is as for the container's own process. */
+export interface ExecRequest {
+  readonly command: readonly string[];
+  readonly user?: string | undefined;
+  readonly privileged?: boolean | undefined;
+  readonly workingDir?: string | undefined;
+  /** Each as `NAME=value`. */
+  readonly environment?: readonly string[] | undefined;
+  readonly timeoutMs: number;
+}
+
+export interface ExecResult {
+  /** `null` when the container does not run, or the command has not ended in time. The engine cannot end one. */
+  readonly exitCode: number | null;
+  /** Its end only. */
+  readonly output: string;
+}
+
+export interface PastEvent extends EngineEvent {
+  readonly atMs: number;
+  /** The signal's number, for a `kill`. */
+  readonly signal?: number | undefined;
+}
+
+/** What the engine remembers of its present run. */
+export interface EngineHistory {
+  /** When that run began; `null` on an engine without its default network. A restart under `live-restore` keeps it. */
+  readonly startedAtMs: number | null;
+  /** Oldest first. */
+  readonly events: readonly PastEvent[];
+  /** Nothing is forgotten yet. The engine keeps only its last 256 events, which health checks use up within minutes. */
+  readonly whole: boolean;
 }
 
 export interface EngineEvent {
@@ -90,6 +141,8 @@ export interface Engine {
   events(project: string | undefined, signal: AbortSignal): Promise<AsyncIterable<EngineEvent>>;
   /** What the engine still remembers of a container since then, oldest first. */
   pastActions(id: string, sinceMs: number): Promise<string[]>;
+  history(): Promise<EngineHistory>;
+  exec(id: string, request: ExecRequest, signal?: AbortSignal): Promise<ExecResult>;
   /** A container that is gone counts as stopped. */
   control(id: string, action: "stop" | "restart" | "unpause"): Promise<void>;
   rename(id: string, name: string): Promise<void>;

@@ -44,6 +44,8 @@ const stackStatusSchema = z.object({
   /** The sha of the newest healthy release that it retains of another bundle, or of an adopted project. */
   previous_sha: z.string().nullish(),
   paused: z.boolean().optional(),
+  /** The containers with data that someone has stopped, and that the node leaves alone for now. */
+  stopped: z.array(z.string()).optional(),
   /** Handed back by `tugd handoff release`. */
   released: z.boolean().optional(),
   /** Variables whose secrets have rotated and wait for `tugd refresh`. */

@@ -89,6 +89,17 @@ const journalSchema = z.object({
   down: z.object({ generation: z.number().nullable(), purged: z.boolean() }).nullable().default(null),
   /** By sha: the jobs and one-shots that have run to their end. */
   finished: z.record(z.string(), z.array(z.string())).default({}),
+  /** By sha: those of `finished` that ended after their deploy, and may be servers after all. */
+  ended: z.record(z.string(), z.array(z.string())).default({}),
+  /**
+   * The containers that were asked to stop; the engine soon forgets it. `run` is a container's id and start time, and
+   * `engine` the engine's start time. `ours` is a stop of tugd's own, or one that an operator has overruled.
+   */
+  stops: z.array(z.object({ run: z.string(), engine: z.number().nullable(), ours: z.boolean() })).default([]),
+  /** The runs in which tugd saw a health check pass before the engine had tried it. */
+  passed: z.array(z.string()).default([]),
+  /** The services whose `post_start` hooks have not ended well, each with the runs that are clear of that. */
+  hooks_due: z.record(z.string(), z.array(z.string())).default({}),
   /** Where containers were last seen to keep their data. It outlives them. */
   mounts: z.array(dataMountSchema).default([]),
   /** Anonymous volumes that lost their container, and are attached by name since. */

@@ -129,6 +129,17 @@ const CASES: Record<string, Case> = {
     await until("loop", ({ state, restartCount }) => state === "restarting" && restartCount >= 3);
   },
 
+  async "a container tells its health check, and runs commands while it runs"({ up, service }, { engine }) {
+    const { app } = await up({ app: service(STAYS, { healthcheck: { test: ["CMD", "true"], interval: "1h" } }) });
+    const check = { command: ["true"], intervalMs: 3_600_000, timeoutMs: 30_000, startPeriodMs: 0, retries: 3 };
+    expect(app).toMatchObject({ health: "starting", check, exposes: false });
+    const exitOf = async (word: string) =>
+      (await engine.exec(app.id, { command: [word], timeoutMs: 240_000 })).exitCode;
+    expect([await exitOf("true"), await exitOf("false")]).toEqual([0, 1]);
+    await engine.control(app.id, "stop");
+    expect(await exitOf("true")).toBeNull();
+  },
+
   async "a stopped container stays so until up, and events tell of both"({ name, up, all, service }, { engine }) {
     const services = { app: service(STAYS, { restart: "always" }) };
     const { app } = await up(services);
@@ -136,7 +147,10 @@ const CASES: Record<string, Case> = {
     const events = await engine.events(name, following.signal);
     await engine.control(app.id, "stop");
     expect((await all()).app).toMatchObject({ state: "exited", exitCode: 143 });
-    expect(await engine.pastActions(app.id, app.startedAtMs)).toEqual(expect.arrayContaining(["kill", "die"]));
+    const past = (await engine.history()).events.filter(({ containerId }) => containerId === app.id);
+    expect(past.map(({ action }) => action)).toEqual(expect.arrayContaining(["start", "kill", "die", "stop"]));
+    expect(past.find(({ action }) => action === "kill").signal).toBe(15);
+    expect(past.find(({ action }) => action === "start").atMs).toBeGreaterThanOrEqual(app.startedAtMs);
     expect((await up(services)).app).toMatchObject({ id: app.id, state: "running" });
     const actions = [];
     for await (const { action } of events) if (actions.push(action) === 3) following.abort();
@@ -187,11 +201,15 @@ const CASES: Record<string, Case> = {
     await engine.setRestartPolicy(before.pinned.id, "no");
     expect((await all()).pinned).toMatchObject({ state: "running", restartPolicy: "no" });
 
+    const { startedAtMs } = await engine.history();
     await subject.stopEngine();
     await expect(engine.containers(name)).rejects.toMatchObject({ code: "DOCKER_MISSING" });
     const lost = await tryUp({ no: service(STAYS) });
     expect(lost).toMatchObject({ ok: false, stderr: expect.stringMatching(/connect to the docker/i) });
     await subject.startEngine();
+    const history = await engine.history();
+    expect(history.startedAtMs).toBeGreaterThan(startedAtMs);
+    expect([history.whole, history.events.filter(({ action }) => action === "stop")]).toEqual([true, []]);
     const running = Object.values(await all()).filter(({ state }) => state === "running");
     expect(running.map((container) => container.service)).toEqual(["always", "stopped-always", "unless"]);
   },

@@ -43,6 +43,7 @@ export const failures = {
   STACK_UNKNOWN: { ...refused, httpStatus: 404 },
   STACK_BUSY: temporary,
   STACK_PAUSED: refused,
+  CONTAINER_STOPPED: temporary,
   ENGINE_UNAVAILABLE: temporary,
   PULL_FAILED: temporary,
   IMAGE_PENDING: temporary,

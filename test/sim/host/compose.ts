@@ -154,7 +154,15 @@ class Invocation {
       environment,
       restartPolicy: restart,
       script: command.at(-1),
-      check: healthcheck && { passes: healthcheck.test[1] === "true", afterMs: parseDurationMs(healthcheck.interval) },
+      check: healthcheck && {
+        command: healthcheck.test.slice(1),
+        intervalMs: parseDurationMs(healthcheck.interval ?? "30s"),
+        timeoutMs: parseDurationMs(healthcheck.timeout ?? "30s"),
+        startPeriodMs: parseDurationMs(healthcheck.start_period ?? "0s"),
+        retries: healthcheck.retries ?? 3,
+      },
+      readyAfterMs: parseDurationMs(environment.READY_AFTER ?? "0s"),
+      exposes: Boolean(definition.expose ?? definition.ports),
       labels: {
         ...labels,
         [PROJECT_LABEL]: project,

@@ -1,4 +1,4 @@
-import type { ContainerDetails, EngineEvent } from "../../../src/clients/engine.ts";
+import type { ContainerDetails, EngineEvent, PastEvent } from "../../../src/clients/engine.ts";
 import { type Machine, wallMs } from "../kernel/process.ts";
 import type { FileSystem } from "./file-system.ts";
 
@@ -8,14 +8,16 @@ export const volumePath = (name: string) => `${DATA_ROOT}/volumes/${name}/_data`
 const SIGTERM_EXIT = 143;
 const SIGKILL_EXIT = 137;
 const FIRST_RESTART_MS = 100;
+export const REMEMBERED_EVENTS = 256;
 
 type Mutable<T> = { -readonly [Key in keyof T]: T[Key] };
 
 export interface Box extends Mutable<ContainerDetails> {
   readonly environment: Record<string, string>;
-  /** Of `echo`, `sleep` and `exit`, with `;` between them. */
+  /** Of `echo`, `sleep` and `exit`, with `;` between them. One that starts with `trap` exits with 0 when it is stopped. */
   readonly script: string;
-  readonly check: { readonly passes: boolean; readonly afterMs: number } | undefined;
+  /** For how long after its start its health check fails. */
+  readonly readyAfterMs?: number;
   output: string;
   stoppedByHand: boolean;
   /** Cancels what its present run would still do. */
@@ -24,7 +26,18 @@ export interface Box extends Mutable<ContainerDetails> {
 
 export type Blueprint = Pick<
   Box,
-  "name" | "project" | "service" | "image" | "labels" | "mounts" | "restartPolicy" | "environment" | "script" | "check"
+  | "name"
+  | "project"
+  | "service"
+  | "image"
+  | "labels"
+  | "mounts"
+  | "restartPolicy"
+  | "environment"
+  | "script"
+  | "check"
+  | "readyAfterMs"
+  | "exposes"
 >;
 
 export const isUp = ({ state }: Box) => state === "running" || state === "restarting";
@@ -40,7 +53,8 @@ export class Dockerd {
   readonly networks = new Map<string, string>();
   /** Called with nothing when the engine goes away. */
   readonly listeners = new Set<(event?: EngineEvent) => void>();
-  past: (EngineEvent & { atMs: number })[] = [];
+  past: PastEvent[] = [];
+  startedAtMs = 0;
   onAction: (box: Box, action: string) => void = () => {};
 
   /** A client has had it created or started, as opposed to the engine reviving it. */
@@ -121,12 +135,31 @@ export class Dockerd {
     this.#revive(box);
   }
 
-  stop(box: Box, exitCode = SIGTERM_EXIT) {
+  stop(box: Box) {
     if (!isUp(box)) return;
     box.stoppedByHand = true;
-    this.#emit(box, "kill");
-    this.#end(box, exitCode, false);
+    this.#emit(box, "kill", 15);
+    this.#end(box, exitWhenAsked(box), false);
     this.#emit(box, "stop");
+  }
+
+  /** `docker kill`. */
+  kill(box: Box) {
+    if (!isUp(box)) return;
+    box.stoppedByHand = true;
+    this.#emit(box, "kill", 9);
+    this.#end(box, SIGKILL_EXIT, false);
+  }
+
+  /** What its health check would say now. */
+  passes(box: Box) {
+    return box.check?.command.at(-1) !== "false" && wallMs(this.machine) - box.startedAtMs >= (box.readyAfterMs ?? 0);
+  }
+
+  /** As the execs of busy health checks do. */
+  crowdOutEvents() {
+    const noise = { project: "", containerId: "", action: "exec_die", atMs: wallMs(this.machine) };
+    this.past = Array(REMEMBERED_EVENTS).fill(noise);
   }
 
   /** As when the kernel kills its process. */
@@ -135,20 +168,21 @@ export class Dockerd {
   }
 
   remove(box: Box) {
-    this.stop(box, SIGKILL_EXIT);
+    this.kill(box);
     if (this.boxes.delete(box.id)) this.#emit(box, "destroy");
   }
 
   halt() {
     this.up = false;
     for (const listener of [...this.listeners]) listener();
-    for (const box of this.of(undefined).filter(isUp)) this.#end(box, SIGTERM_EXIT, false);
+    for (const box of this.of(undefined).filter(isUp)) this.#end(box, exitWhenAsked(box), false);
   }
 
   boot() {
     if (this.up) return;
     this.up = true;
     this.past = [];
+    this.startedAtMs = wallMs(this.machine);
     for (const box of this.of(undefined)) {
       if (box.state === "exited" && (box.restartPolicy === "always" || restarts(box))) this.#revive(box);
     }
@@ -163,12 +197,7 @@ export class Dockerd {
     const health = box.check ? "starting" : null;
     Object.assign(box, { state: "running", health, exitCode: null, startedAtMs: wallMs(this.machine) });
     this.#emit(box, "start");
-    if (box.check) {
-      this.#later(box, box.check.afterMs, () => {
-        box.health = box.check?.passes ? "healthy" : "unhealthy";
-        this.#emit(box, "health_status");
-      });
-    }
+    if (box.check) this.#checkUntilDecided(box, 0, 0);
     let runsMs = 20;
     for (const [verb, ...words] of box.script.split(";").map((command) => command.trim().split(" "))) {
       if (verb === "echo") box.output += `${words.join(" ").replace(/\$(\w+)/g, (_, name) => box.environment[name])}\n`;
@@ -176,6 +205,18 @@ export class Dockerd {
       if (verb === "sleep") runsMs += Number(words[0]) * 1000;
       if (verb === "exit") this.#later(box, runsMs, () => this.#end(box, Number(words[0]), true));
     }
+  }
+
+  #checkUntilDecided(box: Box, upMs: number, failures: number) {
+    const { command, intervalMs, startPeriodMs, retries } = box.check;
+    const atMs = upMs + intervalMs;
+    this.#later(box, intervalMs, () => {
+      const passes = command.at(-1) !== "false" && atMs >= (box.readyAfterMs ?? 0);
+      const streak = failures + Number(atMs >= startPeriodMs);
+      if (!passes && streak < retries) return this.#checkUntilDecided(box, atMs, streak);
+      box.health = passes ? "healthy" : "unhealthy";
+      this.#emit(box, "health_status");
+    });
   }
 
   #end(box: Box, exitCode: number, mayRestart: boolean) {
@@ -196,13 +237,17 @@ export class Dockerd {
     if (this.of(undefined).some((box) => box.name === name)) throw new Error(`The name "/${name}" is already in use`);
   }
 
-  #emit(box: Box, action: string) {
+  #emit(box: Box, action: string, signal?: number) {
     const event = { project: box.project, containerId: box.id, action };
     this.machine.world.trace(this.machine.name, `engine: ${action} ${box.name} ${box.environment.VERSION ?? ""}`);
-    this.past.push({ ...event, atMs: wallMs(this.machine) });
+    this.past = [...this.past, { ...event, atMs: wallMs(this.machine), signal }].slice(-REMEMBERED_EVENTS);
     this.onAction(box, action);
     if (action !== "kill") for (const listener of this.listeners) listener(event);
   }
+}
+
+function exitWhenAsked({ script }: Box) {
+  return script.startsWith("trap") ? 0 : SIGTERM_EXIT;
 }
 
 function restarts({ restartPolicy, stoppedByHand, exitCode }: Box) {

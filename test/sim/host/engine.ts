@@ -1,12 +1,13 @@
 import type { ContainerDetails, Engine, EngineEvent } from "../../../src/clients/engine.ts";
 import { Failure } from "../../../src/core/failure.ts";
 import { never, type Process, wallMs } from "../kernel/process.ts";
-import { type Box, DATA_ROOT, type Dockerd, volumePath } from "./dockerd.ts";
+import { type Box, DATA_ROOT, type Dockerd, REMEMBERED_EVENTS, volumePath } from "./dockerd.ts";
 
 const READ_MS = 5;
 const CHANGE_MS = 200;
 
-function detailsOf({ environment, script, check, output, stoppedByHand, timers, ...details }: Box): ContainerDetails {
+function detailsOf(box: Box): ContainerDetails {
+  const { environment, script, readyAfterMs, output, stoppedByHand, timers, ...details } = box;
   return details;
 }
 
@@ -50,6 +51,18 @@ export function engineOf(process: Process, dockerd: Dockerd): Engine {
     events: (project, signal) => ask(() => follow(process, dockerd, project, signal)),
     pastActions: (id, sinceMs) =>
       ask(() => dockerd.past.filter((e) => e.containerId === id && e.atMs >= sinceMs).map(({ action }) => action)),
+    history: () =>
+      ask(() => {
+        const { startedAtMs, past } = dockerd;
+        return { startedAtMs, events: past, whole: past.length < REMEMBERED_EVENTS };
+      }),
+    exec: (id, { command }) =>
+      ask(() => {
+        const box = dockerd.boxes.get(id);
+        if (box?.state !== "running") return { exitCode: null, output: "" };
+        const isCheck = command.join() === box.check?.command.join();
+        return { exitCode: (isCheck ? dockerd.passes(box) : command.at(-1) !== "false") ? 0 : 1, output: "" };
+      }, CHANGE_MS),
     control: (id, action) =>
       change(id, (box) => {
         if (action !== "unpause") dockerd.stop(box);
