@@ -76,10 +76,23 @@ export function table(header: readonly string[], rows: readonly (readonly string
     .join("\n");
 }
 
-/** Asks on a terminal, unless `--yes` was given. A script has nobody to ask, so it goes on. */
+/** For what can be undone: asks on a terminal, unless `--yes` was given. A script has nobody to ask, so it goes on. */
 export async function confirm(flags: { readonly yes?: boolean }, question: string): Promise<void> {
   if (flags.yes || !process.stdin.isTTY) return;
   if (!(await ask(question))) throw new Failure("CANCELLED", "Nothing was changed.");
+}
+
+/** For what cannot be undone: with no terminal to ask on, only `--yes` will do. `stakes` is said either way. */
+export async function confirmForGood(
+  flags: { readonly yes?: boolean },
+  stakes: string,
+  question: string,
+): Promise<void> {
+  if (flags.yes || process.stdin.isTTY) return confirm(flags, `${stakes} ${question}`);
+  throw usage(
+    `${stakes} That cannot be undone, and there is no terminal to ask on.`,
+    "Nothing was changed. Add --yes.",
+  );
 }
 
 export async function ask(question: string): Promise<boolean> {

@@ -25,6 +25,11 @@ export interface FileInfo {
   readonly uid: number;
   readonly gid: number;
   readonly modifiedMs: number;
+  /** 0 on a file system that does not record it. */
+  readonly bornMs: number;
+  readonly inode: number;
+  /** The file system that it is on. The number can change at a reboot. */
+  readonly device: number;
 }
 
 export type Content = string | Uint8Array | AsyncIterable<Uint8Array>;
@@ -90,7 +95,8 @@ async function stat(path: string): Promise<FileInfo | undefined> {
   const info = lstatSync(path, QUIETLY);
   if (!info) return undefined;
   const kind = info.isFile() ? "file" : info.isDirectory() ? "folder" : info.isSymbolicLink() ? "link" : "other";
-  return { kind, mode: info.mode & 0o7777, size: info.size, uid: info.uid, gid: info.gid, modifiedMs: info.mtimeMs };
+  const { size, uid, gid, mtimeMs: modifiedMs, birthtimeMs: bornMs, ino: inode, dev: device } = info;
+  return { kind, mode: info.mode & 0o7777, size, uid, gid, modifiedMs, bornMs, inode, device };
 }
 
 async function list(folder: string): Promise<string[]> {

@@ -1,7 +1,9 @@
 import type { Command } from "commander";
+import { someOf } from "../../core/text.ts";
 import { removeStack, requireStack } from "../../release/by-hand.ts";
-import { confirm, runnable } from "../command.ts";
-import { usage } from "../usage.ts";
+import type { Node } from "../../release/node.ts";
+import { stackPaths } from "../../state/paths.ts";
+import { confirm, confirmForGood, runnable } from "../command.ts";
 import { runByHand, type StackFlags } from "./by-hand.ts";
 import { nodeOptions } from "./context.ts";
 
@@ -19,17 +21,16 @@ export function define(command: Command): void {
         await requireStack(node, name);
         const asked = flags.purgeVolumes ?? false;
         const purges = !node.config.production && (asked || node.config.volumes_on_absent === "purge");
-        if (purges && asked && !flags.yes && !process.stdin.isTTY) {
-          throw usage(
-            `Deleting the data of ${name} cannot be undone, and there is no terminal to ask on.`,
-            "Nothing was changed. Add --yes.",
-          );
-        }
-        await confirm(
-          flags,
-          purges ? `Take ${name} down and delete its volumes and data?` : `Take ${name} down? Its data is kept.`,
-        );
+        if (!purges) await confirm(flags, `Take ${name} down? Its data is kept.`);
+        else if (!flags.yes)
+          await confirmForGood(flags, await purgeStakes(node, name), "Take it down and delete them?");
         return removeStack(node, name, asked, signal);
       }),
     );
+}
+
+async function purgeStakes(node: Node, name: string): Promise<string> {
+  const volumes = await node.engine.projectVolumes(name);
+  const named = volumes.length > 0 ? ` (${someOf(volumes)})` : "";
+  return `This deletes the volumes of ${name}${named}, and all in ${stackPaths(node.stateDir, name).data}.`;
 }

@@ -1,5 +1,6 @@
 import type { Command } from "commander";
-import { type Fleet, fleetSchema, type NodeStackView } from "../../protocol/fleet.ts";
+import { hubPath, type OperatorClient } from "../../clients/operator.ts";
+import { type Fleet, fleetSchema, type NodeStackView, type NodeView, nodeDetailSchema } from "../../protocol/fleet.ts";
 import { print, table } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
 import { age, brief, reason, shaCell } from "./format.ts";
@@ -13,22 +14,33 @@ export function define(command: Command): void {
     .action(async (flags: OperatorFlags & { readonly env?: string; readonly stack?: string }) => {
       const query = { env: flags.env, stack: flags.stack };
       const fleet = await withHub(flags, (hub) => hub.call("GET", "/v1/fleet", { query, reply: fleetSchema }));
-      const rows = [...fleet.stacks.map((view) => stackRow(fleet.now, view)), ...(flags.stack ? [] : idleRows(fleet))];
+      const revoked = new Set(fleet.nodes.filter(({ state }) => state === "revoked").map(({ node_id }) => node_id));
+      const rows = [
+        ...fleet.stacks.map((view) => stackRow(fleet.now, view, revoked.has(view.node_id))),
+        ...(flags.stack ? [] : idleRows(fleet)),
+      ];
       const none = flags.stack ? `No node has ${flags.stack}.` : "No nodes yet. Add one with `tugd node add`.";
       print(flags, fleet, rows.length > 0 ? table(HEADER, rows) : none);
     });
 }
 
-export function stackTable(now: number, views: readonly NodeStackView[]): string {
+/** As the node last told it. */
+export async function stacksRunningOn(hub: OperatorClient, nodeId: string): Promise<string[]> {
+  const { stacks } = await hub.call("GET", hubPath`/v1/nodes/${nodeId}`, { reply: nodeDetailSchema });
+  const running = stacks.filter(({ running_sha, containers }) => running_sha !== null || containers?.length);
+  return running.map(({ stack }) => stack).sort();
+}
+
+export function stackTable(now: number, node: NodeView, views: readonly NodeStackView[]): string {
   return table(
     HEADER,
-    views.map((view) => stackRow(now, view)),
+    views.map((view) => stackRow(now, view, node.state === "revoked")),
   );
 }
 
-function stackRow(now: number, view: NodeStackView): string[] {
+function stackRow(now: number, view: NodeStackView, revoked: boolean): string[] {
   const notes = [
-    !view.online && (view.seen_at === null ? "Has not checked in yet." : `Last known as ${view.state}.`),
+    !view.online && !revoked && (view.seen_at === null ? "Has not checked in yet." : `Last known as ${view.state}.`),
     view.frozen && "Frozen.",
     view.action === "down" && view.state !== "down" && "Should be down.",
     view.desired_sha &&
@@ -39,7 +51,7 @@ function stackRow(now: number, view: NodeStackView): string[] {
     brief(reason(view)),
   ];
   // What a silent node last said may no longer be true.
-  const [state, since] = view.online ? [view.state, view.since] : ["offline", view.seen_at];
+  const [state, since] = view.online ? [view.state, view.since] : [revoked ? "unmanaged" : "offline", view.seen_at];
   return [
     view.env_id,
     view.stack,

@@ -1,11 +1,11 @@
 import type { Command } from "commander";
 import { hubPath } from "../../clients/operator.ts";
 import { type NodeDetail, nodeDetailSchema, nodeListSchema, nodeSchema } from "../../protocol/fleet.ts";
-import { confirm, parsePairs, print, repeatable, table } from "../command.ts";
+import { confirmForGood, parsePairs, print, repeatable, table } from "../command.ts";
 import { define as defineFence } from "../placement/fence.ts";
 import { usage } from "../usage.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
-import { stackTable } from "./fleet.ts";
+import { stacksRunningOn, stackTable } from "./fleet.ts";
 import { age, pairsCell, reason, shaCell } from "./format.ts";
 import { defineAdd } from "./node-add.ts";
 
@@ -31,16 +31,27 @@ export function define(command: Command): void {
   operatorCommand(command.command("revoke <node>"), "tugd node revoke web1 --yes")
     .description("End a node's access to the hub and to secrets")
     .option("--yes", "do not ask")
-    .action(async (node_id: string, flags: OperatorFlags & { readonly yes?: boolean }) => {
-      await confirm(flags, `Revoke ${node_id}? The hub will no longer be able to stop what it runs.`);
-      await withHub(flags, (hub) => hub.call("POST", hubPath`/v1/nodes/${node_id}/revoke`));
-      print(
-        flags,
-        { node_id, revoked: true },
-        `Revoked ${node_id}. What it runs goes on running; rotate the secrets that it could read.`,
-      );
-    });
+    .action(revoke);
   defineFence(command.command("fence").description("Record that a dead node is powered off, and free its stacks"));
+}
+
+async function revoke(node_id: string, flags: OperatorFlags & { readonly yes?: boolean }): Promise<void> {
+  const unmanaged = await withHub(flags, async (hub) => {
+    const stacks = await stacksRunningOn(hub, node_id);
+    const left =
+      stacks.length > 0
+        ? `These stacks will run on there unmanaged, and the hub cannot stop them: ${stacks.join(", ")}.`
+        : "It last reported no stack running.";
+    await confirmForGood(flags, `${node_id} loses its access to the hub and to secrets. ${left}`, "Revoke it?");
+    await hub.call("POST", hubPath`/v1/nodes/${node_id}/revoke`);
+    return stacks;
+  });
+  const left = unmanaged.length > 0 ? ` Still running there, unmanaged: ${unmanaged.join(", ")}.` : "";
+  print(
+    flags,
+    { node_id, revoked: true, unmanaged },
+    `Revoked ${node_id}.${left} Rotate the secrets that it could read.`,
+  );
 }
 
 async function list(flags: OperatorFlags & { readonly env?: string }): Promise<void> {
@@ -100,7 +111,7 @@ function describe({ now, node, stacks, reports }: NodeDetail): string {
   });
   return [
     table(["node", node.node_id], factRows),
-    ...(stacks.length > 0 ? [stackTable(now, stacks)] : []),
+    ...(stacks.length > 0 ? [stackTable(now, node, stacks)] : []),
     ...(containers.length > 0 ? [table(["STACK", "CONTAINER", "STATE", "HEALTH", "IMAGE"], containers)] : []),
     ...failures,
   ].join("\n\n");

@@ -6,7 +6,7 @@ import { formatAge } from "../../core/duration.ts";
 import { Failure } from "../../core/failure.ts";
 import { decodeBytes } from "../../core/text.ts";
 import { secretChangeSchema, secretListSchema } from "../../protocol/secrets.ts";
-import { confirm, print, readStdin, redactor, table } from "../command.ts";
+import { confirm, confirmForGood, print, readStdin, redactor, table } from "../command.ts";
 import { usage } from "../usage.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
 
@@ -125,7 +125,9 @@ async function remove(path: string, flags: DeleteFlags): Promise<void> {
   const { key, version, allVersions } = flags;
   const whole = allVersions ? "every version" : version ? `version ${version}` : "the latest version";
   const what = `${key === undefined ? whole : `the key ${key}`} of ${path} in ${flags.env}`;
-  await confirm(flags, `Delete ${what}? Stacks that name it keep running, but cannot be deployed.`);
+  const stakes = `This deletes ${what}. Stacks that name it keep running, but cannot be deployed.`;
+  if (allVersions) await confirmForGood(flags, stakes, "Delete it?");
+  else await confirm(flags, `${stakes} Delete it?`);
   const query = { path, key, version, all_versions: allVersions };
   const result = await withHub(flags, (hub) =>
     hub.call("DELETE", hubPath`/v1/envs/${flags.env}/secrets`, { query, reply: secretChangeSchema }),

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { hubPath } from "../../clients/operator.ts";
 import { shortSha, someOf } from "../../core/text.ts";
-import { type CommandModule, confirm, print } from "../command.ts";
+import { type CommandModule, confirm, confirmForGood, print } from "../command.ts";
 import { waveOptions } from "../rollout/flags.ts";
 import { type ChangeFlags, followChange, planChange, sendChange, withChangeFlags } from "./change.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
@@ -62,7 +62,9 @@ export const down: CommandModule = {
           const where = flags.node
             ? `on ${someOf(flags.node)}`
             : `in ${[flags.env, ...(flags.label ?? [])].join(", ")}`;
-          await confirm(flags, `Take ${stack} down ${where}${flags.purgeVolumes ? ", and delete its data" : ""}?`);
+          const stakes = `This deletes the volumes and data of ${stack} ${where}, unless that is production.`;
+          if (flags.purgeVolumes) await confirmForGood(flags, stakes, "Take it down and delete them?");
+          else await confirm(flags, `Take ${stack} down ${where}?`);
           await withHub(flags, async (hub) => {
             const change = await sendChange(hub, plan, stack, "down", { purge_volumes: flags.purgeVolumes });
             await followChange(hub, plan, change, `Taking ${stack} down`);

@@ -1,8 +1,10 @@
 import type { Command } from "commander";
 import { hubPath } from "../../clients/operator.ts";
+import { isFailure } from "../../core/failure.ts";
 import type { Fenced } from "../../protocol/placement.ts";
-import { confirm, print } from "../command.ts";
+import { confirmForGood, print } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "../operator/connect.ts";
+import { stacksRunningOn } from "../operator/fleet.ts";
 
 interface FenceFlags extends OperatorFlags {
   readonly reason: string;
@@ -22,15 +24,22 @@ export function define(command: Command): void {
 }
 
 async function run(node: string, flags: FenceFlags): Promise<void> {
-  await confirm(flags, `If node ${node} is only unreachable, its stacks can end up running twice. Is it powered off?`);
   const json = { reason: flags.reason, destroyed: flags.destroyed };
-  const fenced = await withHub(flags, (hub) =>
-    hub.call<Fenced>("POST", hubPath`/v1/nodes/${node}/fence`, { json, query: { env: flags.env } }),
-  );
+  const fenced = await withHub(flags, async (hub) => {
+    const stacks = await stacksRunningOn(hub, node).catch((error: unknown) => {
+      // Only a plan may know it.
+      if (isFailure(error, "NOT_FOUND")) return [];
+      throw error;
+    });
+    const named = stacks.length > 0 ? ` (${stacks.join(", ")})` : "";
+    const stakes = `This revokes node ${node} and frees its stacks${named}. If it is only unreachable, they can end up running twice.`;
+    await confirmForGood(flags, stakes, "Is it powered off?");
+    return hub.call<Fenced>("POST", hubPath`/v1/nodes/${node}/fence`, { json, query: { env: flags.env } });
+  });
   const next = (stack: string): string =>
     fenced.unpinned.includes(stack)
       ? `${stack} is not free: the node never reported changing its restart policy, so its engine would start it at boot. If that engine is gone for good, fence it again with --destroyed.`
-      : `The plan still gives it ${stack}: run \`tugd placement move ${stack} --to NODE --env ${fenced.env_id}\`.`;
+      : `The plan still gives it ${stack}: run \`tugd placement move ${stack} --to NODE --env ${fenced.env_id}\`; its data stays here.`;
   const lines = [
     `Fenced and revoked node ${node}. It is not inspected until it enrols again.`,
     ...fenced.freed.map((stack) => `Freed its reservation of ${stack}.`),

@@ -111,7 +111,8 @@ const progress = route({
     await requireStack(hub.db, env, stack);
     const timeoutMs = Math.min(query.wait_s, hub.settings.limits.long_poll_s) * 1000;
     const read = async () => {
-      const views = await nodeStackViews(hub, await nodeViews(hub, { env_id: env }), { env_id: env, stack });
+      const managed = (await nodeViews(hub, { env_id: env })).filter(({ state }) => state !== "revoked");
+      const views = await nodeStackViews(hub, managed, { env_id: env, stack });
       return {
         cursor: sha256(JSON.stringify(views.map(({ seen_at: _, ...rest }) => rest))).slice(0, 32),
         nodes: views,

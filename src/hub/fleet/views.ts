@@ -12,6 +12,16 @@ export interface Filter {
   readonly stack?: string | undefined;
 }
 
+/** A stack on a revoked node. Nobody stopped it, and nobody reports on it. */
+const UNMANAGED: ReturnType<typeof judge> = {
+  state: "unknown",
+  code: null,
+  detail:
+    "Its node is revoked, so it runs on unmanaged. If the host is gone, say so with `tugd node fence --destroyed`.",
+  since: null,
+  secrets_pending: [],
+};
+
 export async function nodeViews(hub: Hub, { env_id, node_id }: Filter): Promise<NodeView[]> {
   const rows = await hub.db
     .selectFrom("nodes as n")
@@ -36,7 +46,7 @@ export async function nodeViews(hub: Hub, { env_id, node_id }: Filter): Promise<
   return views.sort((a, b) => byCodePoint(a.env_id, b.env_id) || byCodePoint(a.node_id, b.node_id));
 }
 
-/** Every stack that these nodes are assigned or say they have, the most troubling first. Revoked nodes are left out. */
+/** Every stack that these nodes are assigned or say they have, the most troubling first. */
 export async function nodeStackViews(hub: Hub, nodes: readonly NodeView[], filter: Filter): Promise<NodeStackView[]> {
   const { db } = hub;
   const frozen = await db.selectFrom("stacks").select(["env_id", "stack"]).where("frozen", "=", 1).execute();
@@ -69,7 +79,8 @@ export async function nodeStackViews(hub: Hub, nodes: readonly NodeView[], filte
   const nodesById = new Map(nodes.map((node) => [node.node_id, node]));
   const views = [...pairs.values()].flatMap(({ node_id, stack, assignment, observed }): NodeStackView[] => {
     const node = nodesById.get(node_id);
-    if (!node || node.state === "revoked") return [];
+    const revoked = node?.state === "revoked";
+    if (!node || (revoked && !mayStillRun(observed))) return [];
     return [
       {
         node_id,
@@ -82,7 +93,7 @@ export async function nodeStackViews(hub: Hub, nodes: readonly NodeView[], filte
         generation: assignment?.generation ?? null,
         running_sha: observed?.running_sha ?? null,
         frozen: frozenKeys.has(`${node.env_id}/${stack}`),
-        ...judge(assignment, observed),
+        ...(revoked ? UNMANAGED : judge(assignment, observed)),
       },
     ];
   });
@@ -93,6 +104,10 @@ export async function nodeStackViews(hub: Hub, nodes: readonly NodeView[], filte
       byCodePoint(a.stack, b.stack) ||
       byCodePoint(a.node_id, b.node_id),
   );
+}
+
+function mayStillRun(observed: NodeStackRow | undefined): boolean {
+  return Boolean(observed?.running_sha || JSON.parse(observed?.status ?? "{}").containers?.length);
 }
 
 /** The lower, the sooner an operator should look. */

@@ -6,6 +6,7 @@ import { register } from "../../placement/save.ts";
 import { doubtAbout } from "../../placement/sightings.ts";
 import type { Activation, Fenced, FenceRequest, RecoverRequest } from "../../protocol/placement.ts";
 import type { Hub } from "../hub.ts";
+import type { Tx } from "../store/transaction.ts";
 import { envLock, findNode } from "../tenancy/lookup.ts";
 import { revokeNode } from "../tenancy/nodes.ts";
 import type { NodeRow } from "../tenancy/tables.ts";
@@ -60,6 +61,7 @@ export function fenceNode(hub: Hub, { envId, actor }: Doer, node: string, word: 
     tx.event({ actor, kind: "node.fenced", level: "warn", envId, nodeId: node, detail });
     // Beside the marks that it has: it may have started these before it enforced placement.
     const running = unenforced(before, await reportsBy(tx.db, envId, node));
+    if (word.destroyed) await recordNothingRuns(tx, envId, node);
     const { plan, revivable } = await updateLedger(tx, envId, (ledger) => {
       const fenced = fence(ledger, { node, reason: word.reason, atMs: tx.now });
       if (word.destroyed) return dropMarks(fenced, node);
@@ -71,6 +73,26 @@ export function fenceNode(hub: Hub, { envId, actor }: Doer, node: string, word: 
     const freed = before.reservations.filter((held) => held.node === node).map(({ service }) => service);
     return { node, env_id: envId, freed, owns, unpinned };
   });
+}
+
+/** The node will never say so itself. What data it had stays known, for a move to name. */
+async function recordNothingRuns({ db }: Tx, env_id: string, node_id: string): Promise<void> {
+  const ofNode = { env_id, node_id };
+  const rows = await db
+    .selectFrom("node_stacks")
+    .select(["stack", "status"])
+    .where((eb) => eb.and(ofNode))
+    .execute();
+  for (const { stack, status } of rows) {
+    const stopped = status && JSON.stringify({ ...JSON.parse(status), applied_sha: null, containers: [] });
+    await db
+      .updateTable("node_stacks")
+      .set({ running_sha: null, status: stopped })
+      .where((eb) => eb.and({ ...ofNode, stack }))
+      .execute();
+  }
+  // Should it enrol again after all, its first check-in must count as news.
+  await db.updateTable("nodes").set({ checkin_hash: null }).where("node_id", "=", node_id).execute();
 }
 
 /** Fencing revoked the node, so a check-in or a placement token since then means that it has enrolled again, perhaps elsewhere. */

@@ -177,7 +177,7 @@ describeWith(["engine", "network", "traefik"], "placement on three hosts", () =>
     await hosts.b.stopEngine();
     observer.poweredOff("b");
     expect((await hub.tugd(["placement", "move", "db", "--to", "a"])).stderr).toContain("could not be asked");
-    await hub.ok(["node", "fence", "b", "--reason", "powered off"]);
+    await hub.ok(["node", "fence", "b", "--reason", "powered off", "--yes"]);
     await move("db", "a");
 
     await hosts.b.startEngine();

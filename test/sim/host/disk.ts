@@ -56,8 +56,8 @@ export function diskOf(process: Process, files: FileSystem, crash: () => void): 
       process.now(() => {
         const inode = files.find(path, false);
         if (!inode) return undefined;
-        const { kind, mode, uid, gid, modifiedMs, data } = inode;
-        return { kind, mode, uid, gid, modifiedMs, size: data.length };
+        const { kind, mode, uid, gid, modifiedMs, bornMs, data } = inode;
+        return { kind, mode, uid, gid, modifiedMs, bornMs, inode: inode.inode, device: 1, size: data.length };
       }),
     list: (path) => process.now(() => files.list(path)),
     readLink: (path) =>

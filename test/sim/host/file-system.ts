@@ -7,6 +7,8 @@ export interface Inode {
   uid: number;
   gid: number;
   modifiedMs: number;
+  readonly bornMs: number;
+  readonly inode: number;
   /** A file's content, or a link's target. */
   data: Buffer;
   readonly children: Map<string, Inode> | undefined;
@@ -29,6 +31,7 @@ export class FileSystem {
   /** Rises whenever a name goes or is given to another file. */
   removals = 0;
   readonly #root: Inode;
+  #inodes = 0;
   #undo: (() => void)[] = [];
   /** What the disk has of each file that was written since its last sync. */
   readonly #unsynced = new Map<Inode, Buffer>();
@@ -157,18 +160,21 @@ export class FileSystem {
 
   /** Gives the function that undoes it. */
   #name(path: string, inode: Inode | undefined) {
-    const { children } = this.require(dirname(path));
+    const folder = this.require(dirname(path));
+    const { children } = folder;
     if (!children) throw errno("ENOTDIR", path);
     const name = basename(path);
     const set = (to: Inode | undefined) => void (to ? children.set(name, to) : children.delete(name));
     const before = children.get(name);
     if (before) this.removals++;
     set(inode);
+    folder.modifiedMs = wallMs(this.machine);
     return () => set(before);
   }
 
   #inode(kind: Inode["kind"], mode: number): Inode {
     const children = kind === "folder" ? new Map() : undefined;
-    return { kind, mode, uid: 0, gid: 0, modifiedMs: wallMs(this.machine), data: EMPTY, children };
+    const now = wallMs(this.machine);
+    return { kind, mode, uid: 0, gid: 0, modifiedMs: now, bornMs: now, inode: ++this.#inodes, data: EMPTY, children };
   }
 }
