@@ -149,6 +149,11 @@ export class StoryNode extends Computer {
     return stackPaths(STATE_DIR, stack);
   }
 
+  /** The paths of tugd's files that hold this text. */
+  filesHolding(text: string) {
+    return [...this.files.walk(STATE_DIR)].filter(([, { data }]) => data.includes(text)).map(([path]) => path);
+  }
+
   container(service: string, stack = STACK): Box {
     const box = this.dockerd.of(stack).find((one) => one.service === service);
     if (!box) throw new Error(`${this.name} has no container of ${service}.`);
