@@ -46,6 +46,8 @@ export const manifestSchema = z.object({
   data: z.array(innerPath).default([]),
   /** `service` or `service:/path/in/container`: mounts whose data may be left behind. */
   data_moved: z.array(z.string()).default([]),
+  /** Files and folders whose new version takes the place of one that a container has changed. */
+  replace: z.array(innerPath).optional(),
   compose_files: z.array(z.string()).default([]),
   profiles: z.array(z.string()).default([]),
   /** By registry host. Each field is plain text or `${NAME}` of a secret; a password must be the latter. */

@@ -36,6 +36,7 @@ export const settingsSchema = z.strictObject({
   job_timeout_s: seconds(z.number().positive()),
   data: z.array(dataPath).optional(),
   data_moved: names,
+  replace: z.array(dataPath).optional(),
   compose_files: names,
   profiles: names,
   registries: z.record(z.string(), registry).optional(),

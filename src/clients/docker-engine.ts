@@ -13,7 +13,7 @@ import {
   toEvent,
   toImage,
   toPastEvent,
-  toVolumePath,
+  toVolume,
   unframeLogs,
 } from "./engine-replies.ts";
 import { type EngineRequest, EngineSocket } from "./engine-socket.ts";
@@ -152,7 +152,7 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
     async removeNetwork(name) {
       for (const id of await networkIds(name)) await remove(`/networks/${id}`, [404]);
     },
-    volumePath: (name) => volume(name, toVolumePath),
+    volume: (name) => volume(name, toVolume),
     volumeDefinition: (name) => volume(name, (raw) => ({ driver: text(raw.Driver), driver_opts: raw.Options ?? {} })),
     async projectVolumes(project) {
       const query = { filters: { label: ofProject(project) } };

@@ -9,6 +9,7 @@ import {
   type PastEvent,
   PROJECT_LABEL,
   SERVICE_LABEL,
+  type Volume,
 } from "./engine.ts";
 
 // The parts of the Engine API's answers that tugd reads, and their translation.
@@ -86,6 +87,8 @@ export interface RawImage {
 export interface RawVolume {
   Driver: string;
   Mountpoint: string;
+  CreatedAt?: string;
+  Labels?: Labels;
   Options?: Record<string, string> | null;
 }
 
@@ -221,16 +224,21 @@ export function toImage(raw: RawImage): Image {
     user: raw.Config?.User ?? "",
     volumes,
     respeltVolumes: volumes.filter((path) => !written.includes(path)),
+    opaque: raw.Os === "",
     platform: `${raw.Os}/${raw.Architecture}`,
   };
 }
 
 /** What a driver or a `device` provides is at `Mountpoint` only while a container that uses it runs. */
-export function toVolumePath({ Driver, Mountpoint, Options }: RawVolume): string | null {
+export function toVolume({ Driver, Mountpoint, Options, CreatedAt = "", Labels }: RawVolume): Volume {
   const { type, device, o = "" } = Options ?? {};
-  if (Driver !== "local") return null;
-  if (!device || type === "tmpfs") return text(Mountpoint);
-  return /(^|,)r?bind(,|$)/.test(o) ? text(device) : null;
+  const about = { createdAt: text(CreatedAt), project: text(Labels?.[PROJECT_LABEL] ?? "") };
+  if (Driver !== "local") return { ...about, store: "plugin", path: null };
+  if (type === "tmpfs") return { ...about, store: "memory", path: null };
+  if (!device) return { ...about, store: "engine", path: text(Mountpoint) };
+  return /(^|,)r?bind(,|$)/.test(o)
+    ? { ...about, store: "folder", path: text(device) }
+    : { ...about, store: "share", path: null };
 }
 
 export function toEvent(raw: RawEvent): EngineEvent {

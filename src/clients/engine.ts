@@ -122,6 +122,19 @@ export interface Image {
   /** Those of `volumes` that the image spells otherwise, as in `VOLUME /data/`. */
   readonly respeltVolumes?: readonly string[];
   readonly platform: string;
+  /** The engine runs it, but tells nothing of its settings: the containerd store does so when it lacks a layer's blob. */
+  readonly opaque?: boolean;
+}
+
+export interface Volume {
+  /** What keeps its files. With a `folder` or a `share`, they outlive the volume. */
+  readonly store: "engine" | "folder" | "share" | "plugin" | "memory";
+  /** Where they are on the host; `null` when they are out of sight. */
+  readonly path: string | null;
+  /** Before Engine 23 this moves whenever a file is added to it. */
+  readonly createdAt: string;
+  /** Empty unless Compose made it. */
+  readonly project: string;
 }
 
 /**
@@ -159,8 +172,7 @@ export interface Engine {
   /** The containers on a network, in every state and of any project or none. */
   networkUsers(name: string): Promise<Container[]>;
   removeNetwork(name: string): Promise<void>;
-  /** Where a volume's files are on the host. `null` when they are out of sight, as on a share or behind a plugin. */
-  volumePath(name: string): Promise<string | null | undefined>;
+  volume(name: string): Promise<Volume | undefined>;
   /** In the terms of a Compose file. */
   volumeDefinition(name: string): Promise<{ driver: string; driver_opts: Record<string, string> } | undefined>;
   projectVolumes(project: string): Promise<string[]>;

@@ -33,6 +33,15 @@ const steadinessSchema = z.object({
 });
 export type Steadiness = z.infer<typeof steadinessSchema>;
 
+/** A place where a service has data, or may have: `missing` says that the data is no longer there. */
+const dataPlaceSchema = z.object({ service: z.string(), target: z.string(), missing: z.boolean().optional() });
+export type DataPlace = z.infer<typeof dataPlaceSchema>;
+export const dataPlacesSchema = z.array(dataPlaceSchema).max(1000);
+
+/** Data that the node will not start a service without, until someone accepts the loss by its `id`. */
+export const pendingLossSchema = z.object({ id: z.string().max(64), detail: z.string().max(8192) });
+export type PendingLoss = z.infer<typeof pendingLossSchema>;
+
 const stackStatusSchema = z.object({
   name: stackNameSchema,
   applied_sha: z.string().nullable().default(null),
@@ -54,6 +63,10 @@ const stackStatusSchema = z.object({
   waiting: z.string().nullish(),
   /** Only while its directive says `baking`. */
   steadiness: steadinessSchema.optional(),
+  /** Absent when the node cannot tell. */
+  data: dataPlacesSchema.optional().catch(undefined),
+  /** The bundle's files that containers have changed. */
+  edited: z.array(z.string()).max(1000).optional().catch(undefined),
 });
 export type StackStatus = z.infer<typeof stackStatusSchema>;
 
@@ -116,6 +129,8 @@ export const directiveSchema = z.object({
   frozen: z.boolean().nullish(),
   /** A rollout wants the stack's `steadiness` in each check-in. */
   baking: z.boolean().nullish(),
+  /** The `id` of a reported `loss` that an operator has accepted. */
+  accept_loss: z.string().nullish(),
 });
 export type Directive = z.infer<typeof directiveSchema>;
 
@@ -144,6 +159,7 @@ export const reportSchema = z.object({
   /** Set when this report ends a piece of work; a heartbeat has none. */
   work: z.enum(["deploy", "rollback", "heal", "down"]).nullish(),
   duration_ms: z.number().nullish(),
+  loss: pendingLossSchema.optional().catch(undefined),
 });
 export type Report = z.infer<typeof reportSchema>;
 

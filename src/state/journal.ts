@@ -1,6 +1,9 @@
 import { z } from "zod";
 import { type FailureCode, isFailureCode } from "../core/failures/table.ts";
 import type { StoredFormat } from "../system/stored-file.ts";
+import { dataMountSchema, lossesSchema, NO_LOSSES, sightingSchema } from "./data-notes.ts";
+
+export type { DataMount } from "./data-notes.ts";
 
 export const releaseIdSchema = z.string().regex(/^[\w-]+$/);
 
@@ -51,15 +54,6 @@ const downIntentSchema = z.object({ kind: z.literal("down"), purge: z.boolean(),
 const waitSchema = z.object({ at: z.number(), wait_ms: z.number() });
 export type Wait = z.infer<typeof waitSchema>;
 
-const dataMountSchema = z.object({
-  service: z.string(),
-  target: z.string(),
-  kind: z.enum(["folder", "volume", "anonymous"]),
-  /** A path on the host, or a volume's name. */
-  source: z.string(),
-});
-export type DataMount = z.infer<typeof dataMountSchema>;
-
 const journalSchema = z.object({
   /** What `current` points to, once its deploy has ended. It was healthy only if `healthy` lists it. */
   current: assignedSchema.nullable().default(null),
@@ -102,6 +96,11 @@ const journalSchema = z.object({
   hooks_due: z.record(z.string(), z.array(z.string())).default({}),
   /** Where containers were last seen to keep their data. It outlives them. */
   mounts: z.array(dataMountSchema).default([]),
+  /** What those places held. `null` until the first look, as in a journal that tugd 0.1 wrote. */
+  sightings: z.array(sightingSchema).nullable().default(null),
+  /** The bundle's files among the data that have been changed on this node. */
+  edited: z.array(z.string()).default([]),
+  losses: lossesSchema.default(NO_LOSSES),
   /** Anonymous volumes that lost their container, and are attached by name since. */
   reattached: z.array(dataMountSchema).default([]),
   /** The anonymous volumes of services with several replicas: one list for each replica that there ever was. */

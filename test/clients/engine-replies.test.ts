@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { toContainer, toVolumePath } from "../../src/clients/engine-replies.ts";
+import { toContainer, toVolume } from "../../src/clients/engine-replies.ts";
 
 test.each([
   ["Exited (0) 3 hours ago", 0],
@@ -15,11 +15,11 @@ test.each([
 });
 
 test.each([
-  ["local", null, "/volumes/v/_data"],
-  ["local", { type: "tmpfs", device: "tmpfs" }, "/volumes/v/_data"],
-  ["local", { type: "none", o: "rw,bind", device: "/srv/rows" }, "/srv/rows"],
-  ["local", { type: "nfs", o: "addr=files.example", device: ":/rows" }, null],
-  ["plugin", {}, null],
-])("a volume of the driver %s with the options %j has its files at %s", (Driver, Options, path) => {
-  expect(toVolumePath({ Driver, Options, Mountpoint: "/volumes/v/_data" })).toBe(path);
+  ["local", null, "engine", "/volumes/v/_data"],
+  ["local", { type: "tmpfs", device: "tmpfs" }, "memory", null],
+  ["local", { type: "none", o: "rw,bind", device: "/srv/rows" }, "folder", "/srv/rows"],
+  ["local", { type: "nfs", o: "addr=files.example", device: ":/rows" }, "share", null],
+  ["plugin", {}, "plugin", null],
+])("a volume of the driver %s with the options %j has the store %s, at %s", (Driver, Options, store, path) => {
+  expect(toVolume({ Driver, Options, Mountpoint: "/volumes/v/_data" })).toMatchObject({ store, path });
 });

@@ -89,7 +89,7 @@ test.each([
   ["image", { Id: 1 }],
   ["removeNetwork", 0],
   ["pastActions", {}],
-  ["volumePath", { Driver: "local" }],
+  ["volume", { Driver: "local" }],
 ])("%s names the answer %j as the engine's fault", async (call, body) => {
   const { engine } = await engineSpeaking({ min: 12, max: 41 }, () => [200, body]);
   await expect(engine[call]("a", 0)).rejects.toMatchObject({

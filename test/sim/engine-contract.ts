@@ -172,7 +172,11 @@ const CASES: Record<string, Case> = {
     await run(["down", "--remove-orphans", "--volumes"]);
     const left = [...[first, second, third].map(anonymousOf), `${name}_store`].map((v) => engine.exists("volume", v));
     expect(await Promise.all(left)).toEqual([true, true, false, false]);
-    expect(await engine.volumePath(anonymousOf(first))).toContain(anonymousOf(first));
+    expect(await engine.volume(anonymousOf(first))).toMatchObject({
+      store: "engine",
+      path: expect.stringContaining(anonymousOf(first)),
+      project: "",
+    });
   },
 
   async "tags come and go, and up refuses a missing image"({ name, tryUp, service }, { engine, image }) {

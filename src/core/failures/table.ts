@@ -35,7 +35,9 @@ export const failures = {
   ROLLBACK_REFUSED: { ...rejected, httpStatus: 409 },
   DISK_INSUFFICIENT: mendable,
   DOCKER_MISSING: mendable,
-  DATA_MOVED: mendable,
+  DATA_MISSING: mendable,
+  DATA_MOVED: { ...mendable, httpStatus: 409 },
+  DATA_CONFLICT: mendable,
   CHANGE_BLOCKED: mendable,
   STACK_NOT_OWNED: mendable,
 

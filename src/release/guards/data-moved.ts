@@ -110,7 +110,7 @@ async function leftInContainer(
 
 /** `unreadable` is the answer where tugd may not look, as in an engine's volumes when it is not root. */
 async function holdsData(stack: Stack, mount: DataMount, unreadable: boolean, beneath = ""): Promise<boolean> {
-  const root = mount.kind === "folder" ? mount.source : await stack.node.engine.volumePath(mount.source);
+  const root = mount.kind === "folder" ? mount.source : (await stack.node.engine.volume(mount.source))?.path;
   if (root === undefined) return false;
   if (root === null) return unreadable;
   return holdsWrittenData(stack, join(root, beneath)).catch(() => unreadable);

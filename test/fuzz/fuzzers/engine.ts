@@ -50,7 +50,7 @@ const CALLS = {
   image: { sound: image, ask: async (engine) => allText(present(await engine.image("i")).map(({ id }) => id)) },
   images: { sound: [image], ask: async (engine) => allText((await engine.images("i")).map(({ id }) => id)) },
   removeNetwork: { sound: [{ Id: "1", Name: "n" }], ask: (engine) => engine.removeNetwork("n") },
-  volumePath: { sound: volume, ask: async (engine) => allText([(await engine.volumePath("v")) ?? ""]) },
+  volume: { sound: volume, ask: async (engine) => allText([(await engine.volume("v"))?.path ?? ""]) },
   volumeDefinition: { sound: volume, ask: (engine) => engine.volumeDefinition("v") },
   projectVolumes: { sound: { Volumes: [{ Name: "v" }] }, ask: (engine) => engine.projectVolumes("p").then(allText) },
 };

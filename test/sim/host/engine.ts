@@ -88,7 +88,13 @@ export function engineOf(process: Process, dockerd: Dockerd): Engine {
     networkUsers: notSimulated,
     removeNetwork: notSimulated,
     volumeDefinition: notSimulated,
-    volumePath: (name) => ask(() => (dockerd.volumes.has(name) ? volumePath(name) : undefined)),
+    volume: (name) =>
+      ask(() => {
+        if (!dockerd.volumes.has(name)) return undefined;
+        const path = volumePath(name);
+        const createdAt = String(dockerd.files.find(path)?.bornMs);
+        return { store: "engine", path, createdAt, project: dockerd.volumes.get(name) ?? "" } as const;
+      }),
     projectVolumes: (project) => ask(() => [...dockerd.volumes].flatMap(([name, of]) => (of === project ? name : []))),
     removeVolume: (name) => ask(() => dockerd.removeVolume(name)),
     close: async () => {},
