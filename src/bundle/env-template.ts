@@ -17,6 +17,8 @@ export interface Assignment {
   readonly name: string;
   /** As written, with its quotes and references: Compose interprets it. `undefined` for a name with no `=`. */
   readonly value: string | undefined;
+  /** The whole of its lines. */
+  readonly text: string;
   /** Counted from 1. A quoted value can span lines. */
   readonly firstLine: number;
   readonly lastLine: number;
@@ -44,6 +46,7 @@ export function parseEnvFile(content: Uint8Array | string, file: string): Assign
   };
   for (; at < text.length; line++) {
     if (take(NOTHING_MORE)) continue;
+    const start = at;
     const [, name = "", separator] = take(NAME) ?? fail("this is not an assignment");
     const value = separator
       ? (valueAt(text, at) ?? fail(`the quote in the value of ${name} is not closed`))
@@ -52,7 +55,7 @@ export function parseEnvFile(content: Uint8Array | string, file: string): Assign
     const firstLine = line;
     line += (value ?? "").split("\n").length - 1;
     if (!take(NOTHING_MORE)) fail(`text follows the closing quote of ${name}`);
-    assignments.push({ name, value, firstLine, lastLine: line });
+    assignments.push({ name, value, text: text.slice(start, at).replace(/\n$/, ""), firstLine, lastLine: line });
   }
   return assignments;
 }

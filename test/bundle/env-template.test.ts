@@ -15,8 +15,10 @@ test("a given value replaces the template's, also one that spans lines", () => {
   expect(render('A="l1\nB=not a line"\nC=${A}', { A: "$x" })).toBe('A="\\$x"\nC=${A}\n');
 });
 
-test("Compose's and Docker's settings, and names with no value, are dropped", () => {
-  expect(render("COMPOSE_FILE=x\nexport DOCKER_HOST=y\nHOME\nDOCKER_TAG=1")).toBe("DOCKER_TAG=1\n");
+test("only names with no value are dropped", () => {
+  expect(render("COMPOSE_FILE=x\nexport DOCKER_HOST=y\nHOME\nDOCKER_TAG=1")).toBe(
+    "COMPOSE_FILE=x\nDOCKER_HOST=y\nDOCKER_TAG=1\n",
+  );
 });
 
 test.each([

@@ -49,7 +49,7 @@ for (const version of composeVersions) {
         { secrets: { A: "s" }, vars: { A: "v", B: "v", D: "undeclared" }, values: { A: "p", B: "p", C: "p" } },
       );
       expect(model.services.app.environment).toEqual({ A: "s", B: "v", C: "p", D: "t", ALL: "svpt" });
-      expect(readFileSync(join(projectDir, ".env"), "utf8")).toBe(envText);
+      expect(envText).toBe('A="s"\nB="v"\nC="p"\nD=t\nALL=${A}${B}${C}${D}\n');
       expect(statSync(join(projectDir, ".env")).mode & 0o777).toBe(0o600);
       expect(await openBundle(systemDisk, bundle)).toEqual(bundle);
     });
@@ -78,7 +78,7 @@ for (const version of composeVersions) {
       expect(calls).toBe(1);
     });
 
-    test("the manifest chooses files and profiles, and .env cannot", async () => {
+    test("the manifest chooses files and profiles over .env", async () => {
       const { model, projectDir } = await render({
         "deploy/a.yaml": `${app("volumes: ['../www:/w:ro']")}`,
         "deploy/b.yaml": "services: {on: {image: x, profiles: [on]}, off: {image: x, profiles: [off]}}",
@@ -260,12 +260,12 @@ for (const version of composeVersions) {
       });
 
       test("secrets still reach the environment and ports", async () => {
-        const { model, projectDir } = await withSecret("environment: [S], ports: ['${S}:80'], command: 'echo $$S'", {
+        const { model, envText } = await withSecret("environment: [S], ports: ['${S}:80'], command: 'echo $$S'", {
           config,
           secrets: { S: "8080" },
         });
         expect(model.services.app.environment).toEqual({ S: "8080" });
-        expect(readFileSync(join(projectDir, ".env"), "utf8")).toBe('S="8080"\n');
+        expect(envText).toBe('S="8080"\n');
       });
     });
   });

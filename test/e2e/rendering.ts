@@ -13,7 +13,7 @@ export const app = (settings = "", top = "") => `services:\n  app: {image: demo/
 /** Renders a folder with one real Compose. The result has the model or the `failure`, and the number of calls. */
 export function rendererFor(version) {
   let program: Compose;
-  return async (files, { secrets, vars = {}, values, config = {}, prepare } = {}) => {
+  return async (files, { secrets, vars = {}, values, config = {}, prepare, awayFromNode } = {}) => {
     program ??= composeProgram([composeBinary(version)], { PATH: "/nonexistent" });
     const dir = tempDir(typeof files === "string" ? { "compose.yaml": files } : files);
     prepare?.(dir);
@@ -31,6 +31,7 @@ export function rendererFor(version) {
           stack: "shop",
           config: { ...defaultConfig(), ...config },
           workDir: tempDir(),
+          awayFromNode,
           vars: vars ?? undefined,
         },
         secrets: secrets && new Map(Object.entries(secrets).map(([name, value]) => [name, new Secret(value)])),

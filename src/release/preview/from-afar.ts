@@ -65,7 +65,7 @@ export async function vet(afar: Afar, next: Deployed): Promise<string[]> {
     await draftOf(afar, "vet", next, undefined);
     return [];
   } catch (error) {
-    if (!isFailure(error, "PRIVILEGED_REFUSED")) throw error;
+    if (!isFailure(error, "PRIVILEGED_REFUSED", "BUNDLE_PATH")) throw error;
     await draftOf(lenient(afar), "vet-lenient", next, undefined);
     return [`Nodes refuse this unless their \`allowed_host_paths\` cover it. ${error.message}`];
   }
@@ -106,7 +106,15 @@ async function draftOf(
   const { stack } = bundle.manifest;
   const workDir = join(afar.workDir, folder);
   await afar.disk.makeFolder(workDir);
-  const rendered = await renderModel(afar, { bundle, stack, config: afar.config, workDir, vars, secrets });
+  const rendered = await renderModel(afar, {
+    bundle,
+    stack,
+    config: afar.config,
+    workDir,
+    awayFromNode: true,
+    vars,
+    secrets,
+  });
   const place = { node: afar, paths: stackPaths(afar.workDir, stack), journal: emptyJournal() };
   return draftRelease(place, { bundle, vars, secrets: secrets ?? new Map(), ...rendered });
 }

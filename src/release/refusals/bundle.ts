@@ -72,12 +72,6 @@ function variableNames({ manifest }: BundleSummary): Failure | undefined {
       "Use letters, digits and `_`, no digit first.",
     );
   }
-  const reserved = [...secrets, ...plain].filter((name) => /^(COMPOSE|DOCKER)_/.test(name));
-  if (reserved.length > 0) {
-    return new Failure("ENV_INCOMPLETE", `A bundle cannot set COMPOSE_* or DOCKER_* variables: ${listed(reserved)}.`, {
-      remedy: "Use another name; a service's `environment` can still pass it on under this one.",
-    });
-  }
   const twice = new Set(secrets).size < secrets.length;
   return twice ? invalid("Two secrets have the same variable.", "Name each variable once.") : undefined;
 }

@@ -30,10 +30,18 @@ export async function checkBundle(
   const bundle = await unpackBundle(disk, disk.stream(file), { sha, dir: join(workDir, "bundle") });
   const { stack } = bundle.manifest;
   const refusals = bundleRefusals(bundle, { stack, config });
-  // Compose reads nothing that is not trusted, nor variables that would configure it.
+  // Compose reads nothing that is not trusted, nor variables with malformed names.
   if (refusals.some(({ code }) => code !== "MANIFEST_PATH")) return refusals;
   try {
-    const { model } = await renderModel(tools, { bundle, stack, config, workDir, vars: undefined, secrets: undefined });
+    const { model } = await renderModel(tools, {
+      bundle,
+      stack,
+      config,
+      workDir,
+      awayFromNode: true,
+      vars: undefined,
+      secrets: undefined,
+    });
     if (Object.keys(model.services).length === 0) {
       warn?.("Compose cannot resolve this stack without its real secrets or vars, so only a node can check the rest.");
     }

@@ -18,3 +18,10 @@ export function outsideBundle(places: readonly string[]): Failure {
     remedy: "Move it into the stack's folder, and name it by a relative path.",
   });
 }
+
+export function hostFileRefused(place: string): Failure {
+  return new Failure("BUNDLE_PATH", `Outside the bundle: ${place}.`, {
+    remedy:
+      "Move it into the stack's folder. For a file on the host, write its path in full, and list it in the node's `allowed_host_paths` or set `allow_privileged: true` in tugd.yaml.",
+  });
+}

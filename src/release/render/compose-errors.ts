@@ -1,13 +1,15 @@
 import { Failure } from "../../core/failure.ts";
 import { tail } from "../../core/text.ts";
+import { envFileInvalid, strayDollar } from "./env-file-errors.ts";
+import type { Project } from "./project.ts";
 
 const MAX_REASON_BYTES = 2000;
 const UNSET = /The \\?"([^"\\\s]+)\\?" variable is not set|required variable (\S+) is missing a value/g;
 
 /** Compose only warns of a variable that nothing supplies, and goes on with an empty one. */
-export function refuseUnset(stderr: string): void {
+export function refuseUnset(stderr: string, { envFiles }: Project): void {
   const names = [...new Set([...stderr.matchAll(UNSET)].map(([, warned, required]) => warned ?? required ?? ""))];
-  if (names.length > 0) throw envIncomplete(names);
+  if (names.length > 0) throw strayDollar(names, envFiles) ?? envIncomplete(names);
 }
 
 export function envIncomplete(names: readonly string[]): Failure {
@@ -19,7 +21,9 @@ export function envIncomplete(names: readonly string[]): Failure {
 }
 
 /** Compose's own reason, on one line, without its warnings or the folder in which it ran. */
-export function composeInvalid(stderr: string, projectDir: string): Failure {
+export function composeInvalid(stderr: string, { dir: projectDir, envFiles }: Project): Failure {
+  const inEnvFile = envFileInvalid(stderr, envFiles, projectDir);
+  if (inEnvFile) return inEnvFile;
   if (/MarshalJSON for type \S*SSHKey/.test(stderr)) {
     return new Failure("COMPOSE_INVALID", "Compose cannot write out a `build.ssh` entry that has a key's path.", {
       remedy: "Give the key to the build under `build.secrets`.",

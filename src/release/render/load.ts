@@ -3,6 +3,7 @@ import { isFailure } from "../../core/failure.ts";
 import { refuseEscapingMounts, refuseWrittenPaths } from "../refusals/bundle-paths.ts";
 import { composeInvalid, refuseUnset } from "./compose-errors.ts";
 import { type ComposeModel, parseModel } from "./compose-model.ts";
+import type { EnvTexts } from "./env-text.ts";
 import { normaliseModel } from "./normalise.ts";
 import { interpolate } from "./probe.ts";
 import type { Project } from "./project.ts";
@@ -21,17 +22,17 @@ export interface Rejected {
   readonly texts: readonly Text[];
 }
 
-/** Has Compose resolve the project with this `.env`. Throws the refusals that win over COMPOSE_INVALID. */
-export async function loadProject(project: Project, envText: string): Promise<Loaded | Rejected> {
-  await project.writeEnv(envText);
+/** Has Compose resolve the project with these variables. Throws the refusals that win over COMPOSE_INVALID. */
+export async function loadProject(project: Project, env: EnvTexts): Promise<Loaded | Rejected> {
+  await project.writeEnv(env);
   const documents = await scanProject(project);
   const { ok, stdout, stderr } = await project.config(project.composeFiles.map((name) => resolve(project.dir, name)));
-  refuseUnset(stderr);
+  refuseUnset(stderr, project);
   if (!ok) {
     // Compose stops at its first complaint, so it may not have come to an unset variable or a stray path.
     const texts = await filledTexts(project, documents);
     await refuseWrittenPaths(project, documents);
-    return { failure: composeInvalid(stderr, project.dir), texts };
+    return { failure: composeInvalid(stderr, project), texts };
   }
   const model = parseModel(stdout);
   await refuseEscapingMounts(project, documents, model);

@@ -1,20 +1,19 @@
 import { parseEnvFile, refuseGarbledValues, TEMPLATE_FILES } from "../../bundle/env-template.ts";
 import { LIMITS } from "../../bundle/limits.ts";
-import { readFirst } from "../../bundle/stack-folder.ts";
+import { projectAssignments, readFirst } from "../../bundle/stack-folder.ts";
 import { Failure, isFailure } from "../../core/failure.ts";
 import type { SecretValues } from "../../core/secret.ts";
-import type { AgentConfig } from "../../system/config-schema.ts";
+import { decodeText } from "../../core/text.ts";
 import { refuseModel } from "../refusals/refuse-model.ts";
 import { outsideValues, refuseAltered } from "../refusals/signed-parts.ts";
 import { envIncomplete } from "./compose-errors.ts";
 import type { ComposeModel } from "./compose-model.ts";
-import { renderEnv } from "./env-text.ts";
+import { envTexts } from "./env-text.ts";
 import { type Loaded, loadProject } from "./load.ts";
 import { Project, type ProjectPlace, type RenderTools } from "./project.ts";
 import { loadWithStandIns, type StoodIn, type Variables } from "./stand-ins.ts";
 
 export interface RenderRequest extends ProjectPlace {
-  readonly config: AgentConfig;
   /** Only those that the manifest lists are used. `undefined` gives them stand-ins, as no node is known. */
   readonly vars: Readonly<Record<string, string>> | undefined;
   /** `undefined` before the lease: they get stand-ins, and the model is good for its refusals alone. */
@@ -34,7 +33,7 @@ export interface Rendered {
 /** Resolves a bundle into Compose's model, or refuses it. No refusal quotes a secret. */
 export async function renderModel(tools: RenderTools, request: RenderRequest): Promise<Rendered> {
   const project = new Project(tools, request);
-  const variables = await variablesOf(tools, request);
+  const variables = await variablesOf(project, request);
   await project.layOut();
   // First, so that the real `.env` is the one that stays in the project.
   const outside = request.config.trusted_keys ? outsideValues(request.bundle.manifest, variables) : undefined;
@@ -53,10 +52,12 @@ export async function renderModel(tools: RenderTools, request: RenderRequest): P
 }
 
 /** Secrets win over vars, vars over `publish --var`, and that over the template. */
-async function variablesOf({ disk }: RenderTools, { bundle, vars, secrets }: RenderRequest): Promise<Variables> {
+async function variablesOf(project: Project, { stack, vars, secrets }: RenderRequest): Promise<Variables> {
+  const { disk, bundle } = project;
   const { manifest } = bundle;
   const file = await readFirst(disk, bundle.dir, TEMPLATE_FILES, LIMITS.settingsBytes);
   if (file) refuseGarbledValues(file.content, file.file);
+  if (file) project.noteTemplate({ name: file.file, text: decodeText(file.content) });
   const template = file ? parseEnvFile(file.content, file.file) : [];
   const given = new Map(Object.entries(manifest.values));
   const hidden = new Map<string, string | undefined>();
@@ -70,18 +71,35 @@ async function variablesOf({ disk }: RenderTools, { bundle, vars, secrets }: Ren
     if (secrets && value === undefined) throw envIncomplete([name]);
     hidden.set(name, value);
   }
-  return { template, given, hidden };
+  const fallbacks = await projectAssignments(disk, bundle.dir, project.composeFiles);
+  return withProjectName({ template, fallbacks, given, hidden }, stack);
+}
+
+/** Where `stack` overrules COMPOSE_PROJECT_NAME, Compose 2.26 would still fill in the variable, and later ones the name. */
+function withProjectName(variables: Variables, stack: string): Variables {
+  const { template, fallbacks, given, hidden } = variables;
+  const name = "COMPOSE_PROJECT_NAME";
+  if (![...template, ...fallbacks].some((line) => line.name === name) && !given.has(name) && !hidden.has(name))
+    return variables;
+  const without = <T>(values: ReadonlyMap<string, T>): Map<string, T> =>
+    new Map([...values].filter(([key]) => key !== name));
+  return {
+    template: [...parseEnvFile(`${name}=${stack}`, ""), ...template.filter((line) => line.name !== name)],
+    fallbacks,
+    given: without(given),
+    hidden: without(hidden),
+  };
 }
 
 /** Compose's errors quote values, whole or in part. So a failure is told in the words of a run without the secrets. */
 async function loadWithSecrets(project: Project, variables: Variables): Promise<StoodIn & { loaded: Loaded }> {
   const secrets = [...variables.hidden].map(([name, value]): [string, string] => [name, value ?? ""]);
-  const envText = renderEnv(variables.template, new Map([...variables.given, ...secrets]));
-  const result = await loadProject(project, envText).catch((error: unknown) => {
+  const env = envTexts(variables, new Map([...variables.given, ...secrets]));
+  const result = await loadProject(project, env).catch((error: unknown) => {
     if (isFailure(error, "COMPOSE_INVALID", "ENV_INCOMPLETE")) return { failure: error };
     throw error;
   });
-  if ("model" in result) return { loaded: result, envText };
+  if ("model" in result) return { loaded: result, envText: env.rendered };
 
   await loadWithStandIns(project, variables);
   const { message } = result.failure;

@@ -24,8 +24,8 @@ export async function interpolate(project: Project, scope: EnvScope, texts: read
     );
   }
   const { ok, stdout, stderr } = await project.config([file]);
-  refuseUnset(stderr);
-  if (!ok) throw composeInvalid(stderr.replace(/services\.probe\.environment\.t\d+/g, "a value"), project.dir);
+  refuseUnset(stderr, project);
+  if (!ok) throw composeInvalid(stderr.replace(/services\.probe\.environment\.t\d+/g, "a value"), project);
   const filled = parseModel(stdout).services.probe?.environment ?? {};
   return texts.map((_, index) => filled[`t${index}`] ?? "");
 }

@@ -7,8 +7,12 @@ import type { BundleFile, VerifiedBundle } from "../../bundle/types.ts";
 import { CONFIG_TIMEOUT_MS, type Compose, requireFinished } from "../../clients/compose.ts";
 import { errnoOf } from "../../core/failure.ts";
 import { together } from "../../core/together.ts";
+import type { AgentConfig } from "../../system/config-schema.ts";
 import type { Disk } from "../../system/disk.ts";
 import type { ProcessResult } from "../../system/run-process.ts";
+import { isAllowedHostPath } from "../refusals/host-paths.ts";
+import type { KnownEnvFile } from "./env-file-errors.ts";
+import type { EnvTexts } from "./env-text.ts";
 
 const LINKS_AT_ONCE = 64;
 
@@ -20,6 +24,9 @@ export interface RenderTools {
 export interface ProjectPlace {
   readonly bundle: VerifiedBundle;
   readonly stack: string;
+  readonly config: AgentConfig;
+  /** This is not the node that will run it, so its host paths are not here. */
+  readonly awayFromNode?: boolean;
   /** An empty 0700 folder, which the caller removes. */
   readonly workDir: string;
   readonly signal?: AbortSignal | undefined;
@@ -30,11 +37,14 @@ export class Project {
   readonly disk: Disk;
   readonly bundle: VerifiedBundle;
   readonly dir: string;
-  readonly envFile: string;
+  readonly awayFromNode: boolean;
+  /** By the path at which Compose reads each, so that its complaints can be told without their content. */
+  readonly envFiles = new Map<string, KnownEnvFile>();
   /** As the manifest names them. */
   readonly composeFiles: readonly string[];
   /** Where relative paths start: the first Compose file's folder. */
   readonly baseDir: string;
+  readonly #variablesFile: string;
   readonly #compose: Compose;
   readonly #place: ProjectPlace;
   readonly #files: readonly BundleFile[];
@@ -45,7 +55,8 @@ export class Project {
     this.disk = disk;
     this.bundle = place.bundle;
     this.dir = join(place.workDir, "project");
-    this.envFile = join(this.dir, ENV_FILE);
+    this.awayFromNode = place.awayFromNode ?? false;
+    this.#variablesFile = join(place.workDir, "variables.env");
     this.#compose = compose;
     this.#place = place;
     this.#files = place.bundle.files.filter(({ path }) => !isWithin(path, ENV_FILE));
@@ -66,9 +77,24 @@ export class Project {
     }
   }
 
-  async writeEnv(text: string): Promise<void> {
-    await this.disk.remove(this.envFile);
-    await this.disk.create(this.envFile, text, 0o600);
+  async writeEnv({ variables, forServices }: EnvTexts): Promise<void> {
+    await together([this.replace(this.#variablesFile, variables), this.replace(join(this.dir, ENV_FILE), forServices)]);
+  }
+
+  /** Both rendered files stand for the template. */
+  noteTemplate(template: KnownEnvFile): void {
+    for (const path of [this.#variablesFile, join(this.dir, ENV_FILE)]) this.envFiles.set(path, template);
+  }
+
+  /** Never writes into a file, which may be a hard link to the bundle's. */
+  async replace(path: string, text: string): Promise<void> {
+    await this.disk.remove(path);
+    await this.disk.create(path, text, 0o600);
+  }
+
+  async mayReadOnHost(path: string): Promise<boolean> {
+    const allowed = this.#place.config.allowed_host_paths;
+    return this.bundle.manifest.allow_privileged || isAllowedHostPath(this.disk, allowed, { path, writable: false });
   }
 
   /** The path in the bundle that an absolute path leads to, through links; `undefined` when it is outside or nowhere. */
@@ -89,13 +115,15 @@ export class Project {
     return path;
   }
 
-  /** Runs `compose config` on these files, with the rendered `.env` as its only source of variables. */
+  /** Runs `compose config` on these files, with no variables but the stack's. */
   async config(files: readonly string[], ...options: string[]): Promise<ProcessResult> {
     const { stack, signal } = this.#place;
+    const { profiles } = this.bundle.manifest;
+    // Compose takes its own settings from the variables too, unless a flag gives them.
     const args = [
       ...files.map((file) => `--file=${file}`),
-      ...this.bundle.manifest.profiles.map((profile) => `--profile=${profile}`),
-      ...[`--env-file=${this.envFile}`, "config", "--format", "json", ...options],
+      ...(profiles.length > 0 ? profiles : [""]).map((profile) => `--profile=${profile}`),
+      ...["--parallel=-1", `--env-file=${this.#variablesFile}`, "config", "--format", "json", ...options],
     ];
     const call = { project: stack, args, cwd: this.baseDir, timeoutMs: CONFIG_TIMEOUT_MS, signal };
     return requireFinished(await this.#compose.run({ ...call, reach: "files" }), "read the stack");

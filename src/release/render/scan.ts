@@ -1,11 +1,14 @@
 // Follows a project through its includes and `extends` before Compose does, and refuses it at the first file
-// outside the bundle: Compose would read that file as root, and could show it in a variable or an error.
+// outside the bundle that the node does not allow: Compose would read that file as root, and could show it in a variable or an error.
 import { dirname, join, resolve } from "node:path";
 import type { Mapping } from "../../bundle/compose-files.ts";
 import { ENV_FILE, refuseGarbledValues } from "../../bundle/env-template.ts";
 import { inMib, LIMITS, pastLimit } from "../../bundle/limits.ts";
+import { isPossiblePath } from "../../bundle/paths.ts";
 import { Failure } from "../../core/failure.ts";
-import { isRemote, outsideBundle } from "../refusals/outside.ts";
+import { decodeText } from "../../core/text.ts";
+import { hostFileRefused, isRemote, outsideBundle } from "../refusals/outside.ts";
+import { withoutEnvFiles } from "./host-env-files.ts";
 import { type EnvScope, interpolate, readDocuments } from "./probe.ts";
 import type { Project } from "./project.ts";
 import { type Include, includesOf, referencesOf } from "./references.ts";
@@ -47,6 +50,7 @@ export async function scanProject(project: Project): Promise<ScannedDocument[]> 
     }
     await scan.visit(file, approach, "whole");
   }
+  await scan.leaveOutHostFiles();
   return scan.documents;
 }
 
@@ -54,6 +58,10 @@ class Scan {
   readonly documents: ScannedDocument[] = [];
   readonly #project: Project;
   readonly #visited = new Set<string>();
+  /** The Compose files, by their path in the bundle. */
+  readonly #texts = new Map<string, Buffer>();
+  /** The env files that only a node has, as they are written. */
+  readonly #onNode = new Set<string>();
 
   constructor(project: Project) {
     this.#project = project;
@@ -71,13 +79,23 @@ class Scan {
     }
   }
 
+  async leaveOutHostFiles(): Promise<void> {
+    for (const [name, content] of this.#onNode.size > 0 ? this.#texts : []) {
+      await this.#project.replace(join(this.#project.dir, name), withoutEnvFiles(decodeText(content), this.#onNode));
+    }
+  }
+
   async #read(file: string): Promise<readonly Mapping[]> {
     const project = this.#project;
     const name = project.inner(file) ?? "";
     const info = await project.disk.stat(join(project.dir, name));
     if (info?.kind !== "file") return [];
     if (info.size > LIMITS.composeFileBytes) throw pastLimit(`${inMib(LIMITS.composeFileBytes)} for a Compose file`);
-    return readDocuments(project, name, (await project.disk.read(file)) ?? Buffer.alloc(0));
+    // The project's own copy may have lost its host files in an earlier scan.
+    const content =
+      (await project.disk.read(project.awayFromNode ? join(project.bundle.dir, name) : file)) ?? Buffer.alloc(0);
+    this.#texts.set(name, content);
+    return readDocuments(project, name, content);
   }
 
   async #follow(document: Mapping, includes: readonly Include[], approach: Approach): Promise<void> {
@@ -88,9 +106,12 @@ class Scan {
     const fill = (text: string): string => byText.get(text) ?? "";
     for (const { where, text, use } of opened) {
       for (const from of readings(approach)) {
+        if (use === "env") {
+          await this.#envFile(where, text, fill(text), from);
+          continue;
+        }
         const file = await this.#locate(`${where} (${text})`, fill(text), from);
-        if (file && use === "project") await this.visit(file, movedTo(dirname(file), from), "services");
-        if (file && use === "env") await this.#checkEncoding(file);
+        if (file) await this.visit(file, movedTo(dirname(file), from), "services");
       }
     }
     for (const include of includes) {
@@ -104,23 +125,45 @@ class Scan {
     }
   }
 
-  async #checkEncoding(file: string): Promise<void> {
-    const { disk, dir } = this.#project;
-    const name = this.#project.inner(file) ?? "";
-    const info = await disk.stat(join(dir, name));
-    if (info?.kind !== "file" || info.size > LIMITS.settingsBytes) return;
-    refuseGarbledValues((await disk.read(file)) ?? Buffer.alloc(0), name);
+  /** Gives the file at which Compose will find it, if there is one. */
+  async #envFile(where: string, written: string, filled: string, from: Approach): Promise<string | undefined> {
+    const project = this.#project;
+    const label = `${where} (${written})`;
+    if (filled.startsWith("~")) throw hostFileRefused(label);
+    if (!filled.startsWith("/")) {
+      const file = await this.#locate(label, filled, from);
+      return file && this.#noteEnvFile(file);
+    }
+    if (project.inner(filled) !== undefined) return this.#noteEnvFile(filled);
+    if (!isPossiblePath(filled) || !(await project.mayReadOnHost(filled))) throw hostFileRefused(label);
+    if (!project.awayFromNode) return this.#noteEnvFile(filled);
+    this.#onNode.add(written);
+    return "/dev/null";
+  }
+
+  async #noteEnvFile(file: string): Promise<string | undefined> {
+    const project = this.#project;
+    const { disk, dir, envFiles } = project;
+    const inner = project.inner(file);
+    const real = inner === undefined ? await disk.realPath(file) : join(dir, inner);
+    const info = real === undefined ? undefined : await disk.stat(real);
+    if (info?.kind !== "file") return undefined;
+    if (info.size > LIMITS.settingsBytes || envFiles.has(file)) return file;
+    const content = (await disk.read(file)) ?? Buffer.alloc(0);
+    refuseGarbledValues(content, inner ?? file);
+    envFiles.set(file, { name: inner ?? file, text: decodeText(content) });
+    return file;
   }
 
   async #include(files: string[], include: Include, fill: (text: string) => string, from: Approach): Promise<void> {
     if (files[0] === undefined) return;
     const folders = await this.#locateAll("include.project_directory", include.projectDirectory, fill, from);
     const base = folders[0] ?? dirname(files[0]);
-    const named = await this.#locateAll("include.env_file", include.envFiles, fill, from);
-    const envFiles: string[] = [];
-    for (const file of include.envFiles.length > 0 ? named : [join(base, ENV_FILE)]) {
-      if ((await this.#project.kindAt(file)) === "file") envFiles.push(file);
-    }
+    const found: (string | undefined)[] = [];
+    for (const text of include.envFiles) found.push(await this.#envFile("include.env_file", text, fill(text), from));
+    const usual = join(base, ENV_FILE);
+    if (found.length === 0 && this.#project.inner(usual) !== undefined) found.push(await this.#noteEnvFile(usual));
+    const envFiles = found.filter((file) => file !== undefined);
     // A Compose that looked here would stop at the missing file.
     if (from.doubtful && envFiles.length < include.envFiles.length) return;
     const inner = { ...movedTo(base, from), scope: [...from.scope, envFiles] };

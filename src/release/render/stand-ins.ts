@@ -1,7 +1,6 @@
 // Values for the secrets and vars that are not known yet, or that must be kept out of an error.
-import type { Assignment } from "../../bundle/env-template.ts";
 import { isFailure } from "../../core/failure.ts";
-import { renderEnv, type Values } from "./env-text.ts";
+import { envTexts, type Templates, type Values } from "./env-text.ts";
 import { type Loaded, loadProject, type Rejected } from "./load.ts";
 import type { Project } from "./project.ts";
 import type { Text } from "./references.ts";
@@ -15,8 +14,7 @@ const NUMBER_KEY =
 /** Sections whose keys are the author's own names. */
 const FREE_KEY = /^(environment|labels|args|annotations|options|driver_opts|sysctls|x-.*)$/;
 
-export interface Variables {
-  readonly template: readonly Assignment[];
+export interface Variables extends Templates {
   readonly given: Values;
   /** The variables that get a stand-in, with the real value where there is one, from which it must differ. */
   readonly hidden: ReadonlyMap<string, string | undefined>;
@@ -33,14 +31,15 @@ export function hasStandIn(value: unknown): boolean {
 }
 
 /** Loads the project with a word for each hidden variable; if Compose wants a port or the like, then with those. */
-export async function loadWithStandIns(project: Project, { template, given, hidden }: Variables): Promise<StoodIn> {
+export async function loadWithStandIns(project: Project, variables: Variables): Promise<StoodIn> {
+  const { given, hidden } = variables;
   const attempt = async (standIns: Values): Promise<{ result: Loaded | Rejected; envText: string }> => {
-    const envText = renderEnv(template, new Map([...given, ...standIns]));
-    const result = await loadProject(project, envText).catch((error: unknown) => {
+    const env = envTexts(variables, new Map([...given, ...standIns]));
+    const result = await loadProject(project, env).catch((error: unknown) => {
       if (isFailure(error, "COMPOSE_INVALID")) return { failure: error, texts: [] };
       throw error;
     });
-    return { result, envText };
+    return { result, envText: env.rendered };
   };
   const words = new Map([...hidden.keys()].map((name, index) => [name, `${MARK}${index}x`]));
   let { result, envText } = await attempt(words);
