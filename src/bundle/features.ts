@@ -11,7 +11,9 @@ export interface Feature {
  * What some released agent would misread, by a name that never changes. A bundle lists those that it uses under
  * `requires`, and an agent lists all that it knows in each check-in.
  */
-export const FEATURES: Readonly<Record<string, Feature>> = {};
+export const FEATURES: Readonly<Record<string, Feature>> = {
+  pull: { what: "`--pull`" },
+};
 
 export function featuresUsedBy(folder: StackFolder): string[] {
   return Object.keys(FEATURES)

@@ -45,6 +45,8 @@ export function composeProgram(configured?: string | readonly string[], env: Nod
     dockerConfig,
     version: async () => (await program()).version,
     buildxVersion: () => buildxVersion(dockerConfig),
+    hostLogin: async (registry) =>
+      (await import("./registry-auth.ts")).hostLogin(dockerConfig, registry, engineEnv as Record<string, string>),
     async run({ project, args, reach, dockerConfig: config = dockerConfig, ...rest }) {
       // Only pulls and builds, which never hold the lock, may need the other plugins of `docker`.
       const { argv } = await (reach === "files" || rest.lock ? alone() : program());

@@ -1,6 +1,7 @@
 import { Failure } from "../core/failure.ts";
 import type { Lock } from "../system/locks.ts";
 import type { ProcessResult } from "../system/run-process.ts";
+import type { RegistryLogin } from "./engine.ts";
 
 export const CONFIG_TIMEOUT_MS = 60_000;
 
@@ -30,6 +31,8 @@ export interface Compose {
   /** Of the Buildx plugin that Compose would build with; `undefined` when there is none, or it does not say. */
   buildxVersion(): Promise<string | undefined>;
   run(call: ComposeCall): Promise<ProcessResult>;
+  /** The host's own login for a registry, as Compose would use it. It may run a credential helper. */
+  hostLogin(registry: string): Promise<RegistryLogin | undefined>;
   /** The host's Docker config folder. */
   readonly dockerConfig: string;
 }

@@ -1,9 +1,12 @@
 import type { Readable } from "node:stream";
+import { toFailure } from "../core/failure.ts";
 import type { ContainerSettings } from "./container-settings.ts";
+import { containerdRoot } from "./containerd-root.ts";
 import { type Engine, type EngineEvent, PROJECT_LABEL } from "./engine.ts";
 import { execIn } from "./engine-exec.ts";
 import {
   type RawImage,
+  type RawInfo,
   type RawInspected,
   type RawListed,
   type RawVolume,
@@ -13,6 +16,7 @@ import {
   toEvent,
   toImage,
   toPastEvent,
+  toVariants,
   toVolume,
   unframeLogs,
 } from "./engine-replies.ts";
@@ -22,14 +26,14 @@ import { type EngineRequest, EngineSocket } from "./engine-socket.ts";
 const CHANGE_TIMEOUT_MS = 600_000;
 const REMEMBERED_EVENTS = 256;
 const MAX_EVENT_LENGTH = 2 ** 21;
-const CONTAINERD_ROOT = "/var/lib/containerd";
 /** Health checks run as execs, whose events would wake a follower several times a second. */
 const LIFECYCLE = ["create", "start", "die", "stop", "destroy", "pause", "unpause", "oom", "health_status"];
 
 const part = encodeURIComponent;
 const ofProject = (project: string | undefined): string[] => [project ? `${PROJECT_LABEL}=${project}` : PROJECT_LABEL];
 /** The engine wants the slashes of an image's name as they are. */
-const imagePath = (reference: string): string => `/images/${reference.split("/").map(part).join("/")}`;
+const imagePath = (reference: string, beneath = "images"): string =>
+  `/${beneath}/${reference.split("/").map(part).join("/")}`;
 
 export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
   const socket = new EngineSocket(env);
@@ -51,14 +55,18 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
 
   return {
     async info() {
-      const translate = (info: { ServerVersion?: string; DockerRootDir?: string; DriverStatus?: unknown }) => {
-        const containerd = JSON.stringify(info.DriverStatus ?? "").includes("io.containerd.snapshotter");
-        return {
-          version: text(info.ServerVersion ?? ""),
-          storageRoots: [text(info.DockerRootDir ?? "/"), ...(containerd ? [CONTAINERD_ROOT] : [])],
-        };
+      const translate = ({ ServerVersion, DockerRootDir, DriverStatus, Containerd }: RawInfo) => ({
+        version: text(ServerVersion ?? ""),
+        dataRoot: text(DockerRootDir ?? "/"),
+        usesContainerd: JSON.stringify(DriverStatus ?? "").includes("io.containerd.snapshotter"),
+        address: text(Containerd?.Address ?? ""),
+      });
+      const info = (await socket.json("/info", { newest: true }, translate)) ?? translate({});
+      const { version, dataRoot, usesContainerd, address } = info;
+      return {
+        version,
+        storageRoots: [dataRoot, ...(usesContainerd ? [await containerdRoot(dataRoot, address)] : [])],
       };
-      return (await socket.json("/info", {}, translate)) ?? translate({});
     },
     async containers(project) {
       const query = { all: 1, filters: { label: ofProject(project) } };
@@ -130,6 +138,27 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
     },
     removeContainer: async (id) => void (await remove(`/containers/${part(id)}`, [404], { force: 1 })),
     image: (reference) => socket.json(`${imagePath(reference)}/json`, { absent: [400, 404] }, toImage),
+    async imageVariants(reference) {
+      const request = { newest: true, query: { manifests: 1 }, absent: [400, 404] };
+      return (await socket.json(`${imagePath(reference)}/json`, request, toVariants)) ?? [];
+    },
+    async registryDigest(reference, { login, timeoutMs, signal }) {
+      // The engine wants the URL alphabet, with its padding.
+      const auth = Buffer.from(JSON.stringify(login ?? {}))
+        .toString("base64")
+        .replaceAll("+", "-")
+        .replaceAll("/", "_");
+      const request = { headers: { "x-registry-auth": auth }, timeoutMs, signal };
+      const read = ({ Descriptor }: { Descriptor: { digest: string } }): string => text(Descriptor.digest);
+      try {
+        return { digest: (await socket.json(`${imagePath(reference, "distribution")}/json`, request, read)) ?? "" };
+      } catch (error) {
+        signal.throwIfAborted();
+        const { code, message } = toFailure(error);
+        if (code !== "ENGINE_UNAVAILABLE") throw error;
+        return { reason: message.replace(/^The Docker engine (answered \d+|at .*? failed): |\.$/g, "") };
+      }
+    },
     images(pattern) {
       const query = { filters: { reference: [pattern] } };
       return list("/images/json", { query }, (listed: RawImage[]) => listed.map(toImage));

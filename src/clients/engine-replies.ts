@@ -4,6 +4,7 @@ import {
   type EngineEvent,
   type HealthCheck,
   type Image,
+  type ImageVariant,
   type Mount,
   mountTarget,
   type PastEvent,
@@ -76,12 +77,27 @@ export interface RawInspected {
   };
 }
 
+interface RawManifest {
+  Available: boolean;
+  ImageData?: { Platform: { os: string; architecture: string }; Containers: string[] | null };
+}
+
 export interface RawImage {
   Id: string;
   RepoTags: string[] | null;
+  RepoDigests?: string[] | null;
+  Comment?: string;
+  Manifests?: RawManifest[] | null;
   Os?: string;
   Architecture?: string;
   Config?: { User?: string; Volumes?: Record<string, unknown> | null } | null;
+}
+
+export interface RawInfo {
+  ServerVersion?: string;
+  DockerRootDir?: string;
+  DriverStatus?: unknown;
+  Containerd?: { Address?: string } | null;
 }
 
 export interface RawVolume {
@@ -221,12 +237,22 @@ export function toImage(raw: RawImage): Image {
   return {
     id: text(raw.Id),
     tags: raw.RepoTags ?? [],
+    digests: (raw.RepoDigests ?? []).map(text),
+    imported: /^Imported from /.test(raw.Comment ?? ""),
     user: raw.Config?.User ?? "",
     volumes,
     respeltVolumes: volumes.filter((path) => !written.includes(path)),
     opaque: raw.Os === "",
     platform: `${raw.Os}/${raw.Architecture}`,
   };
+}
+
+export function toVariants({ Manifests }: RawImage): ImageVariant[] {
+  return (Manifests ?? []).flatMap(({ Available, ImageData }) => {
+    if (!Available || !ImageData) return [];
+    const { os, architecture } = ImageData.Platform;
+    return { platform: `${os}/${architecture}`, containers: (ImageData.Containers ?? []).map(text) };
+  });
 }
 
 /** What a driver or a `device` provides is at `Mountpoint` only while a container that uses it runs. */

@@ -10,7 +10,7 @@ import { engineAddress } from "./compose-program.ts";
 import { type EngineEndpoint, engineEndpoint } from "./engine-endpoint.ts";
 
 const TIMEOUT_MS = 20_000;
-/** Engine 20.10's, the oldest that tugd supports. Nothing that it asks needs a later one. */
+/** Engine 20.10's, the oldest that tugd supports. Only a `newest` request goes beyond it. */
 const API_VERSION = "1.41";
 const NOT_MODIFIED = 304;
 /** Room for a list of the millions of files that a container can add. */
@@ -21,7 +21,11 @@ export interface EngineRequest {
   readonly method?: "GET" | "POST" | "DELETE";
   readonly query?: Record<string, string | number | object>;
   readonly json?: object;
+  readonly headers?: Readonly<Record<string, string>>;
   readonly timeoutMs?: number;
+  readonly signal?: AbortSignal;
+  /** Asks in the engine's own API version, for what later ones have added. */
+  readonly newest?: boolean;
   /** Statuses that are an answer, such as 404 for "there is none". The call then gives `undefined`. */
   readonly absent?: readonly number[];
 }
@@ -42,8 +46,9 @@ export class EngineSocket {
     const { timeoutMs = TIMEOUT_MS } = request;
     const limit = new AbortController();
     const timer = setTimeout(() => limit.abort(new Error(`no answer within ${timeoutMs / 1000} s`)), timeoutMs).unref();
+    const signal = request.signal ? AbortSignal.any([limit.signal, request.signal]) : limit.signal;
     try {
-      const { statusCode, body } = await this.#send(path, request, limit.signal);
+      const { statusCode, body } = await this.#send(path, request, signal);
       const content = await readWhole(body).catch((error: unknown) => this.#unreachable(error));
       if (request.absent?.includes(statusCode)) return undefined;
       if (statusCode < 300 || statusCode === NOT_MODIFIED) return content;
@@ -109,9 +114,9 @@ export class EngineSocket {
       const { agent, origin, basePath } = this.#connection;
       return await call.call(agent, {
         origin,
-        path: `${basePath}/v${version}${path}${query.length > 0 ? `?${query.join("&")}` : ""}`,
+        path: `${basePath}${request.newest ? "" : `/v${version}`}${path}${query.length > 0 ? `?${query.join("&")}` : ""}`,
         method: request.method ?? "GET",
-        headers: request.json ? { "content-type": "application/json" } : {},
+        headers: { ...request.headers, ...(request.json && { "content-type": "application/json" }) },
         body: request.json ? JSON.stringify(request.json) : null,
         headersTimeout: request.timeoutMs ?? TIMEOUT_MS,
         bodyTimeout: 0,

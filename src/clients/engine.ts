@@ -114,7 +114,12 @@ export interface EngineInfo {
 
 export interface Image {
   readonly id: string;
+  /** The containerd store also lists a name that was pulled by digest here. */
   readonly tags: readonly string[];
+  /** As `repository@sha256:…`. The containerd store makes one up, from the id, for every tag. */
+  readonly digests: readonly string[];
+  /** It was made by `docker import`. */
+  readonly imported?: boolean;
   /** The user that it runs as; empty for root. */
   readonly user: string;
   /** Paths that get an anonymous volume. */
@@ -135,6 +140,26 @@ export interface Volume {
   readonly createdAt: string;
   /** Empty unless Compose made it. */
   readonly project: string;
+}
+
+/** One platform's part of an image. */
+export interface ImageVariant {
+  readonly platform: string;
+  /** The ids of the containers that were made from this very content, under whichever image id. */
+  readonly containers: readonly string[];
+}
+
+export interface RegistryLogin {
+  readonly username?: string | undefined;
+  readonly password?: string | undefined;
+  readonly identitytoken?: string | undefined;
+  readonly registrytoken?: string | undefined;
+}
+
+export interface RegistryQuestion {
+  readonly login: RegistryLogin | undefined;
+  readonly timeoutMs: number;
+  readonly signal: AbortSignal;
 }
 
 /**
@@ -163,6 +188,10 @@ export interface Engine {
   /** Keeps its volumes. */
   removeContainer(id: string): Promise<void>;
   image(reference: string): Promise<Image | undefined>;
+  /** Those that are here. Only the containerd store tells them, from Engine 28 on. */
+  imageVariants(reference: string): Promise<ImageVariant[]>;
+  /** Has the engine ask the registry what a name means there. Nothing is pulled, and no tag moves. */
+  registryDigest(reference: string, question: RegistryQuestion): Promise<{ digest: string } | { reason: string }>;
   /** Images with a tag that matches the pattern. */
   images(pattern: string): Promise<Image[]>;
   tagImage(id: string, reference: string): Promise<void>;

@@ -72,6 +72,8 @@ export const publishSchema = z.strictObject({
   sha: shaSchema,
   ...selection,
   allow_rollback: z.boolean().default(false),
+  /** Also takes newer images for services with data. */
+  pull: z.boolean().optional(),
   /** Only this many of the selected nodes, the same ones each time. */
   replicas: z.number().int().positive().optional(),
   waves: wavesRequestSchema.optional(),

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { publishSchema } from "./operator.ts";
-import { stackNameSchema } from "./tenancy.ts";
+import { keptImagesSchema, stackNameSchema } from "./tenancy.ts";
 
 // A dry run of a publish. The bundle is not uploaded, so the request brings what the hub needs of its manifest.
 
@@ -24,6 +24,7 @@ const groupSchema = z.object({
   running_vars: vars,
   vars,
   compose_version: z.string().nullable(),
+  kept_images: keptImagesSchema.optional(),
 });
 export type NodeGroup = z.output<typeof groupSchema>;
 

@@ -125,6 +125,13 @@ export const directiveSchema = z.object({
   /** A rollback: start the release of `desired_sha` that the node kept (`release_id`, else its newest). */
   retained: z.boolean().nullish(),
   release_id: z.string().nullish(),
+  /**
+   * The generation of the publish that this order comes from, or 0 if it comes from none. A node that has yet to
+   * carry out that publish looks at what the images' tags mean now.
+   */
+  published: z.number().nullish(),
+  /** That publish also takes newer images for services with data. */
+  pull: z.boolean().nullish(),
   /** Rotated secrets do not roll out. */
   frozen: z.boolean().nullish(),
   /** A rollout wants the stack's `steadiness` in each check-in. */
@@ -143,6 +150,10 @@ export interface CheckinReply {
   cursor?: string;
 }
 
+/** The services whose images do not follow their tags: for their data, or because they were made on the node. */
+export const keptImagesSchema = z.record(z.string(), z.enum(["data", "local"]));
+export type KeptImages = z.infer<typeof keptImagesSchema>;
+
 export const reportSchema = z.object({
   stack: stackNameSchema,
   /** The sha that the result is about. */
@@ -159,6 +170,9 @@ export const reportSchema = z.object({
   /** Set when this report ends a piece of work; a heartbeat has none. */
   work: z.enum(["deploy", "rollback", "heal", "down"]).nullish(),
   duration_ms: z.number().nullish(),
+  /** What the operator should know although it went well. Heartbeats repeat them. */
+  notes: z.array(z.string()).optional().catch(undefined),
+  kept_images: keptImagesSchema.optional().catch(undefined),
   loss: pendingLossSchema.optional().catch(undefined),
 });
 export type Report = z.infer<typeof reportSchema>;

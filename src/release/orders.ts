@@ -1,7 +1,7 @@
 import type { SecretEntry } from "../bundle/manifest.ts";
 import type { Failure } from "../core/failure.ts";
 import type { SecretValues } from "../core/secret.ts";
-import type { ContainerReport } from "../protocol/tenancy.ts";
+import type { ContainerReport, KeptImages } from "../protocol/tenancy.ts";
 import type { SwitchGate } from "./gates.ts";
 
 /** Where a release's secret values come from: a vault, or a file. */
@@ -22,6 +22,10 @@ export interface Target {
   readonly vars: Readonly<Record<string, string>>;
   /** A rollback: start the release of this sha that the node kept, if it still has one. */
   readonly retained?: { readonly releaseId?: string | undefined } | undefined;
+  /** The generation of the publish that it comes from; 0 for none. Absent where the server does not say. */
+  readonly published?: number | undefined;
+  /** Newer images are taken for services with data too. */
+  readonly pull?: boolean | undefined;
   readonly gate?: SwitchGate | undefined;
   /** The gzipped bundle. Not called when the node already has it. */
   fetch(signal: AbortSignal): Promise<AsyncIterable<Uint8Array>>;
@@ -52,6 +56,9 @@ export interface Outcome {
   readonly generation: number | null;
   readonly failure?: Failure | undefined;
   readonly detail: string;
+  /** What the operator should know although it went well. */
+  readonly notes?: readonly string[] | undefined;
+  readonly keptImages?: KeptImages | undefined;
   readonly containers: ContainerReport[];
   /** Empty in a healthy heartbeat. */
   readonly logTail: string;

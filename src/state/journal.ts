@@ -2,6 +2,7 @@ import { z } from "zod";
 import { type FailureCode, isFailureCode } from "../core/failures/table.ts";
 import type { StoredFormat } from "../system/stored-file.ts";
 import { dataMountSchema, lossesSchema, NO_LOSSES, sightingSchema } from "./data-notes.ts";
+import { tagsSeenSchema } from "./image-record.ts";
 
 export type { DataMount } from "./data-notes.ts";
 
@@ -41,6 +42,8 @@ const deployIntentSchema = assignedSchema.extend({
   gated: z.boolean(),
   /** The containers of the release before that were running and may be one-shots. */
   earlier: z.array(z.string()).optional(),
+  /** The jobs and one-shots that had run for this bundle, and run again because their tags have moved. */
+  again: z.array(z.string()).optional(),
   /** The job whose container is this deploy's. */
   job: z.string().optional(),
   /** In the step `restore`: what to go back to, and why. */
@@ -79,6 +82,9 @@ const journalSchema = z.object({
     .default(null),
   /** Staged and pulled, and waiting for its rollout's clearance. */
   held: assignedSchema.nullable().default(null),
+  tags_seen: tagsSeenSchema.optional(),
+  /** A `tugd apply` that had to wait, and that ticks try again. Its secrets are in a file of their own. */
+  waiting_apply: z.object({ sha: z.string(), allow_rollback: z.boolean(), pull: z.boolean() }).optional(),
   /** The last `down`, until something is applied again. */
   down: z.object({ generation: z.number().nullable(), purged: z.boolean() }).nullable().default(null),
   /** By sha: the jobs and one-shots that have run to their end. */

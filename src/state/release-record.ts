@@ -5,6 +5,7 @@ import { Failure, isFailure } from "../core/failure.ts";
 import { Secret, type SecretValues } from "../core/secret.ts";
 import type { Disk } from "../system/disk.ts";
 import { peekStored, type StoredFormat } from "../system/stored-file.ts";
+import { imageRecordSchema } from "./image-record.ts";
 import { releaseIdSchema } from "./journal.ts";
 import { releasePaths, type StackPaths } from "./paths.ts";
 
@@ -24,8 +25,7 @@ const serviceSchema = z.object({
   stop_grace_ms: z.number(),
   /** Paths in the container that get an anonymous volume, from the Compose file or the image. */
   anonymous: z.array(z.string()),
-  /** `id` is what runs, wherever the tag in `reference` has moved since. */
-  image: z.object({ reference: z.string(), id: z.string(), build_hash: z.string().optional() }),
+  image: imageRecordSchema,
 });
 export type ServiceRecord = z.infer<typeof serviceSchema>;
 

@@ -33,7 +33,7 @@ describe("DOCKER_HOST", () => {
 async function engineSpeaking(range: { min: number; max: number }, answer = (_route: string) => [200, []]) {
   const versions: string[] = [];
   const server = await listen(({ url }, response) => {
-    const [, minor, route] = /^\/v1\.(\d+)(\/.*)$/.exec(url) ?? [];
+    const [, minor = range.max, route] = /^(?:\/v1\.(\d+))?(\/.*)$/.exec(url) ?? [];
     versions.push(`1.${minor}`);
     const known = Number(minor) >= range.min && Number(minor) <= range.max;
     const [status, body] = known ? answer(route) : [400, { message: "That version is not supported" }];

@@ -179,6 +179,15 @@ const CASES: Record<string, Case> = {
     });
   },
 
+  async "a name that no registry gives is answered with the reason, and nothing is pulled"(_, { engine, image }) {
+    const name = `127.0.0.1:1/none@sha256:${"0".repeat(64)}`;
+    const question = { login: undefined, timeoutMs: 60_000, signal: new AbortController().signal };
+    expect(await engine.registryDigest(name, question)).toEqual({ reason: expect.stringMatching(/refused|unknown/) });
+    expect([await engine.image(name), await engine.imageVariants(name)]).toEqual([undefined, []]);
+    const { id, digests } = await engine.image(image);
+    expect(digests.filter((digest) => !digest.endsWith(id))).toEqual([]);
+  },
+
   async "tags come and go, and up refuses a missing image"({ name, tryUp, service }, { engine, image }) {
     const { id } = await engine.image(image);
     await engine.tagImage(id, `pinned.test/pin:${name}.1`);

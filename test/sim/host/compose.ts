@@ -1,6 +1,6 @@
 import type { Compose, ComposeCall } from "../../../src/clients/compose.ts";
 import { PROJECT_LABEL, SERVICE_LABEL } from "../../../src/clients/engine.ts";
-import { hashJson, sha256 } from "../../../src/core/canonical-json.ts";
+import { hashJson } from "../../../src/core/canonical-json.ts";
 import { parseDurationMs } from "../../../src/core/duration.ts";
 import { WORKING_DIR_LABEL } from "../../../src/release/guards/ownership.ts";
 import type { ProcessResult } from "../../../src/system/run-process.ts";
@@ -8,6 +8,7 @@ import type { Process } from "../kernel/process.ts";
 import { configText, loadModel } from "./compose-config.ts";
 import type { Computer } from "./computer.ts";
 import type { Blueprint, Box } from "./dockerd.ts";
+import { registryIn } from "./registry.ts";
 
 const HASH_LABEL = "com.docker.compose.config-hash";
 const STEP_MS = 200;
@@ -41,6 +42,7 @@ export function composeOf(parent: Process, computer: Computer): Compose {
   return {
     dockerConfig: "/root/.docker",
     version: () => parent.now(() => "2.26.1"),
+    hostLogin: () => parent.now(() => undefined),
     run: (call) => parent.now(() => run(call)),
   };
 }
@@ -86,8 +88,8 @@ class Invocation {
   async #pull() {
     for (const { image } of Object.values<{ image: string }>(this.#model.services)) {
       await this.#step(() => {
-        if (!this.computer.reachesRegistry) throw new Error("dial tcp: i/o timeout");
-        this.#dockerd.tag(`sha256:${sha256(image)}`, image);
+        const { id, names } = registryIn(this.process.world).serve(image, this.computer);
+        for (const name of names) this.#dockerd.tag(id, name);
       }, PULL_MS);
     }
   }

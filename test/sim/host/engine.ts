@@ -1,7 +1,9 @@
 import type { ContainerDetails, Engine, EngineEvent } from "../../../src/clients/engine.ts";
 import { Failure } from "../../../src/core/failure.ts";
 import { never, type Process, wallMs } from "../kernel/process.ts";
+import type { Computer } from "./computer.ts";
 import { type Box, DATA_ROOT, type Dockerd, REMEMBERED_EVENTS, volumePath } from "./dockerd.ts";
+import { registryIn } from "./registry.ts";
 
 const READ_MS = 5;
 const CHANGE_MS = 200;
@@ -30,7 +32,8 @@ export function engineOf(process: Process, dockerd: Dockerd): Engine {
     }, CHANGE_MS);
   const imageOf = (id: string) => ({
     id,
-    tags: [...(dockerd.images.get(id) ?? [])].sort(),
+    tags: [...(dockerd.images.get(id) ?? [])].filter((name) => !name.includes("@")).sort(),
+    digests: [...(dockerd.images.get(id) ?? [])].filter((name) => name.includes("@")),
     user: "",
     volumes: [],
     platform: "linux/amd64",
@@ -72,6 +75,15 @@ export function engineOf(process: Process, dockerd: Dockerd): Engine {
     setRestartPolicy: (id, restartPolicy) => change(id, (box) => Object.assign(box, { restartPolicy })),
     removeContainer: (id) => ask(() => void (dockerd.boxes.has(id) && dockerd.remove(dockerd.boxes.get(id)))),
     image: (reference) => ask(() => (dockerd.imageId(reference) ? imageOf(dockerd.imageId(reference)) : undefined)),
+    imageVariants: () => ask(() => []),
+    registryDigest: (reference) =>
+      ask(() => {
+        try {
+          return { digest: registryIn(process.world).serve(reference, dockerd.machine as Computer).digest };
+        } catch (error) {
+          return { reason: error.message };
+        }
+      }),
     images: (pattern) =>
       ask(() =>
         [...dockerd.images.keys()]
