@@ -4,6 +4,7 @@ import { STACK_NAME } from "../core/names.ts";
 import { someOf } from "../core/text.ts";
 import { FEATURES, lackedFeatures } from "./features.ts";
 import { invalidBundle } from "./limits.ts";
+import { modeEntrySchema } from "./modes.ts";
 import { cleanRelative } from "./paths.ts";
 
 /** A bundle has the second only if it `requires` something: readers from before that key refuse it by its format. */
@@ -48,6 +49,7 @@ export const manifestSchema = z.object({
   data_moved: z.array(z.string()).default([]),
   /** Files and folders whose new version takes the place of one that a container has changed. */
   replace: z.array(innerPath).optional(),
+  modes: z.array(modeEntrySchema).optional(),
   compose_files: z.array(z.string()).default([]),
   profiles: z.array(z.string()).default([]),
   /** By registry host. Each field is plain text or `${NAME}` of a secret; a password must be the latter. */

@@ -37,6 +37,7 @@ export const settingsSchema = z.strictObject({
   data: z.array(dataPath).optional(),
   data_moved: names,
   replace: z.array(dataPath).optional(),
+  keep_modes: yamlFlag().optional(),
   compose_files: names,
   profiles: names,
   registries: z.record(z.string(), registry).optional(),
