@@ -55,17 +55,21 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
 
   return {
     async info() {
-      const translate = ({ ServerVersion, DockerRootDir, DriverStatus, Containerd }: RawInfo) => ({
+      const translate = ({ ServerVersion, DockerRootDir, DriverStatus, Containerd, SecurityOptions }: RawInfo) => ({
         version: text(ServerVersion ?? ""),
         dataRoot: text(DockerRootDir ?? "/"),
         usesContainerd: JSON.stringify(DriverStatus ?? "").includes("io.containerd.snapshotter"),
         address: text(Containerd?.Address ?? ""),
+        remaps: JSON.stringify(SecurityOptions ?? "").includes("name=userns"),
       });
       const info = (await socket.json("/info", { newest: true }, translate)) ?? translate({});
-      const { version, dataRoot, usesContainerd, address } = info;
+      const { version, dataRoot, usesContainerd, address, remaps } = info;
+      // The engine names its data root after these ids.
+      const [, uid, gid] = (remaps && /\/(\d+)\.(\d+)$/.exec(dataRoot)) || [];
       return {
         version,
         storageRoots: [dataRoot, ...(usesContainerd ? [await containerdRoot(dataRoot, address)] : [])],
+        ...(uid && gid && { remappedRoot: [Number(uid), Number(gid)] as const }),
       };
     },
     async containers(project) {
@@ -163,6 +167,7 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
       const query = { filters: { reference: [pattern] } };
       return list("/images/json", { query }, (listed: RawImage[]) => listed.map(toImage));
     },
+    imageFiles: async (id, paths) => (await import("./engine-image-files.ts")).readImageFiles(socket, id, paths),
     tagImage(id, reference) {
       const colon = reference.lastIndexOf(":");
       const tagged = colon > reference.lastIndexOf("/");

@@ -97,6 +97,7 @@ export interface RawInfo {
   ServerVersion?: string;
   DockerRootDir?: string;
   DriverStatus?: unknown;
+  SecurityOptions?: unknown;
   Containerd?: { Address?: string } | null;
 }
 

@@ -110,6 +110,8 @@ export interface EngineInfo {
   readonly version: string;
   /** Every folder that images fill: the data root, and containerd's when it stores them. */
   readonly storageRoots: readonly string[];
+  /** Under userns-remap, the host's user and group id for a container's root. */
+  readonly remappedRoot?: readonly [number, number] | undefined;
 }
 
 export interface Image {
@@ -194,6 +196,8 @@ export interface Engine {
   registryDigest(reference: string, question: RegistryQuestion): Promise<{ digest: string } | { reason: string }>;
   /** Images with a tag that matches the pattern. */
   images(pattern: string): Promise<Image[]>;
+  /** The text of these files in an image, which is not run; empty for one that it lacks. */
+  imageFiles(id: string, paths: readonly string[]): Promise<string[]>;
   tagImage(id: string, reference: string): Promise<void>;
   /** Removes a tag, and the image with its last one. False when a container still needs it. */
   removeImage(reference: string): Promise<boolean>;

@@ -19,6 +19,8 @@ export interface StackPaths {
   readonly data: string;
   /** Which bundle files were put into `data`. */
   readonly seeded: string;
+  /** The modes and owners that were last given in `data`. */
+  readonly owners: string;
   /** Copies of files that a container had changed when a bundle replaced them. */
   readonly kept: string;
   readonly receipts: string;
@@ -41,6 +43,7 @@ export function stackPaths(stateDir: string, name: string): StackPaths {
     files: `${root}/files`,
     data: `${root}/data`,
     seeded: `${root}/seeded.json`,
+    owners: `${root}/owners.json`,
     kept: `${root}/kept`,
     receipts: `${root}/receipts`,
     staging: `${root}/staging`,

@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import { z } from "zod";
 import { manifestSchema } from "../bundle/manifest.ts";
+import { ownerSchema } from "../bundle/modes.ts";
 import { Failure, isFailure } from "../core/failure.ts";
 import { Secret, type SecretValues } from "../core/secret.ts";
 import type { Disk } from "../system/disk.ts";
@@ -47,15 +48,22 @@ const releaseSchema = z.object({
 export type Release = z.infer<typeof releaseSchema>;
 export const RELEASE: StoredFormat<Release> = { version: 1, schema: releaseSchema };
 
+export const accessSchema = z.object({
+  path: z.string(),
+  mode: z.number(),
+  owner: ownerSchema,
+  needsOwner: z.literal(true).optional(),
+});
+
 const seedsSchema = z.object({
   /** The bundle paths that are mounted from `data/`, and who should own what is made there. */
-  roots: z.array(
-    z.object({ path: z.string(), folder: z.boolean(), owner: z.tuple([z.number(), z.number()]).nullable() }),
-  ),
+  roots: z.array(z.object({ path: z.string(), folder: z.boolean(), owner: ownerSchema.nullable() })),
   /** The bundle's files beneath them. */
   files: z.array(
     z.object({ path: z.string(), kind: z.enum(["file", "folder", "link"]), executable: z.boolean(), hash: z.string() }),
   ),
+  /** For those of both that are to have another mode or owner than usual. */
+  access: z.array(accessSchema).optional(),
 });
 export type Seeds = z.infer<typeof seedsSchema>;
 export const SEEDS: StoredFormat<Seeds> = { version: 1, schema: seedsSchema };

@@ -90,6 +90,7 @@ export function engineOf(process: Process, dockerd: Dockerd): Engine {
           .map(imageOf)
           .filter(({ tags }) => tags.some((tag) => tag.startsWith(pattern.replace(/\*$/, "")))),
       ),
+    imageFiles: (_, paths) => ask(() => paths.map(() => "")),
     tagImage: (id, reference) =>
       ask(() => {
         if (!dockerd.images.has(id)) throw new Error(`No such image: ${id}`);
