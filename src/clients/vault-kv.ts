@@ -12,6 +12,8 @@ export interface KvReader {
   readonly mount: string;
   readonly envId: string;
   readonly redactor: Redactor;
+  /** Awaited before a path that a living token was denied is tried again. */
+  readonly onForbidden?: () => Promise<unknown>;
 }
 
 type Fields = Readonly<Record<string, unknown>>;
@@ -70,6 +72,7 @@ async function read(
   if (denied(reply)) {
     // Vault answers a dead token and a forbidden path alike.
     if (!(await lookUp(vault, token, signal))) return undefined;
+    await reader.onForbidden?.();
     reply = await get();
   }
   if (denied(reply)) return { lack: "forbidden by the vault's policy for this token" };

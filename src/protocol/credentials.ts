@@ -17,6 +17,16 @@ export const leaseSchema = z.object({
 });
 export type Lease = z.infer<typeof leaseSchema>;
 
+export const secretAccessSchema = z.object({
+  /** What the node's stacks name, beneath its environment. */
+  paths: z.array(z.string()),
+  /** The vault's set-up is an earlier one, which does not hold the node to them. */
+  whole_environment: z.boolean(),
+  /** Why the vault cannot give it all of them. */
+  obstacle: z.string().optional(),
+});
+export type SecretAccess = z.infer<typeof secretAccessSchema>;
+
 export const challengeRequestSchema = z.object({ env_id: idSchema, node_id: idSchema });
 export const challengeSchema = z.object({ challenge: z.string().min(1).max(512) });
 export const recoverySchema = z.object({

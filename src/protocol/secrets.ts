@@ -56,5 +56,12 @@ export const vaultTrustSchema = z.object({
   vault: z
     .object({ addr: z.string(), mount: z.string(), kv_mount: z.string(), namespace: z.string().optional() })
     .nullable(),
+  /** Why nodes would lose secrets that they read now, if the vault were made to hold them to their paths. */
+  obstacles: z.array(z.string()).optional(),
 });
 export type VaultTrust = z.infer<typeof vaultTrustSchema>;
+
+export const VAULT_SETUP_AGAIN = {
+  fact: "The vault was set up by an earlier tugd, so each node can read all the secrets of its environment.",
+  remedy: "Run `tugd hub vault-setup` again.",
+} as const;

@@ -7,7 +7,17 @@ import { describeWith, type Hub, startHub, startVault, tempDir, tugd, type Vault
 const DB = [{ path: "db" }];
 const set = (hub: Hub, input: string | Uint8Array, ...args: string[]) =>
   hub.tugd(["secret", "set", "db", "--env", "default", ...args], { input });
-const nodeOf = async (hub: Hub) => nodeFrom((await hub.ok(["node", "add", "n1", "--env", "default"])).join);
+const SHOP = {
+  "compose.yaml": "services: {web: {image: busybox}}",
+  "tugd.yaml": "stack: shop\nsecrets: {DB: {path: db}}",
+};
+
+/** A node with a stack that names `db`. */
+async function nodeOf(hub: Hub) {
+  const { join } = await hub.ok(["node", "add", "n1", "--env", "default"]);
+  await hub.ok(["publish", tempDir(SHOP), "--env", "default"]);
+  return nodeFrom(join);
+}
 
 describe("with the built-in store", () => {
   let hub: Hub;

@@ -1,8 +1,14 @@
+import { generateKeyPairSync } from "node:crypto";
 import { afterAll, afterEach, beforeAll, expect, test } from "vitest";
+import { checkSecrets } from "../../src/agent/doctor/secrets-check.ts";
 import { undiciHttp } from "../../src/clients/http-undici.ts";
 import { vaultAt } from "../../src/clients/vault.ts";
 import { Secret } from "../../src/core/secret.ts";
+import { publicKeyPem } from "../../src/hub/credentials/jwts.ts";
+import { keyringOf } from "../../src/hub/vault/keyring.ts";
+import { restateAll } from "../../src/hub/vault/outside-access.ts";
 import { addressOf, disableRetired, outsideLinkOf } from "../../src/hub/vault/outside-link.ts";
+import { MAX_PATHS } from "../../src/hub/vault/path-claims.ts";
 import { setUpVault } from "../../src/hub/vault/setup.ts";
 import { vaultSecrets } from "../../src/release/vault-secrets.ts";
 import { type Clock, systemClock } from "../../src/system/clock.ts";
@@ -10,9 +16,10 @@ import { MINUTE, nodeFrom, once, testNode } from "../agent/credentials/test-node
 import { openTestHub, type TestHub } from "../hub/harness.ts";
 import { callVault, vaultContract } from "../hub/vault/contract.ts";
 import { operatorOf } from "../hub/vault/operator.ts";
-import { describeWith, startVault, type Vault } from "../lab/index.ts";
+import { describeWith, startVault, until, type Vault } from "../lab/index.ts";
 
 const DB = [{ path: "db" }];
+const RELEASED_CONFIG = { jwt_supported_algs: ["ES256"], bound_issuer: "tugd", default_role: "tugd-enroll" };
 
 describeWith(["vault"], "a hub with a real Vault", () => {
   let vault: Vault;
@@ -25,24 +32,94 @@ describeWith(["vault"], "a hub with a real Vault", () => {
   afterEach(() => Promise.all(hubs.splice(0).map((hub) => hub.close())));
   afterAll(() => Promise.all([http.close(), vault?.stop()]));
 
-  async function open({ ttlS, maxTtlS } = { ttlS: 3600, maxTtlS: 86_400 }, clock?: Clock) {
+  async function planFor(hub: TestHub, { ttlS, maxTtlS } = { ttlS: 3600, maxTtlS: 86_400 }) {
+    const publicKey = publicKeyPem((await keyringOf(hub.hub)).signing);
+    return { ...hub.hub.settings.vault.outside, publicKey, tokenTtlS: ttlS, tokenMaxTtlS: maxTtlS, replaceKey: false };
+  }
+  type Plan = Awaited<ReturnType<typeof planFor>>;
+
+  async function setUpNow(plan: Plan) {
+    await setUpVault(vaultAt(http, systemClock, addressOf(plan, false)), new Secret(vault.token), plan);
+  }
+
+  /** Takes out what 0.1.0 did not write, before the hub can have seen it. */
+  async function setUpAsReleased(plan: Plan) {
+    await setUpNow({ ...plan, publicKey: publicKeyPem(generateKeyPairSync("ec", { namedCurve: "P-256" }).privateKey) });
+    const auth = `auth/${plan.mount}`;
+    const { accessor } = (await vault.request("GET", "sys/auth")).data[`${plan.mount}/`];
+    const own = Object.fromEntries(
+      ["lookup", "renew", "revoke"].map((verb) => [`auth/token/${verb}-self`, { capabilities: ["read", "update"] }]),
+    );
+    const whole = `secret/data/{{identity.entity.aliases.${accessor}.metadata.env_id}}/*`;
+    const policy = JSON.stringify({ path: { ...own, [whole]: { capabilities: ["read"] } } });
+    await vault.request("PUT", `sys/policies/acl/tugd-lease-${plan.mount}`, { policy });
+    await vault.request("DELETE", `${auth}/role/tugd-paths`);
+    const whose = { env_id: "env_id", node_id: "node_id", grant_jti: "grant_jti" };
+    await vault.request("POST", `${auth}/role/tugd-lease`, { role_type: "jwt", claim_mappings: whose });
+    await vault.request("POST", `${auth}/role/tugd-hub`, { role_type: "jwt", claim_mappings: {} });
+    await vault.request("POST", `${auth}/config`, { jwt_validation_pubkeys: [plan.publicKey], ...RELEASED_CONFIG });
+  }
+
+  async function open(life?: { ttlS: number; maxTtlS: number }, clock?: Clock, prepare = setUpNow) {
     const outside = { addr: vault.addr, mount: `jwt-${++mounts}`, kvMount: "secret", clusterAddrs: [] };
     const hub = await openTestHub({ listen: true, clock, vault: { outside } });
     hubs.push(hub);
-    const publicKey = (await hub.ok("GET", "/v1/vault")).public_key;
-    const plan = { ...outside, publicKey, tokenTtlS: ttlS, tokenMaxTtlS: maxTtlS, replaceKey: false };
-    await setUpVault(vaultAt(http, systemClock, addressOf(outside, false)), new Secret(vault.token), plan);
+    await prepare(await planFor(hub, life));
     return hub;
   }
 
-  async function setUp() {
-    const hub = await open();
+  async function setUp(prepare = setUpNow) {
+    const hub = await open(undefined, undefined, prepare);
     const operator = await operatorOf(hub);
     await operator.set("db", "hunter22");
+    await operator.name(DB);
     return { hub, operator, node: await operator.enrolled() };
   }
 
   vaultContract(open);
+
+  test("a node gets as many paths as are stated, and an old lease brings back a lost one only for a while", async () => {
+    const { hub, operator, node } = await setUp();
+    const paths = Array.from({ length: MAX_PATHS - 1 }, (_, at) => `shop/${at}`);
+    await operator.give(paths, "shop");
+    expect(await node.read(paths.map((path) => ({ path })))).toEqual(paths);
+
+    await operator.onStack("shop", "down", {});
+    const status = async () => (await callVault(node, `secret/data/${operator.env}/shop/0`, node.token())).status;
+    await until(async () => (await status()) === 403);
+    await callVault(node, `auth/jwt-${mounts}/login`, "", node.to("/login").at(-1).json);
+    hub.advance(17 * MINUTE);
+    hub.setBack(17 * MINUTE);
+    await restateAll(hub.hub, outsideLinkOf(hub.hub));
+    expect(await status()).toBe(403);
+  });
+
+  test("a set-up from 0.1.0 keeps working, is named by doctor, and narrows the tokens in use once it is run again", async () => {
+    const { hub, operator } = await setUp(setUpAsReleased);
+    await operator.set("unnamed", "theirs");
+    const node = await operator.enrolled();
+    expect(await node.read([...DB, { path: "unnamed" }])).toEqual(["hunter22", "theirs"]);
+    expect(await checkSecrets(node, node.http)).toMatchObject({
+      status: "warn",
+      remedy: expect.stringContaining("vault-setup"),
+    });
+    await operator.give(["a+b"], "odd");
+    expect((await hub.ok("GET", "/v1/vault")).obstacles).toEqual([expect.stringContaining("a+b")]);
+    await operator.onStack("odd", "down", {});
+
+    await setUpNow(await planFor(hub));
+    await node.checkIn();
+    expect((await callVault(node, `secret/data/${operator.env}/db`, node.token())).status).toBe(200);
+    expect((await callVault(node, `secret/data/${operator.env}/unnamed`, node.token())).status).toBe(403);
+    expect(await checkSecrets(node, node.http)).toMatchObject({ status: "ok" });
+  });
+
+  test("gives the hub no right outside tugd's mounts but to disable an entity", async () => {
+    await open();
+    const { policy } = (await vault.request("GET", `sys/policies/acl/tugd-hub-jwt-${mounts}`)).data;
+    const outside = Object.keys(JSON.parse(policy).path).filter((path) => !/^secret\/|-self$/.test(path));
+    expect(outside).toEqual(["identity/entity/id/+"]);
+  });
 
   test("numbers and flags are values, also after another key is set, and a structure is refused", async () => {
     const { operator, node } = await setUp();
@@ -54,6 +131,7 @@ describeWith(["vault"], "a hub with a real Vault", () => {
       body,
     });
     await operator.set("n", "more", "h");
+    await operator.name([{ path: "n", key: "h" }]);
     const read = (keys: string) => node.read([...keys].map((key) => ({ path: "n", key })));
     expect(await read("abcd")).toEqual(["5432", "0.000001", "1e+21", "true"]);
     await expect(read("efg")).rejects.toThrow(/not a scalar but a list.*but null.*but an object/);
@@ -64,6 +142,7 @@ describeWith(["vault"], "a hub with a real Vault", () => {
     await vault.request("POST", `secret/destroy/${operator.env}/db`, { versions: [1] });
     await vault.request("POST", `secret/metadata/${operator.env}/later`, { delete_version_after: "24h" });
     await operator.set("later", "still here");
+    await operator.name([{ path: "later" }], "later");
     await expect(node.read(DB)).rejects.toThrow(/version 1 was deleted and destroyed/);
     await expect(node.read(DB, { mount: "other" })).rejects.toThrow(/forbidden/);
     expect(await node.read([{ path: "later" }])).toEqual(["still here"]);

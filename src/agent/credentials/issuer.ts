@@ -9,6 +9,8 @@ import {
   type LeaseReason,
   leaseSchema,
   PROOF_HEADERS,
+  type SecretAccess,
+  secretAccessSchema,
   statements,
 } from "../../protocol/credentials.ts";
 import { errorSchema } from "../../protocol/tenancy.ts";
@@ -21,6 +23,8 @@ export interface Issuer {
   /** `undefined` from a server that knows no challenges. */
   challenge(signal?: AbortSignal): Promise<string | undefined>;
   recover(key: NodeKey, challenge: string, signal?: AbortSignal): Promise<Lease>;
+  /** Has the hub tell the vault again which secrets the node may read. `undefined` for any other answer, or none. */
+  secretAccess(token: Secret, key: NodeKey | undefined, signal?: AbortSignal): Promise<SecretAccess | undefined>;
 }
 
 export interface Tenancy {
@@ -60,6 +64,11 @@ export function hubIssuer(node: Node, http: Http, { url, server, envId, nodeId }
     async recover(key, challenge, signal) {
       const signature = key.sign(statements.recovery(envId, nodeId, challenge));
       return leaseIn(await post("recover", { ...identity, challenge, signature }, signal), node);
+    },
+    async secretAccess(token, key, signal) {
+      const headers = { authorization: `Bearer ${token.reveal()}`, ...key?.proofFor(token) };
+      const reply = await post("secret-access", {}, signal, headers).catch(() => undefined);
+      return secretAccessSchema.safeParse(reply?.json).data;
     },
   };
 }

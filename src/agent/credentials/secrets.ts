@@ -26,7 +26,10 @@ export function leasedSecrets(parts: Parts, tokens: Tokens, options: SecretOptio
     signal: AbortSignal,
   ): Promise<SecretValues | undefined> {
     const { readSecrets } = await import("../../clients/vault-kv.ts");
-    return readSecrets({ vault, token, mount, envId, redactor: node.redactor }, entries, signal);
+    // A lease from before a publish has the vault forget the paths that the hub added since.
+    let asked: Promise<unknown> | undefined;
+    const onForbidden = (): Promise<unknown> => (asked ??= parts.issuer.secretAccess(token, undefined, signal));
+    return readSecrets({ vault, token, mount, envId, redactor: node.redactor, onForbidden }, entries, signal);
   }
   const deployOf = (entries: readonly SecretEntry[]): string => hashJson([options.deploy, entries]);
   return {

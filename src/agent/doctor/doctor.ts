@@ -2,6 +2,7 @@ import type { Http } from "../../clients/http.ts";
 import type { Node } from "../../release/node.ts";
 import { type Finding, failed, type Verdict } from "./finding.ts";
 import { checkCompose, checkDisk, checkEngine, checkPermissions } from "./host-checks.ts";
+import { checkSecrets } from "./secrets-check.ts";
 import { checkClock, checkHub, checkVault, probeHub } from "./server-checks.ts";
 
 /** Looks at all that a tick needs, beside a running agent if there is one. One failure hides no other. */
@@ -15,6 +16,7 @@ export function examine(node: Node, http: Http, configFile: string): Promise<Fin
     clock: checkClock(probe),
     hub: checkHub(node, probe),
     vault: checkVault(node, http),
+    secrets: checkSecrets(node, http),
   };
   return Promise.all(Object.entries(checks).map(async ([name, check]) => ({ name, ...(await check.catch(failed)) })));
 }

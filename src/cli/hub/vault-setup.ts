@@ -1,6 +1,7 @@
 import type { Command } from "commander";
 import { undiciHttp } from "../../clients/http-undici.ts";
 import { vaultAt } from "../../clients/vault.ts";
+import { Failure } from "../../core/failure.ts";
 import { Secret } from "../../core/secret.ts";
 import { databaseOf } from "../../hub/backup/place.ts";
 import { publicKeyPem } from "../../hub/credentials/jwts.ts";
@@ -42,6 +43,12 @@ async function run(flags: SetupFlags): Promise<void> {
   }
   const { ttlS, maxTtlS } = tokenLife(flags);
   const trust = await trustOf(flags);
+  if (trust.obstacles?.length) {
+    throw new Failure("CONFLICT", `Nodes would lose secrets that they need. ${trust.obstacles.slice(0, 5).join(" ")}`, {
+      remedy:
+        "Nothing was changed. Keep several values in one secret, or rename such paths; publish; and run this again.",
+    });
+  }
   const addr = flags.vaultAddr ?? trust.vault?.addr ?? env.VAULT_ADDR;
   if (!addr) throw usage("No vault is named.", "Give --vault-addr, or set VAULT_ADDR.");
   const named = {

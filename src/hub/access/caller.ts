@@ -63,6 +63,11 @@ export function actorOf(caller: Caller): string {
   return caller.kind !== "anonymous" && caller.nodeId ? `node:${caller.nodeId}` : caller.kind;
 }
 
+/** Whether the token is limited to stacks. */
+export function isLimited(caller: OperatorCaller): boolean {
+  return caller.stacks.length > 0;
+}
+
 export function inScope(caller: OperatorCaller, envId?: string | null, stack?: string | null): boolean {
   const within = (limit: readonly string[], name?: string | null): boolean =>
     !name || limit.length === 0 || limit.includes(name);
@@ -76,7 +81,7 @@ export function requireScope(caller: OperatorCaller, envId?: string | null, stac
 }
 
 export function requireReach(caller: OperatorCaller, reach: Access["reach"]): void {
-  if (reach && caller.stacks.length > 0) throw limited(caller, "stacks", caller.stacks);
+  if (reach && isLimited(caller)) throw limited(caller, "stacks", caller.stacks);
   if (reach === "hub" && caller.envs.length > 0) throw limited(caller, "environments", caller.envs);
 }
 

@@ -1,3 +1,4 @@
+import { sql } from "kysely";
 import { type Migrations, primary, required } from "../store/migrate.ts";
 
 export const accessMigrations: Migrations = {
@@ -33,5 +34,29 @@ export const accessMigrations: Migrations = {
       .execute();
     await db.schema.createIndex("events_by_stack").on("events").columns(["env_id", "stack", "id"]).execute();
     await db.schema.createIndex("events_by_node").on("events").columns(["node_id", "id"]).execute();
+  },
+
+  async "limits-1"(db) {
+    await db.schema
+      .createTable("published")
+      .addColumn("env_id", "text", required)
+      .addColumn("sha", "text", required)
+      .addColumn("stack", "text", required)
+      .addColumn("limited", "integer", required)
+      .addColumn("shared", "text", required)
+      .addPrimaryKeyConstraint("published_key", ["env_id", "sha"])
+      .execute();
+    // No token was limited in this way before, so what the hub holds counts as a wider token's.
+    await sql`insert into published (env_id, sha, stack, limited, shared)
+      select env_id, sha, stack, 0, '[]' from bundles`.execute(db);
+    await db.schema
+      .createTable("limited_values")
+      .addColumn("env_id", "text", required)
+      .addColumn("stack", "text", required)
+      .addColumn("kind", "text", required)
+      .addColumn("name", "text", required)
+      .addColumn("place", "text", required)
+      .addPrimaryKeyConstraint("limited_values_key", ["env_id", "stack", "kind", "name", "place"])
+      .execute();
   },
 };

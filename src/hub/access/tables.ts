@@ -16,6 +16,25 @@ export interface AccessTables {
     expires_at: number | null;
     revoked_at: number | null;
   };
+  /** The bundles that were published, and not only uploaded. */
+  published: {
+    env_id: string;
+    sha: string;
+    stack: string;
+    /** Only tokens that are limited to stacks have published it. */
+    limited: number;
+    /** JSON: hashes of the volumes, networks and the like that it has outside its stack, as nodes resolved them. */
+    shared: string;
+  };
+  /** The vars and secrets that a token limited to stacks was the last to change. */
+  limited_values: {
+    env_id: string;
+    stack: string;
+    kind: "var" | "secret";
+    /** A var's name and its node, which is empty for all; or a secret's key and its path. */
+    name: string;
+    place: string;
+  };
   events: {
     id: Generated<number>;
     at: number;

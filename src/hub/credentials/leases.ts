@@ -18,9 +18,11 @@ import { type Route, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import type { Tx } from "../store/transaction.ts";
 import { keyringOf } from "../vault/keyring.ts";
+import { readablePaths } from "../vault/node-secrets.ts";
+import { pathClaims } from "../vault/path-claims.ts";
 import { DEFAULT_MOUNT } from "../vault/settings.ts";
 import { type Enrolment, enrolmentLock, findEnrolment } from "./enrolments.ts";
-import { type NodeClaims, ROLES, type Role, signJwt } from "./jwts.ts";
+import { LEASE_TTL_MS, type NodeClaims, ROLES, type Role, signJwt } from "./jwts.ts";
 import { isFreshChallenge, isSignedBy, makeChallenge } from "./proofs.ts";
 
 /** A request for a lease, with its signature still to be checked. */
@@ -35,8 +37,6 @@ interface Signed {
 
 const LEASES_PER_HOUR = 5;
 const HOUR_MS = 3_600_000;
-/** As long as an agent waits between leases, so one that an outage of the vault left untraded is still good. */
-const LEASE_TTL_MS = 15 * 60_000;
 /** Longer than a token lives by default. A signature names its token, so after that it is of no use. */
 export const LEASE_MEMORY_MS = 48 * HOUR_MS;
 
@@ -114,7 +114,9 @@ async function issue(hub: Hub, signed: Signed): Promise<Lease | undefined> {
     return true;
   });
   if (!spent) return undefined;
-  const content = { role, jti: randomUUID(), claims, nowMs: hub.clock.now(), ttlMs: LEASE_TTL_MS };
+  // Each login replaces what a real vault knows of the node, so the lease must name its paths too.
+  const more = hub.settings.vault?.outside && pathClaims(await readablePaths(hub.db, nodeId));
+  const content = { role, jti: randomUUID(), claims, more, nowMs: hub.clock.now(), ttlMs: LEASE_TTL_MS };
   return {
     login_jwt: await signJwt((await keyringOf(hub)).signing, content),
     mount: hub.settings.vault?.outside?.mount ?? DEFAULT_MOUNT,

@@ -3,9 +3,12 @@ import type { ChangeKind } from "../../protocol/operator.ts";
 import { batches } from "../store/batches.ts";
 import { topics } from "../store/bus.ts";
 import type { Db, Tx } from "../store/transaction.ts";
+import { earlierShas } from "./earlier-shas.ts";
 import { envLock, varNamesOf } from "./lookup.ts";
 import { varsResolver } from "./resolve-vars.ts";
 import { type AssignmentRow, RETAINED, VOLUMES } from "./tables.ts";
+
+export const ASSIGNMENTS_TOPIC = "assignments";
 
 export type NodeOrder = { readonly nodeId: string } & (
   | {
@@ -47,8 +50,10 @@ export async function assign(tx: Tx, cause: Cause, orders: readonly NodeOrder[])
   }));
   for (const batch of batches(rows)) {
     const nodeIds = batch.map((row) => row.node_id);
+    const earlier = await earlierShas(tx.db, stack, nodeIds);
+    const values = batch.map((row) => ({ ...row, earlier_shas: earlier.get(row.node_id) ?? "[]" }));
     await tx.db.deleteFrom("assignments").where("stack", "=", stack).where("node_id", "in", nodeIds).execute();
-    await tx.db.insertInto("assignments").values(batch).execute();
+    await tx.db.insertInto("assignments").values(values).execute();
   }
   const shas = [...new Set(rows.map((row) => row.sha))];
   const sha = cause.sha ?? (shas.length === 1 ? (shas[0] ?? null) : null);
@@ -68,6 +73,7 @@ export async function assign(tx: Tx, cause: Cause, orders: readonly NodeOrder[])
   for (const order of orders) tx.wake(topics.node(order.nodeId));
   tx.wake(topics.stack(env_id, stack));
   tx.wake(topics.fleet);
+  tx.wake(ASSIGNMENTS_TOPIC);
   return generation;
 }
 
@@ -79,6 +85,7 @@ export async function unassign(tx: Tx, envId: string, stack: string, nodeIds: re
   for (const nodeId of nodeIds) tx.wake(topics.node(nodeId));
   tx.wake(topics.stack(envId, stack));
   tx.wake(topics.fleet);
+  tx.wake(ASSIGNMENTS_TOPIC);
 }
 
 /** After `unassign`, puts earlier assignments back under their old generations, so that their nodes do nothing. */

@@ -2,7 +2,7 @@ import type { Directive, StackStatus } from "../../protocol/tenancy.ts";
 import { type AssignmentRow, type NodeStackRow, RETAINED, VOLUMES } from "./tables.ts";
 import { verdictOf } from "./verdict.ts";
 
-export type Standing = Omit<AssignmentRow, "node_id" | "env_id" | "action" | "assigned_at"> & {
+export type Standing = Omit<AssignmentRow, "node_id" | "env_id" | "action" | "assigned_at" | "earlier_shas"> & {
   readonly frozen: number;
 } & Pick<NodeStackRow, "verdict" | "verdict_generation" | "released_generation">;
 

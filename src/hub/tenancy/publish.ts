@@ -3,6 +3,7 @@ import { Failure } from "../../core/failure.ts";
 import { shortSha, someOf } from "../../core/text.ts";
 import type { ChangeResult, PublishRequest, RefreshRequest } from "../../protocol/operator.ts";
 import { ADOPTED_SUFFIX } from "../../protocol/tenancy.ts";
+import { notePublished } from "../access/published.ts";
 import type { Change } from "../area.ts";
 import type { Db } from "../store/transaction.ts";
 import { requireFeatures } from "./agent-features.ts";
@@ -46,6 +47,7 @@ export async function planPublish(
   if (manifest.stack !== stack) throw new Failure("INPUT_INVALID", `That bundle is not one of ${stack}.`);
   requirePrivilege(call.caller, manifest);
   if (await isFrozen(tx.db, envId, stack)) throw frozenFailure(envId, stack);
+  await notePublished(call, request.sha);
   const selected = await selectNodes(tx.db, envId, stack, request);
   const change = await shapeChange(hub, tx, {
     ...wishOf(call, "publish", selected.nodeIds),

@@ -62,6 +62,8 @@ export interface TenancyTables {
     retained: number;
     release_id: string | null;
     assigned_at: number;
+    /** JSON: the bundles that were assigned before, and that the node may still run. */
+    earlier_shas: Generated<string>;
   };
   /** A stack's history: one row for each generation. */
   changes: {

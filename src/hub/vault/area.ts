@@ -1,5 +1,8 @@
+import { messageOf } from "../../core/failure.ts";
+import { secretAccessSchema } from "../../protocol/credentials.ts";
 import type { Join } from "../../protocol/join.ts";
 import { vaultTrustSchema } from "../../protocol/secrets.ts";
+import { forgetPruned } from "../access/published.ts";
 import type { Area } from "../area.ts";
 import { endEnrolment, issueGrant, RETIRED_TOPIC } from "../credentials/enrolments.ts";
 import { publicKeyPem, ROLES } from "../credentials/jwts.ts";
@@ -7,15 +10,20 @@ import { LEASE_MEMORY_MS, leaseRoutes } from "../credentials/leases.ts";
 import { outsideBearer } from "../credentials/outside-bearer.ts";
 import { route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
+import { ASSIGNMENTS_TOPIC } from "../tenancy/assign.ts";
 import { builtinRoutes } from "./builtin-routes.ts";
 import { findHolder } from "./builtin-tokens.ts";
 import { keyringOf } from "./keyring.ts";
-import { disableRetired, outsideLinkOf } from "./outside-link.ts";
+import { readablePaths, usesOf } from "./node-secrets.ts";
+import { obstaclesIn, restateAll, restatePaths, vaultNarrows } from "./outside-access.ts";
+import { disableRetired, type OutsideLink, outsideLinkOf } from "./outside-link.ts";
+import { obstacleTo } from "./path-claims.ts";
 import { secretRoutes } from "./secret-routes.ts";
 import { DEFAULT_KV_MOUNT, DEFAULT_MOUNT } from "./settings.ts";
 
 const SWEEP_MS = 10 * 60_000;
 const RETIRE_RETRY_MS = 30_000;
+const FIRST_ROUND_MS = 100;
 
 const trust = route({
   method: "GET",
@@ -31,13 +39,32 @@ const trust = route({
       kv_mount: outside.kvMount,
       namespace: outside.namespace,
     };
-    return { public_key: publicKeyPem((await keyringOf(hub)).signing), vault: vault ?? null };
+    const link = outsideLinkOf(hub);
+    // A vault that does not know the hub yet gives no node anything to lose.
+    const isEarlier = link && !(await vaultNarrows(hub, link).catch(() => true));
+    const obstacles = isEarlier ? obstaclesIn(await usesOf(hub.db, {})) : [];
+    return { public_key: publicKeyPem((await keyringOf(hub)).signing), vault: vault ?? null, obstacles };
+  },
+});
+
+const secretAccess = route({
+  method: "POST",
+  path: "/v1/agent/secret-access",
+  summary: "The secrets that this node may read; a real vault is told of them again",
+  access: { node: true },
+  reply: secretAccessSchema,
+  async handle({ hub, caller: { nodeId } }) {
+    const link = outsideLinkOf(hub);
+    const paths = await readablePaths(hub.db, nodeId);
+    if (!link) return { paths, whole_environment: false };
+    await restatePaths(hub, nodeId, "always");
+    return { paths, whole_environment: !(await vaultNarrows(hub, link)), obstacle: obstacleTo(nodeId, paths) };
   },
 });
 
 /** Nodes' credentials, and the secrets that they read. */
 export const vaultArea: Area = {
-  routes: [...leaseRoutes, ...builtinRoutes, ...secretRoutes, trust],
+  routes: [...leaseRoutes, ...builtinRoutes, ...secretRoutes, trust, secretAccess],
 
   async start(hub) {
     await keyringOf(hub);
@@ -47,7 +74,9 @@ export const vaultArea: Area = {
     hub.every("Forgetting old tokens and leases", { pauseMs: SWEEP_MS }, () => sweep(hub));
     const link = outsideLinkOf(hub);
     const when = { pauseMs: RETIRE_RETRY_MS, topic: RETIRED_TOPIC };
-    if (link) hub.every("Ending a revoked node's tokens in the vault", when, () => disableRetired(hub, link));
+    if (!link) return;
+    hub.every("Ending a revoked node's tokens in the vault", when, () => disableRetired(hub, link));
+    keepPathsStated(hub, link);
   },
 
   async stop(hub) {
@@ -67,10 +96,25 @@ export const vaultArea: Area = {
 
   onNodeRevoked: (_hub, tx, node) => endEnrolment(tx, node.node_id),
 
-  async shapeReply(hub, _node, _checkin, reply) {
+  async onReport(hub, node, report, changed) {
+    if (changed && report.work) await restatePaths(hub, node.node_id, "changed");
+  },
+
+  async shapeReply(hub, node, _checkin, reply) {
+    // Before the node hears of a deploy, so that the token it has reads the new secrets and it needs no lease.
+    const deploys = reply.prefetch || "lockstep" in reply || reply.stacks.some(({ action }) => action === "apply");
+    if (deploys) await restatePaths(hub, node.node_id, "always");
     return { ...reply, vault: { mount: hub.settings.vault?.outside?.kvMount ?? DEFAULT_KV_MOUNT } };
   },
 };
+
+function keepPathsStated(hub: Hub, link: OutsideLink): void {
+  const name = "Telling the vault which secrets nodes may read";
+  hub.every(name, { pauseMs: FIRST_ROUND_MS, topic: ASSIGNMENTS_TOPIC }, async () => {
+    await restateAll(hub, link).catch((error: unknown) => hub.log.warn(`${name} failed: ${messageOf(error)}`));
+    return "idle";
+  });
+}
 
 function joinFields(hub: Hub): Join["vault"] {
   const outside = hub.settings.vault?.outside;
@@ -82,6 +126,7 @@ function joinFields(hub: Hub): Join["vault"] {
 
 function sweep(hub: Hub): Promise<void> {
   return hub.write("credentials-sweep", async (tx) => {
+    await forgetPruned(tx.db);
     await tx.db.deleteFrom("vault_tokens").where("expires_at", "<=", tx.now).execute();
     await tx.db
       .deleteFrom("leases")

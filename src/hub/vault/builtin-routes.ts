@@ -8,6 +8,7 @@ import { type HubRequest, Reply, type Route, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import { findVersion, opened } from "./builtin-secrets.ts";
 import { findToken, logInBuiltin, renewToken, revokeToken, type TokenRow } from "./builtin-tokens.ts";
+import { readablePaths } from "./node-secrets.ts";
 import { DEFAULT_KV_MOUNT, DEFAULT_MOUNT } from "./settings.ts";
 
 // The built-in store, on Vault's routes and in Vault's shapes. They are open to the hub's own checks, since each
@@ -144,16 +145,18 @@ const revokeSelf = route({
 const read = route({
   method: "GET",
   path: `/v1/${DEFAULT_KV_MOUNT}/data/*`,
-  summary: "Built-in store: read a secret of the token's environment",
+  summary: "Built-in store: read a secret that one of the node's stacks names",
   access: { open: true },
   query: z.object({ version: z.coerce.number().int().nonnegative().optional() }),
   reply: secretSchema,
   handle: (call) =>
-    withToken(call, async ({ role, env_id: envId }) => {
+    withToken(call, async ({ role, env_id: envId, node_id: nodeId }) => {
       const { hub, params, query } = call;
       if (role !== ROLES.lease || !params["*"].startsWith(`${envId}/`)) return refusal(403, "permission denied");
       if (await underReview(hub)) return refusal(503, "the hub was restored from a backup and awaits review");
-      const row = await findVersion(hub.db, { envId, path: params["*"].slice(envId.length + 1) }, query.version);
+      const path = params["*"].slice(envId.length + 1);
+      if (!(await readablePaths(hub.db, nodeId)).includes(path)) return refusal(403, "permission denied");
+      const row = await findVersion(hub.db, { envId, path }, query.version);
       if (!row) return refusal(404);
       const { version, fields } = await opened(hub, row);
       const metadata = {

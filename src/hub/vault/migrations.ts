@@ -1,3 +1,4 @@
+import { sql } from "kysely";
 import { type Migrations, primary, required } from "../store/migrate.ts";
 
 export const vaultMigrations: Migrations = {
@@ -58,5 +59,16 @@ export const vaultMigrations: Migrations = {
       .addColumn("deleted_at", "bigint")
       .addPrimaryKeyConstraint("secret_versions_key", ["env_id", "path", "version"])
       .execute();
+  },
+
+  async "secrets-2"(db) {
+    await db.schema
+      .alterTable("assignments")
+      .addColumn("earlier_shas", "text", (column) => column.notNull().defaultTo("[]"))
+      .execute();
+    await sql`update assignments set earlier_shas = coalesce((
+      select '["' || b.sha || '"]' from node_stacks o
+      join bundles b on b.env_id = o.env_id and b.stack = o.stack and b.sha = o.running_sha
+      where o.node_id = assignments.node_id and o.stack = assignments.stack), '[]')`.execute(db);
   },
 };

@@ -2,10 +2,10 @@ import { randomUUID } from "node:crypto";
 import type { HttpReply, Server } from "../../clients/http.ts";
 import { undiciHttp } from "../../clients/http-undici.ts";
 import { type Vault, type VaultAddress, type VaultCall, vaultAt, vaultReason } from "../../clients/vault.ts";
-import { logIn } from "../../clients/vault-tokens.ts";
+import { type Issued, logIn } from "../../clients/vault-tokens.ts";
 import { Failure, isFailure } from "../../core/failure.ts";
 import { Secret } from "../../core/secret.ts";
-import { ROLES, signJwt } from "../credentials/jwts.ts";
+import { type JwtContent, type NodeClaims, PATHS_MARK, ROLES, signJwt } from "../credentials/jwts.ts";
 import { type Hub, perHub } from "../hub.ts";
 import { keyringOf } from "./keyring.ts";
 import type { OutsideVault } from "./settings.ts";
@@ -17,6 +17,10 @@ export interface OutsideLink {
   readonly vault: Vault;
   /** Calls with the hub's own token, which it gets by signing a JWT: no token of the vault's is ever stored. */
   asHub(call: Omit<VaultCall, "token">): Promise<HttpReply>;
+  /** Whether the vault's set-up is one that reads a node's paths from its claims. */
+  hasPathClaims(): Promise<boolean>;
+  /** Logs in under a node's name, which records `paths` and gives a token with no rights. Gives a refusal's reason. */
+  logInFor(node: NodeClaims, paths: Record<string, string>): Promise<string | undefined>;
   close(): Promise<void>;
 }
 
@@ -40,13 +44,18 @@ function connect(hub: Hub, settings: OutsideVault): OutsideLink {
   const vault = vaultAt(http, hub.clock, address);
   let token: Secret | undefined;
 
-  async function freshToken(): Promise<Secret> {
+  async function logInWith(content: Pick<JwtContent, "role" | "claims" | "more">): Promise<Issued> {
     const nowMs = hub.clock.now();
-    const content = { role: ROLES.hub, jti: randomUUID(), nowMs, ttlMs: LOGIN_JWT_TTL_MS };
-    const jwt = new Secret(await signJwt((await keyringOf(hub)).signing, content));
+    const dated = { ...content, jti: randomUUID(), nowMs, ttlMs: LOGIN_JWT_TTL_MS };
+    const jwt = new Secret(await signJwt((await keyringOf(hub)).signing, dated));
+    return logIn(vault, { mount: settings.mount, role: content.role, jwt }, nowMs);
+  }
+
+  async function logInAsHub(): Promise<Issued> {
     try {
-      token = (await logIn(vault, { mount: settings.mount, role: ROLES.hub, jwt }, nowMs)).token;
-      return token;
+      const issued = await logInWith({ role: ROLES.hub, more: { [PATHS_MARK]: "yes" } });
+      token = issued.token;
+      return issued;
     } catch (error) {
       throw isFailure(error, "AGENT_UNAUTHENTICATED") ? new Failure("VAULT_UNAVAILABLE", error.message, SET_UP) : error;
     }
@@ -57,10 +66,16 @@ function connect(hub: Hub, settings: OutsideVault): OutsideLink {
     vault: vaultAt(http, hub.clock, address),
     async asHub(call) {
       const first = token && (await vault({ ...call, token }));
-      const reply = first && first.status !== 403 ? first : await vault({ ...call, token: await freshToken() });
+      const reply = first && first.status !== 403 ? first : await vault({ ...call, token: (await logInAsHub()).token });
       if (reply.status !== 403) return reply;
       throw new Failure("VAULT_UNAVAILABLE", `The vault refused the hub: ${vaultReason(reply)}.`, SET_UP);
     },
+    hasPathClaims: async () => PATHS_MARK in (await logInAsHub()).meta,
+    logInFor: (claims, more) =>
+      logInWith({ role: ROLES.paths, claims, more }).then(
+        () => undefined,
+        (error: unknown) => (isFailure(error, "AGENT_UNAUTHENTICATED") ? error.message : Promise.reject(error)),
+      ),
     close: () => http.close(),
   };
 }

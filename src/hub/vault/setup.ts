@@ -2,7 +2,8 @@ import type { HttpReply } from "../../clients/http.ts";
 import { mountPart, type Vault, type VaultCall, vaultReason } from "../../clients/vault.ts";
 import { Failure } from "../../core/failure.ts";
 import type { Secret } from "../../core/secret.ts";
-import { JWT_ALGORITHM, JWT_ISSUER, nodeClaimsSchema, ROLES, type Role } from "../credentials/jwts.ts";
+import { JWT_ALGORITHM, JWT_ISSUER, nodeClaimsSchema, PATHS_MARK, ROLES, type Role } from "../credentials/jwts.ts";
+import { PATH_CLAIMS } from "./path-claims.ts";
 
 export interface SetupPlan {
   readonly publicKey: string;
@@ -23,6 +24,8 @@ interface MountInfo {
 type Call = (method: VaultCall["method"], route: string, json?: object) => Promise<Record<string, unknown>>;
 
 const HUB_TOKEN_TTL_S = 900;
+/** OpenBao leaves out a templated line whose value has a slash, unless told. Vault ignores this. */
+const SLASHES = { allow_slashes_in_identity_templates: true };
 
 /** Makes a real OpenBao or Vault trust this hub, and says what it wrote. Running it again changes nothing. */
 export async function setUpVault(vault: Vault, token: Secret, plan: SetupPlan): Promise<string[]> {
@@ -40,7 +43,7 @@ export async function setUpVault(vault: Vault, token: Secret, plan: SetupPlan): 
   const written = [`${plan.kvMount}/ (KV version 2)`, `${auth}/ (JWT)`];
   for (const [role, policy] of Object.entries(policies(plan.kvMount, accessor)) as [Role, string][]) {
     const name = `${role}-${plan.mount.replaceAll("/", "-")}`.toLowerCase();
-    await call("PUT", `sys/policies/acl/${name}`, { policy });
+    await call("PUT", `sys/policies/acl/${name}`, { policy, ...(role === ROLES.lease && SLASHES) });
     await call("POST", `${auth}/role/${role}`, roleSettings(role, name, plan));
     written.push(`role ${role}, with the policy ${name}`);
   }
@@ -95,9 +98,13 @@ function policies(kvMount: string, accessor: string): Record<Role, string> {
     ...allow("auth/token/revoke-self", "update"),
   };
   const policy = (path: object): string => JSON.stringify({ path: { ...ownToken, ...path } }, null, 2);
+  const claim = (name: string): string => `{{identity.entity.aliases.${accessor}.metadata.${name}}}`;
+  const ownPaths = PATH_CLAIMS.map((name) => allow(`${kvMount}/data/${claim("env_id")}/${claim(name)}`, "read"));
+  // The hub's comes last, for it tells a running hub that the others are in place.
   return {
     [ROLES.grant]: policy({}),
-    [ROLES.lease]: policy(allow(`${kvMount}/data/{{identity.entity.aliases.${accessor}.metadata.env_id}}/*`, "read")),
+    [ROLES.paths]: policy({}),
+    [ROLES.lease]: policy(Object.assign({}, ...ownPaths)),
     [ROLES.hub]: policy({
       ...allow(`${kvMount}/data/*`, "create", "read", "update"),
       ...allow(`${kvMount}/delete/*`, "update"),
@@ -109,16 +116,24 @@ function policies(kvMount: string, accessor: string): Record<Role, string> {
 }
 
 function roleSettings(role: Role, policy: string, plan: SetupPlan): object {
-  const forNodes = role !== ROLES.hub;
+  const whose = Object.keys(nodeClaimsSchema.shape);
+  const forNodes = { type: "service", ttlS: plan.tokenTtlS, maxTtlS: plan.tokenMaxTtlS };
+  const { claims, type, ttlS, maxTtlS } = {
+    [ROLES.grant]: { ...forNodes, claims: whose },
+    [ROLES.lease]: { ...forNodes, claims: [...whose, ...PATH_CLAIMS] },
+    // Its token is never used, and the vault does not store a batch token.
+    [ROLES.paths]: { type: "batch", ttlS: 1, maxTtlS: 1, claims: [...whose, ...PATH_CLAIMS] },
+    [ROLES.hub]: { type: "service", ttlS: HUB_TOKEN_TTL_S, maxTtlS: HUB_TOKEN_TTL_S, claims: [PATHS_MARK] },
+  }[role];
   return {
     role_type: "jwt",
     user_claim: "sub",
     bound_audiences: [role],
-    claim_mappings: forNodes ? Object.fromEntries(Object.keys(nodeClaimsSchema.shape).map((name) => [name, name])) : {},
-    token_type: "service",
+    claim_mappings: Object.fromEntries(claims.map((name) => [name, name])),
+    token_type: type,
     token_policies: [policy],
     token_no_default_policy: true,
-    token_ttl: forNodes ? plan.tokenTtlS : HUB_TOKEN_TTL_S,
-    token_max_ttl: forNodes ? plan.tokenMaxTtlS : HUB_TOKEN_TTL_S,
+    token_ttl: ttlS,
+    token_max_ttl: maxTtlS,
   };
 }

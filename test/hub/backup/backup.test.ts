@@ -61,13 +61,13 @@ function moves(from: () => Promise<string | undefined>, to: () => Promise<string
     const operator = await operatorOf(old);
     await operator.set("db", "planted-secret");
     const [node, silent] = [await operator.enrolled(), await operator.enrolled("n2")];
-    const first = await operator.publish("shop", "", { allow_rollback: true });
+    const first = await operator.name(DB, "shop", { allow_rollback: true });
     await operator.publish("wiki");
     await operator.onStack("wiki", "down", { purge_volumes: true });
     await operator.publish("blog", "", { waves: { sizes: "1" } });
     const file = await backUp(old);
     expect(readFileSync(file, "latin1")).not.toContain("planted-secret");
-    const later = await operator.publish("shop", "settle_s: 1");
+    const later = await operator.publish("shop", "secrets: {DB: {path: db}}");
     await node.read(DB);
     await operator.revoke("n2");
 

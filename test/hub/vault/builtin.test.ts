@@ -23,6 +23,8 @@ onBothDatabases("the built-in store", (open, dialect) => {
     const hub = await open({ listen: true });
     const operator = await operatorOf(hub);
     await operator.set("other", "hunter22");
+    await operator.give(["db"]);
+    await operator.forget("db");
     await hub.hub.db.updateTable("secret_versions").set({ path: "db" }).execute();
     await expect((await operator.enrolled()).read(DB)).rejects.toMatchObject({ code: "VAULT_UNAVAILABLE" });
     await hub.ok("DELETE", `${operator.secrets}?path=db&all_versions=true`);
@@ -45,6 +47,7 @@ onBothDatabases("the built-in store", (open, dialect) => {
     const hub = await open({ listen: true });
     const operator = await operatorOf(hub);
     await operator.set("db", "planted-secret");
+    await operator.name(DB);
     const node = await operator.enrolled();
     await node.read(DB);
     const files = readdirSync(hub.dataDir).map((name) => readFileSync(join(hub.dataDir, name), "latin1"));
@@ -68,6 +71,7 @@ onBothDatabases("the built-in store", (open, dialect) => {
       const second = await open({ listen: true, dataDir, databaseUrl: first.same.databaseUrl });
       const operator = await operatorOf(first);
       await operator.set("db", "hunter22");
+      await operator.name(DB);
       const node = await nodeFrom(await operator.join(), { hub: { url: second.url } });
       expect(await node.read(DB)).toEqual(["hunter22"]);
       await operator.revoke();

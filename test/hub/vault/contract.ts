@@ -29,6 +29,7 @@ export function vaultContract(open: OpenWithVault) {
     const hub = await open(life);
     const operator = await operatorOf(hub);
     await operator.set("db", "hunter22");
+    await operator.name(DB);
     return { hub, operator };
   }
 
@@ -70,7 +71,8 @@ export function vaultContract(open: OpenWithVault) {
         data: { value: "hunter22" },
         metadata: { version: 1 },
       });
-      expect(await read(`${operator.env}/nothing`)).toEqual({ status: 404, body: { errors: [] } });
+      await operator.forget("db");
+      expect(await read(`${operator.env}/db`)).toEqual({ status: 404, body: { errors: [] } });
       expect((await read(`${other.env}/db`)).status).toBe(403);
     });
 
@@ -90,6 +92,7 @@ export function vaultContract(open: OpenWithVault) {
       const { operator } = await setUp();
       const entries = VALUES.map((_, at) => ({ path: "billing/é 50%?#/api", key: `key ${at}` }));
       await Promise.all(entries.map(({ path, key }, at) => operator.set(path, VALUES[at], key)));
+      await operator.name(entries);
       expect(await (await operator.enrolled()).read(entries)).toEqual(VALUES);
     });
 
@@ -106,6 +109,8 @@ export function vaultContract(open: OpenWithVault) {
       const { hub, operator } = await setUp();
       await operator.set("db", "rotated");
       await hub.ok("DELETE", `${operator.secrets}?path=db&version=1`);
+      await operator.give(["nothing"], "other");
+      await operator.forget("nothing");
       const entries = [
         { path: "nothing" },
         { path: "db", key: "toString" },
@@ -159,6 +164,87 @@ export function vaultContract(open: OpenWithVault) {
       await operator.set("other", "fine");
       await operator.onStack("shop", "unfreeze");
       expect((await operator.set("db", "rotated")).version).toBe(2);
+    });
+  });
+
+  describe("a node's secrets", () => {
+    /** Those of `paths` that the token which the node holds can read, with no word to the hub. */
+    async function readable(node: TestNode, ...paths: string[]) {
+      const route = (path: string) => `secret/data/${node.config.env_id}/${path}`;
+      const replies = await Promise.all(paths.map((path) => callVault(node, route(path), node.token())));
+      return paths.filter((_, at) => replies[at].status !== 403);
+    }
+    const runs = (sha: string, name = "shop") => [{ name, applied_sha: sha, containers: [] }];
+
+    test("are those that its own stacks name, whatever it claims to run", async () => {
+      const { operator } = await setUp();
+      const [node, other] = [await operator.enrolled(), await operator.enrolled("n2")];
+      await operator.give(["shop/key"], "shop", { nodes: ["n1"] });
+      const canary = await operator.give(["shop/canary"], "shop", { nodes: ["n2"] });
+      const billing = await operator.give(["billing/db"], "billing", { nodes: ["n2"] });
+      await operator.set("shop/key/deeper", "unnamed");
+      await node.checkIn([...runs(canary), ...runs(billing, "billing")]);
+      await Promise.all([node.read(DB), other.read(DB)]);
+      const all = ["db", "shop/key", "shop/key/deeper", "shop/canary", "billing/db", "never/set"];
+      expect(await readable(node, ...all)).toEqual(["db", "shop/key"]);
+      expect(await readable(other, ...all)).toEqual(["db", "shop/canary", "billing/db"]);
+    });
+
+    test("grow with a publish at once, with the token in hand and no lease", async () => {
+      const { operator } = await setUp();
+      const node = await operator.enrolled();
+      await node.read(DB);
+      for (let round = 0; round < 7; round++) {
+        await operator.give([`shop/${round}`], "shop");
+        // All that a released agent does before it reads.
+        await node.checkIn();
+        expect(await readable(node, `shop/${round}`)).toHaveLength(1);
+      }
+      expect(node.to("/lease")).toHaveLength(1);
+    });
+
+    test("include a publish that came between a lease and its login", async () => {
+      const { operator } = await setUp();
+      const node = await operator.enrolled();
+      node.intercept = async ({ path }) => {
+        if (!path.endsWith("/login")) return undefined;
+        await operator.give(["shop/late"], "shop");
+        return void (await node.checkIn());
+      };
+      expect(await node.read([{ path: "shop/late" }])).toEqual(["shop/late"]);
+    });
+
+    test("keep those of the release that still runs, and come back with a rollback", async () => {
+      const { operator } = await setUp();
+      const node = await operator.enrolled();
+      await node.read(DB);
+      const seen = () => readable(node, "shop/1", "shop/2", "shop/3");
+      const first = await operator.give(["shop/1"], "shop");
+      await node.checkIn(runs(first));
+      await operator.give(["shop/2"], "shop");
+      const third = await operator.give(["shop/3"], "shop", { lockstep: {} });
+      await until(async () => (await node.checkIn(runs(first))).json.lockstep?.[0]?.directive);
+      expect(await seen()).toEqual(["shop/1", "shop/3"]);
+
+      await operator.onStack("shop", "rollback", { to: first });
+      await operator.give(["shop/3"], "shop");
+      await node.checkIn(runs(third));
+      await node.post("/v1/agent/report", { stack: "shop", sha: third, result: "applied", work: "deploy" });
+      expect(await seen()).toEqual(["shop/3"]);
+      expect((await operator.onStack("shop", "rollback", { to: first })).status).toBe(200);
+      await node.checkIn(runs(third));
+      expect(await seen()).toEqual(["shop/1", "shop/3"]);
+    });
+
+    test("shrink when a stack is taken down, though the node stays silent and renews its token", async () => {
+      const { operator } = await setUp();
+      await operator.give(["shop/key"], "shop");
+      const node = await operator.enrolled();
+      await node.read([{ path: "shop/key" }]);
+      await operator.onStack("shop", "down", {});
+      await until(async () => (await readable(node, "shop/key")).length === 0);
+      await callVault(node, "auth/token/renew-self", node.token(), {});
+      expect(await readable(node, "db", "shop/key")).toEqual(["db"]);
     });
   });
 

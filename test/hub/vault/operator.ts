@@ -26,6 +26,21 @@ export async function operatorOf(hub: TestHub, env = `env${++environments}`) {
       await publish(hub, bundle, { env, ...request });
       return bundle.sha;
     },
+    /** Publishes a stack that names these secrets, so that nodes may read them. */
+    name(entries: { path: string; key?: string }[], stack = "app", request = {}) {
+      const named = Object.fromEntries(entries.map((entry, at) => [`V${at}`, entry]));
+      return operator.publish(stack, `secrets: ${JSON.stringify(named)}`, request);
+    },
+    /** Sets each secret to its own path, and names them. */
+    async give(paths: string[], stack = "app", request = {}) {
+      for (const path of paths) await operator.set(path, path);
+      return operator.name(
+        paths.map((path) => ({ path })),
+        stack,
+        request,
+      );
+    },
+    forget: (path: string) => hub.ok("DELETE", `${secrets}?path=${path}&all_versions=true`),
   };
   return operator;
 }

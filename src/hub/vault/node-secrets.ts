@@ -1,0 +1,73 @@
+import type { Manifest } from "../../bundle/manifest.ts";
+import type { Db } from "../store/transaction.ts";
+
+// Which secrets the stacks of each node name. That is all that a node may read, from either vault.
+
+/** A bundle that a node is to run, or still runs in place of that one. */
+export interface Use {
+  readonly nodeId: string;
+  readonly envId: string;
+  readonly stack: string;
+  readonly assigned: boolean;
+  readonly entries: Manifest["entries"];
+}
+
+/** A key that is left out matches all. */
+interface Filter {
+  readonly envId?: string | undefined;
+  readonly nodeId?: string | undefined;
+}
+
+/**
+ * The assigned bundle may be held for a rollout, or have failed, and the one that still runs goes on looking for
+ * rotated secrets. What runs is the node's own word, so it counts only if the hub had assigned it there.
+ */
+export async function usesOf(db: Db, { envId, nodeId }: Filter): Promise<Use[]> {
+  const rows = await db
+    .selectFrom("assignments as a")
+    .leftJoin("node_stacks as o", (join) => join.onRef("o.node_id", "=", "a.node_id").onRef("o.stack", "=", "a.stack"))
+    .select(["a.node_id", "a.env_id", "a.stack", "a.sha", "a.earlier_shas", "o.running_sha"])
+    .where((eb) => eb.and({ "a.action": "apply", "a.env_id": envId, "a.node_id": nodeId }))
+    .orderBy("a.stack")
+    .execute();
+  const known = new Map<string, Manifest["entries"]>();
+  const uses: Use[] = [];
+  for (const { node_id, env_id, stack, sha, earlier_shas, running_sha } of rows) {
+    const stillRuns = running_sha !== sha && JSON.parse(earlier_shas).includes(running_sha);
+    for (const used of stillRuns ? [sha, running_sha] : [sha]) {
+      const key = `${env_id} ${used}`;
+      const entries = known.get(key) ?? (await entriesOf(db, env_id, used ?? ""));
+      known.set(key, entries);
+      if (entries.length > 0) uses.push({ nodeId: node_id, envId: env_id, stack, assigned: used === sha, entries });
+    }
+  }
+  return uses;
+}
+
+/** None for a bundle that was only uploaded: nobody has checked that its author may name them. */
+async function entriesOf(db: Db, envId: string, sha: string): Promise<Manifest["entries"]> {
+  const row = await db
+    .selectFrom("published as p")
+    .innerJoin("bundles as b", (join) => join.onRef("b.env_id", "=", "p.env_id").onRef("b.sha", "=", "p.sha"))
+    .select("b.manifest")
+    .where("p.env_id", "=", envId)
+    .where("p.sha", "=", sha)
+    .executeTakeFirst();
+  return row ? (JSON.parse(row.manifest) as Manifest).entries : [];
+}
+
+/** Each once, those of the assigned bundles first. */
+export function pathsOf(uses: readonly Pick<Use, "assigned" | "entries">[]): string[] {
+  const ranked = uses.toSorted((a, b) => Number(b.assigned) - Number(a.assigned));
+  return [...new Set(ranked.flatMap(({ entries }) => entries.map(({ path }) => path)))];
+}
+
+export async function readablePaths(db: Db, nodeId: string): Promise<string[]> {
+  return pathsOf(await usesOf(db, { nodeId }));
+}
+
+export function byNode(uses: readonly Use[]): Map<string, Use[]> {
+  const grouped = new Map<string, Use[]>();
+  for (const use of uses) grouped.set(use.nodeId, [...(grouped.get(use.nodeId) ?? []), use]);
+  return grouped;
+}
