@@ -37,6 +37,7 @@ export async function execIn(
     .then((body) => collect(capped(body, MAX_OUTPUT_BYTES, () => new Error("Too much output"))))
     // However the stream broke, the next question tells how the command stands, or that the engine is away.
     .then(unframeLogs, () => "");
+  signal?.throwIfAborted();
   const exitCode = await socket.json(
     `${path}/json`,
     { absent: NOT_RUNNING },

@@ -12,6 +12,7 @@ import { scrub } from "./scrub.ts";
 import { type LockedStack, type Stack, viewStack, withStack } from "./stack.ts";
 import { conclude, type Turn } from "./turn.ts";
 import { keepRunning } from "./upkeep/keep-running.ts";
+import { overruleStops } from "./upkeep/stopped.ts";
 
 // What a person asks of one stack on its node. These take the stack lock alone, so they work beside the daemon.
 
@@ -66,6 +67,7 @@ export function resumeStack(node: Node, name: string, signal: AbortSignal): Prom
   return changeStack(node, name, signal, async (stack) => {
     await stack.record({ repairs: {} });
     await liftPause(node.disk, stack.paths);
+    await overruleStops(stack);
     stack.log.debug("Resumed.");
     const turn = (await recover(stack, { kind: "keep" }, signal)) ?? (await keepRunning(stack, signal, "resume"));
     return turn.result === "idle" ? { ...turn, detail: "Resumed; nothing is applied." } : turn;

@@ -8,6 +8,7 @@ import { nextAttempt, orderKey } from "./next-step.ts";
 import type { SecretSource, Target } from "./orders.ts";
 import type { LockedStack } from "./stack.ts";
 import { failedTurn, storeFailure, type Turn } from "./turn.ts";
+import { waitForStopped } from "./upkeep/stopped.ts";
 
 const IMAGE_TRIES = 3;
 
@@ -24,10 +25,12 @@ export async function deploy(stack: LockedStack, target: Target, options: Deploy
   const { signal, supersede } = options;
   const untilPromoted = supersede ? AbortSignal.any([signal, supersede]) : signal;
   try {
+    await waitForStopped(stack);
     const { prepare } = await import("./prepare.ts");
     const release = await prepare(stack, target, { ...options, signal: untilPromoted });
     if (!(await cleared(stack, release, target, untilPromoted))) return undefined;
     untilPromoted.throwIfAborted();
+    await waitForStopped(stack);
     const earlier = await recordLateEndings(stack);
     return await stack.node.admission.admit(stack.name, "deploy", async (admitted) => {
       await target.gate?.confirm(release, signal);

@@ -34,6 +34,8 @@ export function nextStep(journal: Journal, release: Release | undefined, order: 
 
   const { attempt } = journal;
   if (attempt?.order !== orderKey(target)) return { kind: "deploy", target };
+  // Asking again costs one look at the engine, so it never has to wait longer than the container is stopped.
+  if (attempt.failure.code === "CONTAINER_STOPPED") return { kind: "deploy", target };
   const dueInMs = failures[attempt.failure.code].retry === "republish" ? undefined : remainingMs(attempt, now);
   if (dueInMs === 0) return { kind: "deploy", target };
   return { kind: "keep", blocked: { ...failedTurn(reviveFailure(attempt.failure), target), dueInMs } };

@@ -100,6 +100,8 @@ async function follow(stack: LockedStack, order: Order, options: ReconcileOption
 function alongside(answer: Turn, upkeep: Turn): Turn {
   const due = [answer.dueInMs, upkeep.dueInMs].filter((ms) => ms !== undefined);
   const dueInMs = due.length > 0 ? Math.min(...due) : undefined;
+  if (upkeep.failure?.code === "CONTAINER_STOPPED" && answer.result === "failed")
+    return { ...answer, detail: upkeep.failure.message, dueInMs };
   if (upkeep.result !== "failed" || upkeep.failure?.code === answer.failure?.code) return { ...answer, dueInMs };
   return answer.result === "waiting" ? { ...upkeep, dueInMs } : { ...answer, detail: upkeep.failure?.message, dueInMs };
 }
@@ -126,8 +128,7 @@ async function glance(
   );
   if (step.kind === "down")
     return isDown(stack, step) && containers.length === 0 ? { turn: { result: "down" }, containers } : undefined;
-  if (!release || !appliedRelease(journal) || !plainlyHealthy(release, journal.finished[release.sha] ?? [], containers))
-    return undefined;
+  if (!release || !appliedRelease(journal) || !plainlyHealthy(release, journal, containers)) return undefined;
   if (step.blocked) return { turn: step.blocked, containers };
   const dueInMs = rotationDueInMs(stack, release, order);
   return dueInMs === 0 ? undefined : { turn: { ...heartbeat(stack), dueInMs }, containers };

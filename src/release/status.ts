@@ -7,12 +7,24 @@ import { listStacks } from "../state/paths.ts";
 import { isPaused } from "../state/pause.ts";
 import { type Release, readRelease } from "../state/release-record.ts";
 import { finishedOf } from "./activate/start.ts";
-import { completedServices, examine, isBroken, isGood, runningExpectation, summarise } from "./health/examine.ts";
-import { doubtCompletion } from "./health/one-shots.ts";
+import { explainEndings } from "./health/endings.ts";
+import {
+  completedServices,
+  endedServices,
+  examine,
+  type Finding,
+  isBroken,
+  isGood,
+  isLeftStopped,
+  runningExpectation,
+  summarise,
+} from "./health/examine.ts";
 import { inspectStack } from "./health/watch.ts";
 import type { Node } from "./node.ts";
 import { learnSecrets, type Stack, viewStack } from "./stack.ts";
 import { reportContainers, reviveFailure } from "./turn.ts";
+import { waitsForStopped } from "./upkeep/repairs.ts";
+import { endedNote, stoppedFailure } from "./upkeep/stopped.ts";
 
 /** Trouble first. */
 const STATES = [
@@ -20,6 +32,7 @@ const STATES = [
   "unhealthy",
   "failed",
   "unknown",
+  "stopped",
   "waiting",
   "deploying",
   "starting",
@@ -100,18 +113,34 @@ async function observe(
     const containers = await inspectStack(stack);
     if (!release) return { verdict: ["down", ""], containers };
     const expected = runningExpectation(release, finishedOf(stack, release), containers);
-    const findings = await Promise.all(
-      examine(expected, containers, stack.node.clock.now()).map((finding) => doubtCompletion(stack, release, finding)),
-    );
-    const bad = findings.filter((finding) => !isGood(finding));
+    const findings = await explainEndings(stack, release, examine(expected, containers, stack.node.clock.now()));
+    const ended = [
+      ...endedServices(stack.journal, release.sha).filter(
+        (name) => !containers.some(({ service, state }) => service === name && state === "running"),
+      ),
+      ...new Set(findings.filter(({ unexplained }) => unexplained).map(({ service }) => service)),
+    ];
+    const [state, detail] = verdictOn(stack, release, findings);
     return {
       finished: [...new Set([...release.manifest.jobs, ...expected.finished, ...completedServices(findings)])],
-      verdict: bad.length === 0 ? ["healthy", ""] : [bad.some(isBroken) ? "unhealthy" : "starting", summarise(bad)],
+      verdict: [state, `${detail} ${endedNote(ended)}`.trim()],
       containers,
     };
   } catch (error) {
     return { verdict: ["unknown", String(toFailure(error))] };
   }
+}
+
+function verdictOn(stack: Stack, release: Release, findings: readonly Finding[]): Verdict {
+  const bad = findings.filter((finding) => !isGood(finding));
+  const stopped = bad.filter(isLeftStopped);
+  if (bad.length === 0) return ["healthy", ""];
+  if (bad.some((finding) => isBroken(finding) && !waitsForStopped(release, finding, stopped)))
+    return ["unhealthy", summarise(bad)];
+  if (stopped.length === 0) return ["starting", summarise(bad)];
+  const { message, remedy } = stoppedFailure(stack, stopped);
+  const waits = stack.journal.attempt?.failure.code === "CONTAINER_STOPPED" ? " A deploy waits for it." : "";
+  return ["stopped", `${message}${waits} ${remedy}`];
 }
 
 function stateFrom({ journal }: Stack, paused: boolean, observed: Verdict): Verdict {
@@ -124,10 +153,15 @@ function stateFrom({ journal }: Stack, paused: boolean, observed: Verdict): Verd
       intent.kind === "down" ? "Being taken down." : `${shortSha(intent.sha)}, in its step "${intent.step}".`,
     ];
   const failure = attempt && reviveFailure(attempt.failure);
-  if (observed[0] === "unknown" || (observed[0] === "unhealthy" && appliedRelease(journal))) return observed;
+  if (
+    observed[0] === "unknown" ||
+    observed[0] === "stopped" ||
+    (observed[0] === "unhealthy" && appliedRelease(journal))
+  )
+    return observed;
   if (failure) return [failure.temporary ? "waiting" : "failed", String(failure)];
   if (held) return ["held", `${shortSha(held.sha)} waits for its rollout.`];
   return observed[0] === "healthy" && rotation.pending.length > 0
-    ? ["healthy", `Rotated secrets are pending: ${rotation.pending.join(", ")}.`]
+    ? ["healthy", `${observed[1]} Rotated secrets are pending: ${rotation.pending.join(", ")}.`.trim()]
     : observed;
 }

@@ -10,6 +10,7 @@ import { steadinessOf } from "./health/steadiness.ts";
 import type { Node } from "./node.ts";
 import { stackOf, viewStack } from "./stack.ts";
 import { reportContainers } from "./turn.ts";
+import { stoppedNames } from "./upkeep/stopped.ts";
 
 export interface Survey {
   readonly stacks: StackStatus[];
@@ -41,6 +42,7 @@ async function surveyStack(
   const waiting = attempt && failures[attempt.failure.code].exitCode === EXIT.temporary ? attempt.failure : undefined;
   const labelled = all?.filter(({ project }) => project === name);
   const own = labelled && (await withForeign(stack, labelled).catch(() => undefined));
+  const stopped = await stoppedNames(stack, own ?? []);
   return {
     name,
     applied_sha: applied?.sha ?? null,
@@ -50,6 +52,7 @@ async function surveyStack(
     release_id: applied?.release ?? null,
     previous_sha: healthy.findLast(({ sha }) => sha !== applied?.sha)?.sha,
     paused: await isPaused(node.disk, stack.paths).catch(() => false),
+    ...(stopped.length > 0 && { stopped }),
     released,
     secrets_pending: rotation.pending,
     waiting: waiting ? `${waiting.code}: ${waiting.fact}` : null,

@@ -2,13 +2,19 @@ import type { ContainerDetails } from "../../clients/engine.ts";
 import { Failure } from "../../core/failure.ts";
 import type { Release } from "../../state/release-record.ts";
 import { containerLogs } from "../health/container-logs.ts";
+import { TIMEOUT_HINT } from "../health/deadlines.ts";
 import { type Expectation, examine, type Finding, isBroken, isGood, summarise } from "../health/examine.ts";
-import { inspectStack, watchStack } from "../health/watch.ts";
-import { runCompose } from "../run-compose.ts";
+import { awaitVerdict, inspectStack, watchStack } from "../health/watch.ts";
+import { type ComposeResult, runCompose } from "../run-compose.ts";
 import type { LockedStack, Stack } from "../stack.ts";
+import { readModel } from "../stage/model-file.ts";
 import { ContainerFailure } from "../turn.ts";
+import { overruleStops } from "../upkeep/stopped.ts";
 import { createdAlongside, removeUnstarted, withHosts } from "./dependencies.ts";
+import { startMakingWay } from "./in-the-way.ts";
+import { withPostStart } from "./post-start.ts";
 import { hasReplicaVolumes, planReattachments, rememberReplicas } from "./replicas.ts";
+import { planStages, waitsForHealth } from "./stages.ts";
 import { composeFiles, reattachingFile } from "./start-file.ts";
 
 /** For creating containers and networks, on top of the time that they may take to stop and to become healthy. */
@@ -40,18 +46,22 @@ export async function composeUp(
   const { clock } = stack.node;
   const ending = new AbortController();
   const finished = new AbortController();
-  const timeoutMs = upTimeoutMs(release, services);
+  const model = await readModel(stack, release.id);
   const old = new Set(before.map(({ id }) => id));
   let crashing: Finding[] = [];
 
   // Compose waits on `depends_on` for ever when the dependency keeps restarting.
   const watch = async (): Promise<void> => {
     await clock.sleep(WATCH_AFTER_MS, finished.signal);
-    crashing = await watchStack(stack, { timeoutMs: timeoutMs * 2, signal: finished.signal }, (containers) => {
-      const fresh = containers.filter(({ id }) => !old.has(id));
-      const found = examine(expected, fresh, clock.now()).filter(({ state }) => state === "crashing");
-      return found.length > 0 ? { result: found } : {};
-    });
+    crashing = await watchStack(
+      stack,
+      { timeoutMs: Number.POSITIVE_INFINITY, signal: finished.signal },
+      (containers) => {
+        const fresh = containers.filter(({ id }) => !old.has(id));
+        const found = examine(expected, fresh, clock.now()).filter(({ state }) => state === "crashing");
+        return found.length > 0 ? { result: found } : {};
+      },
+    );
     ending.abort();
   };
   const stop = (): void =>
@@ -63,31 +73,42 @@ export async function composeUp(
   signal.addEventListener("abort", stop, { once: true });
   const watching = watch().catch(() => undefined);
   try {
-    const up = async (flags: readonly string[], names: readonly string[], input?: string): Promise<void> => {
-      const args = [
-        ...composeFiles(stack, input ? undefined : release.id),
-        "up",
-        ...UP_FLAGS,
-        ...flags,
-        "--",
-        ...names,
-      ];
-      const result = await runCompose(stack, { args, input, timeoutMs, lock: stack.lock, signal: ending.signal });
+    const run = (flags: readonly string[], names: readonly string[], waitMs = 0, input?: string) => {
+      const files = composeFiles(stack, input ? undefined : release.id);
+      const args = [...files, "up", ...UP_FLAGS, ...flags, "--", ...names];
+      const timeoutMs = upTimeoutMs(release, services, waitMs);
+      return runCompose(stack, { args, input, timeoutMs, lock: stack.lock, signal: ending.signal });
+    };
+    const succeeded = async (result: ComposeResult): Promise<void> => {
       if (!result.ok) throw await explain(stack, expected, result, old);
     };
+    const create = (manner: readonly string[], names: readonly string[], input?: string): Promise<void> =>
+      run(["--no-start", ...manner], names, 0, input).then(succeeded);
     const replicated = hasReplicaVolumes(release);
     for (const replica of replicated ? await planReattachments(stack, release, withHosts(release, services)) : []) {
       const file = await reattachingFile(stack, release, replica);
-      await up(["--no-start", ...MANNERS.add], withHosts(release, [replica.service]), file);
+      await create(MANNERS.add, withHosts(release, [replica.service]), file);
     }
     const unstarted = await createdAlongside(stack, release, services, before);
-    const twoSteps = unstarted.length > 0 || replicated;
-    if (twoSteps) await up(["--no-start", ...MANNERS[mode]], [...services, ...unstarted]);
+    const twoSteps = unstarted.length > 0 || replicated || waitsForHealth(model, services);
+    if (twoSteps) await create(MANNERS[mode], [...services, ...unstarted]);
     if (unstarted.length > 0) await removeUnstarted(stack, release, unstarted);
     // Before a new replica can write, so that whatever removes it later leaves no volume unknown.
     if (replicated) await rememberReplicas(stack, release);
-    await up(["--detach", ...MANNERS[twoSteps ? "add" : mode]], services);
+    const created = waitsForHealth(model, services) ? await inspectStack(stack) : [];
+    for (const stage of planStages(release, model, services, created)) {
+      if (stage.after.length > 0) {
+        const findings = await awaitVerdict(stack, expected, signal, { only: stage.after });
+        if (!findings.every(isGood)) throw await unhealthy(stack, findings);
+      }
+      await startMakingWay(stack, { release, services, stage: stage.services, before }, (names, again) => {
+        const flags = ["--detach", ...MANNERS[twoSteps || again ? "add" : mode]];
+        return withPostStart(stack, model, names, () => run(flags, names, stage.waitMs)).then(succeeded);
+      });
+    }
   } catch (error) {
+    // What Compose has stopped and not started again is no one else's doing.
+    await overruleStops(stack, services).catch(() => undefined);
     throw crashing.length > 0 ? await unhealthy(stack, crashing) : error;
   } finally {
     signal.removeEventListener("abort", stop);
@@ -96,12 +117,12 @@ export async function composeUp(
   }
 }
 
-function upTimeoutMs({ manifest, services: records }: Release, services: readonly string[]): number {
+function upTimeoutMs({ manifest, services: records }: Release, services: readonly string[], waitMs: number): number {
   const stoppingMs = services.reduce(
     (sum, name) => sum + (records[name]?.stop_grace_ms ?? 0) * (records[name]?.replicas ?? 0),
     0,
   );
-  return manifest.healthy_timeout_s * 1000 + stoppingMs + UP_ALLOWANCE_MS;
+  return Math.max(manifest.healthy_timeout_s * 1000, waitMs) + stoppingMs + UP_ALLOWANCE_MS;
 }
 
 async function explain(
@@ -112,7 +133,9 @@ async function explain(
 ): Promise<Failure> {
   if (ENGINE_LOST.test(result.stderr))
     return new Failure("ENGINE_UNAVAILABLE", `Compose lost the engine: ${result.reason}.`);
-  const findings = examine(expected, await inspectStack(stack), stack.node.clock.now());
+  // Of a hook that failed, Compose's own words say more.
+  const containers = (await inspectStack(stack)).map((container) => ({ ...container, hookDue: false }));
+  const findings = examine(expected, containers, stack.node.clock.now());
   const ran = findings.filter(
     ({ container }) =>
       container && container.startedAtMs > 0 && (container.state === "running" || !old.has(container.id)),
@@ -127,7 +150,10 @@ async function explain(
   });
   const bad = judged.filter((finding) => (result.timedOut ? !isGood(finding) : isBroken(finding)));
   if (bad.length > 0) return unhealthy(stack, bad, result.timedOut);
-  return new Failure("START_FAILED", `Compose could not start it: ${result.reason}.`);
+  return new Failure(
+    "START_FAILED",
+    `Compose could not start it: ${result.reason}.${result.timedOut ? ` ${TIMEOUT_HINT}` : ""}`,
+  );
 }
 
 /** The failure for findings that are not all good. `timedOut` says that nothing broke, but the time is up. */
@@ -141,5 +167,6 @@ export async function unhealthy(
     stack,
     bad.flatMap(({ container }) => container ?? []),
   );
-  return new ContainerFailure("UNHEALTHY", `${timedOut ? "Not healthy in time: " : ""}${summarise(bad)}`, { logs });
+  const fact = timedOut ? `Not healthy in time: ${summarise(bad)} ${TIMEOUT_HINT}` : summarise(bad);
+  return new ContainerFailure("UNHEALTHY", fact, { logs });
 }

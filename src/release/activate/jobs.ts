@@ -11,7 +11,8 @@ import { readModel } from "../stage/model-file.ts";
 import { ContainerFailure } from "../turn.ts";
 import { composeUp } from "./compose-up.ts";
 import { withDependencies } from "./dependencies.ts";
-import { dismiss } from "./dismiss.ts";
+import { dismiss, stopContainer } from "./dismiss.ts";
+import { freeNames } from "./in-the-way.ts";
 import { finishedOf, readyToStart, recordFinished, type Starting } from "./start.ts";
 
 /** Runs the jobs that this bundle has not had yet, one at a time, while all that they do not depend on stays as it is. */
@@ -39,6 +40,7 @@ export async function runJobs(stack: LockedStack, intent: DeployIntent, starting
 async function startJob(stack: LockedStack, job: string, needed: readonly string[], starting: Starting): Promise<void> {
   const { release, signal } = starting;
   await retirePredecessors(stack, release, needed);
+  await freeNames(stack, release, needed);
   const before = await readyToStart(stack, starting);
   if (membersOf(before, job).some(({ state }) => state !== "created")) return;
   stack.log.info(`Running the job ${job}.`);
@@ -74,7 +76,7 @@ async function retirePredecessors(stack: LockedStack, release: Release, needed: 
   );
   for (const container of dropped) {
     const sameData = dataMountsOf([container]).some((old) => written.some(({ source }) => source === old.source));
-    if (!sameData && !coming.some((service) => model.services[service]?.container_name === container.name)) continue;
+    if (!sameData) continue;
     stack.log.info(`Removing ${container.name}, whose place another service takes.`);
     await dismiss(stack, container.id);
   }
@@ -90,12 +92,12 @@ async function awaitJob(stack: LockedStack, job: string, { release, signal }: St
   const failed = containers.filter(({ exitCode }) => exitCode !== 0);
   if (failed.length === 0 && containers.length >= (release.services[job]?.replicas ?? 0)) return;
 
-  for (const { id } of failed) await stack.node.engine.control(id, "stop");
+  for (const { id } of failed) await stopContainer(stack, id);
   const crashed = failed.find(ended);
   const how = crashed
     ? howItEnded(crashed)
     : failed.length > 0
-      ? `did not finish within ${job_timeout_s} s, and was stopped`
+      ? `did not finish within ${job_timeout_s} s (\`job_timeout_s\` in tugd.yaml), and was stopped`
       : "lost its container";
   throw new ContainerFailure("JOB_FAILED", `The job ${job} ${how}.`, { logs: await containerLogs(stack, failed) });
 }

@@ -4,6 +4,7 @@ import { appliedRelease } from "../../state/journal.ts";
 import { type Release, readRelease } from "../../state/release-record.ts";
 import { seedData } from "../data/seed.ts";
 import type { Admitted } from "../gates.ts";
+import { explainEndings } from "../health/endings.ts";
 import {
   completedServices,
   type Expectation,
@@ -13,14 +14,15 @@ import {
   lostHost,
   membersOf,
 } from "../health/examine.ts";
-import { doubtCompletion } from "../health/one-shots.ts";
 import { awaitVerdict, inspectStack, restartCounts } from "../health/watch.ts";
 import { missingImages } from "../images/pins.ts";
 import type { LockedStack } from "../stack.ts";
 import { readModel } from "../stage/model-file.ts";
+import { noticeRestarted, recordEndings, stopForNow } from "../upkeep/stopped.ts";
 import { composeUp, unhealthy } from "./compose-up.ts";
 import { lendsVolumes } from "./dependencies.ts";
 import { dismiss } from "./dismiss.ts";
+import { freeNames } from "./in-the-way.ts";
 import { removeOutdatedNetworks } from "./resources.ts";
 import { writeStartFile } from "./start-file.ts";
 
@@ -55,15 +57,16 @@ export async function recordLateEndings(stack: LockedStack): Promise<string[]> {
   if (!applied || earlier?.length === 0) return [];
   const release = await readRelease(node.disk, paths, applied.release).catch(() => undefined);
   if (!release) return [];
+  const all = await node.engine.containers(name);
+  if (!earlier) await noticeRestarted(stack, release, all);
   const finished = finishedOf(stack, release);
   const counts = ({ id, service }: Container): boolean =>
     !finished.includes(service) && (earlier?.includes(id) ?? true);
-  const listed = (await node.engine.containers(name)).filter(counts);
+  const listed = all.filter(counts);
   if (listed.some(({ exitCode }) => exitCode === 0)) {
     const containers = (await inspectStack(stack)).filter(counts);
     const findings = examine({ release, finished, restartsBefore: new Map() }, containers, node.clock.now());
-    const doubted = await Promise.all(findings.map((finding) => doubtCompletion(stack, release, finding)));
-    await recordFinished(stack, release, completedServices(doubted));
+    await recordEndings(stack, release, await explainEndings(stack, release, findings));
   }
   return listed
     .filter(({ service, state }) => state === "running" && release.services[service]?.role === "unknown")
@@ -74,8 +77,8 @@ export async function recordLateEndings(stack: LockedStack): Promise<string[]> {
 export async function recordEndingsSince(stack: LockedStack, release: Release, sinceMs: number): Promise<void> {
   const since = (await inspectStack(stack)).filter(({ startedAtMs }) => startedAtMs >= sinceMs);
   const findings = examine({ release, finished: [], restartsBefore: new Map() }, since, stack.node.clock.now());
-  const ended = completedServices(findings).filter((name) => release.services[name]?.role === "one-shot");
-  await recordFinished(stack, release, ended);
+  const complete = completedServices(await explainEndings(stack, release, findings, { wasUp: false }));
+  await recordFinished(stack, release, complete);
 }
 
 /** Readies the node for a `compose up` of this release, or a part of it, and gives the containers as they are then. */
@@ -101,7 +104,8 @@ export async function readyToStart(
     });
   });
   const cleared = extent === "whole" && (await removeOutdatedNetworks(stack, await readModel(stack, release.id)));
-  const containers = settled || cleared ? await inspectStack(stack) : found;
+  const freed = extent === "whole" && (await freeNames(stack, release, Object.keys(release.services)));
+  const containers = settled || cleared || freed ? await inspectStack(stack) : found;
   await writeStartFile(stack, release, admitted, containers);
   return containers;
 }
@@ -129,8 +133,7 @@ export async function startRelease(stack: LockedStack, starting: Starting): Prom
   for (const container of before.filter(({ oneOff, state }) => !oneOff && state === "running")) {
     const record = release.services[container.service];
     // Compose leaves a running container alone, even one whose shared network is dead.
-    if (record && container.joined?.length && lostHost(record, container, before))
-      await stack.node.engine.control(container.id, "stop");
+    if (record && container.joined?.length && lostHost(record, container, before)) await stopForNow(stack, container);
   }
   if (services.length > 0) await composeUp(stack, { expected, services, mode: "replace", before, signal });
 

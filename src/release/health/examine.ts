@@ -1,5 +1,7 @@
 import type { Container, ContainerDetails } from "../../clients/engine.ts";
+import type { Journal } from "../../state/journal.ts";
 import type { Release, ServiceRecord } from "../../state/release-record.ts";
+import type { Observed, Stop } from "./runs.ts";
 
 /** Docker restarts after 100, 200 and 400 ms, so a loop shows within a second, while one false start is forgiven. */
 export const CRASH_LOOP_RESTARTS = 3;
@@ -25,9 +27,22 @@ export interface Finding {
     | "unhealthy"
     | "crashing"
     | "frozen"
+    | "hook-due"
     | "cut-off";
   readonly reason: string;
   readonly settlesInMs?: number;
+  /** It is still pending, and its time is up. */
+  readonly late?: boolean;
+  /** It counts as complete only because nothing says that it is a server, or that it was stopped. */
+  readonly unexplained?: boolean;
+  /** The request that it ended on. */
+  readonly stop?: Stop;
+  /** For so much longer that request keeps it from being started. */
+  readonly leftForMs?: number;
+}
+
+export function isLeftStopped({ leftForMs = 0 }: Finding): boolean {
+  return leftForMs > 0;
 }
 
 export function isBroken({ state }: Finding): boolean {
@@ -62,15 +77,20 @@ export function runningExpectation(
   };
 }
 
-/** What each expected container is doing. */
-export function examine(expected: Expectation, containers: readonly ContainerDetails[], now: number): Finding[] {
+/** What each expected container is doing. `upSince` tells when its process began, where that is known more exactly. */
+export function examine(
+  expected: Expectation,
+  containers: readonly Observed[],
+  now: number,
+  upSince = (container: Observed): number => container.startedAtMs,
+): Finding[] {
   return expectedServices(expected.release, expected.finished).flatMap(([service, record]) => {
     const members = membersOf(containers, service);
     const findings = members.map((container): Finding => {
       const lost = container.state === "running" ? lostHost(record, container, containers) : undefined;
       const finding = lost
         ? ({ state: "cut-off", reason: `is cut off from ${lost}` } as const)
-        : examineContainer(expected, record, container, now);
+        : examineContainer(expected, record, container, now - upSince(container));
       return { ...finding, service, container, reason: `${container.name} ${finding.reason}` };
     });
     if (members.length >= record.replicas) return findings;
@@ -95,8 +115,8 @@ export function lostHost(
 function examineContainer(
   { release, restartsBefore }: Expectation,
   { role }: ServiceRecord,
-  container: ContainerDetails,
-  now: number,
+  container: Observed,
+  upMs: number,
 ): Pick<Finding, "state" | "reason" | "settlesInMs"> {
   const { state, health } = container;
   const restarts = container.restartCount - (restartsBefore.get(container.id) ?? 0);
@@ -104,6 +124,8 @@ function examineContainer(
     return { state: "complete", reason: "is complete" };
   if (state === "paused") return { state: "frozen", reason: "is paused" };
   if (state !== "running" && state !== "restarting") return { state: "stopped", reason: howItEnded(container) };
+  if (state === "running" && container.hookDue && restarts < CRASH_LOOP_RESTARTS)
+    return { state: "hook-due", reason: "has not got through its post_start hooks" };
   if (state === "running" && health === "healthy" && role !== "one-shot")
     return { state: "well", reason: "is healthy" };
   if (restarts >= CRASH_LOOP_RESTARTS)
@@ -111,8 +133,9 @@ function examineContainer(
   if (state === "restarting") return { state: "pending", reason: `is restarting${lastExit(container)}` };
   if (role === "one-shot") return { state: "pending", reason: "has not finished" };
   if (health === "unhealthy") return { state: "unhealthy", reason: `is unhealthy${complaintOf(container)}` };
-  if (health === "starting") return { state: "pending", reason: "has not passed its health check" };
-  const settlesInMs = container.startedAtMs + release.manifest.settle_s * 1000 - now;
+  if (health === "starting")
+    return { state: "pending", reason: `has not passed its health check${complaintOf(container)}` };
+  const settlesInMs = release.manifest.settle_s * 1000 - upMs;
   if (settlesInMs <= 0) return { state: "well", reason: "is up" };
   return { state: "pending", reason: `has not stayed up for ${release.manifest.settle_s} s`, settlesInMs };
 }
@@ -133,18 +156,24 @@ function complaintOf({ complaint }: ContainerDetails): string {
 }
 
 /** True when the engine's list alone proves the stack healthy. False means only that it needs a closer look. */
-export function plainlyHealthy(
-  release: Release,
-  finished: readonly string[],
-  containers: readonly Container[],
-): boolean {
+export function plainlyHealthy(release: Release, journal: Journal, containers: readonly Container[]): boolean {
+  const ended = endedServices(journal, release.sha);
+  if (containers.some(({ service, state, oneOff }) => ended.includes(service) && state === "running" && !oneOff))
+    return false;
   const settled = ({ state, health, upAtLeastMs = 0 }: Container): boolean =>
     state === "running" &&
     (health ? health === "healthy" : upAtLeastMs >= Math.max(1000, release.manifest.settle_s * 1000));
-  return expectedServices(release, finished).every(([service, { replicas, role, joins }]) => {
+  const expected = expectedServices(release, journal.finished[release.sha] ?? []);
+  return expected.every(([service, { replicas, role, joins }]) => {
     const members = membersOf(containers, service);
-    return role !== "one-shot" && joins.length === 0 && members.length >= replicas && members.every(settled);
+    const isPlain = role !== "one-shot" && joins.length === 0 && !Object.hasOwn(journal.hooks_due, service);
+    return isPlain && members.length >= replicas && members.every(settled);
   });
+}
+
+/** The services that ended after their deploy with no known cause. They are not started again. */
+export function endedServices({ ended, finished }: Journal, sha: string): string[] {
+  return (ended[sha] ?? []).filter((service) => finished[sha]?.includes(service));
 }
 
 /** The services all of whose containers have run to their end. */

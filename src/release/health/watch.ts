@@ -1,20 +1,26 @@
 import type { ContainerDetails } from "../../clients/engine.ts";
-import type { Clock } from "../../system/clock.ts";
 import { withForeign } from "../foreign.ts";
-import type { Stack } from "../stack.ts";
+import type { LockedStack, Stack } from "../stack.ts";
+import { deadlineMs } from "./deadlines.ts";
 import { type Expectation, examine, type Finding, isBroken, isGood } from "./examine.ts";
+import { Probes } from "./probes.ts";
+import { type Observed, observed } from "./runs.ts";
+import { Uptimes } from "./starts.ts";
 
 /** Events do the waking; this only covers one that was lost. */
 const LONGEST_NAP_MS = 2000;
 
-export async function inspectStack(stack: Stack): Promise<ContainerDetails[]> {
+export async function inspectStack(stack: Stack): Promise<Observed[]> {
   const { node, name } = stack;
   const listed = await node.engine.containers(name);
   const details = await Promise.all(listed.map(({ id }) => node.engine.inspect(id)));
-  return withForeign(
-    stack,
-    details.filter((container) => container !== undefined),
-  );
+  const there = details.filter((container) => container !== undefined);
+  return (await withForeign(stack, there)).map((container) => observed(stack.journal, container));
+}
+
+interface Judgement<T> {
+  readonly result?: T;
+  readonly againInMs?: number;
 }
 
 export interface WatchOptions {
@@ -29,7 +35,7 @@ export interface WatchOptions {
 export async function watchStack<T>(
   stack: Stack,
   { timeoutMs, signal }: WatchOptions,
-  judge: (containers: ContainerDetails[], last: boolean) => { result?: T; againInMs?: number },
+  judge: (containers: Observed[], last: boolean) => Judgement<T> | Promise<Judgement<T>>,
 ): Promise<T> {
   const { engine, clock } = stack.node;
   const deadline = clock.elapsed() + timeoutMs;
@@ -47,7 +53,7 @@ export async function watchStack<T>(
       signal.throwIfAborted();
       nap = new AbortController();
       const leftMs = deadline - clock.elapsed();
-      const verdict = judge(await inspectStack(stack), leftMs <= 0);
+      const verdict = await judge(await inspectStack(stack), leftMs <= 0);
       if (verdict.result !== undefined) return verdict.result;
       const napMs = Math.min(verdict.againInMs ?? LONGEST_NAP_MS, LONGEST_NAP_MS, leftMs);
       await clock.sleep(Math.max(1, napMs), nap.signal).catch(() => undefined);
@@ -58,36 +64,49 @@ export async function watchStack<T>(
   }
 }
 
-/** The findings once all are good, one is broken, or the manifest's time is up. `only` narrows them to some services. */
-export function awaitVerdict(
-  stack: Stack,
-  expected: Expectation,
-  signal: AbortSignal,
-  only?: readonly string[],
-): Promise<Finding[]> {
-  const { healthy_timeout_s, settle_s } = expected.release.manifest;
-  const timeoutMs = Math.max(healthy_timeout_s, settle_s + 1) * 1000;
-  const asWatched = watchedStarts(stack.node.clock);
-  return watchStack(stack, { timeoutMs, signal }, (containers, last) => {
-    const findings = examine(expected, containers.map(asWatched), stack.node.clock.now()).filter(
-      ({ service }) => only?.includes(service) ?? true,
-    );
-    if (last || findings.every(isGood) || findings.some(isBroken)) return { result: findings };
-    const pending = findings.filter((finding) => !isGood(finding));
-    stack.node.progress?.(stack.name, `waiting: ${pending.map(({ reason }) => reason).join("; ")}`);
-    return { againInMs: Math.min(...pending.map(({ settlesInMs }) => settlesInMs ?? Number.POSITIVE_INFINITY)) };
-  });
+export interface VerdictOptions {
+  /** Narrows the findings to these services. */
+  readonly only?: readonly string[];
+  /** Gives the findings after this long, though their time is not up. */
+  readonly atMostMs?: number;
 }
 
-/** A clock that is set back puts a start in the future. The container has been up at least since it was first seen. */
-function watchedStarts(clock: Clock): (container: ContainerDetails) => ContainerDetails {
-  const firstSeenMs = new Map<string, number>();
-  return (container) => {
-    const run = `${container.id} ${container.startedAtMs}`;
-    const seenMs = firstSeenMs.get(run) ?? clock.elapsed();
-    firstSeenMs.set(run, seenMs);
-    return { ...container, startedAtMs: Math.min(container.startedAtMs, clock.now() - (clock.elapsed() - seenMs)) };
-  };
+/** The findings once all are good, one is broken, or the time of those that are pending is up. */
+export async function awaitVerdict(
+  stack: LockedStack,
+  expected: Expectation,
+  signal: AbortSignal,
+  { only, atMostMs = Number.POSITIVE_INFINITY }: VerdictOptions = {},
+): Promise<Finding[]> {
+  const { node, name } = stack;
+  const { release } = expected;
+  const settleMs = release.manifest.settle_s * 1000;
+  const beganMs = node.clock.elapsed();
+  const counts = ({ service }: { service: string }): boolean => only?.includes(service) ?? true;
+  const over = new AbortController();
+  const [uptimes, probes] = [new Uptimes(node, settleMs), new Probes(stack, over.signal)];
+  return watchStack<Finding[]>(stack, { timeoutMs: atMostMs, signal }, async (containers, last) => {
+    await uptimes.learn(containers);
+    const judged = containers.filter(({ service, oneOff }) => !oneOff && service in release.services);
+    await probes.probe(judged.filter((container) => counts(container) && uptimes.of(container) >= settleMs));
+    await probes.record(containers);
+    const now = node.clock.now();
+    const upSince = (container: Observed): number => now - uptimes.of(container);
+    const findings = examine(
+      expected,
+      containers.map((one) => probes.judged(one)),
+      now,
+      upSince,
+    ).filter(counts);
+    const pending = findings.filter((finding) => !isGood(finding));
+    if (pending.length === 0 || pending.some(isBroken)) return { result: findings };
+    const limitMs = Math.max(...pending.map(({ service, container }) => deadlineMs(release, container ?? { service })));
+    const leftMs = limitMs - (node.clock.elapsed() - beganMs);
+    if (leftMs <= 0) return { result: findings.map((finding) => ({ ...finding, late: !isGood(finding) })) };
+    if (last) return { result: findings };
+    node.progress?.(name, `waiting: ${pending.map(({ reason }) => reason).join("; ")}`);
+    return { againInMs: Math.min(leftMs, ...pending.map(({ settlesInMs }) => settlesInMs ?? leftMs)) };
+  }).finally(() => over.abort());
 }
 
 export function restartCounts(containers: readonly ContainerDetails[]): Map<string, number> {

@@ -32,7 +32,7 @@ export function describeServices(
       const writable = volumes.some(({ type, read_only }) => !read_only && (type === "bind" || type === "volume"));
       const record: ServiceRecord = {
         replicas: replicasOf(service),
-        role: jobs.includes(name) ? "job" : roleOf(name, service, model),
+        role: jobs.includes(name) ? "job" : roleOf(name, model),
         restarts: ["always", "unless-stopped", "any", "on-failure"].includes(restartPolicyOf(service)),
         depends_on: Object.keys(service.depends_on ?? {}).filter((other) => other in model.services),
         joins: joinedNamespaces(service).map(([, host]) => host),
@@ -53,13 +53,31 @@ function restartPolicyOf({ deploy, restart }: ComposeService): string {
   return deploy?.restart_policy?.condition ?? restart ?? "no";
 }
 
-function roleOf(name: string, service: ComposeService, model: ComposeModel): ServiceRecord["role"] {
-  const policy = restartPolicyOf(service);
-  if (policy === "always" || policy === "unless-stopped" || policy === "any") return "server";
-  const awaited = Object.values(model.services).some(
-    ({ depends_on }) => depends_on?.[name]?.condition === "service_completed_successfully",
+/** As far as the Compose file tells. An `unknown` service may exit with 0 in its deploy. */
+export function roleOf(name: string, model: ComposeModel): ServiceRecord["role"] {
+  const service = model.services[name] ?? {};
+  if (["always", "unless-stopped", "any"].includes(restartPolicyOf(service))) return "server";
+  const conditions = conditionsOn(name, model);
+  if (conditions.includes("service_completed_successfully")) return "one-shot";
+  const { healthcheck, ports = [], expose } = service;
+  const isChecked = healthcheck?.test && healthcheck.test[0] !== "NONE" && !healthcheck.disable;
+  const listens = ports.length > 0 || (Array.isArray(expose) && expose.length > 0);
+  const isJoined = Object.values(model.services).some((other) =>
+    joinedNamespaces(other).some(([, host]) => host === name),
   );
-  return awaited ? "one-shot" : (service.ports ?? []).length > 0 ? "server" : "unknown";
+  return isChecked || listens || isJoined || conditions.includes("service_healthy") ? "server" : "unknown";
+}
+
+/** Whether another service depends on it for more than its volumes, which outlast it. */
+export function isNeededRunning(name: string, model: ComposeModel): boolean {
+  return Object.values(model.services).some(
+    ({ depends_on = {}, volumes_from = [] }) =>
+      Object.hasOwn(depends_on, name) && !volumes_from.some((entry) => entry.split(":")[0] === name),
+  );
+}
+
+function conditionsOn(name: string, model: ComposeModel): (string | undefined)[] {
+  return Object.values(model.services).map(({ depends_on }) => depends_on?.[name]?.condition);
 }
 
 function graceMs({ stop_grace_period }: ComposeService): number {

@@ -1,37 +1,46 @@
-import type { ContainerDetails } from "../../clients/engine.ts";
 import { backoffMs } from "../../core/duration.ts";
 import { isFailure } from "../../core/failure.ts";
 import { shortSha } from "../../core/text.ts";
 import { appliedRelease } from "../../state/journal.ts";
 import { type Release, readRelease } from "../../state/release-record.ts";
 import { composeUp, unhealthy } from "../activate/compose-up.ts";
+import { freeNames } from "../activate/in-the-way.ts";
 import { recordSuccess } from "../activate/settle.ts";
 import { finishedOf, readyToStart, recordFinished } from "../activate/start.ts";
 import { isForeign } from "../foreign.ts";
+import { explainEndings } from "../health/endings.ts";
 import {
   completedServices,
   type Expectation,
+  endedServices,
   examine,
   expectedServices,
   type Finding,
   isBroken,
   isGood,
+  isLeftStopped,
   membersOf,
   runningExpectation,
+  summarise,
 } from "../health/examine.ts";
-import { doubtCompletion } from "../health/one-shots.ts";
 import { awaitVerdict, inspectStack } from "../health/watch.ts";
 import type { LockedStack, Stack } from "../stack.ts";
 import { failedTurn, reviveFailure, type Turn } from "../turn.ts";
-import { planRepairs, recentRepairs } from "./repairs.ts";
+import { planRepairs, recentRepairs, waitsForStopped } from "./repairs.ts";
+import { endedNote, noticeRestarted, recordEndings, stopForNow, stoppedFailure } from "./stopped.ts";
 
 const REPAIR_BACKOFF = { firstMs: 1000, capMs: 60_000 };
+/** A slow start after a reboot must not hold up the node's other work for all of its start period. */
+const PATIENCE = { heal: { atMostMs: 120_000 }, resume: {} };
+const LOOK_AGAIN_MS = 5000;
 type Purpose = "heal" | "resume";
 
 export function heartbeat({ journal }: Stack): Turn {
   const { current, rotation } = journal;
-  const pending = rotation.pending.length > 0 ? ` Rotated secrets are pending: ${rotation.pending.join(", ")}.` : "";
-  return { result: "applied", detail: `${shortSha(current?.sha ?? "")} is running and healthy.${pending}` };
+  const sha = current?.sha ?? "";
+  const pending = rotation.pending.length > 0 ? `Rotated secrets are pending: ${rotation.pending.join(", ")}.` : "";
+  const parts = [`${shortSha(sha)} is running and healthy.`, endedNote(endedServices(journal, sha)), pending];
+  return { result: "applied", detail: parts.filter(Boolean).join(" ") };
 }
 
 /** Looks at the current release, and repairs what was stopped, removed or stays unhealthy. It needs only this node. */
@@ -40,14 +49,16 @@ export async function keepRunning(stack: LockedStack, signal: AbortSignal, purpo
   if (!current) return { result: "idle" };
   const release = await readRelease(stack.node.disk, stack.paths, current.release);
   const containers = await inspectStack(stack);
+  await noticeRestarted(stack, release, containers);
   const expected = runningExpectation(release, finishedOf(stack, release), containers);
   const now = examine(expected, containers, stack.node.clock.now());
   if (!appliedRelease(stack.journal)) return inspectFailed(stack, release, now);
 
-  const settled = now.every(isGood) || now.some(isBroken) ? now : await awaitVerdict(stack, expected, signal);
-  const findings = await Promise.all(settled.map((finding) => doubtCompletion(stack, release, finding)));
-  await recordFinished(stack, release, completedServices(findings));
-  if (findings.every(isGood)) return heartbeat(stack);
+  let findings = await noteEndings(stack, release, now);
+  if (!findings.every(isGood) && !findings.some(isBroken)) {
+    findings = await noteEndings(stack, release, await awaitVerdict(stack, expected, signal, PATIENCE[purpose]));
+  }
+  if (!findings.some(isBroken)) return turnFor(stack, release, findings);
 
   const limits = {
     history: stack.journal.repairs,
@@ -57,15 +68,16 @@ export async function keepRunning(stack: LockedStack, signal: AbortSignal, purpo
   };
   const plan = planRepairs(release, findings.filter(isBroken), limits);
   const notes = { detail: plan.notes.join(" "), dueInMs: plan.dueInMs };
-  if (plan.repairs.length === 0) return { ...failedTurn(await unhealthy(stack, findings)), ...notes };
+  if (plan.repairs.length === 0) return { ...(await turnFor(stack, release, findings)), ...notes };
 
   const after = await repair(stack, { ...expected, finished: finishedOf(stack, release) }, plan.repairs, {
     signal,
     purpose,
+    resting: findings.filter(isLeftStopped).map(({ service }) => service),
   });
   const repaired = [...new Set(plan.repairs.map(({ service }) => service))];
-  if (after.result === "applied")
-    return { ...after, work: "heal", detail: `Repaired ${repaired.join(", ")}. ${after.detail}` };
+  if (after.result !== "failed")
+    return { ...after, work: "heal", detail: `Repaired ${repaired.join(", ")}. ${after.detail ?? ""}`.trim() };
   const waits = repaired.map((service) => stack.journal.repairs[service]?.at(-1)?.wait_ms ?? 0);
   return {
     ...after,
@@ -73,6 +85,24 @@ export async function keepRunning(stack: LockedStack, signal: AbortSignal, purpo
     detail: `Tried to repair ${repaired.join(", ")}. ${notes.detail}`.trim(),
     dueInMs: Math.min(...waits),
   };
+}
+
+async function noteEndings(stack: LockedStack, release: Release, seen: readonly Finding[]): Promise<Finding[]> {
+  const findings = await explainEndings(stack, release, seen);
+  await recordEndings(stack, release, findings);
+  return findings;
+}
+
+/** How the stack stands when nothing more is done about these findings. */
+async function turnFor(stack: Stack, release: Release, findings: readonly Finding[]): Promise<Turn> {
+  const bad = findings.filter((finding) => !isGood(finding));
+  if (bad.length === 0) return heartbeat(stack);
+  const stopped = bad.filter(isLeftStopped);
+  if (bad.some((finding) => finding.late || (isBroken(finding) && !waitsForStopped(release, finding, stopped))))
+    return failedTurn(await unhealthy(stack, findings));
+  if (stopped.length === 0) return { result: "waiting", detail: `Starting: ${summarise(bad)}`, dueInMs: LOOK_AGAIN_MS };
+  const dueInMs = Math.min(...stopped.map(({ leftForMs = 0 }) => leftForMs));
+  return { ...failedTurn(stoppedFailure(stack, stopped)), dueInMs };
 }
 
 /** A release that failed stays untouched for inspection. If it turns out to have been merely slow, it counts. */
@@ -96,7 +126,7 @@ async function repair(
   stack: LockedStack,
   expected: Expectation,
   repairs: readonly Finding[],
-  { signal, purpose }: { signal: AbortSignal; purpose: Purpose },
+  { signal, purpose, resting }: { signal: AbortSignal; purpose: Purpose; resting: readonly string[] },
 ): Promise<Turn> {
   const { node, name, log } = stack;
   const { release } = expected;
@@ -107,17 +137,16 @@ async function repair(
       ([service, { joins }]) =>
         joins.some((host) => broken.includes(host)) && !release.manifest.no_heal.includes(service),
     )
-    .map(([service]) => service);
+    .map(([service]) => service)
+    .filter((service) => !resting.includes(service));
   const services = [...new Set([...broken, ...joiners])];
   return node.admission.admit(name, purpose, async (admitted) => {
     log.warn(`Repairing: ${repairs.map(({ reason }) => reason).join("; ")}.`);
     // Counted first, so that a repair which kills the agent is counted too.
     await countRepairs(stack, services, true);
     try {
-      await mend(
-        stack,
-        repairs.flatMap(({ container, state }) => (container ? [{ container, state }] : [])),
-      );
+      await mend(stack, repairs);
+      await freeNames(stack, release, services);
       await releaseJoiners(stack, release, services);
       const before = await readyToStart(stack, { release, admitted, signal });
       const forCompose = services.filter(
@@ -129,36 +158,34 @@ async function repair(
       if (!isFailure(error, "UNHEALTHY", "START_FAILED")) throw error;
       return failedTurn(error);
     }
-    const own = await awaitVerdict(stack, expected, signal, services);
+    const own = await noteEndings(stack, release, await awaitVerdict(stack, expected, signal, { only: services }));
     if (!own.every(isGood)) return failedTurn(await unhealthy(stack, own));
-    await recordFinished(stack, release, completedServices(own));
     await countRepairs(stack, services, false);
-    const rest = (await awaitVerdict(stack, expected, signal)).filter(({ service }) => !services.includes(service));
-    const findings = await Promise.all(rest.map((finding) => doubtCompletion(stack, release, finding)));
-    return findings.every(isGood) ? heartbeat(stack) : failedTurn(await unhealthy(stack, findings));
+    const rest = await awaitVerdict(stack, expected, signal, PATIENCE[purpose]);
+    return turnFor(stack, release, await noteEndings(stack, release, rest));
   });
 }
 
-async function mend(
-  { node, journal }: Stack,
-  broken: readonly { container: ContainerDetails; state: Finding["state"] }[],
-): Promise<void> {
+async function mend(stack: LockedStack, broken: readonly Finding[]): Promise<void> {
+  const { node, journal } = stack;
   for (const { container, state } of broken) {
+    if (!container) continue;
     // Compose then starts it again, after what it depends on.
-    if (state === "unhealthy") await node.engine.control(container.id, "stop");
+    if (state === "unhealthy") await stopForNow(stack, container);
     if (container.state === "dead") await node.engine.removeContainer(container.id);
     else if (isForeign(journal, container.id)) await node.engine.control(container.id, "restart");
   }
 }
 
 /** Stops the containers that are to join their hosts anew. One whose host was removed can never start again. */
-async function releaseJoiners(stack: Stack, release: Release, services: readonly string[]): Promise<void> {
+async function releaseJoiners(stack: LockedStack, release: Release, services: readonly string[]): Promise<void> {
   const { engine } = stack.node;
   const joiners = services.filter((service) => release.services[service]?.joins.length);
   if (joiners.length === 0) return;
   const containers = await inspectStack(stack);
-  for (const { id, joined = [] } of joiners.flatMap((service) => membersOf(containers, service))) {
-    await engine.control(id, "stop");
+  for (const container of joiners.flatMap((service) => membersOf(containers, service))) {
+    const { id, joined = [] } = container;
+    await stopForNow(stack, container);
     const hosts = await Promise.all(joined.map((host) => engine.inspect(host)));
     if (hosts.includes(undefined)) await engine.removeContainer(id);
   }

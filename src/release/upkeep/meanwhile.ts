@@ -45,7 +45,7 @@ async function repairIfBroken(stack: LockedStack, signal: AbortSignal): Promise<
   const { node, name, paths, journal, log } = stack;
   if (!journal.current || !appliedRelease(journal) || journal.intent) return;
   const release = await readRelease(node.disk, paths, journal.current.release);
-  if (plainlyHealthy(release, journal.finished[release.sha] ?? [], await node.engine.containers(name))) return;
+  if (plainlyHealthy(release, journal, await node.engine.containers(name))) return;
   const { work, detail } = await keepRunning(stack, signal);
   if (work && detail) log.info(detail);
 }

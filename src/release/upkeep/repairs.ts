@@ -1,7 +1,8 @@
 import { formatAge } from "../../core/duration.ts";
 import { type Journal, remainingMs, type Wait } from "../../state/journal.ts";
 import type { Release } from "../../state/release-record.ts";
-import type { Finding } from "../health/examine.ts";
+import { withDependencies } from "../activate/dependencies.ts";
+import { type Finding, isLeftStopped } from "../health/examine.ts";
 
 /** Repairs older than this no longer count towards the cap. */
 const WINDOW_MS = 3_600_000;
@@ -30,14 +31,17 @@ export function planRepairs(release: Release, broken: readonly Finding[], limits
   const repairs: Finding[] = [];
   const notes = new Set<string>();
   const due: number[] = [];
+  const resting = broken.filter(isLeftStopped);
+  due.push(...resting.map(({ leftForMs = 0 }) => leftForMs));
   for (const finding of broken) {
     const { service } = finding;
+    if (waitsForStopped(release, finding, resting)) continue;
     const forEngine = standsInForEngine(release, finding);
     const exemption = forEngine ? undefined : exemptionOf(release, finding);
     const recent = recentRepairs(limits, service);
     const [first, last] = [recent[0], recent.at(-1)];
     const waitMs = last ? remainingMs(last, limits.now) : 0;
-    if (limits.asked && ["missing", "stopped", "cut-off"].includes(finding.state)) repairs.push(finding);
+    if (limits.asked && ["missing", "stopped", "cut-off", "hook-due"].includes(finding.state)) repairs.push(finding);
     else if (exemption) notes.add(`${service} is left as it is: ${exemption}.`);
     else if (recent.length >= limits.cap && !forEngine) {
       notes.add(`${service} has reached the cap of ${limits.cap} repairs in an hour, and is left as it is.`);
@@ -56,6 +60,12 @@ export function planRepairs(release: Release, broken: readonly Finding[], limits
   return { repairs: possible, notes: [...notes], dueInMs: due.length > 0 ? Math.min(...due) : undefined };
 }
 
+/** Compose starts all of a service's containers. And no restart cures what is ill for want of a stopped dependency. */
+export function waitsForStopped(release: Release, { service, state }: Finding, resting: readonly Finding[]): boolean {
+  const needs = state === "unhealthy" || state === "cut-off" ? withDependencies(release, [service]) : [service];
+  return resting.some((stopped) => needs.includes(stopped.service));
+}
+
 /** Placement took the service's restart policy away, and the engine knows neither `no_heal` nor a cap. */
 function standsInForEngine({ services }: Release, { service, state, container }: Finding): boolean {
   return state === "stopped" && services[service]?.restarts === true && container?.restartPolicy === "no";
@@ -66,6 +76,7 @@ function exemptionOf({ manifest, services }: Release, { service, state }: Findin
   if (state === "frozen") return "someone paused it";
   if (state === "crashing") return "the engine is restarting it";
   // A database that fails its check may be in the middle of a recovery.
-  if (state === "unhealthy" && services[service]?.writes_data) return "it runs and has writable data";
+  if ((state === "unhealthy" || state === "hook-due") && services[service]?.writes_data)
+    return "it runs and has writable data";
   return undefined;
 }
