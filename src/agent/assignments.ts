@@ -73,6 +73,8 @@ function orderFor(agent: Agent, hub: HubLink, directive: Directive, kvMount: str
       allowRollback: directive.allow_rollback === true,
       vars: directive.vars ?? {},
       retained: directive.retained ? { releaseId: directive.release_id ?? undefined } : undefined,
+      published: directive.published ?? undefined,
+      pull: directive.pull === true,
       fetch: (signal) => downloadBundle(agent, hub, { stack, sha, url }, signal),
     },
   };

@@ -36,7 +36,7 @@ export async function prepare(stack: LockedStack, target: Target, options: Deplo
     const draft = await render(stack, target, options);
     await awaitExternals(stack, draft.externals);
     await refuseBlockedChanges(stack, draft.model);
-    return { draft, images: await obtainImages(stack, draft, options) };
+    return { draft, images: await obtainImages(stack, draft, target, options.signal) };
   });
   await refuseMovedData(stack, draft, images);
   return storeRelease(stack, draft, images);

@@ -5,7 +5,7 @@ import { failures } from "../core/failures/table.ts";
 import type { Journal } from "../state/journal.ts";
 import { type Release, readRelease } from "../state/release-record.ts";
 import { TEMP_SUFFIX } from "../system/disk.ts";
-import { unpinImages } from "./images/pins.ts";
+import { freeImages } from "./images/free.ts";
 import type { LockedStack } from "./stack.ts";
 
 /** The newest `keep` healthy releases, and always the two that a rollback can mean: the one before, and the bundle before. */
@@ -70,5 +70,5 @@ async function removeUnused(stack: LockedStack, keep: number): Promise<void> {
   await sweep(paths.bundles, [...kept.map(({ sha }) => sha), attempt?.sha]);
   // A deploy that is only waiting would have to pull its images again.
   const retrying = attempt && failures[attempt.failure.code].retry !== "republish";
-  if ((removed.length > 0 && !retrying) || keep === 0) await unpinImages(stack, kept, removed);
+  if ((removed.length > 0 && !retrying) || keep === 0) await freeImages(stack, kept, removed);
 }

@@ -63,6 +63,17 @@ export function reportContainers({ node }: Pick<Stack, "node">, containers: read
     }));
 }
 
+/** What the publish behind the running release found. Its notes end with the next change. */
+function aboutImages({ journal }: Stack, { result }: Turn): Pick<Outcome, "notes" | "keptImages"> {
+  const { tags_seen: seen, current } = journal;
+  if (!seen || seen.sha !== current?.sha) return {};
+  const hasNotes = result === "applied" && seen.generation === current.generation && seen.notes.length > 0;
+  return {
+    ...(hasNotes && { notes: seen.notes }),
+    ...(Object.keys(seen.kept).length > 0 && { keptImages: seen.kept }),
+  };
+}
+
 export interface Observation {
   readonly beganMs: number;
   /** Asked of the engine when absent. */
@@ -97,6 +108,7 @@ export async function conclude(stack: Stack, turn: Turn, observed: Observation):
     releaseId: current?.release ?? null,
     failure,
     detail: [failure, node.redactor.redact(turn.detail ?? "")].filter(Boolean).join(" "),
+    ...aboutImages(stack, turn),
     containers: reportContainers(stack, containers),
     logTail,
     containerLogs: stored?.container_logs,

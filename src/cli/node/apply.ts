@@ -19,6 +19,7 @@ import { nodeOptions, openNode } from "./context.ts";
 interface Flags extends StackFlags, PackFlags {
   readonly secretsFile?: string;
   readonly allowRollback?: boolean;
+  readonly pull?: boolean;
   readonly dryRun?: boolean;
 }
 
@@ -30,6 +31,7 @@ export function define(command: Command): void {
   )
     .option("--secrets-file <json>", "a JSON object of variable to value; without it, VAULT_ADDR and VAULT_TOKEN")
     .option("--allow-rollback", "apply a bundle again although a newer one came after it")
+    .option("--pull", "also take newer images for services with data, such as a database")
     .option("--dry-run", "show what would change, why, and any refusal, and change nothing")
     .action((dir: string, flags: Flags) => (flags.dryRun ? preview : apply)(dir, flags));
 }
@@ -83,6 +85,7 @@ async function orderFor(node: Node, { sha, file, manifest }: Packed, flags: Flag
     generation: null,
     allowRollback: flags.allowRollback ?? false,
     vars: {},
+    pull: flags.pull,
     fetch: () => Promise.resolve(node.disk.stream(file)),
   };
   const secrets =

@@ -42,6 +42,7 @@ function showOutcome(flags: JsonFlag, outcome: Outcome, onScreen: string): void 
     running_sha: runningSha,
     code: failure?.code ?? null,
     detail,
+    notes: outcome.notes ?? [],
     containers,
   };
   if (failure) process.stderr.write(printable(`${containerLogs ?? ""}error: ${stack}: ${detail}\n`));

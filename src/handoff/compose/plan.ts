@@ -70,9 +70,13 @@ async function imagesOf(
   containers: readonly Found[],
 ): Promise<{ images: ServiceImages; retagged: string[] }> {
   const described = await Promise.all(
-    containers.map(async ({ service, name, image: reference, imageId: id }) => {
-      const [image, tagged] = await Promise.all([node.engine.image(id), node.engine.image(reference)]);
-      if (image) return { service, image: { ...image, reference }, moved: tagged?.id !== id };
+    containers.map(async ({ id, service, name, image: reference, imageId }) => {
+      const [image, tagged] = await Promise.all([node.engine.image(imageId), node.engine.image(reference)]);
+      if (image) return { service, image: { ...image, reference }, moved: tagged?.id !== imageId };
+      // On the containerd store a second build gives the same content a new id, and drops the old one.
+      const variants = tagged ? await node.engine.imageVariants(tagged.id) : [];
+      if (tagged && variants.some((variant) => variant.containers.includes(id)))
+        return { service, image: { ...tagged, reference }, moved: false };
       throw new Failure("HANDOFF_REFUSED", `The image of ${name} was removed, so what runs could never be restored.`, {
         remedy: "Recreate that container from an image that is here, then adopt.",
       });

@@ -7,6 +7,7 @@ import { dataMountsOf, samePlace } from "../data/mounts.ts";
 import type { Admitted } from "../gates.ts";
 import { membersOf } from "../health/examine.ts";
 import { pinOf } from "../images/pins.ts";
+import { withPlaceholders } from "../images/restore.ts";
 import { type ComposeModel, type ComposeService, scaledTo } from "../render/compose-model.ts";
 import type { LockedStack, Stack } from "../stack.ts";
 import { composeText, readModel, withoutRestart } from "../stage/model-file.ts";
@@ -36,7 +37,7 @@ export async function writeStartFile(
   if (hashJson([reattached, definitions]) !== hashJson([journal.reattached, journal.definitions]))
     await stack.record({ reattached, definitions });
   const fitted = await fitModel(stack, { release, model, reattached, containers }, admitted);
-  const text = composeText(outdated.reduce(leftAsItIs, fitted));
+  const text = composeText(outdated.reduce(leftAsItIs, await withPlaceholders(stack, release, fitted)));
   const path = releasePaths(releaseDir(paths, release.id)).compose;
   const written = (await node.disk.read(path))?.toString();
   // Each start makes it anew if a crash has cut it short, so the first need not wait for the disk.

@@ -7,7 +7,12 @@ import { runCompose } from "../run-compose.ts";
 import type { Stack } from "../stack.ts";
 import type { Draft } from "../stage/draft.ts";
 import { composeText } from "../stage/model-file.ts";
-import { type Fetching, REGISTRY_TROUBLE } from "./pull.ts";
+import { type Fetching, registryFailure } from "./pull.ts";
+import { registryTrouble } from "./registry.ts";
+
+const BUILDX_UNFIT = /requires buildx|buildx component is missing|docker-buildx: no such file/i;
+/** A step of the Dockerfile failed, and whatever it printed is about the build. */
+const STEP_FAILED = /did not complete successfully|executor failed running|returned a non-zero code/;
 
 /** Changes whenever anything in the bundle that goes into this service's image does. */
 export function buildHash({ plan, projectDir }: Draft, service: ComposeService): string {
@@ -56,9 +61,13 @@ export async function buildImages(
   const result = await runCompose(stack, { ...fetching, args, timeoutMs: node.config.build_timeout_s * 1000 });
   if (result.ok) return;
   const fact = `Could not build ${names.join(", ")}: ${result.reason}.`;
-  if (REGISTRY_TROUBLE.test(result.reason)) {
-    throw new Failure("PULL_FAILED", fact, { remedy: "What runs was not touched, and it is tried again." });
+  if (BUILDX_UNFIT.test(result.reason)) {
+    throw new Failure("DOCKER_MISSING", fact, {
+      remedy: "What runs was not touched. Install a newer Docker Buildx on this node; it is then tried again.",
+    });
   }
+  const trouble = registryTrouble(result.reason);
+  if (trouble === "away" || (trouble === "login" && !STEP_FAILED.test(result.reason))) throw registryFailure(fact);
   // A lost engine is not the bundle's fault.
   await node.engine.info();
   throw new Failure("BUILD_FAILED", fact, {

@@ -1,18 +1,22 @@
+import type { Image } from "../../clients/engine.ts";
 import { sha256 } from "../../core/canonical-json.ts";
+import type { ImageRecord } from "../../state/image-record.ts";
 import type { Release } from "../../state/release-record.ts";
 import type { Stack } from "../stack.ts";
+import { fullName, isDigest } from "./names.ts";
+import { servicesToStart } from "./runs.ts";
 
 // Tags move: a build or a pull can point `app:latest` elsewhere while a retained release still needs the old image.
 // So each stack tags the images of its releases with names of its own.
 
-const PINS = "tugd.local/pinned";
-/** Marks an image that tugd pulled or built. Only such an image is ever removed. */
-const FETCHED = "tugd.local/fetched";
+export const PINS = "tugd.local/pinned";
+/** These mark an image that tugd pulled or built, and the name that it gave it. Only such a name is ever removed. */
+export const MARKS = { pulled: "tugd.local/fetched", built: "tugd.local/built" } as const;
 const MAX_NAME_IN_TAG = 100;
 
-const shortId = (id: string): string => id.replace(/^sha256:/, "").slice(0, 16);
+export const shortId = (id: string): string => id.replace(/^sha256:/, "").slice(0, 16);
 
-function pinPrefix(stack: string): string {
+export function pinPrefix(stack: string): string {
   return `${PINS}:${stack.length > MAX_NAME_IN_TAG ? sha256(stack) : stack}.`;
 }
 
@@ -20,54 +24,48 @@ export function pinOf(stack: string, id: string): string {
   return pinPrefix(stack) + shortId(id);
 }
 
-function imageIds(release: Release): string[] {
-  return [...new Set(Object.values(release.services).map(({ image }) => image.id))];
+function markOf(how: keyof typeof MARKS, id: string, reference: string): string {
+  return `${MARKS[how]}:${shortId(id)}.${sha256(fullName(reference)).slice(0, 8)}`;
 }
 
-export async function pinImages({ node, name }: Stack, release: Release): Promise<void> {
-  await Promise.all(imageIds(release).map((id) => node.engine.tagImage(id, pinOf(name, id))));
+/** How tugd came by the image under this name, if it did. */
+export function fetchedAs({ id, tags }: Image, reference: string): keyof typeof MARKS | undefined {
+  return (["pulled", "built"] as const).find((how) => tags.includes(markOf(how, id, reference)));
 }
 
-export function markFetched({ node }: Stack, id: string): Promise<void> {
-  return node.engine.tagImage(id, `${FETCHED}:${shortId(id)}`);
+/** Gives the images all their names, of which a prune leaves only one. Tells the ids of those that are gone. */
+export async function nameImages(
+  { node: { engine }, name }: Stack,
+  records: readonly ImageRecord[],
+): Promise<string[]> {
+  const gone: string[] = [];
+  const named = [...new Set(records.map(({ id }) => id))].map(async (id) => {
+    const image = await engine.image(id);
+    if (!image) return void gone.push(id);
+    const names = new Set([pinOf(name, id)]);
+    for (const { reference, fetched, build_hash } of records.filter((record) => record.id === id)) {
+      if (fetched) names.add(markOf(build_hash ? "built" : "pulled", id, reference));
+      const isLost =
+        !isDigest(reference) && !image.tags.includes(fullName(reference)) && !(await engine.image(reference));
+      if (isLost) names.add(fullName(reference));
+    }
+    for (const tag of names) if (!image.tags.includes(tag)) await engine.tagImage(id, tag);
+  });
+  await Promise.all(named);
+  return gone;
+}
+
+export function imagesOf({ services }: Pick<Release, "services">): ImageRecord[] {
+  return Object.values(services).map(({ image }) => image);
+}
+
+export async function pinImages(stack: Stack, release: Release): Promise<void> {
+  await nameImages(stack, imagesOf(release));
 }
 
 /** The references of the release's images that the engine no longer has. */
-export async function missingImages({ node }: Stack, release: Release): Promise<string[]> {
-  const images = Object.values(release.services).map(({ image }) => image);
-  const found = await Promise.all(images.map(({ id }) => node.engine.image(id)));
-  return [...new Set(images.filter((_, index) => !found[index]).map(({ reference }) => reference))];
-}
-
-/** Drops this stack's pins that no kept release needs, and the images that tugd fetched for the `removed` ones alone. */
-export async function unpinImages(
-  { node, name, log }: Stack,
-  kept: readonly Release[],
-  removed: readonly Release[],
-): Promise<void> {
-  const { engine } = node;
-  const needed = new Set(kept.flatMap(imageIds));
-  const used = new Set((await engine.containers()).map(({ imageId }) => imageId));
-  for (const { id } of await engine.images(`${pinPrefix(name)}*`)) {
-    if (needed.has(id)) continue;
-    const pin = pinOf(name, id);
-    const mark = `${FETCHED}:${shortId(id)}`;
-    const tags = (await engine.image(id))?.tags ?? [];
-    const references = removed
-      .flatMap((release) => Object.values(release.services))
-      .filter(({ image }) => image.id === id);
-    const ours = new Set([pin, mark, ...references.map(({ image }) => asTag(image.reference))]);
-    const onlyOurs = tags.includes(mark) && tags.every((tag) => ours.has(tag)) && !used.has(id);
-    if (onlyOurs) {
-      // The pin goes last: the engine refuses that while any container uses the image, and the next prune tries again.
-      for (const tag of tags.filter((other) => other !== pin)) await engine.removeImage(tag);
-      if (await engine.removeImage(pin)) log.debug(`Removed the image ${shortId(id)}.`);
-    } else await engine.removeImage(pin);
-  }
-}
-
-/** A reference as the engine lists it among an image's tags. */
-function asTag(reference: string): string {
-  const short = reference.replace(/^docker\.io\/(library\/)?/, "").replace(/@.*/, "");
-  return short.lastIndexOf(":") > short.lastIndexOf("/") ? short : `${short}:latest`;
+export async function missingImages(stack: Stack, release: Release): Promise<string[]> {
+  const gone = await nameImages(stack, imagesOf(release));
+  const images = servicesToStart(stack.journal, release).flatMap((name) => release.services[name]?.image ?? []);
+  return [...new Set(images.filter(({ id }) => gone.includes(id)).map(({ reference }) => reference))];
 }

@@ -1,14 +1,10 @@
 import { join } from "node:path";
+import { hashJson } from "../../core/canonical-json.ts";
 import { Failure } from "../../core/failure.ts";
 import { runCompose } from "../run-compose.ts";
 import type { Stack } from "../stack.ts";
 import { composeText } from "../stage/model-file.ts";
-
-/** Registries answer "denied" for a repository that does not exist. */
-const NO_SUCH_IMAGE =
-  /manifest unknown|manifest for .* not found|: not found|name unknown|repository does not exist|no matching manifest/i;
-export const REGISTRY_TROUBLE =
-  /toomanyrequests|rate limit|429 Too Many|connection (refused|reset)|no such host|dial (tcp|udp)|i\/o timeout|TLS handshake|Client\.Timeout|unexpected (HTTP )?status.* 5\d\d/i;
+import { registryTrouble } from "./registry.ts";
 
 export interface Wanted {
   readonly reference: string;
@@ -30,7 +26,8 @@ export async function pullImages(stack: Stack, wanted: readonly Wanted[], fetchi
     `image-${index + 1}`,
     { image: reference, platform, pull_policy: "always" },
   ]);
-  const file = join(paths.staging, "pull.json");
+  // A repair can pull while a deploy does.
+  const file = join(paths.staging, `pull-${hashJson(names).slice(0, 8)}.json`);
   await node.disk.write(file, composeText({ services: Object.fromEntries(services) }));
   const result = await runCompose(stack, {
     ...fetching,
@@ -39,12 +36,16 @@ export async function pullImages(stack: Stack, wanted: readonly Wanted[], fetchi
   });
   if (result.ok) return;
   const fact = `Could not pull ${names}: ${result.reason}.`;
-  if (NO_SUCH_IMAGE.test(result.stderr) && !REGISTRY_TROUBLE.test(result.stderr)) {
+  if (registryTrouble(result.stderr) === "missing") {
     throw new Failure("IMAGE_PENDING", fact, {
       remedy: "It may still be on its way to the registry, so it is tried again.",
     });
   }
-  throw new Failure("PULL_FAILED", fact, {
+  throw registryFailure(fact);
+}
+
+export function registryFailure(fact: string): Failure {
+  return new Failure("PULL_FAILED", fact, {
     remedy: "What runs was not touched, and it is tried again. Check the registry and its credentials.",
   });
 }

@@ -1,33 +1,33 @@
 import { join } from "node:path";
-import { SECRET_REFERENCE } from "../../bundle/manifest.ts";
+import { type Manifest, SECRET_REFERENCE } from "../../bundle/manifest.ts";
+import type { RegistryLogin } from "../../clients/engine.ts";
+import { loginKey, parseDockerConfig } from "../../clients/registry-auth.ts";
+import type { SecretValues } from "../../core/secret.ts";
 import type { Stack } from "../stack.ts";
-import type { Draft } from "../stage/draft.ts";
 
-const DOCKER_HUB = /^(index\.|registry-1\.)?docker\.io$/;
-const DOCKER_HUB_KEY = "https://index.docker.io/v1/";
+/** The manifest's registry credentials, by the name that Docker keeps each under. */
+export type Logins = ReadonlyMap<string, RegistryLogin>;
 
-interface DockerConfig {
-  auths?: Record<string, unknown>;
-  credHelpers?: Record<string, string>;
-  cliPluginsExtraDirs?: string[];
+export function loginsOf({ registries }: Manifest, secrets: SecretValues): Logins {
+  const filled = (text: string): string => secrets.get(SECRET_REFERENCE.exec(text)?.[1] ?? "")?.reveal() ?? text;
+  return new Map(
+    Object.entries(registries).map(([host, { username, password }]) => [
+      loginKey(host),
+      { username: filled(username), password: filled(password) },
+    ]),
+  );
 }
 
 /**
  * A Docker config folder in staging: the host's own settings, with the manifest's registry credentials on top.
  * `undefined` when the manifest names none. The host's folder is never written.
  */
-export async function registryLogin({ node, paths }: Stack, { bundle, secrets }: Draft): Promise<string | undefined> {
-  const registries = Object.entries(bundle.manifest.registries);
-  if (registries.length === 0) return undefined;
+export async function dockerConfigWith({ node, paths }: Stack, logins: Logins): Promise<string | undefined> {
+  if (logins.size === 0) return undefined;
   const hostFolder = node.compose.dockerConfig;
-  const config = parseConfig(await node.disk.read(join(hostFolder, "config.json")));
-  const filled = (text: string): string => secrets.get(SECRET_REFERENCE.exec(text)?.[1] ?? "")?.reveal() ?? text;
-  for (const [host, { username, password }] of registries) {
-    const key = DOCKER_HUB.test(host) ? DOCKER_HUB_KEY : host;
-    config.auths = {
-      ...config.auths,
-      [key]: { auth: Buffer.from(`${filled(username)}:${filled(password)}`).toString("base64") },
-    };
+  const config = parseDockerConfig(await node.disk.read(join(hostFolder, "config.json")));
+  for (const [key, { username, password }] of logins) {
+    config.auths = { ...config.auths, [key]: { auth: Buffer.from(`${username}:${password}`).toString("base64") } };
     // An empty helper keeps the host's credential store from answering for this registry.
     if ("credsStore" in config || config.credHelpers) config.credHelpers = { ...config.credHelpers, [key]: "" };
   }
@@ -36,13 +36,4 @@ export async function registryLogin({ node, paths }: Stack, { bundle, secrets }:
   await node.disk.makeFolder(folder);
   await node.disk.write(join(folder, "config.json"), JSON.stringify({ ...config, currentContext: undefined }));
   return folder;
-}
-
-function parseConfig(bytes: Buffer | undefined): DockerConfig {
-  try {
-    return { ...JSON.parse(String(bytes)) };
-  } catch {
-    // Docker itself goes on without a config that it cannot read.
-    return {};
-  }
 }

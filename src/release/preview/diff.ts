@@ -14,7 +14,7 @@ export interface Side {
   readonly files: readonly BundleFile[];
 }
 
-export type ImageStep = "pull" | "pull-if-missing" | "build";
+export type ImageStep = "pull" | "pull-if-missing" | "pull-if-newer" | "build";
 
 export interface Comparison {
   readonly before: Side | undefined;
@@ -74,7 +74,10 @@ export function diffRelease(comparison: Comparison): Difference {
 function judge(name: string, record: ServiceRecord, after: Side, changed: string[], comparison: Comparison): Verdict {
   const { before, draft, steps, finished } = comparison;
   const is = (action: Verdict["action"], ...reasons: string[]): Verdict => ({ action, reasons });
-  if (finished.includes(name)) return is("keep", "it has had its run for this bundle");
+  if (finished.includes(name)) {
+    const unless = steps[name]?.startsWith("pull") ? ", and runs again if its tag has moved" : "";
+    return is("keep", `it has had its run for this bundle${unless}`);
+  }
   if (record.role === "job") return is("run", "a job, once for each bundle, before the other services change");
   if (record.role === "one-shot") return is("run", "another service waits for its end");
 
@@ -98,6 +101,7 @@ function judge(name: string, record: ServiceRecord, after: Side, changed: string
   const scaling = count === record.replicas ? [] : [`replicas: ${count} to ${record.replicas}`];
   if (reasons.length > 0 && record.replicas > 0) return is("recreate", ...reasons, ...scaling);
   if (scaling.length > 0) return is("scale", ...scaling);
+  if (steps[name] === "pull-if-newer") return is("may-recreate", "if its tag has moved");
   if (steps[name]) return is("may-recreate", `if the ${steps[name]} gives another image`);
   return containers?.some(({ state }) => state !== "running") ? is("start", "it is not running") : is("keep");
 }

@@ -4,11 +4,14 @@ import type { VerifiedBundle } from "../../bundle/types.ts";
 import { hashJson } from "../../core/canonical-json.ts";
 import { isFailure } from "../../core/failure.ts";
 import { Secret, type SecretValues } from "../../core/secret.ts";
+import { someOf } from "../../core/text.ts";
+import type { KeptImages } from "../../protocol/tenancy.ts";
 import { emptyJournal } from "../../state/journal.ts";
 import { stackPaths } from "../../state/paths.ts";
 import type { AgentConfig } from "../../system/config-schema.ts";
 import { buildHash } from "../images/build.ts";
-import { alwaysBuilds, pullsAlways, referenceOf } from "../images/obtain.ts";
+import { isDigest } from "../images/names.ts";
+import { alwaysBuilds, hasData, imageUses, policyOf, referenceOf, sharersOf } from "../images/policy.ts";
 import { refuseBundle } from "../refusals/bundle.ts";
 import { mapValues } from "../render/compose-model.ts";
 import { renderModel } from "../render/model.ts";
@@ -29,12 +32,19 @@ export interface Deployed {
   readonly vars: Readonly<Record<string, string>>;
 }
 
+/** What is known of the publish and of its nodes, beyond the bundles. */
+export interface Facts {
+  readonly pull?: boolean | undefined;
+  readonly kept?: KeptImages | undefined;
+}
+
 /** Throws what every node would refuse. With no `running`, the stack is new there. */
 export async function compareBundles(
   afar: Afar,
   running: Deployed | undefined,
   next: Deployed,
   composeVersion: string | null,
+  facts: Facts = {},
 ): Promise<Difference> {
   const notes = await vet(afar, next);
   const [old, draft] = await drafts(afar, running, next);
@@ -47,15 +57,16 @@ export async function compareBundles(
     ([, { role }]) => role === "job" || role === "one-shot",
   );
   const finished = running?.bundle.sha === next.bundle.sha ? ranOnce.map(([name]) => name) : [];
+  const plan = planFromAfar(before, draft, images, facts);
   const difference = diffRelease({
     before,
     draft,
     images,
-    steps: stepsOf(before, draft, images),
+    steps: plan.steps,
     finished,
     composeVersion,
   });
-  return { ...difference, notes: [...notes, ...difference.notes] };
+  return { ...difference, notes: [...notes, ...difference.notes, ...plan.notes] };
 }
 
 /** The refusals. A host path is only a doubt, since a node's config may allow it. */
@@ -129,12 +140,28 @@ function imagesOf(draft: Draft): ServiceImages {
   }));
 }
 
-function stepsOf(before: Side | undefined, draft: Draft, images: ServiceImages): Record<string, ImageStep | undefined> {
-  return mapValues(draft.model.services, (service, name): ImageStep | undefined => {
+type Plan = { steps: Record<string, ImageStep | undefined>; notes: string[] };
+
+/** Only a node can ask its registries, so a tag that it follows may always have moved. */
+function planFromAfar(before: Side | undefined, draft: Draft, images: ServiceImages, { pull, kept = {} }: Facts): Plan {
+  const uses = imageUses(draft.bundle.manifest.stack, draft.model.services);
+  const withData: string[] = [];
+  const steps = mapValues(draft.model.services, (service, name): ImageStep | undefined => {
     const was = before?.services[name]?.image;
-    const same = was?.reference === images[name]?.reference && was?.build_hash === images[name]?.buildHash;
+    const { reference = "", buildHash: hash } = images[name] ?? {};
+    const same = was?.reference === reference && was.build_hash === hash;
     if (service.build) return same && !alwaysBuilds(service) ? undefined : "build";
-    if (pullsAlways(service)) return "pull";
-    return same || service.pull_policy === "never" ? undefined : "pull-if-missing";
+    const sharers = sharersOf(uses, reference);
+    const policy = policyOf(sharers);
+    if (policy === "always") return "pull";
+    if (!same) return policy === "never" ? undefined : "pull-if-missing";
+    if (policy || isDigest(reference) || sharers.some(({ definition }) => definition.build)) return undefined;
+    if (pull) return "pull-if-newer";
+    if (kept[name] === "local") return undefined;
+    if (!sharers.every((use) => kept[use.service] === "data" || hasData(use, []))) return "pull-if-newer";
+    withData.push(name);
+    return undefined;
   });
+  const note = `Kept for their data even if newer ones exist: the images of ${someOf(withData)}. --pull takes those.`;
+  return { steps, notes: withData.length > 0 ? [note] : [] };
 }

@@ -7,7 +7,9 @@ import type { DeployOptions } from "../deploy.ts";
 import { refuseMovedData } from "../guards/data-moved.ts";
 import { awaitExternals } from "../guards/host.ts";
 import { membersOf } from "../health/examine.ts";
-import { type ImageNeed, planImages, unobtainable } from "../images/obtain.ts";
+import { refuseAbsent } from "../images/obtain.ts";
+import { type ImageNeed, planImages } from "../images/plan.ts";
+import { servicesWithMovedTags } from "../images/runs.ts";
 import type { Node } from "../node.ts";
 import type { Target } from "../orders.ts";
 import { render } from "../prepare.ts";
@@ -41,35 +43,39 @@ export async function previewApply(
   const draft = await render(scratch, target, options);
   await awaitExternals(scratch, draft.externals);
   await refuseBlockedChanges(scratch, draft.model);
-  const needs = await planImages(scratch, draft, false);
-  const lacking = needs.find(({ source, image }) => source === "present" && !image);
-  if (lacking) throw unobtainable(lacking);
+  const plan = await planImages(scratch, draft, target, options.signal);
+  refuseAbsent(plan);
+  const needs = plan.needs.filter(({ side }) => !side);
   const images = Object.fromEntries(needs.map((need) => [need.service, imageOf(need)]));
   await refuseMovedData(scratch, draft, images);
   await node.admission.foresee(name);
 
   const containers = await node.engine.containers(name);
   const records = sideOf(draft, images).services;
+  const again = plan.base?.sha === target.sha ? servicesWithMovedTags(plan.base, { services: records }) : [];
   const { services, notes } = diffRelease({
     before: await runningSide(stack),
     draft,
     images,
     steps: Object.fromEntries(needs.map((need) => [need.service, stepOf(need)])),
-    finished: (journal.finished[target.sha] ?? []).filter((each) => journal.current || records[each]?.role === "job"),
+    finished: (journal.finished[target.sha] ?? []).filter(
+      (each) => (journal.current || records[each]?.role === "job") && !again.includes(each),
+    ),
     composeVersion: await node.compose.version(),
     containers: (service) => membersOf(containers, service),
   });
   const busy = journal.intent ? ["A change is under way or was interrupted; a real apply lets it end first."] : [];
-  return { runningSha: journal.current?.sha ?? null, services, notes: [...notes, ...busy] };
+  return { runningSha: journal.current?.sha ?? null, services, notes: [...notes, ...plan.notes, ...busy] };
 }
 
-function imageOf({ reference, source, image, buildHash }: ImageNeed): ServiceImage {
-  const id = source === "keep" || source === "present" ? (image?.id ?? "") : "";
+function imageOf({ reference, source, image, record, newer, digest, buildHash }: ImageNeed): ServiceImage {
+  // A newer image has no id before it is pulled; its digest tells as well that it is another.
+  const id = (source === "keep" ? image?.id : newer ? digest : record?.id) ?? "";
   return { reference, id, user: image?.user ?? "", volumes: image?.volumes ?? [], buildHash };
 }
 
 function stepOf({ source }: ImageNeed): ImageStep | undefined {
-  return source === "pull" || source === "build" ? source : undefined;
+  return source === "build" ? source : source === "pull" || source === "restore" ? "pull" : undefined;
 }
 
 async function runningSide(stack: Stack): Promise<Side | undefined> {

@@ -1,10 +1,11 @@
+import { isFailure } from "../../core/failure.ts";
 import { shortSha } from "../../core/text.ts";
 import { ADOPTED_SUFFIX } from "../../protocol/tenancy.ts";
 import { releasePaths } from "../../state/paths.ts";
 import { type Release, readRelease, readReleaseFile, releaseDir, SECRETS, SEEDS } from "../../state/release-record.ts";
 import { awaitExternals } from "../guards/host.ts";
 import { refuseRollback } from "../guards/rollback.ts";
-import { missingImages } from "../images/pins.ts";
+import { requireImages } from "../images/restore.ts";
 import type { Target } from "../orders.ts";
 import type { Stack } from "../stack.ts";
 import { obtainBundle } from "./bundles.ts";
@@ -14,14 +15,15 @@ import { MODEL } from "./model-file.ts";
 export async function retainedRelease(stack: Stack, target: Target, signal: AbortSignal): Promise<Release | undefined> {
   const { node, journal, log } = stack;
   const { held, healthy, current } = journal;
-  if (held?.sha === target.sha && held.generation === target.generation) return usableRelease(stack, held.release);
+  if (held?.sha === target.sha && held.generation === target.generation)
+    return usableRelease(stack, held.release, signal);
   const ofSha = healthy.filter(({ sha }) => sha === target.sha);
   // What was adopted has no bundle to render anew, so a refresh of it starts it as it is.
   const isAdopted = ofSha.some(({ release }) => release.endsWith(ADOPTED_SUFFIX));
   if (!target.retained && !(isAdopted && (target.allowRollback || current?.sha === target.sha))) return undefined;
 
   const entry = ofSha.find(({ release }) => release === target.retained?.releaseId) ?? ofSha.at(-1);
-  const release = entry && (await usableRelease(stack, entry.release));
+  const release = entry && (await usableRelease(stack, entry.release, signal));
   if (!release) {
     log.info(`No release of ${shortSha(target.sha)} is retained here, so it is made anew.`);
     return undefined;
@@ -33,10 +35,16 @@ export async function retainedRelease(stack: Stack, target: Target, signal: Abor
   return release;
 }
 
-/** The release, if all its records and images are still here. */
-export async function usableRelease(stack: Stack, id: string): Promise<Release | undefined> {
+/** The release, if its records and the images that it needs are here. With a `signal`, pruned ones are fetched again. */
+export async function usableRelease(stack: Stack, id: string, signal?: AbortSignal): Promise<Release | undefined> {
   const release = await readWholeRelease(stack, id).catch(() => undefined);
-  return release && (await missingImages(stack, release)).length === 0 ? release : undefined;
+  try {
+    if (release) await requireImages(stack, release, signal);
+    return release;
+  } catch (error) {
+    if (isFailure(error, "START_FAILED")) return undefined;
+    throw error;
+  }
 }
 
 /** Fails if any of the release's records is damaged. */

@@ -53,7 +53,7 @@ export async function followRotation(
   // Entered beforehand, so that values which fail are not tried again even if a crash comes between.
   await stack.record({ rotation: { ...stack.journal.rotation, failed: fingerprint } });
   const secrets = { read: () => Promise.resolve(values) };
-  const turn = await deploy(stack, sameBundle(release, current.generation, order), { secrets, signal, rotation: true });
+  const turn = await deploy(stack, sameBundle(release, current.generation, order), { secrets, signal });
   if (turn && !turn.work && turn.failure?.policy.retry !== "republish" && !stack.journal.intent) {
     await stack.record({ rotation: { ...stack.journal.rotation, failed: null } });
   }
@@ -70,6 +70,7 @@ function sameBundle({ sha, vars }: Release, generation: number | null, order: Or
     generation,
     origin: "hub",
     allowRollback: false,
+    published: 0,
     fetch: order.kind === "apply" ? order.target.fetch : lost,
   };
 }

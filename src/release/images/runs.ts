@@ -1,0 +1,27 @@
+import type { Journal } from "../../state/journal.ts";
+import type { Release } from "../../state/release-record.ts";
+
+/** Whether a service of this bundle has had its run. After a `down`, only jobs stay done. */
+export function hasHadItsRun({ finished, current }: Journal, sha: string, service: string, isJob: boolean): boolean {
+  return (finished[sha] ?? []).includes(service) && (current !== null || isJob);
+}
+
+/** The services that may yet be started, and so need their images. A prune takes those of the others. */
+export function servicesToStart(journal: Journal, { sha, services }: Release): string[] {
+  return Object.entries(services)
+    .filter(([name, { replicas, role }]) => replicas > 0 && !hasHadItsRun(journal, sha, name, role === "job"))
+    .map(([name]) => name);
+}
+
+/** The services whose tags name other images than in an `earlier` release of the bundle. A new migration is in one. */
+export function servicesWithMovedTags(earlier: Release, { services }: Pick<Release, "services">): string[] {
+  const built = Object.values(services).flatMap(({ image }) => (image.build_hash ? image.reference : []));
+  return Object.entries(services)
+    .filter(([name, { image }]) => {
+      const before = earlier.services[name]?.image;
+      return (
+        before?.reference === image.reference && ![before.id, ""].includes(image.id) && !built.includes(image.reference)
+      );
+    })
+    .map(([name]) => name);
+}
