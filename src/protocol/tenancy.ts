@@ -33,8 +33,13 @@ const steadinessSchema = z.object({
 });
 export type Steadiness = z.infer<typeof steadinessSchema>;
 
-/** A place where a service has data, or may have: `missing` says that the data is no longer there. */
-const dataPlaceSchema = z.object({ service: z.string(), target: z.string(), missing: z.boolean().optional() });
+/** Where a service has data, or may have. `missing`: it is no longer there. `shared`: it is on a network share. */
+const dataPlaceSchema = z.object({
+  service: z.string(),
+  target: z.string(),
+  missing: z.boolean().optional(),
+  shared: z.boolean().optional(),
+});
 export type DataPlace = z.infer<typeof dataPlaceSchema>;
 export const dataPlacesSchema = z.array(dataPlaceSchema).max(1000);
 

@@ -1,10 +1,12 @@
 import { Failure } from "../core/failure.ts";
+import { NO_LOSSES } from "../state/data-notes.ts";
 import type { Journal } from "../state/journal.ts";
 import { releasePaths } from "../state/paths.ts";
 import { readRelease, releaseDir } from "../state/release-record.ts";
 import { recordLateEndings } from "./activate/start.ts";
 import { composeFiles } from "./activate/start-file.ts";
 import { mountsToRemember } from "./data/mounts.ts";
+import { noteData } from "./data/observe.ts";
 import { retireForeign } from "./foreign.ts";
 import { refuseForeignProject } from "./guards/ownership.ts";
 import type { DownOrder } from "./orders.ts";
@@ -56,6 +58,7 @@ export async function takeDown(stack: LockedStack, order: DownOrder, signal: Abo
     attempt: null,
     held: null,
     repairs: {},
+    losses: NO_LOSSES,
     rotation: { checked_at: 0, pending: [], failed: null },
     down: { generation: order.generation, purged: mayPurge(stack, order) },
   });
@@ -71,6 +74,8 @@ export async function removeContainers(
 ): Promise<void> {
   const { node, name, paths, journal } = stack;
   await recordLateEndings(stack);
+  const busySinceMs = node.clock.now();
+  await noteData(stack);
   await retireForeign(stack);
   await stack.record({ mounts: mountsToRemember(await node.engine.containers(name), stack.journal.mounts) });
   const id = journal.current?.release;
@@ -93,6 +98,8 @@ export async function removeContainers(
       remedy: "See `docker ps -a`; tugd tries again.",
     });
   }
+  // What a service clears away as it stops is not missing.
+  await noteData(stack, { busySinceMs });
   await node.admission.stopped(name);
 }
 
@@ -117,6 +124,8 @@ async function purgeData({ node, name, paths, journal }: LockedStack): Promise<P
     finished: {},
     history: [],
     mounts: [],
+    sightings: [],
+    edited: [],
     reattached: [],
     replicas: [],
     data_roots: [],

@@ -1,7 +1,7 @@
 import type { SecretEntry } from "../bundle/manifest.ts";
 import type { Failure } from "../core/failure.ts";
 import type { SecretValues } from "../core/secret.ts";
-import type { ContainerReport, KeptImages } from "../protocol/tenancy.ts";
+import type { ContainerReport, KeptImages, PendingLoss } from "../protocol/tenancy.ts";
 import type { SwitchGate } from "./gates.ts";
 
 /** Where a release's secret values come from: a vault, or a file. */
@@ -26,6 +26,8 @@ export interface Target {
   readonly published?: number | undefined;
   /** Newer images are taken for services with data too. */
   readonly pull?: boolean | undefined;
+  /** For `tugd apply`: the writable mounts, by their path in the bundle, that have more at `place` than was packed. */
+  readonly unpacked?: readonly { readonly path: string; readonly place: string }[] | undefined;
   readonly gate?: SwitchGate | undefined;
   /** The gzipped bundle. Not called when the node already has it. */
   fetch(signal: AbortSignal): Promise<AsyncIterable<Uint8Array>>;
@@ -36,6 +38,8 @@ interface Upkeep {
   readonly secrets?: SecretSource | undefined;
   /** Rotated secrets do not roll out. */
   readonly frozen?: boolean | undefined;
+  /** The id of a loss of data that an operator has accepted. */
+  readonly acceptLoss?: string | undefined;
 }
 
 /** An `apply` that was already carried out is the same as `keep`, which is also the order when nobody gave one. */
@@ -56,6 +60,7 @@ export interface Outcome {
   readonly generation: number | null;
   readonly failure?: Failure | undefined;
   readonly detail: string;
+  readonly loss?: PendingLoss | undefined;
   /** What the operator should know although it went well. */
   readonly notes?: readonly string[] | undefined;
   readonly keptImages?: KeptImages | undefined;

@@ -1,7 +1,7 @@
 import { basename } from "node:path";
 import { Failure, isFailure } from "../core/failure.ts";
-import { copyAdoption, readAdoption } from "../state/adoption.ts";
 import { emptyJournal, JOURNAL, type Journal } from "../state/journal.ts";
+import { COPY_NAMES, readCopy, writeCopies } from "../state/journal-copies.ts";
 import { handoffReceipt, type StackPaths, stackPaths } from "../state/paths.ts";
 import { type Release, readRelease, readSecrets } from "../state/release-record.ts";
 import { openStackLog, type StackLog } from "../state/stack-log.ts";
@@ -70,7 +70,7 @@ export async function withStack<T>(
       },
       async record(change) {
         const next = { ...journal, ...change };
-        await copyAdoption(node.disk, stack.paths, journal, next);
+        await writeCopies(node.disk, stack.paths, journal, next);
         await writeStored(node.disk, stack.paths.journal, JOURNAL, next);
         journal = next;
       },
@@ -118,14 +118,20 @@ async function loadJournal(stack: Stack): Promise<Journal> {
 
 /** With its journal gone, a stack is still what `current` points to; forgetting that would orphan its containers. */
 async function rebuild({ node, paths, log }: Stack): Promise<Journal> {
-  const adoption = await readAdoption(node.disk, paths).catch((error: unknown) => {
-    if (!isFailure(error, "STATE_DAMAGED")) throw error;
-    log.warn(`${error.message} Where the adopted data lies is no longer known; the adoption receipt lists it.`);
-    return undefined;
-  });
+  const copies = await Promise.all(
+    COPY_NAMES.map((copy) =>
+      readCopy(node.disk, paths, copy).catch((error: unknown) => {
+        if (!isFailure(error, "STATE_DAMAGED")) throw error;
+        log.warn(
+          `${error.message} Where the data lies is now known only from the containers and any adoption receipt.`,
+        );
+        return {};
+      }),
+    ),
+  );
   // Someone else may be running it by now.
   const released = (await node.disk.stat(handoffReceipt(paths, "release"))) !== undefined;
-  const ownership = { ...(adoption ?? emptyJournal()), released };
+  const ownership: Journal = Object.assign(emptyJournal(), ...copies, { released });
   const link = await node.disk.readLink(paths.current);
   if (!link) return ownership;
   const current = basename(link);

@@ -24,6 +24,8 @@ export const sightingSchema = z.object({
   witness: z.string().optional(),
   /** Where the disk that holds a folder is mounted. */
   disk: z.string().optional(),
+  /** That disk is on the network, where a look can hang. */
+  networked: z.boolean().optional(),
   /** The boot in which it was seen, for a folder that the host clears when it boots. */
   boot: z.string().optional(),
   /** Its service has been seen to empty it. */

@@ -34,7 +34,7 @@ const NODE_FILES: Record<string, RegExp> = {
   CREDENTIALS: /^credentials\.json$/,
   HOST_ID: /^host-id\.json$/,
   MIRROR: /^reservations\.json$/,
-  JOURNAL: /^stacks\/[^/]+\/(state|adopted)\.json$/,
+  JOURNAL: /^stacks\/[^/]+\/(state|adopted|mounts)\.json$/,
   LATCH: /\/latch\.json$/,
   PAUSE: /\/paused\.json$/,
   SEEDED: /\/seeded\.json$/,

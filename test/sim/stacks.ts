@@ -41,7 +41,7 @@ function filesOf(stack: Stack, name: string, number: number, kind: Kind) {
   const manifest = { stack, settle_s: 1, healthy_timeout_s: 20, secrets: { TOKEN: { path: stack } } };
   return {
     "compose.yaml": JSON.stringify({ services: { app, ...job }, ...(stack === "web" && { volumes: { store: {} } }) }),
-    "tugd.yaml": JSON.stringify({ ...manifest, jobs: Object.keys(job || {}) }),
+    "tugd.yaml": JSON.stringify({ ...manifest, jobs: Object.keys(job || {}), replace: [`./data/${SEEDED_FILE}`] }),
     ...(stack === "db" && { [`data/${SEEDED_FILE}`]: `as of ${number >> 1}`, "conf/version": name }),
   };
 }

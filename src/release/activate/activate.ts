@@ -7,12 +7,13 @@ import type { Admitted } from "../gates.ts";
 import type { LockedStack } from "../stack.ts";
 import { reviveFailure, storeFailure, type Turn } from "../turn.ts";
 import { runJobs } from "./jobs.ts";
+import { withJobsThatRan } from "./jobs-that-ran.ts";
 import { promote, recordFailure, recordSuccess } from "./settle.ts";
 import { recordEndingsSince, type Starting, startRelease } from "./start.ts";
 
 /** These are verdicts on the release. Anything else, such as a lost engine, leaves the intent for the next turn. */
 function condemns(error: unknown): error is Failure {
-  return isFailure(error, "UNHEALTHY", "START_FAILED", "JOB_FAILED", "BUNDLE_PATH");
+  return isFailure(error, "UNHEALTHY", "START_FAILED", "JOB_FAILED", "BUNDLE_PATH", "DATA_CONFLICT");
 }
 
 /** Carries the recorded deploy to its end, from whichever step it has reached: a crash and a first run are one path. */
@@ -59,7 +60,7 @@ async function advance(stack: LockedStack, starting: Starting): Promise<Failure 
 
 async function retreat(stack: LockedStack, failure: Failure, { release, admitted, signal }: Starting): Promise<Turn> {
   const intent = deployIntent(stack);
-  const stored = storeFailure(stack, failure);
+  const stored = storeFailure(stack, await withJobsThatRan(stack, failure, release, intent));
   stack.log.warn(`${shortSha(release.sha)} failed: ${failure.message}`);
   const fallback = fallbackFor(stack, intent, release);
   if (fallback) {

@@ -1,7 +1,10 @@
 import { join } from "node:path";
 import { shortSha } from "../../core/text.ts";
+import { NO_LOSSES } from "../../state/data-notes.ts";
 import type { Assigned, DeployIntent, Journal, StoredFailure } from "../../state/journal.ts";
-import { dataMountsOf, samePlace } from "../data/mounts.ts";
+import { readRelease } from "../../state/release-record.ts";
+import { knownMounts, samePlace } from "../data/mounts.ts";
+import { noteDataAfterWork } from "../data/observe.ts";
 import { nextAttempt } from "../next-step.ts";
 import type { LockedStack } from "../stack.ts";
 import { reviveFailure, type Turn } from "../turn.ts";
@@ -21,8 +24,12 @@ export async function promote({ node, paths }: LockedStack, id: string): Promise
 }
 
 /** Where the data is now. An anonymous volume whose service has gone is remembered for that service's return. */
-async function observeMounts({ node, name, journal }: LockedStack): Promise<Pick<Journal, "mounts" | "reattached">> {
-  const mounts = dataMountsOf(await node.engine.containers(name));
+async function observeMounts(stack: LockedStack, id: string): Promise<Pick<Journal, "mounts" | "reattached">> {
+  const { node, name, paths, journal } = stack;
+  const release = await readRelease(node.disk, paths, id).catch(() => undefined);
+  // A finished job, or a service that is scaled to nothing, has its data without having a container.
+  const resting = journal.mounts.filter(({ service }) => release?.services[service]);
+  const mounts = knownMounts(await node.engine.containers(name), resting);
   const lost = journal.mounts.filter(
     (old) => old.kind === "anonymous" && ![...mounts, ...journal.reattached].some((other) => samePlace(other, old)),
   );
@@ -38,7 +45,7 @@ export async function recordSuccess(stack: LockedStack, deployed: Assigned): Pro
   const { release, sha, origin } = deployed;
   const history = [...journal.history.filter((other) => other !== sha), sha].slice(-MAX_HISTORY);
   await stack.record({
-    ...(await observeMounts(stack)),
+    ...(await observeMounts(stack, release)),
     current: assigned(deployed),
     healthy: [...journal.healthy.filter((entry) => entry.release !== release), { release, sha }],
     history,
@@ -52,8 +59,10 @@ export async function recordSuccess(stack: LockedStack, deployed: Assigned): Pro
     attempt: null,
     held: null,
     repairs: {},
+    losses: NO_LOSSES,
     rotation: { checked_at: node.clock.now(), pending: [], failed: null },
   });
+  await noteDataAfterWork(stack, journal);
   stack.log.info(`${shortSha(sha)} is running and healthy.`);
   return { result: "applied", work: "deploy", detail: `${shortSha(sha)} is running and healthy.` };
 }
@@ -80,8 +89,10 @@ export async function recordFailure(
     node.random,
   );
   // A failed release must not make tugd forget where the last good one kept its data.
-  const mounts = journal.healthy.length === 0 || runs.release !== intent.release ? await observeMounts(stack) : {};
-  await stack.record({ ...mounts, current: assigned(runs), intent: null, held: null, attempt });
+  const mounts =
+    journal.healthy.length === 0 || runs.release !== intent.release ? await observeMounts(stack, runs.release) : {};
+  await stack.record({ ...mounts, current: assigned(runs), intent: null, held: null, attempt, losses: NO_LOSSES });
+  await noteDataAfterWork(stack, journal);
   stack.log.debug(outlook);
   return { result: "failed", work: "deploy", about: intent, failure: reviveFailure(told) };
 }

@@ -30,7 +30,7 @@ export function adoptedRoot({ journal }: Pick<Stack, "journal">, path: string): 
 /** Of the files that the bundle has changed, those that can be put in place without harm to an adopted folder's data. */
 export async function sparingLiveData(
   stack: Stack,
-  release: Release,
+  release: Pick<Release, "sha">,
   files: Seeds["files"],
   seeded: Seeded,
 ): Promise<Sorted> {
@@ -56,7 +56,12 @@ export async function sparingLiveData(
   };
 }
 
-async function standingOf(stack: Stack, { sha }: Release, file: SeedFile, last: string | undefined): Promise<Standing> {
+async function standingOf(
+  stack: Stack,
+  { sha }: Pick<Release, "sha">,
+  file: SeedFile,
+  last: string | undefined,
+): Promise<Standing> {
   const { node, journal } = stack;
   const place = dataPath(stack, file.path);
   const info = await node.disk.stat(place);

@@ -6,6 +6,7 @@ import { type Release, readReleaseFile, releaseDir, SEEDS, type Seeds } from "..
 import type { LockedStack } from "../stack.ts";
 import { bundleDir } from "../stage/places.ts";
 import { adoptedRoot, sparingLiveData } from "./adopted.ts";
+import { editsToKeep } from "./edits.ts";
 import { dataPath, readSeeded, versionAt, versionOf, writeSeeded } from "./seeded.ts";
 
 type Root = Seeds["roots"][number];
@@ -26,7 +27,10 @@ export async function seedData(stack: LockedStack, release: Release): Promise<vo
     ([path]) => !wanted.has(path) && rootOf(path) && adoptedRoot(stack, path) === undefined,
   );
   const differing = files.filter((file) => seeded.get(file.path) !== versionOf(file));
-  const { toPut: changed, found } = await sparingLiveData(stack, release, differing, seeded);
+  const { toPut, found } = await sparingLiveData(stack, release, differing, seeded);
+  const kept = await editsToKeep(stack, release, toPut, seeded);
+  const changed = toPut.filter((file) => !kept.includes(file));
+  found.push(...kept.map((file): [string, string] => [file.path, versionOf(file)]));
   const data_roots = [...new Set([...stack.journal.data_roots, ...roots.map(({ path }) => path)])];
   if (data_roots.length > stack.journal.data_roots.length) await stack.record({ data_roots });
   const sower = new Sower(stack, release, roots);

@@ -158,7 +158,7 @@ async function syncAll(disk: Disk, paths: readonly string[]): Promise<void> {
     await together(paths.slice(at, at + SYNCS_AT_ONCE).map((path) => disk.sync(path)));
 }
 
-function seedsOf({ dataRoots, model, bundle }: Draft, images: ServiceImages): Seeds {
+export function seedsOf({ dataRoots, model, bundle }: Draft, images: ServiceImages): Seeds {
   const roots = dataRoots.map(({ path, folder, service = "" }) => {
     // A name would have to be looked up in the image; such images set their folders' owner themselves.
     const [, uid, gid] = /^(\d+)(?::(\d+))?$/.exec(model.services[service]?.user ?? images[service]?.user ?? "") ?? [];
