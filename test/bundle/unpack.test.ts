@@ -55,14 +55,14 @@ test.each([
   ["a second archive behind the first", gzipSync(Buffer.concat([tarOf(good), tarOf([{ path: "x" }])]))],
   ["no manifest", archiveOf(good.slice(1))],
   ["a manifest that is not JSON", archiveOf([{ path: "bundle.json", content: "{" }])],
-  ["a manifest of a newer format", archiveOf([manifest({ format: 2 })])],
+  ["a manifest of a newer format", archiveOf([manifest({ format: 99 })])],
   ["a stack's name that is a path", archiveOf([manifest({ stack: "../x" })])],
   ["a data folder outside the stack", archiveOf([manifest({ data: ["../x"] })])],
 ])("refuses %s", async (_, bytes) => {
   expect(await failureOf(inspect(bytes))).toMatchObject({ code: "BUNDLE_INVALID" });
 });
 
-test("refuses too many entries while they stream", async () => {
+test("refuses too many entries while they stream", { tags: ["slow"] }, async () => {
   async function* endless() {
     for (let at = 0; ; at += 1000) {
       yield gzipSync(tarOf(Array.from({ length: 1000 }, (_, i) => ({ path: `f${at + i}` }))).subarray(0, -1024));
@@ -71,7 +71,7 @@ test("refuses too many entries while they stream", async () => {
   expect((await failureOf(inspectBundle(endless()))).message).toContain(`${LIMITS.entries} files`);
 });
 
-test("refuses endless padding, and closes the source", async () => {
+test("refuses endless padding, and closes the source", { tags: ["slow"] }, async () => {
   const zeros = gzipSync(Buffer.alloc(2 ** 24));
   let closed = false;
   async function* endless() {

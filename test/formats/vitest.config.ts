@@ -1,4 +1,3 @@
-import { defineConfig } from "vitest/config";
-import base from "../../vitest.config.ts";
+import { runOf } from "../../vitest.config.ts";
 
-export default defineConfig({ ...base, test: { ...base.test, include: ["test/formats/make-sample.ts"] } });
+export default runOf([{ include: ["test/formats/make-sample.ts"] }]);

@@ -173,7 +173,8 @@ const TABLE: Record<string, Row> = {
 };
 
 beforeAll(async () => {
-  hub = await openTestHub();
+  // No node answers here, and a reservation would wait for them.
+  hub = await openTestHub({ placement: { inspectTimeoutMs: 50 } });
   tokens.admin = hub.adminToken;
   await hub.ok("POST", "/v1/envs", { env_id: "other" });
   const operators = { ...OPERATORS, expired: { role: "admin", expires_in_s: 1 }, revoked: { role: "admin" } };

@@ -16,6 +16,8 @@ const SLOW = [
 ];
 
 function rank({ moduleId, project }: TestSpecification) {
+  // Workers are replaced between these and the others, so they stay together.
+  if (project.name === "scenarios") return SLOW.length + 1;
   const index = SLOW.findIndex((part) => moduleId.slice(project.config.root.length).includes(part));
   return index === -1 ? SLOW.length : index;
 }
