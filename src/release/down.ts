@@ -118,7 +118,7 @@ async function purgeData({ node, name, paths, journal }: LockedStack): Promise<P
       });
     });
   }
-  for (const path of [paths.seeded, paths.data, paths.kept]) await node.disk.remove(path);
+  for (const path of [paths.seeded, paths.owners, paths.data, paths.kept]) await node.disk.remove(path);
   // With the data gone, jobs have their work to do again, and no old bundle can meet newer data.
   return {
     finished: {},

@@ -3,6 +3,7 @@ import { isWithin } from "../../bundle/paths.ts";
 import { Failure } from "../../core/failure.ts";
 import { releasePaths } from "../../state/paths.ts";
 import { type Release, readReleaseFile, releaseDir, SEEDS, type Seeds } from "../../state/release-record.ts";
+import { DataOwners } from "../owners/data-owners.ts";
 import type { LockedStack } from "../stack.ts";
 import { bundleDir } from "../stage/places.ts";
 import { adoptedRoot, sparingLiveData } from "./adopted.ts";
@@ -18,7 +19,8 @@ type SeedFile = Seeds["files"][number];
  */
 export async function seedData(stack: LockedStack, release: Release): Promise<void> {
   const { disk } = stack.node;
-  const { roots, files } = await readReleaseFile(disk, releasePaths(releaseDir(stack.paths, release.id)).seeds, SEEDS);
+  const seeds = await readReleaseFile(disk, releasePaths(releaseDir(stack.paths, release.id)).seeds, SEEDS);
+  const { roots, files } = seeds;
   const seeded = await readSeeded(stack);
   const rootOf = (path: string): Root | undefined => roots.find((root) => isWithin(path, root.path));
   const wanted = new Map(files.map((file) => [file.path, versionOf(file)]));
@@ -33,7 +35,7 @@ export async function seedData(stack: LockedStack, release: Release): Promise<vo
   found.push(...kept.map((file): [string, string] => [file.path, versionOf(file)]));
   const data_roots = [...new Set([...stack.journal.data_roots, ...roots.map(({ path }) => path)])];
   if (data_roots.length > stack.journal.data_roots.length) await stack.record({ data_roots });
-  const sower = new Sower(stack, release, roots);
+  const sower = new Sower(stack, release, seeds);
 
   try {
     for (const [path, version] of stale.reverse()) {
@@ -53,21 +55,21 @@ export async function seedData(stack: LockedStack, release: Release): Promise<vo
     const file = files.find(({ path }) => path === root.path);
     // The engine would make a folder in place of a mounted file that has gone.
     if (!root.folder && file && !(await disk.stat(dataPath(stack, root.path)))) await sower.put(file, undefined);
-    await sower.prepareMount(root);
+    await sower.prepareMount(root, file !== undefined);
   }
+  await sower.settleOwners();
 }
 
 class Sower {
   readonly #stack: LockedStack;
   readonly #release: Release;
-  /** Outermost first. */
-  readonly #roots: readonly Root[];
+  readonly #owners: DataOwners;
   readonly #keptIn: string;
 
-  constructor(stack: LockedStack, release: Release, roots: readonly Root[]) {
+  constructor(stack: LockedStack, release: Release, seeds: Seeds) {
     this.#stack = stack;
     this.#release = release;
-    this.#roots = [...roots].sort((a, b) => a.path.length - b.path.length);
+    this.#owners = new DataOwners(stack, seeds);
     this.#keptIn = join(stack.paths.kept, new Date(stack.node.clock.now()).toISOString().replace(/[:.]/g, "-"));
   }
 
@@ -84,8 +86,8 @@ class Sower {
 
     const source = join(bundleDir(this.#stack.paths, this.#release.sha), file.path);
     if (file.kind === "link") await disk.symlink((await disk.readLink(source)) ?? "", place);
-    else await disk.write(place, disk.stream(source), file.executable ? 0o755 : 0o644);
-    await this.#own(file.path, before && [before.uid, before.gid]);
+    else await disk.write(place, disk.stream(source), this.#owners.modeOf(file));
+    await this.#owners.give(file.path, before);
   }
 
   /** The bundle no longer has this file. It goes only if it is still as it was put there. */
@@ -96,7 +98,7 @@ class Sower {
     if ((await versionAt(disk, place)) === version) await disk.remove(place);
   }
 
-  async prepareMount({ path, folder }: Root): Promise<void> {
+  async prepareMount({ path, folder }: Root, isPacked: boolean): Promise<void> {
     const link = await this.#linkOnTheWay(path);
     const { disk } = this.#stack.node;
     if (link !== undefined) {
@@ -112,6 +114,13 @@ class Sower {
       );
     }
     if (folder && !(await disk.stat(dataPath(this.#stack, path)))) await this.#makeFolders(path);
+    if (folder || isPacked || !this.#owners.makesFile(path)) return;
+    if (!(await disk.stat(dataPath(this.#stack, path)))) await this.#makeFolders(parentOf(path));
+    await this.#owners.makeFile(path);
+  }
+
+  settleOwners(): Promise<void> {
+    return this.#owners.settle(async (path) => (await this.#linkOnTheWay(path)) !== undefined);
   }
 
   #outermost(path: string): string {
@@ -142,8 +151,8 @@ class Sower {
         await this.#keep(step);
         await disk.remove(place);
       }
-      await disk.makeFolder(place, 0o755);
-      await this.#own(step);
+      await disk.makeFolder(place, this.#owners.modeOf({ path: step, kind: "folder", executable: false }));
+      await this.#owners.give(step);
     }
   }
 
@@ -158,13 +167,6 @@ class Sower {
       await disk.sync(dirname(copy));
     } else await disk.rename(place, copy);
     this.#stack.log.warn(`./${path} had been changed on this node, and the bundle replaces it. A copy is at ${copy}.`);
-  }
-
-  async #own(path: string, before?: readonly [number, number]): Promise<void> {
-    const owner = before ?? this.#roots.findLast((root) => root.owner && isWithin(path, root.path))?.owner;
-    // Only root may give files away; under another user they stay that user's, as with plain Compose.
-    if (owner)
-      await this.#stack.node.disk.chown(dataPath(this.#stack, path), owner[0], owner[1]).catch(() => undefined);
   }
 }
 

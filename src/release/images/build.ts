@@ -2,6 +2,7 @@ import { isAbsolute, join, relative } from "node:path";
 import { isWithin } from "../../bundle/paths.ts";
 import { hashJson } from "../../core/canonical-json.ts";
 import { Failure } from "../../core/failure.ts";
+import { keepPrivate } from "../owners/give.ts";
 import type { ComposeFileSource, ComposeService } from "../render/compose-model.ts";
 import { runCompose } from "../run-compose.ts";
 import type { Stack } from "../stack.ts";
@@ -44,6 +45,7 @@ export async function buildImages(
   if (names.length === 0) return;
   const { node, paths, log } = stack;
   log.info(`Building ${names.join(", ")}.`);
+  await keepPrivate(node.disk, draft.bundle);
   const built = Object.entries(draft.model.services).filter(([, { build }]) => build);
   const services = built.map(([name, { build, platform, depends_on = {} }]) => {
     const earlier = Object.keys(depends_on).filter((other) => names.includes(other));

@@ -1,14 +1,19 @@
 import { join, relative } from "node:path";
+import { Modes } from "../../bundle/modes.ts";
 import { isWithin } from "../../bundle/paths.ts";
 import type { VerifiedBundle } from "../../bundle/types.ts";
 import type { SecretValues } from "../../core/secret.ts";
 import type { DataMount } from "../../state/journal.ts";
-import type { Release } from "../../state/release-record.ts";
+import type { Release, Seeds } from "../../state/release-record.ts";
+import { adoptedRoot } from "../data/adopted.ts";
 import { dataPath } from "../data/seeded.ts";
+import { isCopiedForEach, planData, withSharedGroup } from "../owners/data-access.ts";
+import { type ContainerUser, ROOT, type Users, usersOf } from "../owners/users.ts";
 import type { ComposeModel } from "../render/compose-model.ts";
 import type { Stack } from "../stack.ts";
 import { MountPlan } from "./mount-plan.ts";
 import { type DataRoot, mountSources, Relocation } from "./relocate.ts";
+import type { ServiceImages } from "./services.ts";
 
 export interface Rendered {
   readonly bundle: VerifiedBundle;
@@ -22,6 +27,11 @@ export interface Rendered {
 /** A release that is decided but not yet on disk. Its model still has the `build` sections, which point into `projectDir`. */
 export interface Draft extends Rendered {
   readonly dataRoots: readonly DataRoot[];
+  readonly seeds: Seeds;
+  /** The model as Compose resolved it. */
+  readonly resolved: ComposeModel;
+  /** The services whose user decides who owns a file. Until `withOwners`, each counts as root. */
+  readonly dependsOnUsers: ReadonlySet<string>;
   /** Every writable mount. */
   readonly mounts: readonly DataMount[];
   readonly plan: MountPlan;
@@ -33,7 +43,14 @@ export interface Draft extends Rendered {
 /** As much of a stack as a draft depends on. */
 type Place = Pick<Stack, "paths" | "journal"> & { readonly node: Pick<Stack["node"], "disk"> };
 
-export async function draftRelease(stack: Place, rendered: Rendered): Promise<Draft> {
+/** The draft with its files given to the containers' users, whom only the images can tell. */
+export async function withOwners(stack: Stack, draft: Draft, images: ServiceImages): Promise<Draft> {
+  if (draft.dependsOnUsers.size === 0) return draft;
+  const users = await usersOf(stack.node, draft.resolved, images, draft.dependsOnUsers);
+  return draftRelease(stack, { ...draft, model: draft.resolved }, users);
+}
+
+export async function draftRelease(stack: Place, rendered: Rendered, users?: Users): Promise<Draft> {
   const { bundle, model, envText } = rendered;
   const sources = mountSources(model);
   const bundlePaths = await resolveSources(
@@ -41,21 +58,41 @@ export async function draftRelease(stack: Place, rendered: Rendered): Promise<Dr
     rendered,
     sources.map(({ source }) => source),
   );
+  const dependsOnUsers = new Set<string>();
+  const userOf = (service: string): ContainerUser => {
+    dependsOnUsers.add(service);
+    return users?.get(service) ?? ROOT;
+  };
+  const modes = new Modes(bundle.manifest.modes);
+  const isCopied = (path: string): boolean => {
+    const file = bundle.files.find((each) => each.path === path && each.kind === "file");
+    const mounters = Object.keys(model.services).filter((name) =>
+      model.services[name]?.volumes?.some(({ source = "" }) => bundlePaths.get(source) === path),
+    );
+    return file !== undefined && isCopiedForEach(modes.of(file)?.mode, mounters.map(userOf));
+  };
+  const written = sources.flatMap(({ source, writable }) => (writable ? (bundlePaths.get(source) ?? []) : []));
   const plan = new MountPlan({
     files: bundle.files,
+    modes,
+    data: bundle.manifest.data,
     envText,
     writable: [
-      ...sources.flatMap(({ source, writable }) => (writable ? (bundlePaths.get(source) ?? []) : [])),
+      ...written.filter((path) => !isCopied(path)),
       ...bundle.manifest.data,
       ...Object.keys(stack.journal.adopted_data),
     ],
     filesDir: stack.paths.files,
     dataPath: (path) => dataPath(stack, path),
   });
-  const { model: moved, dataRoots } = new Relocation(model, plan, bundlePaths);
+  const { model: moved, dataRoots } = new Relocation(model, plan, bundlePaths, userOf);
+  const { seeds, sharing } = planData(plan, dataRoots, userOf, (path) => adoptedRoot(stack, path) !== undefined);
   return {
     ...rendered,
-    model: moved,
+    model: withSharedGroup(moved, sharing),
+    resolved: model,
+    seeds,
+    dependsOnUsers,
     dataRoots,
     mounts: writableMounts(moved),
     plan,

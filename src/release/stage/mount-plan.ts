@@ -1,9 +1,18 @@
-import { basename, dirname, join, relative } from "node:path";
+import { basename, dirname, extname, join, relative } from "node:path";
+import type { Modes, Permissions } from "../../bundle/modes.ts";
 import { isWithin } from "../../bundle/paths.ts";
 import type { BundleFile } from "../../bundle/types.ts";
 import { hashJson } from "../../core/canonical-json.ts";
+import { type Access, accessOfCopy } from "../owners/access.ts";
+import type { ContainerUser } from "../owners/users.ts";
 
 const RENDERED_ENV = ".env";
+const FILE_ENDING = /\.(json|ya?ml|toml|xml|ini|cfg|conf|txt|log|db|sqlite3?|pem|key|crt)$/;
+
+/** With the mode and owner that it has in its author's folder, where those travel. */
+export type PlannedFile = BundleFile & { readonly permissions?: Permissions };
+/** One with `access` is a copy of its own. The others are hard links into the bundle, whose mode and owner they share. */
+export type TreeFile = BundleFile & { readonly access?: Pick<Access, "mode"> & Partial<Access> };
 
 /** A read-only copy of part of a bundle, in a folder named for its content. */
 export interface ContentTree {
@@ -12,17 +21,16 @@ export interface ContentTree {
   readonly name: string;
   /** Its place in the bundle. */
   readonly path: string;
-  readonly files: readonly BundleFile[];
+  readonly files: readonly TreeFile[];
   /** What other mounts need inside it; the engine cannot make them in a read-only mount. */
   readonly mountPoints: readonly MountPoint[];
   /** The content, when it is rendered and not the bundle's. */
   readonly rendered?: RenderedFile;
 }
 
-export interface RenderedFile {
+export interface RenderedFile extends Partial<Access> {
   readonly text: string;
   readonly mode: number;
-  readonly owner?: readonly [number, number] | undefined;
 }
 
 export interface MountPoint {
@@ -32,6 +40,9 @@ export interface MountPoint {
 
 export interface PlanInput {
   readonly files: readonly BundleFile[];
+  readonly modes: Modes;
+  /** The paths under `data` in the manifest. */
+  readonly data: readonly string[];
   readonly envText: string;
   /** The bundle paths that containers write to. */
   readonly writable: readonly string[];
@@ -42,16 +53,38 @@ export interface PlanInput {
 /** Decides where each path of a bundle is mounted from, and collects what must be there. It does no I/O. */
 export class MountPlan {
   readonly trees = new Map<string, ContentTree>();
+  readonly modes: Modes;
   readonly #input: PlanInput;
-  readonly #byPath: Map<string, BundleFile>;
+  readonly #files: readonly PlannedFile[];
+  readonly #byPath: Map<string, PlannedFile>;
 
   constructor(input: PlanInput) {
     this.#input = input;
-    this.#byPath = new Map(input.files.map((file) => [file.path, file]));
+    this.modes = input.modes;
+    this.#files = input.files.map((file) => {
+      const permissions = input.modes.of(file);
+      return permissions ? { ...file, permissions } : file;
+    });
+    this.#byPath = new Map(this.#files.map((file) => [file.path, file]));
   }
 
-  isFolder(path: string): boolean {
-    return path !== RENDERED_ENV && (this.#byPath.get(path)?.kind ?? "folder") === "folder";
+  /** `target` is where it is mounted, which may tell of a path that its author's folder does not have either. */
+  isFolder(path: string, target = ""): boolean {
+    if (path === RENDERED_ENV) return false;
+    const kind = this.#byPath.get(path)?.kind;
+    if (kind) return kind === "folder";
+    if (this.modes.at(path)) return !this.modes.isFile(path);
+    return !(this.#input.data.includes(path) && FILE_ENDING.test(path) && extname(path) === extname(target));
+  }
+
+  file(path: string): PlannedFile | undefined {
+    const file = this.#byPath.get(path);
+    return path !== RENDERED_ENV && file?.kind === "file" ? file : undefined;
+  }
+
+  /** Whether its copies may differ from one service to the next. */
+  hasPermissions(path: string): boolean {
+    return this.modes.at(path) !== undefined || this.filesBeneath(path).some(({ permissions }) => permissions);
   }
 
   has(path: string): boolean {
@@ -71,15 +104,28 @@ export class MountPlan {
     return [...new Set(beneath)].filter((root) => !beneath.some((outer) => outer !== root && isWithin(root, outer)));
   }
 
-  filesBeneath(path: string): BundleFile[] {
-    return this.#input.files.filter((file) => isWithin(file.path, path));
+  filesBeneath(path: string): PlannedFile[] {
+    return this.#files.filter((file) => isWithin(file.path, path));
   }
 
-  /** The path on the host to mount. */
-  source(path: string, mountPoints: readonly MountPoint[] = []): string {
+  /** The path on the host to mount. `user` is asked only where that makes a difference. */
+  source(path: string, user: () => ContainerUser, mountPoints: readonly MountPoint[] = []): string {
     if (this.isData(path)) return this.#input.dataPath(path);
-    if (path === RENDERED_ENV) return this.text(RENDERED_ENV, { text: this.#input.envText, mode: 0o444 });
-    const files = this.filesBeneath(path);
+    if (path === RENDERED_ENV) {
+      const written = this.modes.at(path);
+      return this.text(path, {
+        text: this.#input.envText,
+        ...(written ? accessOfCopy(written, user()) : { mode: 0o444 }),
+      });
+    }
+    const files = this.filesBeneath(path).map(({ permissions, ...file }) =>
+      permissions ? { ...file, access: accessOfCopy(permissions, user()) } : file,
+    );
+    return this.tree(path, files, mountPoints);
+  }
+
+  /** The path on the host of these files, which lie at or beneath `path` in the bundle. */
+  tree(path: string, files: readonly TreeFile[], mountPoints: readonly MountPoint[] = []): string {
     const missing = mountPoints.filter(
       (point) => !this.has(join(path, point.path)) && !this.#behindLink(join(path, point.path)),
     );
@@ -92,7 +138,8 @@ export class MountPlan {
 
   /** The path on the host of a file with this content. */
   text(name: string, rendered: RenderedFile): string {
-    const hash = hashJson({ name, rendered }).slice(0, 32);
+    const { text, mode, owner } = rendered;
+    const hash = hashJson({ name, rendered: { text, mode, owner } }).slice(0, 32);
     this.trees.set(hash, { hash, name, path: name, files: [], mountPoints: [], rendered });
     return join(this.#input.filesDir, hash, name);
   }

@@ -1,6 +1,9 @@
 import { isAbsolute, join, relative } from "node:path";
+import { isPrivate, usualMode } from "../../bundle/modes.ts";
 import { isWithin } from "../../bundle/paths.ts";
 import { hashJson } from "../../core/canonical-json.ts";
+import { accessOfGrant } from "../owners/grants.ts";
+import type { ContainerUser } from "../owners/users.ts";
 import {
   type ComposeFileSource,
   type ComposeGrant,
@@ -22,7 +25,12 @@ export interface DataRoot {
   readonly path: string;
   readonly folder: boolean;
   readonly service: string;
+  /** A mount, and not the file of a config, secret or seccomp profile. */
+  readonly isBind: boolean;
+  readonly writes: boolean;
 }
+
+const AS_FILE = { folder: false, isBind: false, writes: false };
 
 /** The sources in a model that may point into the bundle, and whether a container can write there. */
 export function mountSources(model: ComposeModel): { source: string; writable: boolean }[] {
@@ -50,10 +58,17 @@ export class Relocation {
   readonly #original: ComposeModel;
   readonly #plan: MountPlan;
   readonly #bundlePaths: ReadonlyMap<string, string>;
+  readonly #userOf: (service: string) => ContainerUser;
   readonly #sources: Record<Section, Record<string, ComposeFileSource>> = { configs: {}, secrets: {} };
 
   /** `bundlePaths` has the bundle path for each source in the model that is not a path on the host. */
-  constructor(original: ComposeModel, plan: MountPlan, bundlePaths: ReadonlyMap<string, string>) {
+  constructor(
+    original: ComposeModel,
+    plan: MountPlan,
+    bundlePaths: ReadonlyMap<string, string>,
+    userOf: (service: string) => ContainerUser,
+  ) {
+    this.#userOf = userOf;
     this.#original = original;
     this.#plan = plan;
     this.#bundlePaths = bundlePaths;
@@ -62,7 +77,13 @@ export class Relocation {
       const path = bundlePaths.get(volume?.driver_opts?.device ?? "");
       return path === undefined
         ? volume
-        : { ...volume, driver_opts: { ...volume.driver_opts, device: this.#move(path, "") } };
+        : {
+            ...volume,
+            driver_opts: {
+              ...volume.driver_opts,
+              device: this.#move(path, "", { folder: plan.isFolder(path), isBind: true, writes: true }),
+            },
+          };
     });
     this.model = { ...original, services, volumes, ...this.#sources };
   }
@@ -73,8 +94,9 @@ export class Relocation {
       service[section]?.map((grant) => this.#grant(section, grant, name, content)),
     );
     const volumes = service.volumes && this.#volumes({ ...service, configs, secrets }, name);
-    for (const { type, source = "" } of service.volumes ?? []) {
-      content.push(...this.#seeded(type === "bind" ? source : this.#original.volumes?.[source]?.driver_opts?.device));
+    for (const { type, source = "", target } of service.volumes ?? []) {
+      const device = this.#original.volumes?.[source]?.driver_opts?.device;
+      content.push(...this.#seeded(type === "bind" ? source : device, target));
     }
     const labels =
       content.length > 0 ? { ...service.labels, [CONTENT_LABEL]: hashJson(content).slice(0, 32) } : service.labels;
@@ -92,24 +114,35 @@ export class Relocation {
   #grant(section: Section, grant: ComposeGrant, service: string, content: unknown[]): ComposeGrant {
     const { content: text, ...source } = this.#original[section]?.[grant.source] ?? {};
     const path = this.#bundlePaths.get(source.file ?? "");
-    if (path !== undefined || source.file || source.external) {
-      const file = path === undefined ? source.file : this.#move(path, service, false);
-      this.#sources[section][grant.source] = { ...source, file };
-      content.push(file, ...this.#seeded(source.file));
-      return grant;
-    }
     const { mode, uid, gid, ...rest } = grant;
-    const owner = uid || gid ? ([Number(uid ?? 0), Number(gid ?? 0)] as const) : undefined;
-    const file = this.#plan.text(grant.source, {
-      text: text ?? "",
-      mode: typeof mode === "string" ? Number.parseInt(mode, 8) : Number(mode ?? 0o444),
-      owner,
-    });
-    const key =
-      mode === undefined && !owner ? grant.source : `${grant.source}-${hashJson([mode, uid, gid]).slice(0, 8)}`;
-    this.#sources[section][key] = { file };
-    content.push(file);
-    return { ...rest, source: key, target: targetOf(section, grant) };
+    const asks = mode !== undefined || Boolean(uid || gid);
+    const user = (): ContainerUser => this.#userOf(service);
+    const under = (key: string, file: string): ComposeGrant => {
+      this.#sources[section][key] = { file };
+      content.push(file);
+      return { ...rest, source: key, target: targetOf(section, grant) };
+    };
+    if (path === undefined && !source.file && !source.external) {
+      const access = accessOfGrant(grant, { mode: 0o444 }, user);
+      const file = this.#plan.text(grant.source, { text: text ?? "", ...access });
+      // With a private mode and no owner, the file depends on the service's user.
+      const marks = uid || gid || !isPrivate(access.mode) ? [mode, uid, gid] : [file];
+      return under(asks ? `${grant.source}-${hashJson(marks).slice(0, 8)}` : grant.source, file);
+    }
+    // Compose would pass over what the service asks for, and mount the file as it is.
+    const packed = path === undefined || !asks ? undefined : this.#plan.file(path);
+    if (packed) {
+      const { permissions = { mode: usualMode(packed) }, ...plain } = packed;
+      const file = this.#plan.tree(packed.path, [{ ...plain, access: accessOfGrant(grant, permissions, user) }]);
+      return under(`${grant.source}-${hashJson(file).slice(0, 8)}`, file);
+    }
+    const file = path === undefined ? source.file : this.#move(path, service, AS_FILE);
+    if (file && path !== undefined && !this.#plan.isData(path) && this.#plan.hasPermissions(path)) {
+      return under(`${grant.source}-${hashJson(file).slice(0, 8)}`, file);
+    }
+    this.#sources[section][grant.source] = { ...source, file };
+    content.push(file, ...this.#seeded(source.file));
+    return grant;
   }
 
   #volumes(service: ComposeService, name: string): ComposeMount[] {
@@ -126,7 +159,10 @@ export class Relocation {
       }
     }
     const targets: MountPoint[] = [
-      ...mounts.map(({ volume, path }) => ({ path: volume.target, folder: path === undefined || plan.isFolder(path) })),
+      ...mounts.map(({ volume, path }) => ({
+        path: volume.target,
+        folder: path === undefined || plan.isFolder(path, volume.target),
+      })),
       ...(service.tmpfs ?? []).map((entry) => ({ path: entry.split(":")[0] ?? "", folder: true })),
       ...(["configs", "secrets"] as const).flatMap((section) =>
         (service[section] ?? []).map((grant) => ({ path: targetOf(section, grant), folder: false })),
@@ -138,7 +174,7 @@ export class Relocation {
       const source = this.#move(
         path,
         name,
-        true,
+        { folder: plan.isFolder(path, volume.target), isBind: true, writes: !volume.read_only },
         inner.map((other) => ({ ...other, path: relative(volume.target, other.path) })),
       );
       return plan.isData(path) ? { ...volume, source } : { ...volume, source, read_only: true };
@@ -147,23 +183,25 @@ export class Relocation {
 
   #seccomp(option: string, service: string): string {
     const path = this.#bundlePaths.get(seccompProfile(option) ?? "");
-    return path === undefined ? option : `seccomp=${this.#move(path, service, false)}`;
+    return path === undefined ? option : `seccomp=${this.#move(path, service, AS_FILE)}`;
   }
 
-  /** `folder` is what to expect of a path that the bundle does not have. */
-  #move(path: string, service: string, folder = true, points: MountPoint[] = []): string {
+  /** `use.folder` is what to expect of a path that the bundle does not have. */
+  #move(path: string, service: string, use: Omit<DataRoot, "path" | "service">, points: MountPoint[] = []): string {
     const plan = this.#plan;
     if (plan.isData(path))
-      this.dataRoots.push({ path, folder: plan.has(path) ? plan.isFolder(path) : folder, service });
-    return plan.source(path, points);
+      this.dataRoots.push({ ...use, path, folder: plan.has(path) ? plan.isFolder(path) : use.folder, service });
+    return plan.source(path, () => this.#userOf(service), points);
   }
 
   /** The bundle's files that reach a container through the stack's data. */
-  #seeded(source: string | undefined): unknown[] {
+  #seeded(source: string | undefined, target?: string): unknown[] {
+    const plan = this.#plan;
     const path = this.#bundlePaths.get(source ?? "");
-    return path !== undefined && this.#plan.isData(path)
-      ? this.#plan.filesBeneath(path).filter(({ kind }) => kind !== "folder")
-      : [];
+    if (path === undefined || !plan.isData(path)) return [];
+    // A container that got a folder there would keep it.
+    if (!plan.has(path)) return target && !plan.isFolder(path, target) ? [{ path, kind: "file" }] : [];
+    return plan.filesBeneath(path).filter(({ kind }) => kind !== "folder");
   }
 }
 
