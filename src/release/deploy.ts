@@ -4,6 +4,7 @@ import type { Assigned } from "../state/journal.ts";
 import type { Release } from "../state/release-record.ts";
 import { activate } from "./activate/activate.ts";
 import { recordLateEndings } from "./activate/start.ts";
+import { movedSinceLastRun } from "./images/runs.ts";
 import { nextAttempt, orderKey } from "./next-step.ts";
 import type { SecretSource, Target } from "./orders.ts";
 import type { LockedStack } from "./stack.ts";
@@ -16,8 +17,6 @@ export interface DeployOptions {
   readonly secrets: SecretSource | undefined;
   readonly signal: AbortSignal;
   readonly supersede?: AbortSignal | undefined;
-  /** A new release of the running bundle, for its rotated secrets. Its images stay as they are. */
-  readonly rotation?: boolean | undefined;
 }
 
 /** Brings the stack to `target`. `undefined` means that the release is staged and held for its rollout. */
@@ -56,10 +55,12 @@ async function cleared(stack: LockedStack, release: Release, target: Target, sig
   return target.gate.cleared(release, signal);
 }
 
-function recordIntent(stack: LockedStack, release: Release, target: Target, earlier: string[]): Promise<void> {
+async function recordIntent(stack: LockedStack, release: Release, target: Target, earlier: string[]): Promise<void> {
   const { current, finished } = stack.journal;
   // After a `down` the containers start from nothing, so one-shots run again; jobs stay once per bundle.
-  const done = (finished[release.sha] ?? []).filter((name) => current || release.services[name]?.role === "job");
+  const ran = (finished[release.sha] ?? []).filter((name) => current || release.services[name]?.role === "job");
+  const moved = target.retained ? [] : await movedSinceLastRun(stack, release);
+  const done = ran.filter((name) => !moved.includes(name));
   const due = Object.entries(release.services).some(([name, { role }]) => role === "job" && !done.includes(name));
   return stack.record({
     finished: { ...finished, [release.sha]: done },
@@ -72,6 +73,7 @@ function recordIntent(stack: LockedStack, release: Release, target: Target, earl
       order: orderKey(target),
       gated: target.gate !== undefined,
       earlier,
+      again: ran.filter((name) => moved.includes(name)),
     },
   });
 }

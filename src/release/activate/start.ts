@@ -15,7 +15,7 @@ import {
   membersOf,
 } from "../health/examine.ts";
 import { awaitVerdict, inspectStack, restartCounts } from "../health/watch.ts";
-import { missingImages } from "../images/pins.ts";
+import { requireImages } from "../images/restore.ts";
 import type { LockedStack } from "../stack.ts";
 import { readModel } from "../stage/model-file.ts";
 import { noticeRestarted, recordEndings, stopForNow } from "../upkeep/stopped.ts";
@@ -33,6 +33,8 @@ export interface Starting {
   readonly release: Release;
   readonly admitted: Admitted;
   readonly signal: AbortSignal;
+  /** Those that will be started, if not all that are due. */
+  readonly services?: readonly string[];
 }
 
 export function finishedOf({ journal }: Pick<LockedStack, "journal">, { sha }: Release): string[] {
@@ -84,15 +86,10 @@ export async function recordEndingsSince(stack: LockedStack, release: Release, s
 /** Readies the node for a `compose up` of this release, or a part of it, and gives the containers as they are then. */
 export async function readyToStart(
   stack: LockedStack,
-  { release, admitted }: Starting,
+  { release, admitted, signal, services }: Starting,
   extent: "whole" | "part" = "part",
 ): Promise<ContainerDetails[]> {
-  const [missing, found] = await Promise.all([missingImages(stack, release), inspectStack(stack)]);
-  if (missing.length > 0) {
-    throw new Failure("START_FAILED", `The release's image ${missing.join(", ")} was removed from this node.`, {
-      remedy: "Publish or apply the stack again to fetch it.",
-    });
-  }
+  const [, found] = await Promise.all([requireImages(stack, release, signal, services), inspectStack(stack)]);
   const settled = await settleReplacements(stack, found);
   await seedData(stack, release).catch((error: unknown) => {
     // Without a verdict the deploy would be taken up again for ever, and no later one could pass it.
@@ -115,6 +112,10 @@ export async function startRelease(stack: LockedStack, starting: Starting): Prom
   const { release, signal } = starting;
   // A full disk must not keep a release from being restored.
   await recordLateEndings(stack).catch(() => undefined);
+  const { intent } = stack.journal;
+  // They had their run in the release that is being restored.
+  if (intent?.kind === "deploy" && intent.sha === release.sha && intent.release !== release.id)
+    await recordFinished(stack, release, intent.again ?? []).catch(() => undefined);
   const before = await readyToStart(stack, starting, "whole");
   const expected: Expectation = {
     release,

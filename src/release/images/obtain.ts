@@ -1,11 +1,11 @@
 import { hashJson } from "../../core/canonical-json.ts";
 import { Failure, isFailure } from "../../core/failure.ts";
-import type { ImageRecord, TagsSeen } from "../../state/image-record.ts";
+import type { TagsSeen } from "../../state/image-record.ts";
 import type { Target } from "../orders.ts";
 import { mapValues } from "../render/compose-model.ts";
 import type { LockedStack, Stack } from "../stack.ts";
 import type { Draft } from "../stage/draft.ts";
-import type { ServiceImage as Plain } from "../stage/services.ts";
+import { imageRecordOf, type ServiceImage, type ServiceImages } from "../stage/services.ts";
 import { buildImages } from "./build.ts";
 import { seenFor } from "./look.ts";
 import { byDigest, digestsIn, fullName } from "./names.ts";
@@ -14,13 +14,6 @@ import { type ImageNeed, type ImagePlan, planImages } from "./plan.ts";
 import { pullsAlways } from "./policy.ts";
 import { type Fetching, pullImages, type Wanted } from "./pull.ts";
 import { dockerConfigWith, loginsOf } from "./registry-login.ts";
-
-type ServiceImage = Plain & Pick<ImageRecord, "digest" | "platform" | "fetched">;
-type ServiceImages = Record<string, ServiceImage>;
-
-function imageRecordOf({ reference, id, buildHash, digest, platform, fetched }: ServiceImage): ImageRecord {
-  return { reference, id, build_hash: buildHash, digest, platform, fetched };
-}
 
 /** Pulls and builds what the draft needs, and tells exactly which image each service gets. */
 export async function obtainImages(
@@ -90,7 +83,7 @@ async function pulledInstead(stack: Stack, need: ImageNeed, fetching: Fetching):
 }
 
 /** The need that decides which image a service gets: its own, or that of the service which builds it. */
-export function makerOf({ needs }: ImagePlan, need: ImageNeed): ImageNeed {
+function makerOf({ needs }: ImagePlan, need: ImageNeed): ImageNeed {
   if (need.source !== "shared") return need;
   return needs.find((other) => other.buildHash && fullName(other.reference) === fullName(need.reference)) ?? need;
 }

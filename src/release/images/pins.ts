@@ -4,7 +4,6 @@ import type { ImageRecord } from "../../state/image-record.ts";
 import type { Release } from "../../state/release-record.ts";
 import type { Stack } from "../stack.ts";
 import { fullName, isDigest } from "./names.ts";
-import { servicesToStart } from "./runs.ts";
 
 // Tags move: a build or a pull can point `app:latest` elsewhere while a retained release still needs the old image.
 // So each stack tags the images of its releases with names of its own.
@@ -61,11 +60,4 @@ export function imagesOf({ services }: Pick<Release, "services">): ImageRecord[]
 
 export async function pinImages(stack: Stack, release: Release): Promise<void> {
   await nameImages(stack, imagesOf(release));
-}
-
-/** The references of the release's images that the engine no longer has. */
-export async function missingImages(stack: Stack, release: Release): Promise<string[]> {
-  const gone = await nameImages(stack, imagesOf(release));
-  const images = servicesToStart(stack.journal, release).flatMap((name) => release.services[name]?.image ?? []);
-  return [...new Set(images.filter(({ id }) => gone.includes(id)).map(({ reference }) => reference))];
 }

@@ -1,5 +1,6 @@
 import type { Journal } from "../../state/journal.ts";
-import type { Release } from "../../state/release-record.ts";
+import { type Release, readRelease } from "../../state/release-record.ts";
+import type { Stack } from "../stack.ts";
 
 /** Whether a service of this bundle has had its run. After a `down`, only jobs stay done. */
 export function hasHadItsRun({ finished, current }: Journal, sha: string, service: string, isJob: boolean): boolean {
@@ -24,4 +25,11 @@ export function servicesWithMovedTags(earlier: Release, { services }: Pick<Relea
       );
     })
     .map(([name]) => name);
+}
+
+/** The same, against the last healthy release of the bundle. */
+export async function movedSinceLastRun({ node, paths, journal }: Stack, release: Release): Promise<string[]> {
+  const id = journal.healthy.findLast(({ sha }) => sha === release.sha)?.release;
+  const earlier = id && id !== release.id && (await readRelease(node.disk, paths, id).catch(() => undefined));
+  return earlier ? servicesWithMovedTags(earlier, release) : [];
 }

@@ -1,4 +1,5 @@
 import { parseDurationMs } from "../../core/duration.ts";
+import type { ImageRecord } from "../../state/image-record.ts";
 import type { ServiceRecord } from "../../state/release-record.ts";
 import { type ComposeModel, type ComposeService, joinedNamespaces, replicasOf } from "../render/compose-model.ts";
 
@@ -10,9 +11,16 @@ export interface ServiceImage {
   readonly user: string;
   readonly volumes: readonly string[];
   readonly buildHash?: string | undefined;
+  readonly digest?: string | undefined;
+  readonly platform?: string | undefined;
+  readonly fetched?: boolean | undefined;
 }
 
 export type ServiceImages = Readonly<Record<string, ServiceImage>>;
+
+export function imageRecordOf({ reference, id, buildHash, digest, platform, fetched }: ServiceImage): ImageRecord {
+  return { reference, id, build_hash: buildHash, digest, platform, fetched };
+}
 
 /** What health checks and repairs need to know of each service, so that they never open the model and its secrets. */
 export function describeServices(
@@ -42,7 +50,7 @@ export function describeServices(
         writes_data: writable || anonymous.length > 0 || (service.volumes_from ?? []).length > 0,
         stop_grace_ms: graceMs(service),
         anonymous,
-        image: { reference: image.reference, id: image.id, build_hash: image.buildHash },
+        image: imageRecordOf(image),
       };
       return [[name, record]];
     }),

@@ -148,7 +148,7 @@ async function repair(
       await mend(stack, repairs);
       await freeNames(stack, release, services);
       await releaseJoiners(stack, release, services);
-      const before = await readyToStart(stack, { release, admitted, signal });
+      const before = await readyToStart(stack, { release, admitted, signal, services });
       const forCompose = services.filter(
         (service) => !before.some((c) => c.service === service && isForeign(stack.journal, c.id)),
       );
