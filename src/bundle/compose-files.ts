@@ -1,5 +1,5 @@
 // A first look at Compose files, for what must be known before Compose may run, or where there is none.
-import { type Document, isAlias, isCollection, isNode, isPair, isScalar, Lexer, LineCounter, visit } from "yaml";
+import { type Document, isAlias, isCollection, isMap, isNode, isPair, isScalar, Lexer, LineCounter, visit } from "yaml";
 import { Failure, isFailure, messageOf } from "../core/failure.ts";
 import { decodeText } from "../core/text.ts";
 import { parseAllYaml } from "../system/yaml-documents.ts";
@@ -33,6 +33,8 @@ export function composeFilesOf(listed: readonly string[], exists: (name: string)
 export interface ComposeFile {
   /** With anchors resolved and every scalar as text. Nothing is merged or interpolated. */
   readonly documents: readonly Mapping[];
+  /** For each document, where it has `!reset` or `!override`: by the keys that lead there, with a NUL between them. */
+  readonly tags: readonly ReadonlyMap<string, string>[];
   /** Why Compose may read it otherwise: its YAML parser is more lenient, and decodes more tags. */
   readonly doubt: string | undefined;
 }
@@ -52,11 +54,19 @@ export function parseComposeFile(content: Uint8Array, name: string): ComposeFile
     const [error] = parsed.flatMap(({ errors }) => errors);
     const place = error && lineCounter.linePos(error.pos[0]);
     const doubt = place ? `${error.message} at line ${place.line}, column ${place.col}` : parsed.flatMap(rareSyntax)[0];
-    return { documents: parsed.map((document) => mappingOf(document.toJS({ maxAliasCount: -1 }))), doubt };
+    const documents = parsed.map((document) => mappingOf(document.toJS({ maxAliasCount: -1 })));
+    return { documents, tags: parsed.map(({ contents }) => new Map(tagsIn(contents, []))), doubt };
   } catch (error) {
     if (isFailure(error)) throw error;
-    return { documents: [], doubt: messageOf(error) };
+    return { documents: [], tags: [], doubt: messageOf(error) };
   }
+}
+
+/** Down to the keys of a service. */
+function* tagsIn(node: unknown, keys: readonly string[]): Generator<[string, string]> {
+  if (isNode(node) && /^!(reset|override)$/.test(node.tag ?? "")) yield [keys.join("\0"), String(node.tag)];
+  if (!isMap(node) || keys.length === 3) return;
+  for (const { key, value } of node.items) yield* tagsIn(value, [...keys, String(key)]);
 }
 
 function hasTooManyTokens(text: string): boolean {

@@ -1,28 +1,75 @@
-import { join } from "node:path";
-import { type Document, isMap, parseDocument, stringify } from "yaml";
-import { Failure } from "../core/failure.ts";
+// What `tugd init` proposes for tugd.yaml, and how it changes an author's files.
+import { type Document, isMap, isSeq, parseDocument, stringify } from "yaml";
 import { shellWord } from "../core/shell.ts";
 import { decodeText } from "../core/text.ts";
 import type { Disk } from "../system/disk.ts";
 import { editedYaml } from "../system/yaml-file.ts";
-import { withoutAssignments } from "./likely-secrets.ts";
+import { mappingOf, textsOf } from "./compose-files.ts";
 import type { Manifest } from "./manifest.ts";
-import { packedUnderWritableMounts } from "./pack-warnings.ts";
-import { SECRETS_FILE } from "./select-files.ts";
-import type { StackFolder } from "./stack-folder.ts";
+import { isWithin } from "./paths.ts";
+import type { StackProject } from "./stack-folder.ts";
+import { writtenPath } from "./stack-paths.ts";
+import { type Definition, filled, lastText, pairsOf } from "./uses/services.ts";
 
-/** A first tugd.yaml. It pins the name, which would otherwise change with the folder's. */
-export function firstSettings(folder: StackFolder): string {
-  const mounts = packedUnderWritableMounts(folder).flatMap(({ source }) => (source ? [`./${source}`] : []));
-  return `${stringify({ stack: folder.manifest.stack })}
-# Remove the \`#\` from what you need.
-# secrets:                   # variable: where its value lives in the vault
-#   DB_PASSWORD: {path: db, key: password}
-# vars: [SITE_NAME]          # may be set per environment or node with \`tugd var set\`
-# jobs: [migrate]            # services that run once per bundle, before the others are replaced
-# data: [${mounts.join(", ") || "./pgdata"}]  # what containers write: never packed
-# healthy_timeout_s: 120
-`;
+const JOB_NAME = /migrat|(^|[-_.])(init|setup|seed|bootstrap)([-_.]|$)/i;
+
+export interface Proposals {
+  readonly data: readonly string[];
+  /** Other services wait for these to finish, so Compose runs them first too. */
+  readonly jobs: readonly string[];
+  /** Only their names suggest it. A server that is listed as a job would fail every deploy. */
+  readonly possibleJobs: readonly string[];
+}
+
+/** Nothing that tugd.yaml has already. An author who wrote `jobs` has thought about them. */
+export async function proposalsFor({ settings, services, writableMounts, rules }: StackProject): Promise<Proposals> {
+  const data = new Set<string>();
+  for (const { path, place, looksLikeData } of writableMounts.toSorted((a, b) => a.path.length - b.path.length)) {
+    const isListed = [...(settings.data ?? []), ...data].some((outer) => isWithin(path, outer));
+    if (looksLikeData && !isListed && (await rules.verdict(place, true)) !== "shipped") data.add(path);
+  }
+  const awaited = [...services.values()]
+    .flatMap((service) => pairsOf(service, "depends_on"))
+    .filter(([, { value }]) => mappingOf(value).condition === "service_completed_successfully")
+    .map(([name]) => name);
+  const ending = settings.jobs
+    ? []
+    : [...services].filter(([name, service]) => awaited.includes(name) || mayEnd(service));
+  const names = ending.map(([name]) => name);
+  return {
+    data: [...data].map(writtenPath),
+    jobs: names.filter((name) => awaited.includes(name)),
+    possibleJobs: names.filter((name) => !awaited.includes(name) && JOB_NAME.test(name)),
+  };
+}
+
+function mayEnd(service: Definition): boolean {
+  const restarts = /always|unless-stopped/.test(filled(lastText(service, "restart")) ?? "");
+  return !restarts && !["ports", "expose", "healthcheck"].some((key) => service.has(key));
+}
+
+/**
+ * A first tugd.yaml. It pins the name, which would otherwise change with the folder's; but not one that may differ
+ * from the name under which the stack already runs, as that would rename it unasked.
+ */
+export function firstSettings({ manifest, formerName }: StackProject): string {
+  return `${formerName ? "# " : ""}${stringify({ stack: manifest.stack })}`;
+}
+
+/** The keys that a first tugd.yaml lacks, as comments. */
+export function withHints(settings: string, open: { jobs: readonly string[]; data: readonly string[] }): string {
+  const hints = [
+    "secrets:  # variable: where its value lives in the vault\n#   DB_PASSWORD: {path: db, key: password}",
+    "vars: [SITE_NAME]  # may be set per environment or node with `tugd var set`",
+    `jobs: ${flowList(open.jobs, "migrate")}  # services that run once per bundle, before the others are replaced`,
+    `data: ${flowList(open.data, "./pgdata")}  # what containers write: never packed`,
+  ].filter((hint) => !settings.split("\n").some((line) => line.startsWith(hint.slice(0, hint.indexOf(":") + 1))));
+  return `${settings}\n# Remove the \`#\` from what you need.\n${hints.map((hint) => `# ${hint}\n`).join("")}`;
+}
+
+function flowList(items: readonly string[], example: string): string {
+  const options = { collectionStyle: "flow", flowCollectionPadding: false, lineWidth: 0 } as const;
+  return stringify(items.length > 0 ? items : [example], options).trim();
 }
 
 /** Each variable has a path of its own, so that `tugd secret set` needs no `--key`. */
@@ -37,58 +84,47 @@ export function storeCommand({ stack, entries }: Manifest, name: string): string
 }
 
 export function withSecrets(settings: string, stack: string, names: Iterable<string>): string {
-  const document: Document = parseDocument(settings, { schema: "failsafe" });
-  if (!isMap(document.contents)) document.contents = document.createNode({});
-  if (!isMap(document.get("secrets"))) document.set("secrets", document.createNode({}));
-  for (const name of names) {
-    const place = document.createNode({ path: secretPath(stack, name) }, { flow: true });
-    if (!document.hasIn(["secrets", name])) document.setIn(["secrets", name], place);
-  }
-  return editedYaml(document, "MANIFEST_INVALID", "tugd.yaml", { flowCollectionPadding: false });
-}
-
-/** Bytes that cannot be decoded would be lost, from the values that move and from those that stay. */
-export async function refuseUndecodable(disk: Disk, { root, template }: StackFolder): Promise<void> {
-  if (!template || !decodeText((await disk.read(join(root, template.file))) ?? "").includes("\uFFFD")) return;
-  throw new Failure("INPUT_INVALID", `${template.file} is not UTF-8.`, {
-    remedy: "Save it as UTF-8, and run this again.",
+  return edited(settings, (document) => {
+    if (!isMap(document.get("secrets"))) document.set("secrets", document.createNode({}));
+    for (const name of names) {
+      const place = document.createNode({ path: secretPath(stack, name) }, { flow: true });
+      if (!document.hasIn(["secrets", name])) document.setIn(["secrets", name], place);
+    }
   });
 }
 
-/** Saves the values where neither Git nor a bundle takes them. It comes first, so that no crash can lose one. */
-export async function saveSecrets(disk: Disk, root: string, values: ReadonlyMap<string, string>): Promise<void> {
-  const path = join(root, SECRETS_FILE);
-  const saved = parseSaved(await disk.read(path));
-  const clash = [...values].find(([name, value]) => Object.hasOwn(saved, name) && saved[name] !== value);
-  if (clash) throw unusable(`already has another value for ${clash[0]}`);
-  const ignored = decodeText((await disk.read(join(root, ".gitignore"))) ?? "");
-  if (!ignored.split("\n").includes(`/${SECRETS_FILE}`)) {
-    await rewrite(disk, join(root, ".gitignore"), `${ignored.replace(/[^\n]$/, "$&\n")}/${SECRETS_FILE}\n`);
-  }
-  await disk.write(path, `${JSON.stringify({ ...saved, ...Object.fromEntries(values) }, null, 2)}\n`, 0o600);
+export function withItems(settings: string, key: "jobs" | "data", items: readonly string[]): string {
+  return edited(settings, (document) => {
+    if (!isSeq(document.get(key))) {
+      const written = textsOf(mappingOf(document.toJS())[key]).filter((item) => !/^(~|null)$/.test(item));
+      document.set(key, document.createNode(written, { flow: true }));
+    }
+    for (const item of items) document.addIn([key], item);
+  });
 }
 
-export async function dropFromTemplate(disk: Disk, { root, template }: StackFolder, names: string[]): Promise<void> {
-  if (!template) return;
-  const path = join(root, template.file);
-  const dropped = template.assignments.filter(({ name }) => names.includes(name));
-  await rewrite(disk, path, withoutAssignments((await disk.read(path)) ?? Buffer.alloc(0), dropped));
+function edited(settings: string, edit: (document: Document) => void): string {
+  const document: Document = parseDocument(settings, { schema: "failsafe" });
+  if (!isMap(document.contents)) document.contents = document.createNode({});
+  edit(document);
+  return editedYaml(document, "MANIFEST_INVALID", "tugd.yaml", { flowCollectionPadding: false });
 }
 
-/** Replaces an author's file, behind its link if it is one, and keeps its mode. */
-export async function rewrite(disk: Disk, path: string, text: string): Promise<void> {
+/** Adds the lines that an ignore file lacks. Its own bytes stay, unless they are UTF-16. */
+export async function appendLines(disk: Disk, path: string, lines: readonly string[]): Promise<void> {
+  const content = (await disk.read(path)) ?? Buffer.alloc(0);
+  const text = decodeText(content);
+  const added = lines.filter((line) => !text.split("\n").includes(line));
+  if (added.length === 0) return;
+  const end = [...(/[^\n]$/.test(text) ? [""] : []), ...added, ""].join(content.includes("\r\n") ? "\r\n" : "\n");
+  await rewrite(disk, path, Buffer.concat([content.includes(0) ? Buffer.from(text) : content, Buffer.from(end)]));
+}
+
+/** Replaces an author's file, behind its link if it is one, and keeps its mode and owner. */
+export async function rewrite(disk: Disk, path: string, content: string | Buffer): Promise<void> {
   const real = (await disk.realPath(path)) ?? path;
-  await disk.write(real, text, (await disk.stat(real))?.mode ?? 0o644);
-}
-
-function parseSaved(content: Buffer | undefined): Record<string, unknown> {
-  try {
-    return { ...JSON.parse(decodeText(content ?? "{}")) };
-  } catch {
-    throw unusable("is not JSON");
-  }
-}
-
-function unusable(fact: string): Failure {
-  return new Failure("INPUT_INVALID", `${SECRETS_FILE} ${fact}.`, { remedy: "Move it away, and run this again." });
+  const before = await disk.stat(real);
+  await disk.write(real, content, before?.mode ?? 0o644);
+  // Only root may give a file away.
+  if (before) await disk.chown(real, before.uid, before.gid).catch(() => undefined);
 }

@@ -14,6 +14,8 @@ export const LIMITS = {
   /** `bundle.json`, `tugd.yaml` and `.env`, which are read whole. */
   settingsBytes: MIB,
   composeFileBytes: 4 * MIB,
+  /** Reached through `include` and `extends`. */
+  composeFiles: 500,
 } as const;
 
 export function invalidBundle(fact: string, remedy = "Pack and publish it again with tugd."): Failure {

@@ -36,6 +36,8 @@ export const manifestSchema = z.object({
   /** The names of the features that a node must know to run it as meant. */
   requires: z.array(z.string()).optional(),
   stack: z.string().regex(STACK_NAME),
+  /** Where the stack's own folder lies, in a bundle that also has files from above it. */
+  folder: innerPath.optional(),
   env_id: z.string().nullish(),
   entries: z.array(secretEntrySchema).default([]),
   vars: z.array(z.string()).default([]),
@@ -43,7 +45,7 @@ export const manifestSchema = z.object({
   values: z.record(z.string(), z.string()).default({}),
   jobs: z.array(z.string()).default([]),
   job_timeout_s: z.number().positive().max(MAX_WAIT_S).default(600),
-  /** Relative paths without a leading `./`. */
+  /** From the stack's folder, as `dataKey` gives them. */
   data: z.array(innerPath).default([]),
   /** `service` or `service:/path/in/container`: mounts whose data may be left behind. */
   data_moved: z.array(z.string()).default([]),

@@ -1,48 +1,52 @@
-import { join } from "node:path";
-import { listOf, mappingOf, servicesOf } from "./compose-files.ts";
+import { relative } from "node:path";
+import { someOf } from "../core/text.ts";
+import { packedEnvFiles } from "./env-files.ts";
 import { ENV_FILE } from "./env-template.ts";
-import { cleanRelative, isWithin } from "./paths.ts";
+import { isPlaceholder } from "./file-kinds.ts";
+import { isWithin } from "./paths.ts";
 import type { StackFolder } from "./stack-folder.ts";
+import { writtenPath } from "./stack-paths.ts";
 
-/** What an author may not expect of the bundle that this folder makes. */
-export function packWarnings(folder: StackFolder): string[] {
-  return [...folder.warnings, ...templateWarnings(folder), ...mountWarnings(folder)];
+/** What an author may not expect of the bundle that this folder makes. `tugd init` settles all but the first kind. */
+export async function packWarnings(folder: StackFolder): Promise<string[]> {
+  return [...folder.warnings, ...(await secretsWarning(folder)), ...(await mountsWarning(folder))];
 }
 
-function templateWarnings({ template }: StackFolder): string[] {
-  if (template?.file !== ENV_FILE) return [];
-  const travels = `${ENV_FILE} is packed, so its values travel in the bundle. Name secrets under \`secrets\` in tugd.yaml instead.`;
-  return [travels];
+/** `init` always writes `data`, so a tugd.yaml that has the key has been through its questions. */
+function isSettled({ settings }: StackFolder): boolean {
+  return settings.data !== undefined;
 }
 
-function mountWarnings(folder: StackFolder): string[] {
-  return packedUnderWritableMounts(folder).map(({ source, paths }) => {
-    const which = paths.length === 1 ? `${paths[0]} is` : `${paths[0]} and ${paths.length - 1} more are`;
-    const remedy = "Mount it with `:ro` if it is configuration, or list it under `data` in tugd.yaml if it is data.";
-    return `${which} packed under the writable mount ./${source}. ${remedy}`;
-  });
-}
-
-export function packedUnderWritableMounts(folder: StackFolder): { source: string; paths: string[] }[] {
-  const sources = folder.documents.flatMap(({ document, base }) =>
-    servicesOf(document)
-      .flatMap(([, service]) => listOf(service.volumes).flatMap(writableSource))
-      .flatMap((source) => cleanRelative(join(base, source)) ?? []),
-  );
-  const files = folder.entries.filter(({ kind }) => kind !== "folder").map(({ path }) => path);
-  return [...new Set(sources)]
-    .map((source) => ({ source, paths: files.filter((path) => isWithin(path, source)) }))
-    .filter(({ paths }) => paths.length > 0);
-}
-
-/** Of a source such as `${DATA:-./data}`, the default counts. */
-function writableSource(volume: unknown): string[] {
-  if (typeof volume === "string") {
-    const [source = "", target, options = ""] = volume.replace(/^\$\{\w+:?-(\.[^}]*)\}/, "$1").split(":");
-    return target && source.startsWith(".") && !options.split(",").includes("ro") ? [source] : [];
+async function secretsWarning(folder: StackFolder): Promise<string[]> {
+  const found: string[] = [];
+  for (const { name, place, secrets } of await packedEnvFiles(folder)) {
+    const names = [...secrets.values.keys(), ...secrets.byHand];
+    if (names.length === 0 || (await folder.rules.verdict(place, false)) === "shipped") continue;
+    found.push(`${someOf(names)} in ${name}`);
   }
-  const { type, source, read_only } = mappingOf(volume);
-  return type === "bind" && typeof source === "string" && !/^[/~$]/.test(source) && read_only !== "true"
-    ? [source]
+  if (found.length > 0) {
+    return [
+      `These look like secrets, and travel in the bundle: ${found.join("; ")}. \`tugd init\` moves them out; \`!FILE\` in .tugdignore ships a file as it is.`,
+    ];
+  }
+  return folder.template?.file === ENV_FILE && !isSettled(folder)
+    ? [`${ENV_FILE} is packed, so its values travel in the bundle. \`tugd init\` looks for secrets among them.`]
     : [];
+}
+
+async function mountsWarning(folder: StackFolder): Promise<string[]> {
+  const { bundleRoot, entries, rules, unpacked } = folder;
+  const files = entries.filter(({ kind, path }) => kind !== "folder" && !isPlaceholder(path));
+  const seeded: string[] = [];
+  for (const { path, place, looksLikeData } of new Map(folder.writableMounts.map((it) => [it.path, it])).values()) {
+    const isOpen = looksLikeData ? (await rules.verdict(place, true)) !== "shipped" : !isSettled(folder);
+    const inner = relative(bundleRoot, place);
+    if (isOpen && files.some((file) => isWithin(file.path, inner))) seeded.push(writtenPath(path));
+  }
+  const ignored = unpacked.filter(({ isNeeded }) => !isNeeded).map(({ line }) => line);
+  const facts = [
+    ...(seeded.length > 0 ? [`Files are packed under writable mounts, where data may lie: ${someOf(seeded)}.`] : []),
+    ...(ignored.length > 0 ? [`Left out of writable mounts, as Git ignores them: ${someOf(ignored)}.`] : []),
+  ];
+  return facts.length > 0 ? [`${facts.join(" ")} \`tugd init\` asks what is to be shipped and what is \`data\`.`] : [];
 }

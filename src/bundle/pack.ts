@@ -7,6 +7,7 @@ import { gzip } from "./gzip.ts";
 import { inMib, LIMITS, pastLimit } from "./limits.ts";
 import { Listing } from "./listing.ts";
 import { MANIFEST_FILE, type Manifest } from "./manifest.ts";
+import { notPacked } from "./not-packed.ts";
 import { packWarnings } from "./pack-warnings.ts";
 import { BUNDLE_SUFFIX } from "./select-files.ts";
 import { readSigningKey, SIGNATURE_FILE, signBundle } from "./signature.ts";
@@ -19,6 +20,8 @@ export interface PackOptions extends FolderOptions {
   readonly outFile: string | undefined;
   /** The path of a file from `tugd keygen`. */
   readonly signingKey?: string | undefined;
+  /** The stack is to run on this machine, whose guard against lost data judges an ignored data folder. */
+  readonly guardsData?: boolean | undefined;
 }
 
 export interface Packed {
@@ -26,6 +29,7 @@ export interface Packed {
   readonly sha: string;
   readonly manifest: Manifest;
   readonly formerName: StackFolder["formerName"];
+  readonly writableMounts: StackFolder["writableMounts"];
   readonly warnings: readonly string[];
 }
 
@@ -41,14 +45,20 @@ export async function packFolder(dir: string, options: PackOptions, disk: Disk =
   const key = signingKey === undefined ? undefined : await readSigningKey(disk, signingKey);
   const exclude = [...(options.exclude ?? []), outFile, signingKey].filter((path) => path !== undefined);
   const folder = await readStackFolder(disk, dir, { ...options, exclude });
+  const { manifest, formerName, writableMounts } = folder;
+  const guarded = options.guardsData ? writableMounts.filter(({ looksLikeData }) => looksLikeData) : [];
+  const needed = folder.unpacked.filter(
+    ({ isNeeded, place }) => isNeeded && !guarded.some((mount) => mount.place === place),
+  );
+  if (needed.length > 0) throw notPacked(needed);
   if (folder.template) refuseGarbledValues(folder.template.content, folder.template.file);
   let sha = "";
   async function* entries(): AsyncGenerator<Entry> {
     sha = yield* bundleEntries(folder, key);
   }
-  const file = outFile ?? `${folder.manifest.stack}${BUNDLE_SUFFIX}`;
+  const file = outFile ?? `${manifest.stack}${BUNDLE_SUFFIX}`;
   await disk.write(file, gzip(writeTar(entries())), 0o600);
-  return { file, sha, manifest: folder.manifest, formerName: folder.formerName, warnings: packWarnings(folder) };
+  return { file, sha, manifest, formerName, writableMounts, warnings: await packWarnings(folder) };
 }
 
 /** The manifest, the files and, when their sha is known, the signature. */

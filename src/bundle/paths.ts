@@ -1,7 +1,7 @@
 import { posix } from "node:path";
 
 // The kernel's own limits.
-const MAX_LINKS = 40;
+export const MAX_LINKS = 40;
 const MAX_PATH_BYTES = 4095;
 const MAX_NAME_BYTES = 255;
 

@@ -3,6 +3,7 @@ import { ID, STACK_NAME, VARIABLE_NAME } from "../core/names.ts";
 import { parseYamlFile, yamlFlag, yamlNumber } from "../system/yaml-file.ts";
 import { MAX_WAIT_S, SECRET_REFERENCE, type SecretEntry } from "./manifest.ts";
 import { cleanRelative } from "./paths.ts";
+import { dataKey } from "./stack-paths.ts";
 
 /** The first that exists is read. */
 export const SETTINGS_FILES = ["tugd.yaml", "tugd.yml"];
@@ -10,10 +11,17 @@ export const SETTINGS_FILES = ["tugd.yaml", "tugd.yml"];
 const variable = z.string().regex(VARIABLE_NAME, "a variable's name has letters, digits and `_`, and no digit first");
 const names = z.array(z.string().min(1)).optional();
 const seconds = (least: z.ZodNumber): z.ZodOptional<z.ZodType<number>> => yamlNumber(least.max(MAX_WAIT_S)).optional();
-const dataPath = z
-  .string()
-  .transform((path) => cleanRelative(path) ?? "")
-  .pipe(z.string().min(1, "expected a path inside the stack's folder, such as ./pgdata"));
+const dataPaths = (keyOf: (path: string) => string | undefined): z.ZodOptional<z.ZodType<string[]>> => {
+  const key = z.string().min(1, "expected a path inside the stack's folder, such as ./pgdata");
+  return z
+    .array(
+      z
+        .string()
+        .transform((path) => keyOf(path) ?? "")
+        .pipe(key),
+    )
+    .optional();
+};
 
 const secret = z.strictObject({
   path: z.string(),
@@ -34,9 +42,9 @@ export const settingsSchema = z.strictObject({
   vars: z.array(variable).optional(),
   jobs: names,
   job_timeout_s: seconds(z.number().positive()),
-  data: z.array(dataPath).optional(),
+  data: dataPaths(cleanRelative),
   data_moved: names,
-  replace: z.array(dataPath).optional(),
+  replace: dataPaths(cleanRelative),
   keep_modes: yamlFlag().optional(),
   compose_files: names,
   profiles: names,
@@ -52,8 +60,12 @@ export const settingsSchema = z.strictObject({
 });
 export type Settings = z.output<typeof settingsSchema>;
 
-export function parseSettings(content: Uint8Array | string, name: string): Settings {
-  return parseYamlFile(content, { name, code: "MANIFEST_INVALID", schema: settingsSchema });
+/** In a folder below the top of its Git work tree, paths may start with `../`. */
+export function parseSettings(content: Uint8Array | string, name: string, isBelowTop = false): Settings {
+  const schema = isBelowTop
+    ? settingsSchema.extend({ data: dataPaths(dataKey), replace: dataPaths(dataKey) })
+    : settingsSchema;
+  return parseYamlFile(content, { name, code: "MANIFEST_INVALID", schema });
 }
 
 export function entriesOf(secrets: Settings["secrets"] = {}): SecretEntry[] {

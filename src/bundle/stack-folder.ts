@@ -3,24 +3,25 @@ import { attempt } from "../core/attempt.ts";
 import { Failure } from "../core/failure.ts";
 import { checkStackName, normaliseStackName, STACK_NAME } from "../core/names.ts";
 import type { Disk } from "../system/disk.ts";
-import {
-  composeFilesOf,
-  listOf,
-  type Mapping,
-  mappingOf,
-  parseComposeFile,
-  servicesOf,
-  textsOf,
-} from "./compose-files.ts";
+import { composeFilesOf, type Mapping } from "./compose-files.ts";
 import { type Assignment, ENV_FILE, parseEnvFile, TEMPLATE_FILES } from "./env-template.ts";
 import { featuresUsedBy } from "./features.ts";
+import { readFirst } from "./folder.ts";
+import { workTreeOf } from "./git/repository.ts";
+import { IgnoreRules } from "./ignore-rules.ts";
 import { envValues, fillIn, type KnownValues } from "./interpolation.ts";
-import { inMib, LIMITS } from "./limits.ts";
+import { LIMITS } from "./limits.ts";
 import { BUNDLE_FORMAT, type Manifest, manifestSchema, RENDERER, withRequires } from "./manifest.ts";
-import { cleanRelative, isPossiblePath } from "./paths.ts";
+import { isPossiblePath, isWithin } from "./paths.ts";
 import { composeFilesIn, profilesIn, projectNameIn } from "./project-settings.ts";
 import { type Selection, selectFiles } from "./select-files.ts";
-import { entriesOf, parseSettings, SETTINGS_FILES } from "./settings.ts";
+import { entriesOf, parseSettings, SETTINGS_FILES, type Settings } from "./settings.ts";
+import { writtenPath } from "./stack-paths.ts";
+import { Scope } from "./uses/scope.ts";
+import { activeServices, type Definition, loadProject } from "./uses/services.ts";
+import { SourceTree } from "./uses/source-tree.ts";
+import { type Use, usesOf } from "./uses/uses.ts";
+import { type WritableMount, writableMountsOf } from "./writable-mounts.ts";
 
 export interface FolderOptions {
   readonly stack?: string | undefined;
@@ -30,153 +31,134 @@ export interface FolderOptions {
   readonly exclude?: readonly string[] | undefined;
 }
 
-export interface FolderDocument {
-  readonly document: Mapping;
-  /** Where its relative paths start. */
-  readonly base: string;
-}
-
-/** A stack's folder as its author keeps it. */
-export interface StackFolder extends Selection {
+/** What a stack's Compose files and settings say, before its files are looked through. */
+export interface StackProject {
+  /** The stack's folder, as a real path. */
   readonly root: string;
+  readonly tree: SourceTree;
+  readonly rules: IgnoreRules;
+  readonly settings: Settings;
   readonly manifest: Manifest;
   /** The stack's name as it would be without the COMPOSE_* variables, if they change it. */
   readonly formerName: string | undefined;
   /** What Compose will fill in, as far as that is known without a node. */
   readonly variables: KnownValues;
-  /** The Compose files' documents, then those that they include or extend. */
-  readonly documents: readonly FolderDocument[];
+  readonly composeFiles: readonly string[];
+  /** Of those files, and of all that they include or extend. */
+  readonly documents: readonly Mapping[];
+  /** Those in an active profile. */
+  readonly services: ReadonlyMap<string, Definition>;
+  readonly uses: readonly Use[];
+  readonly writableMounts: readonly WritableMount[];
   readonly template:
     | { readonly file: string; readonly content: Buffer; readonly assignments: readonly Assignment[] }
     | undefined;
 }
 
+/** A stack's folder as its author keeps it, and what it gives to a bundle. */
+export interface StackFolder extends StackProject, Selection {
+  readonly writableMounts: readonly (WritableMount & { readonly packed: "all" | "some" | "none" })[];
+}
+
 export async function readStackFolder(disk: Disk, dir: string, options: FolderOptions = {}): Promise<StackFolder> {
+  const project = await readStackProject(disk, dir, options);
+  const { root, tree, template } = project;
+  const kept = template && (await tree.locate(root, template.file));
+  const excluded = await Promise.all((options.exclude ?? []).map((path) => disk.realPath(resolve(path))));
+  const selection = await selectFiles({
+    ...project,
+    always: template ? [join(root, template.file), ...(kept ? [kept.path, ...kept.links] : [])] : [],
+    never: excluded.filter((path) => path !== undefined),
+    data: project.manifest.data.map((key) => resolve(root, writtenPath(key))),
+  });
+  const { bundleRoot, entries, omitted } = selection;
+  const packed = new Set([bundleRoot, ...entries.map(({ path }) => join(bundleRoot, path))]);
+  const writableMounts = project.writableMounts.map((mount) => {
+    const isPartial = omitted.some((path) => isWithin(path, mount.place));
+    return { ...mount, packed: packed.has(mount.place) ? (isPartial ? "some" : "all") : "none" } as const;
+  });
+  const manifest = { ...project.manifest, ...(bundleRoot !== root && { folder: relative(bundleRoot, root) }) };
+  const folder = { ...project, ...selection, manifest, writableMounts };
+  return { ...folder, manifest: withRequires(manifest, featuresUsedBy(folder)) };
+}
+
+export async function readStackProject(disk: Disk, dir: string, options: FolderOptions = {}): Promise<StackProject> {
   const root = await disk.realPath(resolve(dir));
   if (!root || (await disk.stat(root))?.kind !== "folder") {
     throw new Failure("USAGE", `${dir} is not a folder.`, { remedy: "Give the folder that holds the Compose file." });
   }
+  const tree = new SourceTree(disk, (await workTreeOf(disk, root)) ?? root, root);
   const settingsFile = await readFirst(disk, root, SETTINGS_FILES, LIMITS.settingsBytes);
-  const { secrets, ...settings } = parseSettings(settingsFile?.content ?? "", settingsFile?.file ?? "");
+  const settings = parseSettings(settingsFile?.content ?? "", settingsFile?.file ?? "", root !== tree.top);
   const env = await readFirst(disk, root, TEMPLATE_FILES, LIMITS.settingsBytes);
   const template = env && { ...env, assignments: parseEnvFile(env.content, env.file) };
-  const fromNode = [...(settings.vars ?? []), ...Object.keys(secrets ?? {})].map((name) => [name, null] as const);
-  const own = envValues(template?.assignments ?? [], new Map([...Object.entries(options.values ?? {}), ...fromNode]));
+  const assignments = template?.assignments ?? [];
+  const valuesWithout = (open: readonly string[]): KnownValues => {
+    const unknown = [...open, ...Object.keys(settings.secrets ?? {})].map((name) => [name, null] as const);
+    return envValues(assignments, new Map([...Object.entries(options.values ?? {}), ...unknown]));
+  };
+  const own = valuesWithout(settings.vars ?? []);
   const listed = settings.compose_files ?? composeFilesIn(own);
-  const variables = envValues(await projectAssignments(disk, root, listed), own);
-  // Before the walk, so that a wrong folder is refused at once, however large it is.
-  const present = new Set(await disk.list(root));
-  composeFilesOf(listed, (name) => present.has(name));
+  const defaults = valuesWithout([]);
+  const usual = valuesWithout((settings.vars ?? []).filter((name) => !defaults.has(name)));
+  const further = await projectAssignments(tree, listed);
+  const variables = envValues(further, own);
+  const scope = new Scope(variables, envValues(further, usual));
 
-  const excluded = await Promise.all((options.exclude ?? []).map((path) => disk.realPath(resolve(path))));
-  const leaveOut = [...(settings.data ?? []), ...excluded.flatMap((path) => (path ? [relative(root, path)] : []))];
-  const selection = await selectFiles(disk, root, leaveOut);
-  const packed = new Set(selection.entries.map(({ path }) => path));
-  const composeFiles = composeFilesOf(listed, (name) => packed.has(name));
-  const documents = await readDocuments(disk, root, composeFiles, dirname(composeFiles[0] ?? ""));
+  const rules = new IgnoreRules(disk, tree.top, root);
+  const present = new Set<string>();
+  for (const name of (await disk.list(root)).filter((file) => file.includes("compose"))) {
+    if ((await rules.verdict(join(root, name), false)) !== "left out") present.add(name);
+  }
+  const composeFiles = composeFilesOf(listed, (name) => present.has(name));
+  const project = await loadProject(tree, composeFiles, scope);
 
   const chosenName = options.stack ?? settings.stack;
-  const written = envValues(template?.assignments ?? []);
+  const written = envValues(assignments);
   // Compose names a project after the folder of the first file in COMPOSE_FILE.
   const home = resolve(dir, dirname((settings.compose_files ? undefined : listed[0]) ?? ""));
-  const stack = chosenName ?? projectNameIn(variables) ?? requireName(writtenName(home, documents, written));
+  const stack = chosenName ?? projectNameIn(variables) ?? requireName(writtenName(home, project.name, written));
   const formerName = async (): Promise<string | undefined> => {
-    const usual = attempt(() => composeFilesOf(settings.compose_files ?? [], (name) => packed.has(name)));
-    const name = usual && validName(writtenName(resolve(dir), await readDocuments(disk, root, usual, ""), written));
+    const files = attempt(() => composeFilesOf(settings.compose_files ?? [], (name) => present.has(name)));
+    const former = files && (await loadProject(new SourceTree(disk, root, root), files, scope));
+    const name = former && validName(writtenName(resolve(dir), former.name, written));
     return name === stack ? undefined : name;
   };
   const mayBeRenamed = chosenName === undefined && (listed.length > 0 || variables.has("COMPOSE_PROJECT_NAME"));
-  const generated = {
+  const manifest = manifestSchema.parse({
+    ...settings,
     format: BUNDLE_FORMAT.plain,
     renderer: RENDERER,
-    entries: entriesOf(secrets),
+    stack: checkStackName(stack),
+    entries: entriesOf(settings.secrets),
     values: options.values,
     compose_files: listed,
     profiles: settings.profiles ?? profilesIn(variables),
-  };
-  const manifest = manifestSchema.parse({ ...settings, ...generated, stack: checkStackName(stack) });
-  const folder = {
-    ...selection,
-    root,
-    manifest,
+  });
+  const services = activeServices(project, manifest.profiles);
+  const uses = await usesOf(tree, project, services);
+  return {
+    ...{ root, tree, rules, settings, manifest, variables, template, composeFiles, services, uses },
     formerName: mayBeRenamed ? await formerName() : undefined,
-    variables,
-    documents: await withReferenced(disk, root, documents),
-    template,
+    documents: project.documents,
+    writableMounts: await writableMountsOf(tree, rules, uses),
   };
-  return { ...folder, manifest: withRequires(manifest, featuresUsedBy(folder)) };
 }
 
 /** Where the first Compose file lies in another folder, Compose reads the `.env` there too, for what is still unset. */
 export async function projectAssignments(
-  disk: Disk,
-  root: string,
+  { disk, top, home }: Pick<SourceTree, "disk" | "top" | "home">,
   composeFiles: readonly string[],
 ): Promise<Assignment[]> {
-  const folder = cleanRelative(dirname(composeFiles[0] ?? ""));
-  if (!folder || !isPossiblePath(join(root, folder))) return [];
-  const env = await readFirst(disk, root, [join(folder, ENV_FILE)], LIMITS.settingsBytes);
+  const folder = resolve(home, dirname(composeFiles[0] ?? ""));
+  if (folder === resolve(home) || !isWithin(folder, resolve(top)) || !isPossiblePath(folder)) return [];
+  const env = await readFirst(disk, home, [relative(home, join(folder, ENV_FILE))], LIMITS.settingsBytes);
   return env ? parseEnvFile(env.content, env.file) : [];
 }
 
-/** The first of `names` that is a file, or a link to one. */
-export async function readFirst(
-  disk: Disk,
-  root: string,
-  names: readonly string[],
-  maxBytes: number,
-): Promise<{ file: string; content: Buffer } | undefined> {
-  for (const file of names) {
-    const real = await disk.realPath(join(root, file));
-    const info = real === undefined ? undefined : await disk.stat(real);
-    if (real === undefined || info?.kind !== "file") continue;
-    if (info.size > maxBytes) {
-      throw new Failure("BUNDLE_INVALID", `${file} is past its limit of ${inMib(maxBytes)}.`, {
-        remedy: "Move large content into files of its own.",
-      });
-    }
-    return { file, content: (await disk.read(real)) ?? Buffer.alloc(0) };
-  }
-  return undefined;
-}
-
-/** A file that is absent or outside the folder is skipped here, and refused by the checks. */
-async function readDocuments(
-  disk: Disk,
-  root: string,
-  files: readonly string[],
-  base: string,
-): Promise<FolderDocument[]> {
-  const documents: (readonly Mapping[])[] = [];
-  for (const file of files.filter((path) => cleanRelative(path) && isPossiblePath(join(root, path)))) {
-    const found = await readFirst(disk, root, [file], LIMITS.composeFileBytes);
-    if (found) documents.push(parseComposeFile(found.content, file).documents);
-  }
-  return documents.flat().map((document) => ({ document, base }));
-}
-
-async function withReferenced(disk: Disk, root: string, first: readonly FolderDocument[]): Promise<FolderDocument[]> {
-  const documents = [...first];
-  const seen = new Set<string>();
-  for (const { document, base } of documents) {
-    const included = listOf(document.include).flatMap((item) => textsOf(mappingOf(item).path ?? item));
-    const extended = servicesOf(document).flatMap(([, service]) => textsOf(mappingOf(service.extends).file));
-    for (const path of [...included, ...extended]) {
-      if (!isPossiblePath(join(root, base, path))) continue;
-      // By real path, as a link to a folder above it gives one file endless names.
-      const real = await disk.realPath(join(root, base, path));
-      if (real === undefined || seen.has(real)) continue;
-      seen.add(real);
-      documents.push(...(await readDocuments(disk, root, [relative(root, real)], dirname(join(base, path)))));
-    }
-  }
-  return documents;
-}
-
 /** Compose's `name`, else the folder's. One that cannot be filled in stays as it is written. */
-function writtenName(dir: string, documents: readonly FolderDocument[], variables: KnownValues): string {
-  const written = documents.flatMap(({ document }) => textsOf(document.name)).at(-1) ?? "";
-  return (fillIn(written, variables) ?? written) || basename(dir).replaceAll("$", "");
+function writtenName(dir: string, name: string, variables: KnownValues): string {
+  return (fillIn(name, variables) ?? name) || basename(dir).replaceAll("$", "");
 }
 
 function validName(written: string): string | undefined {

@@ -2,6 +2,7 @@ import { collect } from "../core/chunks.ts";
 import { inMib, invalidBundle, LIMITS } from "./limits.ts";
 import { Listing } from "./listing.ts";
 import { MANIFEST_FILE, parseManifest } from "./manifest.ts";
+import { quoted } from "./paths.ts";
 import { checkSignature, SIGNATURE_FILE } from "./signature.ts";
 import { modeOf } from "./tar-writer.ts";
 import type { BundleFile, BundleSummary, Entry } from "./types.ts";
@@ -43,13 +44,21 @@ export async function verifyEntries(entries: AsyncIterable<Entry>, sink: Sink): 
     await sink.file(entry.path, generated.get(entry.path) ?? listing.hashing(entry), modeOf(entry));
   }
   const { sha, files } = listing.finish(SIGNATURE_FILE);
-  return { sha, files: files.filter(({ path }) => path !== MANIFEST_FILE), summary: () => summarise(sha, generated) };
+  return {
+    sha,
+    files: files.filter(({ path }) => path !== MANIFEST_FILE),
+    summary: () => summarise(sha, generated, files),
+  };
 }
 
-function summarise(sha: string, generated: ReadonlyMap<string, Buffer>): BundleSummary {
+function summarise(sha: string, generated: ReadonlyMap<string, Buffer>, files: readonly BundleFile[]): BundleSummary {
   const manifestBytes = generated.get(MANIFEST_FILE);
   if (!manifestBytes) throw invalidBundle(`The bundle has no ${MANIFEST_FILE}.`);
   const manifest = parseManifest(manifestBytes);
+  // A node writes the rendered `.env` there, so no link may stand in for it.
+  if (manifest.folder && !files.some(({ kind, path }) => kind === "folder" && path === manifest.folder)) {
+    throw invalidBundle(`The bundle lacks the stack's folder ${quoted(manifest.folder)}.`);
+  }
   const signatureBytes = generated.get(SIGNATURE_FILE);
   return { sha, manifest, signature: signatureBytes && checkSignature(signatureBytes, { sha, stack: manifest.stack }) };
 }

@@ -96,24 +96,10 @@ describe("what is left out", () => {
   });
 
   test("a subfolder's rules hold beneath it, over those above, and .tugdignore has the last word", async () => {
-    const rules = { ".gitignore": "dist\n*.key", ".tugdignore": "!/dist", "a[1]/.gitignore": "/top\nany\n!keep.key" };
-    const files = ["dist/x", "top", "a[1]/top", "a[1]/b/top", "a[1]/b/any", "a[1]/keep.key", "keep.key", "a[1]/dist/y"];
+    const rules = { ".gitignore": "dist\n*.tmp", ".tugdignore": "!/dist", "a[1]/.gitignore": "/top\nany\n!keep.tmp" };
+    const files = ["dist/x", "top", "a[1]/top", "a[1]/b/top", "a[1]/b/any", "a[1]/keep.tmp", "keep.tmp", "a[1]/dist/y"];
     const kept = await extras({ ...rules, ...Object.fromEntries(files.map((path) => [path, ""])) });
-    expect(kept).toEqual(["a[1]", "a[1]/b", "a[1]/b/top", "a[1]/keep.key", "dist", "dist/x", "top"]);
-  });
-
-  test("not what only the repository's .gitignore above the folder names, which comes with a warning", async () => {
-    const stack = {
-      "shop/compose.yaml": COMPOSE,
-      "shop/tls.key": "",
-      "shop/ok.key": "",
-      "shop/.tugdignore": "!ok.key",
-    };
-    const { paths, warnings } = await bundleOf(
-      join(tempDir({ ".git/HEAD": "", ".gitignore": "*.key", ...stack }), "shop"),
-    );
-    expect(paths).toContain("tls.key");
-    expect(warnings).toEqual([expect.stringContaining("names them: tls.key. ")]);
+    expect(kept).toEqual(["a[1]", "a[1]/b", "a[1]/b/top", "a[1]/keep.tmp", "dist", "dist/x", "top"]);
   });
 
   test("not the root .env, which comes with a warning", async () => {
@@ -138,7 +124,7 @@ describe("what is left out", () => {
   });
 });
 
-test("warns of files under a writable mount, in included files too, and not under a read-only one", async () => {
+test("warns once of files under writable mounts, in included files too, and not under a read-only one", async () => {
   const { warnings } = await bundleOf(
     folder({
       "compose.yaml":
@@ -147,10 +133,7 @@ test("warns of files under a writable mount, in included files too, and not unde
       ...{ "conf/a": "", "up/a": "", "db/data/a": "", "db/data/b": "" },
     }),
   );
-  expect(warnings).toEqual([
-    expect.stringMatching(/^up\/a is .* \.\/up\./),
-    expect.stringMatching(/^db\/data\/a and 1 more/),
-  ]);
+  expect(warnings).toEqual([expect.stringContaining(": ./db/data, ./up. ")]);
 });
 
 test.each([

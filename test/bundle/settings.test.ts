@@ -12,7 +12,7 @@ const documented = /```yaml\n(# tugd.yaml\n.*?)```/s.exec(manual)[1];
 test("the manual's example is valid and has every key, and every key reaches the manifest", () => {
   const keys = Object.keys(settingsSchema.shape);
   expect(Object.keys(read(documented)).sort()).toEqual(keys.toSorted());
-  const generated = ["format", "renderer", "entries", "values"];
+  const generated = ["format", "renderer", "entries", "values", "folder", "requires", "modes", "healthy_timeout_typed"];
   expect([...Object.keys(manifestSchema.shape), "secrets"].sort()).toEqual([...keys, ...generated].sort());
 });
 

@@ -2,7 +2,7 @@ import { join } from "node:path";
 import type { Command } from "commander";
 import { packFolder } from "../../bundle/pack.ts";
 import { composeProgram } from "../../clients/compose-program.ts";
-import type { Failure } from "../../core/failure.ts";
+import { type Failure, isFailure } from "../../core/failure.ts";
 import { EXIT } from "../../core/failures/policy.ts";
 import { checkBundle, isRefusal } from "../../release/refusals/check-bundle.ts";
 import { defaultConfig, loadConfig, nodePaths } from "../../system/config.ts";
@@ -39,7 +39,7 @@ async function check(dir: string, flags: Flags, workDir: string): Promise<Failur
     const compose = composeProgram(config.compose_command);
     return await checkBundle({ disk, compose }, { file, sha, config, workDir, warn });
   } catch (error) {
-    if (isRefusal(error)) return [error];
+    if (isRefusal(error) || isFailure(error, "FILE_NOT_PACKED")) return [error];
     throw error;
   }
 }

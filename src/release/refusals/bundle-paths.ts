@@ -1,5 +1,6 @@
 import { resolve } from "node:path";
 import { isWithin } from "../../bundle/paths.ts";
+import { bundlePathOf } from "../../bundle/stack-paths.ts";
 import { Failure, isFailure } from "../../core/failure.ts";
 import type { ComposeBuild, ComposeModel } from "../render/compose-model.ts";
 import { interpolate } from "../render/probe.ts";
@@ -97,10 +98,11 @@ function sourceFiles(model: ComposeModel): { where: string; value: string }[] {
 
 /** Configs and secrets whose file was not packed. Compose would notice only while it replaces the containers. */
 export async function absentFiles(project: Project, model: ComposeModel): Promise<Finding[]> {
+  const { manifest } = project.bundle;
   const absent: Finding[] = [];
   for (const source of sourceFiles(model)) {
     const inner = project.inner(source.value);
-    if (inner === undefined || project.bundle.manifest.data.some((folder) => isWithin(inner, folder))) continue;
+    if (inner === undefined || manifest.data.some((key) => isWithin(inner, bundlePathOf(manifest, key)))) continue;
     if (!(await project.kindAt(source.value))) absent.push({ where: source.where, value: inner });
   }
   return absent;

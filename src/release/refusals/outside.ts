@@ -15,13 +15,13 @@ export function listed(items: readonly string[]): string {
 
 export function outsideBundle(places: readonly string[]): Failure {
   return new Failure("BUNDLE_PATH", `Outside the bundle: ${listed(places)}.`, {
-    remedy: "Move it into the stack's folder, and name it by a relative path.",
+    remedy: "Name it by a relative path that stays within the stack's folder, or within the Git work tree around it.",
   });
 }
 
 export function hostFileRefused(place: string): Failure {
   return new Failure("BUNDLE_PATH", `Outside the bundle: ${place}.`, {
     remedy:
-      "Move it into the stack's folder. For a file on the host, write its path in full, and list it in the node's `allowed_host_paths` or set `allow_privileged: true` in tugd.yaml.",
+      "Move it into the stack's folder or its Git work tree. For a file on the host, write its path in full, and list it in the node's `allowed_host_paths` or set `allow_privileged: true` in tugd.yaml.",
   });
 }

@@ -1,6 +1,8 @@
+import { join } from "node:path";
 import { parseEnvFile, refuseGarbledValues, TEMPLATE_FILES } from "../../bundle/env-template.ts";
+import { readFirst } from "../../bundle/folder.ts";
 import { LIMITS } from "../../bundle/limits.ts";
-import { projectAssignments, readFirst } from "../../bundle/stack-folder.ts";
+import { projectAssignments } from "../../bundle/stack-folder.ts";
 import { Failure, isFailure } from "../../core/failure.ts";
 import type { SecretValues } from "../../core/secret.ts";
 import { decodeText } from "../../core/text.ts";
@@ -55,7 +57,8 @@ export async function renderModel(tools: RenderTools, request: RenderRequest): P
 async function variablesOf(project: Project, { stack, vars, secrets }: RenderRequest): Promise<Variables> {
   const { disk, bundle } = project;
   const { manifest } = bundle;
-  const file = await readFirst(disk, bundle.dir, TEMPLATE_FILES, LIMITS.settingsBytes);
+  const home = join(bundle.dir, manifest.folder ?? "");
+  const file = await readFirst(disk, home, TEMPLATE_FILES, LIMITS.settingsBytes);
   if (file) refuseGarbledValues(file.content, file.file);
   if (file) project.noteTemplate({ name: file.file, text: decodeText(file.content) });
   const template = file ? parseEnvFile(file.content, file.file) : [];
@@ -71,7 +74,7 @@ async function variablesOf(project: Project, { stack, vars, secrets }: RenderReq
     if (secrets && value === undefined) throw envIncomplete([name]);
     hidden.set(name, value);
   }
-  const fallbacks = await projectAssignments(disk, bundle.dir, project.composeFiles);
+  const fallbacks = await projectAssignments({ disk, top: bundle.dir, home }, manifest.compose_files);
   return withProjectName({ template, fallbacks, given, hidden }, stack);
 }
 

@@ -1,4 +1,4 @@
-import { dirname, join } from "node:path";
+import { dirname, isAbsolute, join } from "node:path";
 import { composeFilesOf } from "../../bundle/compose-files.ts";
 import { ENV_FILE } from "../../bundle/env-template.ts";
 import { linksOf } from "../../bundle/listing.ts";
@@ -40,11 +40,12 @@ export class Project {
   readonly awayFromNode: boolean;
   /** By the path at which Compose reads each, so that its complaints can be told without their content. */
   readonly envFiles = new Map<string, KnownEnvFile>();
-  /** As the manifest names them. */
+  /** From the bundle's root. */
   readonly composeFiles: readonly string[];
   /** Where relative paths start: the first Compose file's folder. */
   readonly baseDir: string;
   readonly #variablesFile: string;
+  readonly #envFile: string;
   readonly #compose: Compose;
   readonly #place: ProjectPlace;
   readonly #files: readonly BundleFile[];
@@ -59,10 +60,14 @@ export class Project {
     this.#variablesFile = join(place.workDir, "variables.env");
     this.#compose = compose;
     this.#place = place;
-    this.#files = place.bundle.files.filter(({ path }) => !isWithin(path, ENV_FILE));
+    const { folder = "", compose_files } = place.bundle.manifest;
+    this.#envFile = join(this.dir, folder, ENV_FILE);
+    this.#files = place.bundle.files.filter(({ path }) => !isWithin(path, join(folder, ENV_FILE)));
     this.#links = linksOf(this.#files);
-    const exists = (name: string): boolean => this.#files.some(({ path }) => path === name);
-    this.composeFiles = composeFilesOf(place.bundle.manifest.compose_files, exists);
+    const exists = (name: string): boolean => this.#files.some(({ path }) => path === join(folder, name));
+    this.composeFiles = composeFilesOf(compose_files, exists).map((name) =>
+      folder && !isAbsolute(name) ? join(folder, name) : name,
+    );
     this.baseDir = dirname(join(this.dir, this.composeFiles[0] ?? ""));
   }
 
@@ -78,12 +83,12 @@ export class Project {
   }
 
   async writeEnv({ variables, forServices }: EnvTexts): Promise<void> {
-    await together([this.replace(this.#variablesFile, variables), this.replace(join(this.dir, ENV_FILE), forServices)]);
+    await together([this.replace(this.#variablesFile, variables), this.replace(this.#envFile, forServices)]);
   }
 
   /** Both rendered files stand for the template. */
   noteTemplate(template: KnownEnvFile): void {
-    for (const path of [this.#variablesFile, join(this.dir, ENV_FILE)]) this.envFiles.set(path, template);
+    for (const path of [this.#variablesFile, this.#envFile]) this.envFiles.set(path, template);
   }
 
   /** Never writes into a file, which may be a hard link to the bundle's. */

@@ -105,7 +105,7 @@ const files: Fuzzer<Text> = {
   check: (text, dir) =>
     inFolder(dir, expand(text), async (folder) => {
       const packed = await unlessRefused([...codes, "MANIFEST_INVALID"], () => readStackFolder(systemDisk, folder));
-      if (packed) packWarnings(packed);
+      if (packed) await packWarnings(packed);
       await render(dir, REJECTED);
     }),
 };
