@@ -1,14 +1,22 @@
 import { dirname, join } from "node:path";
-import { isWithin } from "../../bundle/paths.ts";
 import { hashJson } from "../../core/canonical-json.ts";
 import { shortSha } from "../../core/text.ts";
 import { together } from "../../core/together.ts";
 import { releasePaths } from "../../state/paths.ts";
-import { RELEASE, type Release, releaseDir, SECRETS, SEEDS, type Seeds } from "../../state/release-record.ts";
+import {
+  RELEASE,
+  type Release,
+  readReleaseFile,
+  releaseDir,
+  SECRETS,
+  SEEDS,
+  type Seeds,
+} from "../../state/release-record.ts";
 import type { Disk } from "../../system/disk.ts";
 import { writeStored } from "../../system/stored-file.ts";
 import { pinImages } from "../images/pins.ts";
 import { envFilesOf } from "../likely-values.ts";
+import { giveAway } from "../owners/give.ts";
 import { type ComposeModel, mapValues } from "../render/compose-model.ts";
 import type { LockedStack } from "../stack.ts";
 import type { Draft } from "./draft.ts";
@@ -37,19 +45,13 @@ export async function storeRelease(stack: LockedStack, draft: Draft, images: Ser
     env_files: envFilesOf(draft.bundle.files),
   };
   for (const tree of draft.plan.trees.values()) await placeTree(stack, draft, tree);
-  const same = await equalCurrent(stack, release, model, draft.envText);
-  await together([pinImages(stack, release), same ?? writeDraft(stack, release, draft, model, images)]);
+  const same = await equalCurrent(stack, release, model, draft);
+  await together([pinImages(stack, release), same ?? writeDraft(stack, release, draft, model)]);
   return same ?? release;
 }
 
-async function writeDraft(
-  stack: LockedStack,
-  release: Release,
-  draft: Draft,
-  model: ComposeModel,
-  images: ServiceImages,
-): Promise<void> {
-  const seeds = seedsOf(draft, images);
+async function writeDraft(stack: LockedStack, release: Release, draft: Draft, model: ComposeModel): Promise<void> {
+  const { seeds } = draft;
   const files = seeds.files.filter(({ kind }) => kind === "file").map(({ path }) => join(draft.bundle.dir, path));
   await syncAll(stack.node.disk, files);
   const values = Object.fromEntries([...draft.secrets].map(([name, secret]) => [name, secret.reveal()]));
@@ -102,7 +104,7 @@ async function equalCurrent(
   stack: LockedStack,
   release: Release,
   model: ComposeModel,
-  envText: string,
+  { envText, seeds }: Draft,
 ): Promise<Release | undefined> {
   const { node, paths, journal } = stack;
   if (journal.current?.sha !== release.sha) return undefined;
@@ -110,8 +112,10 @@ async function equalCurrent(
   try {
     const current = await readWholeRelease(stack, journal.current.release);
     const stored = await readModel(stack, current.id);
+    const { access = [] } = await readReleaseFile(node.disk, files.seeds, SEEDS);
     const equal =
-      hashJson([current.services, current.vars, stored]) === hashJson([release.services, release.vars, model]);
+      hashJson([current.services, current.vars, stored, access]) ===
+      hashJson([release.services, release.vars, model, seeds.access]);
     return equal && (await node.disk.read(files.env))?.toString() === envText ? current : undefined;
   } catch {
     // A damaged release is replaced by the new one.
@@ -130,12 +134,15 @@ async function placeTree({ node, paths }: LockedStack, { bundle }: Draft, tree: 
   if (rendered) await disk.write(root, rendered.text, rendered.mode);
   else if (tree.path === "") await disk.makeFolder(root, 0o755);
 
-  if (rendered?.owner) await disk.chown(root, ...rendered.owner);
+  if (rendered?.owner) await giveAway(disk, root, { ...rendered, owner: rendered.owner }, tree.name);
   for (const file of tree.files) {
     const [from, to] = [join(bundle.dir, tree.path, file.path), join(root, file.path)];
-    if (file.kind === "folder") await disk.makeFolder(to, 0o755);
+    if (file.kind === "folder") await disk.makeFolder(to, (file.access?.mode ?? 0o755) | 0o700);
     else if (file.kind === "link") await disk.symlink((await disk.readLink(from)) ?? "", to);
+    else if (file.access) await disk.create(to, disk.stream(from), file.access.mode);
     else await disk.hardLink(from, to);
+    const owner = file.access?.owner;
+    if (owner) await giveAway(disk, to, { ...file.access, owner }, `./${join(tree.path, file.path)}`);
   }
   for (const point of tree.mountPoints) {
     const parts = (point.folder ? point.path : dirname(point.path)).split("/");
@@ -156,13 +163,4 @@ async function placeTree({ node, paths }: LockedStack, { bundle }: Draft, tree: 
 async function syncAll(disk: Disk, paths: readonly string[]): Promise<void> {
   for (let at = 0; at < paths.length; at += SYNCS_AT_ONCE)
     await together(paths.slice(at, at + SYNCS_AT_ONCE).map((path) => disk.sync(path)));
-}
-
-export function seedsOf({ dataRoots, model, bundle }: Draft, images: ServiceImages): Seeds {
-  const roots = dataRoots.map(({ path, folder, service = "" }) => {
-    // A name would have to be looked up in the image; such images set their folders' owner themselves.
-    const [, uid, gid] = /^(\d+)(?::(\d+))?$/.exec(model.services[service]?.user ?? images[service]?.user ?? "") ?? [];
-    return { path, folder, owner: uid ? ([Number(uid), Number(gid ?? uid)] as [number, number]) : null };
-  });
-  return { roots, files: bundle.files.filter((file) => roots.some((root) => isWithin(file.path, root.path))) };
 }
