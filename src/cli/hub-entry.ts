@@ -9,6 +9,10 @@ const hubCommands: Record<string, CommandEntry> = {
   backup: { summary: "Write a consistent backup, also while the hub serves", load: () => import("./hub/backup.ts") },
   restore: { summary: "Make a new hub from a backup, on SQLite or PostgreSQL", load: () => import("./hub/restore.ts") },
   review: { summary: "Compare a restored hub with its nodes, and accept it", load: () => import("./hub/review.ts") },
+  "rotate-key": {
+    summary: "Change the master key, also while the hub serves",
+    load: () => import("./hub/rotate-key.ts"),
+  },
   "vault-setup": { summary: "Make a real OpenBao or Vault trust the hub", load: () => import("./hub/vault-setup.ts") },
 };
 

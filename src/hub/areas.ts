@@ -8,11 +8,13 @@ import { metricsArea } from "./metrics/area.ts";
 import { placementArea } from "./placement/area.ts";
 import { previewArea } from "./preview/area.ts";
 import { rolloutArea } from "./rollout/area.ts";
+import { storeArea } from "./store/area.ts";
 import { tenancyArea } from "./tenancy/area.ts";
 import { vaultArea } from "./vault/area.ts";
 
 /** Placement narrows a change before a rollout takes it, and knows its own bearers before the vault is asked. */
 export const areas: readonly Area[] = [
+  storeArea,
   accessArea,
   tenancyArea,
   fleetArea,

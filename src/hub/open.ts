@@ -3,10 +3,10 @@ import { messageOf } from "../core/failure.ts";
 import type { Clock } from "../system/clock.ts";
 import type { Log } from "../system/log.ts";
 import { areas } from "./areas.ts";
-import { databaseOf } from "./backup/place.ts";
+import { databaseOf, openHubStore, removeScratch } from "./backup/place.ts";
 import type { Hub } from "./hub.ts";
 import type { HubSettings } from "./settings.ts";
-import { openStore } from "./store/store.ts";
+import { isDatabaseAway, openFailure } from "./store/failures.ts";
 
 /** In case a signal was lost, as after a commit whose reply was. */
 const IDLE_PAUSE_MS = 15_000;
@@ -18,7 +18,10 @@ export interface OpenHub extends Hub {
 
 /** A hub that is ready for `serve`. */
 export async function openHub(settings: HubSettings, clock: Clock, log: Log): Promise<OpenHub> {
-  const store = await openStore(databaseOf(settings), clock, log);
+  const place = { ...settings, masterKeyFile: settings.vault?.masterKeyFile };
+  // First, for it may be what has filled the disk.
+  await removeScratch(settings.dataDir);
+  const store = await openHubStore(place, clock, log, settings.limits.disk_reserve_bytes);
   const stop = new AbortController();
   setMaxListeners(0, stop.signal);
   const loops: Promise<void>[] = [];
@@ -47,7 +50,7 @@ export async function openHub(settings: HubSettings, clock: Clock, log: Log): Pr
     for (const area of areas) await area.start?.(hub);
   } catch (error) {
     await hub.close();
-    throw error;
+    throw isDatabaseAway(error) ? openFailure(error, place.databaseUrl ? undefined : databaseOf(place)) : error;
   }
   return hub;
 }

@@ -25,6 +25,8 @@ export const DEFAULT_LIMITS = {
   body_bytes: MIB,
   bundle_bytes: LIMITS.archiveBytes,
   bundle_store_bytes: 20 * 1024 * MIB,
+  /** Kept free on a SQLite hub's disk, but never more than an eighth of it. */
+  disk_reserve_bytes: 16 * MIB,
   log_tail_bytes: 64 * KIB,
   /** Each node, and each operator's token, may send this many requests at once, and a tenth of it each second. */
   node_requests: 1000,

@@ -20,3 +20,11 @@ export type Review = z.infer<typeof reviewSchema>;
 
 export const acceptSchema = z.strictObject({ allow_offline: z.boolean().default(false) });
 export const acceptedSchema = z.object({ jump: z.number() });
+
+export const rotationSchema = z.object({
+  key_file: z.string(),
+  old_key_file: z.string(),
+  /** Other hubs may use the database, and each needs the new key. */
+  shared: z.boolean(),
+});
+export type Rotation = z.output<typeof rotationSchema>;

@@ -68,7 +68,13 @@ export const nodeStackSchema = z.object({
 });
 export type NodeStackView = z.output<typeof nodeStackSchema>;
 
-export const fleetSchema = z.object({ now: z.number(), nodes: z.array(nodeSchema), stacks: z.array(nodeStackSchema) });
+export const fleetSchema = z.object({
+  now: z.number(),
+  nodes: z.array(nodeSchema),
+  stacks: z.array(nodeStackSchema),
+  /** What is wrong with the hub itself. */
+  warnings: z.array(z.string()).default([]),
+});
 export type Fleet = z.output<typeof fleetSchema>;
 
 export const nodeDetailSchema = z.object({

@@ -32,7 +32,7 @@ export async function openTestHub({ limits, clock, listen, ...settings }: HubOpt
   let setBackMs = 0;
   const log = createLog({ redactor: new Redactor(), format: "lines", level: "error" });
   const hub = await openHub(
-    { ...settings, dataDir, publicUrl: url, limits: { ...DEFAULT_LIMITS, ...limits } },
+    { ...settings, dataDir, publicUrl: url, limits: { ...DEFAULT_LIMITS, disk_reserve_bytes: 0, ...limits } },
     clock ?? {
       ...systemClock,
       now: () => Date.now() + aheadMs - setBackMs,

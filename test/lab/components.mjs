@@ -66,6 +66,7 @@ export const components = {
   compose: ["compose-2.26", "compose-newest"],
   "compose-newest": ["compose-newest"],
   network: ["ip", "nft", "nsenter", "mount", "busybox"],
+  "small-disk": ["mount", "nsenter"],
   registry: ["docker-registry"],
   vault: ["vault"],
   postgres: ["postgres"],
@@ -82,7 +83,7 @@ export const components = {
   git: ["git"],
   curl: ["curl"],
 };
-const needRoot = ["engine", "network", "mmdebstrap"];
+const needRoot = ["engine", "network", "small-disk", "mmdebstrap"];
 
 function compose(version) {
   return {

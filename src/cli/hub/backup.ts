@@ -2,8 +2,9 @@ import { createHash } from "node:crypto";
 import { dirname, resolve } from "node:path";
 import type { Command } from "commander";
 import { Failure } from "../../core/failure.ts";
+import { isBackupFile } from "../../hub/backup/backup-file.ts";
 import { withScratch } from "../../hub/backup/place.ts";
-import { isBackupFile, takeBackup } from "../../hub/backup/take.ts";
+import { takeBackup } from "../../hub/backup/take.ts";
 import { BACKUP_SHA_HEADER } from "../../protocol/backup.ts";
 import { systemClock } from "../../system/clock.ts";
 import { systemDisk } from "../../system/disk.ts";
@@ -32,7 +33,7 @@ async function run(name: string, flags: BackupFlags): Promise<void> {
   else {
     const place = placeOf({ ...flags, dataDir: flags.dataDir });
     await withScratch(dirname(file), async (scratch) => {
-      const taken = await takeBackup(place, scratch, withoutKey, systemClock);
+      const taken = await takeBackup(place, scratch, { withoutKey }, systemClock);
       await systemDisk.chmod(taken, 0o600);
       await systemDisk.rename(taken, file);
     });

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { Failure } from "../../core/failure.ts";
-import { restoreBackup } from "../../hub/backup/restore.ts";
+import { type RestoreOptions, restoreBackup } from "../../hub/backup/restore.ts";
 import { systemClock } from "../../system/clock.ts";
 import { systemDisk } from "../../system/disk.ts";
 import { commandLog, type JsonFlag, print, runnable } from "../command.ts";
@@ -11,13 +11,14 @@ export function define(command: Command): void {
   const example = "tugd hub restore hub.backup --data-dir /var/lib/tugd-hub";
   runnable(command, example, `${example} --database-url postgres://tugd@db/tugd`)
     .argument("<file>", "what `tugd hub backup` wrote")
+    .option("--allow-damaged", "restore it although some bundles are damaged, or its checksum is wrong")
     .action(run);
   addPlaceFlags(command, "the new hub's data folder", true).addOption(masterKeyOption());
 }
 
-async function run(file: string, flags: PlaceFlags & JsonFlag): Promise<void> {
+async function run(file: string, flags: PlaceFlags & JsonFlag & RestoreOptions): Promise<void> {
   if (!(await systemDisk.realPath(file))) throw new Failure("FILE_ACCESS", `There is no file ${file}.`);
-  const takenAt = await restoreBackup(file, placeOf(flags), systemClock, commandLog());
+  const takenAt = await restoreBackup(file, placeOf(flags), systemClock, commandLog(), flags);
   const next = "Make sure that the old hub is stopped. Start this one at the same address, then run `tugd hub review`.";
   print(flags, { taken_at: takenAt }, `Restored the backup of ${new Date(takenAt).toISOString()}.\n${next}`);
 }

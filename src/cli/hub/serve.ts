@@ -3,10 +3,10 @@ import { join } from "node:path";
 import { type Command, Option } from "commander";
 import { Failure, toFailure } from "../../core/failure.ts";
 import { ensureAdminToken } from "../../hub/access/admin-token.ts";
-import { databaseOf, type HubPlace } from "../../hub/backup/place.ts";
+import { type HubPlace, openHubStore } from "../../hub/backup/place.ts";
 import { type Server, serve } from "../../hub/http/server.ts";
 import { openHub } from "../../hub/open.ts";
-import { openStore } from "../../hub/store/store.ts";
+import { openKeyring } from "../../hub/vault/keyring.ts";
 import { systemClock } from "../../system/clock.ts";
 import { systemDisk } from "../../system/disk.ts";
 import { kernelLocks } from "../../system/locks.ts";
@@ -66,7 +66,7 @@ async function run(flags: ServeFlags): Promise<void> {
   };
   await claim(place);
   const { tls, ca } = await (transport.tls === "own"
-    ? ownCertificates(place, transport, log)
+    ? ownCertificates(place, transport, settings.limits.disk_reserve_bytes, log)
     : givenCertificates(flags, transport));
   const hub = await openHub({ ...settings, caPem: ca }, systemClock, log);
   try {
@@ -94,12 +94,20 @@ async function claim({ dataDir, databaseUrl }: HubPlace): Promise<void> {
   });
 }
 
-async function ownCertificates(place: HubPlace, { names }: Transport, log: Log): Promise<Certificates> {
+async function ownCertificates(
+  place: HubPlace,
+  { names }: Transport,
+  reserveBytes: number,
+  log: Log,
+): Promise<Certificates> {
   const { ownCertificate } = await import("../../hub/tls/own-certificate.ts");
-  const store = await openStore(databaseOf(place), systemClock, log);
-  const { ca, ...tls } = await ownCertificate(store, place, names, systemClock.now()).finally(() => store.close());
+  const store = await openHubStore(place, systemClock, log, reserveBytes);
+  const { ca, ...tls } = await openKeyring(store, place, log)
+    .then((keyring) => ownCertificate(store, keyring, names, systemClock.now()))
+    .finally(() => store.close());
   const caFile = join(place.dataDir, "ca.pem");
-  await systemDisk.write(caFile, ca, 0o644);
+  // A full disk must not keep the hub from starting.
+  if ((await systemDisk.read(caFile))?.toString() !== ca) await systemDisk.write(caFile, ca, 0o644);
   log.info(`Using the hub's own certificate for ${names.join(", ")}. Operators trust it with TUGD_HUB_CA=${caFile}.`);
   return { tls, ca };
 }

@@ -29,10 +29,9 @@ export interface VaultFlags {
 }
 
 export function masterKeyOption(): Option {
-  return new Option(
-    "--master-key-file <file>",
-    "encrypts the hub's keys (default with SQLite: master.key in the data folder)",
-  ).env("TUGD_MASTER_KEY_FILE");
+  return new Option("--master-key-file <file>", "encrypts the hub's keys (default: master.key in the data folder)").env(
+    "TUGD_MASTER_KEY_FILE",
+  );
 }
 
 export function addVaultFlags(command: Command): Command {

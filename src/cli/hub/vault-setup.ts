@@ -3,9 +3,8 @@ import { undiciHttp } from "../../clients/http-undici.ts";
 import { vaultAt } from "../../clients/vault.ts";
 import { Failure } from "../../core/failure.ts";
 import { Secret } from "../../core/secret.ts";
-import { databaseOf } from "../../hub/backup/place.ts";
+import { openHubStore } from "../../hub/backup/place.ts";
 import { publicKeyPem } from "../../hub/credentials/jwts.ts";
-import { openStore } from "../../hub/store/store.ts";
 import { openKeyring } from "../../hub/vault/keyring.ts";
 import { addressOf } from "../../hub/vault/outside-link.ts";
 import { setUpVault } from "../../hub/vault/setup.ts";
@@ -83,7 +82,7 @@ async function trustOf(flags: SetupFlags): Promise<VaultTrust> {
     return withHub(flags, (hub) => hub.call("GET", "/v1/vault", { reply: vaultTrustSchema }));
   const place = placeOf({ ...flags, dataDir: flags.dataDir });
   await systemDisk.makeFolder(place.dataDir);
-  const store = await openStore(databaseOf(place), systemClock, commandLog());
-  const keyring = await openKeyring(store, place).finally(() => store.close());
+  const store = await openHubStore(place, systemClock, commandLog());
+  const keyring = await openKeyring(store, place, commandLog()).finally(() => store.close());
   return { public_key: publicKeyPem(keyring.signing), vault: null };
 }

@@ -20,7 +20,7 @@ export function define(command: Command): void {
         ...(flags.stack ? [] : idleRows(fleet)),
       ];
       const none = flags.stack ? `No node has ${flags.stack}.` : "No nodes yet. Add one with `tugd node add`.";
-      print(flags, fleet, rows.length > 0 ? table(HEADER, rows) : none);
+      print(flags, fleet, [...fleet.warnings, rows.length > 0 ? table(HEADER, rows) : none].join("\n\n"));
     });
 }
 

@@ -11,7 +11,7 @@ export const failures = {
   INTERNAL: { ...mendable, httpStatus: 500 },
 
   // The node's files
-  DISK_FULL: mendable,
+  DISK_FULL: { ...mendable, httpStatus: 507 },
   DISK_READ_ONLY: mendable,
   FILE_ACCESS: mendable,
   STATE_DAMAGED: mendable,

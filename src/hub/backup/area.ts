@@ -15,11 +15,13 @@ import type { Caller } from "../access/caller.ts";
 import type { Area } from "../area.ts";
 import { Reply, type Route, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
+import { usedBytes } from "../store/shrink.ts";
+import { keyringOf } from "../vault/keyring.ts";
 import { acceptRestore } from "./accept.ts";
-import { removeScratch, withScratch } from "./place.ts";
+import { withScratch } from "./place.ts";
 import { reviewOf } from "./review.ts";
 import { underReview } from "./review-state.ts";
-import { takeBackup } from "./take.ts";
+import { noRoomForBackup, takeBackup } from "./take.ts";
 
 const access = { role: "admin", reach: "hub" } as const;
 
@@ -32,8 +34,9 @@ const backup = route({
   produces: "application/vnd.sqlite3",
   handle: ({ hub, actor, body, request }) =>
     withScratch(hub.settings.dataDir, async (scratch) => {
-      const place = { ...hub.settings, masterKeyFile: hub.settings.vault?.masterKeyFile };
-      const file = await takeBackup(place, scratch, body.without_key, hub.clock);
+      if (hub.room?.fits(await usedBytes(hub)) === false) throw noRoomForBackup();
+      const options = { withoutKey: body.without_key, keyring: await keyringOf(hub) };
+      const file = await takeBackup(hub.settings, scratch, options, hub.clock);
       const hash = createHash("sha256");
       for await (const chunk of systemDisk.stream(file)) hash.update(chunk);
       const detail = `Took a backup, ${body.without_key ? "without" : "with"} the key to its secrets.`;
@@ -85,7 +88,6 @@ export const backupArea: Area = {
   routes: [backup, review, accept],
 
   async start(hub) {
-    await removeScratch(hub.settings.dataDir);
     if (!(await underReview(hub))) return;
     await beginReview(hub);
     hub.log.warn("Started from a backup: no orders are given until `tugd hub review --accept`.");

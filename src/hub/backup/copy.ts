@@ -1,17 +1,9 @@
 import { type Kysely, sql } from "kysely";
 import type { Clock } from "../../system/clock.ts";
-import type { Log } from "../../system/log.ts";
+import { type Log, silentLog } from "../../system/log.ts";
 import { openStore, type Store } from "../store/store.ts";
 import type { Tx } from "../store/transaction.ts";
-import type { KeyringRow } from "../vault/keyring.ts";
 import type { Row, Snapshot } from "./snapshot.ts";
-
-export interface Source {
-  readonly snapshot: Snapshot;
-  readonly tables: readonly string[];
-  /** In place of the snapshot's own: the copy may keep its keys in another way. */
-  readonly keyring: KeyringRow;
-}
 
 /** A database to copy into. A SQLite file is then whole at each commit, with no write-ahead log to leave behind. */
 export async function openTarget(location: string, clock: Clock, log: Log): Promise<Store> {
@@ -20,23 +12,27 @@ export async function openTarget(location: string, clock: Clock, log: Log): Prom
   return store;
 }
 
-/** Fills a new database from a snapshot of the same version, table by table, so that no area can be forgotten. */
-export async function copyTables(from: Source, to: Store, tx: Tx): Promise<void> {
+/**
+ * Fills a new database from a snapshot of the same version, table by table, so that no area can be forgotten. The
+ * keys are left to the caller: the copy may keep them in another way.
+ */
+export async function copyTables(from: Snapshot, to: Store, tx: Tx, clock: Clock): Promise<void> {
   const db = tx.db as unknown as Kysely<Record<string, Row>>;
-  for (const table of from.tables) {
+  const tables = await hubTables(clock);
+  for (const table of tables) {
     // Migrations seed some rows.
     await db.deleteFrom(table).execute();
-    for await (const batch of table === "keyring" ? [[from.keyring]] : from.snapshot.rows(table)) {
-      await db.insertInto(table).values(batch).execute();
-    }
+    for await (const batch of from.rows(table)) await db.insertInto(table).values(batch).execute();
   }
-  if (to.dialect === "postgres") await advanceSerials(tx, from.tables);
+  if (to.dialect === "postgres") await advanceSerials(tx, tables);
 }
 
-/** Ask a SQLite file, which holds the hub's tables and no others. */
-export async function tablesOf({ db }: Store): Promise<string[]> {
+/** Those of a new SQLite database, which holds the hub's tables and no others. */
+async function hubTables(clock: Clock): Promise<string[]> {
+  const store = await openStore(":memory:", clock, silentLog);
   const query = sql<{ name: string }>`select name from sqlite_master where type = 'table' and name not like 'sqlite_%'`;
-  return (await query.execute(db)).rows.map((row) => row.name).filter((name) => name !== "migrations");
+  const { rows } = await query.execute(store.db).finally(() => store.close());
+  return rows.map((row) => row.name).filter((name) => name !== "migrations" && name !== "keyring");
 }
 
 /** PostgreSQL, unlike SQLite, does not count on from an id that it was handed. */

@@ -1,7 +1,12 @@
 import { randomBytes } from "node:crypto";
 import { join } from "node:path";
+import { Failure } from "../../core/failure.ts";
+import type { Clock } from "../../system/clock.ts";
 import { systemDisk } from "../../system/disk.ts";
-import type { KeyPlace } from "../vault/keyring.ts";
+import type { Log } from "../../system/log.ts";
+import { ADMIN_TOKEN_FILE } from "../access/admin-token.ts";
+import { openStore, type Store } from "../store/store.ts";
+import { type KeyPlace, masterKeyPath } from "../vault/master-key.ts";
 
 /** Where a hub keeps all that it has. */
 export interface HubPlace extends KeyPlace {
@@ -13,6 +18,42 @@ const SCRATCH_PREFIX = ".backup-";
 
 export function databaseOf({ dataDir, databaseUrl }: HubPlace): string {
   return databaseUrl ?? join(dataDir, DATABASE_FILE);
+}
+
+/** Opens a hub's database, or makes a new hub's. It makes none where there has been one. */
+export async function openHubStore(place: HubPlace, clock: Clock, log: Log, reserveBytes = 0): Promise<Store> {
+  const file = place.databaseUrl ? undefined : await systemDisk.stat(databaseOf(place));
+  const isBlank = file?.kind === "file" && file.size === 0;
+  // A key may be handed to a hub before its first start; one that it has made itself proves a start.
+  const keyTells = !place.databaseUrl && (!place.masterKeyFile || isBlank);
+  let ifEmpty: Failure | undefined;
+  for (const trace of [join(place.dataDir, ADMIN_TOKEN_FILE), ...(keyTells ? [masterKeyPath(place)] : [])]) {
+    if (await systemDisk.stat(trace)) ifEmpty = lostDatabase(place, file ? "empty" : "missing", trace);
+  }
+  // Before SQLite sees it, for it would delete the write-ahead log of an empty file.
+  if (ifEmpty && !place.databaseUrl && (!file || isBlank)) throw ifEmpty;
+  return openStore(databaseOf(place), clock, log, { ifEmpty, reserveBytes });
+}
+
+function lostDatabase(place: HubPlace, state: string, trace: string): Failure {
+  const what = place.databaseUrl ? "The PostgreSQL database is empty" : `${databaseOf(place)} is ${state}`;
+  return new Failure("STATE_DAMAGED", `${what}, but ${trace} shows that a hub has run here.`, {
+    remedy:
+      "Check --data-dir and --database-url, or restore a backup with `tugd hub restore`. " +
+      "For a new hub, which knows no node or secret, use an empty data folder.",
+  });
+}
+
+/** Opens a hub's database as it is, whichever version serves it. */
+export async function openExistingStore(place: HubPlace, clock: Clock, log: Log): Promise<Store> {
+  if (!place.databaseUrl && !(await systemDisk.stat(databaseOf(place)))?.size) throw noDatabase(place);
+  return openStore(databaseOf(place), clock, log, { ifEmpty: noDatabase(place), asItIs: true });
+}
+
+export function noDatabase({ dataDir, databaseUrl }: HubPlace): Failure {
+  return new Failure("NOT_FOUND", databaseUrl ? "That database holds no hub." : `${dataDir} holds no hub's database.`, {
+    remedy: "Name the hub's --data-dir, and its --database-url if it has one.",
+  });
 }
 
 /** A private folder for the length of `work`: what passes through it holds the hub's keys. */

@@ -12,6 +12,8 @@ export type Row = Record<string, unknown>;
 export interface Snapshot {
   /** In batches that are small enough to hold, even of bundles. */
   rows(table: string): AsyncIterable<Row[]>;
+  /** The table is empty, or is not there. */
+  lacksRows(table: string): Promise<boolean>;
   close(): Promise<void>;
 }
 
@@ -46,6 +48,9 @@ async function sqliteSnapshot(file: string): Promise<Snapshot> {
         await nextTurn();
       }
     },
+    lacksRows: async (table) =>
+      !database.prepare("select 1 from sqlite_master where name = ?").get(table) ||
+      !database.prepare(`select 1 from ${pg.escapeIdentifier(table)}`).get(),
     async close() {
       // The driver really closes only when its statements are collected, and a reader holds up checkpoints.
       database.exec("rollback");
@@ -69,6 +74,9 @@ async function postgresSnapshot(url: string): Promise<Snapshot> {
       }
       await query("close copied");
     },
+    lacksRows: async (table) =>
+      (await query(`select 1 where to_regclass(${pg.escapeLiteral(table)}) is not null`)).rowCount === 0 ||
+      (await query(`select 1 from ${pg.escapeIdentifier(table)} limit 1`)).rowCount === 0,
     close() {
       client.release(true);
       return connections.end();

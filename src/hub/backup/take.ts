@@ -3,34 +3,42 @@ import { Failure, messageOf } from "../../core/failure.ts";
 import type { Clock } from "../../system/clock.ts";
 import { systemDisk } from "../../system/disk.ts";
 import { silentLog } from "../../system/log.ts";
+import { isDiskFull } from "../store/failures.ts";
 import { migrations } from "../store/schema.ts";
-import { type KeyringRow, unwrap } from "../vault/keyring.ts";
-import { copyTables, openTarget, tablesOf } from "./copy.ts";
-import { databaseOf, type HubPlace } from "./place.ts";
+import { PLAIN_CHUNKS } from "../tenancy/plain-archives.ts";
+import { type Keyring, type KeyringRow, ROW, unwrap } from "../vault/keyring.ts";
+import { addChecksum } from "./backup-file.ts";
+import { copyTables, openTarget } from "./copy.ts";
+import { databaseOf, type HubPlace, noDatabase } from "./place.ts";
 import { allRows, openSnapshot, type Snapshot } from "./snapshot.ts";
 
-const WRITE_MODE_AT = 18;
+export interface BackupOptions {
+  readonly withoutKey: boolean;
+  /** A running hub's. Its master key may have been changed through another hub. */
+  readonly keyring?: Keyring;
+}
 
 /**
  * Writes a backup in `folder` and gives its path. From either database it is one SQLite file, marked as a backup
  * inside, so that a hub knows it however it comes to be started from it.
  */
-export async function takeBackup(place: HubPlace, folder: string, withoutKey: boolean, clock: Clock): Promise<string> {
-  if (!place.databaseUrl && !(await systemDisk.stat(databaseOf(place)))) {
-    throw new Failure("NOT_FOUND", `${place.dataDir} holds no hub's database.`, {
-      remedy: "Name the hub's --data-dir, and its --database-url if it has one.",
-    });
-  }
+export async function takeBackup(
+  place: HubPlace,
+  folder: string,
+  options: BackupOptions,
+  clock: Clock,
+): Promise<string> {
+  if (!place.databaseUrl && !(await systemDisk.stat(databaseOf(place)))) throw noDatabase(place);
   const file = join(folder, "backup.db");
   const takenAt = clock.now();
   const snapshot = await openSnapshot(databaseOf(place));
   try {
     await requireThisVersion(snapshot);
-    const keyring = await keyringFor(snapshot, place, withoutKey);
+    const keyring = await keyringFor(snapshot, place, options);
     const store = await openTarget(file, clock, silentLog);
-    const tables = await tablesOf(store);
     const filled = store.write([], async (tx) => {
-      await copyTables({ snapshot, tables, keyring }, store, tx);
+      await copyTables(snapshot, store, tx, clock);
+      await tx.db.insertInto("keyring").values(keyring).execute();
       // A hub that is still under review knows no more than its own backup did.
       const earlier = await tx.db.deleteFrom("restores").returning("taken_at").executeTakeFirst();
       await tx.db
@@ -39,15 +47,24 @@ export async function takeBackup(place: HubPlace, folder: string, withoutKey: bo
         .execute();
     });
     await filled.finally(() => store.close());
+  } catch (error) {
+    throw isDiskFull(error) ? noRoomForBackup() : error;
   } finally {
     await snapshot.close();
   }
+  await addChecksum(file);
   return file;
+}
+
+export function noRoomForBackup(): Failure {
+  return new Failure("DISK_FULL", "There is no room to write the backup.", {
+    remedy: "Free some, or run this on the hub's machine with --data-dir and a file on another disk.",
+  });
 }
 
 async function requireThisVersion(snapshot: Snapshot): Promise<void> {
   const done = (await allRows(snapshot, "migrations").catch(noHub)).map((row) => row.name);
-  if (done.sort().join() === Object.keys(migrations).sort().join()) return;
+  if (done.sort().join() === Object.keys(migrations).sort().join() && (await snapshot.lacksRows(PLAIN_CHUNKS))) return;
   throw new Failure("CONFLICT", "That database belongs to another version of tugd.", {
     remedy: "Back it up through the running hub, with --hub in place of --data-dir.",
   });
@@ -59,20 +76,15 @@ function noHub(cause: unknown): never {
   });
 }
 
-async function keyringFor(snapshot: Snapshot, place: HubPlace, withoutKey: boolean): Promise<KeyringRow> {
-  const [row] = (await allRows(snapshot, "keyring")) as KeyringRow[];
-  if (!row) return noHub("it has no keys");
-  if (!withoutKey) return unwrap(row, place);
-  if (row.wrapped) return row;
-  throw new Failure("CONFLICT", "This hub has no master key, so its keys cannot be left out of a backup.", {
-    remedy: "Start it with --master-key-file, or drop --without-key and guard the file.",
-  });
-}
-
-/** By its header: SQLite's, and not in the write-ahead mode of a hub's live database. */
-export async function isBackupFile(file: string): Promise<boolean> {
-  for await (const start of systemDisk.stream(file)) {
-    return Buffer.from(start.subarray(0, 15)).toString() === "SQLite format 3" && start[WRITE_MODE_AT] === 1;
+async function keyringFor(snapshot: Snapshot, place: HubPlace, options: BackupOptions): Promise<KeyringRow[]> {
+  const rows = (await allRows(snapshot, "keyring")) as KeyringRow[];
+  if (rows.length === 0) return noHub("it has no keys");
+  if (!options.withoutKey) {
+    const { text } = options.keyring ?? (await unwrap(rows, place, true)).keyring;
+    return [{ id: ROW.current, content: text.reveal(), wrapped: 0 }];
   }
-  return false;
+  if (rows.every((row) => row.wrapped)) return rows;
+  throw new Failure("CONFLICT", "This hub has no master key yet, so its keys cannot be left out of a backup.", {
+    remedy: "Start it once, and it makes one.",
+  });
 }

@@ -16,6 +16,7 @@ import { inScope, type OperatorCaller, requireScope } from "../access/caller.ts"
 import type { Area } from "../area.ts";
 import { route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
+import { hubWarnings } from "../store/area.ts";
 import { topics } from "../store/bus.ts";
 import { requireEnv, requireNode, requireStack } from "../tenancy/lookup.ts";
 import { readEvents } from "./events.ts";
@@ -96,7 +97,12 @@ const fleet = route({
   async handle({ hub, caller, query }) {
     const visible = await visibleNodes(hub, caller, query);
     const stacks = await nodeStackViews(hub, visible, { env_id: query.env, stack: query.stack });
-    return { now: hub.clock.now(), nodes: visible, stacks: stacks.filter((view) => inScope(caller, null, view.stack)) };
+    return {
+      now: hub.clock.now(),
+      warnings: await hubWarnings(hub),
+      nodes: visible,
+      stacks: stacks.filter((view) => inScope(caller, null, view.stack)),
+    };
   },
 });
 

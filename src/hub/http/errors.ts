@@ -1,7 +1,7 @@
 import { Failure, messageOf } from "../../core/failure.ts";
 import type { ErrorBody } from "../../protocol/tenancy.ts";
 import type { Log } from "../../system/log.ts";
-import { isDatabaseAway } from "../store/failures.ts";
+import { isDatabaseAway, whyAway } from "../store/failures.ts";
 import { Reply } from "./route.ts";
 
 export function errorReply(
@@ -22,6 +22,8 @@ export function unforeseen(error: unknown, where: string, log: Log): Failure {
     trace: !away && error instanceof Error ? error.stack : undefined,
   });
   return away
-    ? new Failure("HUB_UNAVAILABLE", "The hub cannot use its database.", { remedy: "The hub's log has the reason." })
+    ? new Failure("HUB_UNAVAILABLE", `The hub cannot do that now: ${whyAway(error)}.`, {
+        remedy: "The hub's log has the reason.",
+      })
     : new Failure("INTERNAL", "The hub failed to answer.", { remedy: "The hub's log has the reason." });
 }

@@ -21,6 +21,18 @@ export function mayBeDiskFull(error: unknown): boolean {
   return isDiskFull(error) || /disk I\/O/.test(messageOf(error));
 }
 
+/** In words for any caller: the error itself may name hosts and users. */
+export function whyAway(error: unknown): string {
+  if (isDiskFull(error)) return "its disk is full";
+  return errnoOf(error) === READ_ONLY ? "its database is read-only" : "its database is away";
+}
+
+export function diskFull(fact = "The hub's disk is full, so it takes only what stops or undoes something."): Failure {
+  return new Failure("DISK_FULL", fact, {
+    remedy: "Free some space there, or restart the hub with a lower `--limit bundles_per_stack`.",
+  });
+}
+
 /** Names the reason why a database did not open. A URL is never quoted, for it may hold a password. */
 export function openFailure(error: unknown, sqliteFile: string | undefined): Failure {
   if (error instanceof Failure) return error;
@@ -35,5 +47,5 @@ export function openFailure(error: unknown, sqliteFile: string | undefined): Fai
     });
   return /not a database|malformed/.test(fact)
     ? new Failure("STATE_DAMAGED", fact, { remedy: "Move it aside, and run `tugd hub restore`." })
-    : new Failure("FILE_ACCESS", fact, { remedy: "Check the path and its permissions." });
+    : new Failure("FILE_ACCESS", fact, { remedy: "Check the path and its permissions.", cause: error });
 }

@@ -6,6 +6,7 @@ import { type PlacementTables, placementMigrations } from "../placement/tables.t
 import { rolloutMigrations } from "../rollout/migrations.ts";
 import type { RolloutTables } from "../rollout/tables.ts";
 import { tenancyMigrations } from "../tenancy/migrations.ts";
+import { archiveMigrations } from "../tenancy/plain-archives.ts";
 import type { TenancyTables } from "../tenancy/tables.ts";
 import { type TlsTables, tlsMigrations } from "../tls/tables.ts";
 import { vaultMigrations } from "../vault/migrations.ts";
@@ -22,7 +23,9 @@ export interface Tables
     BackupTables,
     MetricsTables,
     PlacementTables,
-    RolloutTables {}
+    RolloutTables {
+  bundle_chunks: TenancyTables["bundle_chunks"] & { seal: Uint8Array };
+}
 
 /** Every area's migrations, in the order in which they run. */
 export const migrations: Migrations = {
@@ -35,4 +38,5 @@ export const migrations: Migrations = {
   ...rolloutMigrations,
   ...metricsMigrations,
   ...wakeupMigrations,
+  ...archiveMigrations,
 };

@@ -5,9 +5,15 @@ import type { Store } from "./store.ts";
 
 const USUAL_STEP_PAGES = 1000;
 
-export async function pragmaOf({ db }: Store, name: "freelist_count" | "page_count" | "page_size"): Promise<number> {
+async function pragmaOf({ db }: Store, name: "freelist_count" | "page_count" | "page_size"): Promise<number> {
   const { rows } = await sql<Record<string, number>>`pragma ${sql.raw(name)}`.execute(db);
   return rows[0]?.[name] ?? 0;
+}
+
+/** The size of a SQLite database without its unused pages. */
+export async function usedBytes(store: Store): Promise<number> {
+  const pages = (await pragmaOf(store, "page_count")) - (await pragmaOf(store, "freelist_count"));
+  return pages * (await pragmaOf(store, "page_size"));
 }
 
 /** Gives a SQLite file's unused pages back to the disk, and its log. In steps, for each passes through that log. */

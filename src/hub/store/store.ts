@@ -12,6 +12,7 @@ import { directRead, gatheredRead, type OpenRead, type Read } from "./reads.ts";
 import { RESERVE_FILE, Room } from "./room.ts";
 import { migrations, type Tables } from "./schema.ts";
 import { sqliteDialect } from "./sqlite.ts";
+import { hasTable } from "./tables-present.ts";
 import { type Db, type DialectName, Tx } from "./transaction.ts";
 import { hearWakeups, sendWakeups } from "./wakeups.ts";
 
@@ -113,7 +114,7 @@ export async function openStore(location: string, clock: Clock, log: Log, option
   };
 
   try {
-    if (ifEmpty && (await surely(() => isEmpty(store)))) throw ifEmpty;
+    if (ifEmpty && !(await surely(() => hasTable(db, dialect, "migrations")))) throw ifEmpty;
     if (!asItIs) await migrate(store, migrations);
     if (room) await sql`pragma wal_autocheckpoint = ${sql.lit(room.stepPages)}`.execute(db);
     if (connections && !asItIs) stopHearing = await hearWakeups(location, sender, bus, clock, log);
@@ -124,12 +125,4 @@ export async function openStore(location: string, clock: Clock, log: Log, option
     refuse(error);
   }
   return store;
-}
-
-async function isEmpty({ db, dialect }: Store): Promise<boolean> {
-  const query =
-    dialect === "sqlite"
-      ? sql`select 1 from sqlite_master where name = 'migrations'`
-      : sql`select 1 where to_regclass('migrations') is not null`;
-  return (await query.execute(db)).rows.length === 0;
 }

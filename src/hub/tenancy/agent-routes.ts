@@ -56,7 +56,7 @@ const bundle = route({
     if (found) {
       // A node that joined, moved or was downgraded after the publish was not judged by it.
       refuseOldAgents([node], (JSON.parse(found.manifest) as Manifest).requires ?? []);
-      return bundleReply(hub.db, found);
+      return bundleReply(hub, found);
     }
     // The same answer whether or not it exists, so that a node learns nothing of other nodes' bundles.
     throw new Failure("NOT_FOUND", `No bundle ${shortSha(sha)} is assigned to ${node.node_id}.`, {

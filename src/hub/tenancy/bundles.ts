@@ -1,12 +1,15 @@
-import { randomUUID } from "node:crypto";
 import { inspectBundle } from "../../bundle/inspect.ts";
 import { RENDERER } from "../../bundle/manifest.ts";
 import type { BundleSummary } from "../../bundle/types.ts";
-import { Failure } from "../../core/failure.ts";
+import { Failure, isFailure } from "../../core/failure.ts";
 import { shortSha } from "../../core/text.ts";
 import { Reply } from "../http/route.ts";
 import { type Hub, perHub } from "../hub.ts";
+import { diskFull, isDiskFull } from "../store/failures.ts";
+import { shrink } from "../store/shrink.ts";
 import type { Db, Tx } from "../store/transaction.ts";
+import { keyringOf } from "../vault/keyring.ts";
+import { ArchiveWriter, DamagedArchive, inspectArchive, readArchive, removeArchive, STORE_LOCK } from "./archives.ts";
 import { envLock } from "./lookup.ts";
 import type { TenancyTables } from "./tables.ts";
 
@@ -18,57 +21,17 @@ export interface BundleAddress {
   readonly sha: string;
 }
 
-const CHUNK_BYTES = 512 * 1024;
-export const STORE_LOCK = "bundle-store";
-
 /** Uploads that are under way take room too. */
 const arrivingOf = perHub(() => ({ bytes: 0 }));
+/** The archives that a download has found damaged. Only a reply that has not begun can say so. */
+const damagedOf = perHub(() => new Set<string>());
 
-/** Writes an archive to the database as it passes, so that no more than a chunk of it is ever in memory. */
-class ArchiveWriter {
-  readonly id = randomUUID();
-  size = 0;
-  #seq = 0;
-  #held: Uint8Array[] = [];
-
-  constructor(private readonly hub: Hub) {}
-
-  async *passing(source: AsyncIterable<Uint8Array>, roomBytes: number): AsyncGenerator<Uint8Array> {
-    let heldBytes = 0;
-    for await (const piece of source) {
-      this.size += piece.length;
-      arrivingOf(this.hub).bytes += piece.length;
-      if (arrivingOf(this.hub).bytes > roomBytes) throw storeFull(this.hub);
-      this.#held.push(piece);
-      heldBytes += piece.length;
-      if (heldBytes >= CHUNK_BYTES) {
-        await this.flush(this.hub.db);
-        heldBytes = 0;
-      }
-      yield piece;
-    }
-  }
-
-  async flush(db: Db): Promise<void> {
-    if (this.#held.length === 0) return;
-    const chunk = {
-      archive_id: this.id,
-      seq: this.#seq++,
-      written_at: this.hub.clock.now(),
-      data: Buffer.concat(this.#held),
-    };
-    this.#held = [];
-    await db.insertInto("bundle_chunks").values(chunk).execute();
-  }
-
-  /** Pruning takes old chunks for those of a dead upload, and a clock that jumps ahead makes them old. */
-  async requireWhole(db: Db): Promise<void> {
-    const chunks = await db.selectFrom("bundle_chunks").select("seq").where("archive_id", "=", this.id).execute();
-    if (chunks.length === this.#seq) return;
-    throw new Failure("HUB_UNAVAILABLE", "By the hub's clock the upload took too long, and its start was dropped.", {
-      remedy: "Publish it again.",
-    });
-  }
+interface Upload {
+  readonly summary: BundleSummary;
+  readonly archive: ArchiveWriter;
+  readonly size: number;
+  /** Why it was read and not stored. */
+  readonly refusal: Failure | undefined;
 }
 
 /** Verifies a bundle while storing it. Nothing refers to it until all of it has been found good. */
@@ -77,31 +40,99 @@ export async function storeBundle(
   at: BundleAddress,
   source: AsyncIterable<Uint8Array>,
   actor: string,
+  statedBytes = 0,
 ): Promise<void> {
-  const archive = new ArchiveWriter(hub);
+  const key = (await keyringOf(hub)).data;
+  const archive = new ArchiveWriter(
+    key,
+    () => hub.clock.now(),
+    (chunk) => putChunk(hub, chunk),
+  );
+  const unused: string[] = [archive.id];
   try {
-    const summary = await inspectBundle(archive.passing(source, await roomFor(hub, hub.db, at)));
-    refuseOther(summary, at);
-    await archive.flush(hub.db);
-    await hub.write([envLock(at.envId), STORE_LOCK], async (tx) => {
-      // Others may have been kept meanwhile, by other hubs too.
-      if (archive.size > (await roomFor(hub, tx.db, at))) throw storeFull(hub);
-      await archive.requireWhole(tx.db);
-      await keep(tx, at, summary, archive, actor);
-    });
+    const held = await findBundle(hub.db, at.envId, at.sha);
+    const upload = await receive(hub, at, archive, source, statedBytes, held !== undefined);
+    const sound = held && (await inspectArchive(hub.db, key, held));
+    const store = async (tx: Tx): Promise<void> => {
+      const before = await findBundle(tx.db, at.envId, at.sha);
+      const isDamaged = before !== undefined && before.archive_id === held?.archive_id && !sound;
+      // A signature is no part of the sha. A signed copy replaces the stored one; an unsigned copy never strips it.
+      const signer = upload.summary.signature?.public_key;
+      const isSame = before?.archive_id === held?.archive_id && signer === sound?.signature?.public_key;
+      if (before && !isDamaged && (!signer || isSame)) return touch(tx, at);
+      await keep(hub, tx, at, upload, actor, isDamaged);
+      if (before) unused.push(before.archive_id);
+    };
+    await hub.write([envLock(at.envId), STORE_LOCK], store, { canWait: true });
   } catch (error) {
-    // The commit may have gone through though its reply was lost. What this misses, pruning finds.
-    const kept = hub.db.selectFrom("bundles").select("archive_id");
-    await hub.db
-      .deleteFrom("bundle_chunks")
-      .where("archive_id", "=", archive.id)
-      .where("archive_id", "not in", kept)
-      .execute()
-      .catch(() => undefined);
-    throw error;
+    throw isDiskFull(error) ? noRoom() : error;
   } finally {
-    arrivingOf(hub).bytes -= archive.size;
+    // What this misses, pruning finds.
+    await removeUnused(hub, unused).catch(() => undefined);
   }
+}
+
+/** A bundle that the hub holds is read to its end even if there is no room, for that copy may do. */
+async function receive(
+  hub: Hub,
+  at: BundleAddress,
+  archive: ArchiveWriter,
+  source: AsyncIterable<Uint8Array>,
+  statedBytes: number,
+  isHeld: boolean,
+): Promise<Upload> {
+  const arriving = arrivingOf(hub);
+  const roomBytes = await roomFor(hub, hub.db, at);
+  let size = 0;
+  let refusal: Failure | undefined;
+  async function unlessRefused(write: () => Promise<void>): Promise<void> {
+    try {
+      if (!refusal) await write();
+    } catch (error) {
+      if (!isHeld || !(isDiskFull(error) || isFailure(error, "DISK_FULL"))) throw error;
+      refusal = noRoom();
+    }
+  }
+  async function* passing(): AsyncGenerator<Uint8Array> {
+    for await (const piece of source) {
+      const isFirst = size === 0;
+      size += piece.length;
+      arriving.bytes += piece.length;
+      if (arriving.bytes > roomBytes) throw storeFull(hub);
+      await unlessRefused(async () => {
+        if (isFirst) requireRoom(hub, statedBytes);
+        await archive.add(piece);
+      });
+      yield piece;
+    }
+  }
+  try {
+    const summary = await inspectBundle(passing());
+    refuseOther(summary, at);
+    await unlessRefused(() => archive.flush());
+    return { summary, archive, size, refusal };
+  } finally {
+    arriving.bytes -= size;
+  }
+}
+
+async function putChunk(hub: Hub, chunk: TenancyTables["bundle_chunks"] & { seal: Uint8Array }): Promise<void> {
+  requireRoom(hub, chunk.data.length);
+  await hub.db.insertInto("bundle_chunks").values(chunk).execute();
+}
+
+function requireRoom({ room }: Hub, bytes: number): void {
+  if (room?.fits(bytes) === false) throw noRoom();
+}
+
+function noRoom(): Failure {
+  return diskFull("The hub's disk has no room for this bundle.");
+}
+
+async function removeUnused(hub: Hub, archiveIds: readonly string[]): Promise<void> {
+  let removed = false;
+  for (const id of archiveIds) removed = (await removeArchive(hub, id)) || removed;
+  if (removed && hub.room) await shrink(hub);
 }
 
 /** A copy that the hub has already does not count, so a full store still takes a publish of what it holds. */
@@ -131,43 +162,40 @@ function refuseOther({ sha, manifest }: BundleSummary, at: BundleAddress): void 
   }
 }
 
-async function keep(
-  tx: Tx,
-  at: BundleAddress,
-  summary: BundleSummary,
-  archive: ArchiveWriter,
-  actor: string,
-): Promise<void> {
-  const before = await findBundle(tx.db, at.envId, at.sha);
-  // A signature is no part of the sha. A signed copy replaces the stored one; an unsigned copy never strips it.
-  const stored =
-    before && !summary.signature
-      ? before
-      : { archive_id: archive.id, size_bytes: archive.size, signed: summary.signature ? 1 : 0 };
+async function touch(tx: Tx, { envId, sha }: BundleAddress): Promise<void> {
+  await tx.db
+    .updateTable("bundles")
+    .set({ uploaded_at: tx.now })
+    .where("env_id", "=", envId)
+    .where("sha", "=", sha)
+    .execute();
+}
+
+async function keep(hub: Hub, tx: Tx, at: BundleAddress, upload: Upload, actor: string, mends: boolean): Promise<void> {
+  const { summary, archive, size, refusal } = upload;
+  if (refusal) throw refusal;
+  // Others may have been kept meanwhile, by other hubs too.
+  if (size > (await roomFor(hub, tx.db, at))) throw storeFull(hub);
+  await archive.requireWhole(tx.db);
   const columns = {
-    archive_id: stored.archive_id,
-    size_bytes: stored.size_bytes,
-    signed: stored.signed,
+    manifest: JSON.stringify(summary.manifest),
+    archive_id: archive.id,
+    size_bytes: size,
+    signed: summary.signature ? 1 : 0,
     uploaded_at: tx.now,
   };
   await tx.db
     .insertInto("bundles")
-    .values({ env_id: at.envId, sha: at.sha, stack: at.stack, manifest: JSON.stringify(summary.manifest), ...columns })
+    .values({ env_id: at.envId, sha: at.sha, stack: at.stack, ...columns })
     .onConflict((conflict) => conflict.columns(["env_id", "sha"]).doUpdateSet(columns))
     .execute();
-  if (before)
-    await tx.db
-      .deleteFrom("bundle_chunks")
-      .where("archive_id", "=", stored === before ? archive.id : before.archive_id)
-      .execute();
-  if (stored === before) return;
   const signed = summary.signature ? `, signed by ${summary.signature.public_key}` : "";
   tx.event({
     actor,
     envId: at.envId,
     stack: at.stack,
     kind: "bundle.uploaded",
-    detail: `${shortSha(at.sha)}, ${archive.size} bytes${signed}.`,
+    detail: `${shortSha(at.sha)}, ${size} bytes${signed}${mends ? ", in place of a damaged copy" : ""}.`,
   });
 }
 
@@ -185,25 +213,26 @@ export function findBundle(db: Db, envId: string, sha: string): Promise<BundleRo
   return db.selectFrom("bundles").selectAll().where("env_id", "=", envId).where("sha", "=", sha).executeTakeFirst();
 }
 
-export function bundleReply(db: Db, bundle: BundleRow): Reply {
+export async function bundleReply(hub: Hub, bundle: BundleRow): Promise<Reply> {
+  const damaged = damagedOf(hub);
+  if (damaged.has(bundle.archive_id)) throw new DamagedArchive(bundle);
+  const chunks = readArchive(hub.db, (await keyringOf(hub)).data, bundle);
+  const next = (): Promise<IteratorResult<Uint8Array>> =>
+    chunks.next().catch((error: unknown) => {
+      if (error instanceof DamagedArchive && !damaged.has(bundle.archive_id)) {
+        damaged.add(bundle.archive_id);
+        hub.log.error(error.detail);
+      }
+      throw error;
+    });
+  let chunk = await next();
+  async function* body(): AsyncGenerator<Uint8Array> {
+    for (; !chunk.done; chunk = await next()) yield chunk.value;
+  }
   const headers = {
     "content-type": "application/gzip",
     "content-length": String(bundle.size_bytes),
     "x-bundle-sha": bundle.sha,
   };
-  return new Reply(200, headers, chunksOf(db, bundle));
-}
-
-async function* chunksOf(db: Db, { archive_id, size_bytes }: BundleRow): AsyncGenerator<Uint8Array> {
-  for (let seq = 0, sent = 0; sent < size_bytes; seq++) {
-    const chunk = await db
-      .selectFrom("bundle_chunks")
-      .select("data")
-      .where("archive_id", "=", archive_id)
-      .where("seq", "=", seq)
-      .executeTakeFirst();
-    if (!chunk) throw new Failure("HUB_UNAVAILABLE", "The bundle was replaced while it was being sent.");
-    sent += chunk.data.length;
-    yield chunk.data;
-  }
+  return new Reply(200, headers, body());
 }

@@ -5,6 +5,7 @@ import type { NodeCaller } from "../access/caller.ts";
 import type { HubRequest } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import { topics } from "../store/bus.ts";
+import { Unrecorded } from "../store/group-commit.ts";
 import { directiveFor } from "./directives.ts";
 import { nodeById, standingsOf } from "./hot-queries.ts";
 import { noteSeen } from "./presence.ts";
@@ -31,9 +32,14 @@ export async function checkIn(
     const fact = `This node is configured as ${checkin.node_id} in ${checkin.env_id}, but its token is for ${node.node_id} in ${node.env_id}.`;
     throw new Failure("AGENT_ENV_MISMATCH", fact, { remedy: "Correct its config, or enrol it again." });
   }
-  const changed = await recordCheckin(hub, node, checkin);
-  noteSeen(hub, node.node_id, checkin.host.free_bytes);
-  for (const area of hub.areas) if (area.onCheckin) await area.onCheckin(hub, node, checkin, changed);
+  try {
+    const changed = await recordCheckin(hub, node, checkin);
+    noteSeen(hub, node.node_id, checkin.host.free_bytes);
+    for (const area of hub.areas) if (area.onCheckin) await area.onCheckin(hub, node, checkin, changed);
+  } catch (error) {
+    // It must still hear of a `down`. It does not count as seen, for what the hub has of it is no longer true.
+    if (!(error instanceof Unrecorded) || node.enrolled_at === null) throw error;
+  }
 
   const timeoutMs = Math.min(checkin.wait_s ?? 0, hub.settings.limits.long_poll_s) * 1000;
   if (timeoutMs === 0) return replyFor(hub, node, checkin);

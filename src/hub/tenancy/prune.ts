@@ -1,50 +1,82 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Hub } from "../hub.ts";
 import { shrink } from "../store/shrink.ts";
 import type { Tx } from "../store/transaction.ts";
-import { STORE_LOCK } from "./bundles.ts";
+import { removeArchive } from "./archives.ts";
 import { envLock } from "./lookup.ts";
 
 export const PRUNE_EVERY_MS = 5 * 60_000;
 /** Longer than any upload, or than the time between an upload and its publish. */
 const UPLOAD_GRACE_MS = 60 * 60_000;
 const REVOKED_KEPT_MS = 30 * 86_400_000;
+/** Few enough that removing them needs next to no room. */
+const ROWS_PER_DELETE = 200;
 
-/** Keeps the database within the hub's limits. Reports are trimmed as they arrive. */
-export async function prune(hub: Hub): Promise<void> {
+/**
+ * Keeps the database within the hub's limits, and works on a full disk. Reports are trimmed as they arrive. An
+ * archive of no bundle is kept for `uploadGraceMs`, in case it is still arriving.
+ */
+export async function prune(hub: Hub, uploadGraceMs = UPLOAD_GRACE_MS): Promise<void> {
   const { db, settings } = hub;
+  const envIds = (await db.selectFrom("environments").select("env_id").execute()).map((row) => row.env_id);
+  // Bundles come first, for they give the most room.
+  for (const envId of envIds) {
+    for (const id of await hub.write(envLock(envId), (tx) => pruneBundles(hub, tx, envId)))
+      await removeArchive(hub, id);
+  }
+  const strays = await db
+    .selectFrom("bundle_chunks")
+    .select("archive_id")
+    .distinct()
+    .where("archive_id", "not in", db.selectFrom("bundles").select("archive_id"))
+    .where("written_at", "<=", hub.clock.now() - uploadGraceMs)
+    .execute();
+  for (const { archive_id } of strays) await removeArchive(hub, archive_id);
   await pruneEvents(hub);
-  const longRevoked = db
-    .selectFrom("nodes")
-    .select("node_id")
-    .where("revoked_at", "<", hub.clock.now() - REVOKED_KEPT_MS);
-  for (const table of ["reports", "applied_releases"] as const) {
-    await db.deleteFrom(table).where("node_id", "in", longRevoked).execute();
-  }
-  for (const { env_id } of await db.selectFrom("environments").select("env_id").execute()) {
-    await hub.write(envLock(env_id), async (tx) => {
-      await pruneChanges(tx, env_id, settings.limits.changes_per_stack);
-      await pruneBundles(hub, tx, env_id);
-    });
-  }
-  await hub.write(STORE_LOCK, (tx) =>
-    tx.db
-      .deleteFrom("bundle_chunks")
-      .where("archive_id", "not in", tx.db.selectFrom("bundles").select("archive_id"))
-      .where("written_at", "<", tx.now - UPLOAD_GRACE_MS)
-      .execute(),
-  );
+  await pruneRevoked(hub);
+  for (const envId of envIds)
+    await hub.write(envLock(envId), (tx) => pruneChanges(tx, envId, settings.limits.changes_per_stack));
   await shrink(hub);
 }
 
 /** Nodes' events are counted apart, so that neither a large fleet nor a captured node erases who did what. */
-async function pruneEvents({ db, settings }: Hub): Promise<void> {
+async function pruneEvents(hub: Hub): Promise<void> {
   for (const is of ["like", "not like"] as const) {
-    const ofKind = db.selectFrom("events").select("id").where("actor", is, "node:%");
-    await db
-      .deleteFrom("events")
-      .where("actor", is, "node:%")
-      .where("id", "<=", ofKind.orderBy("id", "desc").limit(1).offset(settings.limits.events))
+    const ofKind = hub.db.selectFrom("events").select("id").where("actor", is, "node:%");
+    const last = await ofKind.orderBy("id", "desc").limit(1).offset(hub.settings.limits.events).executeTakeFirst();
+    for (let from = 0; last; ) {
+      const rows = await ofKind
+        .where("id", ">", from)
+        .where("id", "<=", last.id)
+        .orderBy("id")
+        .limit(ROWS_PER_DELETE)
+        .execute();
+      const ids = rows.map((row) => row.id);
+      if (ids.length === 0) break;
+      await hub.write([], (tx) => tx.db.deleteFrom("events").where("id", "in", ids).execute());
+      from = Math.max(...ids);
+      await nextTurn();
+    }
+  }
+}
+
+async function pruneRevoked(hub: Hub): Promise<void> {
+  const longRevoked = hub.db
+    .selectFrom("nodes")
+    .select("node_id")
+    .where("revoked_at", "<", hub.clock.now() - REVOKED_KEPT_MS);
+  for (const table of ["reports", "applied_releases"] as const) {
+    const left = await hub.db
+      .selectFrom(table)
+      .select("node_id")
+      .distinct()
+      .where("node_id", "in", longRevoked)
       .execute();
+    for (const { node_id } of left) {
+      await hub.write([], (tx) =>
+        tx.db.deleteFrom(table).where("node_id", "=", node_id).where("node_id", "in", longRevoked).execute(),
+      );
+    }
   }
 }
 
@@ -67,7 +99,8 @@ async function pruneChanges(tx: Tx, env_id: string, keep: number): Promise<void>
   }
 }
 
-async function pruneBundles(hub: Hub, tx: Tx, envId: string): Promise<void> {
+/** Gives the archives that no bundle refers to any more. */
+async function pruneBundles(hub: Hub, tx: Tx, envId: string): Promise<string[]> {
   const bundles = await tx.db
     .selectFrom("bundles")
     .select(["sha", "stack", "archive_id", "uploaded_at"])
@@ -80,12 +113,12 @@ async function pruneBundles(hub: Hub, tx: Tx, envId: string): Promise<void> {
     counts.set(stack, rank);
     return rank > hub.settings.limits.bundles_per_stack && uploaded_at < tx.now - UPLOAD_GRACE_MS;
   });
-  if (old.length === 0) return;
+  if (old.length === 0) return [];
   const needed = await shasInUse(hub, tx, envId);
-  for (const { sha, archive_id } of old.filter((bundle) => !needed.has(bundle.sha))) {
+  const unused = old.filter((bundle) => !needed.has(bundle.sha));
+  for (const { sha } of unused)
     await tx.db.deleteFrom("bundles").where("env_id", "=", envId).where("sha", "=", sha).execute();
-    await tx.db.deleteFrom("bundle_chunks").where("archive_id", "=", archive_id).execute();
-  }
+  return unused.map((bundle) => bundle.archive_id);
 }
 
 /** What nodes should run, what later nodes will get, and where a rollback would take each node. */

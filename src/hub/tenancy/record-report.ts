@@ -23,7 +23,10 @@ export async function receiveReport(hub: Hub, node: NodeRow, report: Report): Pr
   const store = async (tx: Tx): Promise<void> => {
     isNews = await record(hub, tx, node, said, report.log_tail);
   };
-  if (changed) await writeGrouped(hub, observationLock(node.node_id), store);
+  // Also on a full disk, `tugd down` learns that it has worked.
+  const isDue = changed && said.result === "down" && hub.room?.isFull() && (await isAwaited(hub, node, said));
+  if (isDue) await hub.write(observationLock(node.node_id), store);
+  else if (changed) await writeGrouped(hub, observationLock(node.node_id), store);
   if (isNews) for (const area of hub.areas) area.onNews?.(hub, node, report);
   for (const area of hub.areas) if (area.onReport) await area.onReport(hub, node, report, changed);
 }
@@ -48,6 +51,12 @@ async function isRepeat(hub: Hub, node: NodeRow, said: StoredReport): Promise<bo
   if (last?.report !== JSON.stringify(said) || last.running_sha !== runningSha(said, last.running_sha)) return false;
   const { generation, sha } = last;
   return generation === null || last.answered === generation || !answers(said, { generation, sha });
+}
+
+async function isAwaited(hub: Hub, node: NodeRow, said: StoredReport): Promise<boolean> {
+  const [last] = await lastReportOf(hub, node.node_id, said.stack);
+  if (!last || last.generation === null || last.answered === last.generation) return false;
+  return answers(said, { generation: last.generation, sha: last.sha });
 }
 
 function runningSha(said: StoredReport, before: string | null): string | null {

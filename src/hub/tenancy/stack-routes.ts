@@ -44,7 +44,8 @@ export const stackRoutes: readonly Route[] = [
     consumes: "application/gzip",
     async handle({ hub, actor, params: { env, stack, sha }, request }) {
       await requireEnv(hub.db, env);
-      await storeBundle(hub, { envId: env, stack, sha }, boundedBody(request, hub.settings.limits.bundle_bytes), actor);
+      const body = boundedBody(request, hub.settings.limits.bundle_bytes);
+      await storeBundle(hub, { envId: env, stack, sha }, body, actor, Number(request.headers["content-length"]) || 0);
     },
   }),
   route({
@@ -55,7 +56,7 @@ export const stackRoutes: readonly Route[] = [
     produces: "application/gzip",
     async handle({ hub, params: { env, stack, sha } }) {
       const bundle = await findBundle(hub.db, env, sha);
-      if (bundle?.stack === stack) return bundleReply(hub.db, bundle);
+      if (bundle?.stack === stack) return bundleReply(hub, bundle);
       throw new Failure("NOT_FOUND", `The hub holds no such bundle of ${stack} for ${env}.`);
     },
   }),

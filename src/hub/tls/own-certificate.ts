@@ -1,7 +1,7 @@
 import { Failure } from "../../core/failure.ts";
 import type { Store } from "../store/store.ts";
 import { decrypt, encrypt } from "../vault/cipher.ts";
-import { type KeyPlace, openKeyring } from "../vault/keyring.ts";
+import type { Keyring } from "../vault/keyring.ts";
 import { type CertifiedKey, createAuthority, issueServerCertificate } from "./certificates.ts";
 
 const CONTEXT = "tls-ca";
@@ -12,11 +12,10 @@ const CONTEXT = "tls-ca";
  */
 export async function ownCertificate(
   store: Store,
-  place: KeyPlace,
+  { data }: Keyring,
   hosts: readonly string[],
   nowMs: number,
 ): Promise<CertifiedKey & { readonly ca: string }> {
-  const { data } = await openKeyring(store, place);
   const row = await store.write(CONTEXT, async (tx) => {
     const found = await tx.db.selectFrom("tls_authority").selectAll().executeTakeFirst();
     if (found) return found;

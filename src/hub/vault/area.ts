@@ -67,10 +67,6 @@ export const vaultArea: Area = {
   routes: [...leaseRoutes, ...builtinRoutes, ...secretRoutes, trust, secretAccess],
 
   async start(hub) {
-    await keyringOf(hub);
-    if (!(await hub.db.selectFrom("keyring").select("wrapped").executeTakeFirst())?.wrapped) {
-      hub.log.warn("The hub's keys are in its database unencrypted. Give every hub the same --master-key-file.");
-    }
     hub.every("Forgetting old tokens and leases", { pauseMs: SWEEP_MS }, () => sweep(hub));
     const link = outsideLinkOf(hub);
     const when = { pauseMs: RETIRE_RETRY_MS, topic: RETIRED_TOPIC };

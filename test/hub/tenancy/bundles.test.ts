@@ -133,7 +133,10 @@ onBothDatabases("bundles", (open, dialect) => {
   test.runIf(dialect === "sqlite")("pruning gives the room of a bundle back to the disk", async () => {
     const hub = await open();
     const data = Buffer.alloc(8 * MIB);
-    await hub.hub.db.insertInto("bundle_chunks").values({ archive_id: "cut", seq: 0, written_at: 0, data }).execute();
+    await hub.hub.db
+      .insertInto("bundle_chunks")
+      .values({ archive_id: "cut", seq: 0, written_at: 0, seal: Buffer.from("x"), data })
+      .execute();
     await prune(hub.hub);
     await hub.close();
     expect(statSync(join(hub.dataDir, "hub.db")).size).toBeLessThan(MIB);
@@ -160,7 +163,7 @@ onBothDatabases("bundles", (open, dialect) => {
     }
     await hub.hub.db
       .insertInto("bundle_chunks")
-      .values({ archive_id: "cut-off", seq: 0, written_at: Date.now(), data: Buffer.from("x") })
+      .values({ archive_id: "cut-off", seq: 0, written_at: Date.now(), seal: Buffer.from("x"), data: Buffer.from("x") })
       .execute();
     await prune(hub.hub);
     expect(await chunks(hub)).toHaveLength(7);

@@ -31,6 +31,8 @@ export class Hubs {
     // The one file that hubs share is their master key, which they read with no disk passed in.
     const share = new Computer(world, "share");
     share.files.makeFolders(DATA_DIR, 0o700);
+    // The database is in memory, but a hub does not start where its file has gone.
+    share.files.store(`${DATA_DIR}/hub.db`, "stand-in");
     Object.assign(systemDisk, share.toolsOf(share.spawn()).disk);
     network.listen(new URL(HUB_URL).hostname, () => world.random.pick(this.#serving())?.server);
   }
@@ -64,7 +66,7 @@ export class Hubs {
     const settings = {
       dataDir: DATA_DIR,
       publicUrl: HUB_URL,
-      limits: DEFAULT_LIMITS,
+      limits: { ...DEFAULT_LIMITS, disk_reserve_bytes: 0 },
       placement: { http: this.network.httpOf(process) },
     };
     const sleep = (ms: number, signal?: AbortSignal) =>

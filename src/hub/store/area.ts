@@ -1,0 +1,63 @@
+import { isFailure } from "../../core/failure.ts";
+import { rotationSchema } from "../../protocol/backup.ts";
+import type { Area } from "../area.ts";
+import { route } from "../http/route.ts";
+import type { Hub } from "../hub.ts";
+import { keyPlaceOf, keyringOf, keyringRows, unwrap } from "../vault/keyring.ts";
+import { rotateMasterKey } from "../vault/rotate-key.ts";
+import { diskFull } from "./failures.ts";
+import { unrecordedBecause } from "./group-commit.ts";
+import { emptyLog } from "./room.ts";
+
+const LOOK_MS = 5000;
+
+/** What stops, shuts out or undoes something. An upload has a stricter rule of its own, and a preview stores nothing. */
+const MAY_USE_RESERVE =
+  /\/(down|revoke|fence|rollback|freeze|abort|pause|recover|accept|rotate|preview|bundles\/:sha)$/;
+
+const rotate = route({
+  method: "POST",
+  path: "/v1/master-key/rotate",
+  summary: "Change the master key in this hub's key file",
+  access: { role: "admin", reach: "hub" },
+  reply: rotationSchema,
+  handle: ({ hub, actor }) => rotateMasterKey(hub, keyPlaceOf(hub), actor),
+});
+
+/** The hub's own disk, database and master key. */
+export const storeArea: Area = {
+  routes: [rotate],
+
+  async start(hub) {
+    await keyringOf(hub);
+    const { room } = hub;
+    if (!room) return;
+    let wasFull = false;
+    const look = async (): Promise<void> => {
+      if (room.isFull()) await emptyLog(hub.db).catch(() => undefined);
+      const isFull = room.isFull();
+      if (isFull && !wasFull) hub.log.error(diskFull().detail);
+      if (wasFull && !isFull) hub.log.info("The hub's disk has room again.");
+      wasFull = isFull;
+    };
+    await look();
+    hub.every("Keeping a reserve on the disk", { pauseMs: LOOK_MS }, look);
+  },
+
+  async guard(hub, { method, path }, caller) {
+    if (caller.kind !== "operator" || method === "GET" || method === "DELETE" || MAY_USE_RESERVE.test(path)) return;
+    if (hub.room?.isFull()) throw diskFull();
+  },
+};
+
+/** What is wrong with the hub itself, in sentences for any viewer. */
+export async function hubWarnings(hub: Hub): Promise<string[]> {
+  const warnings: string[] = [];
+  const reason = unrecordedBecause(hub);
+  if (reason) warnings.push(`The hub cannot record what nodes report: ${reason}. What it shows may be out of date.`);
+  await unwrap(await keyringRows(hub.db), keyPlaceOf(hub)).catch((error: unknown) => {
+    const reason = isFailure(error) ? "is missing or out of date" : "cannot be read";
+    warnings.push(`This hub's master key file ${reason}. It cannot start again without the current key.`);
+  });
+  return warnings;
+}
