@@ -61,6 +61,7 @@ function orderFor(agent: Agent, hub: HubLink, directive: Directive, kvMount: str
   const upkeep = {
     secrets: hub.credentials.secrets({ mount: kvMount, deploy: `${stack} ${sha} ${generation}` }),
     frozen: directive.frozen === true,
+    acceptLoss: directive.accept_loss ?? undefined,
   };
   if (action === "none" || !sha || !url) return { kind: "keep", ...upkeep };
   return {

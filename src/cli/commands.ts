@@ -16,6 +16,10 @@ const node: Record<string, CommandEntry> = {
   remove: { summary: "Take a stack down on this host", load: () => import("./node/remove.ts") },
   pause: { summary: "Keep the agent's hands off a stack", load: () => import("./node/pause.ts") },
   resume: { summary: "Let the agent look after a paused stack again", load: () => import("./node/resume.ts") },
+  "accept-loss": {
+    summary: "Let a stack start without data that it had, once",
+    load: () => import("./node/accept-loss.ts"),
+  },
   adopt: { summary: "Take over a project that already runs here", load: () => import("./handoff/adopt.ts") },
   status: { summary: "Show this node's stacks", load: () => import("./node/status.ts") },
   logs: {

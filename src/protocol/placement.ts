@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { planNameSchema } from "./placement-plan.ts";
+import { dataPlacesSchema } from "./tenancy.ts";
 
 // What nodes and a placement authority say to each other. Both ends ignore fields that they do not know.
 
@@ -15,6 +16,8 @@ export const deploymentStateSchema = z.object({
   busy: z.boolean(),
   /** tugd's own: it is busy only with work whose process has exited, as the free stack lock proves. */
   interrupted: z.boolean().optional(),
+  /** tugd's own: where the stack has data on this node. */
+  data: dataPlacesSchema.optional().catch(undefined),
 });
 export type DeploymentState = z.infer<typeof deploymentStateSchema>;
 
@@ -154,6 +157,8 @@ export const moveRequestSchema = z.object({
   from: planNameSchema.optional(),
   /** The host in the new instance's endpoint URLs. */
   host: z.string().optional(),
+  /** The operator's word that the stack may start on the new node without the data that it has on the old. */
+  without_data: z.boolean().optional(),
 });
 export type MoveRequest = z.infer<typeof moveRequestSchema>;
 

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { publishSchema } from "./operator.ts";
-import { keptImagesSchema, stackNameSchema } from "./tenancy.ts";
+import { dataPlacesSchema, keptImagesSchema, stackNameSchema } from "./tenancy.ts";
 
 // A dry run of a publish. The bundle is not uploaded, so the request brings what the hub needs of its manifest.
 
@@ -25,6 +25,11 @@ const groupSchema = z.object({
   vars,
   compose_version: z.string().nullable(),
   kept_images: keptImagesSchema.optional(),
+  /** These two are from the nodes' last check-ins. */
+  data: dataPlacesSchema.optional(),
+  edited: z.array(z.string()).optional(),
+  /** The bundle ran there before the one that runs now. */
+  undoing: z.boolean().optional(),
 });
 export type NodeGroup = z.output<typeof groupSchema>;
 

@@ -1,9 +1,14 @@
 import { Failure } from "../core/failure.ts";
 import { checkStackName } from "../core/names.ts";
+import type { PendingLoss } from "../protocol/tenancy.ts";
 import { listStacks } from "../state/paths.ts";
 import { isPaused, liftPause, recordPause } from "../state/pause.ts";
+import { readRelease } from "../state/release-record.ts";
 import { recover } from "./activate/recover.ts";
+import { acceptLoss } from "./data/accept.ts";
+import { pendingLoss } from "./data/losses.ts";
 import { removeContainers, takeDown } from "./down.ts";
+import { missingForUpkeep } from "./guards/data.ts";
 import { refuseForeignProject } from "./guards/ownership.ts";
 import type { Node } from "./node.ts";
 import type { Outcome, SecretSource, Target } from "./orders.ts";
@@ -71,6 +76,43 @@ export function resumeStack(node: Node, name: string, signal: AbortSignal): Prom
     stack.log.debug("Resumed.");
     const turn = (await recover(stack, { kind: "keep" }, signal)) ?? (await keepRunning(stack, signal, "resume"));
     return turn.result === "idle" ? { ...turn, detail: "Resumed; nothing is applied." } : turn;
+  });
+}
+
+/** The loss that keeps the stack from starting or from being deployed, as it is now. */
+export async function lossOf(node: Node, name: string): Promise<PendingLoss> {
+  await requireStack(node, name);
+  const loss = await withStack(
+    node,
+    name,
+    { waitMs: LOCK_WAIT_MS, signal: new AbortController().signal },
+    async (stack) => {
+      const { released, current, intent } = stack.journal;
+      if (released) throw releasedFailure(name);
+      if (current && !intent) await missingForUpkeep(stack, await readRelease(node.disk, stack.paths, current.release));
+      return pendingLoss(stack);
+    },
+  );
+  if (loss) return loss;
+  throw new Failure("CONFLICT", `Nothing of ${name} is held back for want of its data.`, {
+    remedy: "See `tugd status`.",
+  });
+}
+
+/** Starts what was held back. A deploy that was refused is the hub's or the operator's to bring again. */
+export function acceptLossOf(node: Node, name: string, id: string, signal: AbortSignal): Promise<Outcome> {
+  return changeStack(node, name, signal, async (stack) => {
+    const refused = stack.journal.losses.deploy.length > 0;
+    if (!(await acceptLoss(stack, id))) {
+      throw new Failure("CONFLICT", `What ${name} lacks has changed in the meantime.`, { remedy: "Run this again." });
+    }
+    if (await isPaused(node.disk, stack.paths))
+      return { result: "paused", detail: `Accepted. \`tugd resume ${name}\` starts it.` };
+    const turn = (await recover(stack, { kind: "keep" }, signal)) ?? (await keepRunning(stack, signal, "resume"));
+    if (!refused) return turn;
+    const next = stack.journal.hub_sha ? "What the hub sent follows at the next tick." : "Now apply it again.";
+    // A release that had failed anyway is no reason to call the acceptance a failure.
+    return { result: turn.failure ? "idle" : turn.result, work: turn.work, detail: `Accepted. ${next}` };
   });
 }
 

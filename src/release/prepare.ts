@@ -6,7 +6,7 @@ import { together } from "../core/together.ts";
 import type { Release } from "../state/release-record.ts";
 import { refuseBlockedChanges } from "./activate/resources.ts";
 import type { DeployOptions } from "./deploy.ts";
-import { refuseMovedData } from "./guards/data-moved.ts";
+import { guardDeploy } from "./guards/deploy-data.ts";
 import { awaitExternals, refuseLowDisk } from "./guards/host.ts";
 import { refuseForeignProject } from "./guards/ownership.ts";
 import { refuseRollback } from "./guards/rollback.ts";
@@ -29,16 +29,18 @@ export async function prepare(stack: LockedStack, target: Target, options: Deplo
   await disk.remove(stack.paths.staging);
   await disk.makeFolder(stack.paths.staging);
 
-  const retained = await retainedRelease(stack, target, options.signal);
-  if (retained) return retained;
+  const release = (await retainedRelease(stack, target, options.signal)) ?? (await newRelease(stack, target, options));
+  await guardDeploy(stack, release, target);
+  return release;
+}
 
+async function newRelease(stack: LockedStack, target: Target, options: DeployOptions): Promise<Release> {
   const { draft, images } = await keepingUp(stack, options.signal, async () => {
     const draft = await render(stack, target, options);
     await awaitExternals(stack, draft.externals);
     await refuseBlockedChanges(stack, draft.model);
     return { draft, images: await obtainImages(stack, draft, target, options.signal) };
   });
-  await refuseMovedData(stack, draft, images);
   return storeRelease(stack, draft, images);
 }
 

@@ -4,8 +4,12 @@ import { appliedRelease } from "../state/journal.ts";
 import { isPaused } from "../state/pause.ts";
 import { type Release, readRelease } from "../state/release-record.ts";
 import { recover } from "./activate/recover.ts";
+import { acceptLoss } from "./data/accept.ts";
+import { pendingLoss } from "./data/losses.ts";
+import { noteData } from "./data/observe.ts";
 import { deploy } from "./deploy.ts";
 import { isDown, takeDown } from "./down.ts";
+import { isDataAsNoted } from "./guards/data.ts";
 import { plainlyHealthy } from "./health/examine.ts";
 import { nextStep } from "./next-step.ts";
 import type { Node } from "./node.ts";
@@ -74,7 +78,9 @@ export async function isDeployDue(node: Node, name: string, order: Order): Promi
 
 async function act(stack: LockedStack, order: Order, options: ReconcileOptions): Promise<Turn> {
   const handsOff = await handsOffTurn(stack);
+  if (handsOff?.result === "paused") await noteData(stack).catch(() => undefined);
   if (handsOff) return handsOff;
+  if (order.kind !== "down" && order.acceptLoss) await acceptLoss(stack, order.acceptLoss);
   const recovered = await recover(stack, order, options.signal);
   const turn = await follow(stack, order, options);
   const nothingNewer = !turn.work && (!turn.failure || turn.failure.code === recovered?.failure?.code);
@@ -115,20 +121,29 @@ async function glance(
   const { node, name, paths, journal } = stack;
   if (await node.disk.stat(paths.staging)) return undefined;
   const handsOff = await handsOffTurn(stack);
-  if (handsOff) return { turn: handsOff };
-  if (journal.intent) return undefined;
+  if (handsOff?.result === "released") return { turn: handsOff };
+  const listed = async (): Promise<Container[]> =>
+    (options.containers ?? (await node.engine.containers(name))).filter(({ project }) => project === name);
+  if (handsOff) {
+    // A paused stack's containers go on writing. An engine that is away does not end a pause.
+    const noted = await listed()
+      .then((all) => isDataAsNoted(stack, undefined, all))
+      .catch(() => true);
+    return noted ? { turn: handsOff } : undefined;
+  }
+  if (journal.intent || (order.kind !== "down" && order.acceptLoss && order.acceptLoss === pendingLoss(stack)?.id))
+    return undefined;
 
   const release = await currentRelease(stack);
   const step = nextStep(journal, release, order, node.clock.now());
   if (step.kind === "deploy") return undefined;
   if (step.kind === "keep" && !journal.current) return { turn: step.blocked ?? { result: "idle" } };
 
-  const containers = (options.containers ?? (await node.engine.containers(name))).filter(
-    ({ project }) => project === name,
-  );
+  const containers = await listed();
   if (step.kind === "down")
     return isDown(stack, step) && containers.length === 0 ? { turn: { result: "down" }, containers } : undefined;
   if (!release || !appliedRelease(journal) || !plainlyHealthy(release, journal, containers)) return undefined;
+  if (!(await isDataAsNoted(stack, release, containers))) return undefined;
   if (step.blocked) return { turn: step.blocked, containers };
   const dueInMs = rotationDueInMs(stack, release, order);
   return dueInMs === 0 ? undefined : { turn: { ...heartbeat(stack), dueInMs }, containers };

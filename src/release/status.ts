@@ -7,6 +7,7 @@ import { listStacks } from "../state/paths.ts";
 import { isPaused } from "../state/pause.ts";
 import { type Release, readRelease } from "../state/release-record.ts";
 import { finishedOf } from "./activate/start.ts";
+import { lossFailure } from "./data/losses.ts";
 import { explainEndings } from "./health/endings.ts";
 import {
   completedServices,
@@ -143,10 +144,12 @@ function verdictOn(stack: Stack, release: Release, findings: readonly Finding[])
   return ["stopped", `${message}${waits} ${remedy}`];
 }
 
-function stateFrom({ journal }: Stack, paused: boolean, observed: Verdict): Verdict {
+function stateFrom(stack: Stack, paused: boolean, observed: Verdict): Verdict {
+  const { journal } = stack;
   const { released, intent, attempt, held, rotation } = journal;
   if (released) return ["released", "Handed back."];
   if (paused) return ["paused", observed[1]];
+  if (journal.losses.start.length > 0) return ["failed", String(lossFailure(stack, journal.losses.start))];
   if (intent)
     return [
       "deploying",

@@ -4,6 +4,7 @@ import type { FailureCode } from "../core/failures/table.ts";
 import type { ContainerReport } from "../protocol/tenancy.ts";
 import type { StoredFailure } from "../state/journal.ts";
 import { readStackLog } from "../state/stack-log.ts";
+import { pendingLoss } from "./data/losses.ts";
 import { stackContainers } from "./foreign.ts";
 import type { Outcome } from "./orders.ts";
 import type { Stack } from "./stack.ts";
@@ -109,6 +110,7 @@ export async function conclude(stack: Stack, turn: Turn, observed: Observation):
     failure,
     detail: [failure, node.redactor.redact(turn.detail ?? "")].filter(Boolean).join(" "),
     ...aboutImages(stack, turn),
+    loss: pendingLoss(stack),
     containers: reportContainers(stack, containers),
     logTail,
     containerLogs: stored?.container_logs,

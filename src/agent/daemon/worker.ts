@@ -102,7 +102,9 @@ export class StackWorker {
 
 /** All that can differ between two orders to keep a stack; `undefined` for any that asks for more. */
 function keepingGist({ order, seat, directed, holdsNothing }: Assignment): string | undefined {
-  return order.kind === "keep" && !seat ? JSON.stringify([order.frozen, directed, holdsNothing]) : undefined;
+  return order.kind === "keep" && !seat
+    ? JSON.stringify([order.frozen, order.acceptLoss, directed, holdsNothing])
+    : undefined;
 }
 
 /** `keep` supersedes nothing: it is also the order when the hub is silent. */

@@ -1,6 +1,10 @@
 import type { ContainerDetails } from "../../clients/engine.ts";
 import { type DeploymentState, PLACEMENT_PROTOCOL } from "../../protocol/placement.ts";
 import type { ContainerReport } from "../../protocol/tenancy.ts";
+import { reportData } from "../../release/data/observe.ts";
+import { withForeign } from "../../release/foreign.ts";
+import { admitAll } from "../../release/gates.ts";
+import { viewStack } from "../../release/stack.ts";
 import { JOURNAL } from "../../state/journal.ts";
 import { readLatch } from "../../state/latch.ts";
 import { stackPaths } from "../../state/paths.ts";
@@ -28,6 +32,7 @@ export async function deploymentState({ host, nodeId, config }: Enforcer, servic
     coordinator_url: config.coordinator_url,
     running,
     ...work,
+    data: await dataOf(host, service, containers),
     containers: containers.map((container) => ({
       name: container.name,
       service: container.service,
@@ -37,6 +42,13 @@ export async function deploymentState({ host, nodeId, config }: Enforcer, servic
       restart_policy: container.restartPolicy,
     })),
   };
+}
+
+/** Absent when it cannot be told; that must not cost the authority its answer. */
+function dataOf(host: Host, name: string, containers: readonly ContainerDetails[]): Promise<DeploymentState["data"]> {
+  return viewStack({ ...host, admission: admitAll }, name)
+    .then(async (stack) => (await reportData(stack, await withForeign(stack, containers))).data)
+    .catch(() => undefined);
 }
 
 export async function containersOf({ engine, disk, stateDir }: Host, project: string): Promise<ContainerDetails[]> {

@@ -106,15 +106,16 @@ async function forecastsFor(scene: Scene, groups: readonly NodeGroup[]): Promise
 }
 
 function refusedHere(error: unknown): Omit<Forecast, "nodes" | "runningSha"> {
-  if (!isRefusal(error)) throw error;
+  if (!isRefusal(error) && !isFailure(error, "DATA_MISSING", "DATA_MOVED", "DATA_CONFLICT")) throw error;
   return { services: [], notes: [], refusal: error };
 }
 
 async function compare({ afar, bundle, fetch }: Scene, group: NodeGroup): Promise<Difference> {
   const next = { bundle, vars: group.vars };
-  if (group.running_sha === null) return compareBundles(afar, undefined, next, group.compose_version);
+  if (group.running_sha === null) return compareBundles(afar, undefined, next, group.compose_version, group);
   const running = await fetch(group.running_sha);
-  if (running) return compareBundles(afar, { bundle: running, vars: group.running_vars }, next, group.compose_version);
+  if (running)
+    return compareBundles(afar, { bundle: running, vars: group.running_vars }, next, group.compose_version, group);
   const note = "The hub does not have the bundle that runs there. `tugd apply --dry-run` on the node can compare.";
   return { services: [], notes: [...(await vet(afar, next)), note] };
 }

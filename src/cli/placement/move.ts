@@ -4,7 +4,7 @@ import { parseDurationMs } from "../../core/duration.ts";
 import { Failure, isFailure } from "../../core/failure.ts";
 import type { MoveProgress } from "../../protocol/placement.ts";
 import { systemClock } from "../../system/clock.ts";
-import { commandLog, confirm, print } from "../command.ts";
+import { commandLog, confirm, confirmForGood, print } from "../command.ts";
 import { withHub } from "../operator/connect.ts";
 import { usage } from "../usage.ts";
 import { deploymentsPath, type PlacementFlags, placementCommand } from "./scope.ts";
@@ -15,6 +15,7 @@ interface MoveFlags extends PlacementFlags {
   readonly host?: string;
   readonly timeout: string;
   readonly cancel?: boolean;
+  readonly withoutData?: boolean;
   readonly yes?: boolean;
 }
 
@@ -39,6 +40,7 @@ export function define(command: Command): void {
     .option("--host <host>", "the host in the new instance's endpoint URLs (default: that of the node's address)")
     .option("--timeout <duration>", "how long to watch; the move goes on afterwards", "15m")
     .option("--cancel", "end a move whose plan is not saved yet, and run the stack where it was")
+    .option("--without-data", "move it although its volumes and data/ stay on the old node")
     .option("--yes", "do not ask first")
     .action((stack: string, flags: MoveFlags) => (flags.cancel ? cancel(stack, flags) : move(stack, flags)));
 }
@@ -52,10 +54,11 @@ async function move(service: string, flags: MoveFlags): Promise<void> {
   const { to, from, host } = flags;
   if (!to) throw usage("No node to move to was given.", "Add --to NODE, or --cancel.");
   const timeoutMs = parseDurationMs(flags.timeout);
-  if (flags.json || process.stdin.isTTY) commandLog().warn(DATA_STAYS);
-  await confirm(flags, `Take ${service} down and start it on node ${to}?`);
+  const question = `Take ${service} down and start it on node ${to}?`;
+  const stakes = `The volumes and data/ of ${service} stay on the old node, and node ${to} starts it with what it has there, or empty.`;
+  await (flags.withoutData ? confirmForGood(flags, stakes, question) : confirm(flags, question));
   const end = await withHub(flags, async (hub) => {
-    const json = { service, to, from, host };
+    const json = { service, to, from, host, without_data: flags.withoutData };
     return follow(
       hub,
       flags,
@@ -64,7 +67,11 @@ async function move(service: string, flags: MoveFlags): Promise<void> {
     );
   });
   if (end.phase === "failed") throw new Failure("DEPLOY_FAILED", end.detail);
-  print(flags, { ...end, note: DATA_STAYS }, `The plan gives ${service} to node ${to}. ${end.detail}\n${DATA_STAYS}`);
+  print(
+    flags,
+    { ...end, note: DATA_STAYS },
+    `The plan gives ${service} to node ${to}. ${end.detail}${flags.withoutData ? `\n${DATA_STAYS}` : ""}`,
+  );
 }
 
 async function follow(

@@ -8,6 +8,7 @@ import {
   previewRequestSchema,
 } from "../../protocol/preview.ts";
 import type { Area, Change } from "../area.ts";
+import { dataFacts } from "../data/facts.ts";
 import { nodeStackViews, nodeViews } from "../fleet/views.ts";
 import { route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
@@ -55,7 +56,7 @@ async function describe(hub: Hub, { change, warnings }: Rehearsed, names: readon
 
 async function groupsOf(
   { db }: Hub,
-  { envId, stack, nodeIds }: Change,
+  { envId, stack, nodeIds, sha }: Change,
   views: ReadonlyMap<string, NodeStackView>,
   names: readonly string[],
   nodes: readonly NodeView[],
@@ -64,6 +65,7 @@ async function groupsOf(
   const varsOf = varsResolver(await db.selectFrom("vars").selectAll().where("env_id", "=", envId).execute(), stack);
   const assigned = new Map((await assignmentsOf(db, envId, stack)).map((row) => [row.node_id, row]));
   const namesBySha = new Map<string | null, readonly string[]>([[null, []]]);
+  const dataOf = await dataFacts(db, envId, stack, sha ?? "");
   const groups = new Map<string, NodeGroup>();
   for (const nodeId of nodeIds) {
     const running_sha = views.get(nodeId)?.running_sha ?? null;
@@ -76,6 +78,7 @@ async function groupsOf(
       running_vars,
       vars: varsOf(nodeId, names),
       compose_version: versions.get(nodeId) ?? null,
+      ...dataOf.get(nodeId),
     };
     const key = JSON.stringify(facts);
     if (!groups.has(key)) groups.set(key, { nodes: [], ...facts });

@@ -1,6 +1,7 @@
 import type { ContainerDetails } from "../../clients/engine.ts";
 import { Failure } from "../../core/failure.ts";
 import type { Release } from "../../state/release-record.ts";
+import { hiddenVolumes, withVolumes } from "../data/hidden-volumes.ts";
 import { containerLogs } from "../health/container-logs.ts";
 import { TIMEOUT_HINT } from "../health/deadlines.ts";
 import { type Expectation, examine, type Finding, isBroken, isGood, summarise } from "../health/examine.ts";
@@ -42,11 +43,11 @@ export async function composeUp(
   stack: LockedStack,
   { expected, services, mode, before, signal }: UpRequest,
 ): Promise<void> {
-  const { release } = expected;
   const { clock } = stack.node;
   const ending = new AbortController();
   const finished = new AbortController();
-  const model = await readModel(stack, release.id);
+  const model = await readModel(stack, expected.release.id);
+  const release = withVolumes(expected.release, await hiddenVolumes(stack, expected.release, model, before));
   const old = new Set(before.map(({ id }) => id));
   let crashing: Finding[] = [];
 

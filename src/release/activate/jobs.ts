@@ -3,6 +3,7 @@ import { isFailure } from "../../core/failure.ts";
 import type { DeployIntent } from "../../state/journal.ts";
 import type { Release } from "../../state/release-record.ts";
 import { dataMountsOf } from "../data/mounts.ts";
+import { guardStart } from "../guards/data.ts";
 import { containerLogs } from "../health/container-logs.ts";
 import { howItEnded, membersOf } from "../health/examine.ts";
 import { inspectStack, restartCounts, watchStack } from "../health/watch.ts";
@@ -39,6 +40,7 @@ export async function runJobs(stack: LockedStack, intent: DeployIntent, starting
 
 async function startJob(stack: LockedStack, job: string, needed: readonly string[], starting: Starting): Promise<void> {
   const { release, signal } = starting;
+  await guardStart(stack, release, needed);
   await retirePredecessors(stack, release, needed);
   await freeNames(stack, release, needed);
   const before = await readyToStart(stack, starting);

@@ -3,6 +3,7 @@ import { hashJson } from "../../core/canonical-json.ts";
 import type { DataMount } from "../../state/journal.ts";
 import { releasePaths } from "../../state/paths.ts";
 import { type Release, releaseDir, type ServiceRecord } from "../../state/release-record.ts";
+import { hiddenVolumes, withVolumes } from "../data/hidden-volumes.ts";
 import { dataMountsOf, samePlace } from "../data/mounts.ts";
 import type { Admitted } from "../gates.ts";
 import { membersOf } from "../health/examine.ts";
@@ -22,12 +23,17 @@ export function composeFiles({ paths }: Stack, id: string | undefined): string[]
 /** Writes the Compose file that starts this release now: its model, fitted to what has changed on the node since. */
 export async function writeStartFile(
   stack: LockedStack,
-  release: Release,
+  stored: Release,
   admitted: Admitted,
   containers: readonly Container[],
 ): Promise<void> {
   const { node, paths, journal } = stack;
-  const [model, known] = await Promise.all([readModel(stack, release.id), orphanedVolumes(stack, containers)]);
+  const [model, orphaned] = await Promise.all([readModel(stack, stored.id), orphanedVolumes(stack, containers)]);
+  const hidden = await hiddenVolumes(stack, stored, model, containers);
+  const release = withVolumes(stored, hidden);
+  const known = [...orphaned, ...hidden.filter(({ service }) => release.services[service]?.replicas === 1)].filter(
+    (mount, index, all) => index < orphaned.length || all.findIndex((other) => samePlace(other, mount)) === index,
+  );
   const reattached = [...known, ...newVolumes(stack, release, known, containers)];
   const outdated = await outdatedResources(stack, model);
   const coming = resourcesOf(model).filter(

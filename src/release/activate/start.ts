@@ -4,6 +4,7 @@ import { appliedRelease } from "../../state/journal.ts";
 import { type Release, readRelease } from "../../state/release-record.ts";
 import { seedData } from "../data/seed.ts";
 import type { Admitted } from "../gates.ts";
+import { guardStart } from "../guards/data.ts";
 import { explainEndings } from "../health/endings.ts";
 import {
   completedServices,
@@ -112,6 +113,11 @@ export async function startRelease(stack: LockedStack, starting: Starting): Prom
   const { release, signal } = starting;
   // A full disk must not keep a release from being restored.
   await recordLateEndings(stack).catch(() => undefined);
+  await guardStart(
+    stack,
+    release,
+    expectedServices(release, finishedOf(stack, release)).map(([name]) => name),
+  );
   const { intent } = stack.journal;
   // They had their run in the release that is being restored.
   if (intent?.kind === "deploy" && intent.sha === release.sha && intent.release !== release.id)

@@ -5,7 +5,6 @@ import type { DataMount } from "../../state/journal.ts";
 import type { Release } from "../../state/release-record.ts";
 import { type ComposeModel, mapValues } from "../render/compose-model.ts";
 import type { Stack } from "../stack.ts";
-import { readModel } from "../stage/model-file.ts";
 import { dataMountsOf } from "./mounts.ts";
 
 /** The anonymous volumes that the release's services have or had, and that their images may be asking for unseen. */
@@ -41,13 +40,4 @@ export function withVolumes<Known extends Pick<Release, "services">>(
     return { ...record, anonymous: [...new Set([...record.anonymous, ...targets])] };
   });
   return { ...release, services };
-}
-
-/** The release, with those volumes among its services' anonymous ones. */
-export async function withHiddenVolumes(
-  stack: Stack,
-  release: Release,
-  containers: readonly Container[],
-): Promise<Release> {
-  return withVolumes(release, await hiddenVolumes(stack, release, await readModel(stack, release.id), containers));
 }

@@ -45,19 +45,3 @@ export async function versionAt(disk: Disk, path: string): Promise<string | unde
     info.kind === "link" ? sha256((await disk.readLink(path)) ?? "") : info.kind === "file" ? hash.digest("hex") : "";
   return versionOf({ kind: info.kind, executable: info.kind === "file" && (info.mode & 0o100) !== 0, hash: content });
 }
-
-/** Whether anything at or beneath `path` is more than a folder, or a bundle's file as tugd put it there. */
-export async function holdsWrittenData(stack: Stack, path: string): Promise<boolean> {
-  const { disk } = stack.node;
-  const seeded = new Map([...(await readSeeded(stack))].map(([file, version]) => [dataPath(stack, file), version]));
-  const visit = async (place: string, top: boolean): Promise<boolean> => {
-    const kind = (await disk.stat(place))?.kind;
-    if (kind === undefined || kind === "other") return false;
-    if (seeded.has(place) && kind !== "folder") return seeded.get(place) !== (await versionAt(disk, place));
-    // An operator may have linked the whole folder to another disk.
-    if (kind === "file" || (kind === "link" && !top)) return true;
-    for (const name of await disk.list(place)) if (await visit(join(place, name), false)) return true;
-    return false;
-  };
-  return visit(path, true);
-}

@@ -7,6 +7,7 @@ import { hiddenVolumes, withVolumes } from "../data/hidden-volumes.ts";
 import { lossFailure, missingLoss, recordLosses } from "../data/losses.ts";
 import { samePlace } from "../data/mounts.ts";
 import { type DataState, isNoted, noteData, observeData } from "../data/observe.ts";
+import { withForeign } from "../foreign.ts";
 import { expectedServices } from "../health/examine.ts";
 import type { ComposeModel } from "../render/compose-model.ts";
 import type { LockedStack, Stack } from "../stack.ts";
@@ -19,8 +20,17 @@ export async function guardStart(stack: LockedStack, release: Release, services:
   if (losses.length > 0) throw lossFailure(stack, losses, originOf(stack));
 }
 
+/** The data that the services lack which are to be kept running. */
+export function missingForUpkeep(stack: LockedStack, release: Release): Promise<Loss[]> {
+  return missingFor(stack, release, runningServices(stack, release));
+}
+
+function runningServices({ journal }: Stack, release: Release): string[] {
+  return expectedServices(release, journal.finished[release.sha] ?? []).map(([service]) => service);
+}
+
 /** The data that these services of a release lack. It is remembered, for an operator to accept. */
-export async function missingFor(stack: LockedStack, release: Release, services: readonly string[]): Promise<Loss[]> {
+async function missingFor(stack: LockedStack, release: Release, services: readonly string[]): Promise<Loss[]> {
   const state = await noteData(stack);
   let losses: Loss[] = [];
   if (state.absences.size > 0) {
@@ -38,10 +48,10 @@ export async function isDataAsNoted(
   containers: readonly Container[],
 ): Promise<boolean> {
   const { journal } = stack;
-  const state = await observeData(stack, containers, { brief: true });
+  const state = await observeData(stack, await withForeign(stack, containers), { brief: true });
   if (!isNoted(stack, state)) return false;
   if (!release) return true;
-  const expected = expectedServices(release, journal.finished[release.sha] ?? []).map(([service]) => service);
+  const expected = runningServices(stack, release);
   const lacking = state.mounts.some(({ service, source }) => expected.includes(service) && state.absences.has(source));
   return !lacking && journal.losses.start.length === 0;
 }

@@ -18,6 +18,7 @@ import { renderModel } from "../render/model.ts";
 import type { RenderTools } from "../render/project.ts";
 import { type Draft, draftRelease } from "../stage/draft.ts";
 import type { ServiceImages } from "../stage/services.ts";
+import { foreseeData, type NodeData } from "./data-from-afar.ts";
 import { type Difference, diffRelease, type ImageStep, type Side, sideOf } from "./diff.ts";
 
 export interface Afar extends RenderTools {
@@ -33,7 +34,7 @@ export interface Deployed {
 }
 
 /** What is known of the publish and of its nodes, beyond the bundles. */
-export interface Facts {
+export interface Facts extends NodeData {
   readonly pull?: boolean | undefined;
   readonly kept?: KeptImages | undefined;
 }
@@ -51,6 +52,7 @@ export async function compareBundles(
   if ([old, draft].some((each) => each && Object.keys(each.model.services).length === 0)) {
     return { services: [], notes: [...notes, "Compose cannot resolve this stack without its real secrets."] };
   }
+  foreseeData(old, draft, facts);
   const before = old && sideOf(old, imagesOf(old));
   const images = imagesOf(draft);
   const ranOnce = Object.entries(before?.services ?? {}).filter(

@@ -4,7 +4,7 @@ import { readRelease } from "../../state/release-record.ts";
 import { refuseBlockedChanges } from "../activate/resources.ts";
 import { refuseHandsOff } from "../by-hand.ts";
 import type { DeployOptions } from "../deploy.ts";
-import { refuseMovedData } from "../guards/data-moved.ts";
+import { type Candidate, foreseeDeploy } from "../guards/deploy-data.ts";
 import { awaitExternals } from "../guards/host.ts";
 import { membersOf } from "../health/examine.ts";
 import { refuseAbsent } from "../images/obtain.ts";
@@ -14,6 +14,7 @@ import type { Node } from "../node.ts";
 import type { Target } from "../orders.ts";
 import { render } from "../prepare.ts";
 import { learnSecrets, type Stack, viewStack } from "../stack.ts";
+import type { Draft } from "../stage/draft.ts";
 import { readModel } from "../stage/model-file.ts";
 import { bundleDir } from "../stage/places.ts";
 import type { ServiceImage } from "../stage/services.ts";
@@ -47,7 +48,7 @@ export async function previewApply(
   refuseAbsent(plan);
   const needs = plan.needs.filter(({ side }) => !side);
   const images = Object.fromEntries(needs.map((need) => [need.service, imageOf(need)]));
-  await refuseMovedData(scratch, draft, images);
+  await foreseeDeploy(scratch, candidateOf(draft, needs), target);
   await node.admission.foresee(name);
 
   const containers = await node.engine.containers(name);
@@ -72,6 +73,20 @@ function imageOf({ reference, source, image, record, newer, digest, buildHash }:
   // A newer image has no id before it is pulled; its digest tells as well that it is another.
   const id = (source === "keep" ? image?.id : newer ? digest : record?.id) ?? "";
   return { reference, id, user: image?.user ?? "", volumes: image?.volumes ?? [], buildHash };
+}
+
+/** An image that is yet to come has no id, and its volumes are not known. */
+function candidateOf(draft: Draft, needs: readonly ImageNeed[]): Candidate {
+  const known = (need: ImageNeed): ServiceImage => ({ ...imageOf(need), ...(need.source !== "keep" && { id: "" }) });
+  const images = Object.fromEntries(needs.map((need) => [need.service, known(need)]));
+  const { services } = sideOf(draft, images);
+  return {
+    sha: draft.bundle.sha,
+    manifest: draft.bundle.manifest,
+    model: draft.model,
+    services,
+    seeds: draft.seeds,
+  };
 }
 
 function stepOf({ source }: ImageNeed): ImageStep | undefined {

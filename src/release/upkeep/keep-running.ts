@@ -7,7 +7,10 @@ import { composeUp, unhealthy } from "../activate/compose-up.ts";
 import { freeNames } from "../activate/in-the-way.ts";
 import { recordSuccess } from "../activate/settle.ts";
 import { finishedOf, readyToStart, recordFinished } from "../activate/start.ts";
+import { lossFailure } from "../data/losses.ts";
+import { noteDataAfterWork } from "../data/observe.ts";
 import { isForeign } from "../foreign.ts";
+import { missingForUpkeep } from "../guards/data.ts";
 import { explainEndings } from "../health/endings.ts";
 import {
   completedServices,
@@ -48,6 +51,21 @@ export async function keepRunning(stack: LockedStack, signal: AbortSignal, purpo
   const { current } = stack.journal;
   if (!current) return { result: "idle" };
   const release = await readRelease(stack.node.disk, stack.paths, current.release);
+  const losses = await missingForUpkeep(stack, release);
+  if (losses.length > 0 && !appliedRelease(stack.journal)) return failedTurn(lossFailure(stack, losses));
+  const turn = await lookAfter(stack, release, { signal, purpose, withheld: losses.map(({ mount }) => mount.service) });
+  if (turn.work) await noteDataAfterWork(stack, stack.journal);
+  return losses.length > 0
+    ? { ...failedTurn(lossFailure(stack, losses)), work: turn.work, dueInMs: turn.dueInMs }
+    : turn;
+}
+
+/** The `withheld` services lack their data. The others are looked after all the same. */
+async function lookAfter(
+  stack: LockedStack,
+  release: Release,
+  { signal, purpose, withheld }: { signal: AbortSignal; purpose: Purpose; withheld: readonly string[] },
+): Promise<Turn> {
   const containers = await inspectStack(stack);
   await noticeRestarted(stack, release, containers);
   const expected = runningExpectation(release, finishedOf(stack, release), containers);
@@ -64,6 +82,7 @@ export async function keepRunning(stack: LockedStack, signal: AbortSignal, purpo
     history: stack.journal.repairs,
     cap: stack.node.config.heal_attempts,
     asked: purpose === "resume",
+    withheld,
     now: stack.node.clock.now(),
   };
   const plan = planRepairs(release, findings.filter(isBroken), limits);
@@ -73,7 +92,7 @@ export async function keepRunning(stack: LockedStack, signal: AbortSignal, purpo
   const after = await repair(stack, { ...expected, finished: finishedOf(stack, release) }, plan.repairs, {
     signal,
     purpose,
-    resting: findings.filter(isLeftStopped).map(({ service }) => service),
+    resting: [...withheld, ...findings.filter(isLeftStopped).map(({ service }) => service)],
   });
   const repaired = [...new Set(plan.repairs.map(({ service }) => service))];
   if (after.result !== "failed")

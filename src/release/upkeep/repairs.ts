@@ -20,6 +20,8 @@ export interface RepairLimits {
   readonly now: number;
   /** An operator has just asked for the stack to run, so what is not running is started whatever the limits. */
   readonly asked: boolean;
+  /** The services whose data is missing. Nothing starts those. */
+  readonly withheld?: readonly string[] | undefined;
 }
 
 export function recentRepairs({ history, now }: Pick<RepairLimits, "history" | "now">, service: string): Wait[] {
@@ -33,9 +35,10 @@ export function planRepairs(release: Release, broken: readonly Finding[], limits
   const due: number[] = [];
   const resting = broken.filter(isLeftStopped);
   due.push(...resting.map(({ leftForMs = 0 }) => leftForMs));
+  const withheld = broken.filter(({ service }) => limits.withheld?.includes(service));
   for (const finding of broken) {
     const { service } = finding;
-    if (waitsForStopped(release, finding, resting)) continue;
+    if (waitsForStopped(release, finding, [...resting, ...withheld])) continue;
     const forEngine = standsInForEngine(release, finding);
     const exemption = forEngine ? undefined : exemptionOf(release, finding);
     const recent = recentRepairs(limits, service);
