@@ -8,6 +8,7 @@ import { membersOf } from "../../release/health/examine.ts";
 import type { Node } from "../../release/node.ts";
 import { scrub } from "../../release/scrub.ts";
 import { isManaged, type LockedStack, withStack } from "../../release/stack.ts";
+import { ownStop } from "../../release/upkeep/stopped.ts";
 import type { Assigned, Journal } from "../../state/journal.ts";
 import { handoffReceipt } from "../../state/paths.ts";
 import { liftPause } from "../../state/pause.ts";
@@ -96,7 +97,9 @@ async function takeOver(stack: LockedStack, plan: AdoptionPlan, options: AdoptOp
   await storeReceipt(stack, "adoption", receipt);
   await liftPause(node.disk, paths);
   await (current ? promote(stack, current.release) : node.disk.remove(paths.current));
-  await stack.record({ ...change, released: false, attempt: null, down: null, repairs: {} });
+  // A project that was stopped for its adoption is to run again.
+  const stops = plan.containers.filter(({ state }) => state === "exited").map(ownStop);
+  await stack.record({ ...change, released: false, attempt: null, down: null, repairs: {}, stops });
   if (current) await withdrawReleasedFile(stack, current);
   stack.log.debug("Adopted.");
   return receipt;
