@@ -25,15 +25,18 @@ scenario("a one-shot does not run again after an engine restart, and shows as en
   expect(node.count("invoices")).toBe(1);
 });
 
-scenario("a one-shot does not run again when its deploy is taken up after a crash", async ({ hub, node, wait, when }) => {
-  await hub.publish({ services: { web: server(), invoices: script("exit 0") } });
-  when(/engine: die shop-invoices/, () => node.kill());
-  await node.tick();
-  await wait("10s");
-  node.restartEngine();
-  expect(await node.tick()).toMatchObject({ result: "applied" });
-  expect([node.count("invoices"), node.running()]).toEqual([1, { web: "1" }]);
-});
+scenario(
+  "a one-shot does not run again when its deploy is taken up after a crash",
+  async ({ hub, node, wait, when }) => {
+    await hub.publish({ services: { web: server(), invoices: script("exit 0") } });
+    when(/engine: die shop-invoices/, () => node.kill());
+    await node.tick();
+    await wait("10s");
+    node.restartEngine();
+    expect(await node.tick()).toMatchObject({ result: "applied" });
+    expect([node.count("invoices"), node.running()]).toEqual([1, { web: "1" }]);
+  },
+);
 
 scenario("a service that ended is looked after again once someone starts it", async ({ node }) => {
   await node.apply({ services: { worker: polite() } });
