@@ -6,7 +6,7 @@ type Stream = Pick<NodeJS.WriteStream, "isTTY" | "columns"> & { write(text: stri
 const COLOURS: Record<number, string> = {
   31: "failed error halted unhealthy remove",
   32: "healthy online applied completed create",
-  33: "offline unknown waiting pending paused warn reverting aborted recreate may-recreate",
+  33: "offline unknown stopped waiting pending paused warn reverting aborted recreate may-recreate",
 };
 /** A table's cell that holds one word. */
 const WORD_CELL = /(?<= {2})[a-z-]+(?= {2}|$)/gm;

@@ -37,6 +37,7 @@ export const addedNodeSchema = z.object({
 export const STACK_STATES = [
   "failed",
   "unknown",
+  "stopped",
   "waiting",
   "pending",
   "paused",

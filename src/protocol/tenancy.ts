@@ -60,6 +60,8 @@ const stackStatusSchema = z.object({
   paused: z.boolean().optional(),
   /** The containers with data that someone has stopped, and that the node leaves alone for now. */
   stopped: z.array(z.string()).optional(),
+  /** The services that ended after their deploy for no known reason, and are not started again. */
+  ended: z.array(z.string()).optional(),
   /** Handed back by `tugd handoff release`. */
   released: z.boolean().optional(),
   /** Variables whose secrets have rotated and wait for `tugd refresh`. */

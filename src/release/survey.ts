@@ -6,6 +6,7 @@ import { appliedRelease } from "../state/journal.ts";
 import { listStacks } from "../state/paths.ts";
 import { isPaused } from "../state/pause.ts";
 import { withForeign } from "./foreign.ts";
+import { endedServices } from "./health/examine.ts";
 import { steadinessOf } from "./health/steadiness.ts";
 import type { Node } from "./node.ts";
 import { stackOf, viewStack } from "./stack.ts";
@@ -42,6 +43,7 @@ async function surveyStack(
   const waiting = attempt && failures[attempt.failure.code].exitCode === EXIT.temporary ? attempt.failure : undefined;
   const labelled = all?.filter(({ project }) => project === name);
   const own = labelled && (await withForeign(stack, labelled).catch(() => undefined));
+  const ended = endedServices(stack.journal, applied?.sha ?? "");
   const stopped = await stoppedNames(stack, own ?? []);
   return {
     name,
@@ -53,6 +55,7 @@ async function surveyStack(
     previous_sha: healthy.findLast(({ sha }) => sha !== applied?.sha)?.sha,
     paused: await isPaused(node.disk, stack.paths).catch(() => false),
     ...(stopped.length > 0 && { stopped }),
+    ...(ended.length > 0 && { ended }),
     released,
     secrets_pending: rotation.pending,
     waiting: waiting ? `${waiting.code}: ${waiting.fact}` : null,

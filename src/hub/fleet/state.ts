@@ -1,3 +1,4 @@
+import { someOf } from "../../core/text.ts";
 import type { NodeStackView, StackState } from "../../protocol/fleet.ts";
 import type { StackStatus } from "../../protocol/tenancy.ts";
 import type { AssignmentRow, NodeStackRow } from "../tenancy/tables.ts";
@@ -39,8 +40,13 @@ export function judge(assignment: Assigned | undefined, observed: NodeStackRow |
     return is(status?.waiting ? "waiting" : "pending", status?.waiting ?? "", assignment.assigned_at);
   }
   if (status?.containers === null) return is("unknown", "The node cannot reach its Docker engine.");
+  if (status?.stopped?.length) return is("stopped", stoppedDetail(status.stopped));
   if (!assignment) return is("local", "Not assigned by the hub.", reportedAt);
-  return is("healthy", "", reportedAt);
+  return is("healthy", status?.ended?.length ? `${someOf(status.ended)} ended, cause unknown.` : "", reportedAt);
+}
+
+function stoppedDetail(names: readonly string[]): string {
+  return `Someone stopped ${someOf(names)}. The node starts it an hour later, or at \`tugd resume\`.`;
 }
 
 function isEmpty(status: StackStatus | undefined): boolean {

@@ -109,6 +109,7 @@ export function isReached(seen: Observed): boolean {
 export function doubtAbout({ online, status, verdict }: Observed): string | undefined {
   if (!online) return "offline";
   if (status?.paused) return "paused on the node";
+  if (status?.stopped?.length) return `someone stopped ${status.stopped[0]}`;
   if (status?.released) return "released by the node";
   if (verdict?.result !== "applied") return verdict?.detail || status?.waiting || "has not reported yet";
   if (status?.containers === null) return "its engine cannot be asked";

@@ -1,5 +1,6 @@
 import { sha256 } from "../../core/canonical-json.ts";
 import { Failure } from "../../core/failure.ts";
+import { someOf } from "../../core/text.ts";
 import type { Checkin, StackStatus } from "../../protocol/tenancy.ts";
 import type { Hub } from "../hub.ts";
 import { topics } from "../store/bus.ts";
@@ -118,6 +119,13 @@ async function assignedGeneration(tx: Tx, nodeId: string, stack: string): Promis
 function* turnsBetween(before: StackStatus | undefined, now: StackStatus): Generator<[string, string]> {
   if (now.paused && !before?.paused) yield ["stack.paused", "Paused on the node."];
   if (!now.paused && before?.paused) yield ["stack.resumed", "Resumed on the node."];
+  const stopped = now.stopped?.filter((name) => !before?.stopped?.includes(name)) ?? [];
+  if (stopped.length > 0)
+    yield ["stack.stopped", `Someone stopped ${someOf(stopped)}, which has data and is left alone for an hour.`];
+  const started = before?.stopped?.filter((name) =>
+    now.containers?.some((one) => one.name === name && one.state === "running"),
+  );
+  if (started?.length) yield ["stack.started", `Running again: ${someOf(started)}.`];
   if (now.released && !before?.released) yield ["stack.released", "Handed back on the node."];
   if (now.secrets_pending?.length && !before?.secrets_pending?.length) {
     yield ["stack.secrets_pending", `Waiting for \`tugd refresh\`: ${now.secrets_pending.join(", ")}.`];

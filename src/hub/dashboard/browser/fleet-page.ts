@@ -18,7 +18,7 @@ import {
 
 type Row = Grid["rows"][number];
 
-const STATES = "failed offline unknown waiting pending new paused released local healthy down".split(" ");
+const STATES = "failed offline unknown stopped waiting pending new paused released local healthy down".split(" ");
 const ALWAYS_COUNTED = ["failed", "offline", "pending", "healthy"];
 
 export const fleetPage: Page = async (_, { env, stack, state, q, page }) => {
