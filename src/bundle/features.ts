@@ -7,11 +7,14 @@ export interface Feature {
   usedBy?(folder: StackFolder): boolean;
 }
 
+export const LIMITS_FEATURE = "stack-limits";
+
 /**
  * What some released agent would misread, by a name that never changes. A bundle lists those that it uses under
  * `requires`, and an agent lists all that it knows in each check-in.
  */
 export const FEATURES: Readonly<Record<string, Feature>> = {
+  [LIMITS_FEATURE]: { what: "the checks on a token that is limited to stacks" },
   pull: { what: "`--pull`" },
 };
 

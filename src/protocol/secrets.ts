@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { shellWord } from "../core/shell.ts";
 import { isContainedPath } from "./vault.ts";
 
 // What an operator asks of the hub about secrets. No reply holds a value.
@@ -21,6 +22,11 @@ export const setSecretSchema = z.strictObject({
   value: z.string().refine((value) => !value.includes("\0"), "a value cannot hold NUL; encode it, as base64 for one"),
 });
 
+export const importSecretsSchema = z.strictObject({ values: z.array(setSecretSchema).min(1).max(1000) });
+
+/** Without `to`, the newest version with other values than the latest. */
+export const rollbackSecretSchema = z.strictObject({ path: pathSchema, to: z.number().int().positive().optional() });
+
 /** With none of `key`, `version` and `all_versions`, the latest version. */
 export const deleteSecretSchema = z
   .strictObject({
@@ -35,7 +41,24 @@ export const deleteSecretSchema = z
   );
 export type DeleteSecretRequest = z.output<typeof deleteSecretSchema>;
 
-export const secretChangeSchema = z.object({ env_id: z.string(), path: z.string(), version: z.number() });
+/** The stacks that name a secret. */
+const usedBy = z.array(z.string()).default([]);
+
+export const secretChangeSchema = z.object({
+  env_id: z.string(),
+  path: z.string(),
+  version: z.number(),
+  used_by: usedBy,
+});
+export type SecretChange = z.infer<typeof secretChangeSchema>;
+
+export const secretRolledBackSchema = secretChangeSchema.extend({ to: z.number() });
+
+export const importedSecretsSchema = z.object({
+  env_id: z.string(),
+  /** `changed` has the keys that got a new value. */
+  secrets: z.array(z.object({ path: z.string(), version: z.number(), changed: z.array(z.string()), used_by: usedBy })),
+});
 
 export const secretListSchema = z.object({
   secrets: z.array(
@@ -45,6 +68,7 @@ export const secretListSchema = z.object({
       keys: z.array(z.string()),
       deleted: z.boolean(),
       updated_at: z.number(),
+      used_by: usedBy,
     }),
   ),
 });
@@ -65,3 +89,9 @@ export const VAULT_SETUP_AGAIN = {
   fact: "The vault was set up by an earlier tugd, so each node can read all the secrets of its environment.",
   remedy: "Run `tugd hub vault-setup` again.",
 } as const;
+
+/** The command that gives a bundle's secret its value. */
+export function setCommand({ path, key }: { readonly path: string; readonly key: string }, envId: string): string {
+  const flags = `--env ${envId}${key === "value" ? "" : ` --key ${shellWord(key)}`}`;
+  return `tugd secret set ${path.startsWith("-") ? `${flags} -- ${shellWord(path)}` : `${shellWord(path)} ${flags}`}`;
+}

@@ -7,8 +7,18 @@ import type { SecretSource } from "./orders.ts";
 
 const SHAPE = 'Write it as a JSON object of variable to value, such as {"DB_PASSWORD": "…"}.';
 
-/** Secrets from a JSON object of variable to value. Numbers stay as they were written. */
+export interface SecretsFile {
+  readonly names: readonly string[];
+  secretOf(name: string): Secret;
+}
+
 export async function fileSecrets({ disk }: Pick<Node, "disk">, path: string): Promise<SecretSource> {
+  const { secretOf } = await readSecretsFile(disk, path);
+  return { read: async (entries) => new Map(entries.map((entry) => [entry.var, secretOf(entry.var)])) };
+}
+
+/** A JSON object of variable to value. Numbers stay as they were written. */
+export async function readSecretsFile(disk: Node["disk"], path: string): Promise<SecretsFile> {
   const bytes = await disk.read(path);
   if (!bytes) throw new Failure("INPUT_INVALID", `The secrets file ${path} does not exist.`, { remedy: SHAPE });
   if (!isDecodable(bytes)) throw new Failure("INPUT_INVALID", `${path} is not UTF-8.`, { remedy: "Save it as UTF-8." });
@@ -20,7 +30,7 @@ export async function fileSecrets({ disk }: Pick<Node, "disk">, path: string): P
     const fact = value === undefined ? `${path} has no ${name}.` : `${name} in ${path} is not a scalar.`;
     throw new Failure("SECRET_MISSING", fact, { remedy: "Give it there as a string." });
   };
-  return { read: async (entries) => new Map(entries.map((entry) => [entry.var, secretOf(entry.var)])) };
+  return { names: Object.keys(values), secretOf };
 }
 
 function parseValues(text: string, path: string): Record<string, unknown> {

@@ -128,6 +128,8 @@ const journalSchema = z.object({
   adopted_since: z.number().default(0),
   /** Adopted containers that Compose did not create. The first deploy replaces them. */
   foreign: z.array(z.object({ id: z.string(), service: z.string() })).default([]),
+  /** Hashes of what the latest prepared release has outside the stack: volumes, networks, tags. */
+  shared: z.array(z.string()).default([]),
   /** Handed back: tugd no longer touches it. */
   released: z.boolean().default(false),
 });

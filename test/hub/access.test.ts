@@ -88,6 +88,7 @@ const TABLE: Record<string, Row> = {
   "GET /v1/agent/bundles/:sha": { allowed: ["node"], refusal: 404 },
   // It takes the node's signature as well as its token.
   "POST /v1/agent/lease": { allowed: [], body: { reason: "apply" } },
+  "POST /v1/agent/secret-access": { allowed: NODES },
   "POST /v1/agent/challenge": { allowed: CALLERS, body: { node_id: "a", env_id: "default" } },
   "POST /v1/agent/recover": {
     allowed: [],
@@ -104,7 +105,7 @@ const TABLE: Record<string, Row> = {
   "GET /v1/envs": { allowed: ANY_OPERATOR },
   "POST /v1/envs": { allowed: HUB_ADMIN, body: { env_id: "new" } },
   "GET /v1/nodes": { allowed: ANY_OPERATOR },
-  "GET /v1/nodes/:node": { allowed: IN_ENV },
+  "GET /v1/nodes/:node": { allowed: STACK_VIEWER },
   "POST /v1/envs/:env/nodes": { allowed: ENV_ADMIN, body: { node_id: "new" } },
   "POST /v1/nodes/:node/labels": { allowed: ENV_ADMIN, body: { set: { role: "web" } } },
   "GET /v1/backends/:node/agent/install": { allowed: [...ENV_ADMIN, "join"], at: { node: "spare" } },
@@ -118,8 +119,10 @@ const TABLE: Record<string, Row> = {
   "GET /v1/events": { allowed: ANY_OPERATOR },
   "GET /v1/envs/:env/vars": { allowed: IN_ENV },
   "POST /v1/envs/:env/vars": { allowed: ENV_DEPLOYER, body: { values: { A: "1" } } },
-  "GET /v1/envs/:env/secrets": { allowed: ENV_VIEWER },
+  "GET /v1/envs/:env/secrets": { allowed: IN_ENV },
   "PUT /v1/envs/:env/secrets": { allowed: ENV_DEPLOYER, body: { path: "db", key: "value", value: "hunter2" } },
+  "POST /v1/envs/:env/secrets/import": { allowed: STACK_DEPLOYER, body: { values: [{ path: "shop/db", value: "x" }] } },
+  "POST /v1/envs/:env/secrets/rollback": { allowed: STACK_DEPLOYER, body: { path: "shop/db", to: 1 } },
   "DELETE /v1/envs/:env/secrets": { allowed: ENV_DEPLOYER, query: "path=db" },
 
   "GET /v1/agent/receipts": { allowed: NODES },

@@ -70,6 +70,8 @@ async function run(flags: SetupFlags): Promise<void> {
   const http = undiciHttp();
   const vault = vaultAt(http, systemClock, addressOf(outside, flags.insecureHttp));
   const written = await setUpVault(vault, token, plan).finally(() => http.close());
+  // Being asked makes a running hub look at the vault again, and stop warning of the earlier set-up.
+  if (trust.vault) await trustOf(flags);
   const next = trust.vault
     ? []
     : [`Now run \`tugd hub serve\` with --vault-addr ${outside.addr} and the same --vault-… flags.`];

@@ -5,10 +5,16 @@ import { hubPath } from "../../clients/operator.ts";
 import { formatAge } from "../../core/duration.ts";
 import { Failure } from "../../core/failure.ts";
 import { decodeBytes } from "../../core/text.ts";
-import { secretChangeSchema, secretListSchema } from "../../protocol/secrets.ts";
+import {
+  type SecretChange,
+  secretChangeSchema,
+  secretListSchema,
+  secretRolledBackSchema,
+} from "../../protocol/secrets.ts";
 import { confirm, confirmForGood, print, readStdin, redactor, table } from "../command.ts";
 import { usage } from "../usage.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
+import { type ImportFlags, importSecrets } from "./secret-import.ts";
 
 interface EnvFlags extends OperatorFlags {
   readonly env: string;
@@ -41,7 +47,17 @@ export function define(command: Command): void {
     .option("--raw", "store the input exactly, a final newline too")
     .allowExcessArguments()
     .action(set);
-  sub("list", "List secrets, without their values", "tugd secret list --env prod").action(list);
+  sub(
+    "import <file>",
+    "Store the values of a secrets file, as `tugd init` writes it, where tugd.yaml names them",
+    "tugd secret import ./shop/tugd.secrets.json --env prod",
+  )
+    .option("--dir <folder>", "the stack's folder, if the file is not in it")
+    .action((file: string, flags: ImportFlags) => importSecrets(file, flags));
+  sub("list", "List secrets and the stacks that use them", "tugd secret list --env prod").action(list);
+  sub("rollback <path>", "Undo a secret's last change, in a new version", "tugd secret rollback db --env prod")
+    .option("--to <version>", "take the values of that version", parseVersion)
+    .action(rollback);
   sub(
     "delete <path>",
     "Delete a secret's latest version, or what the options name",
@@ -71,11 +87,28 @@ async function set(path: string, flags: SetFlags, { args }: Command): Promise<vo
     const json = { path, key: flags.key, value };
     return hub.call("PUT", hubPath`/v1/envs/${flags.env}/secrets`, { json, reply: secretChangeSchema });
   });
-  print(
-    flags,
-    { ...result, key: flags.key },
-    `Set ${flags.key} of ${path} in ${flags.env} (version ${result.version}).`,
+  const done = `Set ${flags.key} of ${path} in ${flags.env} (version ${result.version}).`;
+  print(flags, { ...result, key: flags.key }, `${done}\n${whoUses(result)}`);
+}
+
+function whoUses({ used_by, env_id }: SecretChange): string {
+  if (used_by.length === 0) return "No published stack uses it.";
+  const commands = used_by.map((stack) => `  tugd refresh ${stack} --env ${env_id}`);
+  return [`Used by ${used_by.join(", ")}. To deploy the change now:`, ...commands].join("\n");
+}
+
+function parseVersion(text: string): number {
+  if (/^[1-9]\d{0,14}$/.test(text)) return Number(text);
+  throw usage(`${JSON.stringify(text)} is not a version.`, "Give its number; `tugd secret list` shows the latest.");
+}
+
+async function rollback(path: string, flags: EnvFlags & { readonly to?: number }): Promise<void> {
+  const json = { path, to: flags.to };
+  const result = await withHub(flags, (hub) =>
+    hub.call("POST", hubPath`/v1/envs/${flags.env}/secrets/rollback`, { json, reply: secretRolledBackSchema }),
   );
+  const done = `${path} in ${flags.env} has the values of its version ${result.to} again (version ${result.version}).`;
+  print(flags, result, `${done}\n${whoUses(result)}`);
 }
 
 function valueIn(input: Buffer, raw: boolean | undefined): string {
@@ -108,16 +141,17 @@ async function list(flags: EnvFlags): Promise<void> {
   const result = await withHub(flags, (hub) =>
     hub.call("GET", hubPath`/v1/envs/${flags.env}/secrets`, { reply: secretListSchema }),
   );
-  const rows = result.secrets.map(({ path, keys, deleted, version, updated_at }) => [
+  const rows = result.secrets.map(({ path, keys, deleted, version, updated_at, used_by }) => [
     path,
     deleted ? "(deleted)" : keys.join(", "),
     String(version),
     formatAge(Date.now() - updated_at),
+    used_by.join(", ") || "-",
   ]);
   print(
     flags,
     result,
-    rows.length > 0 ? table(["PATH", "KEYS", "VERSION", "AGE"], rows) : `${flags.env} has no secrets.`,
+    rows.length > 0 ? table(["PATH", "KEYS", "VERSION", "AGE", "USED BY"], rows) : `${flags.env} has no secrets.`,
   );
 }
 

@@ -32,6 +32,7 @@ export const failures = {
   ENV_INCOMPLETE: mendable,
   SECRET_MISSING: mendable,
   PRIVILEGED_REFUSED: mendable,
+  REACH_REFUSED: mendable,
   ROLLBACK_REFUSED: { ...rejected, httpStatus: 409 },
   DISK_INSUFFICIENT: mendable,
   DOCKER_MISSING: mendable,

@@ -12,13 +12,15 @@ import {
   progressSchema,
   scopeQuerySchema,
 } from "../../protocol/fleet.ts";
-import { inScope, type OperatorCaller, requireScope } from "../access/caller.ts";
+import { inScope, type OperatorCaller, requireReach, requireScope } from "../access/caller.ts";
+import { nodeFilter } from "../access/visible.ts";
 import type { Area } from "../area.ts";
 import { route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import { hubWarnings } from "../store/area.ts";
 import { topics } from "../store/bus.ts";
 import { requireEnv, requireNode, requireStack } from "../tenancy/lookup.ts";
+import { vaultWarnings } from "../vault/outside-access.ts";
 import { readEvents } from "./events.ts";
 import { historyOf } from "./history.ts";
 import { nodeStackViews, nodeViews } from "./views.ts";
@@ -41,7 +43,9 @@ async function visibleNodes(
   query: { env?: string; stack?: string },
 ): Promise<NodeView[]> {
   await checkScope(hub, caller, query);
-  return (await nodeViews(hub, { env_id: query.env })).filter((node) => inScope(caller, node.env_id));
+  const isVisible = await nodeFilter(hub.db, caller);
+  const all = await nodeViews(hub, { env_id: query.env });
+  return all.filter((node) => inScope(caller, node.env_id) && isVisible(node.node_id));
 }
 
 const nodes = route({
@@ -62,6 +66,8 @@ const node = route({
   reply: nodeDetailSchema,
   async handle({ hub, caller, params: { node: node_id } }): Promise<NodeDetail> {
     requireScope(caller, (await requireNode(hub.db, node_id)).env_id);
+    // A node without the token's stacks is the environment's business.
+    if (!(await nodeFilter(hub.db, caller))(node_id)) requireReach(caller, "env");
     const views = await nodeViews(hub, { node_id });
     const stacks = (await nodeStackViews(hub, views, { node_id })).filter((view) => inScope(caller, null, view.stack));
     const observed = await hub.db
@@ -99,7 +105,7 @@ const fleet = route({
     const stacks = await nodeStackViews(hub, visible, { env_id: query.env, stack: query.stack });
     return {
       now: hub.clock.now(),
-      warnings: await hubWarnings(hub),
+      warnings: [...(await hubWarnings(hub)), ...vaultWarnings(hub)],
       nodes: visible,
       stacks: stacks.filter((view) => inScope(caller, null, view.stack)),
     };

@@ -33,7 +33,9 @@ export async function fleetSnapshot(hub: Hub, caller: OperatorCaller): Promise<N
   }
   const visible = (await kept.snapshot).filter(({ node }) => inScope(caller, node.env_id));
   if (caller.stacks.length === 0) return visible;
-  return visible.map(({ node, cells }) => ({ node, cells: cells.filter(({ stack }) => inScope(caller, null, stack)) }));
+  return visible
+    .map(({ node, cells }) => ({ node, cells: cells.filter(({ stack }) => inScope(caller, null, stack)) }))
+    .filter(({ cells }) => cells.length > 0);
 }
 
 async function read(hub: Hub): Promise<NodeStanding[]> {

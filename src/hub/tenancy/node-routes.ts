@@ -3,6 +3,7 @@ import { addedNodeSchema, envListSchema, envSchema } from "../../protocol/fleet.
 import { encodeJoin } from "../../protocol/join.ts";
 import { addEnvSchema, addNodeSchema, labelNodeSchema } from "../../protocol/operator.ts";
 import { inScope, requireScope } from "../access/caller.ts";
+import { nodeFilter } from "../access/visible.ts";
 import { parseInput } from "../http/input.ts";
 import { type Route, route } from "../http/route.ts";
 import { installLine } from "../install/line.ts";
@@ -42,17 +43,21 @@ const listEnvs = route({
   access: { role: "viewer" },
   reply: envListSchema,
   async handle({ hub, caller }) {
-    const rows = await hub.db
-      .selectFrom("environments as e")
-      .leftJoin("nodes as n", (join) => join.onRef("n.env_id", "=", "e.env_id").on("n.revoked_at", "is", null))
-      .select((eb) => ["e.env_id", "e.production", eb.fn.count<number>("n.node_id").as("nodes")])
-      .groupBy(["e.env_id", "e.production"])
-      .orderBy("e.env_id")
+    const envs = await hub.db.selectFrom("environments").select(["env_id", "production"]).orderBy("env_id").execute();
+    const nodes = await hub.db
+      .selectFrom("nodes")
+      .select(["node_id", "env_id"])
+      .where("revoked_at", "is", null)
       .execute();
+    const isVisible = await nodeFilter(hub.db, caller);
     return {
-      envs: rows
-        .filter((row) => inScope(caller, row.env_id))
-        .map((row) => ({ ...row, production: row.production === 1 })),
+      envs: envs
+        .filter(({ env_id }) => inScope(caller, env_id))
+        .map(({ env_id, production }) => ({
+          env_id,
+          production: production === 1,
+          nodes: nodes.filter((node) => node.env_id === env_id && isVisible(node.node_id)).length,
+        })),
     };
   },
 });

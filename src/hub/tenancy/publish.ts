@@ -1,11 +1,14 @@
+import { LIMITS_FEATURE } from "../../bundle/features.ts";
 import type { Manifest } from "../../bundle/manifest.ts";
 import { Failure } from "../../core/failure.ts";
 import { shortSha, someOf } from "../../core/text.ts";
 import type { ChangeResult, PublishRequest, RefreshRequest } from "../../protocol/operator.ts";
 import { ADOPTED_SUFFIX } from "../../protocol/tenancy.ts";
-import { notePublished } from "../access/published.ts";
+import { notePublished } from "../access/limited-inputs.ts";
+import { refuseForeignSecrets } from "../access/own-secrets.ts";
 import type { Change } from "../area.ts";
 import type { Db } from "../store/transaction.ts";
+import { refuseUnreadable } from "../vault/publish-check.ts";
 import { requireFeatures } from "./agent-features.ts";
 import { NEVER_APPLIED } from "./applied-releases.ts";
 import { assign, type NodeOrder, setTarget } from "./assign.ts";
@@ -41,13 +44,15 @@ export async function publish(call: StackCall, request: PublishRequest): Promise
 export async function planPublish(
   call: StackCall,
   request: PublishRequest,
-  manifest: Pick<Manifest, "stack" | "allow_privileged" | "allow_rollback" | "requires">,
+  manifest: Pick<Manifest, "stack" | "allow_privileged" | "allow_rollback" | "requires"> &
+    Partial<Pick<Manifest, "entries">>,
 ): Promise<{ change: Change; warnings: string[] }> {
   const { hub, tx, envId, stack } = call;
   if (manifest.stack !== stack) throw new Failure("INPUT_INVALID", `That bundle is not one of ${stack}.`);
   requirePrivilege(call.caller, manifest);
   if (await isFrozen(tx.db, envId, stack)) throw frozenFailure(envId, stack);
-  await notePublished(call, request.sha);
+  await refuseForeignSecrets(tx.db, call, manifest.entries ?? []);
+  const isLimited = await notePublished(call, request.sha);
   const selected = await selectNodes(tx.db, envId, stack, request);
   const change = await shapeChange(hub, tx, {
     ...wishOf(call, "publish", selected.nodeIds),
@@ -56,6 +61,8 @@ export async function planPublish(
     laterLabels: request.nodes.length === 0 ? request.labels : undefined,
   });
   await requireFeatures(tx.db, change.nodeIds, manifest.requires ?? []);
+  if (isLimited) await requireFeatures(tx.db, change.nodeIds, [LIMITS_FEATURE]);
+  await refuseUnreadable(hub, tx, change, manifest.entries ?? []);
   if (!request.allow_rollback && !manifest.allow_rollback) await refuseRollback(tx.db, change, request.sha);
   const warnings = [...selected.warnings];
   if (change.nodeIds.length === 0) {

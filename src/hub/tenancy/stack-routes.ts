@@ -1,3 +1,4 @@
+import type { Manifest } from "../../bundle/manifest.ts";
 import { Failure } from "../../core/failure.ts";
 import { varListSchema, varsSetSchema } from "../../protocol/fleet.ts";
 import {
@@ -10,9 +11,11 @@ import {
 } from "../../protocol/operator.ts";
 import { inScope, type OperatorCaller, requireReach, requireScope } from "../access/caller.ts";
 import { withinPrivilege } from "../access/privilege.ts";
+import { nodeFilter } from "../access/visible.ts";
 import { boundedBody } from "../http/body.ts";
 import { type Route, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
+import { checkSecrets } from "../vault/publish-check.ts";
 import { bundleReply, findBundle, storeBundle } from "./bundles.ts";
 import type { StackCall } from "./change.ts";
 import { down, setFrozen } from "./down.ts";
@@ -67,7 +70,14 @@ export const stackRoutes: readonly Route[] = [
     access: DEPLOYER,
     body: publishSchema,
     reply: changeResultSchema,
-    handle: (call) => onStack(call, (on) => publish(on, call.body)),
+    async handle(call) {
+      const { hub, params, body } = call;
+      const bundle = await findBundle(hub.db, params.env, body.sha);
+      const entries = bundle?.stack === params.stack ? (JSON.parse(bundle.manifest) as Manifest).entries : [];
+      const warnings = await checkSecrets(call, entries);
+      const result = await onStack(call, (on) => publish(on, body));
+      return { ...result, warnings: [...result.warnings, ...warnings] };
+    },
   }),
   route({
     method: "POST",
@@ -140,7 +150,10 @@ export const stackRoutes: readonly Route[] = [
         .orderBy("stack")
         .orderBy("node_id")
         .execute();
-      const visible = rows.filter((row) => inScope(caller, row.env_id, row.stack));
+      const isVisible = await nodeFilter(hub.db, caller);
+      const visible = rows.filter(
+        ({ env_id, stack, node_id }) => inScope(caller, env_id, stack) && (stack || !node_id || isVisible(node_id)),
+      );
       return {
         vars: visible.map(({ name, value, stack, node_id }) => ({
           name,

@@ -1,8 +1,12 @@
+import { LIMITS_FEATURE } from "../../bundle/features.ts";
 import { Failure } from "../../core/failure.ts";
 import type { VarsSet } from "../../protocol/fleet.ts";
 import type { SetVarsRequest } from "../../protocol/operator.ts";
+import { isLimited } from "../access/caller.ts";
+import { noteValues } from "../access/limited-inputs.ts";
 import { withinPrivilege } from "../access/privilege.ts";
 import type { Tx } from "../store/transaction.ts";
+import { requireFeatures } from "./agent-features.ts";
 import { assign, assignmentsOf, orderVars } from "./assign.ts";
 import { isRunning, type Running, reachedBy, reapply, type StackCall, shapeChange, wishOf } from "./change.ts";
 import { frozenFailure } from "./freeze.ts";
@@ -22,6 +26,12 @@ export async function setVars(call: EnvCall, request: SetVarsRequest): Promise<V
     ({ stack, vars }) => stack === (request.stack ?? stack) && names.some((name) => vars.includes(name)),
   );
   await storeVars(tx, envId, request);
+  const place = { env_id: envId, stack: request.stack ?? "", place: request.node_id ?? "" };
+  await noteValues(
+    tx,
+    caller,
+    names.map((name) => ({ ...place, kind: "var", name })),
+  );
   if (Object.values(request.values).some((value) => value !== null)) await refuseTooManyVars(call);
   const detail = Object.entries(request.values)
     .map(([name, value]) => `${value === null ? "Unset" : "Set"} ${name}.`)
@@ -87,6 +97,7 @@ async function staleAmong({ tx, envId, stack }: StackCall, running: readonly Run
 async function renew(call: StackCall, stale: readonly Running[]): Promise<VarsSet["stacks"][number]> {
   const { hub, tx, stack } = call;
   const change = await shapeChange(hub, tx, wishOf(call, "vars", stale.map((row) => row.node_id).sort()));
+  if (isLimited(call.caller)) await requireFeatures(tx.db, change.nodeIds, [LIMITS_FEATURE]);
   const orders = reachedBy(change, stale).map(reapply);
   return { stack, generation: await assign(tx, change, orders), node_count: orders.length };
 }

@@ -2,7 +2,7 @@ import { messageOf } from "../../core/failure.ts";
 import { secretAccessSchema } from "../../protocol/credentials.ts";
 import type { Join } from "../../protocol/join.ts";
 import { vaultTrustSchema } from "../../protocol/secrets.ts";
-import { forgetPruned } from "../access/published.ts";
+import { forgetPruned } from "../access/limited-inputs.ts";
 import type { Area } from "../area.ts";
 import { endEnrolment, issueGrant, RETIRED_TOPIC } from "../credentials/enrolments.ts";
 import { publicKeyPem, ROLES } from "../credentials/jwts.ts";
@@ -15,7 +15,7 @@ import { builtinRoutes } from "./builtin-routes.ts";
 import { findHolder } from "./builtin-tokens.ts";
 import { keyringOf } from "./keyring.ts";
 import { readablePaths, usesOf } from "./node-secrets.ts";
-import { obstaclesIn, restateAll, restatePaths, vaultNarrows } from "./outside-access.ts";
+import { awaitsPaths, obstaclesIn, restateAll, restatePaths, vaultNarrows } from "./outside-access.ts";
 import { disableRetired, type OutsideLink, outsideLinkOf } from "./outside-link.ts";
 import { obstacleTo } from "./path-claims.ts";
 import { secretRoutes } from "./secret-routes.ts";
@@ -99,7 +99,7 @@ export const vaultArea: Area = {
   async shapeReply(hub, node, _checkin, reply) {
     // Before the node hears of a deploy, so that the token it has reads the new secrets and it needs no lease.
     const deploys = reply.prefetch || "lockstep" in reply || reply.stacks.some(({ action }) => action === "apply");
-    if (deploys) await restatePaths(hub, node.node_id, "always");
+    if (deploys || awaitsPaths(hub, node.node_id)) await restatePaths(hub, node.node_id, "always");
     return { ...reply, vault: { mount: hub.settings.vault?.outside?.kvMount ?? DEFAULT_KV_MOUNT } };
   },
 };

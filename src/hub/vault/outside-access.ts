@@ -23,14 +23,25 @@ export async function vaultNarrows(hub: Hub, link: OutsideLink): Promise<boolean
   const known = setUpOf(hub);
   if (known.narrows && hub.clock.elapsed() - known.atMs < RESTATE_MS) return true;
   const narrows = await link.hasPathClaims();
-  if (!narrows && known.narrows !== false) hub.log.warn(`${VAULT_SETUP_AGAIN.fact} ${VAULT_SETUP_AGAIN.remedy}`);
+  const isNews = narrows !== known.narrows;
   Object.assign(known, { narrows, atMs: hub.clock.elapsed() });
+  if (isNews) for (const warning of vaultWarnings(hub)) hub.log.warn(warning);
   return narrows;
 }
 
 /** What `vaultNarrows` last found, for a transaction, which may not ask. */
 export function vaultNarrowed(hub: Hub): boolean {
   return setUpOf(hub).narrows === true;
+}
+
+/** For an operator, from what `vaultNarrows` last found. */
+export function vaultWarnings(hub: Hub): string[] {
+  return setUpOf(hub).narrows === false ? [`${VAULT_SETUP_AGAIN.fact} ${VAULT_SETUP_AGAIN.remedy}`] : [];
+}
+
+/** Just after `vault-setup`, the vault knows no node's paths. */
+export function awaitsPaths(hub: Hub, nodeId: string): boolean {
+  return vaultNarrowed(hub) && !statedOf(hub).has(nodeId);
 }
 
 /** Tells the vault of the node's paths: `always`, or if they have changed. A failure is left to the next round. */

@@ -1,51 +1,57 @@
-import { stringify } from "lossless-json";
+import { LIMITS_FEATURE } from "../../bundle/features.ts";
 import { byCodePoint } from "../../core/canonical-json.ts";
-import { Failure } from "../../core/failure.ts";
 import {
-  type DeleteSecretRequest,
   deleteSecretSchema,
-  MAX_SECRET_BYTES,
+  importedSecretsSchema,
+  importSecretsSchema,
+  rollbackSecretSchema,
+  type SecretChange,
   secretChangeSchema,
   secretListSchema,
+  secretRolledBackSchema,
   setSecretSchema,
 } from "../../protocol/secrets.ts";
-import type { OperatorCaller } from "../access/caller.ts";
+import { isLimited, type OperatorCaller } from "../access/caller.ts";
+import { noteValues } from "../access/limited-inputs.ts";
+import { maySeeSecret, requireOwnSecret } from "../access/own-secrets.ts";
 import { type Route, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import type { NewEvent } from "../store/transaction.ts";
+import { requireFeatures } from "../tenancy/agent-features.ts";
 import { readsSecret, refuseFrozenSecret } from "../tenancy/freeze.ts";
 import { requireEnv } from "../tenancy/lookup.ts";
 import { refusePrivilegedInput } from "../tenancy/privileged-inputs.ts";
-import { builtinSecrets } from "./builtin-secrets.ts";
-import { outsideLinkOf } from "./outside-link.ts";
-import { outsideSecrets } from "./outside-secrets.ts";
-import type { Fields, SecretRef, SecretStore } from "./secret-store.ts";
+import { usesOf } from "./node-secrets.ts";
+import { changedKeys, deleteSecret, rewrite, wayBack } from "./secret-changes.ts";
+import type { Fields, SecretRef } from "./secret-store.ts";
+import { secretUsers } from "./secret-users.ts";
+import { storeOf } from "./store-of.ts";
 
-type Describe = (version: number) => NewEvent;
+interface Call {
+  readonly hub: Hub;
+  readonly caller: OperatorCaller;
+}
 
 const PATH = "/v1/envs/:env/secrets";
-const WRITE_ATTEMPTS = 16;
-
-function storeOf(hub: Hub): SecretStore {
-  const link = outsideLinkOf(hub);
-  return link ? outsideSecrets(hub, link) : builtinSecrets(hub);
-}
+const DEPLOYER = { role: "deployer" } as const;
 
 const list = route({
   method: "GET",
   path: PATH,
-  summary: "An environment's secrets, by path and key, without their values",
-  access: { role: "viewer", reach: "env" },
+  summary: "An environment's secrets and the stacks that use them, without their values",
+  access: { role: "viewer" },
   reply: secretListSchema,
-  async handle({ hub, params: { env: envId } }) {
+  async handle({ hub, caller, params: { env: envId } }) {
     await requireEnv(hub.db, envId);
     const store = storeOf(hub);
+    const usersOf = await secretUsers(hub.db, caller, envId);
     const secrets = [];
-    for (const path of (await store.paths(envId)).sort(byCodePoint)) {
+    for (const path of (await store.paths(envId)).filter((path) => maySeeSecret(caller, path)).sort(byCodePoint)) {
       const latest = await store.read({ envId, path });
       if (!latest) continue;
-      const keys = Object.keys(latest.fields ?? {}).sort(byCodePoint);
-      secrets.push({ path, version: latest.version, keys, deleted: !latest.fields, updated_at: latest.createdAt });
+      const { version, fields, createdAt } = latest;
+      const keys = Object.keys(fields ?? {}).sort(byCodePoint);
+      secrets.push({ path, version, keys, deleted: !fields, updated_at: createdAt, used_by: usersOf(path) });
     }
     return { secrets };
   },
@@ -55,18 +61,64 @@ const set = route({
   method: "PUT",
   path: PATH,
   summary: "Set one key of a secret, in a new version that keeps its other keys",
-  access: { role: "deployer", reach: "env" },
+  access: DEPLOYER,
   body: setSecretSchema,
   reply: secretChangeSchema,
-  async handle({ hub, caller, actor, params: { env: envId }, body: { path, key, value } }) {
-    await requireChangeable(hub, caller, { envId, path }, key);
-    const version = await rewrite(
-      storeOf(hub),
-      { envId, path },
-      (fields) => ({ ...fields, [key]: value }),
-      (made) => ({ actor, envId, kind: "secret.set", detail: `Set the key ${key} of ${path}, in version ${made}.` }),
-    );
-    return { env_id: envId, path, version };
+  async handle(call) {
+    const { path, key, value } = call.body;
+    const ref = { envId: call.params.env, path };
+    await requireChangeable(call, ref, [key]);
+    return changeOf(call, ref, await setKeys(call, ref, { [key]: value }));
+  },
+});
+
+const importMany = route({
+  method: "POST",
+  path: `${PATH}/import`,
+  summary: "Set keys of several secrets, in one new version of each that differs",
+  access: DEPLOYER,
+  body: importSecretsSchema,
+  reply: importedSecretsSchema,
+  async handle(call) {
+    const { hub, caller, params, body } = call;
+    await requireEnv(hub.db, params.env);
+    const byPath = new Map<string, Fields>();
+    for (const { path, key, value } of body.values) byPath.set(path, { ...byPath.get(path), [key]: value });
+    // All are checked before the first is written.
+    const steps = [];
+    for (const [path, given] of byPath) {
+      const ref = { envId: params.env, path };
+      requireOwnSecret(caller, path);
+      const latest = await storeOf(hub).read(ref);
+      const keys = changedKeys(latest?.fields, { ...latest?.fields, ...given });
+      await requireChangeable(call, ref, keys);
+      steps.push({ ref, values: Object.fromEntries(keys.map((key) => [key, given[key]])), keys, latest });
+    }
+    const usersOf = await secretUsers(hub.db, caller, params.env);
+    const secrets = [];
+    for (const { ref, values, keys, latest } of steps) {
+      const version = keys.length > 0 ? await setKeys(call, ref, values) : (latest?.version ?? 0);
+      secrets.push({ path: ref.path, version, changed: keys, used_by: usersOf(ref.path) });
+    }
+    return { env_id: params.env, secrets };
+  },
+});
+
+const rollback = route({
+  method: "POST",
+  path: `${PATH}/rollback`,
+  summary: "Give a secret the values of an earlier version, in a new version",
+  access: DEPLOYER,
+  body: rollbackSecretSchema,
+  reply: secretRolledBackSchema,
+  async handle(call) {
+    const ref = { envId: call.params.env, path: call.body.path };
+    await requireChangeable(call, ref, []);
+    const { version: to, fields, keys } = await wayBack(storeOf(call.hub), ref, call.body.to);
+    await requireChangeable(call, ref, keys);
+    const detail = (made: number): string => `Gave ${ref.path} the values of its version ${to}, in version ${made}.`;
+    const event = (made: number): NewEvent => eventOf(call, ref, "secret.rolled_back", detail(made));
+    return { ...(await changeOf(call, ref, await rewrite(storeOf(call.hub), ref, () => fields, event))), to };
   },
 });
 
@@ -74,83 +126,59 @@ const remove = route({
   method: "DELETE",
   path: PATH,
   summary: "Delete a key, a version, or every version of a secret",
-  access: { role: "deployer", reach: "env" },
+  access: DEPLOYER,
   query: deleteSecretSchema,
   reply: secretChangeSchema,
-  async handle({ hub, caller, actor, params: { env: envId }, query }) {
-    const ref = { envId, path: query.path };
-    await requireChangeable(hub, caller, ref, query.key);
-    const event = (what: string): NewEvent => ({
-      actor,
-      envId,
-      kind: "secret.deleted",
-      detail: `Deleted ${what} of ${ref.path}.`,
-    });
-    return { env_id: envId, path: ref.path, version: await deleteSecret(storeOf(hub), ref, query, event) };
+  async handle(call) {
+    const { query } = call;
+    const ref = { envId: call.params.env, path: query.path };
+    await requireChangeable(call, ref, [query.key]);
+    const event = (what: string): NewEvent => eventOf(call, ref, "secret.deleted", `Deleted ${what} of ${ref.path}.`);
+    return changeOf(call, ref, await deleteSecret(storeOf(call.hub), ref, query, event));
   },
 });
 
-export const secretRoutes: readonly Route[] = [list, set, remove];
+export const secretRoutes: readonly Route[] = [list, set, importMany, rollback, remove];
 
-async function requireChangeable(
-  hub: Hub,
-  caller: OperatorCaller,
-  { envId, path }: SecretRef,
-  key: string | undefined,
-): Promise<void> {
+/** An `undefined` key stands for all. */
+async function requireChangeable(call: Call, ref: SecretRef, keys: readonly (string | undefined)[]): Promise<void> {
+  const { hub, caller } = call;
+  const { envId, path } = ref;
+  requireOwnSecret(caller, path);
   await requireEnv(hub.db, envId);
+  if (keys.length === 0) return;
   await hub.write([], async (tx) => {
-    await refuseFrozenSecret(tx, envId, path, key);
-    await refusePrivilegedInput({ hub, tx, caller, envId }, (manifest) => readsSecret(manifest, path, key));
+    for (const key of keys) {
+      await refuseFrozenSecret(tx, envId, path, key);
+      await refusePrivilegedInput({ hub, tx, caller, envId }, (manifest) => readsSecret(manifest, path, key));
+    }
+    if (!isLimited(caller)) return;
+    const readers = (await usesOf(tx.db, { envId })).filter(({ entries }) => entries.some((e) => e.path === path));
+    await requireFeatures(tx.db, [...new Set(readers.map(({ nodeId }) => nodeId))], [LIMITS_FEATURE]);
+    // Before the value is stored, so that no node can read it without its limit.
+    await noteValues(tx, caller, valuesOf(ref, keys));
   });
 }
 
-async function deleteSecret(
-  store: SecretStore,
-  ref: SecretRef,
-  { key, version, all_versions }: DeleteSecretRequest,
-  event: (what: string) => NewEvent,
-): Promise<number> {
-  const missing = (what: string): Failure =>
-    new Failure("NOT_FOUND", `There is no ${what} in ${ref.envId}.`, {
-      remedy: `See \`tugd secret list --env ${ref.envId}\`.`,
-    });
-  if (key !== undefined) {
-    const without = (fields: Fields): Fields => {
-      if (!Object.hasOwn(fields, key)) throw missing(`key ${key} of a secret ${ref.path}`);
-      return Object.fromEntries(Object.entries(fields).filter(([name]) => name !== key));
-    };
-    return rewrite(store, ref, without, () => event(`the key ${key}`));
-  }
-  if (all_versions) {
-    // By name alone, so that a secret which can no longer be read can still be removed.
-    if (!(await store.paths(ref.envId)).includes(ref.path)) throw missing(`secret ${ref.path}`);
-    await store.delete(ref, "all", event("every version"));
-    return 0;
-  }
-  const found = await store.read(ref, version);
-  if (!found?.fields) throw missing(`${version ? `version ${version} of a ` : ""}secret ${ref.path}`);
-  await store.delete(ref, found.version, event(`version ${found.version}`));
-  return found.version;
+function valuesOf({ envId, path }: SecretRef, keys: readonly (string | undefined)[]): Parameters<typeof noteValues>[2] {
+  return keys.flatMap((name) => (name ? [{ env_id: envId, stack: "", kind: "secret", name, place: path }] : []));
 }
 
-/** Compare-and-set, so that two operators who set different keys at once both keep theirs. */
-async function rewrite(
-  store: SecretStore,
-  ref: SecretRef,
-  change: (fields: Fields) => Fields,
-  describe: Describe,
-): Promise<number> {
-  for (let attempt = 0; attempt < WRITE_ATTEMPTS; attempt++) {
-    const latest = await store.read(ref);
-    const fields = change(latest?.fields ?? {});
-    if (Buffer.byteLength(stringify(fields) ?? "") > MAX_SECRET_BYTES) {
-      throw new Failure("TOO_LARGE", `A secret holds at most ${MAX_SECRET_BYTES / 1024} KiB, over all of its keys.`, {
-        remedy: "Spread its keys over several paths.",
-      });
-    }
-    const version = (latest?.version ?? 0) + 1;
-    if (await store.write(ref, version, fields, describe(version))) return version;
-  }
-  throw new Failure("CONFLICT", `Others keep changing the secret ${ref.path}.`, { remedy: "Try again." });
+async function setKeys(call: Call, ref: SecretRef, values: Fields): Promise<number> {
+  const { hub, caller } = call;
+  const keys = Object.keys(values);
+  const what = `Set the ${keys.length === 1 ? "key" : "keys"} ${keys.join(", ")} of ${ref.path}`;
+  const event = (made: number): NewEvent => eventOf(call, ref, "secret.set", `${what}, in version ${made}.`);
+  const version = await rewrite(storeOf(hub), ref, (fields) => ({ ...fields, ...values }), event);
+  if (!isLimited(caller)) await hub.write([], (tx) => noteValues(tx, caller, valuesOf(ref, keys)));
+  return version;
+}
+
+/** A limited token sees only events of its stacks, so its own changes carry that stack. */
+function eventOf({ caller }: Call, { envId, path }: SecretRef, kind: string, detail: string): NewEvent {
+  return { actor: caller.name, envId, kind, detail, ...(isLimited(caller) && { stack: path.split("/")[0] ?? null }) };
+}
+
+async function changeOf({ hub, caller }: Call, { envId, path }: SecretRef, version: number): Promise<SecretChange> {
+  return { env_id: envId, path, version, used_by: (await secretUsers(hub.db, caller, envId))(path) };
 }

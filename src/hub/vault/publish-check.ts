@@ -1,0 +1,88 @@
+import type { Manifest } from "../../bundle/manifest.ts";
+import { Failure, isFailure } from "../../core/failure.ts";
+import { setCommand } from "../../protocol/secrets.ts";
+import { isContainedPath } from "../../protocol/vault.ts";
+import type { OperatorCaller } from "../access/caller.ts";
+import { refuseForeignSecrets } from "../access/own-secrets.ts";
+import type { Change } from "../area.ts";
+import type { Hub } from "../hub.ts";
+import { batches } from "../store/batches.ts";
+import type { Tx } from "../store/transaction.ts";
+import { requireEnv } from "../tenancy/lookup.ts";
+import { usesOf } from "./node-secrets.ts";
+import { obstaclesIn, vaultNarrowed, vaultNarrows, vaultWarnings } from "./outside-access.ts";
+import { outsideLinkOf } from "./outside-link.ts";
+import type { SecretVersion } from "./secret-store.ts";
+import { storeOf } from "./store-of.ts";
+
+// What a publish learns of its secrets before any node is told of it.
+
+type Entry = Manifest["entries"][number];
+
+interface Call {
+  readonly hub: Hub;
+  readonly caller: OperatorCaller;
+  readonly params: { readonly env: string; readonly stack: string };
+}
+
+const READS_AT_ONCE = 8;
+
+/** Refuses a bundle whose secrets are not set, and gives warnings. It asks the vault, so it comes before the transaction. */
+export async function checkSecrets({ hub, caller, params }: Call, entries: readonly Entry[]): Promise<string[]> {
+  const { env: envId, stack } = params;
+  await requireEnv(hub.db, envId);
+  // First, or the answer would tell a limited token which of others' secrets exist.
+  await refuseForeignSecrets(hub.db, { caller, envId, stack }, entries);
+  if (entries.length === 0) return [];
+  try {
+    // The node has a better name for a path that leads elsewhere.
+    const contained = entries.filter(({ path }) => isContainedPath(path));
+    await refuseMissing(hub, envId, contained);
+    const link = outsideLinkOf(hub);
+    if (link) await vaultNarrows(hub, link);
+    return vaultWarnings(hub);
+  } catch (error) {
+    // A vault that does not answer proves nothing, and the nodes wait for it.
+    if (isFailure(error) && error.temporary) return [`The stack's secrets were not checked. ${error.message}`];
+    throw error;
+  }
+}
+
+async function refuseMissing(hub: Hub, envId: string, entries: readonly Entry[]): Promise<void> {
+  const placeOf = ({ path, version }: Entry): string => `${version ?? 0} ${path}`;
+  const found = new Map<string, SecretVersion | undefined>();
+  for (const batch of batches([...new Map(entries.map((entry) => [placeOf(entry), entry]))], READS_AT_ONCE)) {
+    await Promise.all(
+      batch.map(async ([place, { path, version }]) =>
+        found.set(place, await storeOf(hub).read({ envId, path }, version ?? undefined)),
+      ),
+    );
+  }
+  const missing = entries.filter((entry) => !Object.hasOwn(found.get(placeOf(entry))?.fields ?? {}, entry.key));
+  if (missing.length === 0) return;
+  const steps = missing.map((entry) =>
+    entry.version
+      ? `Correct \`version: ${entry.version}\` of ${entry.var} in tugd.yaml: no such version of ${entry.path} has the key ${entry.key}.`
+      : setCommand(entry, envId),
+  );
+  throw new Failure("SECRET_MISSING", `${envId} has no value for ${missing.map((entry) => entry.var).join(", ")}.`, {
+    remedy: ["Nothing was published. Set each, with its value on stdin:", ...new Set(steps)].join("\n  "),
+  });
+}
+
+/** Refuses what would leave a node with paths that a real vault cannot give it. */
+export async function refuseUnreadable(hub: Hub, tx: Tx, change: Change, entries: Entry[]): Promise<void> {
+  if (entries.length === 0 || !vaultNarrowed(hub)) return;
+  const { envId, stack, nodeIds } = change;
+  const reached = new Set(nodeIds);
+  const others = (await usesOf(tx.db, { envId })).filter((use) => use.stack !== stack && reached.has(use.nodeId));
+  const receivers = nodeIds.length > 0 ? nodeIds : ["a node"];
+  const [obstacle] = obstaclesIn([
+    ...others,
+    ...receivers.map((nodeId) => ({ nodeId, envId, stack, assigned: true, entries })),
+  ]);
+  if (!obstacle) return;
+  throw new Failure("CONFLICT", `This publish cannot work. ${obstacle}`, {
+    remedy: "Keep several values in one secret, each under a key, or rename such paths.",
+  });
+}
