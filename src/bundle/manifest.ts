@@ -41,6 +41,8 @@ export const manifestSchema = z.object({
   env_id: z.string().nullish(),
   entries: z.array(secretEntrySchema).default([]),
   vars: z.array(z.string()).default([]),
+  /** Compose may take these for empty, as it does with a warning. */
+  may_be_unset: z.array(z.string()).optional(),
   /** From `publish --var`. */
   values: z.record(z.string(), z.string()).default({}),
   jobs: z.array(z.string()).default([]),

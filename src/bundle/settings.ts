@@ -40,6 +40,7 @@ export const settingsSchema = z.strictObject({
   env_id: z.string().regex(ID, "use letters, digits, `.`, `-` and `_`").optional(),
   secrets: z.record(variable, secret).optional(),
   vars: z.array(variable).optional(),
+  may_be_unset: z.array(variable).optional(),
   jobs: names,
   job_timeout_s: seconds(z.number().positive()),
   data: dataPaths(cleanRelative),

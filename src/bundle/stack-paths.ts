@@ -1,6 +1,7 @@
 // A stack that reaches outside its folder is packed with the folders above it, and `folder` says where it lies among
 // them. Its data is known by keys that start at its own folder, so that none moves when that reach changes.
 import { posix } from "node:path";
+import { ENV_FILE } from "./env-template.ts";
 import { cleanRelative, isWithin } from "./paths.ts";
 
 export interface Placed {
@@ -36,8 +37,13 @@ export function bundlePathOf({ folder }: Placed, key: string): string {
   return folder ? (cleanRelative(posix.join(folder, writtenPath(key))) ?? key) : key;
 }
 
-/** The folders on the way from `path` down to the stack's own, whose data is kept apart from that of `path`. */
-export function stepsDown({ folder }: Placed, path: string): string[] {
-  const parts = folder && isWithin(folder, path) ? folder.split("/") : [];
-  return parts.map((_, index) => parts.slice(0, index + 1).join("/")).filter((step) => step.length > path.length);
+/** Where a node puts the `.env` that it renders. */
+export function envPathOf({ folder = "" }: Placed): string {
+  return posix.join(folder, ENV_FILE);
+}
+
+/** In a folder above the stack's own, the next one on the way there. */
+export function stepDown({ folder = "" }: Placed, path: string): string | undefined {
+  if (path === folder || !isWithin(folder, path)) return undefined;
+  return folder.split("/", path === "" ? 1 : path.split("/").length + 1).join("/");
 }

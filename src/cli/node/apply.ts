@@ -2,6 +2,7 @@ import { join } from "node:path";
 import type { Command } from "commander";
 import { type Packed, packFolder } from "../../bundle/pack.ts";
 import { renamed } from "../../bundle/project-settings.ts";
+import { SECRETS_FILE } from "../../bundle/select-files.ts";
 import { undiciHttp } from "../../clients/http-undici.ts";
 import { applyStack } from "../../release/by-hand.ts";
 import { fileSecrets } from "../../release/file-secrets.ts";
@@ -29,7 +30,10 @@ export function define(command: Command): void {
     "tugd apply ./shop",
     "tugd apply ./shop --secrets-file ~/shop-secrets.json",
   )
-    .option("--secrets-file <json>", "a JSON object of variable to value; without it, VAULT_ADDR and VAULT_TOKEN")
+    .option(
+      "--secrets-file <json>",
+      "a JSON object of variable to value; without it, VAULT_ADDR and VAULT_TOKEN, else the folder's tugd.secrets.json",
+    )
     .option("--allow-rollback", "apply a bundle again although a newer one came after it")
     .option("--pull", "also take newer images for services with data, such as a database")
     .option("--dry-run", "show what would change, why, and any refusal, and change nothing")
@@ -74,11 +78,16 @@ function withPrepared<T>(node: Node, dir: string, flags: Flags, work: (prepared:
     if (formerName && (await listStacks(node.disk, node.stateDir)).includes(formerName)) {
       throw renamed(formerName, manifest.stack, "on this host");
     }
-    return work({ ...(await orderFor(node, packed, flags)), workDir });
+    return work({ ...(await orderFor(node, dir, packed, flags)), workDir });
   });
 }
 
-async function orderFor(node: Node, { sha, file, manifest }: Packed, flags: Flags): Promise<Omit<Prepared, "workDir">> {
+async function orderFor(
+  node: Node,
+  dir: string,
+  { sha, file, manifest }: Packed,
+  flags: Flags,
+): Promise<Omit<Prepared, "workDir">> {
   const target: Target = {
     sha,
     origin: "local",
@@ -88,9 +97,19 @@ async function orderFor(node: Node, { sha, file, manifest }: Packed, flags: Flag
     pull: flags.pull,
     fetch: () => Promise.resolve(node.disk.stream(file)),
   };
-  const secrets =
-    flags.secretsFile === undefined
-      ? vaultSecrets(node, undiciHttp(), process.env, manifest.env_id)
-      : await fileSecrets(node, flags.secretsFile);
-  return { name: manifest.stack, target, secrets };
+  return { name: manifest.stack, target, secrets: await secretsFor(node, dir, manifest, flags) };
+}
+
+async function secretsFor(
+  node: Node,
+  dir: string,
+  manifest: Packed["manifest"],
+  flags: Flags,
+): Promise<SecretSource | undefined> {
+  if (flags.secretsFile !== undefined) return fileSecrets(node, flags.secretsFile);
+  const vault = vaultSecrets(node, undiciHttp(), process.env, manifest.env_id);
+  const fromInit = join(dir, SECRETS_FILE);
+  return (
+    vault ?? (manifest.entries.length > 0 && (await node.disk.stat(fromInit)) ? fileSecrets(node, fromInit) : undefined)
+  );
 }

@@ -1,9 +1,9 @@
-import { dirname, join } from "node:path";
+import { dirname } from "node:path";
 import { isWithin } from "../../bundle/paths.ts";
 import { someOf } from "../../core/text.ts";
 import type { Release, Seeds } from "../../state/release-record.ts";
 import type { Stack } from "../stack.ts";
-import { bundleDir } from "../stage/places.ts";
+import { seedSource } from "../stage/places.ts";
 import { dataPath, type Seeded, versionAt, versionOf } from "./seeded.ts";
 
 // A bundle that is packed from an adopted project's own folder carries a copy of the data in it. That copy is stale
@@ -30,7 +30,7 @@ export function adoptedRoot({ journal }: Pick<Stack, "journal">, path: string): 
 /** Of the files that the bundle has changed, those that can be put in place without harm to an adopted folder's data. */
 export async function sparingLiveData(
   stack: Stack,
-  release: Pick<Release, "sha">,
+  release: Pick<Release, "sha" | "manifest">,
   files: Seeds["files"],
   seeded: Seeded,
 ): Promise<Sorted> {
@@ -58,7 +58,7 @@ export async function sparingLiveData(
 
 async function standingOf(
   stack: Stack,
-  { sha }: Pick<Release, "sha">,
+  release: Pick<Release, "sha" | "manifest">,
   file: SeedFile,
   last: string | undefined,
 ): Promise<Standing> {
@@ -71,15 +71,19 @@ async function standingOf(
   if (here === last) return "replaceable";
   if (here === versionOf(file)) return "found";
   if (last === undefined) return "live";
-  if (!last.startsWith(FOUND)) return (await isBinary(stack, { sha }, file)) ? "live" : "replaceable";
+  if (!last.startsWith(FOUND)) return (await isBinary(stack, release, file)) ? "live" : "replaceable";
   // A new bundle cannot have another version from here, if nothing was written here since the last one.
-  return last === FOUND + here && !journal.history.includes(sha) ? "replaceable" : "live";
+  return last === FOUND + here && !journal.history.includes(release.sha) ? "replaceable" : "live";
 }
 
 /** As git tells it, by a NUL near the start. */
-async function isBinary({ node, paths }: Stack, { sha }: Pick<Release, "sha">, file: SeedFile): Promise<boolean> {
+async function isBinary(
+  { node, paths }: Stack,
+  release: Pick<Release, "sha" | "manifest">,
+  file: SeedFile,
+): Promise<boolean> {
   if (file.kind !== "file") return false;
-  for await (const chunk of node.disk.stream(join(bundleDir(paths, sha), file.path))) return chunk.includes(0);
+  for await (const chunk of node.disk.stream(seedSource(paths, release, file.path))) return chunk.includes(0);
   return false;
 }
 

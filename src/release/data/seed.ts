@@ -1,11 +1,12 @@
 import { dirname, join } from "node:path";
 import { isWithin } from "../../bundle/paths.ts";
+import { writtenPath } from "../../bundle/stack-paths.ts";
 import { Failure } from "../../core/failure.ts";
 import { releasePaths } from "../../state/paths.ts";
 import { type Release, readReleaseFile, releaseDir, SEEDS, type Seeds } from "../../state/release-record.ts";
 import { DataOwners } from "../owners/data-owners.ts";
 import type { LockedStack } from "../stack.ts";
-import { bundleDir } from "../stage/places.ts";
+import { seedSource } from "../stage/places.ts";
 import { adoptedRoot, sparingLiveData } from "./adopted.ts";
 import { editsToKeep } from "./edits.ts";
 import { dataPath, readSeeded, versionAt, versionOf, writeSeeded } from "./seeded.ts";
@@ -24,10 +25,10 @@ export async function seedData(stack: LockedStack, release: Release): Promise<vo
   const seeded = await readSeeded(stack);
   const rootOf = (path: string): Root | undefined => roots.find((root) => isWithin(path, root.path));
   const wanted = new Map(files.map((file) => [file.path, versionOf(file)]));
-  // In an adopted folder a file that the bundle no longer has may be data that was once packed by mistake.
-  const stale = [...seeded].filter(
-    ([path]) => !wanted.has(path) && rootOf(path) && adoptedRoot(stack, path) === undefined,
-  );
+  // In an adopted folder, or under `data`, a file that the bundle no longer has may be data that was once packed by mistake.
+  const mayBeData = (path: string): boolean =>
+    adoptedRoot(stack, path) !== undefined || release.manifest.data.some((key) => isWithin(path, key));
+  const stale = [...seeded].filter(([path]) => !wanted.has(path) && rootOf(path) && !mayBeData(path));
   const differing = files.filter((file) => seeded.get(file.path) !== versionOf(file));
   const { toPut, found } = await sparingLiveData(stack, release, differing, seeded);
   const kept = await editsToKeep(stack, release, toPut, seeded);
@@ -84,7 +85,7 @@ class Sower {
     if (found !== undefined && found !== lastPut) await this.#keep(file.path);
     if (before && (before.kind !== "file" || file.kind !== "file")) await disk.remove(place);
 
-    const source = join(bundleDir(this.#stack.paths, this.#release.sha), file.path);
+    const source = seedSource(this.#stack.paths, this.#release, file.path);
     if (file.kind === "link") await disk.symlink((await disk.readLink(source)) ?? "", place);
     else await disk.write(place, disk.stream(source), this.#owners.modeOf(file));
     await this.#owners.give(file.path, before);
@@ -107,7 +108,7 @@ class Sower {
       if (top && real && isWithin(real, top)) return;
       throw new Failure(
         "BUNDLE_PATH",
-        `${dataPath(this.#stack, link)} is a link that leads out of the stack's data, and ./${path} would be mounted through it.`,
+        `${dataPath(this.#stack, link)} is a link that leads out of the stack's data, and ${writtenPath(path)} would be mounted through it.`,
         {
           remedy: "A container may have made it. Remove the link, then publish again.",
         },
@@ -166,7 +167,9 @@ class Sower {
       await disk.hardLink(place, copy).catch(() => disk.write(copy, disk.stream(place), info.mode & 0o777));
       await disk.sync(dirname(copy));
     } else await disk.rename(place, copy);
-    this.#stack.log.warn(`./${path} had been changed on this node, and the bundle replaces it. A copy is at ${copy}.`);
+    this.#stack.log.warn(
+      `${writtenPath(path)} had been changed on this node, and the bundle replaces it. A copy is at ${copy}.`,
+    );
   }
 }
 

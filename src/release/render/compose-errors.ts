@@ -7,8 +7,11 @@ const MAX_REASON_BYTES = 2000;
 const UNSET = /The \\?"([^"\\\s]+)\\?" variable is not set|required variable (\S+) is missing a value/g;
 
 /** Compose only warns of a variable that nothing supplies, and goes on with an empty one. */
-export function refuseUnset(stderr: string, { envFiles }: Project): void {
-  const names = [...new Set([...stderr.matchAll(UNSET)].map(([, warned, required]) => warned ?? required ?? ""))];
+export function refuseUnset(stderr: string, { envFiles, bundle }: Project): void {
+  const refused = [...stderr.matchAll(UNSET)].filter(
+    ([, warned = ""]) => !bundle.manifest.may_be_unset?.includes(warned),
+  );
+  const names = [...new Set(refused.map(([, warned, required]) => warned ?? required ?? ""))];
   if (names.length > 0) throw strayDollar(names, envFiles) ?? envIncomplete(names);
 }
 
@@ -16,7 +19,7 @@ export function envIncomplete(names: readonly string[]): Failure {
   const sorted = names.toSorted();
   const hint = names.includes("PWD") ? " Write `.` for ${PWD}." : "";
   return new Failure("ENV_INCOMPLETE", `Nothing supplies ${sorted.slice(0, 50).join(", ")}.`, {
-    remedy: `Give each a value in .env.template or .env, name it under \`secrets\` or \`vars\` in tugd.yaml and set it, or write a default: \${${sorted[0]}:-value}.${hint}`,
+    remedy: `Give each a value in .env.template or .env, name it under \`secrets\` or \`vars\` in tugd.yaml and set it, list it under \`may_be_unset\` there, or write a default: \${${sorted[0]}:-value}.${hint}`,
   });
 }
 

@@ -1,8 +1,8 @@
 import { dirname, isAbsolute, join } from "node:path";
 import { composeFilesOf } from "../../bundle/compose-files.ts";
-import { ENV_FILE } from "../../bundle/env-template.ts";
 import { linksOf } from "../../bundle/listing.ts";
 import { followLinks, isPossiblePath, isWithin } from "../../bundle/paths.ts";
+import { envPathOf } from "../../bundle/stack-paths.ts";
 import type { BundleFile, VerifiedBundle } from "../../bundle/types.ts";
 import { CONFIG_TIMEOUT_MS, type Compose, requireFinished } from "../../clients/compose.ts";
 import { errnoOf } from "../../core/failure.ts";
@@ -61,8 +61,8 @@ export class Project {
     this.#compose = compose;
     this.#place = place;
     const { folder = "", compose_files } = place.bundle.manifest;
-    this.#envFile = join(this.dir, folder, ENV_FILE);
-    this.#files = place.bundle.files.filter(({ path }) => !isWithin(path, join(folder, ENV_FILE)));
+    this.#envFile = join(this.dir, envPathOf({ folder }));
+    this.#files = place.bundle.files.filter(({ path }) => !isWithin(path, envPathOf({ folder })));
     this.#links = linksOf(this.#files);
     const exists = (name: string): boolean => this.#files.some(({ path }) => path === join(folder, name));
     this.composeFiles = composeFilesOf(compose_files, exists).map((name) =>

@@ -1,6 +1,7 @@
 import { join, relative } from "node:path";
 import { Modes } from "../../bundle/modes.ts";
 import { isWithin } from "../../bundle/paths.ts";
+import { bundlePathOf, dataKeyOf, envPathOf } from "../../bundle/stack-paths.ts";
 import type { VerifiedBundle } from "../../bundle/types.ts";
 import type { SecretValues } from "../../core/secret.ts";
 import type { DataMount } from "../../state/journal.ts";
@@ -27,6 +28,7 @@ export interface Rendered {
 /** A release that is decided but not yet on disk. Its model still has the `build` sections, which point into `projectDir`. */
 export interface Draft extends Rendered {
   readonly dataRoots: readonly DataRoot[];
+  /** By data key, where the rest has the bundle's paths. */
   readonly seeds: Seeds;
   /** The model as Compose resolved it. */
   readonly resolved: ComposeModel;
@@ -63,7 +65,10 @@ export async function draftRelease(stack: Place, rendered: Rendered, users?: Use
     dependsOnUsers.add(service);
     return users?.get(service) ?? ROOT;
   };
-  const modes = new Modes(bundle.manifest.modes);
+  const { manifest } = bundle;
+  const keyOf = (path: string): string => dataKeyOf(manifest, path);
+  const inBundle = (keys: readonly string[]): string[] => keys.map((key) => bundlePathOf(manifest, key));
+  const modes = new Modes(manifest.modes);
   const isCopied = (path: string): boolean => {
     const file = bundle.files.find((each) => each.path === path && each.kind === "file");
     const mounters = Object.keys(model.services).filter((name) =>
@@ -75,23 +80,25 @@ export async function draftRelease(stack: Place, rendered: Rendered, users?: Use
   const plan = new MountPlan({
     files: bundle.files,
     modes,
-    data: bundle.manifest.data,
+    folder: manifest.folder,
+    data: inBundle(manifest.data),
     envText,
     writable: [
       ...written.filter((path) => !isCopied(path)),
-      ...bundle.manifest.data,
-      ...Object.keys(stack.journal.adopted_data),
+      ...inBundle([...manifest.data, ...Object.keys(stack.journal.adopted_data)]),
     ],
     filesDir: stack.paths.files,
-    dataPath: (path) => dataPath(stack, path),
+    dataPath: (path) => dataPath(stack, keyOf(path)),
   });
   const { model: moved, dataRoots } = new Relocation(model, plan, bundlePaths, userOf);
-  const { seeds, sharing } = planData(plan, dataRoots, userOf, (path) => adoptedRoot(stack, path) !== undefined);
+  const { seeds, sharing } = planData(plan, dataRoots, userOf, (path) => adoptedRoot(stack, keyOf(path)) !== undefined);
+  const keyed = <T extends { path: string }>(items: readonly T[]): T[] =>
+    items.map((item) => ({ ...item, path: keyOf(item.path) }));
   return {
     ...rendered,
     model: withSharedGroup(moved, sharing),
     resolved: model,
-    seeds,
+    seeds: { roots: keyed(seeds.roots), files: keyed(seeds.files), access: keyed(seeds.access ?? []) },
     dependsOnUsers,
     dataRoots,
     mounts: writableMounts(moved),
@@ -127,7 +134,7 @@ async function resolveSources(
   const resolved = new Map<string, string>();
   for (const source of sources.filter((path) => isWithin(path, projectDir))) {
     const path = relative(projectDir, source);
-    const real = path === ".env" ? undefined : await node.disk.realPath(join(root, path));
+    const real = path === envPathOf(bundle.manifest) ? undefined : await node.disk.realPath(join(root, path));
     resolved.set(source, real && isWithin(real, root) ? relative(root, real) : path);
   }
   return resolved;

@@ -1,12 +1,12 @@
 import { basename, dirname, extname, join, relative } from "node:path";
 import type { Modes, Permissions } from "../../bundle/modes.ts";
 import { isWithin } from "../../bundle/paths.ts";
+import { dataKeyOf, envPathOf, type Placed, stepDown } from "../../bundle/stack-paths.ts";
 import type { BundleFile } from "../../bundle/types.ts";
 import { hashJson } from "../../core/canonical-json.ts";
 import { type Access, accessOfCopy } from "../owners/access.ts";
 import type { ContainerUser } from "../owners/users.ts";
 
-const RENDERED_ENV = ".env";
 const FILE_ENDING = /\.(json|ya?ml|toml|xml|ini|cfg|conf|txt|log|db|sqlite3?|pem|key|crt)$/;
 
 /** With the mode and owner that it has in its author's folder, where those travel. */
@@ -38,7 +38,7 @@ export interface MountPoint {
   readonly folder: boolean;
 }
 
-export interface PlanInput {
+export interface PlanInput extends Placed {
   readonly files: readonly BundleFile[];
   readonly modes: Modes;
   /** The paths under `data` in the manifest. */
@@ -55,11 +55,13 @@ export class MountPlan {
   readonly trees = new Map<string, ContentTree>();
   readonly modes: Modes;
   readonly #input: PlanInput;
+  readonly #renderedEnv: string;
   readonly #files: readonly PlannedFile[];
   readonly #byPath: Map<string, PlannedFile>;
 
   constructor(input: PlanInput) {
     this.#input = input;
+    this.#renderedEnv = envPathOf(input);
     this.modes = input.modes;
     this.#files = input.files.map((file) => {
       const permissions = input.modes.of(file);
@@ -70,7 +72,7 @@ export class MountPlan {
 
   /** `target` is where it is mounted, which may tell of a path that its author's folder does not have either. */
   isFolder(path: string, target = ""): boolean {
-    if (path === RENDERED_ENV) return false;
+    if (path === this.#renderedEnv) return false;
     const kind = this.#byPath.get(path)?.kind;
     if (kind) return kind === "folder";
     if (this.modes.at(path)) return !this.modes.isFile(path);
@@ -79,7 +81,7 @@ export class MountPlan {
 
   file(path: string): PlannedFile | undefined {
     const file = this.#byPath.get(path);
-    return path !== RENDERED_ENV && file?.kind === "file" ? file : undefined;
+    return path !== this.#renderedEnv && file?.kind === "file" ? file : undefined;
   }
 
   /** Whether its copies may differ from one service to the next. */
@@ -93,13 +95,21 @@ export class MountPlan {
 
   /** What a container writes, or reads where another writes, or expects the operator to provide. */
   isData(path: string): boolean {
-    return path !== RENDERED_ENV && (!this.has(path) || this.#input.writable.some((root) => isWithin(path, root)));
+    return path !== this.#renderedEnv && (!this.has(path) || this.#input.writable.some((root) => isWithin(path, root)));
   }
 
-  /** The outermost written paths strictly beneath a read-only folder. Its readers must see them live. */
-  writtenBeneath(path: string): string[] {
+  keyOf(path: string): string {
+    return dataKeyOf(this.#input, path);
+  }
+
+  /**
+   * What lies beneath a folder in the bundle and elsewhere on the node, so that it needs a mount of its own: the
+   * outermost written paths in a read-only folder, and the way to the stack's own folder in a written one above it.
+   */
+  keptApart(path: string): string[] {
+    if (this.isData(path)) return [stepDown(this.#input, path) ?? []].flat();
     const beneath = this.#input.writable.filter(
-      (root) => root !== RENDERED_ENV && root !== path && isWithin(root, path),
+      (root) => root !== this.#renderedEnv && root !== path && isWithin(root, path),
     );
     return [...new Set(beneath)].filter((root) => !beneath.some((outer) => outer !== root && isWithin(root, outer)));
   }
@@ -111,9 +121,9 @@ export class MountPlan {
   /** The path on the host to mount. `user` is asked only where that makes a difference. */
   source(path: string, user: () => ContainerUser, mountPoints: readonly MountPoint[] = []): string {
     if (this.isData(path)) return this.#input.dataPath(path);
-    if (path === RENDERED_ENV) {
+    if (path === this.#renderedEnv) {
       const written = this.modes.at(path);
-      return this.text(path, {
+      return this.text(basename(path), {
         text: this.#input.envText,
         ...(written ? accessOfCopy(written, user()) : { mode: 0o444 }),
       });

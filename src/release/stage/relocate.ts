@@ -151,8 +151,8 @@ export class Relocation {
       volume,
       path: volume.type === "bind" ? this.#bundlePaths.get(volume.source ?? "") : undefined,
     }));
-    for (const { volume, path } of [...mounts]) {
-      for (const written of path === undefined || plan.isData(path) ? [] : plan.writtenBeneath(path)) {
+    for (const { volume, path } of mounts) {
+      for (const written of path === undefined ? [] : plan.keptApart(path)) {
         const target = join(volume.target, relative(`/${path}`, `/${written}`));
         if (!mounts.some((other) => other.volume.target === target))
           mounts.push({ volume: { ...volume, target }, path: written });
@@ -200,8 +200,12 @@ export class Relocation {
     const path = this.#bundlePaths.get(source ?? "");
     if (path === undefined || !plan.isData(path)) return [];
     // A container that got a folder there would keep it.
-    if (!plan.has(path)) return target && !plan.isFolder(path, target) ? [{ path, kind: "file" }] : [];
-    return plan.filesBeneath(path).filter(({ kind }) => kind !== "folder");
+    if (!plan.has(path))
+      return target && !plan.isFolder(path, target) ? [{ path: plan.keyOf(path), kind: "file" }] : [];
+    return plan
+      .filesBeneath(path)
+      .filter(({ kind }) => kind !== "folder")
+      .map((file) => ({ ...file, path: plan.keyOf(file.path) }));
   }
 }
 

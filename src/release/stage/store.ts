@@ -22,6 +22,7 @@ import type { LockedStack } from "../stack.ts";
 import type { Draft } from "./draft.ts";
 import { MODEL, readModel, withoutRestart } from "./model-file.ts";
 import type { ContentTree } from "./mount-plan.ts";
+import { seedSource } from "./places.ts";
 import { readWholeRelease } from "./retained.ts";
 import { describeServices, type ServiceImages } from "./services.ts";
 
@@ -52,7 +53,9 @@ export async function storeRelease(stack: LockedStack, draft: Draft, images: Ser
 
 async function writeDraft(stack: LockedStack, release: Release, draft: Draft, model: ComposeModel): Promise<void> {
   const { seeds } = draft;
-  const files = seeds.files.filter(({ kind }) => kind === "file").map(({ path }) => join(draft.bundle.dir, path));
+  const files = seeds.files
+    .filter(({ kind }) => kind === "file")
+    .map(({ path }) => seedSource(stack.paths, release, path));
   await syncAll(stack.node.disk, files);
   const values = Object.fromEntries([...draft.secrets].map(([name, secret]) => [name, secret.reveal()]));
   await writeRelease(stack, release, { model, seeds, values, envText: draft.envText });
