@@ -103,6 +103,14 @@ export function withItems(settings: string, key: "jobs" | "data", items: readonl
   });
 }
 
+export function withKeptModes(settings: string): string {
+  return edited(settings, (document) => {
+    const value = document.createNode("true");
+    value.comment = " mounted files arrive with the modes and owners that they have here";
+    document.set("keep_modes", value);
+  });
+}
+
 function edited(settings: string, edit: (document: Document) => void): string {
   const document: Document = parseDocument(settings, { schema: "failsafe" });
   if (!isMap(document.contents)) document.contents = document.createNode({});

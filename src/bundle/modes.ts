@@ -3,6 +3,9 @@ import { dirname } from "node:path";
 import { z } from "zod";
 import type { BundleFile } from "./types.ts";
 
+/** A path under `data` that nobody has made yet is a file if it, and where it is mounted, end like this. */
+export const FILE_ENDING = /\.(json|ya?ml|toml|xml|ini|cfg|conf|txt|log|db|sqlite3?|pem|key|crt)$/;
+
 const id = z.number().int().min(0).max(0xfffffffe);
 export const ownerSchema = z.tuple([id, id]);
 /** A user id and a group id. */
@@ -30,6 +33,12 @@ type Kind = Pick<BundleFile, "kind" | "executable">;
 
 export function isPrivate(mode: number): boolean {
   return (mode & 0o004) === 0;
+}
+
+/** Whether a container may fail, or others may read, where a node passes over this entry. */
+export function isEssential({ mode, file }: ModeEntry): boolean {
+  const bits = Number.parseInt(mode, 8);
+  return file === true || isPrivate(bits) || (bits & 0o002) !== 0;
 }
 
 export function usualMode({ kind, executable }: Kind): number {

@@ -14,6 +14,7 @@ import { readSigningKey, SIGNATURE_FILE, signBundle } from "./signature.ts";
 import { type FolderOptions, readStackFolder, type StackFolder } from "./stack-folder.ts";
 import { writeTar } from "./tar-writer.ts";
 import type { Entry } from "./types.ts";
+import { varDefaults } from "./var-defaults.ts";
 
 export interface PackOptions extends FolderOptions {
   /** By default a file in the working folder, named after the stack. */
@@ -30,6 +31,7 @@ export interface Packed {
   readonly manifest: Manifest;
   readonly formerName: StackFolder["formerName"];
   readonly writableMounts: StackFolder["writableMounts"];
+  readonly varDefaults: ReadonlyMap<string, string>;
   readonly warnings: readonly string[];
 }
 
@@ -58,7 +60,15 @@ export async function packFolder(dir: string, options: PackOptions, disk: Disk =
   }
   const file = outFile ?? `${manifest.stack}${BUNDLE_SUFFIX}`;
   await disk.write(file, gzip(writeTar(entries())), 0o600);
-  return { file, sha, manifest, formerName, writableMounts, warnings: await packWarnings(folder) };
+  return {
+    file,
+    sha,
+    manifest,
+    formerName,
+    writableMounts,
+    varDefaults: varDefaults(folder),
+    warnings: await packWarnings(folder),
+  };
 }
 
 /** The manifest, the files and, when their sha is known, the signature. */

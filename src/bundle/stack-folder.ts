@@ -12,6 +12,7 @@ import { IgnoreRules } from "./ignore-rules.ts";
 import { envValues, fillIn, type KnownValues } from "./interpolation.ts";
 import { LIMITS } from "./limits.ts";
 import { BUNDLE_FORMAT, type Manifest, manifestSchema, RENDERER, withRequires } from "./manifest.ts";
+import { modesOf } from "./pack-modes.ts";
 import { isPossiblePath, isWithin } from "./paths.ts";
 import { composeFilesIn, profilesIn, projectNameIn } from "./project-settings.ts";
 import { type Selection, selectFiles } from "./select-files.ts";
@@ -77,7 +78,12 @@ export async function readStackFolder(disk: Disk, dir: string, options: FolderOp
     const isPartial = omitted.some((path) => isWithin(path, mount.place));
     return { ...mount, packed: packed.has(mount.place) ? (isPartial ? "some" : "all") : "none" } as const;
   });
-  const manifest = { ...project.manifest, ...(bundleRoot !== root && { folder: relative(bundleRoot, root) }) };
+  const modes = await modesOf({ ...project, ...selection }, project.settings.keep_modes ?? false);
+  const manifest = {
+    ...project.manifest,
+    ...(modes.length > 0 && { modes }),
+    ...(bundleRoot !== root && { folder: relative(bundleRoot, root) }),
+  };
   const folder = { ...project, ...selection, manifest, writableMounts };
   return { ...folder, manifest: withRequires(manifest, featuresUsedBy(folder)) };
 }

@@ -10,11 +10,13 @@ import {
   storeCommand,
   withHints,
   withItems,
+  withKeptModes,
   withSecrets,
 } from "../../bundle/init.ts";
 import { LIMITS } from "../../bundle/limits.ts";
 import { dropSecrets, planSecretsMove, saveSecrets } from "../../bundle/move-secrets.ts";
 import { notPacked, type Unpacked } from "../../bundle/not-packed.ts";
+import { modesOf } from "../../bundle/pack-modes.ts";
 import { SECRETS_FILE } from "../../bundle/select-files.ts";
 import { SETTINGS_FILES } from "../../bundle/settings.ts";
 import { readStackFolder, readStackProject, type StackFolder, type StackProject } from "../../bundle/stack-folder.ts";
@@ -47,6 +49,7 @@ async function init(dir: string, flags: Flags): Promise<void> {
   await interview.aboutComposeFiles(project);
   const open = await interview.aboutJobsAndData(await readStackProject(disk, dir, { stack: flags.stack }));
   const folder = await interview.aboutIgnoredFiles();
+  await interview.aboutModes(folder);
   await interview.aboutSecrets(folder);
 
   const { result } = interview;
@@ -129,6 +132,14 @@ class Interview {
     if (open.length > 0) return this.aboutIgnoredFiles();
     this.result.not_packed = unpacked.map(({ line }) => line);
     return folder;
+  }
+
+  async aboutModes(folder: StackFolder): Promise<void> {
+    if (folder.settings.keep_modes !== undefined) return;
+    if (JSON.stringify(await modesOf(folder, true)) === JSON.stringify(folder.manifest.modes ?? [])) return;
+    const question =
+      "Keep the modes and owners that mounted files have here? Another checkout may then give another sha.";
+    if (await this.#agrees(question)) await this.save(withKeptModes(this.settings));
   }
 
   async aboutSecrets(folder: StackFolder): Promise<void> {

@@ -4,6 +4,7 @@ import { describeStanding, standingOf } from "../../agent/placement/standing.ts"
 import { undiciHttp } from "../../clients/http-undici.ts";
 import { formatAge } from "../../core/duration.ts";
 import { shortSha } from "../../core/text.ts";
+import { type MountPlace, mountPlaces } from "../../release/data/places.ts";
 import { readStatus, type StackState } from "../../release/status.ts";
 import type { NodeFlags } from "../../system/config.ts";
 import { commandLog, type JsonFlag, print, runnable, table } from "../command.ts";
@@ -13,15 +14,23 @@ export function define(command: Command): void {
   runnable(nodeOptions(command), "tugd status").action(async (flags: NodeFlags & JsonFlag) => {
     const { node } = await openNode(flags, commandLog());
     const { node_id = null, env_id = null, hub } = node.config;
-    const stacks = await readStatus(node);
+    const stacks = await Promise.all(
+      (await readStatus(node)).map(async (stack) => ({ ...stack, mounts: await mountPlaces(node, stack.name) })),
+    );
     const heading = hub ? `Node ${node_id} in ${env_id}, with the hub ${hub.url}.\n` : "";
     const rows = stacks.map((stack) => row(stack, node.clock.now()));
     const body = rows.length > 0 ? table(["STACK", "STATE", "SHA", "AGE", "RUNNING", "DETAIL"], rows) : "No stacks.";
+    const mounts = stacks.flatMap((stack) => (stack.mounts ?? []).map((mount) => mountRow(stack.name, mount)));
+    const places = mounts.length > 0 ? `\n\n${table(["WRITTEN BY", "AT", "ON THIS HOST"], mounts)}` : "";
     const enforcer = enforcerOf(node, undiciHttp());
     const placement = enforcer ? await standingOf(enforcer) : null;
     const footer = placement ? `\n\n${describeStanding(placement)}` : "";
-    print(flags, { node_id, env_id, hub: hub?.url ?? null, stacks, placement }, heading + body + footer);
+    print(flags, { node_id, env_id, hub: hub?.url ?? null, stacks, placement }, heading + body + places + footer);
   });
+}
+
+function mountRow(stack: string, { service, target, source, host_path }: MountPlace): string[] {
+  return [`${stack}/${service}`, target, host_path ?? `the volume ${source}`];
 }
 
 function row({ name, state, sha, released_at, containers, finished, detail }: StackState, now: number): string[] {

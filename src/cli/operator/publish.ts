@@ -14,6 +14,7 @@ import { lockstepOptions, waveOptions } from "../rollout/flags.ts";
 import { usage } from "../usage.ts";
 import { type ChangeFlags, followChange, planChange, sendChange, withChangeFlags } from "./change.ts";
 import { operatorCommand, withHub } from "./connect.ts";
+import { unsetVars } from "./unset-vars.ts";
 
 interface Flags extends PackFlags, ChangeFlags {
   readonly allowRollback?: boolean;
@@ -49,8 +50,12 @@ async function publish(dir: string, flags: Flags): Promise<void> {
   await withHub(flags, async (hub) => {
     // The order goes out before the folder is cleared away.
     const { sha, manifest, change } = await withWorkDir("publish", async (workDir) => {
-      const { sha, manifest } = await packAndUpload(hub, dir, flags, workDir);
-      return { sha, manifest, change: await sendChange(hub, plan, manifest.stack, "publish", fieldsOf(sha, flags)) };
+      const packed = await packAndUpload(hub, dir, flags, workDir);
+      const { sha, manifest } = packed;
+      const unsetOn = await unsetVars(hub, flags.env, packed);
+      const change = await sendChange(hub, plan, manifest.stack, "publish", fieldsOf(sha, flags));
+      const warnings = [...change.warnings, ...unsetOn(change.nodes.map(({ node_id }) => node_id))];
+      return { sha, manifest, change: { ...change, warnings } };
     });
     if (plan.wait && change.nodes.length === 0) {
       throw new Failure(
@@ -71,7 +76,10 @@ async function preview(dir: string, flags: Flags): Promise<void> {
   await withHub(flags, async (hub) => {
     await withWorkDir("publish", async (workDir) => {
       const packed = await pack(hub, dir, flags, workDir);
-      showPreview(flags, await previewPublish(hub, plan, packed, fieldsOf(packed.sha, flags), workDir));
+      const found = await previewPublish(hub, plan, packed, fieldsOf(packed.sha, flags), workDir);
+      const nodes = found.forecasts.flatMap((forecast) => forecast.nodes);
+      const unset = found.refusal ? [] : (await unsetVars(hub, flags.env, packed))(nodes);
+      showPreview(flags, { ...found, notes: [...found.notes, ...unset] });
     });
   });
 }

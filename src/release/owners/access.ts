@@ -18,7 +18,7 @@ export interface Access {
 export function accessOfCopy(written: Permissions, user: ContainerUser): Access {
   const { mode, owner = ROOT.ids } = written;
   if (!isPrivate(mode) || user.opensAll) return { mode, owner: user.onHost(owner) };
-  return { mode, owner: user.onHost(owner[0] === user.ids[0] ? owner : user.ids), needsOwner: true };
+  return { mode, owner: user.onHost(user.ids), needsOwner: true };
 }
 
 export interface Mounter {
@@ -37,7 +37,7 @@ export function accessOfData(
   const writers = limited.filter(({ writes }) => writes);
   const { user: first } = writers.find(({ user }) => user.ids[0] === owner[0]) ?? writers[0] ?? limited[0] ?? {};
   if (!first) return { mode, owner: (mounters[0]?.user ?? ROOT).onHost(owner), sharing: [] };
-  const ids = owner[0] === first.ids[0] && owner[0] !== 0 ? owner : first.ids;
+  const { ids } = first;
   const needsOwner = isPrivate(mode) ? ({ needsOwner: true } as const) : {};
   const others = mode & 0o002 ? [] : limited.filter(({ user }) => user.ids[0] !== ids[0]);
   if (others.length === 0) return { mode, owner: first.onHost(ids), ...needsOwner, sharing: [] };
