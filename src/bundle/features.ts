@@ -1,4 +1,6 @@
+import { isEssential } from "./modes.ts";
 import type { StackFolder } from "./stack-folder.ts";
+import { needsAllVariables } from "./variable-features.ts";
 
 export interface Feature {
   /** In words, for a list of what an agent lacks. */
@@ -15,6 +17,14 @@ export const LIMITS_FEATURE = "stack-limits";
  */
 export const FEATURES: Readonly<Record<string, Feature>> = {
   [LIMITS_FEATURE]: { what: "the checks on a token that is limited to stacks" },
+  modes: {
+    what: "private or world-writable files, or a file under `data`",
+    usedBy: ({ manifest }) => manifest.modes?.some(isEssential) ?? false,
+  },
+  "all-variables": {
+    what: "COMPOSE_* or DOCKER_* variables, a second `.env`, or secrets under `format: raw`",
+    usedBy: needsAllVariables,
+  },
   pull: { what: "`--pull`" },
 };
 

@@ -17,7 +17,7 @@ import type { SecretSource, Target } from "./orders.ts";
 import { renderModel } from "./render/model.ts";
 import type { LockedStack, Stack } from "./stack.ts";
 import { obtainBundle } from "./stage/bundles.ts";
-import { type Draft, draftRelease } from "./stage/draft.ts";
+import { type Draft, draftRelease, withOwners } from "./stage/draft.ts";
 import { retainedRelease } from "./stage/retained.ts";
 import { storeRelease } from "./stage/store.ts";
 import { keepingUp } from "./upkeep/meanwhile.ts";
@@ -41,7 +41,7 @@ async function newRelease(stack: LockedStack, target: Target, options: DeployOpt
     await refuseBlockedChanges(stack, draft.model);
     return { draft, images: await obtainImages(stack, draft, target, options.signal) };
   });
-  return storeRelease(stack, draft, images);
+  return storeRelease(stack, await withOwners(stack, draft, images), images);
 }
 
 /** The steps that need no image: fetch, verify, refuse, read secrets and render. */

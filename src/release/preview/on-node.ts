@@ -14,7 +14,7 @@ import type { Node } from "../node.ts";
 import type { Target } from "../orders.ts";
 import { render } from "../prepare.ts";
 import { learnSecrets, type Stack, viewStack } from "../stack.ts";
-import type { Draft } from "../stage/draft.ts";
+import { type Draft, withOwners } from "../stage/draft.ts";
 import { readModel } from "../stage/model-file.ts";
 import { bundleDir } from "../stage/places.ts";
 import type { ServiceImage } from "../stage/services.ts";
@@ -41,13 +41,14 @@ export async function previewApply(
     log: { ...node.log, info: node.log.debug, flush: () => Promise.resolve() },
   };
   await node.disk.makeFolder(scratch.paths.staging);
-  const draft = await render(scratch, target, options);
-  await awaitExternals(scratch, draft.externals);
-  await refuseBlockedChanges(scratch, draft.model);
-  const plan = await planImages(scratch, draft, target, options.signal);
+  const rendered = await render(scratch, target, options);
+  await awaitExternals(scratch, rendered.externals);
+  await refuseBlockedChanges(scratch, rendered.model);
+  const plan = await planImages(scratch, rendered, target, options.signal);
   refuseAbsent(plan);
   const needs = plan.needs.filter(({ side }) => !side);
   const images = Object.fromEntries(needs.map((need) => [need.service, imageOf(need)]));
+  const draft = await withOwners(scratch, rendered, images);
   await foreseeDeploy(scratch, candidateOf(draft, needs), target);
   await node.admission.foresee(name);
 
