@@ -5,6 +5,7 @@ import type { StackStatus } from "../protocol/tenancy.ts";
 import { appliedRelease } from "../state/journal.ts";
 import { listStacks } from "../state/paths.ts";
 import { isPaused } from "../state/pause.ts";
+import { reportData } from "./data/observe.ts";
 import { withForeign } from "./foreign.ts";
 import { endedServices } from "./health/examine.ts";
 import { steadinessOf } from "./health/steadiness.ts";
@@ -57,6 +58,7 @@ async function surveyStack(
     ...(stopped.length > 0 && { stopped }),
     ...(ended.length > 0 && { ended }),
     released,
+    ...(await reportData(stack, own ?? []).catch(() => undefined)),
     secrets_pending: rotation.pending,
     waiting: waiting ? `${waiting.code}: ${waiting.fact}` : null,
     ...(isBaking &&

@@ -154,6 +154,8 @@ const TABLE: Record<string, Row> = {
   [`POST ${STACK}/publish`]: { allowed: STACK_DEPLOYER, body: () => ({ sha: bundle.sha }) },
   [`POST ${STACK}/refresh`]: { allowed: STACK_DEPLOYER },
   [`POST ${STACK}/rollback`]: { allowed: STACK_DEPLOYER },
+  [`GET ${STACK}/losses/:node`]: { allowed: STACK_VIEWER },
+  [`POST ${STACK}/losses/:node`]: { allowed: STACK_DEPLOYER, body: { id: "none" } },
   [`POST ${STACK}/freeze`]: { allowed: STACK_DEPLOYER },
   [`POST ${STACK}/unfreeze`]: { allowed: STACK_DEPLOYER },
   [`POST ${STACK}/down`]: { allowed: STACK_DEPLOYER },

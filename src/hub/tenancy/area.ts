@@ -1,5 +1,6 @@
 import { messageOf } from "../../core/failure.ts";
 import type { Area } from "../area.ts";
+import { lossRoutes } from "../data/losses.ts";
 import { keyringOf } from "../vault/keyring.ts";
 import { agentRoutes } from "./agent-routes.ts";
 import { nodeRoutes } from "./node-routes.ts";
@@ -9,7 +10,7 @@ import { PRUNE_EVERY_MS, prune } from "./prune.ts";
 import { stackRoutes } from "./stack-routes.ts";
 
 export const tenancyArea: Area = {
-  routes: [...agentRoutes, ...nodeRoutes, ...stackRoutes],
+  routes: [...agentRoutes, ...nodeRoutes, ...stackRoutes, ...lossRoutes],
   async start(hub) {
     await encryptOldBundles(hub, (await keyringOf(hub)).data, hub.log);
     // The only hub on its file: an upload that is unfinished now was cut off, and may be what has filled the disk.

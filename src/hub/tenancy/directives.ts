@@ -4,7 +4,7 @@ import { verdictOf } from "./verdict.ts";
 
 export type Standing = Omit<AssignmentRow, "node_id" | "env_id" | "action" | "assigned_at" | "earlier_shas"> & {
   readonly frozen: number;
-} & Pick<NodeStackRow, "verdict" | "verdict_generation" | "released_generation">;
+} & Pick<NodeStackRow, "verdict" | "verdict_generation" | "released_generation" | "accepted_loss">;
 
 function bundleUrl(publicUrl: string, sha: string): string {
   return `${publicUrl}/v1/agent/bundles/${sha}`;
@@ -33,13 +33,15 @@ export function directiveFor(
   const vars = JSON.parse(standing.vars);
   // An agent that knows no generations leaves the field out; ours sends null for what the hub did not order.
   const done = status?.applied_sha === sha && (status.generation === undefined || status.generation === generation);
-  if (done) return { name, generation, frozen, desired_sha: sha, vars, action: "none" };
+  const accept_loss = standing.accepted_loss ?? undefined;
+  if (done) return { name, generation, frozen, desired_sha: sha, vars, accept_loss, action: "none" };
   return {
     name,
     generation,
     frozen,
     desired_sha: sha,
     vars,
+    accept_loss,
     action: "apply",
     bundle_url: bundleUrl(publicUrl, sha),
     allow_rollback: standing.allow_rollback === 1,

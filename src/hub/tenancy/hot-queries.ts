@@ -13,7 +13,7 @@ export const standingsOf = prepared((db, nodeId: string) =>
     .leftJoin("node_stacks as o", (join) => join.onRef("o.node_id", "=", "a.node_id").onRef("o.stack", "=", "a.stack"))
     .select(["a.stack", "a.generation", "a.sha", "a.vars", "a.allow_rollback", "a.purge_volumes"])
     .select(["a.retained", "a.release_id"])
-    .select(["s.frozen", "o.verdict_generation", "o.released_generation"])
+    .select(["s.frozen", "o.verdict_generation", "o.released_generation", "o.accepted_loss"])
     .select((eb) => eb.case().when("a.sha", "is", null).then(eb.ref("o.verdict")).end().as("verdict"))
     .where("a.node_id", "=", nodeId)
     .orderBy("a.stack"),

@@ -169,4 +169,8 @@ export const tenancyMigrations: Migrations = {
     await db.schema.createTable("first_generation").addColumn("generation", "bigint", primary).execute();
     await (db as unknown as Db).insertInto("first_generation").values({ generation: 1 }).execute();
   },
+
+  async "losses-1"(db) {
+    await db.schema.alterTable("node_stacks").addColumn("accepted_loss", "text").execute();
+  },
 };

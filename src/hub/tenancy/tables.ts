@@ -95,6 +95,8 @@ export interface TenancyTables {
     /** JSON `Report`, less its log: the last one that answered the assignment of `verdict_generation`. */
     verdict: string | null;
     verdict_generation: number | null;
+    /** The id of the last loss of data that an operator accepted. */
+    accepted_loss: string | null;
   };
   /** The shas that were healthy on a node, or were withdrawn from it first. The highest `position` is the latest. */
   applied_releases: {
