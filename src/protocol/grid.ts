@@ -16,6 +16,8 @@ const counts = z.record(z.string(), z.number());
 
 export const gridSchema = z.object({
   now: z.number(),
+  /** What is wrong with the hub itself. */
+  warnings: z.array(z.string()),
   /** What the filters may name. */
   envs: z.array(z.string()),
   stacks: z.array(z.string()),

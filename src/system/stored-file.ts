@@ -1,6 +1,7 @@
 import type { z } from "zod";
 import { attempt } from "../core/attempt.ts";
 import { Failure, isFailure } from "../core/failure.ts";
+import { jsonSize } from "../core/json-size.ts";
 import type { Disk } from "./disk.ts";
 
 /** A JSON file of tugd's own. On disk it also has `format`, its version. */
@@ -15,6 +16,9 @@ export interface StoredFormat<T> {
 }
 
 type Content = Record<string, unknown>;
+
+/** Deeper than anything that tugd writes, and not so deep that working on it overflows the stack. */
+const MAX_DEPTH = 500;
 
 /** Reads without changing anything: `undefined` when absent, STATE_DAMAGED or STATE_TOO_NEW when unusable. */
 export async function peekStored<T>(disk: Disk, path: string, format: StoredFormat<T>): Promise<T | undefined> {
@@ -67,5 +71,7 @@ export function writeStored<T extends object>(
 }
 
 function parseObject(bytes: Buffer): Content {
-  return { ...attempt(() => JSON.parse(bytes.toString())) };
+  const text = attempt(() => bytes.toString()) ?? "";
+  const json = jsonSize(text).depth <= MAX_DEPTH && attempt(() => JSON.parse(text));
+  return json && typeof json === "object" && !Array.isArray(json) ? json : {};
 }

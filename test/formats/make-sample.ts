@@ -101,6 +101,7 @@ test(`makes the sample of ${VERSION}`, { timeout: 900_000 }, async () => {
   await agent.stop("KILL");
   await Promise.all([tugd("hub backup hub.backup"), tugd("hub backup hub-without-key.backup --without-key")]);
   await hub.stop("TERM");
+  await sh("rm hub/hub.reserve");
 
   const archive = join(projectDir, `test/fixtures/formats/${VERSION}.tar.gz`);
   await sh('tar --sort=name --numeric-owner -czf "$1" *', [archive]);

@@ -1,9 +1,11 @@
 import { type ChildProcess, fork } from "node:child_process";
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
+import { createRequire } from "node:module";
 import { join } from "node:path";
 import { fileURLToPath, pathToFileURL } from "node:url";
 import { build, type Plugin } from "esbuild";
+import { bundleForBrowser } from "../../packaging/browser-bundle.mjs";
 import { attempt } from "../../src/core/attempt.ts";
 import { tempDir } from "../lab/files.ts";
 import { PAST_MEMORY } from "./child.ts";
@@ -33,13 +35,29 @@ const keepAddresses: Plugin = {
     })),
 };
 
-/** One process for the `fuzzers` that a module of this folder exports. After an input has ended it, another starts. */
-export async function cappedProcess(module: string, caps: Caps) {
-  const home = tempDir({ record: "" });
-  const [script, recordFile] = [join(home, "child.cjs"), join(home, "record")];
+const installedSqlite: Plugin = {
+  name: "installed-sqlite",
+  setup: (bundler) =>
+    bundler.onResolve({ filter: /^@photostructure\/sqlite$/ }, ({ path }) => ({
+      path: createRequire(import.meta.url).resolve(path),
+      external: true,
+    })),
+};
+
+/** Builds a child for the `fuzzers` that a module of this folder exports. */
+function buildFor(module: string, outfile: string) {
   const contents = `import { serve } from "./child.ts"; import { fuzzers } from "${module}"; serve(fuzzers);`;
   const stdin = { contents, resolveDir: fileURLToPath(new URL(".", import.meta.url)) };
-  await build({ stdin, outfile: script, bundle: true, platform: "node", plugins: [keepAddresses] });
+  const plugins = [keepAddresses, bundleForBrowser, installedSqlite];
+  const forHub = { external: ["pg-native"], loader: { ".sh": "text" }, logLevel: "error" } as const;
+  return build({ stdin, outfile, bundle: true, platform: "node", plugins, ...forHub });
+}
+
+/** One process for a module's fuzzers, or from a build of their own. After an input has ended it, another starts. */
+export async function cappedProcess(module: string | ((outfile: string) => Promise<unknown>), caps: Caps) {
+  const home = tempDir({ record: "" });
+  const [script, recordFile] = [join(home, "child.cjs"), join(home, "record")];
+  await (typeof module === "string" ? buildFor(module, script) : module(script));
   const record = () => readFileSync(recordFile, "utf8").split("\n", 2);
   let child: ChildProcess | undefined;
   let stderr = "";

@@ -3,6 +3,7 @@ import { requireScope } from "../access/caller.ts";
 import type { Area } from "../area.ts";
 import { fleetSnapshot } from "../fleet/snapshot.ts";
 import { Reply, type Route, route } from "../http/route.ts";
+import { hubWarnings } from "../store/area.ts";
 import { css, js } from "./browser/main.ts?bundled";
 import { gridOf } from "./grid.ts";
 
@@ -52,7 +53,7 @@ const grid = route({
   reply: gridSchema,
   async handle({ hub, caller, query }) {
     requireScope(caller, query.env, query.stack);
-    return gridOf(await fleetSnapshot(hub, caller), query, hub.clock.now());
+    return { ...gridOf(await fleetSnapshot(hub, caller), query, hub.clock.now()), warnings: await hubWarnings(hub) };
   },
 });
 

@@ -7,7 +7,7 @@ const ROWS_PER_PAGE = 100;
 const MAX_COLUMNS = 30;
 const MAX_STACK_CHOICES = 1000;
 
-export function gridOf(fleet: readonly NodeStanding[], query: GridQuery, now: number): Grid {
+export function gridOf(fleet: readonly NodeStanding[], query: GridQuery, now: number): Omit<Grid, "warnings"> {
   const inEnv = fleet.filter(({ node }) => !query.env || node.env_id === query.env);
   const found = narrow(inEnv, query);
   const matching = found

@@ -33,7 +33,7 @@ async function answer(hub: Hub, route: Route, params: Params, request: HubReques
     checkParams(params);
     const query = route.query && parseInput(route.query, queryOf(request.url), "query");
     const rawBody = route.body ? await readText(request, route.maxBodyBytes ?? hub.settings.limits.body_bytes) : "";
-    const body = route.body && parseInput(route.body, parseJson(rawBody), "request");
+    const body = route.body && parseInput(route.body, parseJson(rawBody), "request", rawBody.length);
     const actor = actorOf(caller);
     const result = await route.handle({ hub, caller: caller as never, actor, params, query, body, rawBody, request });
     if (result instanceof Reply) return result;

@@ -4,6 +4,8 @@ import { ID, SHA, STACK_NAME } from "../../core/names.ts";
 
 const PARAM_SHAPES: Readonly<Record<string, RegExp>> = { env: ID, node: ID, stack: STACK_NAME, sha: SHA };
 const ISSUES_SHOWN = 3;
+const LARGE_CHARS = 16_384;
+const FIRST_FAULT = { abortEarly: true } as z.core.ParseContext<z.core.$ZodIssue>;
 
 export function checkParams(params: Readonly<Record<string, string>>): void {
   for (const [name, value] of Object.entries(params)) {
@@ -13,8 +15,9 @@ export function checkParams(params: Readonly<Record<string, string>>): void {
   }
 }
 
-export function parseInput<T>(schema: z.ZodType<T>, value: unknown, what: string): T {
-  const parsed = schema.safeParse(value);
+/** A large input is read only up to its first fault: naming each of a hundred thousand would take seconds. */
+export function parseInput<T>(schema: z.ZodType<T>, value: unknown, what: string, chars = 0): T {
+  const parsed = schema.safeParse(value, chars > LARGE_CHARS ? FIRST_FAULT : undefined);
   if (parsed.success) return parsed.data;
   const issues = parsed.error.issues.slice(0, ISSUES_SHOWN).map((issue) => {
     const message = issue.code === "invalid_key" ? (issue.issues[0]?.message ?? issue.message) : issue.message;

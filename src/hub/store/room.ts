@@ -53,18 +53,26 @@ export class Room {
 
   /** Runs `write` again with more room for as long as it fails for lack of it, and there is a reserve. */
   async atAnyCost<T>(write: () => Promise<T>): Promise<T> {
+    try {
+      return await write();
+    } catch (error) {
+      if (!mayBeDiskFull(error)) throw error;
+    }
     this.#borrowers++;
     try {
-      for (let tries = 0; ; tries++) {
+      for (;;) {
+        await emptyLog(this.db).catch(() => undefined);
         try {
           return await write();
         } catch (error) {
-          if (!mayBeDiskFull(error) || (tries > 0 && !this.#lend())) throw error;
-          await emptyLog(this.db).catch(() => undefined);
+          if (!mayBeDiskFull(error) || !this.#lend()) throw error;
         }
       }
     } finally {
+      // At once, or whatever is filling the disk gets a little of the reserve with each write.
+      await emptyLog(this.db).catch(() => undefined);
       this.#borrowers--;
+      this.#refill();
     }
   }
 
@@ -83,8 +91,8 @@ export class Room {
     const missing = this.reserveBytes - this.#heldBytes();
     if (missing < 0) truncateSync(this.file, this.reserveBytes);
     if (missing <= 0 || this.#borrowers > 0) return missing <= 0;
+    const bytes = Math.min(missing, this.freeBytes());
     // Random, for a file system that compresses would store zeros in no room at all.
-    const bytes = Math.floor(Math.min(missing, this.freeBytes() - this.#pieceBytes / 4));
     attempt(() => {
       for (let left = bytes; left > 0; left -= this.#pieceBytes)
         appendFileSync(this.file, randomBytes(Math.min(left, this.#pieceBytes)), { mode: 0o600 });

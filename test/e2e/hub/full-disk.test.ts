@@ -122,6 +122,11 @@ describeWith(["small-disk"], "a hub on a disk of 24 MiB", () => {
     const secret = await api.call("PUT", "/v1/envs/default/secrets", { path: "db", value: "x" });
     expect(secret.body).toMatchObject({ code: "DISK_FULL" });
 
+    for (let count = 0; count < 100; count++) {
+      fill();
+      await api.ok("POST", "/v1/auth/token/renew-self", {}, { token: stays.token });
+    }
+    expect(sizeOf("hub.reserve")).toBeGreaterThan(2.5 * MIB);
     for (const [method, path] of [
       ["POST", `${stackPath()}/down`],
       ["POST", "/v1/nodes/b/revoke"],

@@ -1,4 +1,6 @@
+import { readFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
+import { join } from "node:path";
 import { expect } from "vitest";
 import {
   freePort,
@@ -52,14 +54,15 @@ function balance(port: number, ports: number[]) {
   return server.unref().listen(port, "127.0.0.1");
 }
 
-/** Three hosts, and two hubs behind a load balancer that share nothing but PostgreSQL. */
+/** Three hosts, and two hubs behind a load balancer that share nothing but PostgreSQL and its master key. */
 export async function startFleet() {
   const [postgres, ...hosts] = await Promise.all([startPostgres(), startHost(), startHost(), startHost()]);
   const port = await freePort();
   const url = `http://127.0.0.1:${port}`;
   const args = ["--database-url", postgres.url, "--public-url", url];
   const first = await startHub({ args });
-  const hubs: Hub[] = [first, await startHub({ args, dataDir: tempDir({ "admin.token": first.token }) })];
+  const copied = { "admin.token": first.token, "master.key": readFileSync(join(first.dataDir, "master.key")) };
+  const hubs: Hub[] = [first, await startHub({ args, dataDir: tempDir(copied) })];
   const balancer = balance(
     port,
     hubs.map((hub) => hub.port),

@@ -1,3 +1,4 @@
+import { backups } from "./backups.ts";
 import { bundles } from "./bundles.ts";
 import { compose } from "./compose.ts";
 import { config } from "./config.ts";
@@ -5,6 +6,7 @@ import { engine } from "./engine.ts";
 import { joins } from "./joins.ts";
 import { plans } from "./plans.ts";
 import { replies } from "./replies.ts";
+import { requests } from "./requests.ts";
 import { templates } from "./templates.ts";
 import { terraform } from "./terraform.ts";
 
@@ -18,4 +20,6 @@ export const fuzzers = [
   ...engine,
   ...plans,
   ...terraform,
+  requests,
+  backups,
 ];

@@ -249,6 +249,19 @@ describe("a backup's file", () => {
     expect(readFileSync(join(dataDir, "hub.db"), "latin1")).not.toContain("PRIVATE KEY");
   });
 
+  test("is called cut short wherever it was cut, and damaged when a value in it has changed", async () => {
+    const hub = await open();
+    await hub.ok("POST", "/v1/envs", { env_id: "staging" });
+    const file = await backUp(hub);
+    const whole = readFileSync(file);
+    for (const length of [7, 99, 4096, whole.length - 4096, whole.length - 1]) {
+      writeFileSync(file, whole.subarray(0, length));
+      await expect(restore(file)).rejects.toThrow(new RegExp(`is cut short: it has (only )?${length} `));
+    }
+    writeFileSync(file, whole.toString("latin1").replaceAll("staging", "stagong"), "latin1");
+    await expect(restore(file)).rejects.toThrow(/is damaged, or was changed/);
+  });
+
   test("is refused when it is cut short, empty, or something else, and nothing is made of it", async () => {
     const file = await backUp(await open());
     const whole = readFileSync(file);
