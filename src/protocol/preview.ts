@@ -4,12 +4,20 @@ import { dataPlacesSchema, keptImagesSchema, stackNameSchema } from "./tenancy.t
 
 // A dry run of a publish. The bundle is not uploaded, so the request brings what the hub needs of its manifest.
 
+const secretEntrySchema = z.object({
+  var: z.string(),
+  path: z.string(),
+  key: z.string(),
+  version: z.number().int().positive().nullish(),
+});
+
 export const previewRequestSchema = publishSchema.extend({
   manifest: z.object({
     stack: stackNameSchema,
     allow_privileged: z.boolean(),
     allow_rollback: z.boolean(),
     vars: z.array(z.string()).max(1000),
+    entries: z.array(secretEntrySchema).max(1000).default([]),
     requires: z.array(z.string()).max(256).optional(),
   }),
 });

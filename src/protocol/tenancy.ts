@@ -47,6 +47,9 @@ export const dataPlacesSchema = z.array(dataPlaceSchema).max(1000);
 export const pendingLossSchema = z.object({ id: z.string().max(64), detail: z.string().max(8192) });
 export type PendingLoss = z.infer<typeof pendingLossSchema>;
 
+export const MAX_SHARED = 200;
+const sharedSchema = z.array(z.string().max(64)).max(MAX_SHARED);
+
 const stackStatusSchema = z.object({
   name: stackNameSchema,
   applied_sha: z.string().nullable().default(null),
@@ -62,6 +65,8 @@ const stackStatusSchema = z.object({
   stopped: z.array(z.string()).optional(),
   /** The services that ended after their deploy for no known reason, and are not started again. */
   ended: z.array(z.string()).optional(),
+  /** Hashes of the volumes, networks and the like that it has outside itself. */
+  shared: sharedSchema.optional().catch(undefined),
   /** Handed back by `tugd handoff release`. */
   released: z.boolean().optional(),
   /** Variables whose secrets have rotated and wait for `tugd refresh`. */
@@ -116,6 +121,18 @@ export const checkinSchema = z.object({
 });
 export type Checkin = z.infer<typeof checkinSchema>;
 
+/** What a token that is limited to stacks supplied. That may give the stack nothing of another's that it did not have. */
+const limitsSchema = z.object({
+  bundle: z.boolean(),
+  /** The variables that hold such vars and secrets. */
+  values: z.array(z.string()),
+  /** What it has had on other nodes, as their `shared` said. */
+  shared: z.array(z.string()),
+  /** The other stacks whose names start with this one's. */
+  namesakes: z.array(z.string()),
+});
+export type Limits = z.infer<typeof limitsSchema>;
+
 export const directiveSchema = z.object({
   name: stackNameSchema,
   action: z.enum(["none", "apply", "down"]),
@@ -132,6 +149,9 @@ export const directiveSchema = z.object({
   /** A rollback: start the release of `desired_sha` that the node kept (`release_id`, else its newest). */
   retained: z.boolean().nullish(),
   release_id: z.string().nullish(),
+  /** That release comes back with the secret values that it had, and not with those of the one that runs. */
+  retained_secrets: z.boolean().nullish(),
+  limits: limitsSchema.nullish(),
   /**
    * The generation of the publish that this order comes from, or 0 if it comes from none. A node that has yet to
    * carry out that publish looks at what the images' tags mean now.

@@ -44,6 +44,8 @@ const deployIntentSchema = assignedSchema.extend({
   earlier: z.array(z.string()).optional(),
   /** The jobs and one-shots that had run for this bundle, and run again because their tags have moved. */
   again: z.array(z.string()).optional(),
+  /** For a rollback, which takes no rotated secrets along: the variables that go on waiting for a refresh. */
+  pending: z.array(z.string()).optional(),
   /** The job whose container is this deploy's. */
   job: z.string().optional(),
   /** In the step `restore`: what to go back to, and why. */

@@ -3,6 +3,7 @@ import type { Area } from "../area.ts";
 import { routesOf } from "../http/dispatch.ts";
 import { openApiDocument } from "../http/openapi.ts";
 import { route } from "../http/route.ts";
+import { noteShared, withLimits } from "./limits.ts";
 import { tokenRoutes } from "./token-routes.ts";
 
 const health = route({
@@ -26,4 +27,10 @@ const openApi = route({
   handle: async ({ hub }) => openApiDocument(routesOf(hub), hub.settings.publicUrl),
 });
 
-export const accessArea: Area = { routes: [health, openApi, ...tokenRoutes] };
+export const accessArea: Area = {
+  routes: [health, openApi, ...tokenRoutes],
+  async onCheckin(hub, node, checkin, changed) {
+    if (changed) await noteShared(hub, node, checkin);
+  },
+  shapeReply: withLimits,
+};

@@ -18,6 +18,7 @@ import { varNamesOf } from "../tenancy/lookup.ts";
 import { planPublish } from "../tenancy/publish.ts";
 import { varsResolver } from "../tenancy/resolve-vars.ts";
 import { onStack } from "../tenancy/stack-routes.ts";
+import { checkSecrets } from "../vault/publish-check.ts";
 
 /** Thrown to carry the result out of a transaction, which that rolls back. */
 class Rehearsed {
@@ -94,11 +95,14 @@ const preview = route({
   access: { role: "deployer" },
   body: previewRequestSchema,
   reply: previewReplySchema,
-  handle: (call) =>
-    onStack(call, (on) => rehearse(on, call.body)).catch((thrown: unknown) => {
+  async handle(call) {
+    const warnings = await checkSecrets(call, call.body.manifest.entries);
+    const reply = await onStack(call, (on) => rehearse(on, call.body)).catch((thrown: unknown) => {
       if (thrown instanceof Rehearsed) return describe(call.hub, thrown, call.body.manifest.vars);
       throw thrown;
-    }),
+    });
+    return { ...reply, warnings: [...reply.warnings, ...warnings] };
+  },
 });
 
 export const previewArea: Area = { routes: [preview] };

@@ -43,6 +43,7 @@ function assigned({ release, sha, generation, origin }: Assigned): Assigned {
 export async function recordSuccess(stack: LockedStack, deployed: Assigned): Promise<Turn> {
   const { journal, node } = stack;
   const { release, sha, origin } = deployed;
+  const pending = journal.intent?.kind === "deploy" ? journal.intent.pending : undefined;
   const history = [...journal.history.filter((other) => other !== sha), sha].slice(-MAX_HISTORY);
   await stack.record({
     ...(await observeMounts(stack, release)),
@@ -60,7 +61,7 @@ export async function recordSuccess(stack: LockedStack, deployed: Assigned): Pro
     held: null,
     repairs: {},
     losses: NO_LOSSES,
-    rotation: { checked_at: node.clock.now(), pending: [], failed: null },
+    rotation: { checked_at: node.clock.now(), pending: pending ?? [], failed: null },
   });
   await noteDataAfterWork(stack, journal);
   stack.log.info(`${shortSha(sha)} is running and healthy.`);

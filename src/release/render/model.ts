@@ -18,6 +18,8 @@ import { loadWithStandIns, type StoodIn, type Variables } from "./stand-ins.ts";
 export interface RenderRequest extends ProjectPlace {
   /** Only those that the manifest lists are used. `undefined` gives them stand-ins, as no node is known. */
   readonly vars: Readonly<Record<string, string>> | undefined;
+  /** These of them get stand-ins all the same. */
+  readonly unknownVars?: readonly string[];
   /** `undefined` before the lease: they get stand-ins, and the model is good for its refusals alone. */
   readonly secrets: SecretValues | undefined;
 }
@@ -54,7 +56,8 @@ export async function renderModel(tools: RenderTools, request: RenderRequest): P
 }
 
 /** Secrets win over vars, vars over `publish --var`, and that over the template. */
-async function variablesOf(project: Project, { stack, vars, secrets }: RenderRequest): Promise<Variables> {
+async function variablesOf(project: Project, request: RenderRequest): Promise<Variables> {
+  const { stack, vars, unknownVars, secrets } = request;
   const { disk, bundle } = project;
   const { manifest } = bundle;
   const home = join(bundle.dir, manifest.folder ?? "");
@@ -66,7 +69,8 @@ async function variablesOf(project: Project, { stack, vars, secrets }: RenderReq
   const hidden = new Map<string, string | undefined>();
   for (const name of manifest.vars) {
     const inBundle = given.has(name) || template.some((line) => line.name === name && line.value);
-    if (vars && Object.hasOwn(vars, name)) given.set(name, vars[name] ?? "");
+    if (unknownVars?.includes(name)) hidden.set(name, undefined);
+    else if (vars && Object.hasOwn(vars, name)) given.set(name, vars[name] ?? "");
     else if (!vars && !inBundle) hidden.set(name, undefined);
   }
   for (const { var: name } of manifest.entries) {
