@@ -14,6 +14,7 @@ scenario("a one-shot does not run again after an engine restart, and shows as en
   await node.tick();
   await wait("30s");
   node.restartEngine();
+  await wait("10s");
   const ended = expect.stringContaining("invoices ended, cause unknown");
   expect(await node.status()).toMatchObject({ state: "healthy", detail: ended, finished: ["invoices"] });
   expect(await node.tick()).toMatchObject({ result: "applied", detail: ended });
@@ -113,10 +114,7 @@ for (const mode of ["daemon", "timer"]) {
     expect(node.running()).toEqual({ db: "1", web: "1" });
     expect(await hub.view()).toMatchObject({ state: "healthy" });
     const kinds = (await hub.events()).map(({ kind }) => kind);
-    expect(kinds.filter((kind) => /^stack\.(stopped|started|failed)$/.test(kind))).toEqual([
-      "stack.stopped",
-      "stack.started",
-    ]);
+    expect(kinds.filter((kind) => /^stack\.(stopped|failed)$/.test(kind))).toEqual(["stack.stopped"]);
   });
 }
 
@@ -132,6 +130,21 @@ scenario("a deploy waits for a stopped database, and goes on as soon as it runs"
   node.dockerd.start(node.container("db"));
   expect(await node.tick()).toMatchObject({ result: "applied" });
   expect(node.running().db).toBe("2");
+  expect((await hub.events()).map(({ kind }) => kind)).toContain("stack.started");
+});
+
+scenario("what was stopped along with its database waits for it, and what crashed does not", async ({ node, wait }) => {
+  const { services, top } = withData();
+  const dependant = server("1", { depends_on: { db: { condition: "service_started" } } });
+  await node.apply({ services: { db: services.db, web: dependant, worker: dependant }, top });
+  node.stop("web");
+  node.stop("db");
+  node.crash("worker");
+  expect(await node.tick()).toMatchObject({ code: "CONTAINER_STOPPED" });
+  expect([node.running(), (await node.status()).state]).toEqual([{ worker: "1" }, "stopped"]);
+  await wait("1h");
+  await node.tick();
+  expect(node.running()).toEqual({ db: "1", web: "1", worker: "1" });
 });
 
 scenario("a deploy also waits for a database that is stopped while its images are pulled", async ({ node, when }) => {

@@ -63,9 +63,14 @@ export function planRepairs(release: Release, broken: readonly Finding[], limits
   return { repairs: possible, notes: [...notes], dueInMs: due.length > 0 ? Math.min(...due) : undefined };
 }
 
-/** Compose starts all of a service's containers. And no restart cures what is ill for want of a stopped dependency. */
-export function waitsForStopped(release: Release, { service, state }: Finding, resting: readonly Finding[]): boolean {
-  const needs = state === "unhealthy" || state === "cut-off" ? withDependencies(release, [service]) : [service];
+/**
+ * Whether it shares the wait of a container that is left stopped. Its replicas do, since Compose starts them together.
+ * So does what depends on it and is ill without it, or was stopped along with it.
+ */
+export function waitsForStopped(release: Release, finding: Finding, resting: readonly Finding[]): boolean {
+  const { service, state, stop } = finding;
+  const follows = ["unhealthy", "crashing", "cut-off"].includes(state) || (stop !== undefined && !stop.ours);
+  const needs = follows ? withDependencies(release, [service]) : [service];
   return resting.some((stopped) => needs.includes(stopped.service));
 }
 

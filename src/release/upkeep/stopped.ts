@@ -6,6 +6,7 @@ import { Failure } from "../../core/failure.ts";
 import type { Journal } from "../../state/journal.ts";
 import { type Release, readRelease } from "../../state/release-record.ts";
 import { stopContainer } from "../activate/dismiss.ts";
+import { stackContainers } from "../foreign.ts";
 import { causeOf, explainEndings, hasData } from "../health/endings.ts";
 import { completedServices, endedServices, examine, type Finding, isLeftStopped } from "../health/examine.ts";
 import { containerOfRun, runOf, type Stop } from "../health/runs.ts";
@@ -86,14 +87,16 @@ export async function overruleStops(stack: LockedStack, services?: readonly stri
 }
 
 /** The current release's containers that someone has stopped, and that are left alone for now. */
-async function leftStopped(stack: Stack): Promise<Finding[]> {
+async function leftStopped(stack: Stack, listed: readonly Container[]): Promise<Finding[]> {
   const { node, paths, journal } = stack;
+  const { current } = journal;
+  const finished = journal.finished[current?.sha ?? ""] ?? [];
+  if (!current || !listed.some((one) => one.state === "exited" && hasData(one) && !finished.includes(one.service)))
+    return [];
   // A damaged release must not block the deploy that replaces it.
-  const release =
-    journal.current && (await readRelease(node.disk, paths, journal.current.release).catch(() => undefined));
+  const release = await readRelease(node.disk, paths, current.release).catch(() => undefined);
   if (!release) return [];
-  const expected = { release, finished: journal.finished[release.sha] ?? [], restartsBefore: new Map() };
-  const findings = examine(expected, await inspectStack(stack), node.clock.now());
+  const findings = examine({ release, finished, restartsBefore: new Map() }, await inspectStack(stack), node.clock.now());
   // Whether a service is a server is no matter here, so nothing needs the release's model.
   const exited = findings.flatMap((finding): Finding[] =>
     finding.container?.state === "exited" ? [{ ...finding, state: "stopped" }] : [],
@@ -101,19 +104,16 @@ async function leftStopped(stack: Stack): Promise<Finding[]> {
   return (await explainEndings(stack, release, exited)).filter(isLeftStopped);
 }
 
-/** Their names, for a check-in. While none with data has exited, the engine's list is enough. */
+/** Their names, for a check-in. */
 export async function stoppedNames(stack: Stack, listed: readonly Container[]): Promise<string[]> {
-  const { current, finished, intent, released } = stack.journal;
-  const done = finished[current?.sha ?? ""] ?? [];
-  const maybe = listed.some((one) => one.state === "exited" && hasData(one) && !done.includes(one.service));
   // During a deploy, the stops are Compose's.
-  if (!maybe || intent || released) return [];
-  return (await leftStopped(stack).catch(() => [])).flatMap(({ container }) => container?.name ?? []);
+  if (stack.journal.intent || stack.journal.released) return [];
+  return (await leftStopped(stack, listed).catch(() => [])).flatMap(({ container }) => container?.name ?? []);
 }
 
 /** A deploy would start it, or replace it, in the middle of the copy that it was stopped for. */
 export async function waitForStopped(stack: LockedStack): Promise<void> {
-  const stopped = await leftStopped(stack);
+  const stopped = await leftStopped(stack, await stackContainers(stack));
   if (stopped.length === 0) return;
   await recordStops(
     stack,

@@ -124,13 +124,13 @@ onOneOfCompose("2.26", "a tick with no hub", (host) => {
     expect([(await stack.tick()).exitCode, stack.read("data/data/runs")]).toEqual([0, "run\n"]);
   });
 
-  test.concurrent("tells a one-shot's end from a stop when the engine has forgotten their events", async () => {
+  test.concurrent("runs nothing again whose end the engine has forgotten, and leaves a stopped database alone", async () => {
     const stack = newStack(host());
     const logged = (name, script) => shell(`echo ${name} >> /data/runs; ${script}`, { volumes: ["./data:/data"] });
     await stack.applied({
       services: {
         slow: logged("slow", "until [ -e /data/go ]; do sleep 0.1; done"),
-        polite: logged("polite", "trap 'exit 0' TERM; touch /ready; sleep 3600 & wait"),
+        polite: { ...logged("polite", "trap 'exit 0' TERM; touch /ready; sleep 3600 & wait"), restart: "always" },
         app: service(),
       },
     });
@@ -141,10 +141,15 @@ onOneOfCompose("2.26", "a tick with no hub", (host) => {
     const { Id, Image } = await stack.inspect("polite");
     await until(async () => {
       for (let count = 0; count < 64; count++) await engine.tagImage(Image, "lab/noise:1");
-      return (await engine.pastActions(Id, 0)).length === 0;
+      return !(await engine.history()).events.some(({ containerId }) => containerId === Id);
     }).finally(() => engine.close());
 
-    expect((await stack.tick()).exitCode).toBe(0);
+    expect((await stack.tick()).exitCode).toBe(75);
+    expect(await stack.status()).toMatchObject({
+      state: "stopped",
+      detail: expect.stringContaining("slow ended, cause unknown"),
+    });
+    expect((await stack.tugd(["resume", stack.name])).exitCode).toBe(0);
     await stack.exec("polite", "until [ $(grep -c polite /data/runs) = 2 ]; do sleep 0.1; done");
     expect(stack.read("data/data/runs").trim().split("\n").sort()).toEqual(["polite", "polite", "slow"]);
   });

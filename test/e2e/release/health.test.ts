@@ -45,7 +45,7 @@ onOneOfCompose("newest", "a deploy's verdict", (host) => {
   test.concurrent("comes at the timeout for a check that never passes, and names what Compose cannot start", async () => {
     const stack = newStack(host());
     await stack.applied(good);
-    const slow = { app: service({ healthcheck: healthcheck("true", { interval: "1h" }) }) };
+    const slow = { app: service({ healthcheck: healthcheck("false", { interval: "1h" }) }) };
     expect((await stack.refused("UNHEALTHY", { services: slow, manifest: { healthy_timeout_s: 1 } })).detail).toContain(
       "Not healthy in time",
     );
