@@ -108,21 +108,11 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
       const filters = { type: ["container"], event: LIFECYCLE, label: ofProject(project) };
       return readEvents(await socket.stream("/events", { query: { filters } }, signal));
     },
-    async pastActions(id, sinceMs) {
-      const nowMs = Date.now();
-      const query = {
-        // After the clock was set back it can lie ahead, which the engine refuses.
-        since: Math.floor(Math.min(sinceMs, nowMs) / 1000),
-        until: (nowMs / 1000).toFixed(3),
-        filters: { container: [id] },
-      };
-      const lines = String(await socket.bytes("/events", { query })).split("\n");
-      return socket.understood("/events", () => lines.filter(Boolean).map((line) => toEvent(JSON.parse(line)).action));
-    },
     async history() {
       // The engine tells nowhere when it started, but it makes this network anew each time.
       const created = ({ Created }: { Created: string }): number | undefined => Date.parse(Created) || undefined;
       const startedAtMs = (await socket.json("/networks/bridge", { absent: [404] }, created)) ?? null;
+      // Without an end, the engine would go on to send what happens next.
       const query = { since: 0, until: (Date.now() / 1000).toFixed(3) };
       const lines = String(await socket.bytes("/events", { query })).split("\n");
       const events = socket.understood("/events", () =>

@@ -179,8 +179,6 @@ export interface Engine {
   addedPaths(id: string): Promise<string[]>;
   /** Resolves once subscribed. The stream ends when `signal` fires or the engine goes away. */
   events(project: string | undefined, signal: AbortSignal): Promise<AsyncIterable<EngineEvent>>;
-  /** What the engine still remembers of a container since then, oldest first. */
-  pastActions(id: string, sinceMs: number): Promise<string[]>;
   history(): Promise<EngineHistory>;
   exec(id: string, request: ExecRequest, signal?: AbortSignal): Promise<ExecResult>;
   /** A container that is gone counts as stopped. */

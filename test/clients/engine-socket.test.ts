@@ -88,7 +88,7 @@ test.each([
   ["inspect", { Id: "1", Config: { Env: ["A=hunter2"] } }],
   ["image", { Id: 1 }],
   ["removeNetwork", 0],
-  ["pastActions", {}],
+  ["history", {}],
   ["volume", { Driver: "local" }],
 ])("%s names the answer %j as the engine's fault", async (call, body) => {
   const { engine } = await engineSpeaking({ min: 12, max: 41 }, () => [200, body]);

@@ -30,8 +30,9 @@ describeWith(["engine"], "the engine's client", () => {
     expect(await engine.exists("network", "backend")).toBe(false);
   });
 
-  test("a time that a clock set back has put in the future has no events, and is no error", async () => {
-    expect(await engine.pastActions("0".repeat(64), Date.now() + 3_600_000)).toEqual([]);
+  test("a container that is gone runs no command", async () => {
+    const result = await engine.exec("0".repeat(64), { command: ["true"], timeoutMs: 60_000 });
+    expect(result).toEqual({ exitCode: null, output: "" });
   });
 
   test("a container that is gone counts as stopped, but not as restarted", async () => {

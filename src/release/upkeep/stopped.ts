@@ -96,7 +96,11 @@ async function leftStopped(stack: Stack, listed: readonly Container[]): Promise<
   // A damaged release must not block the deploy that replaces it.
   const release = await readRelease(node.disk, paths, current.release).catch(() => undefined);
   if (!release) return [];
-  const findings = examine({ release, finished, restartsBefore: new Map() }, await inspectStack(stack), node.clock.now());
+  const findings = examine(
+    { release, finished, restartsBefore: new Map() },
+    await inspectStack(stack),
+    node.clock.now(),
+  );
   // Whether a service is a server is no matter here, so nothing needs the release's model.
   const exited = findings.flatMap((finding): Finding[] =>
     finding.container?.state === "exited" ? [{ ...finding, state: "stopped" }] : [],

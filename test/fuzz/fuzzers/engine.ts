@@ -40,7 +40,10 @@ const CALLS = {
   settings: { sound: inspected, ask: (engine) => engine.settings("1") },
   logs: { sound: "text", ask: (engine) => engine.logs("1", 1).then((text) => allText([text])) },
   addedPaths: { sound: [{ Path: "/a", Kind: 1 }], ask: (engine) => engine.addedPaths("1").then(allText) },
-  pastActions: { sound: event, ask: (engine) => engine.pastActions("1", 0).then(allText) },
+  history: {
+    sound: { ...event, timeNano: 1e18, Created: "2026-01-01T00:00:00Z" },
+    ask: async (engine) => allText((await engine.history()).events.map(({ action }) => action)),
+  },
   events: {
     sound: event,
     async ask(engine) {

@@ -52,8 +52,6 @@ export function engineOf(process: Process, dockerd: Dockerd): Engine {
     logs: (id, lines) => ask(() => (dockerd.boxes.get(id)?.output.match(/.*\n/g) ?? []).slice(-lines).join("")),
     addedPaths: () => ask(() => []),
     events: (project, signal) => ask(() => follow(process, dockerd, project, signal)),
-    pastActions: (id, sinceMs) =>
-      ask(() => dockerd.past.filter((e) => e.containerId === id && e.atMs >= sinceMs).map(({ action }) => action)),
     history: () =>
       ask(() => {
         const { startedAtMs, past } = dockerd;
