@@ -11,7 +11,7 @@ import { workTreeOf } from "./git/repository.ts";
 import { IgnoreRules } from "./ignore-rules.ts";
 import { envValues, fillIn, type KnownValues } from "./interpolation.ts";
 import { LIMITS } from "./limits.ts";
-import { BUNDLE_FORMAT, type Manifest, manifestSchema, RENDERER, withRequires } from "./manifest.ts";
+import { BUNDLE_FORMAT, HEALTHY_TIMEOUT_S, type Manifest, manifestSchema, RENDERER, withRequires } from "./manifest.ts";
 import { modesOf } from "./pack-modes.ts";
 import { isPossiblePath, isWithin } from "./paths.ts";
 import { composeFilesIn, profilesIn, projectNameIn } from "./project-settings.ts";
@@ -138,6 +138,7 @@ export async function readStackProject(disk: Disk, dir: string, options: FolderO
     stack: checkStackName(stack),
     entries: entriesOf(settings.secrets),
     values: options.values,
+    ...(settings.healthy_timeout_s === HEALTHY_TIMEOUT_S && { healthy_timeout_typed: true }),
     compose_files: listed,
     profiles: settings.profiles ?? profilesIn(variables),
   });
