@@ -1,11 +1,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { composeProgram } from "../../src/clients/compose-program.ts";
 import { dockerEngine } from "../../src/clients/docker-engine.ts";
-import { image, tempDir, writeFiles } from "../lab/index.ts";
+import { image, onEachEngine, tempDir, writeFiles } from "../lab/index.ts";
 import { engineContract } from "../sim/engine-contract.ts";
-import { onEachCompose } from "./release/fixture.ts";
 
-onEachCompose(
+onEachEngine(
   "the real engine keeps the simulation's contract",
   (host) => {
     engineContract((work) => {

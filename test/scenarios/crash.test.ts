@@ -2,6 +2,7 @@ import { expect } from "vitest";
 import { type Story, scenario, script, server } from "../sim/scenario/index.ts";
 
 const alone = { enrolled: false };
+const slow = { ...alone, tags: ["slow"] };
 
 function version(name: string, { healthy = true } = {}) {
   const options = { environment: { VERSION: name, KEY: "${KEY}" }, volumes: ["./data:/data", "/anonymous"] };
@@ -69,7 +70,7 @@ for (const [what, powerCut] of [
 
       expect([moments > 40, reached.length > 10]).toEqual([true, true]);
     },
-    alone,
+    slow,
   );
 }
 
@@ -90,7 +91,7 @@ scenario(
 
     expect(moments).toBeGreaterThan(40);
   },
-  alone,
+  slow,
 );
 
 scenario(
@@ -111,15 +112,29 @@ scenario(
 );
 
 scenario(
-  "a removal that is killed is finished by the next tick",
-  async ({ node, when }) => {
+  "after `kill -9` at any write of a removal, it is whole or not begun, and the data stays",
+  async (story) => {
+    const { node } = story;
     await node.apply(...version("1"));
+    const { mounts } = node.container("web");
+    let finished = 0;
 
-    when(/engine: stop shop-web-1/, () => node.reboot());
-    await node.remove();
-    await node.tick();
+    await atEachWrite(
+      story,
+      () => node.remove(),
+      async () => {
+        await node.tick();
+        if (node.running().web) expect(await node.status()).toMatchObject({ state: "healthy" });
+        else {
+          expect([node.ids(), node.filesHolding("planted")]).toEqual([{}, []]);
+          finished++;
+        }
+        await node.apply(...version("1"));
+        expect(node.container("web").mounts).toEqual(mounts);
+      },
+    );
 
-    expect([node.ids(), node.filesHolding("planted")]).toEqual([{}, []]);
+    expect(finished).toBeGreaterThan(10);
   },
   alone,
 );

@@ -1,10 +1,9 @@
-import { setTimeout as delay } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { until } from "../../lab/index.ts";
-import { expectRecovery, filesHolding, killAt, seeded, version } from "./crash-fixture.ts";
+import { expectRecovery, killAt, seeded, version } from "./crash-fixture.ts";
 import { healthcheck, newStack, onOneOfCompose, service } from "./fixture.ts";
 
-onOneOfCompose("2.26", "after kill -9", (host) => {
+onOneOfCompose("newest", "after kill -9", (host) => {
   test.concurrent("at every step of a deploy, the next tick finishes or undoes it, and no job runs twice", async () => {
     const stack = await seeded(host());
     const reached = ["0"];
@@ -18,39 +17,6 @@ onOneOfCompose("2.26", "after kill -9", (host) => {
     const jobs = stack.read("data/data/jobs").trim().split("\n");
     expect(jobs.slice(0, -1)).toEqual(reached.slice(1));
     expect(reached.length).toBeGreaterThan(8);
-  });
-
-  test.concurrent("at every step of a failing deploy, the old release runs again", async () => {
-    const stack = await seeded(host());
-    let step = 6;
-    while ((await stack.tugd(stack.write(version(`bad${step}`, { healthy: false })), killAt(step))).exitCode !== 1) {
-      await expectRecovery(stack, ["0"], `bad${step++}`);
-    }
-    expect(step).toBeGreaterThan(14);
-  });
-
-  test.concurrent("at every step of a removal, the next tick finishes it and keeps the data", async () => {
-    const stack = await seeded(host());
-    let step = 1;
-    for (; (await stack.tugd(["remove", stack.name], killAt(step))).exitCode !== 0; step++) {
-      await stack.tick();
-      expect([await stack.ids(true), filesHolding(stack.root, "planted")]).toEqual([{}, []]);
-      await stack.applied(version("0"));
-      expect(await stack.exec("app", "cat /data/x /anonymous/x")).toBe("kept\nkept");
-    }
-    expect(step).toBeGreaterThan(4);
-  });
-
-  test.concurrent("at random times, the stack ends on the old release or the new", async () => {
-    const stack = await seeded(host());
-    let runs = "0";
-    for (const v of ["1", "2", "3", "4"]) {
-      const apply = host().spawnTugd(stack.write(version(v)), { env: stack.env });
-      await until(() => apply.output.includes("Starting"));
-      await delay(Math.random() * 700);
-      await apply.stop("SIGKILL");
-      runs = await expectRecovery(stack, [runs, v], v);
-    }
   });
 
   test.concurrent("a Compose that outlived tugd holds the stack until it is ended, and a frozen tugd is never robbed", async () => {

@@ -1,15 +1,15 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { tempDir, until } from "../../lab/index.ts";
-import { newStack, onEachCompose, service, shell } from "./fixture.ts";
+import { onEachEngine, tempDir, until } from "../../lab/index.ts";
+import { newStack, service, shell } from "./fixture.ts";
 
 const volumes = ["./data:/data", "named:/named", "/anonymous"];
 const top = { volumes: { named: {} } };
 const write = "for d in data named anonymous; do echo $d > /$d/x; done";
 const read = "cat /data/x /named/x /anonymous/x | tr '\\n' ' '";
 
-onEachCompose("a stack's data", (host) => {
+onEachEngine("a stack's data", (host) => {
   test.concurrent("survives deploys, a rollback, pruning, a lost container and being taken down", async () => {
     const stack = newStack(host());
     const version = (v) => ({ services: { db: service({ volumes, environment: { V: v } }) }, top });

@@ -1,8 +1,8 @@
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { kernelLocks } from "../../../src/system/locks.ts";
-import { image, startRegistry, tempDir } from "../../lab/index.ts";
-import { changed, newStack, onEachCompose, service, shell } from "./fixture.ts";
+import { image, onEachEngine, startRegistry, tempDir } from "../../lab/index.ts";
+import { changed, newStack, service, shell } from "./fixture.ts";
 
 const dockerfile = `FROM ${image}\nCOPY . /app\n`;
 
@@ -10,7 +10,7 @@ async function makeImage(host, tag: string, version: string) {
   await host.docker(["build", "-t", tag, tempDir({ Dockerfile: dockerfile, version })]);
 }
 
-onEachCompose(
+onEachEngine(
   "a stack's images",
   (host) => {
     test.concurrent("are built before promotion, without the secrets, and a rollback gets the old one back under one tag", async () => {

@@ -6,7 +6,7 @@ import { newStack, onOneOfCompose, service, shell } from "./fixture.ts";
 
 const app = (extra = {}) => ({ services: { app: service(extra) } });
 
-onOneOfCompose("2.26", "tugd apply", (host) => {
+onOneOfCompose("newest", "tugd apply", (host) => {
   test.concurrent("names each refusal, and leaves what runs untouched", async () => {
     const stack = newStack(host(), { config: { node_id: "a", env_id: "prod", privileged_stacks: ["another"] } });
     const old = app({ environment: { V: "1" } });

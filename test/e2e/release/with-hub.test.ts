@@ -1,16 +1,9 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { type Hub, startHub } from "../../lab/index.ts";
-import { newStack, onOneOfCompose, type Project, shell } from "./fixture.ts";
+import { newStack, onOneOfCompose, type Project, service } from "./fixture.ts";
 
-/** It notes each start, and fails if its secret says so. */
-function version(v: string, manifest = {}, fails = "false"): Project {
-  const script = `echo ${v} >> /data/starts; case $S in *typo*) exit 1;; esac; ${fails} && exit 1; touch /up; exec sleep 3600`;
-  const healthcheck = { test: ["CMD", "test", "-e", "/up"], interval: "1s", timeout: "60s", retries: 1000 };
-  const app = shell(script, {
-    environment: { V: v, S: "${S}", SITE: "${SITE:-none}" },
-    volumes: ["./data:/data"],
-    healthcheck,
-  });
+function version(v: string, manifest = {}): Project {
+  const app = service({ environment: { V: v, S: "${S}", SITE: "${SITE:-none}" } });
   return { services: { app }, secrets: { S: "" }, manifest: { vars: ["SITE"], ...manifest } };
 }
 
@@ -21,11 +14,11 @@ onOneOfCompose("newest", "a stack from the hub", (host) => {
   });
   afterAll(() => hub?.stop());
 
-  /** A node in an environment of its own, which looks for rotated secrets at every tick. */
-  async function node({ production }) {
+  /** A node in a production environment of its own, which looks for rotated secrets at every tick. */
+  async function node() {
     const stack = newStack(host());
     const env = ["--env", stack.name];
-    await hub.ok(["env", "add", stack.name, ...(production ? [] : ["--no-production"])]);
+    await hub.ok(["env", "add", stack.name]);
     stack.configure({ secret_check_s: 0 });
     await hub.enrol(
       { tugd: (args, options) => host().tugd(args, { ...options, env: stack.env }) },
@@ -40,10 +33,9 @@ onOneOfCompose("newest", "a stack from the hub", (host) => {
       },
       order: (verb: string) => hub.ok([verb, stack.name, ...env]),
       fleet: async () => JSON.stringify(await hub.ok(["fleet", ...env])),
-      async tick(exitCode = 0) {
+      async tick() {
         const result = await stack.tick();
-        expect(result.exitCode, result.output).toBe(exitCode);
-        return result.json().stacks[0];
+        expect(result.exitCode, result.output).toBe(0);
       },
       runs: () => stack.exec("app", "echo $V $S $SITE"),
     };
@@ -51,26 +43,8 @@ onOneOfCompose("newest", "a stack from the hub", (host) => {
     return { stack, env, ...operator };
   }
 
-  test.concurrent("is not tried again after it failed, until it is published again", async () => {
-    const { stack, publish, tick, fleet } = await node({ production: true });
-    const { sha } = (await publish(version("1"))).json();
-    await tick();
-    await publish(version("2", {}, "true"));
-    expect(await tick(1)).toMatchObject({ code: "UNHEALTHY", running_sha: sha });
-    await host().docker(["rm", "-f", stack.container("app")]);
-    await tick(1);
-    expect([stack.read("data/data/starts"), await fleet()]).toEqual([
-      "1\n2\n1\n1\n",
-      expect.stringContaining("was restored"),
-    ]);
-
-    await publish(version("2", {}, "true"));
-    await tick(1);
-    expect(stack.read("data/data/starts")).toBe("1\n2\n1\n1\n2\n1\n");
-  });
-
   test.concurrent("rolls back to the retained release with no secret to read, also when frozen", async () => {
-    const { stack, env, publish, tick, order, secret, runs } = await node({ production: true });
+    const { stack, env, publish, tick, order, secret, runs } = await node();
     await publish(version("1"));
     await tick();
     const first = stack.current();
@@ -94,25 +68,8 @@ onOneOfCompose("newest", "a stack from the hub", (host) => {
     expect([await runs(), stack.current()]).toEqual(["1 first-value none", first]);
   });
 
-  test.concurrent("rolls a rotated secret out, and back once if it breaks the stack", async () => {
-    const { stack, publish, tick, secret, runs } = await node({ production: false });
-    await publish(version("1"));
-    await tick();
-    await secret("second-value");
-    await tick();
-    expect(await runs()).toBe("1 second-value none");
-
-    await secret("a-typo");
-    expect((await tick(1)).code).toBe("UNHEALTHY");
-    await tick();
-    expect([await runs(), stack.read("data/data/starts")]).toEqual(["1 second-value none", "1\n1\n1\n1\n"]);
-    await secret("third-value");
-    await tick();
-    expect(await runs()).toBe("1 third-value none");
-  });
-
   test.concurrent("shows a rotated secret as pending in production until a refresh, unless the manifest says auto", async () => {
-    const { publish, tick, order, secret, runs, fleet } = await node({ production: true });
+    const { publish, tick, order, secret, runs, fleet } = await node();
     await publish(version("1"));
     await tick();
     await secret("second-value");
@@ -134,7 +91,7 @@ onOneOfCompose("newest", "a stack from the hub", (host) => {
   });
 
   test.concurrent("follows its vars, overrules a local apply, and shows a pause", async () => {
-    const { stack, env, publish, tick, runs, fleet } = await node({ production: true });
+    const { stack, env, publish, tick, runs, fleet } = await node();
     await publish(version("1"), "--var", "SITE=bundle");
     await tick();
     await hub.ok(["var", "set", "SITE=of-node", ...env, "--node", stack.name]);

@@ -27,7 +27,7 @@ test("values written into the kit stay text", () => {
   );
 });
 
-test("a kit that is cut off at any line is no script at all", () => {
+test("a kit that is cut off at any line is no script at all", { tags: ["slow"] }, () => {
   const lines = renderKit(join, sha).trimEnd().split("\n");
   const parses = (count: number) => spawnSync("sh", ["-n"], { input: lines.slice(0, count).join("\n") }).status === 0;
   expect(lines.map((_, index) => index + 1).filter(parses)).toEqual([1, lines.length]);

@@ -23,6 +23,10 @@ async function load(): Promise<{ tell: typeof tell }> {
 const simulator = await load();
 
 /** A test with a real hub and real agents, on simulated machines and in simulated time. It may await only the story. */
-export function scenario(name: string, story: (story: Story) => Promise<void>, setting: Setting = {}): void {
-  test(name, () => simulator.tell(story, setting));
+export function scenario(
+  name: string,
+  story: (story: Story) => Promise<void>,
+  { tags = [], ...setting }: Setting & { tags?: string[] } = {},
+): void {
+  test(name, { tags }, () => simulator.tell(story, setting));
 }
