@@ -40,7 +40,7 @@ async function engineFacts({ node, memory: { state } }: Agent): Promise<AgentSta
 
 /** Asking Compose costs more than the rest of an idle tick, so its answer is kept while it is likely to hold. */
 async function composeVersion({ node, memory: { state } }: Agent, info: AgentState["engine"]): Promise<string | null> {
-  const context = `${node.bootId} ${info?.version}`;
+  const context = `${node.bootId} ${info?.version} ${node.compose.stamp()}`;
   const now = node.clock.now();
   const known = state.compose;
   if (known?.context === context && Math.abs(now - known.asked_ms) < COMPOSE_VERSION_KEPT_MS) return known.version;

@@ -1,5 +1,7 @@
-import { accessSync, constants } from "node:fs";
-import { delimiter, join, resolve } from "node:path";
+import { accessSync, constants, readFileSync, statSync } from "node:fs";
+import { basename, delimiter, join, resolve } from "node:path";
+import { attempt } from "../core/attempt.ts";
+import { hashJson } from "../core/canonical-json.ts";
 import { Failure } from "../core/failure.ts";
 import { homeFolder } from "../system/home.ts";
 import { type ProcessResult, runProcess } from "../system/run-process.ts";
@@ -8,6 +10,8 @@ import { type Compose, requireFinished } from "./compose.ts";
 const MINIMUM = "2.26";
 const VERSION_TEXT = /\d+\.\d+\S*/;
 const VERSION_TIMEOUT_MS = 30_000;
+/** A wrapper script stays the same when what it runs is upgraded. */
+const VERSION_KEPT_MS = 600_000;
 /** Where `docker` looks for its plugins, after the user's own folder. */
 const PLUGIN_FOLDERS = ["/usr/local/lib", "/usr/local/libexec", "/usr/lib", "/usr/libexec"].map((at) => `${at}/docker`);
 
@@ -20,29 +24,41 @@ interface Program {
   readonly version: string;
 }
 
-/** Finds Compose when it is first needed: `docker compose`, else `docker-compose`, else the configured command. */
+interface Known {
+  readonly stamp: string;
+  readonly atMs: number;
+  readonly usual: Promise<Program>;
+  alone?: Promise<Program>;
+}
+
+/** Finds Compose when it is needed: the configured command if there is one, else `docker compose`, else `docker-compose`. */
 export function composeProgram(configured?: string | readonly string[], env: NodeJS.ProcessEnv = process.env): Compose {
   const dockerConfig = resolve(env.DOCKER_CONFIG || join(homeFolder() ?? "/", ".docker"));
   const engineEnv = Object.fromEntries(Object.entries(env).filter(([name]) => ENGINE_VARIABLES.test(name)));
-  let found: Promise<Program> | undefined;
-  const program = (): Promise<Program> => {
-    found ??= findProgram(candidates(configured, env.PATH ?? ""), dockerConfig).catch((error: unknown) => {
-      // Not remembered, so that a daemon notices when Compose is installed.
-      found = undefined;
+  const words = typeof configured === "string" ? configured.trim().split(/\s+/) : configured;
+  const path = env.PATH ?? "";
+  const stamp = (): string => stampOf([...(words ?? []), "docker", "docker-compose"], path, dockerConfig);
+  let known: Known | undefined;
+  const look = (): Known => {
+    const now = stamp();
+    if (known?.stamp === now && Math.abs(Date.now() - known.atMs) < VERSION_KEPT_MS) return known;
+    const usual = findProgram(candidates(words, path), dockerConfig, words).catch((error: unknown) => {
+      // Not remembered: it may have been cut short.
+      known = undefined;
       throw error;
     });
-    return found;
+    known = { stamp: now, atMs: Date.now(), usual };
+    return known;
   };
-  let plugin: Promise<Program> | undefined;
-  const alone = async (): Promise<Program> => {
-    const usual = await program();
-    plugin ??= withoutDocker(usual, dockerConfig);
-    const direct = await plugin;
-    // An upgrade may have moved the plugin under a daemon.
-    return onPath(direct.argv(dockerConfig)[0] ?? "", "") ? direct : usual;
+  const program = (): Promise<Program> => look().usual;
+  const alone = (): Promise<Program> => {
+    const found = look();
+    found.alone ??= words ? found.usual : found.usual.then((usual) => withoutDocker(usual, dockerConfig));
+    return found.alone;
   };
   return {
     dockerConfig,
+    stamp,
     version: async () => (await program()).version,
     buildxVersion: () => buildxVersion(dockerConfig),
     hostLogin: async (registry) =>
@@ -64,14 +80,29 @@ export function engineAddress(env: NodeJS.ProcessEnv): string {
   return env.DOCKER_HOST || "unix:///var/run/docker.sock";
 }
 
-function candidates(configured: string | readonly string[] | undefined, path: string): Program["argv"][] {
-  const [name = "", ...args] = typeof configured === "string" ? configured.trim().split(/\s+/) : (configured ?? []);
-  const [docker, standalone, custom] = ["docker", "docker-compose", name].map((program) => onPath(program, path));
-  return [
-    ...(docker ? [(config: string): string[] => [docker, "--config", config, "compose"]] : []),
-    ...(standalone ? [(): string[] => [standalone]] : []),
-    ...(custom ? [(): string[] => [custom, ...args]] : []),
+function candidates(configured: readonly string[] | undefined, path: string): Program["argv"][] {
+  const commands = configured ? [configured] : [["docker", "compose"], ["docker-compose"]];
+  return commands.flatMap(([name = "", ...args]) => {
+    const program = onPath(name, path);
+    if (!program) return [];
+    const isDocker = basename(name) === "docker" && args[0] === "compose";
+    return (config: string): string[] => [program, ...(isDocker ? ["--config", config] : []), ...args];
+  });
+}
+
+/** Changes when any of these programs, or a Compose plugin, is installed, replaced or removed. */
+function stampOf(programs: readonly string[], path: string, dockerConfig: string): string {
+  const extra = attempt(() => JSON.parse(readFileSync(join(dockerConfig, "config.json"), "utf8")).cliPluginsExtraDirs);
+  const files = [
+    ...programs.map((program) => onPath(program, path)),
+    findPlugin("docker-compose", dockerConfig),
+    Array.isArray(extra) ? onPath("docker-compose", extra.join(delimiter)) : undefined,
   ];
+  const marks = files.map((file) => {
+    const found = file ? statSync(file, { throwIfNoEntry: false }) : undefined;
+    return found?.isFile() ? [file, found.ino, found.size, found.mtimeMs] : null;
+  });
+  return hashJson([programs, marks]).slice(0, 16);
 }
 
 function onPath(program: string, path: string): string | undefined {
@@ -105,7 +136,11 @@ export function isOlder(version: string, than: string): boolean {
   return (gaps.find((gap) => gap !== 0) ?? 0) < 0;
 }
 
-async function findProgram(commands: Program["argv"][], dockerConfig: string): Promise<Program> {
+async function findProgram(
+  commands: Program["argv"][],
+  dockerConfig: string,
+  configured: readonly string[] | undefined,
+): Promise<Program> {
   let tooOld: string | undefined;
   const answers: ProcessResult[] = [];
   for (const argv of commands) {
@@ -120,6 +155,16 @@ async function findProgram(commands: Program["argv"][], dockerConfig: string): P
     tooOld ??= match[0];
   }
   for (const answer of answers) requireFinished(answer, "told its version");
+  if (configured) {
+    const fault = tooOld
+      ? `is Compose ${tooOld}, which is too old`
+      : commands.length > 0
+        ? "does not tell a version of Compose"
+        : "was not found";
+    throw new Failure("DOCKER_MISSING", `The \`compose_command\` ${JSON.stringify(configured.join(" "))} ${fault}.`, {
+      remedy: `Name Compose ${MINIMUM} or later there, or remove the setting.`,
+    });
+  }
   throw new Failure("DOCKER_MISSING", tooOld ? `Compose ${tooOld} is too old.` : "Docker Compose was not found.", {
     remedy: `Install Compose ${MINIMUM} or later, or set \`compose_command\` in the config.`,
   });

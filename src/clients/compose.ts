@@ -28,6 +28,8 @@ export interface ComposeCall {
 /** The Compose program. `version` and `run` fail with DOCKER_MISSING when there is no version 2.26 or later. */
 export interface Compose {
   version(): Promise<string>;
+  /** Changes when Compose is installed or replaced. It starts no process. */
+  stamp(): string;
   /** Of the Buildx plugin that Compose would build with; `undefined` when there is none, or it does not say. */
   buildxVersion(): Promise<string | undefined>;
   run(call: ComposeCall): Promise<ProcessResult>;

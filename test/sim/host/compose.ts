@@ -42,6 +42,7 @@ export function composeOf(parent: Process, computer: Computer): Compose {
   return {
     dockerConfig: "/root/.docker",
     version: () => parent.now(() => "2.26.1"),
+    stamp: () => "",
     hostLogin: () => parent.now(() => undefined),
     run: (call) => parent.now(() => run(call)),
   };
