@@ -3,6 +3,7 @@ import { expect, test } from "vitest";
 import { parseEnvFile } from "../../src/bundle/env-template.ts";
 import { envValues } from "../../src/bundle/interpolation.ts";
 import { readStackFolder } from "../../src/bundle/stack-folder.ts";
+import { varDefaults } from "../../src/bundle/var-defaults.ts";
 import { systemDisk } from "../../src/system/disk.ts";
 import { tempDir } from "../lab/index.ts";
 import { COMPOSE, failureOf } from "./archives.ts";
@@ -75,4 +76,40 @@ test.each([
 ])("the value %s is %j", (written, value) => {
   const assignments = parseEnvFile(`A=1\nE=\nX=${written}`, ".env");
   expect(envValues(assignments, new Map([["SECRET", null]])).get("X")).toBe(value);
+});
+
+test.each([
+  [{ ".env": "COMPOSE_PROJECT_NAME=a\nCOMPOSE_PROFILES=b\nDOCKER_TAG=1" }, undefined],
+  [{ ".env": "COMPOSE_PORT_HTTP=1" }, ["all-variables"]],
+  [
+    { ".env": "COMPOSE_PROFILES=b", "compose.yaml": "services: {a: {environment: {COMPOSE_PROFILES: }}}" },
+    ["all-variables"],
+  ],
+  [{ "tugd.yaml": "vars: [DOCKER_TAG]" }, ["all-variables"]],
+  [
+    { "tugd.yaml": "vars: [A]", "compose.yaml": "services: {a: {env_file: [{path: .env, format: raw}]}}" },
+    ["all-variables"],
+  ],
+])("%j asks %j of an agent", async (files, requires) => {
+  expect((await read(files)).manifest.requires).toEqual(requires);
+});
+
+test("each var's default is told, but not one that looks like a secret", async () => {
+  const folder = await read(
+    {
+      "compose.yaml": "services: {a: {image: 'x:${C:-1.2}', hostname: $D, command: echo $$E}}",
+      ".env": "A='two words'\nB=old\nURL=http://${A}/\nAPI_TOKEN=hunter2hunter2",
+      "tugd.yaml": "vars: [A, B, C, D, E, URL, API_TOKEN]",
+    },
+    { values: { B: "new" } },
+  );
+  expect(Object.fromEntries(varDefaults(folder))).toEqual({
+    A: 'it is "two words" from .env',
+    B: 'it is "new" from --var',
+    C: 'it is "1.2" from the default in the Compose file',
+    D: "nodes will refuse the stack",
+    E: "it stays unset",
+    URL: 'it is "http://${A}/" from .env',
+    API_TOKEN: "it is the value from .env",
+  });
 });
