@@ -24,7 +24,10 @@ export async function deploy(stack: LockedStack, target: Target, options: Deploy
   const { signal, supersede } = options;
   const untilPromoted = supersede ? AbortSignal.any([signal, supersede]) : signal;
   try {
-    await waitForStopped(stack);
+    const { attempt } = stack.journal;
+    // The first try has met the refusals and pulled the images. Later ones cost no lease while they still have to wait.
+    if (attempt?.order === orderKey(target) && attempt.failure.code === "CONTAINER_STOPPED")
+      await waitForStopped(stack);
     const { prepare } = await import("./prepare.ts");
     const release = await prepare(stack, target, { ...options, signal: untilPromoted });
     if (!(await cleared(stack, release, target, untilPromoted))) return undefined;
