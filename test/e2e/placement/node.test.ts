@@ -112,7 +112,7 @@ describeWith(["engine"], "a node under another placement authority", () => {
 
   test("offline, it restarts what this boot admitted and calls it running meanwhile, but deploys nothing", async () => {
     authority.faults = offline;
-    await host.docker(["stop", "shop-app-1"]);
+    await host.docker(["kill", "shop-app-1"]);
     expect(await state("shop")).toMatchObject({ running: true, busy: false });
     await host.tugd(["tick"]);
     const healed = await host.containerIds("shop");
