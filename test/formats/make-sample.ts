@@ -19,6 +19,7 @@ const idsOf = (plan) =>
 const inputs = {
   "shop/compose.yaml": compose("shop", {
     environment: { PASSWORD: "${PASSWORD}", SITE: "${SITE}" },
+    user: "1000",
     volumes: ["./site.conf:/site.conf:ro", "./uploads:/uploads"],
   }),
   "shop/tugd.yaml": "secrets: {PASSWORD: {path: db, key: password}}\nvars: [SITE]\nsettle_s: 0\n",

@@ -1,13 +1,11 @@
 import { basename, dirname, extname, join, relative } from "node:path";
-import type { Modes, Permissions } from "../../bundle/modes.ts";
+import { FILE_ENDING, type Modes, type Permissions } from "../../bundle/modes.ts";
 import { isWithin } from "../../bundle/paths.ts";
 import { dataKeyOf, envPathOf, type Placed, stepDown } from "../../bundle/stack-paths.ts";
 import type { BundleFile } from "../../bundle/types.ts";
 import { hashJson } from "../../core/canonical-json.ts";
 import { type Access, accessOfCopy } from "../owners/access.ts";
 import type { ContainerUser } from "../owners/users.ts";
-
-const FILE_ENDING = /\.(json|ya?ml|toml|xml|ini|cfg|conf|txt|log|db|sqlite3?|pem|key|crt)$/;
 
 /** With the mode and owner that it has in its author's folder, where those travel. */
 export type PlannedFile = BundleFile & { readonly permissions?: Permissions };
