@@ -6,6 +6,7 @@ import { composeProgram } from "../../clients/compose-program.ts";
 import { hubPath, type OperatorClient } from "../../clients/operator.ts";
 import { isFailure, messageOf } from "../../core/failure.ts";
 import { SHA } from "../../core/names.ts";
+import type { PublishRequest } from "../../protocol/operator.ts";
 import { type NodeGroup, previewReplySchema } from "../../protocol/preview.ts";
 import type { Difference } from "../../release/preview/diff.ts";
 import { type Afar, compareBundles, vet } from "../../release/preview/from-afar.ts";
@@ -24,6 +25,7 @@ const UNKNOWN_FROM_AFAR =
 interface Scene {
   readonly afar: Afar;
   readonly bundle: VerifiedBundle;
+  readonly pull: boolean | undefined;
   /** Nothing if the hub does not have it. */
   fetch(sha: string): Promise<VerifiedBundle | undefined>;
 }
@@ -33,7 +35,7 @@ export async function previewPublish(
   hub: OperatorClient,
   plan: ChangePlan,
   packed: Packed,
-  fields: object,
+  fields: Partial<PublishRequest>,
   workDir: string,
 ): Promise<Preview> {
   const { sha, manifest } = packed;
@@ -54,7 +56,10 @@ export async function previewPublish(
       return { ...about, forecasts, notes: [...warnings, `The services were not checked or compared. ${noCompose}`] };
     }
     const bundle = await unpackBundle(disk, disk.stream(packed.file), { sha, dir: join(workDir, "next") });
-    const forecasts = await forecastsFor({ afar, bundle, fetch: fetcher(hub, path, workDir) }, groups);
+    const forecasts = await forecastsFor(
+      { afar, bundle, pull: fields.pull, fetch: fetcher(hub, path, workDir) },
+      groups,
+    );
     // Nodes that join later get it, so its faults matter even now.
     const [refusal] = groups.length > 0 ? [] : await checkBundle(afar, { ...afar, file: packed.file, sha });
     return { ...about, forecasts, refusal, notes: [...warnings, UNKNOWN_FROM_AFAR] };
@@ -110,12 +115,16 @@ function refusedHere(error: unknown): Omit<Forecast, "nodes" | "runningSha"> {
   return { services: [], notes: [], refusal: error };
 }
 
-async function compare({ afar, bundle, fetch }: Scene, group: NodeGroup): Promise<Difference> {
+async function compare({ afar, bundle, pull, fetch }: Scene, group: NodeGroup): Promise<Difference> {
   const next = { bundle, vars: group.vars };
   if (group.running_sha === null) return compareBundles(afar, undefined, next, group.compose_version, group);
   const running = await fetch(group.running_sha);
   if (running)
-    return compareBundles(afar, { bundle: running, vars: group.running_vars }, next, group.compose_version, group);
+    return compareBundles(afar, { bundle: running, vars: group.running_vars }, next, group.compose_version, {
+      ...group,
+      pull,
+      kept: group.kept_images,
+    });
   const note = "The hub does not have the bundle that runs there. `tugd apply --dry-run` on the node can compare.";
   return { services: [], notes: [...(await vet(afar, next)), note] };
 }

@@ -5,6 +5,7 @@ import { renamed } from "../../bundle/project-settings.ts";
 import { hubPath, type OperatorClient } from "../../clients/operator.ts";
 import { Failure, isFailure } from "../../core/failure.ts";
 import { shortSha } from "../../core/text.ts";
+import type { PublishRequest } from "../../protocol/operator.ts";
 import { systemDisk as disk } from "../../system/disk.ts";
 import { scratchDisk, withWorkDir } from "../../system/work-dir.ts";
 import { type PackFlags, packOptions, withPackFlags } from "../author/pack-flags.ts";
@@ -18,6 +19,7 @@ import { unsetVars } from "./unset-vars.ts";
 
 interface Flags extends PackFlags, ChangeFlags {
   readonly allowRollback?: boolean;
+  readonly pull?: boolean;
   readonly replicas?: number;
   readonly dryRun?: boolean;
 }
@@ -27,6 +29,7 @@ const UPLOAD_TIMEOUT_MS = 30 * 60_000;
 export function define(command: Command): void {
   withChangeFlags(withPackFlags(command))
     .option("--allow-rollback", "also to nodes that ran this bundle before a later one")
+    .option("--pull", "also take newer images for services with data, such as a database")
     .option("--replicas <count>", "only to this many of the selected nodes, the same ones each time", parseReplicas)
     .option("--dry-run", "show the nodes, what would change on them and any refusal, and change nothing")
     .action((dir: string, flags: Flags) => (flags.dryRun ? preview : publish)(dir, flags));
@@ -84,8 +87,8 @@ async function preview(dir: string, flags: Flags): Promise<void> {
   });
 }
 
-function fieldsOf(sha: string, flags: Flags): object {
-  return { sha, allow_rollback: flags.allowRollback, replicas: flags.replicas };
+function fieldsOf(sha: string, flags: Flags): Partial<PublishRequest> {
+  return { sha, allow_rollback: flags.allowRollback, pull: flags.pull, replicas: flags.replicas };
 }
 
 async function pack(hub: OperatorClient, dir: string, flags: Flags, workDir: string): Promise<Packed> {

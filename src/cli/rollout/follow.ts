@@ -4,6 +4,7 @@ import { Failure } from "../../core/failure.ts";
 import { type RolloutStatus, rolloutStatusSchema } from "../../protocol/rollout-operator.ts";
 import { systemClock as clock } from "../../system/clock.ts";
 import { commandLog, type JsonFlag, print } from "../command.ts";
+import { notesOf } from "../operator/format.ts";
 import { untilAnswered } from "../operator/retry.ts";
 import { type StatusLine, statusLine } from "../terminal.ts";
 import { showStatus } from "./show.ts";
@@ -24,6 +25,7 @@ export async function waitForRollout(
   const line = statusLine();
   const status = await follow(hub, id, flags.timeoutMs, line).finally(line.clear);
   const failure = failureOf(status, flags.timeoutMs);
+  for (const note of notesOf(status.nodes.filter(({ state }) => state === "healthy"))) commandLog().warn(note);
   const verdict = { ok: !failure, code: failure?.code };
   print(flags, { ...verdict, ...extra, ...status }, showStatus(status, clock.now()));
   if (failure) throw failure;

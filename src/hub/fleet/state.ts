@@ -42,7 +42,8 @@ export function judge(assignment: Assigned | undefined, observed: NodeStackRow |
   if (status?.containers === null) return is("unknown", "The node cannot reach its Docker engine.");
   if (status?.stopped?.length) return is("stopped", stoppedDetail(status.stopped));
   if (!assignment) return is("local", "Not assigned by the hub.", reportedAt);
-  return is("healthy", status?.ended?.length ? `${someOf(status.ended)} ended, cause unknown.` : "", reportedAt);
+  const ended = status?.ended?.length ? [`${someOf(status.ended)} ended, cause unknown.`] : [];
+  return is("healthy", [...ended, ...(said?.notes ?? [])].join(" "), reportedAt);
 }
 
 function stoppedDetail(names: readonly string[]): string {

@@ -18,6 +18,7 @@ import { varNamesOf } from "../tenancy/lookup.ts";
 import { planPublish } from "../tenancy/publish.ts";
 import { varsResolver } from "../tenancy/resolve-vars.ts";
 import { onStack } from "../tenancy/stack-routes.ts";
+import type { StoredReport } from "../tenancy/verdict.ts";
 import { checkSecrets } from "../vault/publish-check.ts";
 
 /** Thrown to carry the result out of a transaction, which that rolls back. */
@@ -65,6 +66,12 @@ async function groupsOf(
   const versions = new Map(nodes.map(({ node_id, host }) => [node_id, host.compose_version]));
   const varsOf = varsResolver(await db.selectFrom("vars").selectAll().where("env_id", "=", envId).execute(), stack);
   const assigned = new Map((await assignmentsOf(db, envId, stack)).map((row) => [row.node_id, row]));
+  const observed = await db
+    .selectFrom("node_stacks")
+    .select(["node_id", "report"])
+    .where((eb) => eb.and({ env_id: envId, stack }))
+    .execute();
+  const reports = new Map(observed.map(({ node_id, report }) => [node_id, report]));
   const namesBySha = new Map<string | null, readonly string[]>([[null, []]]);
   const dataOf = await dataFacts(db, envId, stack, sha ?? "");
   const groups = new Map<string, NodeGroup>();
@@ -79,6 +86,7 @@ async function groupsOf(
       running_vars,
       vars: varsOf(nodeId, names),
       compose_version: versions.get(nodeId) ?? null,
+      kept_images: (JSON.parse(reports.get(nodeId) ?? "{}") as StoredReport).kept_images,
       ...dataOf.get(nodeId),
     };
     const key = JSON.stringify(facts);

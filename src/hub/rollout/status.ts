@@ -59,7 +59,7 @@ function meanwhile(rollout: RolloutRow, seen: Observed): Standing {
   if (member.generation === null && !member.witness) return ["unchanged", "it no longer runs the stack"];
   if (failure && !member.runtime_id) return ["failed", failure.detail];
   const doubt = doubtAbout(seen);
-  if (!doubt && !member.witness) return ["healthy"];
+  if (!doubt && !member.witness) return ["healthy", notesOf(seen)];
   if (member.runtime_id && online) return ["certified", `round ${rollout.step}`];
   return ["waiting", doubt];
 }
@@ -70,12 +70,16 @@ function afterwards(rollout: RolloutRow, seen: Observed): Standing {
   if (member.witness) return [member.runtime_id ? "certified" : "unchanged"];
   const mended = rollout.kind === "lockstep" && rollout.outcome === "completed";
   if (failure && !mended) return ["failed", failure.detail];
-  if (rollout.outcome === "completed") return [member.generation === null ? "unchanged" : "healthy"];
+  if (rollout.outcome === "completed") return member.generation === null ? ["unchanged"] : ["healthy", notesOf(seen)];
   if (member.return_generation === null) return ["unchanged"];
   if (assignment?.generation !== member.return_generation) return ["returned", "it has had new orders since"];
   if (!verdict && seen.status?.released) return ["returning", "released by the node; it goes back if adopted again"];
   if (!verdict) return ["returning", seen.online ? "" : "offline; it goes back on contact"];
   return isBack(seen) ? ["returned"] : ["failed", `while going back: ${verdict.detail}`];
+}
+
+function notesOf({ member, assignment, verdict }: Observed): string | undefined {
+  return assignment?.generation === member.generation ? verdict?.notes?.join(" ") : undefined;
 }
 
 function roundStatus({ number, term, cause, roster, receipts, faults, clearance }: Round): RoundStatus {

@@ -38,6 +38,8 @@ function storedForm({ log_tail: _, ...said }: Report): StoredReport {
     const text = said[field];
     if (text) said[field] = text.slice(0, MAX_NAME_CHARS);
   }
+  said.notes &&= [storable(said.notes.join(" "), MAX_DETAIL_CHARS)];
+  if (JSON.stringify(said.kept_images ?? {}).length > MAX_DETAIL_CHARS) said.kept_images = undefined;
   let roomChars = MAX_CONTAINERS_CHARS;
   said.containers = said.containers.filter((container) => {
     roomChars -= JSON.stringify(container).length;
@@ -141,7 +143,8 @@ function eventOf(node: NodeRow, said: StoredReport): NewEvent {
   const kind = said.result === "applied" && said.work === "heal" ? "healed" : said.result;
   const code = said.code && !said.detail.startsWith(said.code) ? `${said.code}: ` : "";
   const sha = said.sha && !said.detail.startsWith(shortSha(said.sha)) ? `${shortSha(said.sha)} ` : "";
-  const detail = `${sha}${code}${said.detail}`.trim();
+  const notes = said.work === "deploy" ? (said.notes ?? []) : [];
+  const detail = [`${sha}${code}${said.detail}`, ...notes].join(" ").trim();
   const level = kind === "failed" ? "error" : kind === "healed" ? "warn" : "info";
   return { ...eventBy(node, `stack.${kind}`, detail, said.stack), level };
 }
