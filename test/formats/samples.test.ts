@@ -15,6 +15,7 @@ import { checkDigest, readDocument } from "../../src/handoff/documents.ts";
 import { readInventory } from "../../src/handoff/terraform/inventory.ts";
 import { sealTransition } from "../../src/handoff/terraform/seal.ts";
 import { restoreBackup } from "../../src/hub/backup/restore.ts";
+import { takeBackup } from "../../src/hub/backup/take.ts";
 import { migrations } from "../../src/hub/store/schema.ts";
 import { PROOF_HEADERS, statements } from "../../src/protocol/credentials.ts";
 import { decodeJoin, encodeJoin } from "../../src/protocol/join.ts";
@@ -22,7 +23,7 @@ import { JOURNAL } from "../../src/state/journal.ts";
 import { systemClock } from "../../src/system/clock.ts";
 import { loadConfig } from "../../src/system/config.ts";
 import { systemDisk as disk } from "../../src/system/disk.ts";
-import { createLog } from "../../src/system/log.ts";
+import { createLog, silentLog } from "../../src/system/log.ts";
 import { peekStored, readStored } from "../../src/system/stored-file.ts";
 import { openTestHub, type TestHub } from "../hub/harness.ts";
 import { projectDir, tempDir } from "../lab/index.ts";
@@ -177,8 +178,28 @@ describe.each(samples)("the sample $name", ({ dir, node }) => {
     expect(sealed).toEqual(json(dir, "transition.receipt.json"));
   });
 
-  test("starts the hub, which serves its node", async () => {
-    await expectServing(await startFrom(join(dir, "hub")));
+  test("backs the hub up before its first start, in a form that its own version can restore too", async () => {
+    const file = await takeBackup({ dataDir: join(dir, "hub") }, tempDir(), { withoutKey: false }, systemClock);
+    const [taken, own] = [file, join(dir, "hub.backup")].map((path) => {
+      const database = new DatabaseSync(path, { readOnly: true });
+      onTestFinished(() => database.close());
+      return database.prepare("select name, sql from sqlite_master order by name").all();
+    });
+    expect(taken).toEqual(own);
+    const place = { dataDir: join(tempDir(), "hub") };
+    await restoreBackup(file, place, systemClock, silentLog);
+    const hub = await startFrom(place.dataDir);
+    await hub.ok("POST", "/v1/restore/accept", { allow_offline: true });
+    await expectServing(hub);
+  });
+
+  test("starts the hub, which serves its node, and holds no bundle unencrypted", async () => {
+    const hub = await startFrom(join(dir, "hub"));
+    await expectServing(hub);
+    const { sha } = json(node, "stacks/shop/current/release.json");
+    const { bytes } = await hub.call("GET", `/v1/envs/prod/stacks/shop/bundles/${sha}`);
+    for (const name of readdirSync(hub.dataDir))
+      expect(readFileSync(join(hub.dataDir, name)).includes(bytes.subarray(20, 60)), name).toBe(false);
   });
 
   test.each([

@@ -164,6 +164,7 @@ const TABLE: Record<string, Row> = {
   ...Object.fromEntries(Object.entries(coordinator).map(([name, row]) => [name.replace(" ", " /envs/:env"), row])),
 
   "GET /v1/vault": { allowed: HUB_ADMIN },
+  "POST /v1/master-key/rotate": { allowed: HUB_ADMIN },
   "POST /v1/backup": { allowed: HUB_ADMIN },
   "GET /v1/restore": { allowed: HUB_ADMIN },
   "POST /v1/restore/accept": { allowed: HUB_ADMIN },

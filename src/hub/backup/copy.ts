@@ -1,13 +1,14 @@
 import { type Kysely, sql } from "kysely";
 import type { Clock } from "../../system/clock.ts";
 import { type Log, silentLog } from "../../system/log.ts";
+import { migrations } from "../store/schema.ts";
 import { openStore, type Store } from "../store/store.ts";
 import type { Tx } from "../store/transaction.ts";
 import type { Row, Snapshot } from "./snapshot.ts";
 
 /** A database to copy into. A SQLite file is then whole at each commit, with no write-ahead log to leave behind. */
-export async function openTarget(location: string, clock: Clock, log: Log): Promise<Store> {
-  const store = await openStore(location, clock, log);
+export async function openTarget(location: string, clock: Clock, log: Log, version = migrations): Promise<Store> {
+  const store = await openStore(location, clock, log, { version });
   if (store.dialect === "sqlite") await sql`pragma journal_mode = delete`.execute(store.db);
   return store;
 }
@@ -16,9 +17,8 @@ export async function openTarget(location: string, clock: Clock, log: Log): Prom
  * Fills a new database from a snapshot of the same version, table by table, so that no area can be forgotten. The
  * keys are left to the caller: the copy may keep them in another way.
  */
-export async function copyTables(from: Snapshot, to: Store, tx: Tx, clock: Clock): Promise<void> {
+export async function copyTables(from: Snapshot, to: Store, tx: Tx, tables: readonly string[]): Promise<void> {
   const db = tx.db as unknown as Kysely<Record<string, Row>>;
-  const tables = await hubTables(clock);
   for (const table of tables) {
     // Migrations seed some rows.
     await db.deleteFrom(table).execute();
@@ -28,8 +28,8 @@ export async function copyTables(from: Snapshot, to: Store, tx: Tx, clock: Clock
 }
 
 /** Those of a new SQLite database, which holds the hub's tables and no others. */
-async function hubTables(clock: Clock): Promise<string[]> {
-  const store = await openStore(":memory:", clock, silentLog);
+export async function tablesToCopy(clock: Clock, version = migrations): Promise<string[]> {
+  const store = await openStore(":memory:", clock, silentLog, { version });
   const query = sql<{ name: string }>`select name from sqlite_master where type = 'table' and name not like 'sqlite_%'`;
   const { rows } = await query.execute(store.db).finally(() => store.close());
   return rows.map((row) => row.name).filter((name) => name !== "migrations" && name !== "keyring");

@@ -4,11 +4,12 @@ import type { Clock } from "../../system/clock.ts";
 import { systemDisk } from "../../system/disk.ts";
 import { silentLog } from "../../system/log.ts";
 import { isDiskFull } from "../store/failures.ts";
+import type { Migrations } from "../store/migrate.ts";
 import { migrations } from "../store/schema.ts";
 import { PLAIN_CHUNKS } from "../tenancy/plain-archives.ts";
 import { type Keyring, type KeyringRow, ROW, unwrap } from "../vault/keyring.ts";
 import { addChecksum } from "./backup-file.ts";
-import { copyTables, openTarget } from "./copy.ts";
+import { copyTables, openTarget, tablesToCopy } from "./copy.ts";
 import { databaseOf, type HubPlace, noDatabase } from "./place.ts";
 import { allRows, openSnapshot, type Snapshot } from "./snapshot.ts";
 
@@ -33,11 +34,11 @@ export async function takeBackup(
   const takenAt = clock.now();
   const snapshot = await openSnapshot(databaseOf(place));
   try {
-    await requireThisVersion(snapshot);
+    const version = await versionOf(snapshot);
     const keyring = await keyringFor(snapshot, place, options);
-    const store = await openTarget(file, clock, silentLog);
+    const store = await openTarget(file, clock, silentLog, version);
     const filled = store.write([], async (tx) => {
-      await copyTables(snapshot, store, tx, clock);
+      await copyTables(snapshot, store, tx, await tablesToCopy(clock, version));
       await tx.db.insertInto("keyring").values(keyring).execute();
       // A hub that is still under review knows no more than its own backup did.
       const earlier = await tx.db.deleteFrom("restores").returning("taken_at").executeTakeFirst();
@@ -62,12 +63,20 @@ export function noRoomForBackup(): Failure {
   });
 }
 
-async function requireThisVersion(snapshot: Snapshot): Promise<void> {
-  const done = (await allRows(snapshot, "migrations").catch(noHub)).map((row) => row.name);
-  if (done.sort().join() === Object.keys(migrations).sort().join() && (await snapshot.lacksRows(PLAIN_CHUNKS))) return;
-  throw new Failure("CONFLICT", "That database belongs to another version of tugd.", {
-    remedy: "Back it up through the running hub, with --hub in place of --data-dir.",
-  });
+/** A hub that has not yet been started since an upgrade gives a backup that its own version can restore too. */
+async function versionOf(snapshot: Snapshot): Promise<Migrations> {
+  const done = (await allRows(snapshot, "migrations").catch(noHub)).map((row) => String(row.name));
+  if (!done.every((name) => Object.hasOwn(migrations, name))) {
+    throw new Failure("CONFLICT", "That database belongs to a newer version of tugd.", {
+      remedy: "Back it up through the running hub, with --hub in place of --data-dir.",
+    });
+  }
+  if (!(await snapshot.lacksRows(PLAIN_CHUNKS))) {
+    throw new Failure("CONFLICT", "That hub is in the middle of encrypting its bundles.", {
+      remedy: "Start it, and back it up once it serves.",
+    });
+  }
+  return Object.fromEntries(Object.entries(migrations).filter(([name]) => done.includes(name)));
 }
 
 function noHub(cause: unknown): never {

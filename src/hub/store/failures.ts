@@ -37,6 +37,10 @@ export function diskFull(fact = "The hub's disk is full, so it takes only what s
 export function openFailure(error: unknown, sqliteFile: string | undefined): Failure {
   if (error instanceof Failure) return error;
   const fact = `Cannot open ${sqliteFile ?? "the PostgreSQL database"}: ${messageOf(error) || errnoOf(error)}.`;
+  if (sqliteFile && isDiskFull(error)) {
+    const remedy = "Free 32 MiB on that disk, and delete none of the hub's files: hub.db-wal is part of the database.";
+    return new Failure("HUB_UNAVAILABLE", fact, { remedy });
+  }
   if (isDatabaseAway(error))
     return new Failure("HUB_UNAVAILABLE", fact, { remedy: "Check that it is up, takes writes, and has room." });
   if (!sqliteFile && /SSL|TLS|certificate|encryption/i.test(fact))

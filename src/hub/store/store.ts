@@ -6,7 +6,7 @@ import type { Clock } from "../../system/clock.ts";
 import type { Log } from "../../system/log.ts";
 import { Bus } from "./bus.ts";
 import { openFailure } from "./failures.ts";
-import { migrate } from "./migrate.ts";
+import { type Migrations, migrate } from "./migrate.ts";
 import { Connections, postgresDialect } from "./postgres.ts";
 import { directRead, gatheredRead, type OpenRead, type Read } from "./reads.ts";
 import { RESERVE_FILE, Room } from "./room.ts";
@@ -47,6 +47,8 @@ export interface StoreOptions {
   readonly ifEmpty?: Error | undefined;
   /** Leave the tables as they are, for a hub of an earlier version may be using them. */
   readonly asItIs?: boolean;
+  /** The migrations of an earlier version, in place of all. */
+  readonly version?: Migrations;
 }
 
 const DEADLOCK = "40P01";
@@ -68,7 +70,7 @@ export async function openStore(location: string, clock: Clock, log: Log, option
     dialect: connections ? postgresDialect(connections, true) : sqliteDialect(location),
   });
   const unboundedDb = connections ? new Kysely<Tables>({ dialect: postgresDialect(connections, false) }) : db;
-  const { reserveBytes, ifEmpty, asItIs } = options;
+  const { reserveBytes, ifEmpty, asItIs, version = migrations } = options;
   const room =
     reserveBytes && !connections ? new Room(db, join(dirname(location), RESERVE_FILE), reserveBytes) : undefined;
   const surely = <T>(work: () => Promise<T>): Promise<T> => room?.atAnyCost(work) ?? work();
@@ -115,7 +117,7 @@ export async function openStore(location: string, clock: Clock, log: Log, option
 
   try {
     if (ifEmpty && !(await surely(() => hasTable(db, dialect, "migrations")))) throw ifEmpty;
-    if (!asItIs) await migrate(store, migrations);
+    if (!asItIs) await migrate(store, version);
     if (room) await sql`pragma wal_autocheckpoint = ${sql.lit(room.stepPages)}`.execute(db);
     if (connections && !asItIs) stopHearing = await hearWakeups(location, sender, bus, clock, log);
     // SQLite's connections are not pooled, so this one stays good after it is handed back.

@@ -1,5 +1,6 @@
 import { Failure, toFailure } from "../../core/failure.ts";
 import type { Rotation } from "../../protocol/backup.ts";
+import { isDiskFull } from "../store/failures.ts";
 import { emptyLog } from "../store/room.ts";
 import type { Store } from "../store/store.ts";
 import { KEYRING_LOCK, keyringRows, ROW, replaceKeyring, unwrap, wrap } from "./keyring.ts";
@@ -32,6 +33,8 @@ export async function rotateMasterKey(store: Store, place: KeyPlace, actor: stri
     }
     await replaceKeyring(store, tx, { ...next, id: ROW.current });
     retired ??= await replaceMasterKey(path, text, tx.now).catch((error: unknown) => {
+      // The store then makes room, and tries again.
+      if (isDiskFull(error) && store.room) throw error;
       const { code, message } = toFailure(error);
       throw new Failure(code, `Cannot replace ${path}: ${message}`, {
         remedy:

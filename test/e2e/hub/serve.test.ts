@@ -1,5 +1,5 @@
 import { X509Certificate } from "node:crypto";
-import { readdirSync, readFileSync, statSync } from "node:fs";
+import { chmodSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { createAuthority, issueServerCertificate } from "../../../src/hub/tls/certificates.ts";
@@ -94,6 +94,23 @@ test("the operator's certificate is served, its CA is pinned in join strings, an
   process.kill(server.pid, "SIGHUP");
   await until(() => server.output.includes("certificate again"));
   expect((await add(trusting)).exitCode).toBe(0);
+});
+
+test("the master key is changed through the hub and beside it, stays its owner's, and starts the hub", async () => {
+  const hub = await hubForTest();
+  const keyFile = join(hub.dataDir, "master.key");
+  const keys = new Set([readFileSync(keyFile, "utf8")]);
+  chmodSync(keyFile, 0o440);
+  for (const flags of [[], ["--data-dir", hub.dataDir]]) {
+    const { old_key_file } = await hub.ok(["hub", "rotate-key", ...flags]);
+    expect(readFileSync(old_key_file, "utf8")).toBe([...keys].at(-1));
+    keys.add(readFileSync(keyFile, "utf8"));
+  }
+  expect([keys.size, statSync(keyFile).mode & 0o777]).toEqual([3, 0o440]);
+  expect((await hub.ok(["fleet"])).warnings).toEqual([]);
+  await hub.restart();
+  expect((await hub.tugd(["events"])).stdout).toContain("key.rotated");
+  expect((await hub.tugd(["hub", "rotate-key", "--data-dir", tempDir()])).stderr).toContain("holds no hub's database");
 });
 
 test("behind a proxy, nodes are given the proxy's address", async () => {

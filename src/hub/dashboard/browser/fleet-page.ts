@@ -31,6 +31,7 @@ export const fleetPage: Page = async (_, { env, stack, state, q, page }) => {
     title: "Fleet",
     content: [
       heading("Fleet", quiet(count(grid.matching, "node"))),
+      ...grid.warnings.map((warning) => h("p", { role: "alert", class: "problem" }, warning)),
       tiles(grid, query),
       filters(grid, query),
       grid.rows.length > 0 ? gridTable(grid) : none,
