@@ -25,6 +25,8 @@ export const FEATURES: Readonly<Record<string, Feature>> = {
     what: "COMPOSE_* or DOCKER_* variables, a second `.env`, or secrets under `format: raw`",
     usedBy: needsAllVariables,
   },
+  folder: { what: "files from outside the stack's folder", usedBy: ({ manifest }) => manifest.folder !== undefined },
+  may_be_unset: { what: "`may_be_unset`", usedBy: ({ manifest }) => manifest.may_be_unset !== undefined },
   pull: { what: "`--pull`" },
 };
 

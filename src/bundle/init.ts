@@ -93,7 +93,7 @@ export function withSecrets(settings: string, stack: string, names: Iterable<str
   });
 }
 
-export function withItems(settings: string, key: "jobs" | "data", items: readonly string[]): string {
+export function withItems(settings: string, key: "jobs" | "data" | "may_be_unset", items: readonly string[]): string {
   return edited(settings, (document) => {
     if (!isSeq(document.get(key))) {
       const written = textsOf(mappingOf(document.toJS())[key]).filter((item) => !/^(~|null)$/.test(item));

@@ -172,7 +172,7 @@ class Walk {
       if (!uses.some(isMount) && !need) return;
       if (await this.#holdsFiles(path)) return this.#noteIgnored(path, uses, need);
       // An empty one gives nothing away. A node makes a mount's own source, if that is absent.
-      if (need && need.path !== path) await this.#add(entry);
+      if (need && !(need.target && need.path === path)) await this.#add(entry);
       return;
     }
     const count = this.entries.length;

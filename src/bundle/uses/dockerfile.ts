@@ -1,4 +1,6 @@
 import { Arg, DockerfileParser, Env, From, type Instruction, JSONInstruction, Run } from "dockerfile-ast";
+import { attempt } from "../../core/attempt.ts";
+import { textsOf } from "../compose-files.ts";
 import { fillIn } from "../interpolation.ts";
 
 /** A path that a build reads, maybe with wildcards. */
@@ -60,8 +62,9 @@ function readBy(instruction: Instruction): Copied[] {
   }
   if (!/^(COPY|ADD)$/.test(instruction.getKeyword())) return [];
   const from = flags.find((flag) => flag.getName() === "from")?.getValue() ?? undefined;
-  const words = instruction.getClosingBracket()
-    ? instruction.getJSONStrings().map((word) => word.getJSONValue())
-    : instruction.getArguments().map((word) => word.getValue().replace(/["']/g, ""));
+  const list: unknown = attempt(() =>
+    JSON.parse(/\[.*\]\s*$/s.exec(instruction.getArgumentsContent() ?? "")?.[0] ?? ""),
+  );
+  const words = list ? textsOf(list) : instruction.getArguments().map((word) => word.getValue().replace(/["']/g, ""));
   return words.slice(0, -1).flatMap((source) => (/^<<|:\/\/|^git@/.test(source) ? [] : [{ source, from }]));
 }

@@ -20,6 +20,7 @@ import { modesOf } from "../../bundle/pack-modes.ts";
 import { SECRETS_FILE } from "../../bundle/select-files.ts";
 import { SETTINGS_FILES } from "../../bundle/settings.ts";
 import { readStackFolder, readStackProject, type StackFolder, type StackProject } from "../../bundle/stack-folder.ts";
+import { unsetVariables } from "../../bundle/unset-variables.ts";
 import { holdsOnlyData } from "../../bundle/writable-mounts.ts";
 import { Failure } from "../../core/failure.ts";
 import { shellWord } from "../../core/shell.ts";
@@ -50,6 +51,7 @@ async function init(dir: string, flags: Flags): Promise<void> {
   const open = await interview.aboutJobsAndData(await readStackProject(disk, dir, { stack: flags.stack }));
   const folder = await interview.aboutIgnoredFiles();
   await interview.aboutModes(folder);
+  await interview.aboutUnsetVariables(folder);
   await interview.aboutSecrets(folder);
 
   const { result } = interview;
@@ -70,6 +72,7 @@ class Interview {
     shipped: [] as string[],
     left_out: [] as string[],
     not_packed: [] as string[],
+    may_be_unset: [] as string[],
     moved: [] as string[],
     likely_secrets: [] as string[],
   };
@@ -142,6 +145,17 @@ class Interview {
     if (await this.#agrees(question)) await this.save(withKeptModes(this.settings));
   }
 
+  async aboutUnsetVariables(folder: StackFolder): Promise<void> {
+    const names = await unsetVariables(folder);
+    if (
+      names.length === 0 ||
+      !(await this.#agrees(`Nothing here sets ${names.join(", ")}. Leave them empty, as Compose does?`))
+    )
+      return;
+    await this.save(withItems(this.settings, "may_be_unset", names));
+    this.result.may_be_unset = names;
+  }
+
   async aboutSecrets(folder: StackFolder): Promise<void> {
     const move = await planSecretsMove(folder);
     const found = move.files.filter(({ moved }) => moved.size > 0);
@@ -192,7 +206,7 @@ class Interview {
 }
 
 function report(dir: string, { manifest }: StackFolder, interview: Interview, possibleJobs: readonly string[]): string {
-  const { jobs, data, shipped, left_out, not_packed, moved, likely_secrets } = interview.result;
+  const { jobs, data, shipped, left_out, not_packed, may_be_unset, moved, likely_secrets } = interview.result;
   const about = (items: readonly string[], line: (list: string) => string): string[] =>
     items.length > 0 ? [line(someOf(items, 20))] : [];
   const secretsFile = join(dir, SECRETS_FILE);
@@ -205,6 +219,7 @@ function report(dir: string, { manifest }: StackFolder, interview: Interview, po
     ...about(shipped, (list) => `Shipped by a line in ${IGNORE_FILE}: ${list}.`),
     ...about(left_out, (list) => `Left out by a line in ${IGNORE_FILE}: ${list}.`),
     ...about(not_packed, (list) => `Used here, and not packed: ${list}. \`tugd init --yes\` ships what Git ignores.`),
+    ...about(may_be_unset, (list) => `Set by nothing, so empty, and listed under \`may_be_unset\`: ${list}.`),
     ...about(moved, (list) => `Moved ${list} to ${secretsFile}, which is never packed and which Git now ignores.`),
     ...about(
       moved,
