@@ -58,7 +58,8 @@ export interface StackProject {
 
 /** A stack's folder as its author keeps it, and what it gives to a bundle. */
 export interface StackFolder extends StackProject, Selection {
-  readonly writableMounts: readonly (WritableMount & { readonly packed: "all" | "some" | "none" })[];
+  /** Each with the places at or beneath it that are not packed. */
+  readonly writableMounts: readonly (WritableMount & { readonly omitted: readonly string[] })[];
 }
 
 export async function readStackFolder(disk: Disk, dir: string, options: FolderOptions = {}): Promise<StackFolder> {
@@ -74,10 +75,10 @@ export async function readStackFolder(disk: Disk, dir: string, options: FolderOp
   });
   const { bundleRoot, entries, omitted } = selection;
   const packed = new Set([bundleRoot, ...entries.map(({ path }) => join(bundleRoot, path))]);
-  const writableMounts = project.writableMounts.map((mount) => {
-    const isPartial = omitted.some((path) => isWithin(path, mount.place));
-    return { ...mount, packed: packed.has(mount.place) ? (isPartial ? "some" : "all") : "none" } as const;
-  });
+  const writableMounts = project.writableMounts.map((mount) => ({
+    ...mount,
+    omitted: packed.has(mount.place) ? omitted.filter((path) => isWithin(path, mount.place)) : [mount.place],
+  }));
   const modes = await modesOf({ ...project, ...selection }, project.settings.keep_modes ?? false);
   const manifest = {
     ...project.manifest,

@@ -1,4 +1,4 @@
-import { join } from "node:path";
+import { join, relative } from "node:path";
 import type { Command } from "commander";
 import { type Packed, packFolder } from "../../bundle/pack.ts";
 import { renamed } from "../../bundle/project-settings.ts";
@@ -72,7 +72,7 @@ function withPrepared<T>(node: Node, dir: string, flags: Flags, work: (prepared:
     // A secrets file or state folder inside the stack's folder must not travel in its bundle.
     const exclude = [flags.secretsFile ?? [], node.stateDir].flat();
     const outFile = join(workDir, "bundle.tgz");
-    const packed = await packFolder(dir, { ...packOptions(flags), exclude, outFile }, scratchDisk);
+    const packed = await packFolder(dir, { ...packOptions(flags), exclude, outFile, guardsData: true }, scratchDisk);
     for (const warning of packed.warnings) node.log.warn(warning);
     const { formerName, manifest } = packed;
     if (formerName && (await listStacks(node.disk, node.stateDir)).includes(formerName)) {
@@ -85,7 +85,7 @@ function withPrepared<T>(node: Node, dir: string, flags: Flags, work: (prepared:
 async function orderFor(
   node: Node,
   dir: string,
-  { sha, file, manifest }: Packed,
+  { sha, file, manifest, writableMounts }: Packed,
   flags: Flags,
 ): Promise<Omit<Prepared, "workDir">> {
   const target: Target = {
@@ -95,6 +95,9 @@ async function orderFor(
     allowRollback: flags.allowRollback ?? false,
     vars: {},
     pull: flags.pull,
+    unpacked: writableMounts.flatMap(({ path, place, omitted }) =>
+      omitted.map((part) => ({ path: join(path, relative(place, part)), place: part })),
+    ),
     fetch: () => Promise.resolve(node.disk.stream(file)),
   };
   return { name: manifest.stack, target, secrets: await secretsFor(node, dir, manifest, flags) };

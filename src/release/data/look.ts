@@ -1,11 +1,12 @@
 // Looks into one volume or folder.
 import { dirname, join } from "node:path";
+import { isPlaceholder } from "../../bundle/file-kinds.ts";
 import { isWithin } from "../../bundle/paths.ts";
 import type { Volume } from "../../clients/engine.ts";
 import { errnoOf } from "../../core/failure.ts";
 import type { DataMount, Sighting } from "../../state/data-notes.ts";
 import type { Disk, FileInfo } from "../../system/disk.ts";
-import { DATABASE_FILE, type Look, NO_IDENTITY } from "../guards/missing-data.ts";
+import { isDatabase, type Look, NO_IDENTITY } from "../guards/missing-data.ts";
 import type { Stack } from "../stack.ts";
 
 /** Whether a file is no service's data, such as one that is still as the bundle has it. */
@@ -20,7 +21,6 @@ export interface Search {
 /** What containers borrow from the host: its devices, sockets, clock and accounts. */
 const HOSTS_OWN =
   /^\/(|(proc|sys|dev|run|var\/run|var\/lock|boot|lib|usr\/(bin|lib|share))(\/.*)?|etc(\/(localtime|timezone|hosts|hostname|resolv\.conf|machine-id|passwd|group|os-release|ssl\/certs))?)$/;
-const PLACEHOLDER = /^\.(gitkeep|gitignore|keep|DS_Store)$/;
 const NETWORK_FILE_SYSTEM = /^(nfs|cifs|smb|ceph|9p|fuse\.|glusterfs)/;
 const FIRST_ENGINE_WITH_FIXED_DATES = 23;
 const OLDEST_AMONG = 200;
@@ -111,14 +111,14 @@ async function firstWritten(
   let seen = 0;
   for (const folder of folders) {
     const names = await disk.list(join(root, folder));
-    const database = names.find((name) => DATABASE_FILE.test(name));
+    const database = names.find(isDatabase);
     for (const name of database ? [database, ...names] : names) {
       if (++seen > limit) return { changedMs, cutShort: true };
       const witness = join(folder, name);
       const info = await disk.stat(join(root, witness));
       // A name that is not UTF-8 cannot be asked about.
       if (!info && name.includes("\uFFFD")) return { witness, changedMs };
-      if (!info || info.kind === "other" || PLACEHOLDER.test(name)) continue;
+      if (!info || info.kind === "other" || isPlaceholder(name)) continue;
       if (info.kind !== "folder") {
         if (!isGiven(join(root, witness))) return { witness, changedMs };
       } else if (witness !== "lost+found") {

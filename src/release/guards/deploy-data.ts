@@ -1,5 +1,5 @@
 // What a new release would do to the data: leave it behind, start without it, or overwrite it.
-import { dirname } from "node:path";
+import { basename, dirname, join, relative } from "node:path";
 import { isWithin } from "../../bundle/paths.ts";
 import type { Container } from "../../clients/engine.ts";
 import type { Failure } from "../../core/failure.ts";
@@ -23,6 +23,9 @@ import { readModel } from "../stage/model-file.ts";
 import { layoutFor, missingIn } from "./data.ts";
 import { type Displacement, displacements, isWaived, type Layout, type PlannedMount } from "./left-data.ts";
 import { hasData } from "./missing-data.ts";
+
+/** What an author keeps in a mounted source folder, and no container wrote. */
+const NOT_DATA = /^(node_modules|vendor|\.?venv|\.git|\.env.*|tugd\..*)$/;
 
 /** A release, stored or only drafted. */
 export interface Candidate extends Pick<Release, "sha" | "manifest" | "services"> {
@@ -58,8 +61,9 @@ async function judge(
   for (const moved of displacements(state.mounts, layout, undoing))
     if (!isWaived(manifest.data_moved, moved)) left.push(await leftInMount(stack, state, moved));
   for (const mount of undoing ? [] : newMounts(state, layout, manifest.data_moved)) {
-    const from = (await leftInContainer(stack, mount, state.containers)) ?? (await leftInFolder(stack, mount, target));
-    if (from && !(await holdsData(stack, state, mount))) left.push(from);
+    const inContainer = await leftInContainer(stack, mount, state.containers);
+    if (inContainer && !(await holdsData(stack, state, mount))) left.push(inContainer);
+    left.push(...(await leftInFolder(stack, state, mount, target)));
   }
   const losses = [
     ...missingIn(state, layout),
@@ -80,7 +84,7 @@ async function leftInMount(stack: Stack, state: DataState, moved: Displacement):
 }
 
 /** `has` says where the data is. */
-export function leftLoss(mount: DataMount, has: string, to: PlannedMount | undefined): Loss {
+function leftLoss(mount: DataMount, has: string, to: PlannedMount | undefined): Loss {
   const left = { mount, kind: "left" } as const;
   if (!to)
     return { ...left, fact: `${has}; this release mounts nothing there.`, remedy: keepOrList(mount, "Keep the mount") };
@@ -138,20 +142,30 @@ async function leftInContainer(
 }
 
 /** Compose would mount the folder beside its file, with all that earlier runs wrote there. A node mounts its own. */
-async function leftInFolder(stack: Stack, mount: PlannedMount, { unpacked = [] }: Target): Promise<Loss | undefined> {
-  const { service, target, source } = mount;
-  const from = unpacked.find(({ path }) => dataPath(stack, path) === source)?.place;
-  if (from === undefined || from === source || stack.journal.down?.purged) return undefined;
-  const left = { service, target, kind: "folder", source: from } as const;
-  if (!hasData(await lookAt(stack, left, { isGiven: () => false }))) return undefined;
-  const isFolder = (await stack.node.disk.stat(`${from}/.`))?.kind === "folder";
-  const copy = `${isFolder ? `mkdir -p ${shellWord(source)} && cp -aT` : `mkdir -p ${shellWord(dirname(source))} && cp -a`} ${shellWord(from)} ${shellWord(source)}`;
-  return {
-    mount: left,
-    kind: "left",
-    fact: `${from} holds data for ${service} at ${target}, and is not in the bundle; this release would put ${source} there, which has none.`,
-    remedy: `Copy it while nothing writes to it, with \`${copy}\`, and apply again.`,
-  };
+async function leftInFolder(
+  stack: Stack,
+  state: DataState,
+  mount: PlannedMount,
+  { unpacked = [] }: Target,
+): Promise<Loss[]> {
+  const { service } = mount;
+  if (mount.kind !== "folder" || stack.journal.down?.purged) return [];
+  const losses: Loss[] = [];
+  for (const { path, place } of unpacked.filter(({ place }) => !NOT_DATA.test(basename(place)))) {
+    const source = dataPath(stack, path);
+    if (!isWithin(source, mount.source) || source === place) continue;
+    const target = join(mount.target, relative(mount.source, source));
+    const left = { service, target, kind: "folder", source: place } as const;
+    if (!hasData(await lookAt(stack, left, state.search)) || (await holdsData(stack, state, { ...left, source })))
+      continue;
+    losses.push({
+      mount: left,
+      kind: "left",
+      fact: `${place} holds data for ${service} at ${target}, and is not in the bundle; this release would put ${source} there, which has none.`,
+      remedy: `While nothing writes to it, copy it with \`mkdir -p ${shellWord(dirname(source))} && cp -aT ${shellWord(place)} ${shellWord(source)}\`.`,
+    });
+  }
+  return losses;
 }
 
 async function conflictsOf(stack: Stack, candidate: Candidate): Promise<string[]> {

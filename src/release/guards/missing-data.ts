@@ -1,5 +1,6 @@
 // Whether a volume or folder has lost its data, from what was seen there before and what is there now. No I/O.
 import { basename } from "node:path";
+import { isDatabaseFile, marksDatabase } from "../../bundle/file-kinds.ts";
 import type { Sighting } from "../../state/data-notes.ts";
 
 /** A place as it is now. */
@@ -33,14 +34,17 @@ export interface Tracked {
 
 /** That of a place which is not there. */
 export const NO_IDENTITY = "none";
-/** No service deletes these to tidy up. */
-export const DATABASE_FILE = /^(PG_VERSION|ibdata1|WiredTiger|dump\.rdb|.+\.(db|sqlite3?|aof))$/;
 const SCRATCH_PATH = /(^|[/._-])(te?mp|caches?|scratch|spool|run|locks?)($|[/._-])/i;
 /** The engine makes a missing folder just after the time that it gives as the container's start. */
 const MADE_AT_START_MS = 2000;
 
 export function hasData({ content }: Pick<Look, "content">): boolean {
   return content !== "empty" && content !== "gone";
+}
+
+/** No service deletes such a file to tidy up. */
+export function isDatabase(path: string): boolean {
+  return marksDatabase(basename(path)) || isDatabaseFile(path);
 }
 
 /** True when `track` will not read its circumstances, which take questions to the engine. */
@@ -95,8 +99,7 @@ function emptiedItself(
   { emptiedMs = 0 }: Look,
   { targets, runs, busySinceMs }: Circumstances,
 ): boolean {
-  if (DATABASE_FILE.test(basename(last.witness ?? "")) && !targets.every((target) => SCRATCH_PATH.test(target)))
-    return false;
+  if (isDatabase(last.witness ?? "") && !targets.every((target) => SCRATCH_PATH.test(target))) return false;
   if (runs.some(({ endedMs }) => endedMs === null || emptiedMs <= endedMs)) return true;
   if (busySinceMs !== undefined && emptiedMs >= busySinceMs) return true;
   // It was emptied after its containers had ended, or they are gone and nothing tells when they did.
