@@ -1,5 +1,8 @@
+import { stackPaths } from "../../src/state/paths.ts";
 import type { Fleet } from "./fleet.ts";
-import type { Host } from "./host/host.ts";
+import { type Host, STATE_DIR } from "./host/host.ts";
+import type { Operator } from "./operator.ts";
+import { STACKS } from "./stacks.ts";
 
 const WEIGHTS = {
   kill: 1,
@@ -13,6 +16,7 @@ const WEIGHTS = {
   restartEngine: 1,
   harmContainer: 2,
   cutRegistry: 0.5,
+  deleteVolumes: 5,
 };
 /** A node that says one of these is in the middle of something, which is when a fault is worth most. */
 const MOMENTS = /: (Starting|Restoring|Holding|Taking|Repairing|Certified)|activate: 200|engine: create/;
@@ -26,7 +30,12 @@ export class Faults {
   readonly #repairs = new Set<() => void>();
   #active = true;
 
-  constructor(private readonly fleet: Fleet) {}
+  readonly #robbed = new Set<string>();
+  private readonly fleet: Fleet;
+
+  constructor(private readonly operator: Operator) {
+    this.fleet = operator.fleet;
+  }
 
   get #world() {
     return this.fleet.world;
@@ -125,6 +134,42 @@ export class Faults {
 
   cutRegistry(host: Host) {
     this.#forAWhile("registry away", host.name, (cut) => Object.assign(host, { reachesRegistry: !cut }));
+  }
+
+  /**
+   * `docker compose down -v`, and `rm -r` of its folders. Only what tugd has seen, and not while it is starting the
+   * stack: no guard could know of that. The data comes back from a backup, and the operator may not wait for it.
+   */
+  deleteVolumes(host: Host) {
+    const { operator } = this;
+    const { dockerd, files, name } = host;
+    const { random, scheduler } = this.#world;
+    const stack = random.pick(STACKS);
+    const places = host.journal(stack)?.sightings ?? [];
+    const busy = host.locks.isHeld(stackPaths(STATE_DIR, stack).lock);
+    const seen = places.length > 0 && places.every(({ content }) => content === "data");
+    if (!dockerd.up || busy || !seen || this.#robbed.has(`${name} ${stack}`)) return;
+    this.#robbed.add(`${name} ${stack}`);
+    const backup = places.flatMap(({ path }) => [...files.walk(path)].map(([file, { data }]) => [file, `${data}`]));
+    const volumes = [...dockerd.volumes].filter(([volume]) => places.some(({ source }) => source === volume));
+    const take = () => {
+      operator.onData(host, stack, "noteTaken");
+      for (const box of dockerd.of(stack)) dockerd.remove(box);
+      for (const [volume] of volumes) dockerd.removeVolume(volume);
+      for (const { path } of places) files.remove(path);
+      files.sync("/");
+      if (random.chance(0.5))
+        scheduler.after(random.between(2000, 10_000), () => void operator.acceptLoss(host, stack));
+    };
+    const putBack = () => {
+      const { full } = files;
+      files.full = false;
+      for (const [volume, project] of volumes) dockerd.makeVolume(volume, project);
+      for (const [file, text] of backup) if (!files.find(file)) files.store(file, text);
+      files.full = full;
+      operator.onData(host, stack, "notePutBack");
+    };
+    this.#forAWhile("volumes deleted", `${stack} on ${name}`, (on) => (on ? take() : putBack()));
   }
 
   /** The chance falls with each pass, so that a rare write is hit about as often as a common one. */

@@ -80,6 +80,14 @@ const MUTATIONS = [
     edits: [{ file: "src/release/data/seed.ts", from: "await this.#keep(file.path);", to: ";" }],
   },
   {
+    rule: "a service starts only with the data that it had",
+    invariant: "no start on missing data",
+    edits: [
+      { file: "src/release/data/observe.ts", from: "if (absence) absences.set(source, absence);", to: "" },
+      { file: "test/sim/faults.ts", from: "deleteVolumes: 5,", to: "deleteVolumes: 30," },
+    ],
+  },
+  {
     rule: "a container's output is redacted",
     invariant: "secrets",
     edits: [{ file: "src/release/health/container-logs.ts", from: "node.redactor.redact(text.trimEnd())", to: "text" }],

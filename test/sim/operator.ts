@@ -17,6 +17,8 @@ export class Operator {
   readonly gated = new Set<string>();
   /** Told of a purge before it is ordered, with the last version that it may reach. */
   onPurge: (stack: Stack, lastNumber: number) => void = () => {};
+  /** Told of what happens to a node's data outside tugd. */
+  onData: (host: Host, stack: Stack, event: "noteTaken" | "notePutBack" | "allowLoss") => void = () => {};
   /** Until `db` is placed, it is the operator who keeps it to one node. */
   placed = false;
   readonly #numbers = { web: 0, db: 0 };
@@ -76,6 +78,14 @@ export class Operator {
       this.onPurge(stack, this.#numbers[stack]);
     const nodes = stack === "db" && !this.placed ? [this.fleet.hosts[0].name] : [];
     return this.call("POST", `${ENV}/stacks/${stack}/${verb}`, { nodes, ...options });
+  }
+
+  async acceptLoss(host: Host, stack: Stack) {
+    const path = `${ENV}/stacks/${stack}/losses/${host.name}`;
+    const loss = await this.call("GET", path);
+    if (!loss) return;
+    this.onData(host, stack, "allowLoss");
+    await this.call("POST", path, { id: loss.id });
   }
 
   async owner(): Promise<string | undefined> {

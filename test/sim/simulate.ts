@@ -10,6 +10,7 @@ const FAULTY_MS = 45_000;
 /** The hub's events that show a path to have been taken. */
 const PATHS = {
   "move.begun": "move begun",
+  "stack.loss_accepted": "loss accepted",
   "node.fenced": "fence",
   "node.unfenced": "fenced node enrolled again",
   "rollout.cleared": "clearance",
@@ -36,7 +37,7 @@ async function story(operator: Operator, faults: Faults) {
 export async function simulate(world: World) {
   const fleet = new Fleet(world);
   const operator = new Operator(fleet);
-  const faults = new Faults(fleet);
+  const faults = new Faults(operator);
   const check = watchInvariants(operator);
   const error = await world.scheduler.drive(story(operator, faults), check).catch((thrown) => thrown);
   const invariant = error instanceof Violation ? error.invariant : "simulation";

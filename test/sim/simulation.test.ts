@@ -46,6 +46,7 @@ test.each([
   "fault: engine stopped",
   "fault: container harmed",
   "fault: registry away",
+  "fault: volumes deleted",
   "deploy",
   "rollback",
   "recovery",

@@ -78,7 +78,11 @@ export class Workload {
   }
 
   async move() {
-    await this.operator.call("POST", `${PLAN}/moves`, { service: "db", to: await this.#bystander() });
+    await this.operator.call("POST", `${PLAN}/moves`, {
+      service: "db",
+      to: await this.#bystander(),
+      without_data: true,
+    });
   }
 
   /** Gives `db` to another node with no regard for what runs. */

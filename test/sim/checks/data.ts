@@ -17,6 +17,8 @@ export class Data {
   #written: Written[] = [];
   /** By stack: the last version whose data the operator has given up. */
   readonly #purged = new Map<string, number>();
+  /** What a fault has taken away, and nobody has given up. */
+  #missing: Written[] = [];
   #removals = 0;
   #count = 0;
 
@@ -25,10 +27,33 @@ export class Data {
   allowPurge(stack: string, lastNumber: number) {
     this.#purged.set(stack, lastNumber);
     this.#written = this.#written.filter((written) => written.stack !== stack);
+    this.allowLoss(stack);
+  }
+
+  allowLoss(stack: string) {
+    this.#missing = this.#missing.filter((missing) => missing.stack !== stack);
+  }
+
+  noteTaken(stack: string) {
+    this.#missing.push(...this.#written.filter((written) => written.stack === stack));
+    this.#written = this.#written.filter((written) => written.stack !== stack);
+  }
+
+  notePutBack(stack: string) {
+    this.#written.push(...this.#missing.filter((missing) => missing.stack === stack));
+    this.allowLoss(stack);
   }
 
   noteStarted({ project: stack, mounts, environment }: Box) {
     const { files, world, name: node } = this.host;
+    const missing = this.#missing.find(
+      (old) => old.stack === stack && mounts.some(({ target }) => target === old.target),
+    );
+    if (missing)
+      world.violate(
+        "no start on missing data",
+        `${environment.VERSION} starts on ${node}, and ${missing.folder} has gone.`,
+      );
     for (const { type, source, target } of mounts.filter(({ writable }) => writable)) {
       const folder = type === "bind" ? source : volumePath(source);
       const unseen = this.#written.find((old) => old.stack === stack && old.target === target && old.folder !== folder);

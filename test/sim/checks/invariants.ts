@@ -29,6 +29,7 @@ export function watchInvariants(operator: Operator) {
   operator.onPurge = (stack, lastNumber) => {
     if (!fleet.production) for (const own of data) own.allowPurge(stack, lastNumber);
   };
+  operator.onData = (host, stack, event) => data[hosts.indexOf(host)][event](stack);
   let leader = "";
   world.onText = (place, text) => {
     checkText(world, place, text);

@@ -20,6 +20,10 @@ export class LockTable {
     this.#byLock.get(lock)?.holders.add(child);
   }
 
+  isHeld(path: string) {
+    return this.#holders(path).length > 0;
+  }
+
   locksOf(process: Process): Locks {
     return {
       tryAcquire: (path) =>
