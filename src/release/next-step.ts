@@ -29,7 +29,8 @@ export function declaredVars(declared: readonly string[], vars: Target["vars"]):
 export function nextStep(journal: Journal, release: Release | undefined, order: Order, now: number): Step {
   if (order.kind !== "apply") return order.kind === "down" ? order : { kind: "keep" };
   const { target } = order;
-  if (target.origin === "local") return { kind: "deploy", target };
+  // A person's `apply` has ended any that was waiting, and so is held back by nothing.
+  if (target.origin === "local" && !journal.waiting_apply) return { kind: "deploy", target };
   if (carriedOut(journal, release, target)) return { kind: "keep" };
 
   const { attempt } = journal;

@@ -19,6 +19,7 @@ import { type LockedStack, type Stack, stackOf, viewStack, withStack } from "./s
 import { conclude, failedTurn, type Turn } from "./turn.ts";
 import { heartbeat, keepRunning } from "./upkeep/keep-running.ts";
 import { followRotation, rotationDueInMs } from "./upkeep/rotation.ts";
+import { endWaitingApply, keepIfWaiting, waitingOrder } from "./waiting-apply.ts";
 
 /** Long enough to outlast a probe of the lock, too short to hold up a tick. */
 const LOCK_WAIT_MS = 1000;
@@ -56,7 +57,8 @@ export async function reconcileStack(
 
     const wait = { waitMs: options.lockWaitMs ?? LOCK_WAIT_MS, signal: options.signal };
     return await withStack(node, name, wait, async (stack) => {
-      const turn = await act(stack, order, options).catch((error: unknown) => failedTurn(error, about));
+      const acted = await act(stack, order, options).catch((error: unknown) => failedTurn(error, about));
+      const turn = await keepIfWaiting(stack, order, acted, options.signal);
       await scrub(stack, options.prune);
       return conclude(stack, turn, { beganMs });
     });
@@ -76,10 +78,13 @@ export async function isDeployDue(node: Node, name: string, order: Order): Promi
   }
 }
 
-async function act(stack: LockedStack, order: Order, options: ReconcileOptions): Promise<Turn> {
+async function act(stack: LockedStack, given: Order, options: ReconcileOptions): Promise<Turn> {
   const handsOff = await handsOffTurn(stack);
   if (handsOff?.result === "paused") await noteData(stack).catch(() => undefined);
   if (handsOff) return handsOff;
+  const waiting = waitingOrder(stack, given);
+  if (!waiting) await endWaitingApply(stack, given.kind !== "apply" || given.target.origin === "hub");
+  const order = waiting ?? given;
   if (order.kind !== "down" && order.acceptLoss) await acceptLoss(stack, order.acceptLoss);
   const recovered = await recover(stack, order, options.signal);
   const turn = await follow(stack, order, options);
@@ -115,7 +120,7 @@ function alongside(answer: Turn, upkeep: Turn): Turn {
 /** The turn, if it can be told without the lock. This is all that an idle tick does for a stack. */
 async function glance(
   stack: Stack,
-  order: Order,
+  given: Order,
   options: ReconcileOptions,
 ): Promise<{ turn: Turn; containers?: Container[] } | undefined> {
   const { node, name, paths, journal } = stack;
@@ -131,6 +136,8 @@ async function glance(
       .catch(() => true);
     return noted ? { turn: handsOff } : undefined;
   }
+  const order = journal.waiting_apply ? waitingOrder(stack, given) : given;
+  if (!order) return undefined;
   if (journal.intent || (order.kind !== "down" && order.acceptLoss && order.acceptLoss === pendingLoss(stack)?.id))
     return undefined;
 

@@ -7,6 +7,7 @@ import { type Release, readRelease } from "../state/release-record.ts";
 import { TEMP_SUFFIX } from "../system/disk.ts";
 import { freeImages } from "./images/free.ts";
 import type { LockedStack } from "./stack.ts";
+import { endWaitingApply, stillWaits } from "./waiting-apply.ts";
 
 /** The newest `keep` healthy releases, and always the two that a rollback can mean: the one before, and the bundle before. */
 function retainedEntries({ healthy, current }: Journal, keep: number): Journal["healthy"] {
@@ -22,6 +23,7 @@ export async function scrub(stack: LockedStack, prune = false): Promise<void> {
   const { node, paths, journal, log } = stack;
   const { disk } = node;
   try {
+    if (!stillWaits(journal)) await endWaitingApply(stack);
     if (!prune && !(await disk.stat(paths.staging))) return;
     // Staged secrets go first. The empty folder goes last, so that a scrub which is cut short is repeated.
     for (const name of await disk.list(paths.staging)) await disk.remove(join(paths.staging, name));

@@ -86,7 +86,14 @@ const journalSchema = z.object({
   held: assignedSchema.nullable().default(null),
   tags_seen: tagsSeenSchema.optional(),
   /** A `tugd apply` that had to wait, and that ticks try again. Its secrets are in a file of their own. */
-  waiting_apply: z.object({ sha: z.string(), allow_rollback: z.boolean(), pull: z.boolean() }).optional(),
+  waiting_apply: z
+    .object({
+      sha: z.string(),
+      allow_rollback: z.boolean(),
+      pull: z.boolean(),
+      unpacked: z.array(z.object({ path: z.string(), place: z.string() })),
+    })
+    .optional(),
   /** The last `down`, until something is applied again. */
   down: z.object({ generation: z.number().nullable(), purged: z.boolean() }).nullable().default(null),
   /** By sha: the jobs and one-shots that have run to their end. */

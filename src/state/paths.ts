@@ -24,6 +24,8 @@ export interface StackPaths {
   /** Copies of files that a container had changed when a bundle replaced them. */
   readonly kept: string;
   readonly receipts: string;
+  /** The secret values of a `tugd apply` that waits. */
+  readonly waitingSecrets: string;
   /** Work in progress; nothing in it outlives the stack lock. */
   readonly staging: string;
 }
@@ -46,6 +48,7 @@ export function stackPaths(stateDir: string, name: string): StackPaths {
     owners: `${root}/owners.json`,
     kept: `${root}/kept`,
     receipts: `${root}/receipts`,
+    waitingSecrets: `${root}/waiting-secrets.json`,
     staging: `${root}/staging`,
   };
 }
