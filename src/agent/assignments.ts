@@ -73,7 +73,10 @@ function orderFor(agent: Agent, hub: HubLink, directive: Directive, kvMount: str
       generation,
       allowRollback: directive.allow_rollback === true,
       vars: directive.vars ?? {},
-      retained: directive.retained ? { releaseId: directive.release_id ?? undefined } : undefined,
+      retained: directive.retained
+        ? { releaseId: directive.release_id ?? undefined, withSecrets: directive.retained_secrets === true }
+        : undefined,
+      limits: directive.limits ?? undefined,
       published: directive.published ?? undefined,
       pull: directive.pull === true,
       fetch: (signal) => downloadBundle(agent, hub, { stack, sha, url }, signal),

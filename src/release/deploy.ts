@@ -8,6 +8,7 @@ import { movedSinceLastRun } from "./images/runs.ts";
 import { nextAttempt, orderKey } from "./next-step.ts";
 import type { SecretSource, Target } from "./orders.ts";
 import type { LockedStack } from "./stack.ts";
+import { keepsRunningSecrets, stillPending } from "./stage/running-secrets.ts";
 import { failedTurn, storeFailure, type Turn } from "./turn.ts";
 import { waitForStopped } from "./upkeep/stopped.ts";
 
@@ -76,6 +77,7 @@ async function recordIntent(stack: LockedStack, release: Release, target: Target
       order: orderKey(target),
       gated: target.gate !== undefined,
       earlier,
+      pending: keepsRunningSecrets(target) ? await stillPending(stack, release.manifest.entries) : undefined,
       again: ran.filter((name) => moved.includes(name)),
     },
   });

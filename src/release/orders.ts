@@ -1,7 +1,7 @@
 import type { SecretEntry } from "../bundle/manifest.ts";
 import type { Failure } from "../core/failure.ts";
 import type { SecretValues } from "../core/secret.ts";
-import type { ContainerReport, KeptImages, PendingLoss } from "../protocol/tenancy.ts";
+import type { ContainerReport, KeptImages, Limits, PendingLoss } from "../protocol/tenancy.ts";
 import type { SwitchGate } from "./gates.ts";
 
 /** Where a release's secret values come from: a vault, or a file. */
@@ -20,8 +20,13 @@ export interface Target {
   readonly generation: number | null;
   readonly allowRollback: boolean;
   readonly vars: Readonly<Record<string, string>>;
-  /** A rollback: start the release of this sha that the node kept, if it still has one. */
-  readonly retained?: { readonly releaseId?: string | undefined } | undefined;
+  /**
+   * A rollback: start the release of this sha that the node kept, if it still has one. It gets the secret values of
+   * the release that runs, unless it is to come back `withSecrets` of its own.
+   */
+  readonly retained?: { readonly releaseId?: string | undefined; readonly withSecrets?: boolean } | undefined;
+  /** It may give the stack nothing of another's that the stack did not have. */
+  readonly limits?: Limits | undefined;
   /** The generation of the publish that it comes from; 0 for none. Absent where the server does not say. */
   readonly published?: number | undefined;
   /** Newer images are taken for services with data too. */

@@ -12,13 +12,15 @@ import { refuseForeignProject } from "./guards/ownership.ts";
 import { refuseRollback } from "./guards/rollback.ts";
 import { obtainImages } from "./images/obtain.ts";
 import { envFilesOf, learnLikelyValues } from "./likely-values.ts";
+import { guardReach } from "./limits/guard.ts";
 import { declaredVars } from "./next-step.ts";
 import type { SecretSource, Target } from "./orders.ts";
 import { renderModel } from "./render/model.ts";
 import type { LockedStack, Stack } from "./stack.ts";
 import { obtainBundle } from "./stage/bundles.ts";
 import { type Draft, draftRelease, withOwners } from "./stage/draft.ts";
-import { retainedRelease } from "./stage/retained.ts";
+import { retainedId, retainedRelease } from "./stage/retained.ts";
+import { hasReplacedSecrets, keepsRunningSecrets, rollbackSecrets } from "./stage/running-secrets.ts";
 import { storeRelease } from "./stage/store.ts";
 import { keepingUp } from "./upkeep/meanwhile.ts";
 
@@ -29,14 +31,23 @@ export async function prepare(stack: LockedStack, target: Target, options: Deplo
   await disk.remove(stack.paths.staging);
   await disk.makeFolder(stack.paths.staging);
 
-  const release = (await retainedRelease(stack, target, options.signal)) ?? (await newRelease(stack, target, options));
+  const release = await releaseFor(stack, target, options);
   await guardDeploy(stack, release, target);
   return release;
+}
+
+async function releaseFor(stack: LockedStack, target: Target, options: DeployOptions): Promise<Release> {
+  const retained = await retainedRelease(stack, target, options.signal);
+  if (!keepsRunningSecrets(target)) return retained ?? newRelease(stack, target, options);
+  if (retained && !(await hasReplacedSecrets(stack, retained.id))) return retained;
+  const secrets = rollbackSecrets(stack, retainedId(stack, target), options.secrets);
+  return newRelease(stack, { ...target, vars: retained?.vars ?? target.vars }, { ...options, secrets });
 }
 
 async function newRelease(stack: LockedStack, target: Target, options: DeployOptions): Promise<Release> {
   const { draft, images } = await keepingUp(stack, options.signal, async () => {
     const draft = await render(stack, target, options);
+    await guardReach(stack, draft, target);
     await awaitExternals(stack, draft.externals);
     await refuseBlockedChanges(stack, draft.model);
     return { draft, images: await obtainImages(stack, draft, target, options.signal) };
@@ -79,7 +90,8 @@ export async function render(stack: Stack, target: Target, options: DeployOption
   };
   const [, , , draft] = await together([
     node.compose.version(),
-    refuseLowDisk(stack, bundle.manifest),
+    // Going back to images that are here takes no room, and may be how room is made.
+    target.retained && retainedId(stack, target) ? undefined : refuseLowDisk(stack, bundle.manifest),
     refuseForeignProject(stack),
     withoutLease(),
   ]);

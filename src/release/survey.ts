@@ -57,6 +57,7 @@ async function surveyStack(
     paused: await isPaused(node.disk, stack.paths).catch(() => false),
     ...(stopped.length > 0 && { stopped }),
     ...(ended.length > 0 && { ended }),
+    ...(stack.journal.shared.length > 0 && { shared: stack.journal.shared }),
     released,
     ...(await reportData(stack, own ?? []).catch(() => undefined)),
     secrets_pending: rotation.pending,

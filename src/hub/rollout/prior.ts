@@ -35,7 +35,7 @@ export function earlierOf(seen: Observed): AssignmentRow | null {
     ...assignment,
     sha: status.applied_sha,
     generation: status.generation,
-    retained: RETAINED.kept,
+    retained: RETAINED.whole,
     release_id: status.release_id ?? null,
   };
 }

@@ -110,7 +110,7 @@ async function sendBack(tx: Tx, rollout: RolloutRow, reached: readonly Observed[
   const orders = members.map(
     ({ node_id: nodeId, prior_sha: sha, prior_release_id: releaseId }): NodeOrder =>
       sha
-        ? { nodeId, action: "apply", sha, releaseId, retained: "kept", allowRollback: true }
+        ? { nodeId, action: "apply", sha, releaseId, retained: "whole", allowRollback: true }
         : { nodeId, action: "down", volumes: "keep" },
   );
   const generation = await assign(tx, { envId: rollout.env_id, stack: rollout.stack, kind: "rollout", actor }, orders);

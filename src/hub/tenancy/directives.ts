@@ -16,7 +16,7 @@ export function directiveFor(
   status: StackStatus | undefined,
   publicUrl: string,
 ): Directive | undefined {
-  const { stack: name, generation, sha } = standing;
+  const { stack: name, generation, sha, release_id } = standing;
   if (standing.released_generation !== null && generation <= standing.released_generation) return undefined;
   // Each object is written out: adding to a spread copy is many times slower, and every check-in comes here.
   const frozen = standing.frozen === 1;
@@ -45,6 +45,7 @@ export function directiveFor(
     action: "apply",
     bundle_url: bundleUrl(publicUrl, sha),
     allow_rollback: standing.allow_rollback === 1,
-    ...(standing.retained === RETAINED.kept && { retained: true, release_id: standing.release_id }),
+    ...(standing.retained === RETAINED.kept && { retained: true, release_id }),
+    ...(standing.retained === RETAINED.whole && { retained: true, release_id, retained_secrets: true }),
   };
 }

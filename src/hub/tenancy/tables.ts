@@ -132,5 +132,8 @@ export type NodeStackRow = Selectable<TenancyTables["node_stacks"]>;
 /** What a `down` does to a stack's data. One that no operator asked for keeps it, even on a node that is set to purge. */
 export const VOLUMES = { keep: -1, asNodeIsSet: 0, purge: 1 } as const;
 
-/** Whether an assignment takes its node back: to the release that it `kept`, or to that bundle, rendered `anew`. */
-export const RETAINED = { no: 0, kept: 1, anew: 2 } as const;
+/**
+ * Whether an assignment takes its node back: to the release that it `kept`, but with the secret values that run now;
+ * to that release `whole`, as after a failure that those values may have caused; or to that bundle, rendered `anew`.
+ */
+export const RETAINED = { no: 0, kept: 1, anew: 2, whole: 3 } as const;

@@ -22,8 +22,8 @@ export async function retainedRelease(stack: Stack, target: Target, signal: Abor
   const isAdopted = ofSha.some(({ release }) => release.endsWith(ADOPTED_SUFFIX));
   if (!target.retained && !(isAdopted && (target.allowRollback || current?.sha === target.sha))) return undefined;
 
-  const entry = ofSha.find(({ release }) => release === target.retained?.releaseId) ?? ofSha.at(-1);
-  const release = entry && (await usableRelease(stack, entry.release, signal));
+  const id = retainedId(stack, target);
+  const release = id && (await usableRelease(stack, id, signal));
   if (!release) {
     log.info(`No release of ${shortSha(target.sha)} is retained here, so it is made anew.`);
     return undefined;
@@ -33,6 +33,12 @@ export async function retainedRelease(stack: Stack, target: Target, signal: Abor
   refuseRollback(stack, target, release.manifest);
   await awaitExternals(stack, release.externals);
   return release;
+}
+
+/** The healthy release that a rollback names, else the newest of its bundle. */
+export function retainedId({ journal }: Stack, { sha, retained }: Target): string | undefined {
+  const ofSha = journal.healthy.filter((entry) => entry.sha === sha).map(({ release }) => release);
+  return ofSha.find((release) => release === retained?.releaseId) ?? ofSha.at(-1);
 }
 
 /** The release, if its records and the images that it needs are here. With a `signal`, pruned ones are fetched again. */

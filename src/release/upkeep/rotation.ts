@@ -71,6 +71,8 @@ function sameBundle({ sha, vars }: Release, generation: number | null, order: Or
     origin: "hub",
     allowRollback: false,
     published: 0,
+    // Nobody gave this order, and a token that is limited to the stack may have set the values.
+    limits: { bundle: true, values: [], shared: [], namesakes: [] },
     fetch: order.kind === "apply" ? order.target.fetch : lost,
   };
 }

@@ -27,7 +27,8 @@ export class StoryHub {
   readonly hubs: Hubs;
   /** No log and no table may hold one of these. */
   readonly secretValues = new Set<string>();
-  readonly #token = newToken();
+  #token = newToken();
+  #tokensMade = 0;
   readonly #http;
 
   constructor(
@@ -59,6 +60,18 @@ export class StoryHub {
     });
     if (status >= 300) throw Object.assign(new Error(`${method} ${path}: ${text}`), json, { status });
     return json;
+  }
+
+  /** Makes the calls of `work` with a deployer's token that is limited to one stack. */
+  async limitedTo<T>(stack: string, work: () => Promise<T>) {
+    const admin = this.#token;
+    const wish = { name: `limited-${++this.#tokensMade}`, role: "deployer", stacks: [stack] };
+    this.#token = (await this.call("POST", "/v1/tokens", wish)).token;
+    try {
+      return await work();
+    } finally {
+      this.#token = admin;
+    }
   }
 
   /** `fields` go into the request, such as `nodes`, `waves` or `allow_rollback`. */
