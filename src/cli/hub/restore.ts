@@ -1,6 +1,7 @@
 import type { Command } from "commander";
 import { Failure } from "../../core/failure.ts";
 import { type RestoreOptions, restoreBackup } from "../../hub/backup/restore.ts";
+import { masterKeyPath } from "../../hub/vault/master-key.ts";
 import { systemClock } from "../../system/clock.ts";
 import { systemDisk } from "../../system/disk.ts";
 import { commandLog, type JsonFlag, print, runnable } from "../command.ts";
@@ -18,7 +19,12 @@ export function define(command: Command): void {
 
 async function run(file: string, flags: PlaceFlags & JsonFlag & RestoreOptions): Promise<void> {
   if (!(await systemDisk.realPath(file))) throw new Failure("FILE_ACCESS", `There is no file ${file}.`);
-  const takenAt = await restoreBackup(file, placeOf(flags), systemClock, commandLog(), flags);
-  const next = "Make sure that the old hub is stopped. Start this one at the same address, then run `tugd hub review`.";
-  print(flags, { taken_at: takenAt }, `Restored the backup of ${new Date(takenAt).toISOString()}.\n${next}`);
+  const place = placeOf(flags);
+  const takenAt = await restoreBackup(file, place, systemClock, commandLog(), flags);
+  const lines = [
+    `Restored the backup of ${new Date(takenAt).toISOString()}.`,
+    `Its master key is ${masterKeyPath(place)}. Keep a copy${place.databaseUrl ? ", and give one to every hub" : ""}.`,
+    "Make sure that the old hub is stopped. Start this one at the same address, then run `tugd hub review`.",
+  ];
+  print(flags, { taken_at: takenAt }, lines.join("\n"));
 }

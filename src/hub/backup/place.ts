@@ -40,7 +40,7 @@ function lostDatabase(place: HubPlace, state: string, trace: string): Failure {
   return new Failure("STATE_DAMAGED", `${what}, but ${trace} shows that a hub has run here.`, {
     remedy:
       "Check --data-dir and --database-url, or restore a backup with `tugd hub restore`. " +
-      "For a new hub, which knows no node or secret, use an empty data folder.",
+      "For a new hub, which knows no node or secret, use an empty data folder; a key of your own goes in --master-key-file.",
   });
 }
 

@@ -51,6 +51,10 @@ export class Room {
     return this.#refill() && this.freeBytes() >= bytes + this.reserveBytes / 2;
   }
 
+  hasSpareReserve(): boolean {
+    return this.#heldBytes() > this.reserveBytes / 2;
+  }
+
   /** Runs `write` again with more room for as long as it fails for lack of it, and there is a reserve. */
   async atAnyCost<T>(write: () => Promise<T>): Promise<T> {
     try {

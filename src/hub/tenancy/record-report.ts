@@ -23,9 +23,7 @@ export async function receiveReport(hub: Hub, node: NodeRow, report: Report): Pr
   const store = async (tx: Tx): Promise<void> => {
     isNews = await record(hub, tx, node, said, report.log_tail);
   };
-  // Also on a full disk, `tugd down` learns that it has worked.
-  const isDue = changed && said.result === "down" && hub.room?.isFull() && (await isAwaited(hub, node, said));
-  if (isDue) await hub.write(observationLock(node.node_id), store);
+  if (changed && (await cannotWait(hub, node, said))) await hub.write(observationLock(node.node_id), store);
   else if (changed) await writeGrouped(hub, observationLock(node.node_id), store);
   if (isNews) for (const area of hub.areas) area.onNews?.(hub, node, report);
   for (const area of hub.areas) if (area.onReport) await area.onReport(hub, node, report, changed);
@@ -55,10 +53,18 @@ async function isRepeat(hub: Hub, node: NodeRow, said: StoredReport): Promise<bo
   return generation === null || last.answered === generation || !answers(said, { generation, sha });
 }
 
-async function isAwaited(hub: Hub, node: NodeRow, said: StoredReport): Promise<boolean> {
-  const [last] = await lastReportOf(hub, node.node_id, said.stack);
-  if (!last || last.generation === null || last.answered === last.generation) return false;
-  return answers(said, { generation: last.generation, sha: last.sha });
+/** Also on a full disk, `tugd down` learns that it has worked. A node sends its earlier reports first. */
+async function cannotWait({ db, room }: Hub, node: NodeRow, said: StoredReport): Promise<boolean> {
+  if (!room?.isFull()) return false;
+  const awaited = await db
+    .selectFrom("assignments as a")
+    .leftJoin("node_stacks as s", (on) => on.onRef("s.node_id", "=", "a.node_id").onRef("s.stack", "=", "a.stack"))
+    .select("a.stack")
+    .where("a.node_id", "=", node.node_id)
+    .where("a.action", "=", "down")
+    .whereRef("s.verdict_generation", "is distinct from", "a.generation")
+    .execute();
+  return awaited.some(({ stack }) => room.hasSpareReserve() || (stack === said.stack && said.result === "down"));
 }
 
 function runningSha(said: StoredReport, before: string | null): string | null {

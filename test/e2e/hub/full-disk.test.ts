@@ -137,8 +137,10 @@ describeWith(["small-disk"], "a hub on a disk of 24 MiB", () => {
     }
     expect((await goes.call("POST", "/v1/agent/checkin", goes.checkinBody())).status).toBe(401);
     expect((await stays.checkin({ boot_id: "news" })).stacks).toMatchObject([{ action: "down" }]);
+    await stays.report({ ...chatter, generation: 1 });
     await stays.tick();
     expect(await states(api)).toMatchObject({ a: "down" });
+    expect((await stays.call("POST", "/v1/agent/report", chatter)).status).toBe(503);
     await hub.kill();
     fill();
     await hub.restart();
