@@ -111,6 +111,7 @@ class Invocation {
       for (const box of surplus) await this.#dismiss(box);
       boxes.push(await this.#converge(this.#blueprint(service, old), old));
     }
+    if (this.#args.includes("--no-start")) return;
     for (const box of boxes) await this.#step(() => this.#dockerd.start(box));
   }
 
