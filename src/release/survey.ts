@@ -45,7 +45,8 @@ async function surveyStack(
   const labelled = all?.filter(({ project }) => project === name);
   const own = labelled && (await withForeign(stack, labelled).catch(() => undefined));
   const ended = endedServices(stack.journal, applied?.sha ?? "");
-  const stopped = await stoppedNames(stack, own ?? []);
+  const paused = await isPaused(node.disk, stack.paths).catch(() => false);
+  const stopped = paused ? [] : await stoppedNames(stack, own ?? []);
   return {
     name,
     applied_sha: applied?.sha ?? null,
@@ -54,7 +55,7 @@ async function surveyStack(
     generation: applied?.origin === "local" ? 0 : ((applied ?? down)?.generation ?? null),
     release_id: applied?.release ?? null,
     previous_sha: healthy.findLast(({ sha }) => sha !== applied?.sha)?.sha,
-    paused: await isPaused(node.disk, stack.paths).catch(() => false),
+    paused,
     ...(stopped.length > 0 && { stopped }),
     ...(ended.length > 0 && { ended }),
     ...(stack.journal.shared.length > 0 && { shared: stack.journal.shared }),

@@ -68,6 +68,14 @@ scenario("a slow start after a reboot is neither a failure nor a reason to resta
   expect(node.count("app")).toBe(2);
 });
 
+scenario("a check with a long interval that fails after a reboot is reported in time", async ({ node }) => {
+  await node.apply({ services: { app: { ...booting("1", "1s", { interval: "1h", retries: 3 }), restart: "always" } } });
+  node.container("app").readyAfterMs = Number.POSITIVE_INFINITY;
+  node.restartEngine();
+  expect(await node.tick()).toMatchObject({ result: "waiting" });
+  expect(await node.tick()).toMatchObject({ result: "failed", code: "UNHEALTHY" });
+});
+
 scenario("settle_s counts from when the process runs, not from the engine's earlier stamp", async ({ node, when }) => {
   await node.apply({ services: { app: server("1") } });
   when(/engine: start shop-app-1 2/, () => {

@@ -102,8 +102,10 @@ export async function awaitVerdict(
     if (pending.length === 0 || pending.some(isBroken)) return { result: findings };
     const limitMs = Math.max(...pending.map(({ service, container }) => deadlineMs(release, container ?? { service })));
     const leftMs = limitMs - (node.clock.elapsed() - beganMs);
-    if (leftMs <= 0) return { result: findings.map((finding) => ({ ...finding, late: !isGood(finding) })) };
-    if (last) return { result: findings };
+    // A look that is cut short goes by how long the container has run, or none would ever find it late.
+    const isLate = ({ container }: Finding): boolean =>
+      leftMs <= 0 || (container !== undefined && uptimes.of(container) >= deadlineMs(release, container));
+    if (leftMs <= 0 || last) return { result: findings.map((one) => ({ ...one, late: !isGood(one) && isLate(one) })) };
     node.progress?.(name, `waiting: ${pending.map(({ reason }) => reason).join("; ")}`);
     return { againInMs: Math.min(leftMs, ...pending.map(({ settlesInMs }) => settlesInMs ?? leftMs)) };
   }).finally(() => over.abort());
