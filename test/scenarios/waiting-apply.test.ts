@@ -1,12 +1,12 @@
 import { expect } from "vitest";
 import { scenario, server } from "../sim/scenario/index.ts";
 
-const needing = (version: string, manifest = {}) => ({
-  services: { web: server(version, { environment: { PASS: "${PASS:-}" }, volumes: ["shared:/shared:ro"] }) },
+const needing = (version: string, environment = {}, manifest = {}) => ({
+  services: { web: server(version, { environment, volumes: ["shared:/shared:ro"] }) },
   top: { volumes: { shared: { external: true, name: "shared" } } },
   manifest,
 });
-const withSecret = needing("1", { secrets: { PASS: { path: "shop" } } });
+const withSecret = needing("1", { PASS: "${PASS}" }, { secrets: { PASS: { path: "shop" } } });
 const secrets = { PASS: "only-in-the-secrets-file" };
 const alone = { enrolled: false };
 
