@@ -47,8 +47,8 @@ async function reissue(tx: Tx, actor: string): Promise<void> {
   await tx.db.updateTable("targets").set({ allow_rollback: 0 }).execute();
   for (const { env_id: envId, stack } of await tx.db.selectFrom("stacks").select(["env_id", "stack"]).execute()) {
     const orders = (await assignmentsOf(tx.db, envId, stack)).map(
-      ({ node_id: nodeId, action, sha }): NodeOrder =>
-        action === "apply" && sha ? { nodeId, action, sha } : { nodeId, action: "down", volumes: "keep" },
+      ({ node_id: nodeId, action, sha, published }): NodeOrder =>
+        action === "apply" && sha ? { nodeId, action, sha, published } : { nodeId, action: "down", volumes: "keep" },
     );
     if (orders.length === 0) continue;
     const generation = await assign(tx, { envId, stack, kind: "restore", actor }, orders);

@@ -43,7 +43,7 @@ export async function makeWay(hub: Hub, tx: Tx, change: Change): Promise<Change>
 
 /** Starts the rollout that a publish or a refresh asks for, if it asks for one. */
 export async function beginRollout(hub: Hub, tx: Tx, change: Change): Promise<string | undefined> {
-  const { waves, lockstep, allow_rollback = false } = change.request ?? {};
+  const { waves, lockstep, allow_rollback = false, pull } = change.request ?? {};
   if (!waves && !lockstep) return undefined;
   if (waves && lockstep) throw new Failure("INPUT_INVALID", "A rollout goes in waves or in lockstep, not in both.");
   if (change.nodeIds.length === 0) {
@@ -53,6 +53,7 @@ export async function beginRollout(hub: Hub, tx: Tx, change: Change): Promise<st
   }
   const rollout = await insertRollout(tx, change, {
     allow_rollback,
+    pull,
     later_labels: change.laterLabels,
     ...(waves && { bake_ms: Math.ceil(waves.bake_s * 1000), max_failures: waves.max_failures }),
   });

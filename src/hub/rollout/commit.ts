@@ -70,8 +70,8 @@ export async function commitLockstep(
     DEADLINE_S,
     ...members.map(({ host }) => DEADLINE_TICKS * Math.min(intervalS(host), SLOWEST_S)),
   );
-  const { allow_rollback: allowRollback } = settingsOf(rollout);
-  const orders = targets.map((nodeId) => ({ nodeId, action: "apply", sha, allowRollback }) as const);
+  const { allow_rollback: allowRollback, pull } = settingsOf(rollout);
+  const orders = targets.map((nodeId) => ({ nodeId, action: "apply", sha, allowRollback, pull }) as const);
   const generation = await assign(tx, { envId: env_id, stack, kind: "publish", actor }, orders);
   await saveMembers(
     tx,

@@ -95,6 +95,7 @@ export async function beginWave(tx: Tx, rollout: RolloutRow, members: readonly O
 
 function orderFor(rollout: RolloutRow, { member, assignment }: Observed): NodeOrder | undefined {
   const { sha } = rollout;
-  if (sha) return { nodeId: member.node_id, action: "apply", sha, allowRollback: settingsOf(rollout).allow_rollback };
+  const { allow_rollback: allowRollback, pull } = settingsOf(rollout);
+  if (sha) return { nodeId: member.node_id, action: "apply", sha, allowRollback, pull };
   return assignment && isRunning(assignment) ? reapply(assignment) : undefined;
 }

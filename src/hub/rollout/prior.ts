@@ -37,5 +37,7 @@ export function earlierOf(seen: Observed): AssignmentRow | null {
     generation: status.generation,
     retained: RETAINED.whole,
     release_id: status.release_id ?? null,
+    published: 0,
+    pull: 0,
   };
 }

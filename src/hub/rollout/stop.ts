@@ -52,7 +52,7 @@ async function instancesBehind(tx: Tx, rollout: RolloutRow): Promise<string[]> {
 /** The bundle is now the one for nodes that join, and for those that joined, or came back, while it rolled out. */
 async function includeLatecomers(tx: Tx, rollout: RolloutRow, members: readonly Observed[]): Promise<void> {
   const { env_id: envId, stack, sha, generation, actor } = rollout;
-  const { later_labels: labels, allow_rollback: allowRollback } = settingsOf(rollout);
+  const { later_labels: labels, allow_rollback: allowRollback, pull } = settingsOf(rollout);
   if (!labels || !sha || (await placementOf(tx, rollout)).digest !== null) return;
   await setTarget(tx, { envId, stack, labels, sha, generation, allowRollback });
   const served = new Set(
@@ -61,7 +61,7 @@ async function includeLatecomers(tx: Tx, rollout: RolloutRow, members: readonly 
   const { nodeIds } = await selectNodes(tx.db, envId, stack, { nodes: [], labels });
   const orders = nodeIds
     .filter((nodeId) => !served.has(nodeId))
-    .map((nodeId): NodeOrder => ({ nodeId, action: "apply", sha, allowRollback }));
+    .map((nodeId): NodeOrder => ({ nodeId, action: "apply", sha, allowRollback, pull }));
   if (orders.length > 0) await assign(tx, { envId, stack, kind: "join", actor }, orders);
 }
 

@@ -34,6 +34,7 @@ export interface RolloutRow {
 
 export interface RolloutSettings {
   readonly allow_rollback: boolean;
+  readonly pull?: boolean | undefined;
   /** Nodes that join with these labels get the bundle, once the rollout has completed. */
   readonly later_labels?: Readonly<Record<string, string>> | undefined;
   readonly bake_ms?: number;

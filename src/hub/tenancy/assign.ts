@@ -18,9 +18,15 @@ export type NodeOrder = { readonly nodeId: string } & (
       /** With `kept`, the node starts `releaseId`, else its newest release of this sha. */
       readonly retained?: keyof typeof RETAINED | undefined;
       readonly releaseId?: string | null | undefined;
+      /** The publish that it comes from, when it repeats an earlier order. */
+      readonly published?: number | null | undefined;
+      readonly pull?: boolean | undefined;
     }
   | { readonly action: "down"; readonly volumes: keyof typeof VOLUMES }
 );
+
+/** After these a node looks at what the images' tags mean. For a node that gets a stack later, that is its publish. */
+const PUBLISHING: readonly ChangeKind[] = ["publish", "join", "move"];
 
 export interface Cause {
   readonly envId: string;
@@ -46,7 +52,7 @@ export async function assign(tx: Tx, cause: Cause, orders: readonly NodeOrder[])
     generation,
     vars: varsOf(order),
     assigned_at: tx.now,
-    ...columnsOf(order),
+    ...columnsOf(order, PUBLISHING.includes(cause.kind) ? generation : 0),
   }));
   for (const batch of batches(rows)) {
     const nodeIds = batch.map((row) => row.node_id);
@@ -154,10 +160,10 @@ export function assignmentsOf(db: Db, envId: string, stack: string): Promise<Ass
 
 type OrderColumns = Pick<
   AssignmentRow,
-  "action" | "sha" | "allow_rollback" | "purge_volumes" | "retained" | "release_id"
+  "action" | "sha" | "allow_rollback" | "purge_volumes" | "retained" | "release_id" | "published" | "pull"
 >;
 
-function columnsOf(order: NodeOrder): OrderColumns {
+function columnsOf(order: NodeOrder, published: number): OrderColumns {
   const apply = order.action === "apply" ? order : undefined;
   return {
     action: order.action,
@@ -166,6 +172,8 @@ function columnsOf(order: NodeOrder): OrderColumns {
     purge_volumes: order.action === "down" ? VOLUMES[order.volumes] : 0,
     retained: RETAINED[apply?.retained ?? "no"],
     release_id: apply?.releaseId ?? null,
+    published: apply?.published === undefined ? published : apply.published,
+    pull: apply?.pull ? 1 : 0,
   };
 }
 

@@ -45,10 +45,18 @@ export function isRunning(assignment: AssignmentRow): assignment is Running {
   return assignment.sha !== null;
 }
 
-/** The same bundle again, rendered anew. A node that was going back still is. */
-export function reapply({ node_id, sha, allow_rollback, retained }: Running): NodeOrder {
+/** The same bundle again, rendered anew. A node that was going back still is, and one that owed a publish still does. */
+export function reapply({ node_id, sha, allow_rollback, retained, published, pull }: Running): NodeOrder {
   const way = retained === RETAINED.no ? "no" : "anew";
-  return { nodeId: node_id, action: "apply", sha, allowRollback: allow_rollback === 1, retained: way };
+  return {
+    nodeId: node_id,
+    action: "apply",
+    sha,
+    allowRollback: allow_rollback === 1,
+    retained: way,
+    published,
+    pull: pull === 1,
+  };
 }
 
 /** The assignments of the selected nodes that should be running the stack. There is at least one. */

@@ -45,6 +45,8 @@ export function directiveFor(
     action: "apply",
     bundle_url: bundleUrl(publicUrl, sha),
     allow_rollback: standing.allow_rollback === 1,
+    published: standing.published ?? undefined,
+    ...(standing.pull === 1 && { pull: true }),
     ...(standing.retained === RETAINED.kept && { retained: true, release_id }),
     ...(standing.retained === RETAINED.whole && { retained: true, release_id, retained_secrets: true }),
   };

@@ -12,7 +12,7 @@ export const standingsOf = prepared((db, nodeId: string) =>
     .innerJoin("stacks as s", (join) => join.onRef("s.env_id", "=", "a.env_id").onRef("s.stack", "=", "a.stack"))
     .leftJoin("node_stacks as o", (join) => join.onRef("o.node_id", "=", "a.node_id").onRef("o.stack", "=", "a.stack"))
     .select(["a.stack", "a.generation", "a.sha", "a.vars", "a.allow_rollback", "a.purge_volumes"])
-    .select(["a.retained", "a.release_id"])
+    .select(["a.retained", "a.release_id", "a.published", "a.pull"])
     .select(["s.frozen", "o.verdict_generation", "o.released_generation", "o.accepted_loss"])
     .select((eb) => eb.case().when("a.sha", "is", null).then(eb.ref("o.verdict")).end().as("verdict"))
     .where("a.node_id", "=", nodeId)

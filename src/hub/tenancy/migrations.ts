@@ -173,4 +173,9 @@ export const tenancyMigrations: Migrations = {
   async "losses-1"(db) {
     await db.schema.alterTable("node_stacks").addColumn("accepted_loss", "text").execute();
   },
+
+  async "published-1"(db) {
+    await db.schema.alterTable("assignments").addColumn("published", "bigint").execute();
+    await db.schema.alterTable("assignments").addColumn("pull", "integer").execute();
+  },
 };

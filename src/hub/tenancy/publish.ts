@@ -29,9 +29,9 @@ import { selectNodes } from "./select-nodes.ts";
 
 export async function publish(call: StackCall, request: PublishRequest): Promise<ChangeResult> {
   const { hub, tx, envId, stack } = call;
-  const { sha, allow_rollback: allowRollback } = request;
+  const { sha, allow_rollback: allowRollback, pull } = request;
   const { change, warnings } = await planPublish(call, request, await requireManifest(tx.db, envId, sha));
-  const orders = change.nodeIds.map((nodeId): NodeOrder => ({ nodeId, action: "apply", sha, allowRollback }));
+  const orders = change.nodeIds.map((nodeId): NodeOrder => ({ nodeId, action: "apply", sha, allowRollback, pull }));
   const rolloutId = await takeChange(hub, tx, change);
   const generation = rolloutId ? null : await assign(tx, change, orders);
   if (generation !== null && change.laterLabels) {
@@ -61,6 +61,7 @@ export async function planPublish(
     laterLabels: request.nodes.length === 0 ? request.labels : undefined,
   });
   await requireFeatures(tx.db, change.nodeIds, manifest.requires ?? []);
+  if (request.pull) await requireFeatures(tx.db, change.nodeIds, ["pull"]);
   if (isLimited) await requireFeatures(tx.db, change.nodeIds, [LIMITS_FEATURE]);
   await refuseUnreadable(hub, tx, change, manifest.entries ?? []);
   if (!request.allow_rollback && !manifest.allow_rollback) await refuseRollback(tx.db, change, request.sha);

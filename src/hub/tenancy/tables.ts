@@ -61,6 +61,10 @@ export interface TenancyTables {
     /** One of `RETAINED`. */
     retained: number;
     release_id: string | null;
+    /** The generation of the publish that it comes from; 0 for none, and null if it is from before this was kept. */
+    published: number | null;
+    /** That publish had `--pull`. */
+    pull: number | null;
     assigned_at: number;
     /** JSON: the bundles that were assigned before, and that the node may still run. */
     earlier_shas: Generated<string>;

@@ -1,4 +1,5 @@
 import { parseDurationMs } from "../../../src/core/duration.ts";
+import { registryIn } from "../host/registry.ts";
 import { enterWorld, leaveWorld } from "../kernel/platform.ts";
 import { World } from "../kernel/world.ts";
 import { Network } from "../network.ts";
@@ -50,6 +51,7 @@ async function begin(world: World, lines: string[], { production = false, enroll
     /** The node "a". */
     node: enrolled ? await addNode("a") : new StoryNode(world, "a", network),
     addNode,
+    registry: registryIn(world),
     /** Lets time pass, such as "90s" or "1h". */
     wait: (duration: string) => scheduler.sleep(parseDurationMs(duration)),
     async until(condition: () => unknown, within = "10m") {
