@@ -38,6 +38,7 @@ const NODE_FILES: Record<string, RegExp> = {
   JOURNAL: /^stacks\/[^/]+\/(state|adopted|mounts)\.json$/,
   LATCH: /\/latch\.json$/,
   PAUSE: /\/paused\.json$/,
+  OWNERS: /\/owners\.json$/,
   SEEDED: /\/seeded\.json$/,
   INSTALLATION: /\/receipts\/installation\..*\.json$/,
   RELEASE: /\/(releases\/[^/]+|current)\/release\.json$/,

@@ -63,6 +63,10 @@ function projectOn({ engine, compose, image, folder, sleep }: Subject) {
 type Case = (project: ReturnType<typeof projectOn>, subject: Subject) => Promise<void>;
 
 const CASES: Record<string, Case> = {
+  async "a file that an image lacks reads as empty"(_, { engine, image }) {
+    expect(await engine.imageFiles((await engine.image(image)).id, ["/no/such/file"])).toEqual([""]);
+  },
+
   async "config fills variables, keeps `$$` and spells mounts out"({ name, run, service }, { folder }) {
     const app = service("echo $$A", {
       environment: { A: "${A}" },
