@@ -23,6 +23,7 @@ export function reportOf(outcome: Outcome, redactor: Redactor): Report | undefin
     running_sha: outcome.runningSha,
     release_id: outcome.releaseId,
     loss: outcome.loss,
+    ...(outcome.previousReleaseId && { previous_release_id: outcome.previousReleaseId }),
     ...(outcome.notes && { notes: [...outcome.notes] }),
     ...(outcome.keptImages && { kept_images: outcome.keptImages }),
     ...(work && { work: work.kind, duration_ms: Math.round(work.durationMs) }),

@@ -199,6 +199,8 @@ export const reportSchema = z.object({
   duration_ms: z.number().nullish(),
   /** What the operator should know although it went well. Heartbeats repeat them. */
   notes: z.array(z.string()).optional().catch(undefined),
+  /** A release of the running bundle, from before a publish brought new images. A rollback goes there first. */
+  previous_release_id: z.string().nullish(),
   kept_images: keptImagesSchema.optional().catch(undefined),
   loss: pendingLossSchema.optional().catch(undefined),
 });

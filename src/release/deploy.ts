@@ -4,7 +4,7 @@ import type { Assigned } from "../state/journal.ts";
 import type { Release } from "../state/release-record.ts";
 import { activate } from "./activate/activate.ts";
 import { recordLateEndings } from "./activate/start.ts";
-import { movedSinceLastRun } from "./images/runs.ts";
+import { imagesBefore, movedSinceLastRun } from "./images/runs.ts";
 import { nextAttempt, orderKey } from "./next-step.ts";
 import type { SecretSource, Target } from "./orders.ts";
 import type { LockedStack } from "./stack.ts";
@@ -69,6 +69,7 @@ async function recordIntent(stack: LockedStack, release: Release, target: Target
   return stack.record({
     finished: { ...finished, [release.sha]: done },
     down: null,
+    images_before: imagesBefore(stack.journal, release, target, moved.length > 0),
     intent: {
       ...assign(release, target),
       kind: "deploy",

@@ -68,6 +68,8 @@ export interface Outcome {
   readonly loss?: PendingLoss | undefined;
   /** What the operator should know although it went well. */
   readonly notes?: readonly string[] | undefined;
+  /** The release of the running bundle that had the images before. */
+  readonly previousReleaseId?: string | undefined;
   readonly keptImages?: KeptImages | undefined;
   readonly containers: ContainerReport[];
   /** Empty in a healthy heartbeat. */

@@ -9,10 +9,14 @@ import { freeImages } from "./images/free.ts";
 import type { LockedStack } from "./stack.ts";
 import { endWaitingApply, stillWaits } from "./waiting-apply.ts";
 
-/** The newest `keep` healthy releases, and always the two that a rollback can mean: the one before, and the bundle before. */
-function retainedEntries({ healthy, current }: Journal, keep: number): Journal["healthy"] {
+/** The newest `keep` healthy releases, and those that a rollback can mean: the one before, and the images and bundle before. */
+function retainedEntries({ healthy, current, images_before }: Journal, keep: number): Journal["healthy"] {
   const earlier = healthy.filter(({ release }) => release !== current?.release);
-  const targets = [earlier.at(-1), earlier.findLast(({ sha }) => sha !== current?.sha)];
+  const targets = [
+    earlier.at(-1),
+    earlier.findLast(({ sha }) => sha !== current?.sha),
+    earlier.find(({ release }) => release === images_before[current?.release ?? ""]),
+  ];
   return healthy.filter(
     (entry, index) => index >= healthy.length - keep || entry.release === current?.release || targets.includes(entry),
   );

@@ -6,6 +6,7 @@ import type { StoredFailure } from "../state/journal.ts";
 import { readStackLog } from "../state/stack-log.ts";
 import { pendingLoss } from "./data/losses.ts";
 import { stackContainers } from "./foreign.ts";
+import { releaseBeforeNewImages } from "./images/runs.ts";
 import type { Outcome } from "./orders.ts";
 import type { Stack } from "./stack.ts";
 
@@ -110,6 +111,7 @@ export async function conclude(stack: Stack, turn: Turn, observed: Observation):
     failure,
     detail: [failure, node.redactor.redact(turn.detail ?? "")].filter(Boolean).join(" "),
     ...aboutImages(stack, turn),
+    previousReleaseId: releaseBeforeNewImages(journal),
     loss: pendingLoss(stack),
     containers: reportContainers(stack, containers),
     logTail,

@@ -84,6 +84,8 @@ const journalSchema = z.object({
     .default(null),
   /** Staged and pulled, and waiting for its rollout's clearance. */
   held: assignedSchema.nullable().default(null),
+  /** By release: the one of the same bundle that ran before a publish moved its tags. A rollback goes there first. */
+  images_before: z.record(z.string(), releaseIdSchema).default({}),
   tags_seen: tagsSeenSchema.optional(),
   /** A `tugd apply` that had to wait, and that ticks try again. Its secrets are in a file of their own. */
   waiting_apply: z

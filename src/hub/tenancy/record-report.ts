@@ -32,7 +32,7 @@ export async function receiveReport(hub: Hub, node: NodeRow, report: Report): Pr
 /** Cut down, not refused: the hub keeps many reports for each stack, but must hear how each deploy went. */
 function storedForm({ log_tail: _, ...said }: Report): StoredReport {
   said.detail = storable(said.detail, MAX_DETAIL_CHARS);
-  for (const field of ["sha", "code", "running_sha", "release_id"] as const) {
+  for (const field of ["sha", "code", "running_sha", "release_id", "previous_release_id"] as const) {
     const text = said[field];
     if (text) said[field] = text.slice(0, MAX_NAME_CHARS);
   }

@@ -15,6 +15,7 @@ import {
   shapeChange,
   wishOf,
 } from "./change.ts";
+import { stepsToEarlierImages } from "./earlier-images.ts";
 import { requireManifest } from "./lookup.ts";
 import { RETAINED, type TenancyTables } from "./tables.ts";
 import { targetsWithin } from "./targets.ts";
@@ -40,13 +41,18 @@ export async function rollback(call: StackCall, request: RollbackRequest): Promi
     ),
   );
   const reached = reachedBy(change, aimed);
-  const toBundles = stepsBack(reached, await appliedByNode(call), to);
+  const toImages = await stepsToEarlierImages(call, to || change.overruled ? [] : reached);
+  // Where that publish moved no tag, going back by a whole bundle would undo more than it did.
+  const undone = new Set(toImages.map((step) => step.sha));
+  const others = reached.filter((row) => !undone.has(row.sha));
+  const toBundles = stepsBack(others, await appliedByNode(call), to);
   const served = new Set(toBundles.map((step) => step.from));
   const steps = [
+    ...toImages,
     ...toBundles,
     ...(await stepsToOwnPast(
       call,
-      reached.filter((row) => !served.has(row)),
+      others.filter((row) => !served.has(row)),
     )),
   ];
 

@@ -1,5 +1,6 @@
-import type { Journal } from "../../state/journal.ts";
+import { type Journal, wasHealthy } from "../../state/journal.ts";
 import { type Release, readRelease } from "../../state/release-record.ts";
+import type { Target } from "../orders.ts";
 import type { Stack } from "../stack.ts";
 
 /** Whether a service of this bundle has had its run. After a `down`, only jobs stay done. */
@@ -32,4 +33,29 @@ export async function movedSinceLastRun({ node, paths, journal }: Stack, release
   const id = journal.healthy.findLast(({ sha }) => sha === release.sha)?.release;
   const earlier = id && id !== release.id && (await readRelease(node.disk, paths, id).catch(() => undefined));
   return earlier ? servicesWithMovedTags(earlier, release) : [];
+}
+
+/** The journal's `images_before`, once `release` is entered. With the images of another, it has that one's past. */
+export function imagesBefore(
+  journal: Journal,
+  { id, sha }: Release,
+  target: Target,
+  moved: boolean,
+): Journal["images_before"] {
+  const known = Object.fromEntries(Object.entries(journal.images_before).filter(([each]) => wasHealthy(journal, each)));
+  const { current } = journal;
+  const runs = current?.sha === sha ? current.release : undefined;
+  const from = target.retained ? (target.retained.releaseId ?? runs) : runs;
+  if (!from || wasHealthy(journal, id)) return known;
+  const before = moved ? from : known[from];
+  return before ? { ...known, [id]: before } : known;
+}
+
+/** Where a rollback goes without leaving the running bundle, if anywhere. */
+export function releaseBeforeNewImages(journal: Journal): string | undefined {
+  const { current, attempt, tags_seen: seen, images_before } = journal;
+  // A publish of this bundle has failed, and what runs is the release before it.
+  const wasUndone = attempt?.sha === current?.sha && (seen?.generation ?? 0) > (current?.generation ?? 0);
+  const before = wasUndone ? current?.release : images_before[current?.release ?? ""];
+  return wasHealthy(journal, before) ? before : undefined;
 }
