@@ -1,21 +1,28 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { dockerEngine } from "../../src/clients/docker-engine.ts";
 import type { Engine } from "../../src/clients/engine.ts";
-import { describeWith, type Host, image, startHost } from "../lab/index.ts";
+import { image, onEachEngine } from "../lab/index.ts";
 
-describeWith(["engine"], "the engine's client", () => {
-  let host: Host;
+onEachEngine("the engine's client", (host) => {
   let engine: Engine;
-  beforeAll(async () => {
-    host = await startHost();
-    engine = dockerEngine(host.env);
+  beforeAll(() => {
+    engine = dockerEngine(host().env);
   });
-  afterAll(() => engine?.close().then(host.stop));
+  afterAll(() => engine?.close());
+
+  test("meets the engine and the image store that the test asked for", async () => {
+    const { version, store } = host();
+    const major = Number.parseInt((await engine.info()).version, 10);
+    // A later engine stands in for 28 once Debian has moved on.
+    expect(Math.min(major, 28)).toBe(Number.parseInt(version, 10));
+    const driver = await host().docker(["info", "--format", "{{.DriverStatus}}"]);
+    expect(driver.includes("io.containerd.snapshotter") ? "containerd" : "classic").toBe(store);
+  });
 
   test("a network is known by its name or its whole id, and never by the start of its id", async () => {
-    const id = await host.docker(["network", "create", "backend"]);
+    const id = await host().docker(["network", "create", "backend"]);
     const start = id.slice(0, 8);
-    await host.docker(["run", "-d", "--init", "--name", "user", "--network", "backend", image, "sleep", "600"]);
+    await host().docker(["run", "-d", "--init", "--name", "user", "--network", "backend", image, "sleep", "600"]);
     const found = ["backend", id, start, "back"].map((name) => engine.exists("network", name));
     expect(await Promise.all(found)).toEqual([true, true, false, false]);
     expect([await engine.networkUsers("backend"), await engine.networkUsers(start)]).toMatchObject([

@@ -29,6 +29,12 @@ test("without apt, set-up prints the exact command", async () => {
   );
 });
 
+test("without mmdebstrap, set-up says where an engine would come from", async () => {
+  expect(await install("engine-28")).toMatch(
+    /apt-get install .* mmdebstrap\nMissing: dockerd-28\. It comes from Debian sid/,
+  );
+});
+
 test("set-up says what it installs before it does", async () => {
   expect(await install("vault", { micromamba: "echo installing" })).toMatch(
     /^Installing vault from conda-forge.*\ninstalling\n$/,

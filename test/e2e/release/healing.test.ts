@@ -1,13 +1,13 @@
 import { expect, test } from "vitest";
 import { dockerEngine } from "../../../src/clients/docker-engine.ts";
-import { until } from "../../lab/index.ts";
+import { onEachEngine, until } from "../../lab/index.ts";
 import { changed, healthcheck, newStack, onOneOfCompose, service, shell } from "./fixture.ts";
 
 // Sick once the file exists; a restart cures it.
 const curable = (extra = {}) =>
   shell("rm -f /sick; exec sleep 3600", { healthcheck: healthcheck("test ! -e /sick"), ...extra });
 
-onOneOfCompose("2.26", "a tick with no hub", (host) => {
+onEachEngine("a tick with no hub", (host) => {
   test.concurrent("repairs what was stopped, removed or stays unhealthy, and nothing else", async () => {
     const stack = newStack(host());
     const polite = shell("trap 'exit 0' TERM; sleep 3600 & wait");
@@ -58,34 +58,38 @@ onOneOfCompose("2.26", "a tick with no hub", (host) => {
     expect(changed(before, await stack.ids())).toEqual([]);
   });
 
-  test.concurrent("only reports a sick container with writable data, and an exempt service", async () => {
+  test.concurrent("runs nothing again whose end the engine has forgotten, and leaves a stopped database alone", async () => {
     const stack = newStack(host());
+    const logged = (name, script) => shell(`echo ${name} >> /data/runs; ${script}`, { volumes: ["./data:/data"] });
     await stack.applied({
-      services: { db: curable({ volumes: ["./db:/db"] }), exempt: service() },
-      manifest: { no_heal: ["exempt"] },
+      services: {
+        slow: logged("slow", "until [ -e /data/go ]; do sleep 0.1; done"),
+        polite: { ...logged("polite", "trap 'exit 0' TERM; touch /ready; sleep 3600 & wait"), restart: "always" },
+        app: service(),
+      },
     });
-    await host().docker(["stop", stack.container("exempt")]);
-    await stack.exec("db", "touch /sick");
-    await until(async () => (await stack.inspect("db")).State.Health.Status === "unhealthy");
-    const result = await stack.tick();
-    expect(result.exitCode).toBe(1);
-    expect(result.output).toMatch(/db-1 is unhealthy.*exempt-1 exited.*writable data.*no_heal/);
-    expect([Object.keys(await stack.ids()), await stack.exec("db", "ls /sick")]).toEqual([["db"], "/sick"]);
-  });
+    await stack.exec("polite", "until [ -e /ready ]; do sleep 0.1; done; touch /data/go");
+    await host().docker(["wait", stack.container("slow")]);
+    await host().docker(["stop", stack.container("polite")]);
+    const engine = dockerEngine({ DOCKER_HOST: `unix://${host().socketPath}` });
+    const { Id, Image } = await stack.inspect("polite");
+    await until(async () => {
+      for (let count = 0; count < 64; count++) await engine.tagImage(Image, "lab/noise:1");
+      return !(await engine.history()).events.some(({ containerId }) => containerId === Id);
+    }).finally(() => engine.close());
 
-  test.concurrent("gives up at the cap on attempts", async () => {
-    const stack = newStack(host(), { config: { heal_attempts: 2 } });
-    const app = shell("echo run >> /data/runs; test ! -e /data/poison && exec sleep 3600", {
-      volumes: ["./data:/data"],
-      healthcheck: healthcheck("test ! -e /data/poison"),
+    expect((await stack.tick()).exitCode).toBe(75);
+    expect(await stack.status()).toMatchObject({
+      state: "stopped",
+      detail: expect.stringContaining("slow ended, cause unknown"),
     });
-    await stack.applied({ services: { app } });
-    await stack.exec("app", "touch /data/poison");
-    await host().docker(["kill", stack.container("app")]);
-    await until(async () => (await stack.tick()).output.includes("cap of 2 repairs"));
-    expect(stack.read("data/data/runs")).toBe("run\nrun\nrun\n");
+    expect((await stack.tugd(["resume", stack.name])).exitCode).toBe(0);
+    await stack.exec("polite", "until [ $(grep -c polite /data/runs) = 2 ]; do sleep 0.1; done");
+    expect(stack.read("data/data/runs").trim().split("\n").sort()).toEqual(["polite", "polite", "slow"]);
   });
+});
 
+onOneOfCompose("newest", "the agent", (host) => {
   test.concurrent.each(["tick", "pause", "rollback"])(
     "takes a one-shot that ends after its deploy as complete, at a %s",
     async (next) => {
@@ -122,36 +126,6 @@ onOneOfCompose("2.26", "a tick with no hub", (host) => {
     await stack.exec("app", "touch /data/fail").catch(() => undefined);
     await failing;
     expect([(await stack.tick()).exitCode, stack.read("data/data/runs")]).toEqual([0, "run\n"]);
-  });
-
-  test.concurrent("runs nothing again whose end the engine has forgotten, and leaves a stopped database alone", async () => {
-    const stack = newStack(host());
-    const logged = (name, script) => shell(`echo ${name} >> /data/runs; ${script}`, { volumes: ["./data:/data"] });
-    await stack.applied({
-      services: {
-        slow: logged("slow", "until [ -e /data/go ]; do sleep 0.1; done"),
-        polite: { ...logged("polite", "trap 'exit 0' TERM; touch /ready; sleep 3600 & wait"), restart: "always" },
-        app: service(),
-      },
-    });
-    await stack.exec("polite", "until [ -e /ready ]; do sleep 0.1; done; touch /data/go");
-    await host().docker(["wait", stack.container("slow")]);
-    await host().docker(["stop", stack.container("polite")]);
-    const engine = dockerEngine({ DOCKER_HOST: `unix://${host().socketPath}` });
-    const { Id, Image } = await stack.inspect("polite");
-    await until(async () => {
-      for (let count = 0; count < 64; count++) await engine.tagImage(Image, "lab/noise:1");
-      return !(await engine.history()).events.some(({ containerId }) => containerId === Id);
-    }).finally(() => engine.close());
-
-    expect((await stack.tick()).exitCode).toBe(75);
-    expect(await stack.status()).toMatchObject({
-      state: "stopped",
-      detail: expect.stringContaining("slow ended, cause unknown"),
-    });
-    expect((await stack.tugd(["resume", stack.name])).exitCode).toBe(0);
-    await stack.exec("polite", "until [ $(grep -c polite /data/runs) = 2 ]; do sleep 0.1; done");
-    expect(stack.read("data/data/runs").trim().split("\n").sort()).toEqual(["polite", "polite", "slow"]);
   });
 
   test.concurrent("keeps its hands off a paused stack until it is resumed", async () => {

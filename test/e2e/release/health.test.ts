@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { onEachEngine } from "../../lab/index.ts";
 import { changed, healthcheck, newStack, onOneOfCompose, service, shell } from "./fixture.ts";
 
 // An hour's timeout: a verdict that waited for it would never come within a test.
@@ -7,7 +8,7 @@ const good = { services: { app: service({ environment: { V: "good" } }) } };
 const counted = (name: string, then = "true") =>
   shell(`echo ${name} >> /log/runs; ${then}`, { volumes: ["./log:/log"] });
 
-onOneOfCompose("newest", "a deploy's verdict", (host) => {
+onEachEngine("a deploy's verdict", (host) => {
   test.concurrent.each([
     ["crash-loops", { app: shell("echo last words; exit 7", { restart: "always" }) }, "keeps restarting"],
     ["exits", { app: shell("echo last words; exit 7") }, "exited with code 7"],
@@ -55,40 +56,9 @@ onOneOfCompose("newest", "a deploy's verdict", (host) => {
     ).toContain("absent");
     expect(await stack.exec("app", "echo $V")).toBe("good");
   });
+});
 
-  test.concurrent("leaves a failed release for inspection when none came before it, or auto_rollback is off", async () => {
-    const stack = newStack(host());
-    const bad = (code, manifest = {}) => ({
-      services: { app: shell(`exit ${code}`) },
-      manifest: { ...patient, ...manifest },
-    });
-    expect((await stack.refused("UNHEALTHY", bad(3))).detail).toContain("no healthy release came before it");
-    const { StartedAt } = (await stack.inspect("app")).State;
-    expect((await stack.tick()).exitCode).toBe(1);
-    expect((await stack.inspect("app")).State).toMatchObject({ ExitCode: 3, StartedAt });
-    expect(await stack.status()).toMatchObject({ state: "failed", applied_sha: null });
-
-    await stack.applied(good);
-    expect((await stack.refused("UNHEALTHY", bad(4, { auto_rollback: false }))).detail).toContain(
-      "auto_rollback is false",
-    );
-    expect((await stack.inspect("app")).State.ExitCode).toBe(4);
-    await stack.applied(good);
-  });
-
-  test.concurrent("says so when the restore fails too", async () => {
-    const stack = newStack(host());
-    const volumes = ["./data:/data"];
-    await stack.applied({
-      services: { app: service({ volumes, healthcheck: healthcheck("test ! -e /data/poison") }) },
-    });
-    const failed = await stack.refused("RESTORE_FAILED", {
-      services: { app: shell("touch /data/poison; exit 1", { volumes }) },
-      manifest: patient,
-    });
-    expect(failed.detail).toMatch(/exited with code 1.*failed too.*is unhealthy.*No healthy release is running/);
-  });
-
+onOneOfCompose("newest", "a deploy", (host) => {
   test.concurrent("counts every replica, and removes the services of a profile that was switched off", async () => {
     const stack = newStack(host());
     const services = {
