@@ -16,7 +16,10 @@ onEachEngine("a stack's data", (host) => {
     await stack.applied(version("1"));
     await stack.exec("db", write);
     await stack.applied(version("2"));
-    await stack.refused("UNHEALTHY", { services: { db: shell("exit 3") }, manifest: { settle_s: 30 } });
+    await stack.refused("UNHEALTHY", {
+      services: { db: shell("exit 3") },
+      manifest: { settle_s: 30, data_moved: ["db"] },
+    });
     await stack.refused("UNHEALTHY", { services: { other: shell("exit 3") }, manifest: { settle_s: 30 } });
     expect(await stack.exec("db", read)).toBe("data named anonymous");
 
@@ -123,10 +126,14 @@ onEachEngine("a stack's data", (host) => {
     expect([mounted.length, mounted.filter((name) => left.includes(name)), stack.list("data")]).toEqual([2, [], []]);
   });
 
-  test.concurrent("gets the bundle's changed files, with a copy of any that the container had changed", async () => {
+  test.concurrent("gets the bundle's changed files, and over one that the container had changed only if listed, with a copy", async () => {
     const stack = newStack(host());
     const outside = tempDir();
-    const version = (files) => ({ services: { app: service({ volumes: ["./conf:/conf"] }) }, files });
+    const version = (files, manifest = {}) => ({
+      services: { app: service({ volumes: ["./conf:/conf"] }) },
+      files,
+      manifest,
+    });
     await stack.applied(
       version({
         "conf/both": "1",
@@ -141,7 +148,9 @@ onEachEngine("a stack's data", (host) => {
       "app",
       `cd /conf; for f in both container edited own; do printf mine > $f; done; rm -r sub; ln -s ${outside} sub`,
     );
-    await stack.applied(version({ "conf/both": "2", "conf/bundle": "2", "conf/container": "1", "conf/sub/x": "2" }));
+    const second = { "conf/both": "2", "conf/bundle": "2", "conf/container": "1", "conf/sub/x": "2" };
+    expect((await stack.refused("DATA_CONFLICT", version(second))).detail).toContain("./conf/both has been changed");
+    await stack.applied(version(second, { replace: ["./conf/both"] }));
 
     expect(await stack.exec("app", "cd /conf; grep -r '' . | sort | tr '\\n' ' '")).toBe(
       "./both:2 ./bundle:2 ./container:mine ./edited:mine ./own:mine ./sub/x:2",
@@ -161,11 +170,12 @@ onEachEngine("a stack's data", (host) => {
       services: { app: service({ volumes: ["./data:/data", "./data/host:/host"] }) },
       files: { "data/conf": "2" },
     });
+    const manifest = { data_moved: ["app:/data"] };
     const alone = { app: service({ volumes: ["./data/host:/host"] }) };
-    await stack.refused("BUNDLE_PATH", { services: alone });
+    await stack.refused("BUNDLE_PATH", { services: alone, manifest });
     expect(stack.read("data/data/conf")).toBe("1");
     expect((await stack.inspect("app")).Mounts.map((mount) => mount.Destination)).toEqual(["/data"]);
-    await stack.applied({ services: alone, files: { "data/host/x": "1" } });
+    await stack.applied({ services: alone, manifest, files: { "data/host/x": "1" } });
     expect(readdirSync(outside)).toEqual([]);
   });
 
@@ -189,6 +199,7 @@ onEachEngine("a stack's data", (host) => {
       swap("/anonymous", "fresh:/anonymous"),
       swap("", "fresh:/data/sub"),
       swap("", "fresh:/layer"),
+      swap("named:/named", "/elsewhere"),
       { renamed: service({ volumes: ["/anonymous"] }) },
     ]) {
       expect((await stack.refused("DATA_MOVED", project(services))).detail).toContain("data_moved");
