@@ -67,7 +67,8 @@ test("what a container writes until the bundle replaces its file is in the copy 
     return write(path, ...rest);
   };
   const locked = { ...stack, record: async (change) => void Object.assign(stack.journal, change) };
-  await scheduler.drive(seedData(locked, { id: "r", sha: "sha" }));
+  stack.journal.intent = { kind: "deploy", release: "r", step: "switch" };
+  await scheduler.drive(seedData(locked, { id: "r", sha: "sha", manifest: { replace: ["data/settings"] } }));
   expect(files.text(place)).toBe("the bundle's");
   expect([...files.walk(paths.kept)].map(([, { data }]) => `${data}`)).toEqual(["late"]);
 });

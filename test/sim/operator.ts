@@ -101,7 +101,12 @@ export class Operator {
   /** Saves a plan that gives `db` to this node, which the hub refuses unless that is safe. */
   async place(node: string) {
     const plan = (await this.call("GET", PLAN))?.plan;
-    const saved = plan && (await this.call("PUT", PLAN, { ...plan, deployments: { db: { instances: [{ node }] } } }));
+    const saved =
+      plan &&
+      (await this.call("PUT", `${PLAN}?without_data=true`, {
+        ...plan,
+        deployments: { db: { instances: [{ node }] } },
+      }));
     this.placed ||= saved !== undefined;
   }
 }

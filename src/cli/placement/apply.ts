@@ -4,13 +4,15 @@ import { parsePlan } from "../../placement/plan.ts";
 import type { PlacementWork } from "../../protocol/placement.ts";
 import { type Plan, planSchema } from "../../protocol/placement-plan.ts";
 import { systemDisk } from "../../system/disk.ts";
-import { commandLog, print, readStdin } from "../command.ts";
+import { commandLog, confirmForGood, print, readStdin } from "../command.ts";
 import { withHub } from "../operator/connect.ts";
 import { parsePlanFile } from "./plan-file.ts";
 import { deploymentsPath, type PlacementFlags, placementCommand } from "./scope.ts";
 
 interface ApplyFlags extends PlacementFlags {
   readonly check?: boolean;
+  readonly withoutData?: boolean;
+  readonly yes?: boolean;
 }
 
 export function define(command: Command): void {
@@ -20,6 +22,8 @@ export function define(command: Command): void {
       "the plan in YAML or JSON, or - for stdin; with no `revision` or `nodes`, the current ones hold",
     )
     .option("--check", "only validate the file, with no hub or node contacted")
+    .option("--without-data", "give stacks to other nodes although their data stays on the old ones")
+    .option("--yes", "do not ask first")
     .action(run);
 }
 
@@ -37,10 +41,13 @@ async function run(file: string, flags: ApplyFlags): Promise<void> {
   const written = parsePlanFile(content, file);
   if (flags.check && "nodes" in written) return print(flags, { plan: parsePlan(written) }, "The plan is valid.");
   if (flags.check) return print(flags, { plan: checkAlone(written) }, "The plan is valid, if the hub lists its nodes.");
+  const stakes = "A stack that this plan gives to another node starts there without the data that it has now.";
+  if (flags.withoutData) await confirmForGood(flags, stakes, "Save it?");
   await withHub(flags, async (hub) => {
     const { revision, nodes } = (await hub.call<{ plan: Plan }>("GET", deploymentsPath(flags))).plan;
+    const query = { without_data: flags.withoutData };
     const json = parsePlan({ revision, nodes, ...written });
-    const { plan } = await hub.call<{ plan: Plan }>("PUT", deploymentsPath(flags), { json });
+    const { plan } = await hub.call<{ plan: Plan }>("PUT", deploymentsPath(flags), { json, query });
     const { fenced } = await hub.call<PlacementWork>("GET", deploymentsPath(flags, "/work"));
     const stacks = Object.keys(plan.deployments);
     const needed = Object.keys(plan.nodes).filter((id) => stacks.length > 0 && !fenced.some(({ node }) => node === id));

@@ -134,6 +134,8 @@ async function journalFor(stack: LockedStack, plan: AdoptionPlan): Promise<Parti
     // Not part of `history`: it is no bundle, and must not make the last one look like a step back.
     finished: { ...journal.finished, [sha]: restingServices(release, plan) },
     mounts: knownMounts(containers, journal.mounts),
+    // What became of the data while someone else ran it was theirs to decide.
+    sightings: [],
     definitions: withDefinitions(journal, resourcesOf(plan.model)),
     adopted_data: { ...journal.adopted_data, ...projectPaths(hostPaths, true) },
     adopted_inputs: { ...journal.adopted_inputs, ...projectPaths(hostPaths, false) },

@@ -8,6 +8,7 @@ import type { ActivateRequest } from "../../protocol/placement.ts";
 import type { Plan } from "../../protocol/placement-plan.ts";
 import type { Hub } from "../hub.ts";
 import type { Tx } from "../store/transaction.ts";
+import { refuseReplanningData } from "./data.ts";
 import { inspect } from "./inspect.ts";
 import { changeLedger, readLedger } from "./ledgers.ts";
 import { retarget } from "./orders.ts";
@@ -68,9 +69,11 @@ export interface Saving {
   plan(ledger: Ledger): Plan;
   /** The stack whose move this save ends. */
   readonly moved?: string;
+  /** Stacks may change nodes although their data does not. A move has settled that as it began. */
+  readonly withoutData?: boolean;
 }
 
-export async function savePlan(hub: Hub, envId: string, { actor, plan, moved }: Saving): Promise<Plan> {
+export async function savePlan(hub: Hub, envId: string, { actor, plan, moved, withoutData }: Saving): Promise<Plan> {
   const settled = (ledger: Ledger): Ledger => (moved ? withMove(ledger, moved, undefined) : ledger);
   const saved = await decide(hub, envId, {
     vet: (ledger) => vetSave(settled(ledger), plan(ledger)),
@@ -78,6 +81,7 @@ export async function savePlan(hub: Hub, envId: string, { actor, plan, moved }: 
     basis: (ledger) => `${ledger.plan.revision} ${ledger.granted}`,
     async decide(ledger, evidence, tx) {
       const after = save(settled(ledger), plan(ledger), evidence);
+      if (!moved && !withoutData) await refuseReplanningData(tx.db, envId, ledger.plan, after.plan, evidence);
       await retarget(tx, { envId, actor }, ledger, after);
       const detail = `Saved revision ${after.plan.revision} of the plan${moved ? `, which moves ${moved}` : ""}.`;
       tx.event({ actor, kind: "plan.saved", envId, stack: moved ?? null, detail });

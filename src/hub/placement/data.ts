@@ -1,13 +1,46 @@
+// No data goes with a stack from one node to another, so a stack that has some changes nodes only on an operator's word.
 import { Failure } from "../../core/failure.ts";
 import { someOf } from "../../core/text.ts";
 import type { Move } from "../../placement/ledger.ts";
+import { ownersOf } from "../../placement/ownership.ts";
 import type { Evidence } from "../../placement/sightings.ts";
+import type { Plan } from "../../protocol/placement-plan.ts";
 import type { StackStatus } from "../../protocol/tenancy.ts";
 import type { Db } from "../store/transaction.ts";
 
-/** A move carries no data. The old node's answer counts, and for one that is fenced, its last check-in. */
-export async function refuseLeavingData(db: Db, envId: string, move: Move, { sightings }: Evidence): Promise<void> {
-  const { service: stack, from, to } = move;
+type Leaving = Pick<Move, "service" | "from" | "to">;
+
+export async function refuseMovingData(db: Db, envId: string, move: Leaving, evidence: Evidence): Promise<void> {
+  const places = await placesOf(db, envId, move, evidence);
+  if (places?.length !== 0) throw leftBehind(move, places);
+}
+
+/** A save that takes a stack from one node and gives it to another is a move too. */
+export async function refuseReplanningData(
+  db: Db,
+  envId: string,
+  before: Plan,
+  after: Plan,
+  evidence: Evidence,
+): Promise<void> {
+  for (const service of Object.keys(before.deployments)) {
+    const [old, next] = [ownersOf(before, service) ?? [], ownersOf(after, service) ?? []];
+    const to = next.find((node) => !old.includes(node));
+    if (to === undefined) continue;
+    for (const from of old.filter((node) => !next.includes(node))) {
+      const places = await placesOf(db, envId, { service, from, to }, evidence);
+      if (places?.length) throw leftBehind({ service, from, to }, places);
+    }
+  }
+}
+
+/** By the old node's answer or, if it is fenced, its last check-in. `undefined` if it has the stack and does not say. */
+async function placesOf(
+  db: Db,
+  envId: string,
+  { service: stack, from }: Leaving,
+  { sightings }: Evidence,
+): Promise<string[] | undefined> {
   const row = await db
     .selectFrom("node_stacks")
     .select("status")
@@ -15,13 +48,15 @@ export async function refuseLeavingData(db: Db, envId: string, move: Move, { sig
     .executeTakeFirst();
   const status: StackStatus | null = JSON.parse(row?.status ?? "null");
   const answer = sightings.find(({ node, service }) => node === from && service === stack);
-  const data = (answer && "state" in answer ? answer.state.data : undefined) ?? status?.data;
-  const places = data?.filter(({ shared }) => !shared).map(({ service, target }) => `${service} at ${target}`);
-  if (places ? places.length === 0 : !status) return;
+  const data = (answer && "state" in answer ? answer.state.data : undefined) ?? (status ? status.data : []);
+  return data?.filter(({ shared }) => !shared).map(({ service, target }) => `${service} at ${target}`);
+}
+
+function leftBehind({ service, from, to }: Leaving, places: readonly string[] | undefined): Failure {
   const has = places
     ? `has data on node ${from} (${someOf(places)})`
     : `may have data on node ${from}, whose agent does not say`;
-  throw new Failure("DATA_MOVED", `${stack} ${has}. A move does not carry it to node ${to}.`, {
-    remedy: `If you copy it yourself, or can do without it, run \`tugd placement move ${stack} --to ${to} --env ${envId} --without-data\`.`,
+  return new Failure("DATA_MOVED", `${service} ${has}, which would not go with it to node ${to}.`, {
+    remedy: `If you copy it yourself, or can do without it, run \`tugd placement move ${service} --from ${from} --to ${to} --without-data\`.`,
   });
 }

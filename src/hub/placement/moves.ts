@@ -9,7 +9,7 @@ import { unassign } from "../tenancy/assign.ts";
 import { findNode } from "../tenancy/lookup.ts";
 import type { NodeRow } from "../tenancy/tables.ts";
 import { decide, savePlan } from "./authority.ts";
-import { refuseLeavingData } from "./data.ts";
+import { refuseMovingData } from "./data.ts";
 import { changeLedger, currentLedger, readLedger, updateLedger } from "./ledgers.ts";
 import { type Doer, give, orderOn, shaOf } from "./orders.ts";
 
@@ -44,7 +44,7 @@ export async function beginMove(hub: Hub, doer: Doer, request: MoveRequest): Pro
         throw refusal(`Node ${to} is revoked.`, `Enrol it with \`tugd node add ${to} --placement\`.`);
       }
       rehearse(ledger, move, evidence);
-      if (!request.without_data) await refuseLeavingData(tx.db, doer.envId, move, evidence);
+      if (!request.without_data) await refuseMovingData(tx.db, doer.envId, move, evidence);
       const sha = await shaOf(tx.db, doer.envId, ledger, service, [move.from]);
       const pulling = await give(tx, doer, { stack: service, sha }, [to]);
       tx.event({

@@ -32,12 +32,15 @@ const save = coordinatorRoute({
   path: "/deployments",
   summary: "Save a placement plan",
   access: ADMIN,
+  query: z.object({ without_data: z.literal("true").optional() }),
   body: z.unknown(),
   bodyShape: planSchema,
   reply: z.object({ plan: planSchema }),
-  async handle({ hub, actor, envId, body }) {
+  async handle({ hub, actor, envId, query, body }) {
     const plan = parsePlan(body, hub.settings.placement?.requiredStates);
-    return { plan: await savePlan(hub, envId, { actor, plan: () => plan }) };
+    return {
+      plan: await savePlan(hub, envId, { actor, plan: () => plan, withoutData: query.without_data !== undefined }),
+    };
   },
 });
 

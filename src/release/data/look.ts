@@ -63,11 +63,13 @@ export async function lookAtFolder(stack: Stack, source: string, place: string, 
   const path = (await disk.realPath(place).catch(() => undefined)) ?? place;
   const look = await lookAtPath(disk, source, path, search);
   const mountPoint = await mountPointOf(disk, path).catch(() => undefined);
+  const type = await fileSystemAt(disk, mountPoint);
+  const fleeting = type === "tmpfs" || type === "ramfs" || (isWithin(path, "/tmp") && !isWithin(path, stateDir));
   return {
     ...look,
     disk: mountPoint,
-    networked: (mountPoint !== undefined && (await isNetworked(disk, mountPoint))) || undefined,
-    boot: isWithin(path, "/tmp") && !isWithin(path, stateDir) ? bootId : undefined,
+    networked: NETWORK_FILE_SYSTEM.test(type) || undefined,
+    boot: fleeting ? bootId : undefined,
   };
 }
 
@@ -144,11 +146,9 @@ async function mountPointOf(disk: Disk, path: string): Promise<string> {
   return mountPointOf(disk, dirname(path));
 }
 
-async function isNetworked(disk: Disk, mountPoint: string): Promise<boolean> {
-  if (mountPoint === "/") return false;
+async function fileSystemAt(disk: Disk, mountPoint: string | undefined): Promise<string> {
+  if (mountPoint === undefined || mountPoint === "/") return "";
   const spelt = mountPoint.replaceAll(" ", "\\040");
   const mounts = String(await disk.read("/proc/self/mounts").catch(() => "")).split("\n");
-  return mounts
-    .map((line) => line.split(" "))
-    .some(([, at, type = ""]) => at === spelt && NETWORK_FILE_SYSTEM.test(type));
+  return mounts.map((line) => line.split(" ")).findLast(([, at]) => at === spelt)?.[2] ?? "";
 }

@@ -2,7 +2,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { gzipSync } from "node:zlib";
 import { expect, test } from "vitest";
-import { image, must, onHost, startHub, startRegistry, tempDir } from "../../lab/index.ts";
+import { composeEnv, image, must, onHost, startHub, startRegistry, tempDir } from "../../lab/index.ts";
 import { newStack, service } from "./fixture.ts";
 
 onHost(
@@ -71,7 +71,7 @@ onHost(
       const publish = (volumes: string[], seed: string, ...flags: string[]) => {
         const files = { "data/app.db": seed };
         stack.write({ services: { db: service({ volumes }) }, top: { volumes: { rows: {} } }, files });
-        return hub.tugd(["publish", stack.dir, "--env", "dev", "--json", ...flags]);
+        return hub.tugd(["publish", stack.dir, "--env", "dev", "--json", ...flags], { env: composeEnv("newest") });
       };
       const both = ["rows:/rows", "./data:/data"];
       await publish(both, "1");

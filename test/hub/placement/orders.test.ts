@@ -315,3 +315,25 @@ onBothDatabases("publish --replicas", (open) => {
     expect((await publish(hub, "web", { replicas: 1 }, "2")).nodeIds).toEqual(["a"]);
   });
 });
+
+test("a stack with data changes nodes only on the operator's word", async () => {
+  const fleet = await openWithShopOnA(openTestHub);
+  onTestFinished(() => fleet.hub.close());
+  const data = [{ service: "db", target: "/rows" }];
+  const refusal = (detail: string) => ({
+    status: 409,
+    body: { code: "DATA_MOVED", detail: expect.stringContaining(detail) },
+  });
+
+  await fleet.agents.a.checkIn([{ name: "shop", applied_sha: fleet.sha }]);
+  expect(await fleet.move("b")).toMatchObject(refusal("whose agent does not say"));
+  await fleet.agents.a.checkIn([{ name: "shop", applied_sha: fleet.sha, data: [] }]);
+  fleet.nodes.a.claims = { data };
+  expect(await fleet.move("b")).toMatchObject(refusal("has data on node a (db at /rows)"));
+
+  await fleet.agents.a.checkIn([{ name: "shop", applied_sha: null, containers: [], data }]);
+  await fleet.hub.ok("POST", "/v1/nodes/a/fence", { reason: "Burnt.", destroyed: true });
+  expect(await fleet.move("b")).toMatchObject(refusal("--from a --to b --without-data --env default`"));
+  expect(await fleet.save({ shop: ["b"] })).toMatchObject(refusal("has data on node a"));
+  await fleet.hub.ok("POST", "/deployments/moves", { service: "shop", to: "b", without_data: true });
+});
