@@ -71,7 +71,7 @@ export async function readStackFolder(disk: Disk, dir: string, options: FolderOp
     ...project,
     always: template ? [join(root, template.file), ...(kept ? [kept.path, ...kept.links] : [])] : [],
     never: excluded.filter((path) => path !== undefined),
-    data: project.manifest.data.map((key) => resolve(root, writtenPath(key))),
+    data: dataPlaces(root, project.settings),
   });
   const { bundleRoot, entries, omitted } = selection;
   const packed = new Set([bundleRoot, ...entries.map(({ path }) => join(bundleRoot, path))]);
@@ -94,11 +94,17 @@ export async function readStackProject(disk: Disk, dir: string, options: FolderO
   if (!root || (await disk.stat(root))?.kind !== "folder") {
     throw new Failure("USAGE", `${dir} is not a folder.`, { remedy: "Give the folder that holds the Compose file." });
   }
-  const tree = new SourceTree(disk, (await workTreeOf(disk, root)) ?? root, root);
+  const top = (await workTreeOf(disk, root)) ?? root;
   const settingsFile = await readFirst(disk, root, SETTINGS_FILES, LIMITS.settingsBytes);
-  const settings = parseSettings(settingsFile?.content ?? "", settingsFile?.file ?? "", root !== tree.top);
+  const settings = parseSettings(settingsFile?.content ?? "", settingsFile?.file ?? "", root !== top);
   const env = await readFirst(disk, root, TEMPLATE_FILES, LIMITS.settingsBytes);
   const template = env && { ...env, assignments: parseEnvFile(env.content, env.file) };
+  const rules = new IgnoreRules(disk, top, root);
+  const tree = new SourceTree(disk, top, root, async (link) => {
+    if (TEMPLATE_FILES.includes(relative(root, link))) return relative(root, link) !== template?.file;
+    const isData = dataPlaces(root, settings).some((place) => isWithin(link, place));
+    return isData || (await rules.verdict(link, false)) === "left out";
+  });
   const assignments = template?.assignments ?? [];
   const valuesWithout = (open: readonly string[]): KnownValues => {
     const unknown = [...open, ...Object.keys(settings.secrets ?? {})].map((name) => [name, null] as const);
@@ -112,7 +118,6 @@ export async function readStackProject(disk: Disk, dir: string, options: FolderO
   const variables = envValues(further, own);
   const scope = new Scope(variables, envValues(further, usual));
 
-  const rules = new IgnoreRules(disk, tree.top, root);
   const present = new Set<string>();
   for (const name of (await disk.list(root)).filter((file) => file.includes("compose"))) {
     if ((await rules.verdict(join(root, name), false)) !== "left out") present.add(name);
@@ -151,6 +156,10 @@ export async function readStackProject(disk: Disk, dir: string, options: FolderO
     documents: project.documents,
     writableMounts: await writableMountsOf(tree, rules, uses),
   };
+}
+
+function dataPlaces(root: string, { data = [] }: Settings): string[] {
+  return data.map((key) => resolve(root, writtenPath(key)));
 }
 
 /** Where the first Compose file lies in another folder, Compose reads the `.env` there too, for what is still unset. */

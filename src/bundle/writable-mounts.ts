@@ -52,6 +52,8 @@ export async function holdsOnlyData(
 ): Promise<boolean> {
   try {
     const kind = (await disk.stat(place))?.kind;
+    // It leads out of the work tree, as to another disk.
+    if (kind === "link") return !isSettings(place);
     if (kind !== "folder") return kind ? isDatabaseFile(place) && !(await rules.isTracked(place)) : isNamed;
     const names = (await disk.list(place)).filter((name) => !isPlaceholder(name) && !isLitter(name));
     if (names.some(marksDatabase)) return true;

@@ -66,6 +66,23 @@ test("`data` may name a folder outside", async () => {
   expect(await packedFiles(dir)).toEqual([]);
 });
 
+test.each([
+  ["is under `data`", "db", { "apps/shop/tugd.yaml": "data: [db]" }],
+  ["is left out", "db", { "apps/shop/.tugdignore": "db" }],
+  ["is a developer's .env beside a template", ".env", { "apps/shop/.env.template": "" }],
+])("nothing is packed through a link that %s", async (_, link, files) => {
+  const dir = shop({ volumes: [`./${link}:/db`] }, { ...files, "apps/private": "A=1" });
+  symlinkSync("../private", join(dir, link));
+  const { paths, manifest } = await bundleOf(dir);
+  expect([paths.includes("private"), manifest.folder]).toEqual([false, undefined]);
+});
+
+test("an ignored link to another disk is not passed over", async () => {
+  const dir = shop({ volumes: ["./db:/db"] }, { ".gitignore": "db" });
+  symlinkSync(tempDir({ rows: "" }), join(dir, "db"));
+  expect(await notPackedIn(dir)).toEqual(["db"]);
+});
+
 test("nothing comes from outside the work tree", async () => {
   const outer = tempDir({
     secret: "",

@@ -5,7 +5,7 @@ import { LIMITS, pastLimit } from "../limits.ts";
 import { isPossiblePath, isWithin, MAX_LINKS } from "../paths.ts";
 
 export interface Place {
-  /** Absolute, and behind all links. Nothing need be there. */
+  /** Absolute, and behind its links, unless one of them leaves the tree or stays behind. Nothing need be there. */
   readonly path: string;
   /** The links on the way to it. */
   readonly links: readonly string[];
@@ -17,10 +17,13 @@ export class SourceTree {
   readonly top: string;
   /** The stack's folder. */
   readonly home: string;
+  readonly #staysBehind: (link: string) => Promise<boolean>;
   #reach: string;
   readonly #followed = new Map<string, Promise<Place | undefined>>();
 
-  constructor(disk: Disk, top: string, home: string) {
+  /** `staysBehind` tells the links that are not packed on purpose, so that nothing is used through them. */
+  constructor(disk: Disk, top: string, home: string, staysBehind = async (_link: string) => false) {
+    this.#staysBehind = staysBehind;
     this.disk = disk;
     this.top = top;
     this.home = home;
@@ -73,19 +76,21 @@ export class SourceTree {
   }
 
   async #follow(path: string): Promise<Place | undefined> {
+    if (!isWithin(path, this.top)) return undefined;
     const ahead = relative(this.top, path).split("/").reverse();
     const links: string[] = [];
     const turns: string[] = [];
     let at = this.top;
     for (let part = ahead.pop(); part !== undefined; part = ahead.pop()) {
       const next = join(at, part);
-      if (!isWithin(next, this.top) || !isPossiblePath(next)) return undefined;
+      if (!isWithin(next, this.top) || !isPossiblePath(next)) return { path, links };
       if (part === "..") turns.push(next);
       // A folder that this user may not enter hides no link that could be packed.
       const info = await this.disk.stat(next).catch(() => undefined);
       const target = info?.kind === "link" ? await this.disk.readLink(next) : undefined;
       if (target === undefined) at = next;
-      else if (target.startsWith("/") || links.push(next) > MAX_LINKS) return undefined;
+      else if (links.push(next) > MAX_LINKS || target.startsWith("/") || (await this.#staysBehind(next)))
+        return { path, links };
       else ahead.push(...target.split("/").reverse());
     }
     for (const folder of [...turns, at]) this.#widen(folder);
