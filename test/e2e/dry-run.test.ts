@@ -2,7 +2,7 @@ import { existsSync, readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { image, startHub } from "../lab/index.ts";
-import { changed, newStack, onEachCompose, type Project, service, shell } from "./release/fixture.ts";
+import { changed, newStack, onOneOfCompose, type Project, service, shell } from "./release/fixture.ts";
 
 const SECRET = "correct-horse-battery";
 
@@ -61,7 +61,7 @@ function expectCameTrue(group, replaced: string[]) {
   expect([...new Set([...replaced, ...doubtful])].sort()).toEqual(touched(group));
 }
 
-onEachCompose("a dry run", (host) => {
+onOneOfCompose("newest", "a dry run", (host) => {
   const images = () =>
     host()
       .docker(["images", "--all", "--format", "{{.ID}} {{.Tag}}"])

@@ -22,10 +22,10 @@ function personOn(host: Host) {
 }
 
 /** A host for the suite, usable once its first hook has run, and a person on it. */
-export function personAtHost(compose = "newest") {
+export function personAtHost(options = {}) {
   const host = {} as Host;
   beforeAll(async () => {
-    Object.assign(host, await startHost({ compose, standalone: true }));
+    Object.assign(host, await startHost({ standalone: true, ...options }));
   });
   afterAll(() => host.stop?.());
   return { host, me: personOn(host) };

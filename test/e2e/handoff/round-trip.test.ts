@@ -2,7 +2,7 @@ import { existsSync, readFileSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
 import { digestOf } from "../../../src/handoff/documents.ts";
-import { composeVersions, describeWith, run, tempDir, writeFiles } from "../../lab/index.ts";
+import { describeWith, run, tempDir, writeFiles } from "../../lab/index.ts";
 import { idle, personAtHost } from "./by-hand.ts";
 
 const PASSWORD = "pl4nted-$ecret";
@@ -17,9 +17,12 @@ volumes: {named: }
   "tugd.yaml": "stack: shop\nsettle_s: 1\n",
 });
 
-for (const version of composeVersions) {
-  describeWith(["engine"], `a hand-started stack, on Compose ${version}`, () => {
-    const { host, me } = personAtHost(version);
+for (const [engine, compose] of [
+  ["20.10", "2.26"],
+  ["28", "newest"],
+]) {
+  describeWith(["engine", `engine-${engine}`], `a hand-started stack (Engine ${engine}, Compose ${compose})`, () => {
+    const { host, me } = personAtHost({ engine, compose });
     let dir: string;
     let started: string[];
     let adoption: string;

@@ -105,7 +105,10 @@ onOneOfCompose("newest", "the agent", (host) => {
         await stack.tugd(["resume", stack.name]);
       }
       if (next === "rollback")
-        await stack.refused("UNHEALTHY", { services: { app: shell("exit 1") }, manifest: { settle_s: 60 } });
+        await stack.refused("UNHEALTHY", {
+          services: { app: shell("exit 1", { volumes: ["./data:/data"] }) },
+          manifest: { settle_s: 60 },
+        });
       expect((await stack.tick()).exitCode).toBe(0);
       expect([stack.read("data/data/runs"), (await stack.status()).state]).toEqual([
         "run\n",
