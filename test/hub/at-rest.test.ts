@@ -105,6 +105,17 @@ onBothDatabases("what a hub stores", (open, dialect) => {
     expect((await hub.call("POST", "/v1/backup", { without_key: true })).status).toBe(200);
   });
 
+  test("many downloads at once each get the whole bundle, and share the reading of it", async () => {
+    const hub = await open({ clock: { ...systemClock, elapsed: () => 0 } });
+    const bundle = await bundleOf("1", { "blob.bin": randomBytes(3 * CHUNK) });
+    await publish(hub, bundle);
+    const chunks = await hub.hub.db.selectFrom("bundle_chunks").select("seq").execute();
+    const reads = vi.spyOn(hub.hub.db, "selectFrom");
+    const replies = await Promise.all(Array.from({ length: 20 }, () => hub.call("GET", pathOf(bundle))));
+    expect(replies.filter(({ bytes }) => bytes.equals(bundle.archive))).toHaveLength(20);
+    expect(reads.mock.calls.filter(([table]) => table === "bundle_chunks")).toHaveLength(chunks.length);
+  });
+
   test("a damaged bundle is named to the node and by a restore, and publishing it again mends it", async () => {
     const hub = await open();
     const node = await addNode(hub, "a");
@@ -122,6 +133,7 @@ onBothDatabases("what a hub stores", (open, dialect) => {
       await publish(hub, bundle);
       expect((await fetched()).bytes.equals(bundle.archive)).toBe(true);
       await harm.execute();
+      hub.advance(10_000);
       await fetched().catch(() => undefined);
       expect((await fetched()).body.detail).toMatch(/is damaged; publish it again/);
     }

@@ -23,9 +23,7 @@ export interface Tables
     BackupTables,
     MetricsTables,
     PlacementTables,
-    RolloutTables {
-  bundle_chunks: TenancyTables["bundle_chunks"] & { seal: Uint8Array };
-}
+    RolloutTables {}
 
 /** Every area's migrations, in the order in which they run. */
 export const migrations: Migrations = {

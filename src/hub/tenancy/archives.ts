@@ -7,12 +7,13 @@ import { shortSha } from "../../core/text.ts";
 import type { Store } from "../store/store.ts";
 import type { Db } from "../store/transaction.ts";
 import { decryptBytes, encryptBytes } from "../vault/cipher.ts";
+import type { ShareChunk } from "./shared-chunks.ts";
 import type { TenancyTables } from "./tables.ts";
 
 // A bundle's archive in the database: in chunks, so that no more than one is ever in memory, and each encrypted.
 
 type BundleRow = TenancyTables["bundles"];
-type Chunk = TenancyTables["bundle_chunks"] & { seal: Uint8Array };
+type Chunk = TenancyTables["bundle_chunks"];
 
 const CHUNK_BYTES = 512 * 1024;
 /** Few enough that removing them needs next to no room. */
@@ -68,22 +69,31 @@ export class DamagedArchive extends Failure {
   }
 }
 
-export async function* readArchive(db: Db, key: Buffer, bundle: BundleRow): AsyncGenerator<Uint8Array> {
+export async function* readArchive(
+  db: Db,
+  key: Buffer,
+  bundle: BundleRow,
+  share: ShareChunk = (_name, read) => read(),
+): AsyncGenerator<Uint8Array> {
   const { archive_id, size_bytes } = bundle;
   for (let seq = 0, sent = 0; sent < size_bytes; seq++) {
-    const chunk = await db
-      .selectFrom("bundle_chunks")
-      .select(["seal", "data"])
-      .where("archive_id", "=", archive_id)
-      .where("seq", "=", seq)
-      .executeTakeFirst();
-    if (!chunk && !(await isKept(db, archive_id)))
-      throw new Failure("HUB_UNAVAILABLE", "The bundle was replaced while it was being sent.");
-    const bytes = chunk && decryptBytes(key, chunk, contextOf(archive_id, seq));
+    const bytes = await share(contextOf(archive_id, seq), () => readChunk(db, key, archive_id, seq));
     sent += bytes?.length ?? 0;
     if (!bytes || sent > size_bytes) throw new DamagedArchive(bundle);
     yield bytes;
   }
+}
+
+async function readChunk(db: Db, key: Buffer, archiveId: string, seq: number): Promise<Buffer | undefined> {
+  const chunk = await db
+    .selectFrom("bundle_chunks")
+    .select(["seal", "data"])
+    .where("archive_id", "=", archiveId)
+    .where("seq", "=", seq)
+    .executeTakeFirst();
+  if (!chunk && !(await isKept(db, archiveId)))
+    throw new Failure("HUB_UNAVAILABLE", "The bundle was replaced while it was being sent.");
+  return chunk && decryptBytes(key, chunk, contextOf(archiveId, seq));
 }
 
 /** Reads a stored bundle through, as a node would. `undefined` when it is damaged. */

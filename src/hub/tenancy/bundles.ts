@@ -11,6 +11,7 @@ import type { Db, Tx } from "../store/transaction.ts";
 import { keyringOf } from "../vault/keyring.ts";
 import { ArchiveWriter, DamagedArchive, inspectArchive, readArchive, removeArchive, STORE_LOCK } from "./archives.ts";
 import { envLock } from "./lookup.ts";
+import { sharedChunksOf } from "./shared-chunks.ts";
 import type { TenancyTables } from "./tables.ts";
 
 type BundleRow = TenancyTables["bundles"];
@@ -116,7 +117,7 @@ async function receive(
   }
 }
 
-async function putChunk(hub: Hub, chunk: TenancyTables["bundle_chunks"] & { seal: Uint8Array }): Promise<void> {
+async function putChunk(hub: Hub, chunk: TenancyTables["bundle_chunks"]): Promise<void> {
   requireRoom(hub, chunk.data.length);
   await hub.db.insertInto("bundle_chunks").values(chunk).execute();
 }
@@ -216,7 +217,7 @@ export function findBundle(db: Db, envId: string, sha: string): Promise<BundleRo
 export async function bundleReply(hub: Hub, bundle: BundleRow): Promise<Reply> {
   const damaged = damagedOf(hub);
   if (damaged.has(bundle.archive_id)) throw new DamagedArchive(bundle);
-  const chunks = readArchive(hub.db, (await keyringOf(hub)).data, bundle);
+  const chunks = readArchive(hub.db, (await keyringOf(hub)).data, bundle, sharedChunksOf(hub));
   const next = (): Promise<IteratorResult<Uint8Array>> =>
     chunks.next().catch((error: unknown) => {
       if (error instanceof DamagedArchive && !damaged.has(bundle.archive_id)) {

@@ -35,7 +35,8 @@ export interface TenancyTables {
     size_bytes: number;
     uploaded_at: number;
   };
-  bundle_chunks: { archive_id: string; seq: number; written_at: number; data: Uint8Array };
+  /** `data` is encrypted, and `seal` has its nonce and tag. */
+  bundle_chunks: { archive_id: string; seq: number; written_at: number; seal: Uint8Array; data: Uint8Array };
 
   /** `generation` is the last that was given out. */
   stacks: { env_id: string; stack: string; generation: number; frozen: number };
