@@ -34,6 +34,35 @@ describe("with the built-in store", () => {
     expect(await (await nodeOf(hub)).read([...DB, { path: "db", key: "pem" }])).toEqual(["hunter22 ", "a\nb\n"]);
   });
 
+  test("`secret set` and `secret rollback` say which stacks use it, as the list does", async () => {
+    expect((await set(hub, "typo")).stdout).toContain("Used by shop.");
+    const { stdout } = await hub.tugd(["secret", "rollback", "db", "--env", "default"]);
+    expect(stdout).toMatch(/its version 2 again \(version 4\).*tugd refresh shop --env default/s);
+    expect((await hub.tugd(["secret", "list", "--env", "default"])).stdout).toMatch(/USED BY\ndb .* shop/);
+    expect((await hub.tugd(["secret", "rollback", "db", "--env", "default", "--to", "v1"])).exitCode).toBe(2);
+  });
+
+  test("a publish and its dry run name what is missing, and `secret import` stores what `init` moved out", async () => {
+    await hub.ok(["env", "add", "imported"]);
+    const dir = tempDir({
+      "compose.yaml": "name: blog\nservices: {web: {image: busybox, env_file: .env}}",
+      ".env": "DB_PASSWORD=planted-password\nAPI_TOKEN=planted-token\n",
+    });
+    await hub.ok(["init", dir, "--yes"]);
+    for (const flags of [[], ["--dry-run"]]) {
+      const { exitCode, output } = await hub.tugd(["publish", dir, "--env", "imported", ...flags]);
+      expect([exitCode, ...output.match(/tugd secret set .*/g).sort()]).toEqual([
+        1,
+        "tugd secret set blog/API_TOKEN --env imported",
+        "tugd secret set blog/DB_PASSWORD --env imported",
+      ]);
+    }
+    const importing = ["secret", "import", join(dir, "tugd.secrets.json"), "--env", "imported"];
+    expect(await hub.tugd(importing)).toMatchObject({ exitCode: 0, output: expect.not.stringContaining("planted") });
+    expect((await hub.ok(importing)).secrets).toMatchObject(Array(2).fill({ version: 1, changed: [] }));
+    await hub.ok(["publish", dir, "--env", "imported"]);
+  });
+
   test("`secret set` refuses no input, binary input, and a value among its arguments", async () => {
     expect((await set(hub, "")).stderr).toContain("No value came on stdin");
     expect((await set(hub, Buffer.from([0xff, 0xfe, 0x41]))).stderr).toContain("not UTF-8");

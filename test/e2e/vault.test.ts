@@ -83,6 +83,8 @@ describeWith(["vault"], "a hub with a real Vault", () => {
     const paths = Array.from({ length: MAX_PATHS - 1 }, (_, at) => `shop/${at}`);
     await operator.give(paths, "shop");
     expect(await node.read(paths.map((path) => ({ path })))).toEqual(paths);
+    await expect(operator.give(["one/more"], "more")).rejects.toThrow(`n1 name ${MAX_PATHS + 1} secret paths`);
+    await expect(operator.give(["shop/*"], "shop")).rejects.toThrow("takes no path with");
 
     await operator.onStack("shop", "down", {});
     const status = async () => (await callVault(node, `secret/data/${operator.env}/shop/0`, node.token())).status;
@@ -103,6 +105,7 @@ describeWith(["vault"], "a hub with a real Vault", () => {
       status: "warn",
       remedy: expect.stringContaining("vault-setup"),
     });
+    expect((await hub.ok("GET", "/v1/fleet")).warnings).toEqual([expect.stringContaining("vault-setup")]);
     await operator.give(["a+b"], "odd");
     expect((await hub.ok("GET", "/v1/vault")).obstacles).toEqual([expect.stringContaining("a+b")]);
     await operator.onStack("odd", "down", {});
@@ -158,6 +161,7 @@ describeWith(["vault"], "a hub with a real Vault", () => {
       expect(await node.checkIn()).toMatchObject({ status: 503, json: { code: "VAULT_UNAVAILABLE" } });
       await expect(node.read(DB)).rejects.toMatchObject({ temporary: true, message: "The vault is sealed." });
       await expect(operator.set("db", "x")).rejects.toThrow("503");
+      await operator.name([{ path: "unchecked" }], "later", { nodes: ["n2"] });
       await operator.revoke("n2");
     } finally {
       await vault.unseal();

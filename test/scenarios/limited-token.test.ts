@@ -118,7 +118,7 @@ scenario("the limits go with a lockstep and with waves", async (story) => {
   const { hub, node, until } = story;
   await withBilling(story);
   node.startDaemon();
-  for (const [version, how] of Object.entries({ 1: { lockstep: {} }, 2: { waves: { sizes: "1" } } })) {
+  for (const [version, how] of Object.entries({ 1: { lockstep: { deadline_s: 60 } }, 2: { waves: { sizes: "1" } } })) {
     const { rollout_id } = await hub.limitedTo("shop", () => hub.publish(mounting("billing_db", version), how));
     await until(async () => (await hub.call("GET", `/v1/rollouts/${rollout_id}`)).ended_at);
     expect(JSON.stringify(await hub.call("GET", `/v1/rollouts/${rollout_id}`))).toContain("REACH_REFUSED");

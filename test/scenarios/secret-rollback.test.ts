@@ -70,7 +70,7 @@ scenario(
     await rotatedSince(story);
     await hub.order("rollback");
     let again: Promise<unknown>;
-    when(/engine: create shop-web/, () => {
+    when(/engine: start \S+ 1$/, () => {
       again = hub.order("rollback");
     });
 

@@ -88,6 +88,18 @@ const MUTATIONS = [
     ],
   },
   {
+    rule: "a node reads only the secrets that its stacks name",
+    invariant: "assigned secrets",
+    edits: [
+      {
+        file: "src/hub/vault/builtin-routes.ts",
+        from: "!(await readablePaths(hub.db, nodeId)).includes(path)",
+        to: "false",
+      },
+      favouring("pry"),
+    ],
+  },
+  {
     rule: "a container's output is redacted",
     invariant: "secrets",
     edits: [{ file: "src/release/health/container-logs.ts", from: "node.redactor.redact(text.trimEnd())", to: "text" }],

@@ -61,6 +61,7 @@ test.each([
   "rollout completed",
   "rollout halted",
   "leader change",
+  "secret denied",
 ])("at least ten of the runs come to this: %s", (name) => {
   expect(results.filter(({ counts }) => counts[name] > 0).length).toBeGreaterThanOrEqual(10);
 });

@@ -1,3 +1,7 @@
+import { exchange } from "../../src/clients/http.ts";
+import { STATE_DIR } from "./host/host.ts";
+import { HUB_URL } from "./hub/hubs.ts";
+import { Process } from "./kernel/process.ts";
 import { type Operator, PLAN } from "./operator.ts";
 import { STACKS, type Stack } from "./stacks.ts";
 
@@ -7,6 +11,7 @@ const WEIGHTS = {
   waves: 1,
   rollback: 1,
   rotate: 1,
+  pry: 1.5,
   down: 1,
   abort: 0.5,
   move: 3,
@@ -66,6 +71,22 @@ export class Workload {
   async rotate(stack: Stack) {
     await this.operator.setSecret(stack);
     if (this.#world.random.chance(0.5)) await this.operator.order(stack, "refresh");
+  }
+
+  /** An agent asks only for what it needs, so this asks with each node's token, as someone who had taken it would. */
+  async pry(stack: Stack) {
+    const { world, network, hosts } = this.operator.fleet;
+    const server = { name: "vault", unreachable: "VAULT_UNAVAILABLE" } as const;
+    const request = {
+      server,
+      method: "GET",
+      url: `${HUB_URL}/v1/secret/data/shop/${stack}`,
+      timeoutMs: 10_000,
+    } as const;
+    for (const { name, files } of hosts) {
+      const headers = { "x-vault-token": files.text(`${STATE_DIR}/token`) ?? "" };
+      await exchange(network.httpOf(new Process({ world, name, skewMs: 0 })), { ...request, headers }).catch(() => {});
+    }
   }
 
   down(stack: Stack) {

@@ -146,6 +146,37 @@ export function vaultContract(open: OpenWithVault) {
       expect(JSON.stringify(events)).not.toMatch(/hunter22|-value/);
     });
 
+    test("are undone by a rollback, also after a deletion, in a new version with all its keys", async () => {
+      const { hub, operator } = await setUp();
+      const node = await operator.enrolled();
+      const back = (request = {}) => hub.call("POST", `${operator.secrets}/rollback`, { path: "db", ...request });
+      expect((await back()).body.code).toBe("CONFLICT");
+      await operator.set("db", "typo");
+      await operator.set("db", "typo");
+      expect((await back()).body).toMatchObject({ version: 4, to: 1, used_by: ["app"] });
+      expect(await node.read(DB)).toEqual(["hunter22"]);
+
+      await operator.set("db", "admin", "user");
+      await hub.ok("DELETE", `${operator.secrets}?path=db`);
+      expect((await back()).body).toMatchObject({ version: 6, to: 4 });
+      expect((await back({ to: 2 })).body).toMatchObject({ version: 7, to: 2 });
+      expect(await node.read(DB)).toEqual(["typo"]);
+      for (const request of [{ to: 5 }, { to: 99 }, { path: "none" }]) expect((await back(request)).status).toBe(404);
+      await operator.onStack("app", "freeze");
+      expect((await back()).body.code).toBe("STACK_FROZEN");
+    });
+
+    test("that are missing refuse a publish, with the command for each, and no node hears of it", async () => {
+      const { operator } = await setUp();
+      const node = await operator.enrolled();
+      const entries = [...DB, { path: "db", key: "user" }, { path: "shop/api key" }, { path: "db", version: 7 }];
+      const { message } = await operator.name(entries, "shop").catch((error) => error);
+      expect(message).toContain("has no value for V1, V2, V3.");
+      expect(message).toContain(`tugd secret set db --env ${operator.env} --key user`);
+      expect(message).toContain(`tugd secret set 'shop/api key' --env ${operator.env}\\n`);
+      expect((await node.checkIn()).json.stacks).toMatchObject([{ name: "app" }]);
+    });
+
     test("cannot be set outside their environment, or in one that does not exist", async () => {
       const { hub, operator } = await setUp();
       for (const path of ["../other/db", "/db", "db/", ""]) {

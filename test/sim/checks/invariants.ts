@@ -2,6 +2,7 @@ import type { Operator } from "../operator.ts";
 import { Clearances } from "./clearance.ts";
 import { Data } from "./data.ts";
 import { Reports } from "./reports.ts";
+import { SecretReads } from "./secret-reads.ts";
 import { checkFiles, checkText } from "./secrets.ts";
 import { checkSingleOwner } from "./single-owner.ts";
 
@@ -15,6 +16,7 @@ export function watchInvariants(operator: Operator) {
   const { world, network, hosts } = fleet;
   const clearances = new Clearances(fleet, operator.gated);
   const reports = new Reports(fleet);
+  const reads = new SecretReads(fleet);
   const data = hosts.map((host) => new Data(host));
 
   for (const [at, host] of hosts.entries()) {
@@ -46,10 +48,12 @@ export function watchInvariants(operator: Operator) {
   network.onRequest = (message) => {
     if (!CARRIES_SECRETS.test(message.path)) checkText(world, `a request to ${message.path}`, message.body);
     reports.noteRequest(message);
+    reads.noteRequest(message);
   };
   network.onAnswer = (message, { status, body }) => {
     if (!CARRIES_SECRETS.test(message.path)) checkText(world, `an answer from ${message.path}`, body);
     clearances.noteAnswer(message, status);
+    reads.noteAnswer(message, status);
   };
 
   const verdict = () => {
@@ -58,6 +62,7 @@ export function watchInvariants(operator: Operator) {
   };
   return () => {
     for (const own of data) own.check();
-    return clearances.check()?.then(verdict) ?? verdict();
+    const asking = [clearances.check(), reads.check()];
+    return asking.some(Boolean) ? Promise.all(asking).then(verdict) : verdict();
   };
 }
