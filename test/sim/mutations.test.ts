@@ -69,8 +69,8 @@ const MUTATIONS = [
     edits: [
       {
         file: "src/release/upkeep/keep-running.ts",
-        from: "const own = await awaitVerdict(stack, expected, signal, services);",
-        to: "return heartbeat(stack); const own = [];",
+        from: "const own = await noteEndings(",
+        to: "return heartbeat(stack); const own = await noteEndings(",
       },
     ],
   },
