@@ -9,7 +9,7 @@ const COMPOSE_VERSION_KEPT_MS = 86_400_000;
 
 /** What cannot be found out is null: nothing here may prevent a check-in. */
 export async function hostFacts(agent: Agent, engineAnswers: boolean): Promise<Checkin["host"]> {
-  const { config, disk, stateDir } = agent.node;
+  const { config } = agent.node;
   const info = engineAnswers ? await engineFacts(agent) : undefined;
   agent.memory.state.engine = info;
   return {
@@ -22,11 +22,15 @@ export async function hostFacts(agent: Agent, engineAnswers: boolean): Promise<C
     laptop_mode: config.laptop_mode,
     docker_version: info?.version ?? null,
     compose_version: await composeVersion(agent, info),
-    free_bytes: await disk
-      .freeBytes(info?.root ?? stateDir)
-      .catch(() => disk.freeBytes(stateDir))
-      .catch(() => null),
+    free_bytes: await freeBytes(agent.node, info),
   };
+}
+
+/** Of the fullest place that images fill. An engine in a virtual machine has its folders out of sight. */
+async function freeBytes({ disk, stateDir }: Agent["node"], info: AgentState["engine"]): Promise<number | null> {
+  const roots = info ? [info.root, ...(info.other_roots ?? [])] : [];
+  const free = (await Promise.all(roots.map((root) => disk.freeBytes(root).catch(() => [])))).flat();
+  return free.length > 0 ? Math.min(...free) : disk.freeBytes(stateDir).catch(() => null);
 }
 
 /** The engine runs several programs to answer this, which takes far longer than listing its containers. */
@@ -35,7 +39,8 @@ async function engineFacts({ node, memory: { state } }: Agent): Promise<AgentSta
   const known = state.engine;
   if (known?.boot_id === boot_id && Math.abs(clock.now() - known.asked_ms) < ENGINE_FACTS_KEPT_MS) return known;
   const info = await engine.info().catch(() => undefined);
-  return info && { version: info.version, root: info.storageRoots[0] ?? stateDir, asked_ms: clock.now(), boot_id };
+  const [root = stateDir, ...other_roots] = info?.storageRoots ?? [];
+  return info && { version: info.version, root, other_roots, asked_ms: clock.now(), boot_id };
 }
 
 /** Asking Compose costs more than the rest of an idle tick, so its answer is kept while it is likely to hold. */

@@ -24,7 +24,15 @@ const stateSchema = z.object({
   quiet: z.object({ from_ms: z.number(), until_ms: z.number() }).optional(),
   /** Reports that the hub has not taken yet, oldest first. */
   outbox: z.array(z.object({ report: reportSchema, tries: z.number() })),
-  engine: z.object({ version: z.string(), root: z.string(), asked_ms: z.number(), boot_id: z.string() }).optional(),
+  engine: z
+    .object({
+      version: z.string(),
+      root: z.string(),
+      other_roots: z.array(z.string()).optional(),
+      asked_ms: z.number(),
+      boot_id: z.string(),
+    })
+    .optional(),
   compose: z.object({ version: z.string(), asked_ms: z.number(), context: z.string() }).optional(),
   totals: z.array(totalsSchema),
   /** The stacks whose last directive said so. */

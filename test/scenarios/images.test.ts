@@ -225,3 +225,14 @@ scenario("what a prune took comes back by its digest, for a rollback or a repair
   expect(await node.resume()).toMatchObject({ result: "applied" });
   expect([imageOf(node, "web"), imageOf(node, "db")]).toEqual([old.app, old.db]);
 });
+
+scenario("a database comes back from a `down` with the image that wrote its data", async (story) => {
+  const { hub, node, registry } = story;
+  const old = await begun(story);
+  await hub.order("down");
+  await node.tick();
+  prune(node);
+  const [app] = [registry.push(APP), registry.push(DB)];
+  const { notes } = await published(story);
+  expect([imageOf(node, "web"), imageOf(node, "db"), notes]).toEqual([app, old.db, [expect.stringContaining(DB)]]);
+});

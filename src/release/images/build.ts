@@ -65,7 +65,7 @@ export async function buildImages(
   const fact = `Could not build ${names.join(", ")}: ${result.reason}.`;
   if (BUILDX_UNFIT.test(result.reason)) {
     throw new Failure("DOCKER_MISSING", fact, {
-      remedy: "What runs was not touched. Install a newer Docker Buildx on this node; it is then tried again.",
+      remedy: "What runs was not touched. Install a newer Docker Buildx on this node.",
     });
   }
   const trouble = registryTrouble(result.reason);

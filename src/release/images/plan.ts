@@ -52,6 +52,7 @@ interface Scene {
   readonly base: Release | undefined;
   /** By service. */
   readonly earlier: Readonly<Record<string, ImageRecord>>;
+  readonly keptBefore: KeptImages;
   readonly ask: AskRegistry;
 }
 
@@ -62,10 +63,13 @@ export async function planImages(stack: Stack, draft: Draft, target: Target, sig
   const look = lookFor(journal, target, running);
   const baseId = baseOf(stack, target, look);
   const base = baseId === running?.id ? running : ((await releaseOf(stack, baseId)) ?? running);
-  const earlier = seenFor(journal, target)?.images ?? mapValues(base?.services ?? {}, ({ image }) => image);
+  // A `down` leaves the data but no release, and a database must not be upgraded by coming back.
+  const beforeDown = !base && journal.down?.purged === false ? journal.tags_seen : undefined;
+  const earlier =
+    (seenFor(journal, target) ?? beforeDown)?.images ?? mapValues(base?.services ?? {}, ({ image }) => image);
   const uses = imageUses(stack.name, draft.model.services);
   const ask = registryAsker(stack, loginsOf(draft.bundle.manifest, draft.secrets), signal);
-  const scene = { stack, draft, look, uses, base, earlier, ask };
+  const scene = { stack, draft, look, uses, base, earlier, ask, keptBefore: beforeDown?.kept ?? {} };
 
   const chosen = await Promise.all(
     uses.map(async (use): Promise<ImageNeed> => {
@@ -112,7 +116,7 @@ async function chooseBuilt(scene: Scene, use: ImageUse, hash: string): Promise<C
 }
 
 async function choosePulled(scene: Scene, use: ImageUse): Promise<Choice> {
-  const { look, base, ask } = scene;
+  const { look, base, ask, keptBefore } = scene;
   const { reference } = use;
   const sharers = sharersOf(scene.uses, reference);
   const policy = policyOf(sharers);
@@ -120,8 +124,10 @@ async function choosePulled(scene: Scene, use: ImageUse): Promise<Choice> {
   if (policy === "always" && look !== "none") return { source: "pull", image: tagged?.image };
 
   const volumes = (had?.image ?? tagged?.image)?.volumes ?? [];
-  const onlyData = sharers.every((each) =>
-    hasData(each, [...volumes, ...(base?.services[each.service]?.anonymous ?? [])]),
+  const onlyData = sharers.every(
+    (each) =>
+      keptBefore[each.service] === "data" ||
+      hasData(each, [...volumes, ...(base?.services[each.service]?.anonymous ?? [])]),
   );
   const isPublish = look === "tags" || look === "pull";
   const follows = isPublish && !policy && !isDigest(reference);
