@@ -100,7 +100,9 @@ describeWith(["engine", "vault"], "from publish to healthy, with the hub, Vault 
 
   test("a missing secret and a sealed vault leave it untouched", async () => {
     const before = await host.containerIds("shop");
-    await publish(shop("two", { key: "absent" }));
+    await vault.put("prod/db", { password: PLANTED, fleeting: "deleted-after-the-publish" });
+    await publish(shop("two", { key: "fleeting" }));
+    await vault.put("prod/db", { password: PLANTED });
     await expectTick(1, "SECRET_MISSING");
     expect(await fleet()).toContain("SECRET_MISSING");
     await publish(shop("two"));
