@@ -114,10 +114,10 @@ onBothDatabases("operators' tokens", (open) => {
   test("a deployer cannot choose what a privileged stack runs through its secrets, or while no node has it", async () => {
     const hub = await open();
     const settings = "allow_privileged: true\nvars: [TAG]\nsecrets: {IMAGE: {path: root, key: image}}\n";
-    await publish(hub, await bundleOf("1", { "tugd.yaml": settings }));
-    const plain = await create(hub, { name: "plain", role: "deployer" });
     const [vars, secrets] = ["/v1/envs/default/vars", "/v1/envs/default/secrets"];
     await hub.ok("PUT", secrets, { path: "root", key: "image", value: "good" });
+    await publish(hub, await bundleOf("1", { "tugd.yaml": settings }));
+    const plain = await create(hub, { name: "plain", role: "deployer" });
     const replies = [
       await hub.call("POST", vars, { values: { TAG: "x" } }, plain),
       await hub.call("PUT", secrets, { path: "root", key: "image", value: "evil" }, plain),

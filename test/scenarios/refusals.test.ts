@@ -10,7 +10,7 @@ const changed = (extra = {}, rest = {}) => ({
 for (const [what, code, named, project] of [
   ["a privileged service", "PRIVILEGED_REFUSED", "privileged", changed({ privileged: true })],
   [
-    "a secret that nobody set",
+    "a secret that has been deleted",
     "SECRET_MISSING",
     "absent",
     changed({}, { manifest: { secrets: { KEY: { path: "absent" } } } }),
@@ -22,7 +22,9 @@ for (const [what, code, named, project] of [
     const { sha } = await hub.publish({ services: { web: withData() } });
     await node.tick();
     node.files.store(`${node.paths().data}/data/rows`, "written");
+    await hub.setSecret("absent", "secret-value");
     await hub.publish(project);
+    await hub.call("DELETE", "secrets?path=absent");
 
     expect(await node.tick()).toMatchObject({ code, exitCode: 1, detail: expect.stringContaining(named) });
 
@@ -33,7 +35,9 @@ for (const [what, code, named, project] of [
 }
 
 scenario("a refusal whose cause is mended needs no new publish", async ({ hub, node }) => {
+  await hub.setSecret("key", "deleted-value");
   await hub.publish({ services: { web: server("${KEY}") }, manifest: { secrets: { KEY: { path: "key" } } } });
+  await hub.call("DELETE", "secrets?path=key");
   expect(await node.tick()).toMatchObject({ code: "SECRET_MISSING" });
 
   await hub.setSecret("key", "secret-value");

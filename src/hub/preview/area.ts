@@ -104,12 +104,12 @@ const preview = route({
   body: previewRequestSchema,
   reply: previewReplySchema,
   async handle(call) {
-    const warnings = await checkSecrets(call, call.body.manifest.entries);
+    const verdict = await checkSecrets(call.hub, call.params.env, call.body.manifest.entries);
     const reply = await onStack(call, (on) => rehearse(on, call.body)).catch((thrown: unknown) => {
       if (thrown instanceof Rehearsed) return describe(call.hub, thrown, call.body.manifest.vars);
       throw thrown;
     });
-    return { ...reply, warnings: [...reply.warnings, ...warnings] };
+    return verdict(reply);
   },
 });
 

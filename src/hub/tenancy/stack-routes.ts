@@ -74,9 +74,8 @@ export const stackRoutes: readonly Route[] = [
       const { hub, params, body } = call;
       const bundle = await findBundle(hub.db, params.env, body.sha);
       const entries = bundle?.stack === params.stack ? (JSON.parse(bundle.manifest) as Manifest).entries : [];
-      const warnings = await checkSecrets(call, entries);
-      const result = await onStack(call, (on) => publish(on, body));
-      return { ...result, warnings: [...result.warnings, ...warnings] };
+      const verdict = await checkSecrets(hub, params.env, entries);
+      return onStack(call, (on) => publish(on, body).then(verdict));
     },
   }),
   route({

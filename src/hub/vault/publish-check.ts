@@ -2,13 +2,10 @@ import type { Manifest } from "../../bundle/manifest.ts";
 import { Failure, isFailure } from "../../core/failure.ts";
 import { setCommand } from "../../protocol/secrets.ts";
 import { isContainedPath } from "../../protocol/vault.ts";
-import type { OperatorCaller } from "../access/caller.ts";
-import { refuseForeignSecrets } from "../access/own-secrets.ts";
 import type { Change } from "../area.ts";
 import type { Hub } from "../hub.ts";
 import { batches } from "../store/batches.ts";
 import type { Tx } from "../store/transaction.ts";
-import { requireEnv } from "../tenancy/lookup.ts";
 import { usesOf } from "./node-secrets.ts";
 import { obstaclesIn, vaultNarrowed, vaultNarrows, vaultWarnings } from "./outside-access.ts";
 import { outsideLinkOf } from "./outside-link.ts";
@@ -19,21 +16,27 @@ import { storeOf } from "./store-of.ts";
 
 type Entry = Manifest["entries"][number];
 
-interface Call {
-  readonly hub: Hub;
-  readonly caller: OperatorCaller;
-  readonly params: { readonly env: string; readonly stack: string };
-}
+/** Adds what was found to a publish that nothing else has refused, or refuses it. */
+type Verdict = <Result extends { readonly warnings: string[] }>(result: Result) => Result;
 
 const READS_AT_ONCE = 8;
 
-/** Refuses a bundle whose secrets are not set, and gives warnings. It asks the vault, so it comes before the transaction. */
-export async function checkSecrets({ hub, caller, params }: Call, entries: readonly Entry[]): Promise<string[]> {
-  const { env: envId, stack } = params;
-  await requireEnv(hub.db, envId);
-  // First, or the answer would tell a limited token which of others' secrets exist.
-  await refuseForeignSecrets(hub.db, { caller, envId, stack }, entries);
-  if (entries.length === 0) return [];
+/**
+ * Looks for a bundle's secrets. That asks the vault, so it comes before the transaction. The verdict comes last in
+ * it, or it would tell a limited token which of others' secrets exist.
+ */
+export async function checkSecrets(hub: Hub, envId: string, entries: readonly Entry[]): Promise<Verdict> {
+  try {
+    const warnings = entries.length > 0 ? await warningsFor(hub, envId, entries) : [];
+    return (result) => ({ ...result, warnings: [...result.warnings, ...warnings] });
+  } catch (error) {
+    return () => {
+      throw error;
+    };
+  }
+}
+
+async function warningsFor(hub: Hub, envId: string, entries: readonly Entry[]): Promise<string[]> {
   try {
     // The node has a better name for a path that leads elsewhere.
     const contained = entries.filter(({ path }) => isContainedPath(path));

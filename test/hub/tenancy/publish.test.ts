@@ -183,6 +183,7 @@ onBothDatabases("publishing", (open) => {
     const hub = await open();
     const [a, b] = [await addNode(hub, "a"), await addNode(hub, "b")];
     await hub.ok("POST", VARS, { values: { SITE: "everywhere", OTHER: "unlisted" } });
+    await hub.ok("PUT", "/v1/envs/default/secrets", { path: "db", value: "hunter2" });
     await publish(hub, await bundleOf("1", withSite));
     await hub.ok("POST", VARS, { node_id: "a", values: { SITE: "here" } });
     await hub.ok("POST", VARS, { stack: "shop", values: { SITE: "shops" } });
