@@ -13,7 +13,9 @@ test("the manual's example is valid and has every key, and every key reaches the
   const keys = Object.keys(settingsSchema.shape);
   expect(Object.keys(read(documented)).sort()).toEqual(keys.toSorted());
   const generated = ["format", "renderer", "entries", "values", "folder", "requires", "modes", "healthy_timeout_typed"];
-  expect([...Object.keys(manifestSchema.shape), "secrets"].sort()).toEqual([...keys, ...generated].sort());
+  expect([...Object.keys(manifestSchema.shape), "secrets", "keep_modes"].sort()).toEqual(
+    [...keys, ...generated].sort(),
+  );
 });
 
 test.each(asPeopleSaveIt(documented))("tugd.yaml reads the same with %s", (_, content) => {

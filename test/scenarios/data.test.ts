@@ -310,6 +310,12 @@ scenario("a bundle's file replaces one that a container changed only if it is li
   expect([node.files.text(live), kept]).toEqual(["dev 2", ["orders"]]);
 });
 
+scenario("files that were packed stay on the node when their folder is listed under `data`", async ({ node }) => {
+  await node.apply(seeded("dev 1"));
+  expect(await node.apply(seeded("dev 1", { data: ["./data"] }))).toMatchObject({ result: "applied" });
+  expect(node.files.text(`${place(node)}/app.db`)).toBe("dev 1");
+});
+
 scenario("rollbacks and repairs keep the live file", async ({ hub, node, when }) => {
   const listed = { replace: ["./data/app.db"] };
   await hub.publish(seeded("one", listed));
