@@ -1,4 +1,5 @@
 import { type Kysely, sql } from "kysely";
+import { Failure } from "../../core/failure.ts";
 import type { Clock } from "../../system/clock.ts";
 import { type Log, silentLog } from "../../system/log.ts";
 import { migrations } from "../store/schema.ts";
@@ -20,9 +21,14 @@ export async function openTarget(location: string, clock: Clock, log: Log, versi
 export async function copyTables(from: Snapshot, to: Store, tx: Tx, tables: readonly string[]): Promise<void> {
   const db = tx.db as unknown as Kysely<Record<string, Row>>;
   for (const table of tables) {
-    // Migrations seed some rows.
-    await db.deleteFrom(table).execute();
-    for await (const batch of from.rows(table)) await db.insertInto(table).values(batch).execute();
+    const { numDeletedRows: seeded } = await db.deleteFrom(table).executeTakeFirstOrThrow();
+    let copied = false;
+    for await (const batch of from.rows(table)) {
+      await db.insertInto(table).values(batch).execute();
+      copied = true;
+    }
+    // No hub works without the rows that its migrations seed.
+    if (seeded > 0 && !copied) throw new Failure("STATE_DAMAGED", `The hub's table ${table} has lost its rows.`);
   }
   if (to.dialect === "postgres") await advanceSerials(tx, tables);
 }

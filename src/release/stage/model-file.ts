@@ -3,12 +3,15 @@ import { releasePaths } from "../../state/paths.ts";
 import { readReleaseFile, releaseDir } from "../../state/release-record.ts";
 import type { StoredFormat } from "../../system/stored-file.ts";
 import type { ComposeModel, ComposeService } from "../render/compose-model.ts";
+import { misshapenPart } from "../render/model-shape.ts";
 import type { Stack } from "../stack.ts";
 
 export const MODEL: StoredFormat<{ model: ComposeModel }> = {
   version: 1,
   schema: z.object({
-    model: z.custom<ComposeModel>((model) => z.object({ services: z.object({}) }).safeParse(model).success),
+    model: z.custom<ComposeModel>(
+      (model) => z.object({ services: z.object({}) }).safeParse(model).success && misshapenPart(model) === undefined,
+    ),
   }),
 };
 

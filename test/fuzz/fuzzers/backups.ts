@@ -67,6 +67,7 @@ export const backups: Fuzzer<Harm> = {
   ),
   extremes: {
     "a whole one of 0.1.0": { released: true },
+    "an emptied table that a hub needs": { released: true, sql: "delete from leadership" },
     "a whole one of today": { released: false },
     "a table that is a view without end": {
       released: true,

@@ -100,6 +100,9 @@ export const states: Fuzzer<Harm> = {
       ...lists(100_000),
       "}}}}",
     ]),
+    "a model whose mounts are a number": whole("model.json", [
+      '{"format":1,"model":{"name":"shop","services":{"web":{"volumes":0}}}}',
+    ]),
     "a release of 9 MiB": whole("release.json", word("a", 9 * MIB)),
   },
   async check(harm) {
