@@ -39,7 +39,7 @@ onHost("a stack in a monorepo", (host) => {
     expect(seen).toBe("common built configured configured seeded");
     expect((await stack.ids()).db).toBe(before.db);
 
-    await stack.applied({ services: { db }, ...own });
+    await stack.applied({ services: { db }, ...own }, "--allow-rollback");
     expect(await stack.ids()).toEqual(before);
     expect(await stack.exec("db", "echo $A $(cat /pg/table)")).toBe("s3cret rows");
   });
