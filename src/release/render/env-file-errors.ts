@@ -18,6 +18,8 @@ interface Cause {
   readonly remedy: string;
 }
 
+/** As many as a message would name. */
+const MAX_NAMES = 50;
 const UNREADABLE = /failed to (?:read|load|parse env_file) (.+?): (.*)/s;
 const LITERAL_DOLLAR = "For a `$` that is meant as it stands, put the value in single quotes.";
 const CAUSES: readonly Cause[] = [
@@ -61,7 +63,10 @@ export function envFileInvalid(stderr: string, files: KnownEnvFiles, projectDir:
 
 /** For an unset variable whose "name" is more likely the rest of a password that has a `$` in it. */
 export function strayDollar(unset: readonly string[], files: KnownEnvFiles): Failure | undefined {
-  for (const variable of unset.filter((name) => /^\w+$/.test(name))) {
+  for (const variable of unset
+    .toSorted()
+    .filter((name) => /^\w+$/.test(name))
+    .slice(0, MAX_NAMES)) {
     // As people write a reference: in capitals, and not in the middle of a word.
     const before = /^[A-Z][A-Z\d_]+$/.test(variable) ? '[^\\s=:/@,"$]' : "[^$]";
     const pattern = new RegExp(`^(?!\\s*#).*${before}\\$${variable}\\b`);

@@ -152,11 +152,12 @@ onHost("owners and modes", (host) => {
     expect(await stack.exec("app", stat("/conf/key"))).toBe("644 1001:1001");
   });
 
-  test.concurrent("a build copies a private file as private", async () => {
+  test.concurrent("a build copies a private file as private, and its named user gets the data", async () => {
     const stack = newStack(host());
-    const files = { Dockerfile: `FROM ${image}\nCOPY key open /`, key: secret("k"), open: secret("o", 0o664) };
-    await stack.applied({ services: { app: service({ image: undefined, build: "." }) }, files });
-    expect(await stack.exec("app", stat("/key", "/open"))).toBe("600 0:0 644 0:0");
+    const Dockerfile = `FROM ${image}\nCOPY key open /\nCOPY passwd /etc/\nUSER app`;
+    const files = { Dockerfile, passwd: "app:x:5:6::/:/bin/sh\n", key: secret("k"), open: secret("o", 0o664) };
+    await stack.applied({ services: { app: service({ image: undefined, build: ".", volumes: ["./d:/d"] }) }, files });
+    expect(await stack.exec("app", stat("/key", "/open", "/d"))).toBe("600 0:0 644 0:0 755 5:6");
   });
 });
 
