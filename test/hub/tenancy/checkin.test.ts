@@ -14,7 +14,9 @@ onBothDatabases("check-ins and reports", (open, dialect) => {
     await publish(hub, bundle);
     const always = { name: "shop", desired_sha: bundle.sha, generation: 1, vars: {}, frozen: false };
     const bundle_url = `${hub.url}/v1/agent/bundles/${bundle.sha}`;
-    expect((await node.checkin()).stacks).toEqual([{ ...always, action: "apply", bundle_url, allow_rollback: false }]);
+    expect((await node.checkin()).stacks).toEqual([
+      { ...always, action: "apply", bundle_url, allow_rollback: false, published: 1 },
+    ]);
     await node.tick();
     expect(await node.directive()).toEqual({ ...always, action: "none" });
     await publish(hub, bundle);
