@@ -148,6 +148,16 @@ scenario("a database that the engine has restarted on a new folder is not called
   expect(await acceptHere(node)).toMatchObject({ result: "applied" });
 });
 
+scenario("a folder that was away for a while is all that its service needs again", async (story) => {
+  const { node } = story;
+  const folder = await withData(story, shop("1", [`./db:${TARGET}`]));
+  node.crash("db");
+  node.files.rename(folder, `${folder}.away`);
+  expect(await node.tick()).toMatchObject({ code: "DATA_MISSING" });
+  node.files.rename(`${folder}.away`, folder);
+  expect(await node.tick()).toMatchObject({ result: "applied" });
+});
+
 scenario("a backup that is put back and started by hand is no loss", async (story) => {
   const { node, wait } = story;
   const folder = await withData(story, shop("1", [`./db:${TARGET}`]));

@@ -51,9 +51,10 @@ export async function lookAgain({ node }: Stack, last: Sighting, search: Search)
   const witness = last.witness === undefined ? undefined : join(last.path, last.witness);
   if (witness && (await node.disk.stat(witness).catch(() => undefined))) return facts;
   const found = await firstWritten(node.disk, last.path, top, search).catch(() => undefined);
-  if (found?.witness === undefined && last.content === "empty") return facts;
+  if (!found) return undefined;
+  if (found.witness === undefined && last.content === "empty") return facts;
   // What comes and goes in a busy folder is not worth a write to the journal at every tick.
-  return found && last.content === "data" && (found.witness !== undefined || found.cutShort) ? facts : undefined;
+  return last.content === "data" && (found.witness !== undefined || found.cutShort) ? facts : undefined;
 }
 
 export async function lookAtFolder(stack: Stack, source: string, place: string, search: Search): Promise<Look> {

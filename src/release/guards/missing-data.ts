@@ -58,8 +58,10 @@ export function track(last: Sighting | undefined, look: Look, circumstances: Cir
   if (last.boot !== undefined && last.boot !== circumstances.bootId) return { sighting: sightingOf(look) };
   const missing = (absence: Absence): Tracked => ({ sighting: last, absence });
   if (isUnmounted(last, look)) return missing("unmounted");
-  // Whatever takes its place is another, even where tugd has no way to tell the two apart.
-  if (look.content === "gone") return { sighting: { ...last, identity: NO_IDENTITY }, absence: "gone" };
+  if (look.content === "gone") {
+    // Whatever takes the place of one that tugd cannot look into is another, even if nothing tells the two apart.
+    return { sighting: last.content === "unseen" ? { ...last, identity: NO_IDENTITY } : last, absence: "gone" };
+  }
   if (look.identity === last.successor) return missing("made anew");
 
   const replaced = isReplaced(last, look);
@@ -110,5 +112,6 @@ function emptiedItself(
 function startedOnNothing({ ages }: Look, { runs }: Circumstances): boolean {
   if (!ages?.folderMs || runs.length === 0) return false;
   const startedMs = Math.max(...runs.map((run) => run.startedMs));
-  return ages.folderMs <= startedMs + MADE_AT_START_MS && startedMs <= ages.oldestMs;
+  const ranThen = runs.some(({ endedMs }) => endedMs === null || ages.oldestMs <= endedMs);
+  return ranThen && ages.folderMs <= startedMs + MADE_AT_START_MS && startedMs <= ages.oldestMs;
 }

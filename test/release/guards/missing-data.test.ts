@@ -37,6 +37,12 @@ test.each([
   ["it is a cache", seen, emptied, { targets: ["/var/cache/nginx"] }],
   ["the host cleared it as it booted", { ...seen, boot: "1" }, { content: "gone" }, {}],
   ["a copy has taken its place", seen, { identity: "inode:2", ages: { folderMs: 500, oldestMs: 600 } }, ended(null)],
+  [
+    "a copy came after its container had ended",
+    seen,
+    { identity: "inode:2", ages: { folderMs: 1600, oldestMs: 1700 } },
+    ended(1500),
+  ],
   ["it was moved to a disk of its own", { ...seen, disk: "/" }, { identity: "inode:2", disk: "/mnt/db" }, {}],
   ["tugd cannot look, and it is the same volume", unseen, {}, {}],
   ["tugd cannot look, and the engine was upgraded", { ...unseen, identity: "project:shop" }, unseen, {}],
