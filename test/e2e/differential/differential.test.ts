@@ -17,8 +17,10 @@ onHost("a generated project", (host) => {
   test.each(SEEDS)("runs after `tugd init --yes` as it does under Compose (seed %i)", async (seed) => {
     const project = generate(seed);
     const root = join(tempDir(), "repository");
+    // As a variable, the engine's address would win over the project's own DOCKER_HOST.
+    const { DOCKER_HOST, ...shell } = host().env;
     const compose = (...args: string[]) =>
-      must([composeBinary(), ...args], { cwd: join(root, project.folder), env: host().env });
+      must([composeBinary(), "--host", DOCKER_HOST, ...args], { cwd: join(root, project.folder), env: shell });
     const env = { TUGD_STATE_DIR: join(tempDir(), "state") };
     const tugd = async (...args: string[]) => succeeded(await host().tugd(args, { env }), `tugd ${args[0]}`);
     onTestFinished(async () => {
@@ -39,7 +41,7 @@ onHost("a generated project", (host) => {
     const secrets = join(dir, "tugd.secrets.json");
     await tugd("apply", dir, ...(existsSync(secrets) ? ["--secrets-file", secrets] : []));
 
-    expect(Object.keys(underCompose)).toEqual(expect.arrayContaining(["web", "db"]));
+    expect(underCompose.web.inside).toContainEqual(expect.stringMatching(/^variable PATH=/));
     expect(await lookInside(host(), ["/built"]), project.traits.join("; ")).toEqual(underCompose);
   });
 });

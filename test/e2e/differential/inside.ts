@@ -3,7 +3,7 @@ import type { Host } from "../../lab/index.ts";
 /** Prints the user, the variables, and all that lies at the paths given: kind, mode, owner, content and access. */
 const LOOK = String.raw`
 echo "user $(id -u):$(id -g)"
-tr '\n\0' '\r\n' < /proc/self/environ | grep -v '^\(HOSTNAME\|SHLVL\|PWD\)=' | sed 's/^/variable /'
+tr '\n\0' '\r\n' < /proc/$$/environ | grep -v '^\(HOSTNAME\|SHLVL\|PWD\)=' | sed 's/^/variable /'
 for root; do
   [ -e "$root" ] || continue
   find "$root" -xdev 2>/dev/null | while IFS= read -r path; do
