@@ -1,7 +1,13 @@
 import { availableParallelism } from "node:os";
 import { allBut, runOf } from "../vitest.config.ts";
 
-const LONG = ["test/e2e/**", "test/sim/{simulation,mutations}.test.ts", "test/fuzz/**", "**/*.property.test.ts"];
+const LONG = [
+  "test/e2e/**",
+  "test/sim/{simulation,mutations}.test.ts",
+  "test/fuzz/**",
+  "test/hub/{backup,placement,rollout}/**",
+  "**/*.property.test.ts",
+];
 
 // These tests hardly wait, and each further worker would load the source again.
 export default runOf(allBut(LONG), { env: { TUGD_QUICK: "1" }, maxWorkers: Math.min(availableParallelism(), 8) });
