@@ -57,10 +57,10 @@ onOneOfCompose("newest", "a stack from the hub", (host) => {
 
     await hub.ok(["secret", "delete", "app", ...env, "--yes"]);
     await order("freeze");
-    expect([(await publish(version("3"))).json().code, (await secret("third-value")).json().code]).toEqual([
-      "STACK_FROZEN",
-      "STACK_FROZEN",
-    ]);
+    expect([
+      (await publish({ services: { app: service() } })).json().code,
+      (await secret("third-value")).json().code,
+    ]).toEqual(["STACK_FROZEN", "STACK_FROZEN"]);
     await order("rollback");
     await tick();
     await tick();
