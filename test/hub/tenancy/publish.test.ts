@@ -200,6 +200,7 @@ onBothDatabases("publishing", (open) => {
     const hub = await open();
     const node = await addNode(hub, "a");
     await deployInTurn(hub, [node], "1");
+    await hub.ok("PUT", "/v1/envs/default/secrets", { path: "db", value: "hunter2" });
     await publish(hub, await bundleOf("2", withSite));
     await node.tick();
     await hub.ok("POST", `${stackPath()}/freeze`);
