@@ -1,6 +1,7 @@
 import { hashJson } from "../../core/canonical-json.ts";
 import { messageOf } from "../../core/failure.ts";
 import { VAULT_SETUP_AGAIN } from "../../protocol/secrets.ts";
+import { underReview } from "../backup/review-state.ts";
 import { findEnrolment } from "../credentials/enrolments.ts";
 import { LEASE_TTL_MS } from "../credentials/jwts.ts";
 import { type Hub, perHub } from "../hub.ts";
@@ -74,7 +75,8 @@ export async function restateAll(hub: Hub, link: OutsideLink): Promise<void> {
 
 async function state(hub: Hub, link: OutsideLink, node_id: string, paths: readonly string[]): Promise<void> {
   const { env_id, grant_jti } = (await findEnrolment(hub.db, node_id)) ?? {};
-  if (!env_id || !grant_jti) return;
+  // A restored hub's assignments may give a node what it has lost since the backup.
+  if (!env_id || !grant_jti || (await underReview(hub))) return;
   const digest = hashJson(paths);
   const refusal = await link.logInFor({ env_id, node_id, grant_jti }, pathClaims(paths));
   const trouble = refusal ?? obstacleTo(node_id, paths);

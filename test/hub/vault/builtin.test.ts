@@ -67,7 +67,10 @@ onBothDatabases("the built-in store", (open, dialect) => {
     "hubs that share only a database honour each other's grants and revocations",
     async () => {
       const first = await open({ listen: true });
-      const dataDir = tempDir({ "admin.token": first.adminToken });
+      const dataDir = tempDir({
+        "admin.token": first.adminToken,
+        "master.key": readFileSync(join(first.dataDir, "master.key"), "utf8"),
+      });
       const second = await open({ listen: true, dataDir, databaseUrl: first.same.databaseUrl });
       const operator = await operatorOf(first);
       await operator.set("db", "hunter22");
