@@ -44,10 +44,11 @@ export async function deploymentState({ host, nodeId, config }: Enforcer, servic
   };
 }
 
-/** Absent when it cannot be told; that must not cost the authority its answer. */
+/** Absent when there is none, or it cannot be told: that must not cost the authority its answer. */
 function dataOf(host: Host, name: string, containers: readonly ContainerDetails[]): Promise<DeploymentState["data"]> {
   return viewStack({ ...host, admission: admitAll }, name)
     .then(async (stack) => (await reportData(stack, await withForeign(stack, containers))).data)
+    .then((data) => (data.length > 0 ? data : undefined))
     .catch(() => undefined);
 }
 
