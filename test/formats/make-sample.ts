@@ -23,6 +23,7 @@ const inputs = {
     volumes: ["./site.conf:/site.conf:ro", "./uploads:/uploads"],
   }),
   "shop/tugd.yaml": "secrets: {PASSWORD: {path: db, key: password}}\nvars: [SITE]\nsettle_s: 0\n",
+  "shop/.env": "COMPOSE_PORT_HTTP=8081\n",
   "shop/site.conf": "listen 80\n",
   "shop/uploads/seed.txt": "seed\n",
   "db/compose.yaml": compose("db", { healthcheck: { test: "test -f /never", interval: "1s", retries: 9999 } }),

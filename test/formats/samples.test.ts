@@ -6,6 +6,7 @@ import { DatabaseSync } from "@photostructure/sqlite";
 import { extract } from "tar";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { z } from "zod";
+import { FEATURES } from "../../src/bundle/features.ts";
 import { inspectBundle } from "../../src/bundle/inspect.ts";
 import { BUNDLE_FORMAT } from "../../src/bundle/manifest.ts";
 import { readSigningKey } from "../../src/bundle/signature.ts";
@@ -96,7 +97,7 @@ describe("some sample has today's version of", () => {
 
   test("a bundle", async () => {
     const bundles = await Promise.all(samples.map(({ dir }) => inspectBundle(disk.stream(join(dir, "bundle.tgz")))));
-    expect(bundles.map(({ manifest }) => manifest.format)).toContain(BUNDLE_FORMAT.plain);
+    expect(new Set(bundles.map(({ manifest }) => manifest.format))).toEqual(new Set(Object.values(BUNDLE_FORMAT)));
   });
 
   test("a join string", () => {
@@ -241,7 +242,7 @@ describe.each(samples)("the sample $name", ({ dir, node }) => {
   async function expectServing(hub: TestHub) {
     const { sha } = json(node, "stacks/shop/current/release.json");
     const { who, asNode } = await logInAsNode(hub);
-    const checkin = { ...who, boot_id: "another", agent_version: "0", host: {} };
+    const checkin = { ...who, boot_id: "another", agent_version: "0", host: { supports: Object.keys(FEATURES) } };
     const { stacks } = await hub.ok("POST", "/v1/agent/checkin", checkin, asNode);
     expect(JSON.stringify(stacks)).toContain(sha);
     const secret = await hub.ok("GET", "/v1/secret/data/prod/db", undefined, asNode);
