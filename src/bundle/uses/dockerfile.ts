@@ -1,7 +1,7 @@
 import { Arg, DockerfileParser, Env, From, type Instruction, JSONInstruction, Run } from "dockerfile-ast";
 import { attempt } from "../../core/attempt.ts";
 import { textsOf } from "../compose-files.ts";
-import { fillIn } from "../interpolation.ts";
+import { fillIn, type KnownValues } from "../interpolation.ts";
 
 /** A path that a build reads, maybe with wildcards. */
 export interface Copied {
@@ -13,22 +13,40 @@ export interface Copied {
 interface Stage {
   readonly name: string | undefined;
   readonly parent: string;
+  /** Its parent is an earlier stage, not an image. */
+  readonly follows: boolean;
   readonly values: Map<string, string | null>;
   readonly copied: Copied[];
 }
 
 /** What `COPY`, `ADD` and `RUN --mount` name, in the stages that `target` needs. */
-export function copiedPaths(text: string, args: ReadonlyMap<string, string | null>, target?: string): Copied[] {
+export function copiedPaths(text: string, args: KnownValues, target?: string): Copied[] {
+  return stagesFor(text, args, target).needed.flatMap(({ copied }) => copied);
+}
+
+/** The images and named contexts that those stages start from, copy from or mount. */
+export function imagesRead(text: string, args: KnownValues, target?: string): string[] {
+  const { needed, stageOf } = stagesFor(text, args, target);
+  return needed.flatMap((stage) => [
+    ...(stage.follows ? [] : [stage.parent]),
+    ...stage.copied.flatMap(({ from }) => (from && !stageOf(from) ? from : [])),
+  ]);
+}
+
+type FindStage = (name: string | undefined) => Stage | undefined;
+
+function stagesFor(text: string, args: KnownValues, target?: string): { needed: Stage[]; stageOf: FindStage } {
   const global = new Map<string, string | null>();
   const stages: Stage[] = [];
-  const stageOf = (name: string | undefined): Stage | undefined =>
+  const stageOf: FindStage = (name) =>
     stages.find((stage, index) => name !== undefined && (stage.name === name.toLowerCase() || `${index}` === name));
   for (const instruction of DockerfileParser.parse(text).getInstructions()) {
     const values = stages.at(-1)?.values ?? global;
     if (instruction instanceof From) {
       const parent = fillIn(instruction.getImage() ?? "", global) ?? "";
       const name = instruction.getBuildStage()?.toLowerCase();
-      stages.push({ name, parent, values: new Map(stageOf(parent)?.values), copied: [] });
+      const earlier = stageOf(parent);
+      stages.push({ name, parent, follows: earlier !== undefined, values: new Map(earlier?.values), copied: [] });
     } else if (instruction instanceof Arg || instruction instanceof Env) {
       for (const property of instruction.getProperties()) {
         const [name, written] = [property.getName(), property.getValue()];
@@ -47,7 +65,7 @@ export function copiedPaths(text: string, args: ReadonlyMap<string, string | nul
   for (const stage of needed) {
     for (const name of stage ? [stage.parent, ...stage.copied.map(({ from }) => from)] : []) needed.add(stageOf(name));
   }
-  return [...needed].flatMap((stage) => stage?.copied ?? []);
+  return { needed: [...needed].filter((stage) => stage !== undefined), stageOf };
 }
 
 function readBy(instruction: Instruction): Copied[] {

@@ -42,17 +42,15 @@ export async function buildImages(
   names: readonly string[],
   fetching: Fetching,
 ): Promise<void> {
-  if (names.length === 0) return;
   const { node, paths, log } = stack;
   log.info(`Building ${names.join(", ")}.`);
   await keepPrivate(node.disk, draft.bundle);
   const built = Object.entries(draft.model.services).filter(([, { build }]) => build);
-  const services = built.map(([name, { build, platform, depends_on = {} }]) => {
-    const earlier = Object.keys(depends_on).filter((other) => names.includes(other));
+  const services = built.map(([name, { build, platform }]) => {
     const inBundle = JSON.parse(
       JSON.stringify(build).replaceAll(jsonText(draft.projectDir), () => jsonText(draft.bundle.dir)),
     );
-    return [name, { image: references.get(name), build: inBundle, platform, depends_on: earlier }];
+    return [name, { image: references.get(name), build: inBundle, platform }];
   });
   const file = join(paths.staging, "build.json");
   await node.disk.write(

@@ -6,6 +6,7 @@ import { mapValues } from "../render/compose-model.ts";
 import type { LockedStack, Stack } from "../stack.ts";
 import type { Draft } from "../stage/draft.ts";
 import { imageRecordOf, type ServiceImage, type ServiceImages } from "../stage/services.ts";
+import { buildOrder } from "./bases.ts";
 import { buildImages } from "./build.ts";
 import { seenFor } from "./look.ts";
 import { byDigest, digestsIn, fullName } from "./names.ts";
@@ -47,7 +48,12 @@ function unobtainable({ reference, service }: ImageNeed): Failure {
   });
 }
 
-async function fetchImages(stack: Stack, draft: Draft, { needs, base }: ImagePlan, signal: AbortSignal): Promise<void> {
+async function fetchImages(
+  stack: Stack,
+  draft: Draft,
+  { needs, base, bases }: ImagePlan,
+  signal: AbortSignal,
+): Promise<void> {
   // After a prune the running images may have only the tags that are about to move.
   if (base) await pinImages(stack, base);
   const from = (source: ImageNeed["source"]): ImageNeed[] => needs.filter((need) => need.source === source);
@@ -63,7 +69,18 @@ async function fetchImages(stack: Stack, draft: Draft, { needs, base }: ImagePla
   const toBuild: string[] = [];
   for (const need of from("build")) if (!(await pulledInstead(stack, need, fetching))) toBuild.push(need.service);
   const references = new Map(needs.filter(({ side }) => !side).map(({ service, reference }) => [service, reference]));
-  await buildImages(stack, draft, references, toBuild, fetching);
+  // A build finds its base by name, and a release that failed or was rolled back may have left that on its own image.
+  for (const { service, image, reference, definition } of from("keep")) {
+    if (!image || !definition.build || !toBuild.some((name) => bases.get(name)?.includes(service))) continue;
+    for (const tag of [reference, ...(definition.build.tags ?? [])])
+      await stack.node.engine.tagImage(image.id, fullName(tag));
+  }
+  for (const names of buildOrder(bases, toBuild)) {
+    // Services that share a build would each make an image of their own, and race for its name.
+    const group = from("build").filter(({ service }) => names.includes(service));
+    const distinct = new Map(group.map((need) => [`${fullName(need.reference)} ${need.buildHash}`, need.service]));
+    await buildImages(stack, draft, references, [...distinct.values()], fetching);
+  }
 }
 
 function wantedBy({ source, reference, digest = "", definition: { platform } }: ImageNeed): Wanted {

@@ -6,6 +6,7 @@ import type { Target } from "../orders.ts";
 import { mapValues, replicasOf } from "../render/compose-model.ts";
 import type { Stack } from "../stack.ts";
 import type { Draft } from "../stage/draft.ts";
+import { type Bases, basesOf, builtWith } from "./bases.ts";
 import { buildHash } from "./build.ts";
 import { type Candidate, type Followed, followTag, keptNote, originOf } from "./follow.ts";
 import { type Look, lookFor, seenFor } from "./look.ts";
@@ -40,6 +41,7 @@ export interface ImagePlan {
   readonly look: Look;
   readonly needs: readonly ImageNeed[];
   readonly notes: string[];
+  readonly bases: Bases;
   /** The release whose images stay unless the plan says otherwise. */
   readonly base: Release | undefined;
 }
@@ -79,8 +81,14 @@ export async function planImages(stack: Stack, draft: Draft, target: Target, sig
       return { ...use, buildHash: hash, source: "shared", ...choice };
     }),
   );
-  const needs = rebuildDependants(chosen);
-  return { look, needs, base, notes: [...new Set(needs.flatMap(({ note }) => note ?? []))] };
+  const bases = await basesOf(stack.node.disk, draft);
+  const from = (source: Choice["source"]): string[] =>
+    chosen.filter((need) => need.buildHash && need.source === source).map(({ service }) => service);
+  const built = builtWith(bases, from("build"), from("unneeded"));
+  const needs = chosen.map(
+    (need): ImageNeed => (need.buildHash && built.has(need.service) ? { ...need, source: "build" } : need),
+  );
+  return { look, needs, base, bases, notes: [...new Set(needs.flatMap(({ note }) => note ?? []))] };
 }
 
 async function releaseOf({ node, paths }: Stack, id: string | undefined): Promise<Release | undefined> {
@@ -186,21 +194,4 @@ async function candidatesFor(
 async function mayRegainName({ ask }: Scene, { reference }: ImageUse, { image, tagged }: Candidate): Promise<boolean> {
   if (!isDigest(reference) || !image || tagged) return false;
   return "digest" in (await ask(reference, REGISTRY_TIMEOUT_MS));
-}
-
-/** An image may start from another service's, which its own files do not show. */
-function rebuildDependants(needs: ImageNeed[]): ImageNeed[] {
-  const basesOf = ({ definition: { depends_on = {}, build } }: ImageNeed): string[] => [
-    ...Object.keys(depends_on),
-    ...Object.values(build?.additional_contexts ?? {}).map((context) => context.replace(/^service:/, "")),
-  ];
-  const building = needs.filter(({ source }) => source === "build");
-  const follows = (need: ImageNeed): boolean =>
-    need.buildHash !== undefined &&
-    need.source !== "build" &&
-    building.some(
-      (other) => basesOf(need).includes(other.service) || (!need.image && basesOf(other).includes(need.service)),
-    );
-  if (!needs.some(follows)) return needs;
-  return rebuildDependants(needs.map((need) => (follows(need) ? { ...need, source: "build" } : need)));
 }

@@ -9,6 +9,7 @@ import type { KeptImages } from "../../protocol/tenancy.ts";
 import { emptyJournal } from "../../state/journal.ts";
 import { stackPaths } from "../../state/paths.ts";
 import type { AgentConfig } from "../../system/config-schema.ts";
+import { type Bases, basesOf, builtWith } from "../images/bases.ts";
 import { buildHash } from "../images/build.ts";
 import { isDigest } from "../images/names.ts";
 import { alwaysBuilds, hasData, imageUses, policyOf, referenceOf, sharersOf } from "../images/policy.ts";
@@ -59,7 +60,7 @@ export async function compareBundles(
     ([, { role }]) => role === "job" || role === "one-shot",
   );
   const finished = running?.bundle.sha === next.bundle.sha ? ranOnce.map(([name]) => name) : [];
-  const plan = planFromAfar(before, draft, images, facts);
+  const plan = planFromAfar(before, draft, images, await basesOf(afar.disk, draft), facts);
   const difference = diffRelease({
     before,
     draft,
@@ -145,7 +146,13 @@ function imagesOf(draft: Draft): ServiceImages {
 type Plan = { steps: Record<string, ImageStep | undefined>; notes: string[] };
 
 /** Only a node can ask its registries, so a tag that it follows may always have moved. */
-function planFromAfar(before: Side | undefined, draft: Draft, images: ServiceImages, { pull, kept = {} }: Facts): Plan {
+function planFromAfar(
+  before: Side | undefined,
+  draft: Draft,
+  images: ServiceImages,
+  bases: Bases,
+  { pull, kept = {} }: Facts,
+): Plan {
   const uses = imageUses(draft.bundle.manifest.stack, draft.model.services);
   const withData: string[] = [];
   const steps = mapValues(draft.model.services, (service, name): ImageStep | undefined => {
@@ -164,6 +171,11 @@ function planFromAfar(before: Side | undefined, draft: Draft, images: ServiceIma
     withData.push(name);
     return undefined;
   });
+  const changed = Object.keys(steps).filter((name) => steps[name] === "build");
+  const built = builtWith(bases, changed);
   const note = `Kept for their data even if newer ones exist: the images of ${someOf(withData)}. --pull takes those.`;
-  return { steps, notes: withData.length > 0 ? [note] : [] };
+  return {
+    steps: mapValues(steps, (step, name) => (built.has(name) ? "build" : step)),
+    notes: withData.length > 0 ? [note] : [],
+  };
 }

@@ -50,6 +50,8 @@ export interface ComposeService extends Open {
 export interface ComposeBuild extends Open {
   readonly context: string;
   readonly dockerfile?: string;
+  readonly dockerfile_inline?: string;
+  readonly target?: string;
   readonly args?: Named<string>;
   readonly tags?: readonly string[];
   readonly additional_contexts?: Named<string>;
