@@ -49,7 +49,10 @@ describeWith(["engine"], "a handoff that meets a mishap", () => {
     expect(["app.conf", "db", "index"].map(read)).toEqual(["two", "rows", "\0"]);
 
     await me.sh("mixed-app-1", "printf mine > /data/app.conf");
-    const { stderr } = await host.tugd(["apply", tempDir(files("three"))]);
+    expect((await host.tugd(["apply", tempDir(files("three"))])).stderr).toContain("DATA_CONFLICT");
+    expect(["app.conf", "db"].map(read)).toEqual(["mine", "rows"]);
+    const replacing = { ...files("three"), "tugd.yaml": "settle_s: 0\nreplace: [./data/app.conf]\n" };
+    const { stderr } = await host.tugd(["apply", tempDir(replacing)]);
     expect(["app.conf", "db"].map(read)).toEqual(["three", "rows"]);
     expect(readFileSync(/A copy is at (\S+)\./.exec(stderr)[1], "utf8")).toBe("mine");
     await me.ok("remove", "mixed");

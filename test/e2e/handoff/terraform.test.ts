@@ -85,7 +85,7 @@ describeWith(["engine", "terraform", "opentofu", "docker-provider"], "a volume w
 
       const old = await me.idOf(`${tool}-old`);
       expect(await sh(takeOver)).toMatch(/web .* replaced: Compose cannot own/);
-      await host.docker(["stop", old]);
+      await host.docker(["kill", old]);
       await me.ok("tick");
       expect(await host.docker(["ps", "-q", "--no-trunc", "-f", `volume=${volume}`])).toBe(old);
 
