@@ -1,5 +1,6 @@
 import { readFileSync, symlinkSync } from "node:fs";
-import { join } from "node:path";
+import { userInfo } from "node:os";
+import { join, relative } from "node:path";
 import { expect, test } from "vitest";
 import { composeVersions, describeWith, tempDir } from "../lab/index.ts";
 import { app, needing, rendererFor } from "./rendering.ts";
@@ -107,6 +108,14 @@ for (const version of composeVersions) {
       for (const file of ["other.env", "shop/link.env", "shop/../other.env"]) {
         expect((await render(reading(file), { config })).verdict).toMatch(/^BUNDLE_PATH.*allowed_host_paths/);
       }
+    });
+
+    test("an env file under `~` is one on the host, like a mount", async () => {
+      const host = tempDir({ "app.env": "A=host" });
+      const compose = app(`env_file: ~/${relative(userInfo().homedir, host)}/\${NAME:-app}.env`);
+      const { model } = await render({ "compose.yaml": compose, "tugd.yaml": "allow_privileged: true" });
+      expect(model.services.app.environment).toEqual({ A: "host" });
+      expect((await render(compose)).verdict).toMatch(/^BUNDLE_PATH.*allowed_host_paths/);
     });
 
     test("away from the node, the rest is checked without the host's env files", async () => {

@@ -15,13 +15,14 @@ export function listed(items: readonly string[]): string {
 
 export function outsideBundle(places: readonly string[]): Failure {
   return new Failure("BUNDLE_PATH", `Outside the bundle: ${listed(places)}.`, {
-    remedy: "Name it by a relative path that stays within the stack's folder, or within the Git work tree around it.",
+    remedy:
+      "Name it by a relative path that stays within the stack's folder, or within the Git work tree around it. If there is none, run `git init` in a folder above that holds it all, or make that folder the stack's, with `compose_files: [SUBFOLDER/compose.yaml]` in a tugd.yaml there.",
   });
 }
 
 export function hostFileRefused(place: string): Failure {
   return new Failure("BUNDLE_PATH", `Outside the bundle: ${place}.`, {
     remedy:
-      "Move it into the stack's folder or its Git work tree. For a file on the host, write its path in full, and list it in the node's `allowed_host_paths` or set `allow_privileged: true` in tugd.yaml.",
+      "Move it into the stack's folder or its Git work tree. For a file on the host, start its path with `/` or `~/`, and list it in the node's `allowed_host_paths` or set `allow_privileged: true` in tugd.yaml.",
   });
 }

@@ -7,8 +7,9 @@ import { inMib, LIMITS, pastLimit } from "../../bundle/limits.ts";
 import { isPossiblePath } from "../../bundle/paths.ts";
 import { Failure } from "../../core/failure.ts";
 import { decodeText } from "../../core/text.ts";
+import { accountHome } from "../../system/home.ts";
 import { hostFileRefused, isRemote, outsideBundle } from "../refusals/outside.ts";
-import { withoutEnvFiles } from "./host-env-files.ts";
+import { withEnvFilesAt } from "./host-env-files.ts";
 import { type EnvScope, interpolate, readDocuments } from "./probe.ts";
 import type { Project } from "./project.ts";
 import { type Include, includesOf, referencesOf } from "./references.ts";
@@ -50,7 +51,7 @@ export async function scanProject(project: Project): Promise<ScannedDocument[]> 
     }
     await scan.visit(file, approach, "whole");
   }
-  await scan.leaveOutHostFiles();
+  await scan.pointAtHostFiles();
   return scan.documents;
 }
 
@@ -60,8 +61,8 @@ class Scan {
   readonly #visited = new Set<string>();
   /** The Compose files, by their path in the bundle. */
   readonly #texts = new Map<string, Buffer>();
-  /** The env files that only a node has, as they are written. */
-  readonly #onNode = new Set<string>();
+  /** Env files on the host that Compose would not find as they are written, each with the path that it gets. */
+  readonly #hostFiles = new Map<string, string>();
 
   constructor(project: Project) {
     this.#project = project;
@@ -79,9 +80,9 @@ class Scan {
     }
   }
 
-  async leaveOutHostFiles(): Promise<void> {
-    for (const [name, content] of this.#onNode.size > 0 ? this.#texts : []) {
-      await this.#project.replace(join(this.#project.dir, name), withoutEnvFiles(decodeText(content), this.#onNode));
+  async pointAtHostFiles(): Promise<void> {
+    for (const [name, content] of this.#hostFiles.size > 0 ? this.#texts : []) {
+      await this.#project.replace(join(this.#project.dir, name), withEnvFilesAt(decodeText(content), this.#hostFiles));
     }
   }
 
@@ -126,9 +127,12 @@ class Scan {
   }
 
   /** Gives the file at which Compose will find it, if there is one. */
-  async #envFile(where: string, written: string, filled: string, from: Approach): Promise<string | undefined> {
+  async #envFile(where: string, written: string, text: string, from: Approach): Promise<string | undefined> {
     const project = this.#project;
     const label = `${where} (${written})`;
+    const home = written.startsWith("~/") && accountHome();
+    if (home) this.#hostFiles.set(written, home.split("$").join("$$") + written.slice(1));
+    const filled = home ? home + text.slice(1) : text;
     if (filled.startsWith("~")) throw hostFileRefused(label);
     if (!filled.startsWith("/")) {
       const file = await this.#locate(label, filled, from);
@@ -137,7 +141,7 @@ class Scan {
     if (project.inner(filled) !== undefined) return this.#noteEnvFile(filled);
     if (!isPossiblePath(filled) || !(await project.mayReadOnHost(filled))) throw hostFileRefused(label);
     if (!project.awayFromNode) return this.#noteEnvFile(filled);
-    this.#onNode.add(written);
+    this.#hostFiles.set(written, "/dev/null");
     return "/dev/null";
   }
 
