@@ -39,9 +39,8 @@ export class IgnoreRules {
   async verdict(path: string, isFolder: boolean): Promise<Verdict> {
     if (path === this.#top || path === this.#home) return "plain";
     const level = await this.#levelOf(dirname(path));
-    const { ignored, unignored } = level.own.test(path.slice(1) + (isFolder ? "/" : ""));
-    if (ignored) return "left out";
-    if (unignored) return "shipped";
+    const own = ownVerdict(level, path, isFolder);
+    if (own) return own;
     return gitIgnores(level, path, isFolder) && (isFolder || !tracks(level, path)) ? "ignored" : "plain";
   }
 
@@ -53,6 +52,21 @@ export class IgnoreRules {
   /** Whether something in an ignored folder may be packed all the same. */
   async hasExceptions(folder: string): Promise<boolean> {
     return (await this.isTracked(folder)) || this.#exceptions.some((path) => path.startsWith(`${folder}/`));
+  }
+
+  /** What the stack's own .tugdignore ships by name. A line with no folder in it means that name in any of them. */
+  async shippedByName(): Promise<{ line: string; place: string; isAnywhere: boolean }[]> {
+    const level = await this.#levelOf(this.#top);
+    const named = [];
+    for (const text of await this.#ownLines(this.#home)) {
+      const line = /^!((?:\\.|[^\\*?[])+?) *$/.exec(text)?.[1];
+      if (line === undefined) continue;
+      const place = resolve(this.#home, `./${line.replace(/\\(.)/g, "$1")}`);
+      // A later line may take it back.
+      const isShipped = isWithin(place, this.#top) && ownVerdict(level, place, line.endsWith("/")) === "shipped";
+      if (isShipped) named.push({ line, place, isAnywhere: !line.slice(0, -1).includes("/") });
+    }
+    return named;
   }
 
   #levelOf(folder: string): Promise<Level> {
@@ -90,16 +104,18 @@ export class IgnoreRules {
     return { git: list(), gitBase: this.#top, repository: undefined, own };
   }
 
-  async #ownRules(folder: string): Promise<string[]> {
+  async #ownLines(folder: string): Promise<string[]> {
     const file = join(folder, IGNORE_FILE);
     const content = (await this.#disk.stat(file))?.kind === "folder" ? undefined : await this.#disk.read(file);
-    const rules = decodeText(content ?? "")
-      .split("\n")
-      .flatMap((line) => {
-        // People write a path as Compose has it, which in a .gitignore would match nothing.
-        const [, negation = "", up = "", rest = ""] = /^(!?)((?:\.\.?\/)*)(.*)$/s.exec(line) ?? [];
-        return rule(up ? `${negation}/${rest}` : line, resolve(folder, up).slice(1));
-      });
+    return decodeText(content ?? "").split("\n");
+  }
+
+  async #ownRules(folder: string): Promise<string[]> {
+    const rules = (await this.#ownLines(folder)).flatMap((line) => {
+      // People write a path as Compose has it, which in a .gitignore would match nothing.
+      const [, negation = "", up = "", rest = ""] = /^(!?)((?:\.\.?\/)*)(.*)$/s.exec(line) ?? [];
+      return rule(up ? `${negation}/${rest}` : line, resolve(folder, up).slice(1));
+    });
     for (const line of rules.filter((text) => text.startsWith("!"))) {
       this.#exceptions.push((/^(?:\\.|[^*?[])*/.exec(line.slice(1))?.[0] ?? "").replace(/\\(.)/g, "$1"));
     }
@@ -115,6 +131,11 @@ export function ignoreLine(home: string, path: string, hasNamesakes: boolean): s
 
 function list(repository?: Repository): Ignore {
   return ignore({ ignorecase: repository?.ignoresCase ?? false, allowRelativePaths: true });
+}
+
+function ownVerdict({ own }: Level, path: string, isFolder: boolean): Verdict | undefined {
+  const { ignored, unignored } = own.test(path.slice(1) + (isFolder ? "/" : ""));
+  return ignored ? "left out" : unignored ? "shipped" : undefined;
 }
 
 function gitIgnores({ git, gitBase }: Level, path: string, isFolder: boolean): boolean {

@@ -34,7 +34,7 @@ export function likelySecrets(
     if (!isLikelySecret(known.has(name) ? "SECRET" : name, literal ?? value)) continue;
     const canBeNamed = VARIABLE_NAME.test(name) && !/^(COMPOSE|DOCKER)_/.test(name);
     if (literal !== undefined && canBeNamed) values.set(name, literal);
-    else if (!/^"?\$\{?\w+\}?"?$/.test(value)) byHand.push(name);
+    else if (!/^"?\$\{?\w+(:?\?[^}]*)?\}?"?$/.test(value)) byHand.push(name);
   }
   return { values, byHand };
 }

@@ -112,17 +112,22 @@ export async function saveSecrets(
   await disk.write(path, `${JSON.stringify({ ...saved, ...Object.fromEntries(values) }, null, 2)}\n`, 0o600);
 }
 
-/** In an `env_file`, a name alone takes the stack's variable of that name. Comments and line endings stay. */
-export async function dropSecrets({ tree }: StackFolder, { files }: SecretsMove): Promise<void> {
+/**
+ * Each value gives way to a reference that stops plain Compose, which would otherwise start with a blank password.
+ * `format: raw` knows no references, but takes a name alone from the stack's variables. Comments and line endings stay.
+ */
+export async function dropSecrets({ root, tree, uses }: StackFolder, { files }: SecretsMove): Promise<void> {
+  const envIsRaw = uses.some((use) => use.isRaw && takesRenderedEnv(root, use));
   for (const { file, moved } of files.filter((each) => each.moved.size > 0)) {
+    const isRaw = (file.isTemplate && envIsRaw) || file.uses.some((use) => use.isRaw);
     const lines = decodeText(file.content).split("\n");
     for (const { name, firstLine, lastLine } of file.assignments.toReversed()) {
       const variable = moved.get(name);
-      const left = file.uses.length === 0 ? [] : [variable === name ? name : `${name}=\${${variable}}`];
-      if (variable) lines.splice(firstLine - 1, lastLine - firstLine + 1, ...left);
+      const left = isRaw ? name : `${name}=\${${variable}?run this through tugd with-secrets}`;
+      if (variable) lines.splice(firstLine - 1, lastLine - firstLine + 1, left);
     }
     // Compose skips a name alone on a last line that has no line break.
-    if (lines.at(-1) !== "" && file.uses.length > 0) lines.push("");
+    if (lines.at(-1) !== "") lines.push("");
     await rewrite(tree.disk, file.place, lines.join(file.content.includes("\r\n") ? "\r\n" : "\n"));
   }
 }

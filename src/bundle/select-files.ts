@@ -1,15 +1,15 @@
 import { basename, dirname, join, relative } from "node:path";
 import { errnoOf } from "../core/failure.ts";
 import { decodeText } from "../core/text.ts";
-import { ENV_FILE } from "./env-template.ts";
+import { TEMPLATE_FILES } from "./env-template.ts";
 import { isLfsPointer, isLitter, isNamedPrivate, isSettings, readsPrivate } from "./file-kinds.ts";
 import { entryAt } from "./folder.ts";
 import { submodulesIn } from "./git/repository.ts";
-import { type IgnoreRules, ignoreLine, type Verdict } from "./ignore-rules.ts";
+import { IGNORE_FILE, type IgnoreRules, ignoreLine, type Verdict } from "./ignore-rules.ts";
 import { invalidBundle, LIMITS, pastLimit } from "./limits.ts";
 import { MANIFEST_FILE } from "./manifest.ts";
 import type { Unpacked } from "./not-packed.ts";
-import { isWithin } from "./paths.ts";
+import { isPossiblePath, isWithin } from "./paths.ts";
 import { KEY_FILE_HEADING, SIGNATURE_FILE } from "./signature.ts";
 import { isAbove } from "./stack-paths.ts";
 import type { Entry } from "./types.ts";
@@ -67,7 +67,20 @@ export async function selectFiles(request: SelectionRequest): Promise<Selection>
     const path = relative(tree.home, join(bundleRoot, taken.path));
     throw invalidBundle(`The folder has a ${path}, a name that tugd needs.`, "Move it, or name it in .tugdignore.");
   }
-  return { bundleRoot, entries, unpacked: walk.unpacked(), omitted: walk.omitted, warnings: walk.warnings };
+  const unpacked = [...walk.unpacked(), ...(await absentFiles(request, entries))];
+  return { bundleRoot, entries, unpacked, omitted: walk.omitted, warnings: walk.warnings };
+}
+
+/** A `!` line is all that a clone knows of an ignored file. Without the file, it would deploy another project. */
+async function absentFiles({ tree, rules }: SelectionRequest, entries: readonly Entry[]): Promise<Unpacked[]> {
+  const names = new Set(entries.map(({ path }) => basename(path)));
+  const absent: Unpacked[] = [];
+  for (const { line, place, isAnywhere } of await rules.shippedByName()) {
+    if ((isAnywhere && names.has(basename(place))) || (isPossiblePath(place) && (await tree.disk.stat(place))))
+      continue;
+    absent.push({ place, line, why: "absent", by: `shipped by ${IGNORE_FILE}`, isNeeded: true, isWritable: false });
+  }
+  return absent;
 }
 
 class Walk {
@@ -135,8 +148,9 @@ class Walk {
     const { never, always, tree } = this.#request;
     const name = basename(path);
     if (name === ".git" || name === SECRETS_FILE || name.endsWith(BUNDLE_SUFFIX) || isAbove(name)) return true;
-    // Beside a template, .env is a developer's own: no node reads it, and it tends to hold real secrets.
-    return never.includes(path) || (path === join(tree.home, ENV_FILE) && always.length > 0 && !always.includes(path));
+    // A node reads one of the two. The other is an example, or a developer's own with real secrets.
+    const isTemplate = dirname(path) === tree.home && TEMPLATE_FILES.includes(name);
+    return never.includes(path) || (isTemplate && always.length > 0 && !always.includes(path));
   }
 
   async #visit(entry: Entry, within: Within): Promise<void> {

@@ -3,6 +3,7 @@ import { attempt } from "../core/attempt.ts";
 import { Failure } from "../core/failure.ts";
 import { checkStackName, normaliseStackName, STACK_NAME } from "../core/names.ts";
 import type { Disk } from "../system/disk.ts";
+import { overruledEnv, readTemplate, type Template } from "./choose-template.ts";
 import { composeFilesOf, type Mapping } from "./compose-files.ts";
 import { type Assignment, ENV_FILE, parseEnvFile, TEMPLATE_FILES } from "./env-template.ts";
 import { featuresUsedBy } from "./features.ts";
@@ -12,6 +13,7 @@ import { IgnoreRules } from "./ignore-rules.ts";
 import { envValues, fillIn, type KnownValues } from "./interpolation.ts";
 import { LIMITS } from "./limits.ts";
 import { BUNDLE_FORMAT, HEALTHY_TIMEOUT_S, type Manifest, manifestSchema, RENDERER, withRequires } from "./manifest.ts";
+import type { Unpacked } from "./not-packed.ts";
 import { modesOf } from "./pack-modes.ts";
 import { isPossiblePath, isWithin } from "./paths.ts";
 import { composeFilesIn, profilesIn, projectNameIn } from "./project-settings.ts";
@@ -51,9 +53,9 @@ export interface StackProject {
   readonly services: ReadonlyMap<string, Definition>;
   readonly uses: readonly Use[];
   readonly writableMounts: readonly WritableMount[];
-  readonly template:
-    | { readonly file: string; readonly content: Buffer; readonly assignments: readonly Assignment[] }
-    | undefined;
+  readonly template: Template | undefined;
+  /** A `.env` that Compose would follow, where a node would follow `.env.template`. */
+  readonly overruledEnv: Unpacked | undefined;
 }
 
 /** A stack's folder as its author keeps it, and what it gives to a bundle. */
@@ -85,7 +87,8 @@ export async function readStackFolder(disk: Disk, dir: string, options: FolderOp
     ...(modes.length > 0 && { modes }),
     ...(bundleRoot !== root && { folder: relative(bundleRoot, root) }),
   };
-  const folder = { ...project, ...selection, manifest, writableMounts };
+  const unpacked = [...(project.overruledEnv ? [project.overruledEnv] : []), ...selection.unpacked];
+  const folder = { ...project, ...selection, manifest, writableMounts, unpacked };
   return { ...folder, manifest: withRequires(manifest, featuresUsedBy(folder)) };
 }
 
@@ -97,19 +100,19 @@ export async function readStackProject(disk: Disk, dir: string, options: FolderO
   const top = (await workTreeOf(disk, root)) ?? root;
   const settingsFile = await readFirst(disk, root, SETTINGS_FILES, LIMITS.settingsBytes);
   const settings = parseSettings(settingsFile?.content ?? "", settingsFile?.file ?? "", root !== top);
-  const env = await readFirst(disk, root, TEMPLATE_FILES, LIMITS.settingsBytes);
-  const template = env && { ...env, assignments: parseEnvFile(env.content, env.file) };
   const rules = new IgnoreRules(disk, top, root);
+  const template = await readTemplate(disk, root, rules);
   const tree = new SourceTree(disk, top, root, async (link) => {
     if (TEMPLATE_FILES.includes(relative(root, link))) return relative(root, link) !== template?.file;
     const isData = dataPlaces(root, settings).some((place) => isWithin(link, place));
     return isData || (await rules.verdict(link, false)) === "left out";
   });
   const assignments = template?.assignments ?? [];
-  const valuesWithout = (open: readonly string[]): KnownValues => {
+  const given = (open: readonly string[]): KnownValues => {
     const unknown = [...open, ...Object.keys(settings.secrets ?? {})].map((name) => [name, null] as const);
-    return envValues(assignments, new Map([...Object.entries(options.values ?? {}), ...unknown]));
+    return new Map([...Object.entries(options.values ?? {}), ...unknown]);
   };
+  const valuesWithout = (open: readonly string[]): KnownValues => envValues(assignments, given(open));
   const own = valuesWithout(settings.vars ?? []);
   const listed = settings.compose_files ?? composeFilesIn(own);
   const defaults = valuesWithout([]);
@@ -153,6 +156,7 @@ export async function readStackProject(disk: Disk, dir: string, options: FolderO
   return {
     ...{ root, tree, rules, settings, manifest, variables, template, composeFiles, services, uses },
     formerName: mayBeRenamed ? await formerName() : undefined,
+    overruledEnv: await overruledEnv(disk, { root, rules, template }, given(settings.vars ?? [])),
     documents: project.documents,
     writableMounts: await writableMountsOf(tree, rules, uses),
   };

@@ -33,6 +33,10 @@ const author: Record<string, CommandEntry> = {
   init: { summary: "Write tugd.yaml for a Compose project", load: () => import("./author/init.ts") },
   check: { summary: "Say whether a node would refuse a stack's folder", load: () => import("./author/check.ts") },
   pack: { summary: "Pack a stack's folder into a bundle", load: () => import("./author/pack.ts") },
+  "with-secrets": {
+    summary: "Run Compose here with the secrets that init moved out",
+    load: () => import("./author/with-secrets.ts"),
+  },
   keygen: { summary: "Make a key for signing bundles", load: () => import("./author/keygen.ts") },
 };
 

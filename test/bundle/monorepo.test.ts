@@ -69,7 +69,7 @@ test("`data` may name a folder outside", async () => {
 test.each([
   ["is under `data`", "db", { "apps/shop/tugd.yaml": "data: [db]" }],
   ["is left out", "db", { "apps/shop/.tugdignore": "db" }],
-  ["is a developer's .env beside a template", ".env", { "apps/shop/.env.template": "" }],
+  ["is a developer's .env beside a template", ".env", { "apps/shop/.env.template": "A=1" }],
 ])("nothing is packed through a link that %s", async (_, link, files) => {
   const dir = shop({ volumes: [`./${link}:/db`] }, { ...files, "apps/private": "A=1" });
   symlinkSync("../private", join(dir, link));

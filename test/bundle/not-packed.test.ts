@@ -57,6 +57,35 @@ describe("an ignored file that Compose would use", () => {
 });
 
 test.each([
+  ["is not here", "!./tls.pem\r\n!dist/ \r\n!a\\[1\\]", ["./tls.pem", "dist/", "a\\[1\\]"]],
+  ["is in another folder than the line gives", "!/ca.pem", ["ca.pem"]],
+  ["is in some folder, as the line allows", "!ca.pem\n!conf/", []],
+  ["is one of many", "!*.key\n!key[12]", []],
+  ["is taken back by a later line", "!tls.pem\ntls.pem", []],
+])("a file that a `!` line ships, and that %s", async (_, lines, refused) => {
+  expect(await notPackedIn(stack({}, { ".tugdignore": lines, ...empty("conf/ca.pem") }))).toEqual(refused);
+});
+
+describe("a .env beside a template", () => {
+  const both = (files = {}) => stack({}, { ".env.template": "A=example\nB=1", ".env": "A=real\nB=1", ...files });
+
+  test("is refused if it gives Compose other values, with both answers and no value", async () => {
+    const { message } = await refusalOf(both());
+    expect(message).toMatch(/`!\/\.env` ships it instead, `\/\.env` leaves it out/);
+    expect(message).not.toContain("real");
+  });
+
+  test.each([
+    [{ ".tugdignore": "!/.env" }, ".env"],
+    [{ ".tugdignore": "/.env" }, ".env.template"],
+    [{ ".env": "B='1'" }, ".env.template"],
+    [{ "tugd.yaml": "secrets: {A: {path: a}}" }, ".env.template"],
+  ])("with %j, the bundle has only %s", async (files, packed) => {
+    expect(await packedFiles(both(files))).toEqual([packed]);
+  });
+});
+
+test.each([
   ["a variable's value", { volumes: ["${DIR}/a:/a:ro"] }, { ".env": "BASE=.\nDIR=${BASE}/x" }, ["x/a"]],
   ["a variable's default", { env_file: "${NONE:-x}/a" }, {}, ["x/a"]],
   ["a var's default", { env_file: "${DIR}/a" }, { ".env": "DIR=x", "tugd.yaml": "vars: [DIR]" }, ["x/a"]],

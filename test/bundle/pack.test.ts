@@ -110,7 +110,7 @@ describe("what is left out", () => {
   });
 
   test("a developer's .env beside a template", async () => {
-    expect(await extras({ ".gitignore": ".env*", ".env": "A=real", ".env.template": "A=1" })).toEqual([
+    expect(await extras({ ".tugdignore": ".env*", ".env": "A=real", ".env.template": "A=1" })).toEqual([
       ".env.template",
     ]);
   });

@@ -1,10 +1,11 @@
-import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { Command } from "commander";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { parseSettings } from "../../src/bundle/settings.ts";
 import { define } from "../../src/cli/author/init.ts";
 import { bundleOf } from "../bundle/archives.ts";
+import { notPackedIn } from "../bundle/folders.ts";
 import { tempDir } from "../lab/files.ts";
 
 const COMPOSE = "name: shop\nservices: {app: {image: app}}\n";
@@ -75,7 +76,35 @@ test("init --yes ships what Compose would use, lists data and jobs, and leaves n
     expect.arrayContaining(["compose.override.yaml", "prod.env", "etc/local.conf", "etc/local-map", "tls/a.pem"]),
   );
   expect([paths.includes("state"), warnings]).toEqual([false, []]);
-  await expect(init(dir)).rejects.toMatchObject({ message: expect.stringContaining("already exists") });
+  expect(await init(dir)).toContain("tugd.yaml is up to date");
+});
+
+test("after init, a clone that lacks the ignored files is refused, and does not deploy another project", async () => {
+  const ignored = { ".env": "COMPOSE_PROJECT_NAME=live", "compose.override.yaml": "services: {}", "tls/a.pem": "x" };
+  const dir = stack({ app: { volumes: ["./tls:/tls:ro"] } }, { ".gitignore": ".env\n*.override.*\n*.pem", ...ignored });
+  await init(dir);
+  expect(await notPackedIn(dir)).toEqual([]);
+  for (const file of Object.keys(ignored)) rmSync(join(dir, file));
+  expect((await notPackedIn(dir)).sort()).toEqual(Object.keys(ignored));
+});
+
+test("a clone may lack an ignored .env that held only secrets", async () => {
+  const dir = stack({ app: { env_file: ".env" } }, { ".gitignore": ".env", ".env": "DBPASS=one" });
+  await init(dir);
+  rmSync(join(dir, ".env"));
+  expect(await notPackedIn(dir)).toEqual([]);
+});
+
+test("init --yes takes .env, as Compose does, where the template is only an example", async () => {
+  const dir = tempDir({
+    "compose.yaml": "services: {app: {image: app}}",
+    ".env.template": "COMPOSE_PROJECT_NAME=example\nDBPASS=changeme",
+    ".env": "COMPOSE_PROJECT_NAME=live\nDBPASS=one",
+  });
+  await init(dir);
+  const { paths, manifest } = await bundleOf(dir);
+  expect([manifest.stack, paths.filter((path) => path.startsWith(".env"))]).toEqual(["live", [".env"]]);
+  expect(JSON.parse(read(dir, "tugd.secrets.json"))).toEqual({ DBPASS: "one" });
 });
 
 test("init --yes moves secrets out of every env file, and each service keeps its own values", async () => {
@@ -96,10 +125,11 @@ test("init --yes moves secrets out of every env file, and each service keeps its
     ...{ DBPASS: "one", ROOT: "two", PASSWORD: "th ree", DB_TOKEN: "four", CACHE_PASSWORD: "five" },
     API_KEY: '"six" $x',
   });
+  const asking = (name: string, variable = name) => `${name}=\${${variable}?run this through tugd with-secrets}`;
   expect([".env", "db.env", "cache.env", "raw.env"].map((file) => read(dir, file))).toEqual([
-    "PASS_SCHEME=bcrypt\nTLS_KEY=./tls/a.key\n",
-    "# mine\r\nDBPASS\r\nPASSWORD\r\nTOKEN=${DB_TOKEN}\r\n",
-    "PASSWORD=${CACHE_PASSWORD}\n",
+    `${asking("DBPASS")}\n${asking("ROOT")}\nPASS_SCHEME=bcrypt\nTLS_KEY=./tls/a.key\n`,
+    `# mine\r\n${asking("DBPASS")}\r\n${asking("PASSWORD")}\r\n${asking("TOKEN", "DB_TOKEN")}\r\n`,
+    `${asking("PASSWORD", "CACHE_PASSWORD")}\n`,
     "API_KEY\n",
   ]);
   expect((await bundleOf(dir)).warnings).toEqual([]);

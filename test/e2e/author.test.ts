@@ -3,7 +3,9 @@ import { join } from "node:path";
 import { gunzipSync } from "node:zlib";
 import { expect, test } from "vitest";
 import { COMPOSE } from "../bundle/archives.ts";
-import { composeEnv, describeWith, tempDir, tugd } from "../lab/index.ts";
+import { composeBinary } from "../lab/compose.mjs";
+import { composeEnv, composeVersions, describeWith, tempDir, tugd } from "../lab/index.ts";
+import { run } from "../lab/process.mjs";
 
 const ENV = [
   "# site",
@@ -69,7 +71,9 @@ describeWith(["compose"], "an author's commands", () => {
         CACHE: "redis://:hunter3@cache",
       });
       expect(statSync(join(dir, "tugd.secrets.json")).mode & 0o777).toBe(0o600);
-      expect(read(dir, ".env")).toBe(ENV.replace(/(DB_PASSWORD=|CACHE=).*\r\n/g, ""));
+      expect(read(dir, ".env")).toBe(
+        ENV.replace(/^(DB_PASSWORD|CACHE)=.*/gm, (_, name) => `${name}=\${${name}?run this through tugd with-secrets}`),
+      );
       expect(read(dir, ".gitignore")).toBe("*.log\n/tugd.secrets.json\n");
       expect(read(dir, "tugd.yaml")).toContain(files["tugd.yaml"] ?? "secrets:\n  DB_PASSWORD");
       expect(await tugd(["check", dir], { env: composeEnv() })).toMatchObject({ exitCode: 0 });
@@ -77,6 +81,27 @@ describeWith(["compose"], "an author's commands", () => {
       expect(gunzipSync(readFileSync(join(dir, "b.tgz"))).includes("hunter")).toBe(false);
     },
   );
+
+  test.each(composeVersions)("after init, Compose %s stops alone, and is as before with-secrets", async (version) => {
+    const dir = tempDir({
+      "compose.yaml": `name: shop\n${COMPOSE}    env_file: [.env, app.env]\n    command: ["\${DB_URL}"]\n`,
+      ".env": ENV,
+      "app.env": "SMTP_PASSWORD='a $b #c ${d}'\n",
+    });
+    const config = [composeBinary(version), "config", "--format", "json"];
+    const before = (await run(config, { cwd: dir })).json();
+    await tugd(["init", dir, "--yes"]);
+    const alone = await run(config, { cwd: dir });
+    expect([alone.exitCode === 0, alone.stderr]).toEqual([false, expect.stringContaining("tugd with-secrets")]);
+    expect((await tugd(["with-secrets", ...config], { cwd: dir })).json()).toEqual(before);
+  });
+
+  test("with-secrets ends as its program does, and says what it lacks", async () => {
+    const cwd = tempDir({ "tugd.secrets.json": '{"CODE": 7}' });
+    expect(await tugd(["with-secrets", "sh", "-c", "exit $CODE"], { cwd })).toMatchObject({ exitCode: 7 });
+    expect((await tugd(["with-secrets", "no-such-program"], { cwd })).stderr).toContain("cannot be started");
+    expect((await tugd(["with-secrets", "true"], { cwd: tempDir() })).stderr).toContain("no tugd.secrets.json here");
+  });
 
   test("check with a node's config tells a signed bundle from an unsigned one, and leaves no files", async () => {
     const [keys, dir, tmp] = [tempDir(), tempDir({ "compose.yaml": COMPOSE }), tempDir()];

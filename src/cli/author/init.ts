@@ -15,8 +15,9 @@ import {
 } from "../../bundle/init.ts";
 import { LIMITS } from "../../bundle/limits.ts";
 import { dropSecrets, planSecretsMove, saveSecrets } from "../../bundle/move-secrets.ts";
-import { notPacked, type Unpacked } from "../../bundle/not-packed.ts";
+import { isSettledByLine, notPacked, type Unpacked } from "../../bundle/not-packed.ts";
 import { modesOf } from "../../bundle/pack-modes.ts";
+import { isWithin } from "../../bundle/paths.ts";
 import { SECRETS_FILE } from "../../bundle/select-files.ts";
 import { SETTINGS_FILES } from "../../bundle/settings.ts";
 import { readStackFolder, readStackProject, type StackFolder, type StackProject } from "../../bundle/stack-folder.ts";
@@ -42,21 +43,26 @@ export function define(command: Command): void {
 }
 
 async function init(dir: string, flags: Flags): Promise<void> {
-  const project = await readStackProject(disk, dir, { stack: flags.stack });
+  const readProject = (): Promise<StackProject> => readStackProject(disk, dir, { stack: flags.stack });
+  const project = await readProject();
   const existing = await readFirst(disk, project.root, SETTINGS_FILES, LIMITS.settingsBytes);
   const file = join(dir, existing?.file ?? "tugd.yaml");
-  const interview = new Interview(dir, flags, file, existing ? decodeText(existing.content) : firstSettings(project));
+  const interview = new Interview(dir, flags, file, decodeText(existing?.content ?? ""));
   // Each answer may change the next questions, so the folder is read again after it.
-  await interview.aboutComposeFiles(project);
-  const open = await interview.aboutJobsAndData(await readStackProject(disk, dir, { stack: flags.stack }));
+  await interview.aboutOverruledEnv(project);
+  const named = project.overruledEnv ? await readProject() : project;
+  if (!existing) interview.settings = firstSettings(named);
+  await interview.aboutComposeFiles(named);
+  const open = await interview.aboutJobsAndData(await readProject());
   const folder = await interview.aboutIgnoredFiles();
   await interview.aboutModes(folder);
   await interview.aboutUnsetVariables(folder);
   await interview.aboutSecrets(folder);
+  await interview.aboutIgnoredEnv(folder);
 
   const { result } = interview;
   if (!existing) await interview.save(withHints(interview.settings, open));
-  else if (!interview.hasWritten) {
+  else if (!interview.hasWritten && !interview.isAnswered) {
     const left = [...result.likely_secrets, ...result.not_packed, ...open.data];
     const remedy = left.length > 0 ? `Edit it, or add --yes to settle ${someOf(left)}.` : "Edit it instead.";
     throw new Failure("INPUT_INVALID", `${file} already exists.`, { remedy });
@@ -94,6 +100,25 @@ class Interview {
     return Boolean(this.#flags.yes || process.stdin.isTTY);
   }
 
+  async aboutOverruledEnv({ root, overruledEnv }: StackProject): Promise<void> {
+    const question = "Compose reads .env, which differs from .env.template. Ship .env, and not the template?";
+    if (overruledEnv) await this.#aboutFile(root, overruledEnv, true, question);
+  }
+
+  /** It is packed with no line. But only by a line can a clone tell that it lacks the stack's name and settings. */
+  async aboutIgnoredEnv({ root, tree, rules, template, manifest }: StackFolder): Promise<void> {
+    const secrets = [...this.result.moved, ...manifest.entries.map((entry) => entry.var)];
+    if (!template?.assignments.some(({ name }) => !secrets.includes(name))) return;
+    const path = join(root, template.file);
+    for (const place of new Set([path, (await disk.realPath(path)) ?? path])) {
+      if (!isWithin(place, tree.top) || (await rules.verdict(place, false)) !== "ignored") continue;
+      const line = ignoreLine(root, place, true);
+      if (this.result.shipped.includes(line.replace(/^\//, ""))) continue;
+      const question = `Git ignores ${line.replace(/^\//, "")}, which is packed. Refuse to pack a clone that lacks it?`;
+      if (await this.#agrees(question)) await this.#addLine(root, line, true);
+    }
+  }
+
   async aboutComposeFiles({ root, rules, composeFiles }: StackProject): Promise<void> {
     for (const place of composeFiles.filter((name) => !/^(\/|\.\.)/.test(name)).map((name) => join(root, name))) {
       if (!(await disk.stat(place)) || (await rules.verdict(place, false)) !== "ignored") continue;
@@ -125,7 +150,7 @@ class Interview {
   async aboutIgnoredFiles(): Promise<StackFolder> {
     const folder = await readStackFolder(disk, this.#dir, { stack: this.#flags.stack });
     const { root, tree, rules, unpacked } = folder;
-    const unfetched = unpacked.filter(({ why }) => why !== "ignored");
+    const unfetched = unpacked.filter((file) => !isSettledByLine(file));
     if (unfetched.length > 0 && this.isAnswered) throw notPacked(unfetched);
     const open = unpacked.filter(({ place }) => this.isAnswered && !this.#asked.has(place));
     for (const file of open) {
@@ -187,9 +212,10 @@ class Interview {
     root: string,
     { place, line, by }: Pick<Unpacked, "place" | "line" | "by">,
     ships: boolean,
+    question = `Git ignores ${line} (${by}). Ship it?`,
   ): Promise<void> {
     this.#asked.add(place);
-    if (await this.#agrees(`Git ignores ${line} (${by}). Ship it?`, ships)) await this.#addLine(root, line, true);
+    if (await this.#agrees(question, ships)) await this.#addLine(root, line, true);
     else if (await this.#agrees("Leave it out on purpose?")) await this.#addLine(root, line, false);
   }
 
@@ -212,7 +238,9 @@ function report(dir: string, { manifest }: StackFolder, interview: Interview, po
   const secretsFile = join(dir, SECRETS_FILE);
   const advice = interview.isAnswered ? "Name them under `secrets` by hand." : "`tugd init --yes` moves them out.";
   return [
-    `Wrote ${interview.file} for the stack ${manifest.stack}.`,
+    interview.hasWritten
+      ? `Wrote ${interview.file} for the stack ${manifest.stack}.`
+      : `${interview.file} is up to date for the stack ${manifest.stack}.`,
     ...about(data, (list) => `Listed under \`data\`, and never packed: ${list}.`),
     ...about(jobs, (list) => `Listed under \`jobs\`: ${list}.`),
     ...about(possibleJobs, (list) => `These may belong under \`jobs\`: ${list}.`),
@@ -221,10 +249,11 @@ function report(dir: string, { manifest }: StackFolder, interview: Interview, po
     ...about(not_packed, (list) => `Used here, and not packed: ${list}. \`tugd init --yes\` ships what Git ignores.`),
     ...about(may_be_unset, (list) => `Set by nothing, so empty, and listed under \`may_be_unset\`: ${list}.`),
     ...about(moved, (list) => `Moved ${list} to ${secretsFile}, which is never packed and which Git now ignores.`),
+    ...about(moved, () => "To go on with Compose in this folder, run it as `tugd with-secrets docker compose up`."),
     ...about(
       moved,
       () =>
-        `\`tugd apply\` reads that file. For a hub, run \`tugd secret import ${shellWord(secretsFile)} --env ENV\`, or give each value on stdin:`,
+        `\`tugd apply\` reads the secrets by itself. For a hub, run \`tugd secret import ${shellWord(secretsFile)} --env ENV\`, or give each value on stdin:`,
     ),
     ...moved.map((name) => `  ${storeCommand(manifest, name)}`),
     ...about(likely_secrets, (list) => `These look like secrets and would travel in the bundle: ${list}. ${advice}`),
