@@ -112,7 +112,7 @@ for (const version of composeVersions) {
 
     test("an env file under `~` is one on the host, like a mount", async () => {
       const host = tempDir({ "app.env": "A=host" });
-      const compose = app(`env_file: ~/${relative(userInfo().homedir, host)}/\${NAME:-app}.env`);
+      const compose = app(`env_file: "~/${relative(userInfo().homedir, host)}/\${NAME:-app}.env"`);
       const { model } = await render({ "compose.yaml": compose, "tugd.yaml": "allow_privileged: true" });
       expect(model.services.app.environment).toEqual({ A: "host" });
       expect((await render(compose)).verdict).toMatch(/^BUNDLE_PATH.*allowed_host_paths/);
