@@ -24,6 +24,10 @@ scenario("a one-shot does not run again after an engine restart, and shows as en
   await node.tick();
   expect(await hub.view()).toMatchObject({ state: "healthy", detail: ended });
   expect(node.count("invoices")).toBe(1);
+
+  await hub.publish({ services: { web: server("2", { restart: "always" }), invoices } });
+  await node.tick();
+  expect([await hub.view(), node.count("invoices")]).toMatchObject([{ state: "healthy", detail: "" }, 2]);
 });
 
 scenario(

@@ -42,7 +42,11 @@ export function judge(assignment: Assigned | undefined, observed: NodeStackRow |
   if (status?.containers === null) return is("unknown", "The node cannot reach its Docker engine.");
   if (status?.stopped?.length) return is("stopped", stoppedDetail(status.stopped));
   if (!assignment) return is("local", "Not assigned by the hub.", reportedAt);
-  const ended = status?.ended?.length ? [`${someOf(status.ended)} ended, cause unknown.`] : [];
+  // The last check-in may be from before the deploy, and then tells of another bundle's run.
+  const ended =
+    status?.ended?.length && status.applied_sha === assignment.sha
+      ? [`${someOf(status.ended)} ended, cause unknown.`]
+      : [];
   return is("healthy", [...ended, ...(said?.notes ?? [])].join(" "), reportedAt);
 }
 
