@@ -82,6 +82,8 @@ interface RawManifest {
   ImageData?: { Platform: { os: string; architecture: string }; Containers: string[] | null };
 }
 
+type RawCheck = Pick<RawInspected["Config"], "Healthcheck" | "Shell">;
+
 export interface RawImage {
   Id: string;
   RepoTags: string[] | null;
@@ -90,7 +92,7 @@ export interface RawImage {
   Manifests?: RawManifest[] | null;
   Os?: string;
   Architecture?: string;
-  Config?: { User?: string; Volumes?: Record<string, unknown> | null } | null;
+  Config?: (RawCheck & { User?: string; Volumes?: Record<string, unknown> | null }) | null;
 }
 
 export interface RawInfo {
@@ -205,7 +207,7 @@ export function toDetails(raw: RawInspected): ContainerDetails {
   };
 }
 
-function toCheck({ Healthcheck: check, Shell }: RawInspected["Config"]): HealthCheck | undefined {
+function toCheck({ Healthcheck: check, Shell }: RawCheck): HealthCheck | undefined {
   const [kind, ...words] = (check?.Test ?? []).map(text);
   if (kind !== "CMD" && kind !== "CMD-SHELL") return undefined;
   const ms = (nanoseconds: number | undefined): number => Math.ceil(Number(nanoseconds) / 1e6) || 0;
@@ -243,6 +245,7 @@ export function toImage(raw: RawImage): Image {
     user: raw.Config?.User ?? "",
     volumes,
     respeltVolumes: volumes.filter((path) => !written.includes(path)),
+    check: toCheck(raw.Config ?? {}),
     opaque: raw.Os === "",
     platform: `${raw.Os}/${raw.Architecture}`,
   };

@@ -128,6 +128,7 @@ export interface Image {
   readonly volumes: readonly string[];
   /** Those of `volumes` that the image spells otherwise, as in `VOLUME /data/`. */
   readonly respeltVolumes?: readonly string[];
+  readonly check?: HealthCheck | undefined;
   readonly platform: string;
   /** The engine runs it, but tells nothing of its settings: the containerd store does so when it lacks a layer's blob. */
   readonly opaque?: boolean;

@@ -25,6 +25,15 @@ export const seatSchema = z.object({
 });
 export type Seat = z.infer<typeof seatSchema>;
 
+/** `start_s` is how long the release's jobs and health checks may take. It is no part of the receipt. */
+export const confirmationSchema = receiptSchema.extend({
+  start_s: z
+    .number()
+    .nonnegative()
+    .max(30 * 86_400)
+    .optional(),
+});
+
 export const lossSchema = z.object({ runtime_id: runtimeIdSchema });
 
 export const certifiedSchema = anchorSchema.extend({ receipt: receiptSchema });

@@ -11,7 +11,7 @@ const MAX_REASON_LENGTH = 1000;
 /** A member's line to the rollout authority. A refusal is thrown as ROLLOUT_FENCED. Each call is safe to repeat. */
 export interface RolloutAuthority {
   certify(receipt: Receipt, signal: AbortSignal): Promise<Anchor>;
-  confirm(receipt: Receipt, signal: AbortSignal): Promise<Anchor>;
+  confirm(receipt: Receipt, startS: number, signal: AbortSignal): Promise<Anchor>;
   declareLoss(runtimeId: string, signal: AbortSignal): Promise<Anchor>;
 }
 
@@ -34,7 +34,7 @@ export function rolloutAuthority(hub: HubLink, operation: string): RolloutAuthor
   }
   return {
     certify: (receipt, signal) => ask("receipts", receipt, signal),
-    confirm: (receipt, signal) => ask("confirmations", receipt, signal),
+    confirm: (receipt, start_s, signal) => ask("confirmations", { ...receipt, start_s }, signal),
     declareLoss: (runtime_id, signal) => ask("losses", { runtime_id }, signal),
   };
 }

@@ -4,6 +4,7 @@ import { failures } from "../../core/failures/table.ts";
 import type { Seat } from "../../protocol/rollout.ts";
 import { INSTALLATION_PROTOCOL_VERSION } from "../../protocol/rollout-log.ts";
 import type { SwitchGate } from "../../release/gates.ts";
+import { longestStartMs } from "../../release/health/longest-start.ts";
 import type { LockedStack, Stack } from "../../release/stack.ts";
 import { usableRelease } from "../../release/stage/retained.ts";
 import { type Installation, readInstallations, writeInstallation } from "../../state/installations.ts";
@@ -26,7 +27,8 @@ export function gateOf(stack: Stack, member: Member): SwitchGate {
       const own = (await runtimeOf(stack, member.seat, release.id)).find(({ receipt }) => receipt.round === round);
       if (!own)
         throw new Failure("ROLLOUT_FENCED", `This boot has no receipt in round ${round} of rollout ${operation}.`);
-      const { sequence } = await member.authority.confirm(own.receipt, signal);
+      const startS = (await longestStartMs(stack, release)) / 1000;
+      const { sequence } = await member.authority.confirm(own.receipt, startS, signal);
       stack.log.info(`Rollout ${operation} has confirmed its clearance (sequence ${sequence}).`);
     },
   };

@@ -38,7 +38,7 @@ export function lockstepOptions(command: Command): Command {
     new Option("--deadline <duration>", "abort a lockstep that has no clearance by then (default: 10m, or five ticks)"),
     new Option(
       "--switch-deadline <duration>",
-      "go back unless all have switched this long after it (default: the same)",
+      "go back unless all have switched this long after it (default: the same, plus what jobs and health checks may take)",
     ),
   );
 }

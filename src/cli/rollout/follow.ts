@@ -19,12 +19,19 @@ const PAUSE_MS = 200;
 export async function waitForRollout(
   hub: OperatorClient,
   id: string,
-  flags: JsonFlag & { readonly timeoutMs: number },
+  flags: JsonFlag & { readonly timeoutMs: number; readonly timeout?: string | undefined },
   extra: object = {},
 ): Promise<void> {
   const line = statusLine();
-  const status = await follow(hub, id, flags.timeoutMs, line).finally(line.clear);
-  const failure = failureOf(status, flags.timeoutMs);
+  const tell = teller();
+  let waitedMs = 0;
+  let status: RolloutStatus;
+  // A lockstep that has begun to switch ends by its own deadline, which allows for a slow start.
+  do {
+    status = await follow(hub, id, flags.timeoutMs, line, tell).finally(line.clear);
+    waitedMs += flags.timeoutMs;
+  } while (flags.timeout === undefined && status.state === "active" && status.deadline_at);
+  const failure = failureOf(status, waitedMs);
   for (const note of notesOf(status.nodes.filter(({ state }) => state === "healthy"))) commandLog().warn(note);
   const verdict = { ok: !failure, code: failure?.code };
   print(flags, { ...verdict, ...extra, ...status }, showStatus(status, clock.now()));
@@ -47,7 +54,13 @@ function failureOf(status: RolloutStatus, timeoutMs: number): Failure | undefine
   );
 }
 
-async function follow(hub: OperatorClient, id: string, timeoutMs: number, line: StatusLine): Promise<RolloutStatus> {
+async function follow(
+  hub: OperatorClient,
+  id: string,
+  timeoutMs: number,
+  line: StatusLine,
+  tell: ReturnType<typeof teller>,
+): Promise<RolloutStatus> {
   const signal = AbortSignal.timeout(Math.min(timeoutMs, MAX_TIMER_MS));
   const look = (after?: string, until?: AbortSignal): Promise<RolloutStatus> =>
     hub.call("GET", hubPath`/v1/rollouts/${id}`, {
@@ -56,7 +69,6 @@ async function follow(hub: OperatorClient, id: string, timeoutMs: number, line: 
       timeoutMs: REPLY_MS,
       signal: until,
     });
-  const tell = teller();
   let status = (await untilAnswered(() => look(undefined, signal), signal)) ?? (await look());
   while (!status.ended_at) {
     const { cursor, nodes } = status;

@@ -50,7 +50,7 @@ export function define(command: Command): void {
     });
   about("status", "Show a rollout's nodes, and its waves or rounds", status)
     .option("--wait", "follow it to its end, and exit with its outcome")
-    .option("--timeout <duration>", "how long --wait waits (default: 15m)");
+    .option("--timeout <duration>", "how long --wait waits (default: 15m, or until a lockstep's deadline)");
   about("pause", "Begin no further wave, and give no clearance", control("pause"));
   about("resume", "Let a paused rollout go on", control("resume"));
   about("abort", "Stop a rollout and take its nodes back", abort).option("--yes", "do not ask");

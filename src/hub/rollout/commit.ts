@@ -92,6 +92,7 @@ export async function commitLockstep(
     plan_revision,
     deadline_ms,
     switch_deadline_ms: Math.ceil((request.switch_deadline_s ?? usualS) * 1000),
+    switch_slack_ms: request.switch_deadline_s === undefined ? Math.ceil(usualS * 1000) : undefined,
   };
   await amend(tx, rollout, {
     generation,

@@ -1,5 +1,5 @@
 import { Failure } from "../../core/failure.ts";
-import { lossSchema, type NodeReceipts, nodeReceiptsSchema } from "../../protocol/rollout.ts";
+import { confirmationSchema, lossSchema, type NodeReceipts, nodeReceiptsSchema } from "../../protocol/rollout.ts";
 import { type Anchor, anchorSchema, type Receipt, receiptSchema } from "../../protocol/rollout-log.ts";
 import { certify, confirm, type Decision, declareLoss, type Present } from "../../rollout/authority.ts";
 import { describeEntry } from "../../rollout/describe.ts";
@@ -11,6 +11,7 @@ import type { Tx } from "../store/transaction.ts";
 import { append, readLog, requireOperation, transact } from "./log.ts";
 import { readPresent } from "./present.ts";
 import { amendMember, announce, ROLLOUTS_TOPIC, requireRollout } from "./records.ts";
+import { allowForStart } from "./switch-deadline.ts";
 import type { RolloutRow } from "./tables.ts";
 
 interface Question {
@@ -71,11 +72,18 @@ const confirmRoute = route({
   path: "/v1/agent/rollouts/:id/confirmations",
   summary: "Confirm, just before promotion, that a receipt is in the cleared round",
   access: { node: true },
-  body: receiptSchema,
+  body: confirmationSchema,
   reply: anchorSchema,
-  handle({ hub, caller, params: { id }, body }) {
+  handle({ hub, caller, params: { id }, body: { start_s, ...body } }) {
     const receipt = own(body, caller);
-    return answer(hub, { id, caller, decide: (operation, present) => confirm(operation, receipt, present) });
+    return answer(hub, {
+      id,
+      caller,
+      decide: (operation, present) => confirm(operation, receipt, present),
+      async after(tx, rollout) {
+        if (start_s !== undefined) await allowForStart(tx, rollout, start_s);
+      },
+    });
   },
 });
 

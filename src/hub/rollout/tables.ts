@@ -41,6 +41,8 @@ export interface RolloutSettings {
   readonly max_failures?: number;
   readonly deadline_ms?: number;
   readonly switch_deadline_ms?: number;
+  /** Unless the operator set the deadline: what a member gets on top of the time that its release may take. */
+  readonly switch_slack_ms?: number | undefined;
   readonly plan_revision?: number;
 }
 

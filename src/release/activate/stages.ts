@@ -62,7 +62,7 @@ export function planStages(
 }
 
 /** For each service, the greatest sum of weights along a chain of its dependencies. Compose refuses a cycle. */
-function longestPaths(
+export function longestPaths(
   model: ComposeModel,
   services: readonly string[],
   weigh: (link: Link) => number,
