@@ -41,6 +41,12 @@ export const deleteSecretSchema = z
   );
 export type DeleteSecretRequest = z.output<typeof deleteSecretSchema>;
 
+/** Without `version`, the latest. */
+export const undeleteSecretSchema = z.strictObject({
+  path: pathSchema,
+  version: z.number().int().positive().optional(),
+});
+
 /** The stacks that name a secret. */
 const usedBy = z.array(z.string()).default([]);
 

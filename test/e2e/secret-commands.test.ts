@@ -70,7 +70,9 @@ describe("with the built-in store", () => {
     expect([asArgument.exitCode, asArgument.output.includes("hunter22")]).toEqual([2, false]);
   });
 
-  test("`secret delete` removes what it names", async () => {
+  test("`secret delete` removes what it names, and for good only with --yes", async () => {
+    const { version } = await hub.ok(["secret", "delete", "db", "--env", "default"]);
+    expect(await hub.ok(["secret", "undelete", "db", "--env", "default"])).toMatchObject({ version });
     await hub.ok(["secret", "delete", "db", "--env", "default", "--all-versions", "--yes"]);
     expect(await hub.ok(["secret", "list", "--env", "default"])).toEqual({ secrets: [] });
   });

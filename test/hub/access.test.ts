@@ -123,6 +123,7 @@ const TABLE: Record<string, Row> = {
   "PUT /v1/envs/:env/secrets": { allowed: ENV_DEPLOYER, body: { path: "db", key: "value", value: "hunter2" } },
   "POST /v1/envs/:env/secrets/import": { allowed: STACK_DEPLOYER, body: { values: [{ path: "shop/db", value: "x" }] } },
   "POST /v1/envs/:env/secrets/rollback": { allowed: STACK_DEPLOYER, body: { path: "shop/db", to: 1 } },
+  "POST /v1/envs/:env/secrets/undelete": { allowed: STACK_DEPLOYER, body: { path: "shop/db" } },
   "DELETE /v1/envs/:env/secrets": { allowed: ENV_DEPLOYER, query: "path=db" },
 
   "GET /v1/agent/receipts": { allowed: NODES },

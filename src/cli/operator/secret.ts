@@ -68,6 +68,9 @@ export function define(command: Command): void {
     .option("--all-versions", "the whole secret, for good")
     .option("--yes", "do not ask")
     .action(remove);
+  sub("undelete <path>", "Bring a secret's deleted latest version back", "tugd secret undelete db --env prod")
+    .option("--version <n>", "that version", parseVersion)
+    .action(undelete);
 }
 
 async function set(path: string, flags: SetFlags, { args }: Command): Promise<void> {
@@ -166,5 +169,15 @@ async function remove(path: string, flags: DeleteFlags): Promise<void> {
   const result = await withHub(flags, (hub) =>
     hub.call("DELETE", hubPath`/v1/envs/${flags.env}/secrets`, { query, reply: secretChangeSchema }),
   );
-  print(flags, result, `Deleted ${what}.`);
+  const undo =
+    key === undefined ? `\`tugd secret undelete\` with --version ${result.version}` : "`tugd secret rollback`";
+  print(flags, result, `Deleted ${what}.${allVersions ? "" : ` ${undo} brings it back.`}`);
+}
+
+async function undelete(path: string, flags: EnvFlags & { readonly version?: number }): Promise<void> {
+  const json = { path, version: flags.version };
+  const result = await withHub(flags, (hub) =>
+    hub.call("POST", hubPath`/v1/envs/${flags.env}/secrets/undelete`, { json, reply: secretChangeSchema }),
+  );
+  print(flags, result, `Version ${result.version} of ${path} in ${flags.env} is back.`);
 }

@@ -3,6 +3,7 @@ import type { Hub } from "../hub.ts";
 import type { Db, Tx } from "../store/transaction.ts";
 import { decrypt, encrypt } from "./cipher.ts";
 import { keyringOf } from "./keyring.ts";
+import { usesOf } from "./node-secrets.ts";
 import type { SecretRef, SecretStore, SecretVersion } from "./secret-store.ts";
 import type { VaultTables } from "./tables.ts";
 
@@ -20,17 +21,36 @@ async function refuseTooManySecrets(hub: Hub, db: Db, envId: string): Promise<vo
   });
 }
 
-async function refuseFullStore(hub: Hub, tx: Tx): Promise<void> {
-  const limit = hub.settings.limits.secret_store_bytes;
-  await tx.lock("secret-store");
-  const { used } = await tx.db
+async function usedBytes(db: Db): Promise<number> {
+  const { used } = await db
     .selectFrom("secret_versions")
     .select((eb) => eb.fn.sum<number>(eb.fn("octet_length", ["content"])).as("used"))
     .executeTakeFirstOrThrow();
-  if (used <= limit) return;
+  return used;
+}
+
+/** Deleted versions give way first. A refusal ends the transaction, so it erases none. */
+async function fitInStore(hub: Hub, tx: Tx): Promise<void> {
+  const limit = hub.settings.limits.secret_store_bytes;
+  await tx.lock("secret-store");
+  if ((await usedBytes(tx.db)) <= limit) return;
+  await tx.db.updateTable("secret_versions").set({ content: null }).where("deleted_at", "is not", null).execute();
+  if ((await usedBytes(tx.db)) <= limit) return;
   throw new Failure("TOO_LARGE", `The hub's secrets, with their versions, would take more than ${limit} bytes.`, {
     remedy: "Delete old versions, or raise `secret_store_bytes` with `tugd hub serve --limit`.",
   });
+}
+
+/** Those up to `last`, but none that a node's bundle pins: it could not be deployed again. */
+async function dropVersions(db: Db, ref: SecretRef, last: number): Promise<void> {
+  const entries = (await usesOf(db, { envId: ref.envId })).flatMap((use) => use.entries);
+  const pinned = new Set(entries.flatMap(({ path, version }) => (path === ref.path && version ? [version] : [])));
+  await db
+    .deleteFrom("secret_versions")
+    .where((eb) => eb.and(keyOf(ref)))
+    .where("version", "<=", last)
+    .$if(pinned.size > 0, (query) => query.where("version", "not in", [...pinned]))
+    .execute();
 }
 
 export function builtinSecrets(hub: Hub): SecretStore {
@@ -58,12 +78,8 @@ export function builtinSecrets(hub: Hub): SecretStore {
           .insertInto("secret_versions")
           .values({ ...place, content, created_at: tx.now })
           .execute();
-        await tx.db
-          .deleteFrom("secret_versions")
-          .where((eb) => eb.and(keyOf(ref)))
-          .where("version", "<=", version - VERSIONS_KEPT)
-          .execute();
-        await refuseFullStore(hub, tx);
+        if (version > VERSIONS_KEPT) await dropVersions(tx.db, ref, version - VERSIONS_KEPT);
+        await fitInStore(hub, tx);
         tx.event(event);
         return true;
       });
@@ -78,11 +94,23 @@ export function builtinSecrets(hub: Hub): SecretStore {
         else {
           await tx.db
             .updateTable("secret_versions")
-            .set({ content: null, deleted_at: tx.now })
+            .set({ deleted_at: tx.now })
             .where((eb) => eb.and({ ...keyOf(ref), version }))
             .execute();
         }
         tx.event(event);
+      }),
+    undelete: (ref, version, event) =>
+      hub.write(lockOf(ref), async (tx) => {
+        const shown = await tx.db
+          .updateTable("secret_versions")
+          .set({ deleted_at: null })
+          .where((eb) => eb.and({ ...keyOf(ref), version }))
+          .where("content", "is not", null)
+          .returning("version")
+          .executeTakeFirst();
+        if (shown) tx.event(event);
+        return shown !== undefined;
       }),
   };
 }
@@ -98,7 +126,8 @@ export function findVersion(db: Db, ref: SecretRef, version?: number): Promise<R
 }
 
 export async function opened(hub: Hub, row: Row): Promise<SecretVersion> {
-  const text = row.content === null ? null : decrypt((await keyringOf(hub)).data, row.content, contextOf(row));
+  const content = row.deleted_at === null ? row.content : null;
+  const text = content === null ? null : decrypt((await keyringOf(hub)).data, content, contextOf(row));
   if (text === undefined) {
     throw new Failure(
       "VAULT_UNAVAILABLE",

@@ -26,7 +26,7 @@ export function outsideSecrets(hub: Hub, { asHub, settings }: OutsideLink): Secr
     return paths;
   }
 
-  return {
+  const store: SecretStore = {
     paths: (envId) => beneath(envId, ""),
     async read(ref, version) {
       const reply = await asHub({ method: "GET", route: `${at("data", ref)}?version=${version ?? 0}` });
@@ -53,7 +53,15 @@ export function outsideSecrets(hub: Hub, { asHub, settings }: OutsideLink): Secr
       accepted(reply);
       await record(event);
     },
+    async undelete(ref, version, event) {
+      accepted(await asHub({ method: "POST", route: at("undelete", ref), json: { versions: [version] } }));
+      // The vault gives the same answer for a version that was destroyed.
+      if (!(await store.read(ref, version))?.fields) return false;
+      await record(event);
+      return true;
+    },
   };
+  return store;
 }
 
 function accepted(reply: HttpReply): HttpReply {

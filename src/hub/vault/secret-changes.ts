@@ -68,6 +68,25 @@ export async function deleteSecret(
   return found.version;
 }
 
+/** The version keeps its number, so bundles that pin it work again. */
+export async function undeleteSecret(
+  store: SecretStore,
+  ref: SecretRef,
+  version: number | undefined,
+  event: (version: number) => NewEvent,
+): Promise<number> {
+  const found = await store.read(ref, version);
+  if (!found) throw missing(ref, `${version ? `version ${version} of a ` : ""}secret ${ref.path}`);
+  const which = `Version ${found.version} of ${ref.path}`;
+  if (found.fields) {
+    throw new Failure("CONFLICT", `${which} is not deleted.`, {
+      remedy: "Name another with --version. `tugd secret rollback` undoes a `set`, and the deletion of a key.",
+    });
+  }
+  if (await store.undelete(ref, found.version, event(found.version))) return found.version;
+  throw new Failure("NOT_FOUND", `${which} has been erased.`, { remedy: "Set it again with `tugd secret set`." });
+}
+
 export interface WayBack {
   readonly version: number;
   readonly fields: Fields;
@@ -87,7 +106,14 @@ export async function wayBack(store: SecretStore, ref: SecretRef, to: number | u
     throw new Failure(
       "NOT_FOUND",
       `${ref.path} has no version ${to}, or it was deleted; the latest is ${latest.version}.`,
+      { remedy: "`tugd secret undelete` brings a deleted version back." },
     );
+  }
+  // The deletion may be the mistake, or the value that it removed. A guess could bring back a retired password.
+  if (!latest.fields) {
+    throw new Failure("CONFLICT", `The latest version of ${ref.path}, ${latest.version}, was deleted.`, {
+      remedy: "Bring it back with `tugd secret undelete`, or name an earlier one with --to.",
+    });
   }
   for (let version = latest.version - 1; version > Math.max(0, latest.version - VERSIONS_SEARCHED); version--) {
     const earlier = toward(await store.read(ref, version));

@@ -10,6 +10,7 @@ import {
   secretListSchema,
   secretRolledBackSchema,
   setSecretSchema,
+  undeleteSecretSchema,
 } from "../../protocol/secrets.ts";
 import { isLimited, type OperatorCaller } from "../access/caller.ts";
 import { noteValues } from "../access/limited-inputs.ts";
@@ -22,7 +23,7 @@ import { readsSecret, refuseFrozenSecret } from "../tenancy/freeze.ts";
 import { requireEnv } from "../tenancy/lookup.ts";
 import { refusePrivilegedInput } from "../tenancy/privileged-inputs.ts";
 import { usesOf } from "./node-secrets.ts";
-import { changedKeys, deleteSecret, rewrite, wayBack } from "./secret-changes.ts";
+import { changedKeys, deleteSecret, rewrite, undeleteSecret, wayBack } from "./secret-changes.ts";
 import type { Fields, SecretRef } from "./secret-store.ts";
 import { secretUsers } from "./secret-users.ts";
 import { storeOf } from "./store-of.ts";
@@ -138,7 +139,23 @@ const remove = route({
   },
 });
 
-export const secretRoutes: readonly Route[] = [list, set, importMany, rollback, remove];
+const undelete = route({
+  method: "POST",
+  path: `${PATH}/undelete`,
+  summary: "Bring a deleted version of a secret back",
+  access: DEPLOYER,
+  body: undeleteSecretSchema,
+  reply: secretChangeSchema,
+  async handle(call) {
+    const ref = { envId: call.params.env, path: call.body.path };
+    await requireChangeable(call, ref, [undefined]);
+    const event = (version: number): NewEvent =>
+      eventOf(call, ref, "secret.undeleted", `Brought version ${version} of ${ref.path} back.`);
+    return changeOf(call, ref, await undeleteSecret(storeOf(call.hub), ref, call.body.version, event));
+  },
+});
+
+export const secretRoutes: readonly Route[] = [list, set, importMany, rollback, remove, undelete];
 
 /** An `undefined` key stands for all. */
 async function requireChangeable(call: Call, ref: SecretRef, keys: readonly (string | undefined)[]): Promise<void> {

@@ -21,5 +21,8 @@ export interface SecretStore {
   read(ref: SecretRef, version?: number): Promise<SecretVersion | undefined>;
   /** Stores `version`, if the one before it is still the latest. */
   write(ref: SecretRef, version: number, fields: Fields, event: NewEvent): Promise<boolean>;
+  /** One version is only hidden. All are erased. */
   delete(ref: SecretRef, version: number | "all", event: NewEvent): Promise<void>;
+  /** Shows a deleted version again, unless it has been erased since. */
+  undelete(ref: SecretRef, version: number, event: NewEvent): Promise<boolean>;
 }

@@ -108,6 +108,7 @@ function policies(kvMount: string, accessor: string): Record<Role, string> {
     [ROLES.hub]: policy({
       ...allow(`${kvMount}/data/*`, "create", "read", "update"),
       ...allow(`${kvMount}/delete/*`, "update"),
+      ...allow(`${kvMount}/undelete/*`, "update"),
       ...allow(`${kvMount}/metadata/*`, "list", "delete"),
       // Only to end a revoked node's tokens. The hub can neither list entities nor give one a policy.
       "identity/entity/id/+": { capabilities: ["update"], allowed_parameters: { disabled: [true] } },

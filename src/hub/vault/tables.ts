@@ -40,7 +40,7 @@ export interface VaultTables {
     env_id: string;
     path: string;
     version: number;
-    /** An encrypted JSON object; null once deleted. */
+    /** An encrypted JSON object; null once erased. A version that is deleted keeps it until the room is needed. */
     content: string | null;
     created_at: number;
     deleted_at: number | null;

@@ -1,6 +1,6 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { type Hub, startHub } from "../../lab/index.ts";
-import { newStack, onOneOfCompose, type Project, service } from "./fixture.ts";
+import { newStack, onOneOfCompose, type Project, service, shell } from "./fixture.ts";
 
 function version(v: string, manifest = {}): Project {
   const app = service({ environment: { V: v, S: "${S}", SITE: "${SITE:-none}" } });
@@ -87,6 +87,26 @@ onOneOfCompose("newest", "a stack from the hub", (host) => {
     await secret("third-value");
     await tick();
     expect(await runs()).toBe("2 third-value none");
+  });
+
+  test.concurrent("shows no password of a packed .env in its logs, whole or cut off, to a later process either", async () => {
+    const { stack, env, publish } = await node();
+    const script = 'echo "no postgres://app:$DB_PASSWORD@db, $S"; printf "again %.9s" "$DB_PASSWORD"; exit 1';
+    await publish({
+      services: { app: shell(script, { env_file: ".env" }) },
+      secrets: { S: "" },
+      files: { ".env": "DB_PASSWORD=dummyDotenv55secret\n" },
+    });
+    expect((await stack.tick()).exitCode).toBe(1);
+
+    const reported = await hub.tugd(["node", "show", stack.name]);
+    const readLater = await host().spawnTugd(["logs", stack.name], { env: stack.env }).exited;
+    for (const { output } of [reported, readLater]) {
+      expect(output).toContain("no postgres://app:[redacted]@db, [redacted]\nagain [redacted]");
+    }
+    expect(JSON.stringify(await hub.ok(["events", ...env])) + reported.output + readLater.output).not.toMatch(
+      /dummy|first-v/,
+    );
   });
 
   test.concurrent("follows its vars, overrules a local apply, and shows a pause", async () => {

@@ -30,6 +30,34 @@ onBothDatabases("the built-in store", (open, dialect) => {
     await hub.ok("DELETE", `${operator.secrets}?path=db&all_versions=true`);
   });
 
+  test("erases a deleted version only when that makes room for a new one", async () => {
+    const hub = await open({ limits: { secret_store_bytes: 30_000 } });
+    const operator = await operatorOf(hub);
+    const remove = () => hub.ok("DELETE", `${operator.secrets}?path=db`);
+    const undelete = () => hub.call("POST", `${operator.secrets}/undelete`, { path: "db" });
+    await operator.set("db", "x".repeat(15_000));
+    await remove();
+    await operator.set("small", "x");
+    await expect(operator.set("huge", "x".repeat(40_000))).rejects.toThrow("TOO_LARGE");
+    expect((await undelete()).status).toBe(200);
+
+    await remove();
+    await operator.set("large", "x".repeat(15_000));
+    expect((await undelete()).body.detail).toContain("has been erased");
+  });
+
+  test.runIf(dialect === "sqlite")("keeps a version that a node's bundle pins, beyond the last 100", async () => {
+    const operator = await operatorOf(await open({ listen: true }));
+    const node = await operator.enrolled();
+    const pinned = [{ path: "db", version: 1 }];
+    await operator.set("db", "pinned");
+    await operator.name(pinned);
+    for (let version = 2; version <= 102; version++) await operator.set("db", "newer");
+
+    expect(await node.read(pinned)).toEqual(["pinned"]);
+    await expect(node.read([{ path: "db", version: 2 }])).rejects.toThrow("no such version");
+  });
+
   test("does not start with a missing or wrong master key", async () => {
     const masterKeyFile = join(tempDir({ key: `${"k".repeat(40)}\n` }), "key");
     const first = await open({ vault: { masterKeyFile } });

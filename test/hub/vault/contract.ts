@@ -146,7 +146,7 @@ export function vaultContract(open: OpenWithVault) {
       expect(JSON.stringify(events)).not.toMatch(/hunter22|-value/);
     });
 
-    test("are undone by a rollback, also after a deletion, in a new version with all its keys", async () => {
+    test("are undone by a rollback, in a new version with all its keys", async () => {
       const { hub, operator } = await setUp();
       const node = await operator.enrolled();
       const back = (request = {}) => hub.call("POST", `${operator.secrets}/rollback`, { path: "db", ...request });
@@ -158,12 +158,28 @@ export function vaultContract(open: OpenWithVault) {
 
       await operator.set("db", "admin", "user");
       await hub.ok("DELETE", `${operator.secrets}?path=db`);
-      expect((await back()).body).toMatchObject({ version: 6, to: 4 });
+      expect((await back()).body).toMatchObject({ code: "CONFLICT", remedy: expect.stringMatching(/undelete.*--to/) });
+      expect((await back({ to: 4 })).body).toMatchObject({ version: 6, to: 4 });
       expect((await back({ to: 2 })).body).toMatchObject({ version: 7, to: 2 });
       expect(await node.read(DB)).toEqual(["typo"]);
       for (const request of [{ to: 5 }, { to: 99 }, { path: "none" }]) expect((await back(request)).status).toBe(404);
       await operator.onStack("app", "freeze");
       expect((await back()).body.code).toBe("STACK_FROZEN");
+    });
+
+    test("come back after the deletion of a version, under the same number", async () => {
+      const { hub, operator } = await setUp();
+      const node = await operator.enrolled();
+      const undelete = (request = {}) => hub.call("POST", `${operator.secrets}/undelete`, { path: "db", ...request });
+      await operator.set("db", "rotated");
+      for (const query of ["", "&version=1"]) await hub.ok("DELETE", `${operator.secrets}?path=db${query}`);
+      await expect(node.read(DB)).rejects.toMatchObject({ code: "SECRET_MISSING" });
+
+      expect((await undelete()).body).toMatchObject({ version: 2, used_by: ["app"] });
+      expect((await undelete()).body.code).toBe("CONFLICT");
+      expect((await undelete({ version: 1 })).body.version).toBe(1);
+      expect(await node.read([{ path: "db", version: 1 }, ...DB])).toEqual(["hunter22", "rotated"]);
+      for (const request of [{ version: 9 }, { path: "none" }]) expect((await undelete(request)).status).toBe(404);
     });
 
     test("that are missing refuse a publish, with the command for each, and no node hears of it", async () => {
