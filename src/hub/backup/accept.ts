@@ -5,7 +5,7 @@ import { topics } from "../store/bus.ts";
 import type { Tx } from "../store/transaction.ts";
 import { assign, assignmentsOf, keepReleased, type NodeOrder } from "../tenancy/assign.ts";
 import { flushPresence } from "../tenancy/presence.ts";
-import { silentNodes } from "./review.ts";
+import { keepsItsValues, silentNodes } from "./review.ts";
 
 const MIN_JUMP = 1_000_000;
 const NAMES_SHOWN = 20;
@@ -26,7 +26,7 @@ export async function acceptRestore(hub: Hub, actor: string, allowOffline: boole
         .execute();
     }
     for (const area of hub.areas) await area.onRestored?.(hub, tx, jump, restore.started_at ?? tx.now);
-    await reissue(tx, actor);
+    await reissue(tx, actor, restore.taken_at);
     for (const { node_id } of await tx.db.selectFrom("nodes").select("node_id").execute())
       tx.wake(topics.node(node_id));
     const detail = `Accepted the backup of ${new Date(restore.taken_at).toISOString()}; counters rose by ${jump}.`;
@@ -43,13 +43,21 @@ function refuseSilent(nodeIds: readonly string[]): void {
 }
 
 /** A purge or a rollback was meant for what ran then. What runs now may be newer, and hold newer data. */
-async function reissue(tx: Tx, actor: string): Promise<void> {
+async function reissue(tx: Tx, actor: string, takenAt: number): Promise<void> {
   await tx.db.updateTable("targets").set({ allow_rollback: 0 }).execute();
   for (const { env_id: envId, stack } of await tx.db.selectFrom("stacks").select(["env_id", "stack"]).execute()) {
-    const orders = (await assignmentsOf(tx.db, envId, stack)).map(
-      ({ node_id: nodeId, action, sha, published }): NodeOrder =>
-        action === "apply" && sha ? { nodeId, action, sha, published } : { nodeId, action: "down", volumes: "keep" },
-    );
+    const reported = await tx.db
+      .selectFrom("node_stacks")
+      .select(["node_id", "status"])
+      .where((eb) => eb.and({ env_id: envId, stack }))
+      .execute();
+    const statuses = new Map(reported.map(({ node_id, status }) => [node_id, status]));
+    const orders = (await assignmentsOf(tx.db, envId, stack)).map((assigned): NodeOrder => {
+      const { node_id: nodeId, action, sha, published } = assigned;
+      if (action !== "apply" || !sha) return { nodeId, action: "down", volumes: "keep" };
+      const keeps = keepsItsValues(assigned, JSON.parse(statuses.get(nodeId) ?? "null"), takenAt);
+      return { nodeId, action, sha, published, retained: keeps ? "kept" : "no" };
+    });
     if (orders.length === 0) continue;
     const generation = await assign(tx, { envId, stack, kind: "restore", actor }, orders);
     const nodeIds = orders.map(({ nodeId }) => nodeId);

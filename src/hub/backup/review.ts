@@ -34,7 +34,7 @@ export async function reviewOf(hub: Hub): Promise<Review> {
   return {
     taken_at: restore.taken_at,
     silent_nodes: silent,
-    differences: await differences(db, new Set(trusted.filter((nodeId) => !unheard.has(nodeId)))),
+    differences: await differences(db, new Set(trusted.filter((nodeId) => !unheard.has(nodeId))), restore.taken_at),
     trusted_nodes: trusted,
     trusted_tokens: tokens
       .filter((token) => (token.expires_at ?? Infinity) > hub.clock.now())
@@ -56,7 +56,7 @@ export async function silentNodes(db: Db): Promise<string[]> {
   return rows.map((row) => row.node_id);
 }
 
-async function differences(db: Db, heard: ReadonlySet<string>): Promise<Review["differences"]> {
+async function differences(db: Db, heard: ReadonlySet<string>, takenAt: number): Promise<Review["differences"]> {
   const keyOf = (row: { node_id: string; stack: string }): string => `${row.node_id}/${row.stack}`;
   const assigned = new Map((await db.selectFrom("assignments").selectAll().execute()).map((row) => [keyOf(row), row]));
   const statuses = await db.selectFrom("node_stacks").select(["env_id", "node_id", "stack", "status"]).execute();
@@ -66,7 +66,7 @@ async function differences(db: Db, heard: ReadonlySet<string>): Promise<Review["
     const row = assigned.get(key) ?? reported.get(key);
     if (!row || !heard.has(row.node_id)) continue;
     const { env_id, node_id, stack } = row;
-    const detail = difference(assigned.get(key), JSON.parse(reported.get(key)?.status ?? "null"));
+    const detail = difference(assigned.get(key), JSON.parse(reported.get(key)?.status ?? "null"), takenAt);
     if (!detail) continue;
     const abandoned = await gatedMember(db, stack, node_id);
     found.push({
@@ -80,7 +80,11 @@ async function differences(db: Db, heard: ReadonlySet<string>): Promise<Review["
 }
 
 /** What accepting the backup would mean for one stack on one node, if it would mean anything. */
-function difference(assigned: AssignmentRow | undefined, status: StackStatus | null): string | undefined {
+function difference(
+  assigned: AssignmentRow | undefined,
+  status: StackStatus | null,
+  takenAt: number,
+): string | undefined {
   const running = status?.applied_sha && shortSha(status.applied_sha);
   if (!assigned) return running ? `runs ${running}, which the backup does not know: it is left alone` : undefined;
   if (assigned.action === "down")
@@ -89,8 +93,18 @@ function difference(assigned: AssignmentRow | undefined, status: StackStatus | n
   if (!running) return `runs nothing, but the backup says ${wanted}: that will be started`;
   if (running !== wanted)
     return `runs ${running}, but the backup says ${wanted}: that will be sent, and refused if it ran there before`;
-  const changedSince = (status?.generation ?? 0) > assigned.generation;
-  return changedSince
-    ? `runs ${running} with changes made since the backup: its vars go back to the backup's`
-    : undefined;
+  if (!isChangedSince(assigned, status)) return undefined;
+  const fact = `runs ${running} with changes made since the backup`;
+  return keepsItsValues(assigned, status, takenAt)
+    ? `${fact}: it keeps its vars and secrets until its next change, so set those again`
+    : `${fact}: it gets the vars and secrets that the hub has now`;
+}
+
+function isChangedSince({ sha, generation }: AssignmentRow, status: StackStatus | null): boolean {
+  return status?.applied_sha === sha && (status.generation ?? 0) > generation;
+}
+
+/** What changed may be a password that the backup has never seen. An order given during the review is meant, though. */
+export function keepsItsValues(assigned: AssignmentRow, status: StackStatus | null, takenAt: number): boolean {
+  return isChangedSince(assigned, status) && assigned.assigned_at <= takenAt;
 }

@@ -1,4 +1,5 @@
 import { messageOf } from "../../core/failure.ts";
+import { someOf } from "../../core/text.ts";
 import { secretAccessSchema } from "../../protocol/credentials.ts";
 import type { Join } from "../../protocol/join.ts";
 import { vaultTrustSchema } from "../../protocol/secrets.ts";
@@ -91,6 +92,13 @@ export const vaultArea: Area = {
   },
 
   onNodeRevoked: (_hub, tx, node) => endEnrolment(tx, node.node_id),
+
+  async reviewRestore(hub) {
+    const stacks = new Set((await usesOf(hub.db, {})).map(({ envId, stack }) => `${envId}/${stack}`));
+    if (outsideLinkOf(hub) || stacks.size === 0) return [];
+    const fact = `The secrets of ${someOf([...stacks])} have the values that they had in the backup.`;
+    return [`${fact} Set again those that were rotated since, or a retired password comes back.`];
+  },
 
   async onReport(hub, node, report, changed) {
     if (changed && report.work) await restatePaths(hub, node.node_id, "changed");

@@ -214,6 +214,31 @@ describe("a hub under review", () => {
     expect((await node.checkIn()).json.stacks).toMatchObject([{ desired_sha: sha }]);
   });
 
+  test("leaves a node the secrets that it got after the backup, unless the review gave it a new order", async () => {
+    const old = await open({ listen: true });
+    const earlier = await operatorOf(old);
+    const node = await earlier.enrolled();
+    const stacks = [];
+    for (const [stack, generation] of Object.entries({ ordered: 5, refreshed: 5, same: 1 })) {
+      stacks.push(running(stack, await earlier.give(["db"], stack), generation));
+    }
+    const hub = await replace(old, await restore(await backUp(old)));
+    hub.advance(1000);
+    await (await operatorOf(hub, earlier.env)).name(DB, "ordered");
+    await node.checkIn(stacks);
+
+    expect(await hub.ok("GET", "/v1/restore")).toMatchObject({
+      differences: [
+        { stack: "ordered", detail: expect.stringContaining("gets the vars and secrets") },
+        { stack: "refreshed", detail: expect.stringContaining("keeps its vars and secrets") },
+      ],
+      notes: [expect.stringContaining("Set again those that were rotated")],
+    });
+    await hub.ok("POST", "/v1/restore/accept");
+    const orders = (await node.checkIn(stacks)).json.stacks;
+    expect(orders.filter((order) => order.retained)).toMatchObject([{ name: "refreshed", allow_rollback: false }]);
+  });
+
   test("gives its plans again only once it is accepted, under a revision that the lost hub never reached", async () => {
     const old = await open();
     await old.ok("PUT", "/deployments", { revision: 0, nodes: {}, deployments: {} });
