@@ -120,6 +120,7 @@ describeWith(["vault"], "`hub vault-setup`", () => {
     expect((await setUp(tempDir(), ...mounts)).stderr).toContain("trusts another signer");
     expect((await hub.tugd(["hub", "vault-setup"], { env: { VAULT_TOKEN: "wrong" } })).stderr).toContain("FORBIDDEN");
 
+    expect((await vault.request("GET", "apps/config")).data.max_versions).toBe(100);
     await set(hub, "hunter22");
     expect((await vault.request("GET", "apps/data/default/db")).data.data).toEqual({ value: "hunter22" });
     const node = await nodeOf(hub);

@@ -141,12 +141,14 @@ describeWith(["vault"], "a hub with a real Vault", () => {
   });
 
   test("tells a destroyed version and a forbidden path from one whose deletion is still to come", async () => {
-    const { operator, node } = await setUp();
+    const { hub, operator, node } = await setUp();
     await vault.request("POST", `secret/destroy/${operator.env}/db`, { versions: [1] });
     await vault.request("POST", `secret/metadata/${operator.env}/later`, { delete_version_after: "24h" });
     await operator.set("later", "still here");
     await operator.name([{ path: "later" }], "later");
     await expect(node.read(DB)).rejects.toThrow(/version 1 was deleted and destroyed/);
+    const undeleted = await hub.call("POST", `${operator.secrets}/undelete`, { path: "db" });
+    expect(undeleted.body.detail).toContain("has been erased");
     await expect(node.read(DB, { mount: "other" })).rejects.toThrow(/forbidden/);
     expect(await node.read([{ path: "later" }])).toEqual(["still here"]);
   });

@@ -4,12 +4,10 @@ import type { Db, Tx } from "../store/transaction.ts";
 import { decrypt, encrypt } from "./cipher.ts";
 import { keyringOf } from "./keyring.ts";
 import { usesOf } from "./node-secrets.ts";
-import type { SecretRef, SecretStore, SecretVersion } from "./secret-store.ts";
+import { type SecretRef, type SecretStore, type SecretVersion, VERSIONS_KEPT } from "./secret-store.ts";
 import type { VaultTables } from "./tables.ts";
 
 type Row = VaultTables["secret_versions"];
-
-const VERSIONS_KEPT = 100;
 
 async function refuseTooManySecrets(hub: Hub, db: Db, envId: string): Promise<void> {
   const limit = hub.settings.limits.secrets_per_env;

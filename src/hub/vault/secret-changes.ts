@@ -2,13 +2,11 @@ import { stringify } from "lossless-json";
 import { Failure } from "../../core/failure.ts";
 import { type DeleteSecretRequest, MAX_SECRET_BYTES } from "../../protocol/secrets.ts";
 import type { NewEvent } from "../store/transaction.ts";
-import type { Fields, SecretRef, SecretStore, SecretVersion } from "./secret-store.ts";
+import { type Fields, type SecretRef, type SecretStore, type SecretVersion, VERSIONS_KEPT } from "./secret-store.ts";
 
 // What an operator does to a secret, in terms that both vaults have.
 
 const WRITE_ATTEMPTS = 16;
-/** As many as the built-in store keeps. */
-const VERSIONS_SEARCHED = 100;
 
 function missing({ envId }: SecretRef, what: string): Failure {
   return new Failure("NOT_FOUND", `There is no ${what} in ${envId}.`, {
@@ -115,7 +113,7 @@ export async function wayBack(store: SecretStore, ref: SecretRef, to: number | u
       remedy: "Bring it back with `tugd secret undelete`, or name an earlier one with --to.",
     });
   }
-  for (let version = latest.version - 1; version > Math.max(0, latest.version - VERSIONS_SEARCHED); version--) {
+  for (let version = latest.version - 1; version > Math.max(0, latest.version - VERSIONS_KEPT); version--) {
     const earlier = toward(await store.read(ref, version));
     if (earlier?.keys.length) return earlier;
   }

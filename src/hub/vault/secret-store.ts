@@ -1,5 +1,7 @@
 import type { NewEvent } from "../store/transaction.ts";
 
+export const VERSIONS_KEPT = 100;
+
 export interface SecretRef {
   readonly envId: string;
   readonly path: string;

@@ -4,6 +4,7 @@ import { Failure } from "../../core/failure.ts";
 import type { Secret } from "../../core/secret.ts";
 import { JWT_ALGORITHM, JWT_ISSUER, nodeClaimsSchema, PATHS_MARK, ROLES, type Role } from "../credentials/jwts.ts";
 import { PATH_CLAIMS } from "./path-claims.ts";
+import { VERSIONS_KEPT } from "./secret-store.ts";
 
 export interface SetupPlan {
   readonly publicKey: string;
@@ -31,7 +32,7 @@ const SLASHES = { allow_slashes_in_identity_templates: true };
 export async function setUpVault(vault: Vault, token: Secret, plan: SetupPlan): Promise<string[]> {
   const call: Call = async (method, route, json) => dataOf(await vault({ method, route, token, json }), method, route);
   const auth = `auth/${mountPart(plan.mount)}`;
-  await ensureKv(call, plan.kvMount);
+  const isNewKv = await ensureKv(call, plan.kvMount);
   const accessor = await ensureJwtMount(call, plan.mount);
   if (!plan.replaceKey) await refuseOtherKey(call, auth, plan);
   await call("POST", `${auth}/config`, {
@@ -47,6 +48,12 @@ export async function setUpVault(vault: Vault, token: Secret, plan: SetupPlan): 
     await call("POST", `${auth}/role/${role}`, roleSettings(role, name, plan));
     written.push(`role ${role}, with the policy ${name}`);
   }
+  if (isNewKv) {
+    // Last, for a new mount refuses this at first. A token that may only mount leaves the vault's own 10.
+    const route = `${mountPart(plan.kvMount)}/config`;
+    const { status } = await vault({ method: "POST", route, token, json: { max_versions: VERSIONS_KEPT } });
+    if (status < 300) written.push(`${route} (${VERSIONS_KEPT} versions of each secret)`);
+  }
   return written;
 }
 
@@ -60,7 +67,8 @@ function dataOf(reply: HttpReply, method: string, route: string): Record<string,
   });
 }
 
-async function ensureKv(call: Call, mount: string): Promise<void> {
+/** Gives whether it had to make the mount. */
+async function ensureKv(call: Call, mount: string): Promise<boolean> {
   const found = (await call("GET", "sys/mounts"))[`${mount}/`] as MountInfo | undefined;
   if (!found) await call("POST", `sys/mounts/${mountPart(mount)}`, { type: "kv", options: { version: "2" } });
   else if (found.type !== "kv" || found.options?.version !== "2") {
@@ -68,6 +76,7 @@ async function ensureKv(call: Call, mount: string): Promise<void> {
       remedy: "Name another with `--vault-kv-mount`, or upgrade it with `vault kv enable-versioning`.",
     });
   }
+  return !found;
 }
 
 async function ensureJwtMount(call: Call, mount: string): Promise<string> {
