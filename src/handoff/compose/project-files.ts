@@ -1,10 +1,14 @@
 import { join, resolve } from "node:path";
 import { literalValue, parseEnvFile } from "../../bundle/env-template.ts";
+import { SECRETS_FILE } from "../../bundle/select-files.ts";
 import { CONFIG_TIMEOUT_MS, requireFinished } from "../../clients/compose.ts";
 import type { Container } from "../../clients/engine.ts";
+import { readSecretsFile } from "../../release/file-secrets.ts";
 import { WORKING_DIR_LABEL } from "../../release/guards/ownership.ts";
 import { type ComposeModel, parseModel } from "../../release/render/compose-model.ts";
+import { renderEnv } from "../../release/render/env-text.ts";
 import type { Stack } from "../../release/stack.ts";
+import { scratchDisk, withWorkDir } from "../../system/work-dir.ts";
 
 const FILES_LABEL = "com.docker.compose.project.config_files";
 const ENV_FILES_LABEL = "com.docker.compose.project.environment_file";
@@ -38,10 +42,46 @@ function invocationOf({ labels }: Container): Invocation[] {
   return paths(FILES_LABEL).length > 0 ? [{ folder, files: paths(FILES_LABEL), envFiles: paths(ENV_FILES_LABEL) }] : [];
 }
 
-async function resolveFiles(
+async function resolveFiles(stack: Stack, call: Invocation): Promise<ProjectFiles | undefined> {
+  const envFiles = call.envFiles.length > 0 ? call.envFiles : [join(call.folder, ".env")];
+  const model = await modelOf(stack, call);
+  const files = model ? { model, variables: {} } : await withMovedSecrets(stack, { ...call, envFiles });
+  if (!files) return undefined;
+  const variables: Record<string, string> = {};
+  for (const path of envFiles) {
+    const assignments = await stack.node.disk
+      .read(path)
+      .then((content) => parseEnvFile(content ?? "", path))
+      .catch(() => []);
+    for (const assignment of assignments) {
+      const value = literalValue(assignment);
+      if (value !== undefined) variables[assignment.name] = value;
+    }
+  }
+  return { model: files.model, variables: { ...variables, ...files.variables } };
+}
+
+/** Once `tugd init` has moved a project's secrets out, Compose reads it only with them. */
+async function withMovedSecrets(stack: Stack, call: Invocation): Promise<ProjectFiles | undefined> {
+  const { disk } = stack.node;
+  const values = await readSecretsFile(disk, join(call.folder, SECRETS_FILE))
+    .then(({ names, secretOf }) => new Map(names.map((name) => [name, secretOf(name).reveal()])))
+    .catch(() => undefined);
+  if (!values) return undefined;
+  return withWorkDir("adopt", async (workDir) => {
+    const secrets = join(workDir, "secrets.env");
+    await scratchDisk.write(secrets, renderEnv([], values));
+    const envFiles = [secrets];
+    for (const path of call.envFiles) if (await disk.stat(path)) envFiles.push(path);
+    const model = await modelOf(stack, { ...call, envFiles });
+    return model && { model, variables: Object.fromEntries(values) };
+  });
+}
+
+async function modelOf(
   { node, name }: Stack,
   { folder, files, envFiles }: Invocation,
-): Promise<ProjectFiles | undefined> {
+): Promise<ComposeModel | undefined> {
   const args = [
     ...["--project-directory", folder, "--profile", "*"],
     ...files.flatMap((file) => ["--file", file]),
@@ -51,17 +91,5 @@ async function resolveFiles(
   // Its complaints can quote values that nobody has told the redactor yet, so they go nowhere.
   const result = await node.compose.run({ project: name, args, reach: "files", timeoutMs: CONFIG_TIMEOUT_MS });
   const { ok, stdout } = requireFinished(result, "read the project's files");
-  if (!ok) return undefined;
-  const variables: Record<string, string> = {};
-  for (const path of envFiles.length > 0 ? envFiles : [join(folder, ".env")]) {
-    const assignments = await node.disk
-      .read(path)
-      .then((content) => parseEnvFile(content ?? "", path))
-      .catch(() => []);
-    for (const assignment of assignments) {
-      const value = literalValue(assignment);
-      if (value !== undefined) variables[assignment.name] = value;
-    }
-  }
-  return { model: parseModel(stdout), variables };
+  return ok ? parseModel(stdout) : undefined;
 }

@@ -67,6 +67,22 @@ networks: {back: }
     await me.ok("remove", "gone");
   });
 
+  test("keeps a container whose secrets `init` has moved out since it was started", async () => {
+    const dir = tempDir({
+      "compose.yaml": `name: moved\nservices:\n  db: ${idle('env_file: db.env, environment: {P: "${DBPASS}"}')}\n`,
+      ".env": "DBPASS='one $1'\n",
+      "db.env": "API_TOKEN=two\n",
+      ...quick,
+    });
+    await me.up(dir, "moved");
+    const id = await me.idOf("moved-db-1");
+    await me.ok("init", dir, "--yes");
+    expect((await me.ok("adopt", "moved")).services).toMatchObject([{ definition: "files" }]);
+    await me.ok("apply", dir);
+    expect(await me.idOf("moved-db-1")).toBe(id);
+    await me.ok("remove", "moved");
+  });
+
   test("trusts what runs over files that changed, and over variables that came from a shell", async () => {
     const services = (word) =>
       `services:\n  edited: ${idle(`environment: {WORD: ${word}}`)}\n  shell: ${idle('environment: {WORD: "${WORD}"}')}\n  renamed: ${idle('volumes: ["rows:/rows"]')}\n  same: ${idle()}\n`;
