@@ -1,5 +1,6 @@
 // The bundle's files among the data that were changed on this node, and what becomes of them when the bundle changes too.
 import { dirname } from "node:path";
+import { isDatabaseFile } from "../../bundle/file-kinds.ts";
 import { isWithin } from "../../bundle/paths.ts";
 import { Failure } from "../../core/failure.ts";
 import { someOf } from "../../core/text.ts";
@@ -10,12 +11,14 @@ import { peekStored } from "../../system/stored-file.ts";
 import type { Stack } from "../stack.ts";
 import { adoptedRoot } from "./adopted.ts";
 import type { IsGiven } from "./look.ts";
-import { dataPath, SEEDED, type Seeded, versionAt, versionOf } from "./seeded.ts";
+import { dataPath, SEEDED, type Seeded, sameContent, versionAt, versionOf } from "./seeded.ts";
+import { databaseOf, hasWrittenLog, isPartOfLiveDatabase } from "./sqlite-logs.ts";
 
 type SeedFile = Seeds["files"][number];
 
 /** A version that tugd put in place, as opposed to one that it found in an adopted folder. */
 const WAS_PUT = /^(file|link)/;
+const PATHS_IN_REMEDY = 5;
 
 /** Without the lock, so a damaged file is left where it is. */
 export async function peekSeeded({ node, paths }: Stack): Promise<Seeded> {
@@ -27,12 +30,14 @@ export async function editsOf(stack: Stack, limit?: number): Promise<{ edited: s
   const { node, paths, journal } = stack;
   const seededAt = journal.data_roots.length > 0 ? await node.disk.stat(paths.seeded) : undefined;
   if (!seededAt) return { edited: [], isGiven: () => false };
-  const put = [...(await peekSeeded(stack))].filter(([, version]) => WAS_PUT.test(version));
+  const seeded = await peekSeeded(stack);
+  const put = [...seeded].filter(([, version]) => WAS_PUT.test(version));
   const before = new Set(journal.edited);
   const isEdited = async (path: string, version: string, index: number): Promise<boolean> => {
     if (limit !== undefined && (before.has(path) || index >= limit)) return before.has(path);
     const info = await node.disk.stat(dataPath(stack, path));
     if (!info) return false;
+    if (isDatabaseFile(path) && (await hasWrittenLog(stack, path, seeded))) return true;
     const newer = info.modifiedMs > seededAt.modifiedMs;
     if (journal.sightings !== null && newer === before.has(path)) return newer;
     return !sameContent(await versionAt(node.disk, dataPath(stack, path)), version);
@@ -72,24 +77,33 @@ export async function clashesOf(
   const running = await runningVersions(stack);
   const isNew = (file: SeedFile): boolean =>
     ![seeded, running].some((versions) => sameContent(versions.get(file.path), versionOf(file)));
+  // Even under `replace`, the bundle's log goes in only with the bundle's database.
+  const strayLogs: SeedFile[] = [];
+  for (const file of clashing) {
+    const alone = !toPut.some(({ path }) => path === databaseOf(file.path));
+    if (alone && (await isPartOfLiveDatabase(stack, file.path, seeded))) strayLogs.push(file);
+  }
   return {
-    kept: clashing.filter((file) => !isNew(file)),
+    kept: clashing.filter((file) => !isNew(file) || strayLogs.includes(file)),
     conflicts: clashing.filter((file) => isNew(file) && !isReplaced(manifest.replace, file.path)),
   };
 }
 
 export function isReplaced(replace: readonly string[] | undefined, path: string): boolean {
-  return replace?.some((listed) => isWithin(path, listed)) ?? false;
+  return replace?.some((listed) => isWithin(path, listed) || databaseOf(path) === listed) ?? false;
 }
 
 export function conflictFailure(paths: readonly string[]): Failure {
-  const [first] = paths.map((path) => `./${path}`);
+  const listed = paths
+    .slice(0, PATHS_IN_REMEDY)
+    .map((path) => `./${path}`)
+    .join(", ");
   const [has, it] = paths.length === 1 ? ["has", "it"] : ["have", "them"];
   return new Failure(
     "DATA_CONFLICT",
     `${someOf(paths.map((path) => `./${path}`))} ${has} been changed on the node, and this bundle changes ${it} differently.`,
     {
-      remedy: `To keep the node's, add \`data: [${first}]\` to tugd.yaml, which leaves it out of the bundle. To have the bundle's, add \`replace: [${first}]\`; the node's then goes to kept/.`,
+      remedy: `To keep the node's, add \`data: [${listed}]\` to tugd.yaml, which leaves ${it} out of the bundle. To have the bundle's, add \`replace: [${listed}]\`; the node's then goes to kept/.`,
     },
   );
 }
@@ -125,8 +139,11 @@ async function overwrites(stack: Stack, file: SeedFile, seeded: Seeded): Promise
     // The engine makes an empty folder in place of a mounted file that is missing.
     if (here.kind === "folder") return (await disk.list(dataPath(stack, file.path))).length > 0 && last !== "folder:";
     const version = await versionAt(disk, dataPath(stack, file.path));
-    return !sameContent(version, last) && !sameContent(version, versionOf(file));
+    if (sameContent(version, versionOf(file))) return false;
+    if (!sameContent(version, last)) return true;
   }
+  if (file.kind !== "folder" && (await isPartOfLiveDatabase(stack, file.path, seeded))) return true;
+  if (here && file.kind !== "folder") return false;
   // A file where the bundle needs a folder.
   for (let path = file.path; path !== "."; path = dirname(path)) {
     const kind = (await disk.stat(dataPath(stack, path)))?.kind;
@@ -140,9 +157,4 @@ async function runningVersions({ node, paths, journal }: Stack): Promise<Seeded>
   const file = releasePaths(releaseDir(paths, journal.current.release)).seeds;
   const seeds = await readReleaseFile(node.disk, file, SEEDS).catch(() => undefined);
   return new Map(seeds?.files.map((each) => [each.path, versionOf(each)]));
-}
-
-/** An entry point that runs `chmod -R` has not changed what a file says. */
-function sameContent(a: string | undefined, b: string | undefined): boolean {
-  return a?.replace("+x", "") === b?.replace("+x", "");
 }

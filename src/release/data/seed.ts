@@ -9,7 +9,8 @@ import type { LockedStack } from "../stack.ts";
 import { seedSource } from "../stage/places.ts";
 import { adoptedRoot, sparingLiveData } from "./adopted.ts";
 import { editsToKeep } from "./edits.ts";
-import { dataPath, readSeeded, versionAt, versionOf, writeSeeded } from "./seeded.ts";
+import { dataPath, readSeeded, type Seeded, versionAt, versionOf, writeSeeded } from "./seeded.ts";
+import { companionsOf, hasWrittenLog, isPartOfLiveDatabase } from "./sqlite-logs.ts";
 
 type Root = Seeds["roots"][number];
 type SeedFile = Seeds["files"][number];
@@ -36,7 +37,7 @@ export async function seedData(stack: LockedStack, release: Release): Promise<vo
   found.push(...kept.map((file): [string, string] => [file.path, versionOf(file)]));
   const data_roots = [...new Set([...stack.journal.data_roots, ...roots.map(({ path }) => path)])];
   if (data_roots.length > stack.journal.data_roots.length) await stack.record({ data_roots });
-  const sower = new Sower(stack, release, seeds);
+  const sower = new Sower(stack, release, seeds, new Map(seeded));
 
   try {
     for (const [path, version] of stale.reverse()) {
@@ -66,8 +67,11 @@ class Sower {
   readonly #release: Release;
   readonly #owners: DataOwners;
   readonly #keptIn: string;
+  /** As it was before this seeding. */
+  readonly #seeded: Seeded;
 
-  constructor(stack: LockedStack, release: Release, seeds: Seeds) {
+  constructor(stack: LockedStack, release: Release, seeds: Seeds, seeded: Seeded) {
+    this.#seeded = seeded;
     this.#stack = stack;
     this.#release = release;
     this.#owners = new DataOwners(stack, seeds);
@@ -82,7 +86,9 @@ class Sower {
     const found = await versionAt(disk, place);
     if (found === versionOf(file)) return;
     const before = await disk.stat(place);
-    if (found !== undefined && found !== lastPut) await this.#keep(file.path);
+    const logged = found !== undefined && (await hasWrittenLog(this.#stack, file.path, this.#seeded));
+    if (found !== undefined && (found !== lastPut || logged)) await this.#keep(file.path);
+    if (logged) await this.#moveLogsAway(file.path);
     if (before && (before.kind !== "file" || file.kind !== "file")) await disk.remove(place);
 
     const source = seedSource(this.#stack.paths, this.#release, file.path);
@@ -96,7 +102,17 @@ class Sower {
     const { disk } = this.#stack.node;
     const place = dataPath(this.#stack, path);
     if (version.startsWith("folder") || (await this.#linkOnTheWay(parentOf(path)))) return;
+    if (await isPartOfLiveDatabase(this.#stack, path, this.#seeded)) return;
     if ((await versionAt(disk, place)) === version) await disk.remove(place);
+  }
+
+  async #moveLogsAway(database: string): Promise<void> {
+    const { disk } = this.#stack.node;
+    for (const path of companionsOf(database)) {
+      if ((await disk.stat(dataPath(this.#stack, path)))?.kind !== "file") continue;
+      await this.#keep(path);
+      await disk.remove(dataPath(this.#stack, path));
+    }
   }
 
   async prepareMount({ path, folder }: Root, isPacked: boolean): Promise<void> {

@@ -45,3 +45,8 @@ export async function versionAt(disk: Disk, path: string): Promise<string | unde
     info.kind === "link" ? sha256((await disk.readLink(path)) ?? "") : info.kind === "file" ? hash.digest("hex") : "";
   return versionOf({ kind: info.kind, executable: info.kind === "file" && (info.mode & 0o100) !== 0, hash: content });
 }
+
+/** An entry point that runs `chmod -R` has not changed what a file says. */
+export function sameContent(a: string | undefined, b: string | undefined): boolean {
+  return a?.replace("+x", "") === b?.replace("+x", "");
+}
