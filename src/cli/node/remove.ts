@@ -32,5 +32,7 @@ export function define(command: Command): void {
 async function purgeStakes(node: Node, name: string): Promise<string> {
   const volumes = await node.engine.projectVolumes(name);
   const named = volumes.length > 0 ? ` (${someOf(volumes)})` : "";
-  return `This deletes the volumes of ${name}${named}, and all in ${stackPaths(node.stateDir, name).data}.`;
+  const { data, kept } = stackPaths(node.stateDir, name);
+  const copies = (await node.disk.stat(kept)) ? ` and ${kept}` : "";
+  return `This deletes the volumes of ${name}${named}, and all in ${data}${copies}.`;
 }

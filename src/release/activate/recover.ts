@@ -29,9 +29,12 @@ export async function recover(stack: LockedStack, order: Order, signal: AbortSig
   // This write also proves that the disk can record the outcome, before any container is touched.
   await stack.node.disk.makeFolder(stack.paths.staging);
   await stack.record({});
-  stack.log.warn(
-    `The deploy of ${shortSha(intent.sha)} was interrupted in its step "${intent.step}"; going on from there.`,
-  );
+  // An accepted loss leaves an intent with no order, so that its jobs run again.
+  if (intent.order !== "" || intent.step !== "jobs") {
+    stack.log.warn(
+      `The deploy of ${shortSha(intent.sha)} was interrupted in its step "${intent.step}"; going on from there.`,
+    );
+  }
   return stack.node.admission.admit(stack.name, "recover", async (admitted) => {
     if (intent.step !== "restore" && !(await mayGoOn(stack, intent, order, signal)))
       return undo(stack, admitted, signal);

@@ -28,19 +28,23 @@ export function foreseeData(old: Draft | undefined, next: Draft, { data = [], ed
     before.filter((mount) => !listed.includes(mount)),
   );
   const moves = old ? displacements(before, layout, undoing === true) : [];
-  const missing = data.find((place) => place.missing && layout.mounts.some(isAt(place)) && !moves.some(isAt(place)));
-  if (missing) {
-    throw new Failure("DATA_MISSING", `The data that ${missing.service} had at ${missing.target} is missing.`, {
+  const missing = data.filter((place) => place.missing && layout.mounts.some(isAt(place)) && !moves.some(isAt(place)));
+  if (missing.length > 0) {
+    const places = missing.map(({ service, target }) => `${service} had at ${target}`);
+    throw new Failure("DATA_MISSING", `The data that ${places.join(", and that ")} is missing.`, {
       remedy: `Put it back; or, ${ACCEPT}`,
     });
   }
   const { data_moved, replace } = next.bundle.manifest;
-  const moved = moves.find((each) => !isWaived(data_moved, each));
-  if (moved) {
-    const { service, target, to } = moved;
-    const what = to ? "another volume or folder there" : "nothing there";
-    throw new Failure("DATA_MOVED", `${service} has data at ${target}, and this release mounts ${what}.`, {
-      remedy: `${to ? "It passes if you have copied the data over. Otherwise keep" : "Keep"} the mount, or add \`data_moved: ["${service}:${target}"]\` to tugd.yaml; or, ${ACCEPT}`,
+  const moved = moves.filter((each) => !isWaived(data_moved, each));
+  if (moved.length > 0) {
+    const facts = moved.map(
+      ({ service, target, to }) =>
+        `${service} has data at ${target}, and this release mounts ${to ? "another volume or folder" : "nothing"} there.`,
+    );
+    const waivers = moved.map(({ service, target }) => `"${service}:${target}"`).join(", ");
+    throw new Failure("DATA_MOVED", facts.join(" "), {
+      remedy: `${moved.every(({ to }) => to) ? "It passes if you have copied the data over. Otherwise keep" : "Keep"} the mount, or add \`data_moved: [${waivers}]\` to tugd.yaml; or, ${ACCEPT}`,
     });
   }
   if (!old || undoing) return;
