@@ -79,6 +79,7 @@ function orderFor(agent: Agent, hub: HubLink, directive: Directive, kvMount: str
       limits: directive.limits ?? undefined,
       published: directive.published ?? undefined,
       pull: directive.pull === true,
+      hadData: directive.had_data ?? undefined,
       fetch: (signal) => downloadBundle(agent, hub, { stack, sha, url }, signal),
     },
   };

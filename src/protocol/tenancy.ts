@@ -165,6 +165,8 @@ export const directiveSchema = z.object({
   baking: z.boolean().nullish(),
   /** The `id` of a reported `loss` that an operator has accepted. */
   accept_loss: z.string().nullish(),
+  /** The node had data there, and has since checked in knowing nothing of the stack. */
+  had_data: dataPlacesSchema.nullish(),
 });
 export type Directive = z.infer<typeof directiveSchema>;
 

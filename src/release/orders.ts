@@ -1,7 +1,7 @@
 import type { SecretEntry } from "../bundle/manifest.ts";
 import type { Failure } from "../core/failure.ts";
 import type { SecretValues } from "../core/secret.ts";
-import type { ContainerReport, KeptImages, Limits, PendingLoss } from "../protocol/tenancy.ts";
+import type { ContainerReport, DataPlace, KeptImages, Limits, PendingLoss } from "../protocol/tenancy.ts";
 import type { SwitchGate } from "./gates.ts";
 
 /** Where a release's secret values come from: a vault, or a file. */
@@ -33,6 +33,8 @@ export interface Target {
   readonly pull?: boolean | undefined;
   /** For `tugd apply`: the writable mounts, by their path in the bundle, that have more at `place` than was packed. */
   readonly unpacked?: readonly { readonly path: string; readonly place: string }[] | undefined;
+  /** Where the hub last knew this node to have data, if the node has since forgotten the stack. */
+  readonly hadData?: readonly DataPlace[] | undefined;
   readonly gate?: SwitchGate | undefined;
   /** The gzipped bundle. Not called when the node already has it. */
   fetch(signal: AbortSignal): Promise<AsyncIterable<Uint8Array>>;

@@ -117,6 +117,7 @@ scenario("an accepted loss has the jobs run again that had set the data up", asy
   downWithVolumes(node);
   expect(await acceptHere(node)).toMatchObject({ result: "applied" });
   expect([node.count("migrate"), node.count("mail"), node.running()]).toEqual([2, 1, { db: "1" }]);
+  expect(story.trace()).not.toContain("interrupted");
 });
 
 scenario("a folder that was emptied while its service was down is missing its data", async (story) => {
@@ -288,6 +289,42 @@ scenario("a journal from before tugd noted what volumes hold still guards those 
   expect(await node.tick()).toMatchObject({ code: "DATA_MISSING" });
 });
 
+for (const mount of [NAMED, TARGET, `./db:${TARGET}`]) {
+  scenario(`a host that replaces one with data in ${mount} starts empty only once that is accepted`, async (story) => {
+    const { hub, addNode, wait } = story;
+    await withData(story, shop("1", [mount]));
+    const successor = await addNode("a");
+    const refused = await successor.tick();
+    expect(refused).toMatchObject({ code: "DATA_MISSING", detail: expect.stringContaining("host or state folder") });
+    await hub.publish(shop("2", [mount]));
+    await successor.tick();
+    await wait("10m");
+    expect(await successor.tick()).toMatchObject({ code: "DATA_MISSING" });
+    expect(successor.running()).toEqual({});
+
+    await hub.call("POST", "stacks/shop/losses/a", await hub.call("GET", "stacks/shop/losses/a"));
+    expect(await successor.tick()).toMatchObject({ result: "applied" });
+    expect(successor.running()).toEqual({ db: "2" });
+  });
+}
+
+scenario("a host that replaces another goes on by itself once the data is put back", async (story) => {
+  await withData(story);
+  const successor = await story.addNode("a");
+  expect(await successor.tick()).toMatchObject({ code: "DATA_MISSING" });
+  successor.dockerd.makeVolume("shop_rows", "shop");
+  successor.files.store(`${volumePath("shop_rows")}/table`, "from the backup");
+  await story.wait("10m");
+  expect(await successor.tick()).toMatchObject({ result: "applied" });
+});
+
+scenario("a host that replaces one with no data starts at once", async ({ hub, node, addNode }) => {
+  await hub.publish(shop());
+  await node.tick();
+  await node.tick();
+  expect(await (await addNode("a")).tick()).toMatchObject({ result: "applied" });
+});
+
 scenario("an idle tick writes nothing to the journal, however the data changes", async (story) => {
   const { node, wait } = story;
   const folder = await withData(story);
@@ -324,6 +361,43 @@ scenario("files that were packed stay on the node when their folder is listed un
   await node.apply(seeded("dev 1"));
   expect(await node.apply(seeded("dev 1", { data: ["./data"] }))).toMatchObject({ result: "applied" });
   expect(node.files.text(`${place(node)}/app.db`)).toBe("dev 1");
+});
+
+scenario("a database whose new rows are all in its log counts as changed", async ({ hub, node }) => {
+  await hub.publish(seeded("dev 1"));
+  await node.tick();
+  const live = `${place(node)}/app.db`;
+  node.files.store(`${live}-wal`, "orders");
+  await hub.publish(seeded("dev 2"));
+  expect(await node.tick()).toMatchObject({ code: "DATA_CONFLICT" });
+  expect(node.files.json(node.paths().journal).edited).toEqual(["data/app.db"]);
+
+  await hub.publish(seeded("dev 2", { replace: ["./data/app.db"] }));
+  expect(await node.tick()).toMatchObject({ result: "applied" });
+  const kept = [...node.files.walk(node.paths().kept)].map(([, { data }]) => String(data));
+  expect([node.files.text(live), node.files.text(`${live}-wal`)]).toEqual(["dev 2", undefined]);
+  expect(kept.sort()).toEqual(["dev 1", "orders"]);
+
+  node.files.store(`${live}-wal`, "more orders");
+  await hub.order("rollback");
+  expect(await node.tick()).toMatchObject({ result: "applied" });
+  expect([node.files.text(live), node.files.text(`${live}-wal`)]).toEqual(["dev 2", "more orders"]);
+});
+
+scenario("a database with rows in its log stays when the bundle drops it", async ({ node }) => {
+  await node.apply(seeded("dev 1"));
+  node.files.store(`${place(node)}/app.db-wal`, "orders");
+  expect(await node.apply({ ...seeded(""), files: { "data/.gitkeep": "" } })).toMatchObject({ result: "applied" });
+  expect(node.files.text(`${place(node)}/app.db`)).toBe("dev 1");
+});
+
+scenario("a developer's log is not put beside the live database", async ({ node }) => {
+  await node.apply(seeded("dev 1"));
+  node.files.store(`${place(node)}/app.db`, "orders");
+  const files = { "data/app.db": "dev 1", "data/app.db-wal": "test rows" };
+  expect(await node.apply({ ...seeded(""), files })).toMatchObject({ code: "DATA_CONFLICT" });
+  expect(await node.apply({ ...seeded("", { replace: ["./data"] }), files })).toMatchObject({ result: "applied" });
+  expect(node.files.text(`${place(node)}/app.db-wal`)).toBeUndefined();
 });
 
 scenario("rollbacks and repairs keep the live file", async ({ hub, node, when }) => {

@@ -1,10 +1,11 @@
 import type { Directive, StackStatus } from "../../protocol/tenancy.ts";
+import { hadData } from "../data/had-data.ts";
 import { type AssignmentRow, type NodeStackRow, RETAINED, VOLUMES } from "./tables.ts";
 import { verdictOf } from "./verdict.ts";
 
 export type Standing = Omit<AssignmentRow, "node_id" | "env_id" | "action" | "assigned_at" | "earlier_shas"> & {
   readonly frozen: number;
-} & Pick<NodeStackRow, "verdict" | "verdict_generation" | "released_generation" | "accepted_loss">;
+} & Pick<NodeStackRow, "status" | "verdict" | "verdict_generation" | "released_generation" | "accepted_loss">;
 
 function bundleUrl(publicUrl: string, sha: string): string {
   return `${publicUrl}/v1/agent/bundles/${sha}`;
@@ -45,6 +46,7 @@ export function directiveFor(
     action: "apply",
     bundle_url: bundleUrl(publicUrl, sha),
     allow_rollback: standing.allow_rollback === 1,
+    had_data: hadData(standing.status),
     published: standing.published ?? undefined,
     ...(standing.pull === 1 && { pull: true }),
     ...(standing.retained === RETAINED.kept && { retained: true, release_id }),

@@ -15,6 +15,7 @@ export const standingsOf = prepared((db, nodeId: string) =>
     .select(["a.retained", "a.release_id", "a.published", "a.pull"])
     .select(["s.frozen", "o.verdict_generation", "o.released_generation", "o.accepted_loss"])
     .select((eb) => eb.case().when("a.sha", "is", null).then(eb.ref("o.verdict")).end().as("verdict"))
+    .select((eb) => eb.case().when("o.running_sha", "is", null).then(eb.ref("o.status")).end().as("status"))
     .where("a.node_id", "=", nodeId)
     .orderBy("a.stack"),
 );

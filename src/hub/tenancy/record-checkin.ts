@@ -2,12 +2,13 @@ import { sha256 } from "../../core/canonical-json.ts";
 import { Failure } from "../../core/failure.ts";
 import { someOf } from "../../core/text.ts";
 import type { Checkin, StackStatus } from "../../protocol/tenancy.ts";
+import { rememberingData, type StoredStatus } from "../data/had-data.ts";
 import type { Hub } from "../hub.ts";
 import { topics } from "../store/bus.ts";
 import { writeGrouped } from "../store/group-commit.ts";
 import { storable } from "../store/storable.ts";
 import type { NewEvent, Tx } from "../store/transaction.ts";
-import type { NodeRow, NodeStackRow } from "./tables.ts";
+import type { AssignmentRow, NodeRow, NodeStackRow } from "./tables.ts";
 
 const MAX_NAME_CHARS = 200;
 
@@ -64,16 +65,18 @@ async function recordStatuses(tx: Tx, node: NodeRow, statuses: readonly StackSta
 }
 
 async function recordStatus(tx: Tx, node: NodeRow, status: StackStatus, row: NodeStackRow | undefined): Promise<void> {
-  const before: StackStatus | undefined = row?.status ? JSON.parse(row.status) : undefined;
+  const before: StoredStatus | undefined = row?.status ? JSON.parse(row.status) : undefined;
   const released = status.released
-    ? (row?.released_generation ?? (await assignedGeneration(tx, node.node_id, status.name)) ?? 0)
+    ? (row?.released_generation ?? (await assignmentOf(tx, node.node_id, status.name))?.generation ?? 0)
     : null;
   // A report may be ahead of a check-in that repeats what it said before.
   const isNews = before ? before.applied_sha !== status.applied_sha : status.applied_sha !== null;
   const running_sha = isNews
     ? status.applied_sha && storable(status.applied_sha, MAX_NAME_CHARS)
     : (row?.running_sha ?? null);
-  const columns = { status: JSON.stringify(status), released_generation: released, running_sha };
+  const remembers = before?.forgotten && (await assignmentOf(tx, node.node_id, status.name))?.sha;
+  const stored = remembers ? rememberingData(before, status) : status;
+  const columns = { status: JSON.stringify(stored), released_generation: released, running_sha };
   await tx.db
     .insertInto("node_stacks")
     .values({ node_id: node.node_id, stack: status.name, env_id: node.env_id, ...columns })
@@ -83,13 +86,15 @@ async function recordStatus(tx: Tx, node: NodeRow, status: StackStatus, row: Nod
   tx.wake(topics.stack(node.env_id, status.name));
 }
 
-async function recordGone(tx: Tx, { node_id, stack, env_id }: NodeStackRow): Promise<void> {
+async function recordGone(tx: Tx, { node_id, stack, env_id, status }: NodeStackRow): Promise<void> {
+  const assignment = await assignmentOf(tx, node_id, stack);
+  const remembered = assignment?.sha && status ? rememberingData(JSON.parse(status)) : undefined;
   const change =
-    (await assignedGeneration(tx, node_id, stack)) === undefined
+    assignment === undefined
       ? tx.db.deleteFrom("node_stacks").where("node_id", "=", node_id).where("stack", "=", stack)
       : tx.db
           .updateTable("node_stacks")
-          .set({ status: null, running_sha: null })
+          .set({ status: remembered ? JSON.stringify(remembered) : null, running_sha: null })
           .where("node_id", "=", node_id)
           .where("stack", "=", stack);
   await change.execute();
@@ -105,14 +110,17 @@ async function recordGone(tx: Tx, { node_id, stack, env_id }: NodeStackRow): Pro
   tx.wake(topics.stack(env_id, stack));
 }
 
-async function assignedGeneration(tx: Tx, nodeId: string, stack: string): Promise<number | undefined> {
-  const row = await tx.db
+function assignmentOf(
+  tx: Tx,
+  nodeId: string,
+  stack: string,
+): Promise<Pick<AssignmentRow, "generation" | "sha"> | undefined> {
+  return tx.db
     .selectFrom("assignments")
-    .select("generation")
+    .select(["generation", "sha"])
     .where("node_id", "=", nodeId)
     .where("stack", "=", stack)
     .executeTakeFirst();
-  return row?.generation;
 }
 
 /** What was done on the node itself, as kinds and details of events. */

@@ -88,7 +88,7 @@ export interface TenancyTables {
     node_id: string;
     stack: string;
     env_id: string;
-    /** JSON `StackStatus` from the last check-in; null if that did not list the stack. */
+    /** JSON `StoredStatus` from the last check-in; null if that did not list the stack, and no data is remembered. */
     status: string | null;
     /** From the check-in or the report that last brought news of it. */
     running_sha: string | null;

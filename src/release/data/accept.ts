@@ -1,5 +1,5 @@
 // An operator's yes to starting without data. It holds for the losses that were named, and once.
-import { NO_LOSSES } from "../../state/data-notes.ts";
+import { type DataMount, NO_LOSSES } from "../../state/data-notes.ts";
 import { appliedRelease, type Journal } from "../../state/journal.ts";
 import { readRelease } from "../../state/release-record.ts";
 import { withDependencies } from "../activate/dependencies.ts";
@@ -15,7 +15,10 @@ export async function acceptLoss(stack: LockedStack, id: string): Promise<boolea
   if (pending?.id !== id) return false;
   const losses = [...journal.losses.deploy, ...journal.losses.start];
   const lost = new Set(losses.filter(({ kind }) => kind === "missing").map(({ mount }) => mount.source));
-  const left = losses.filter(({ kind }) => kind === "left").map(({ mount }) => mount);
+  // What only the hub remembers has no sighting to forget.
+  const wasSeen = ({ source }: DataMount): boolean =>
+    journal.sightings?.some((last) => last.source === source) ?? false;
+  const left = losses.filter(({ kind, mount }) => kind === "left" || !wasSeen(mount)).map(({ mount }) => mount);
   await stack.record({
     ...(await jobsAgain(stack, lost)),
     sightings: (journal.sightings ?? []).map((last) =>

@@ -4,6 +4,7 @@ import { isWithin } from "../../bundle/paths.ts";
 import type { Container } from "../../clients/engine.ts";
 import type { Failure } from "../../core/failure.ts";
 import { shellWord } from "../../core/shell.ts";
+import type { DataPlace } from "../../protocol/tenancy.ts";
 import type { DataMount, Loss } from "../../state/data-notes.ts";
 import { releasePaths } from "../../state/paths.ts";
 import { type Release, readReleaseFile, releaseDir, SEEDS, type Seeds } from "../../state/release-record.ts";
@@ -65,6 +66,7 @@ async function judge(
     if (inContainer && !(await holdsData(stack, state, mount))) left.push(inContainer);
     left.push(...(await leftInFolder(stack, state, mount, target)));
   }
+  left.push(...(await lostWithState(stack, state, layout, target)));
   const losses = [
     ...missingIn(state, layout),
     ...left.flatMap((loss) => (loss && !journal.losses.accepted.some((one) => sameMount(one, loss.mount)) ? loss : [])),
@@ -72,6 +74,31 @@ async function judge(
   if (losses.length > 0) return { losses, refusal: lossFailure(stack, losses, target.origin) };
   const conflicts = undoing ? [] : await conflictsOf(stack, candidate);
   return { losses, refusal: conflicts.length > 0 ? conflictFailure(conflicts) : undefined };
+}
+
+/** The hub says that this node had data, and the node has no record of it: its host or its state folder is new. */
+async function lostWithState(
+  stack: Stack,
+  state: DataState,
+  layout: Layout,
+  { hadData = [] }: Target,
+): Promise<Loss[]> {
+  const { history, down } = stack.journal;
+  if (history.length > 0 || down?.purged) return [];
+  const losses: Loss[] = [];
+  for (const planned of layout.mounts) {
+    const { service, target, kind, source } = planned;
+    const isHere = (place: DataPlace): boolean => place.service === service && place.target === target;
+    if (!hadData.some(isHere) || state.places.some(isHere) || (await holdsData(stack, state, planned))) continue;
+    losses.push({
+      mount: { service, target, kind, source },
+      kind: "missing",
+      fact: `${service} had data at ${target} before this node's host or state folder was replaced, and ${describePlace(planned)} has none.`,
+      remedy:
+        kind === "anonymous" ? `Give ${service} a named volume there, and put the data into it.` : "Put the data back.",
+    });
+  }
+  return losses;
 }
 
 async function leftInMount(stack: Stack, state: DataState, moved: Displacement): Promise<Loss | undefined> {
