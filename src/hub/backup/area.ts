@@ -75,7 +75,7 @@ const FOR_REVIEW =
   /^\/v1\/(agent\/(checkin|report)$|backup$|restore\/|tokens\b|(envs\/:env\/)?nodes(\/:node\/(revoke|fence))?$)/;
 
 /** These take effect only on acceptance, so an admin can first bring the backup in line with what runs. */
-const CORRECTIONS = /^\/v1\/envs(\/:env\/(secrets|vars|stacks\/:stack\/(bundles\/:sha|publish)))?$/;
+const CORRECTIONS = /^\/v1\/envs(\/:env\/(secrets(\/\w+)?|vars|stacks\/:stack\/(bundles\/:sha|publish)))?$/;
 
 function isAllowedInReview({ method, path, access }: Route, caller: Caller): boolean {
   if (path.includes("/deployments")) return false;

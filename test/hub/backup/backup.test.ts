@@ -195,7 +195,7 @@ describe("a hub under review", () => {
       allowed.filter(
         (path) => !/^\/v1\/(tokens|backup)|\/(nodes|revoke|fence|envs|secrets|vars|publish|:sha)$/.test(path),
       ),
-    ).toEqual([]);
+    ).toEqual(["import", "rollback", "undelete"].map((verb) => `/v1/envs/:env/secrets/${verb}`));
   });
 
   test("lets an admin, and no deployer, correct it before it is accepted", async () => {
