@@ -391,6 +391,20 @@ scenario("a database with rows in its log stays when the bundle drops it", async
   expect(node.files.text(`${place(node)}/app.db`)).toBe("dev 1");
 });
 
+scenario("an adopted database is spared even if only its log was written lately", async ({ node, wait }) => {
+  const live = "/srv/shop/data/app.db";
+  node.files.store(live, "old orders");
+  await node.apply({ services: { web: server() } });
+  const adopted_since = await node.run(async ({ clock }) => clock.now());
+  const adopted = { adopted_data: { data: "/srv/shop/data" }, adopted_since };
+  node.files.store(node.paths().journal, JSON.stringify({ ...node.files.json(node.paths().journal), ...adopted }));
+  await wait("1m");
+  node.files.store(`${live}-wal`, "new orders");
+  expect(await node.apply(seeded("dev 1"))).toMatchObject({ result: "applied" });
+  expect(place(node)).toBe("/srv/shop/data");
+  expect([node.files.text(live), node.files.text(`${live}-wal`)]).toEqual(["old orders", "new orders"]);
+});
+
 scenario("a developer's log is not put beside the live database", async ({ node }) => {
   await node.apply(seeded("dev 1"));
   node.files.store(`${place(node)}/app.db`, "orders");

@@ -5,6 +5,7 @@ import type { Release, Seeds } from "../../state/release-record.ts";
 import type { Stack } from "../stack.ts";
 import { seedSource } from "../stage/places.ts";
 import { dataPath, type Seeded, versionAt, versionOf } from "./seeded.ts";
+import { isPartOfLiveDatabase } from "./sqlite-logs.ts";
 
 // A bundle that is packed from an adopted project's own folder carries a copy of the data in it. That copy is stale
 // at once, and putting back even part of it would corrupt a database.
@@ -38,7 +39,7 @@ export async function sparingLiveData(
   const standings = new Map<SeedFile, Standing>();
   for (const file of changed) {
     if (file.kind === "folder" || adoptedRoot(stack, file.path) === undefined) continue;
-    standings.set(file, await standingOf(stack, release, file, seeded.get(file.path)));
+    standings.set(file, await standingOf(stack, release, file, seeded));
   }
   const those = (wanted: Standing): SeedFile[] => changed.filter((file) => standings.get(file) === wanted);
   const spared = new Set(those("live"));
@@ -60,14 +61,17 @@ async function standingOf(
   stack: Stack,
   release: Pick<Release, "sha" | "manifest">,
   file: SeedFile,
-  last: string | undefined,
+  seeded: Seeded,
 ): Promise<Standing> {
   const { node, journal } = stack;
   const place = dataPath(stack, file.path);
   const info = await node.disk.stat(place);
   if (!info) return "missing";
-  if (info.modifiedMs <= journal.adopted_since) return "replaceable";
+  const inUse = await isPartOfLiveDatabase(stack, file.path, seeded);
+  if (!inUse && info.modifiedMs <= journal.adopted_since) return "replaceable";
   const here = await versionAt(node.disk, place);
+  if (inUse) return here === versionOf(file) ? "found" : "live";
+  const last = seeded.get(file.path);
   if (here === last) return "replaceable";
   if (here === versionOf(file)) return "found";
   if (last === undefined) return "live";
