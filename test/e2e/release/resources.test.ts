@@ -47,7 +47,7 @@ onEachCompose("a changed definition", (host) => {
     await stack.applied(project("1400", { db: service() }));
     await stack.applied(project("1400", { db: service({ volumes: ["/anonymous"] }) }));
     await stack.exec("db", "printf rows > /anonymous/x");
-    await stack.refused("UNHEALTHY", project("1300", { db: shell("exit 1") }, { settle_s: 1800 }));
+    await stack.refused("UNHEALTHY", project("1300", { db: shell("exit 1") }, { settle_s: 1800, data_moved: ["db"] }));
     expect(await stack.exec("db", "cat /anonymous/x")).toBe("rows");
   });
 
