@@ -11,6 +11,7 @@ const PURE_PACKAGES = [
   "zod",
   "@exodus/bytes/encoding-lite.js",
   "lossless-json",
+  "node:buffer",
   "node:crypto",
   "node:path",
   "node:net",

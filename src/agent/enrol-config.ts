@@ -1,5 +1,5 @@
 import { type Document, isMap, parse, parseDocument, Scalar } from "yaml";
-import { decodeText } from "../core/text.ts";
+import { decodeText } from "../core/decode.ts";
 import type { Join } from "../protocol/join.ts";
 import { editedYaml } from "../system/yaml-file.ts";
 

@@ -1,7 +1,7 @@
 // A first look at Compose files, for what must be known before Compose may run, or where there is none.
 import { type Document, isAlias, isCollection, isMap, isNode, isPair, isScalar, Lexer, LineCounter, visit } from "yaml";
+import { decodeText } from "../core/decode.ts";
 import { Failure, isFailure, messageOf } from "../core/failure.ts";
-import { decodeText } from "../core/text.ts";
 import { parseAllYaml } from "../system/yaml-documents.ts";
 
 /** In Compose's order of preference. */

@@ -1,6 +1,6 @@
 import { join, relative } from "node:path";
 import { attempt } from "../core/attempt.ts";
-import { decodeText } from "../core/text.ts";
+import { decodeText } from "../core/decode.ts";
 import { type Assignment, ENV_FILE, parseEnvFile } from "./env-template.ts";
 import { isLikelySecret, type LikelySecrets, likelySecrets } from "./likely-secrets.ts";
 import { LIMITS } from "./limits.ts";

@@ -1,5 +1,5 @@
+import { decodeText, isDecodable } from "../core/decode.ts";
 import { Failure } from "../core/failure.ts";
-import { decodeText, isDecodable } from "../core/text.ts";
 
 export const ENV_FILE = ".env";
 /** The first that exists holds the stack's variables. */

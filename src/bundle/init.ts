@@ -1,7 +1,7 @@
 // What `tugd init` proposes for tugd.yaml, and how it changes an author's files.
 import { type Document, isMap, isSeq, parseDocument, stringify } from "yaml";
+import { decodeText } from "../core/decode.ts";
 import { shellWord } from "../core/shell.ts";
-import { decodeText } from "../core/text.ts";
 import type { Disk } from "../system/disk.ts";
 import { editedYaml } from "../system/yaml-file.ts";
 import { mappingOf, textsOf } from "./compose-files.ts";

@@ -1,7 +1,7 @@
 // Takes likely secrets out of a stack's env files, in such a way that each container gets the variables that it had.
 import { basename, join } from "node:path";
+import { decodeText, isDecodable } from "../core/decode.ts";
 import { Failure } from "../core/failure.ts";
-import { decodeText, isDecodable } from "../core/text.ts";
 import { type EnvFile, packedEnvFiles, takesRenderedEnv } from "./env-files.ts";
 import { literalValue } from "./env-template.ts";
 import { appendLines, rewrite } from "./init.ts";

@@ -1,6 +1,6 @@
 import { basename, dirname, join, relative } from "node:path";
+import { decodeText } from "../core/decode.ts";
 import { errnoOf } from "../core/failure.ts";
-import { decodeText } from "../core/text.ts";
 import { TEMPLATE_FILES } from "./env-template.ts";
 import { isLfsPointer, isLitter, isNamedPrivate, isSettings, readsPrivate } from "./file-kinds.ts";
 import { entryAt } from "./folder.ts";

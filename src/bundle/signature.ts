@@ -2,8 +2,8 @@ import { createPrivateKey, createPublicKey, generateKeyPairSync, type KeyObject,
 import { z } from "zod";
 import { attempt } from "../core/attempt.ts";
 import { canonicalJson } from "../core/canonical-json.ts";
+import { decodeText } from "../core/decode.ts";
 import { Failure } from "../core/failure.ts";
-import { decodeText } from "../core/text.ts";
 import type { Disk } from "../system/disk.ts";
 import { invalidBundle } from "./limits.ts";
 

@@ -1,20 +1,3 @@
-import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
-
-/** The WHATWG "decode": UTF-8, unless a BOM says otherwise. */
-export function decodeBytes(input: Uint8Array | string): string {
-  return legacyHookDecode(Buffer.from(input), "utf-8");
-}
-
-/** The text of a file that a person saved, with any line ending. */
-export function decodeText(input: Uint8Array | string): string {
-  return decodeBytes(input).replace(/\r\n?/g, "\n");
-}
-
-/** Whether decoding reads every byte: it adds no U+FFFD to those that were typed. */
-export function isDecodable(bytes: Uint8Array): boolean {
-  return Buffer.from(Buffer.from(bytes).toString()).equals(bytes) || !decodeBytes(bytes).includes("\uFFFD");
-}
-
 /** Makes text from users and nodes safe for a terminal: control and direction characters show as escapes. */
 export function printable(text: string): string {
   return text.replace(/(?![\n\t])[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu, unicodeEscape);

@@ -1,8 +1,8 @@
 import { z } from "zod";
 import { attempt } from "../core/attempt.ts";
 import { sha256 } from "../core/canonical-json.ts";
+import { decodeText } from "../core/decode.ts";
 import { Failure } from "../core/failure.ts";
-import { decodeText } from "../core/text.ts";
 import { idSchema } from "./tenancy.ts";
 
 const url = z.url({ protocol: /^https?$/ });

@@ -1,7 +1,7 @@
 import { isLosslessNumber, parse } from "lossless-json";
+import { decodeText, isDecodable } from "../core/decode.ts";
 import { Failure, messageOf } from "../core/failure.ts";
 import { Secret } from "../core/secret.ts";
-import { decodeText, isDecodable } from "../core/text.ts";
 import type { Node } from "./node.ts";
 import type { SecretSource } from "./orders.ts";
 

@@ -5,7 +5,7 @@ import { isLikelySecret } from "../bundle/likely-secrets.ts";
 import { LIMITS } from "../bundle/limits.ts";
 import type { BundleFile } from "../bundle/types.ts";
 import { attempt } from "../core/attempt.ts";
-import { decodeText } from "../core/text.ts";
+import { decodeText } from "../core/decode.ts";
 import { releasePaths } from "../state/paths.ts";
 import { readRelease, releaseDir } from "../state/release-record.ts";
 import type { ComposeModel } from "./render/compose-model.ts";

@@ -1,8 +1,9 @@
 import { type Document, isMap, isNode, isScalar, LineCounter, Scalar, type ToStringOptions, visit } from "yaml";
 import { z } from "zod";
+import { decodeText } from "../core/decode.ts";
 import { Failure, messageOf } from "../core/failure.ts";
 import type { FailureCode } from "../core/failures/table.ts";
-import { decodeText, nearest } from "../core/text.ts";
+import { nearest } from "../core/text.ts";
 import { parseYaml } from "./yaml-documents.ts";
 
 // Every YAML scalar arrives as the text that was typed, so `node_id: 007` stays "007". These two convert

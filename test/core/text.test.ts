@@ -1,9 +1,10 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { decodeText } from "../../src/core/decode.ts";
 import { backoffMs, formatAge, parseDurationMs } from "../../src/core/duration.ts";
 import { Failure, toFailure } from "../../src/core/failure.ts";
 import { normaliseStackName } from "../../src/core/names.ts";
-import { decodeText, nearest, printable, tail } from "../../src/core/text.ts";
+import { nearest, printable, tail } from "../../src/core/text.ts";
 
 test("text decodes the same from UTF-8 and either UTF-16", () => {
   const little = Buffer.from("\ufeffé\r\nb\r", "utf16le");

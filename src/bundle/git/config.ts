@@ -2,8 +2,8 @@
 import { homedir } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import ignore from "ignore";
+import { decodeText } from "../../core/decode.ts";
 import { errnoOf } from "../../core/failure.ts";
-import { decodeText } from "../../core/text.ts";
 import type { Disk } from "../../system/disk.ts";
 
 /** A key such as `core.excludesfile` or `submodule.Theme.path`, and its value. */

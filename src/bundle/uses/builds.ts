@@ -1,7 +1,7 @@
 import { join, relative } from "node:path";
 import dockerignore from "@balena/dockerignore";
 import { attempt } from "../../core/attempt.ts";
-import { decodeText } from "../../core/text.ts";
+import { decodeText } from "../../core/decode.ts";
 import { textsOf } from "../compose-files.ts";
 import { readFirst } from "../folder.ts";
 import { LIMITS } from "../limits.ts";

@@ -23,9 +23,10 @@ import { SETTINGS_FILES } from "../../bundle/settings.ts";
 import { readStackFolder, readStackProject, type StackFolder, type StackProject } from "../../bundle/stack-folder.ts";
 import { unsetVariables } from "../../bundle/unset-variables.ts";
 import { holdsOnlyData } from "../../bundle/writable-mounts.ts";
+import { decodeText } from "../../core/decode.ts";
 import { Failure } from "../../core/failure.ts";
 import { shellWord } from "../../core/shell.ts";
-import { decodeText, someOf } from "../../core/text.ts";
+import { someOf } from "../../core/text.ts";
 import { systemDisk as disk } from "../../system/disk.ts";
 import { ask, type JsonFlag, print, runnable } from "../command.ts";
 

@@ -1,6 +1,6 @@
 import { join, resolve } from "node:path";
 import { type Command, Option } from "commander";
-import { decodeText } from "../../core/text.ts";
+import { decodeText } from "../../core/decode.ts";
 import { parseDocument, readDocument, readInput } from "../../handoff/documents.ts";
 import { isKubernetes } from "../../handoff/terraform/address.ts";
 import { readInventory } from "../../handoff/terraform/inventory.ts";

@@ -4,8 +4,8 @@ import { hostname } from "node:os";
 import { createSecureContext } from "node:tls";
 import { type Command, Option } from "commander";
 import { isLoopback, readCa } from "../../clients/http.ts";
+import { decodeText } from "../../core/decode.ts";
 import { Failure, messageOf } from "../../core/failure.ts";
-import { decodeText } from "../../core/text.ts";
 import { systemDisk } from "../../system/disk.ts";
 import { usage } from "../usage.ts";
 

@@ -2,9 +2,9 @@ import { isUtf8 } from "node:buffer";
 import { Writable } from "node:stream";
 import { type Command, Option } from "commander";
 import { hubPath } from "../../clients/operator.ts";
+import { decodeBytes } from "../../core/decode.ts";
 import { formatAge } from "../../core/duration.ts";
 import { Failure } from "../../core/failure.ts";
-import { decodeBytes } from "../../core/text.ts";
 import {
   type SecretChange,
   secretChangeSchema,

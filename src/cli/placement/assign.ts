@@ -1,6 +1,6 @@
 import type { Command } from "commander";
+import { decodeText } from "../../core/decode.ts";
 import { Failure } from "../../core/failure.ts";
-import { decodeText } from "../../core/text.ts";
 import { assign, type Bindings, parsePrior } from "../../placement/assignment.ts";
 import { systemDisk } from "../../system/disk.ts";
 import { type JsonFlag, print, runnable, table } from "../command.ts";

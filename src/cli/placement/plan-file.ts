@@ -1,6 +1,6 @@
 import { isScalar, LineCounter, visit } from "yaml";
+import { decodeText } from "../../core/decode.ts";
 import { Failure, messageOf } from "../../core/failure.ts";
-import { decodeText } from "../../core/text.ts";
 import { parseYaml } from "../../system/yaml-documents.ts";
 
 /** Reads a plan in JSON or YAML. Values keep their types, since answers are matched against them; names stay text. */

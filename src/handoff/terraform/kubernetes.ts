@@ -1,8 +1,8 @@
 import { isNumber, LosslessNumber } from "lossless-json";
 import { LineCounter, visit } from "yaml";
 import { z } from "zod";
+import { decodeText } from "../../core/decode.ts";
 import { Failure } from "../../core/failure.ts";
-import { decodeText } from "../../core/text.ts";
 import { parseAllYaml } from "../../system/yaml-documents.ts";
 import { parseYamlFile } from "../../system/yaml-file.ts";
 import { type Document, digestOf, isRecord, refuseIfAny, repeated, shaped } from "../documents.ts";

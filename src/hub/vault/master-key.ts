@@ -1,7 +1,7 @@
 import { createHash, randomBytes } from "node:crypto";
 import { basename, dirname, join } from "node:path";
+import { decodeText } from "../../core/decode.ts";
 import { Failure } from "../../core/failure.ts";
-import { decodeText } from "../../core/text.ts";
 import { systemDisk } from "../../system/disk.ts";
 
 export interface KeyPlace {

@@ -1,7 +1,7 @@
 // Which of a project's builds start from an image that another of them makes. Compose does not know, and builds them at once.
 import { isAbsolute, join, relative } from "node:path";
 import { isWithin } from "../../bundle/paths.ts";
-import { decodeText } from "../../core/text.ts";
+import { decodeText } from "../../core/decode.ts";
 import type { Disk } from "../../system/disk.ts";
 import type { ComposeBuild } from "../render/compose-model.ts";
 import type { Draft } from "../stage/draft.ts";

@@ -3,9 +3,9 @@ import { parseEnvFile, refuseGarbledValues, TEMPLATE_FILES } from "../../bundle/
 import { readFirst } from "../../bundle/folder.ts";
 import { LIMITS } from "../../bundle/limits.ts";
 import { projectAssignments } from "../../bundle/stack-folder.ts";
+import { decodeText } from "../../core/decode.ts";
 import { Failure, isFailure } from "../../core/failure.ts";
 import type { SecretValues } from "../../core/secret.ts";
-import { decodeText } from "../../core/text.ts";
 import { refuseModel } from "../refusals/refuse-model.ts";
 import { outsideValues, refuseAltered } from "../refusals/signed-parts.ts";
 import { envIncomplete } from "./compose-errors.ts";

@@ -1,7 +1,7 @@
 // Puts questions to Compose through small files of tugd's own, so that nothing here imitates its interpolation.
 import { type Mapping, mappingOf, parseComposeFile } from "../../bundle/compose-files.ts";
+import { decodeText } from "../../core/decode.ts";
 import { Failure } from "../../core/failure.ts";
-import { decodeText } from "../../core/text.ts";
 import { composeInvalid, refuseUnset } from "./compose-errors.ts";
 import { parseModel, parseOutput } from "./compose-model.ts";
 import type { Project } from "./project.ts";

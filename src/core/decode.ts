@@ -1,0 +1,17 @@
+import { isUtf8 } from "node:buffer";
+import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
+
+/** The WHATWG "decode": UTF-8, unless a BOM says otherwise. */
+export function decodeBytes(input: Uint8Array | string): string {
+  return legacyHookDecode(Buffer.from(input), "utf-8");
+}
+
+/** The text of a file that a person saved, with any line ending. */
+export function decodeText(input: Uint8Array | string): string {
+  return decodeBytes(input).replace(/\r\n?/g, "\n");
+}
+
+/** Whether decoding reads every byte: it adds no U+FFFD to those that were typed. */
+export function isDecodable(bytes: Uint8Array): boolean {
+  return isUtf8(bytes) || !decodeBytes(bytes).includes("\uFFFD");
+}
