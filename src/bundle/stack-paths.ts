@@ -23,7 +23,7 @@ export function dataKey(written: string): string | undefined {
   return cleanRelative(up ? `.tugd-up-${up.length / 3}/${path.slice(up.length)}` : written);
 }
 
-/** A key as an author writes it: `./pgdata` or `../shared`. */
+/** A key as an author writes it: `./pgdata` or `../media`. */
 export function writtenPath(key: string): string {
   return isAbove(key) ? key.replace(ABOVE, (_, levels) => "../".repeat(Number(levels)).slice(0, -1)) : `./${key}`;
 }

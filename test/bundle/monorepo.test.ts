@@ -96,7 +96,7 @@ test("nothing comes from outside the work tree", async () => {
 });
 
 test("a piece of data has one key, however far up the bundle starts", () => {
-  for (const written of ["./db", ".", "../shared/db", ".."]) {
+  for (const written of ["./db", ".", "../media/db", ".."]) {
     const keys = ["shop", "apps/shop"].map((folder) => dataKeyOf({ folder }, join("/", folder, written).slice(1)));
     expect(keys).toEqual([dataKey(written), dataKey(written)]);
     expect(keys[0]).not.toContain("..");

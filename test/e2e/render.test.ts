@@ -58,10 +58,10 @@ for (const version of composeVersions) {
       const { model, projectDir, calls } = await render({
         "docker-compose.yml": `name: other\ninclude: [a/compose.yaml]\n${app("extends: {file: base/s.yaml, service: s}")}`,
         "docker-compose.override.yml": "services: {app: {command: 'echo $$HOME ${COMPOSE_PROJECT_NAME}'}}",
-        "base/s.yaml": "services: {s: {env_file: ../shared.env, volumes: ['./conf:/c:ro']}}",
+        "base/s.yaml": "services: {s: {env_file: ../common.env, volumes: ['./conf:/c:ro']}}",
         "a/compose.yaml": "include: [b/compose.yaml]\nservices: {a: {image: 'a:${TAG}'}}",
-        "a/b/compose.yaml": "services: {b: {image: 'b:${TAG}${OWN}', build: ., env_file: ../../shared.env}}",
-        ...{ "a/.env": "TAG=1", "a/b/.env": "OWN=2", "shared.env": "\ufeffX=y\r\n" },
+        "a/b/compose.yaml": "services: {b: {image: 'b:${TAG}${OWN}', build: ., env_file: ../../common.env}}",
+        ...{ "a/.env": "TAG=1", "a/b/.env": "OWN=2", "common.env": "\ufeffX=y\r\n" },
       });
       expect(model).toMatchObject({
         name: "shop",

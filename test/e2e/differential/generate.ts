@@ -193,9 +193,9 @@ export const TRAITS: Record<string, (project: Project, service, name: string) =>
     project.put("../common/motd", "hello\n");
     service.extends = { file: "../common/base.yml", service: "base" };
   },
-  "a link to ../shared"(project, service) {
-    project.put("../shared/logo.svg", "<svg/>\n");
-    project.put("assets", "", { link: "../shared" });
+  "a link to ../media"(project, service) {
+    project.put("../media/logo.svg", "<svg/>\n");
+    project.put("assets", "", { link: "../media" });
     service.volumes.push("./assets:/assets:ro");
   },
   "an included project"(project) {
