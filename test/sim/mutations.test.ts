@@ -102,7 +102,9 @@ const MUTATIONS = [
   {
     rule: "a container's output is redacted",
     invariant: "secrets",
-    edits: [{ file: "src/release/health/container-logs.ts", from: "node.redactor.redact(text.trimEnd())", to: "text" }],
+    edits: [
+      { file: "src/release/health/container-logs.ts", from: "node.redactor.redactOutput(text.trimEnd())", to: "text" },
+    ],
   },
 ];
 

@@ -152,7 +152,10 @@ describeWith(["engine"], "a node under another placement authority", () => {
     authority.faults = { release: "down" };
     expect(await exitOf("tick")).toBe(75);
     authority.faults = {};
-    expect([await exitOf("tick"), authority.activations, mirror()]).toEqual([0, [], []]);
+    await exitOf("tick");
+    expect([authority.activations, mirror()]).toEqual([[], []]);
+    // The apply that had to wait is tried again once its pause is over.
+    await until(async () => (await exitOf("tick")) === 0);
 
     authority.faults = { release: "down" };
     expect(await exitOf("apply", dir)).toBe(0);
