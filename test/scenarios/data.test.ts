@@ -444,3 +444,18 @@ scenario("a deploy that fails after its job says that the job was not undone, wi
   expect(failed.detail).toMatch(/The job migrate ran and was not undone.*was restored/);
   expect(failed.containerLogs).toMatch(/migrate-1 ---\nschema 2\n.*app-1 ---\nno such column/s);
 });
+
+scenario("data that was seen during an interrupted first deploy is missed when that deploy goes on", async (story) => {
+  const { hub, node, when } = story;
+  await hub.publish(shop());
+  when(/engine: start shop-db/, () => node.kill());
+  await node.tick();
+  node.files.store(`${place(node)}/table`, "rows");
+  node.crash("db");
+  when(/engine: start shop-db/, () => node.kill());
+  await node.tick();
+  downWithVolumes(node);
+
+  expect(await node.tick()).toMatchObject({ code: "DATA_MISSING" });
+  expect(node.running()).toEqual({});
+});

@@ -88,8 +88,15 @@ export function isNoted({ journal }: Stack, { sightings, edited }: DataState): b
 export async function noteData(stack: LockedStack, occasion?: Occasion): Promise<DataState> {
   const state = await observeData(stack, await stackContainers(stack), occasion);
   const first = stack.journal.sightings === null && state.sightings.length > 0;
-  if (first || !isNoted(stack, state))
-    await stack.record({ sightings: state.sightings, edited: state.edited }).catch(() => undefined);
+  // A deploy records its mounts when it ends. Until then only the containers know them, and those can be removed.
+  const known = stack.journal.mounts;
+  const unrecorded = state.mounts.filter(
+    (mount) => mount.kind !== "anonymous" && !known.some((old) => samePlace(old, mount) && old.source === mount.source),
+  );
+  if (first || unrecorded.length > 0 || !isNoted(stack, state)) {
+    const { sightings, edited } = state;
+    await stack.record({ sightings, edited, mounts: [...known, ...unrecorded] }).catch(() => undefined);
+  }
   return state;
 }
 
