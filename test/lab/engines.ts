@@ -1,6 +1,7 @@
 import { afterAll, beforeAll } from "vitest";
 import { describeWith } from "./describe.ts";
 import { type Host, startHost } from "./host.ts";
+import { oneOf } from "./variants.ts";
 
 type Suite = (host: () => Host) => void;
 type Options = Parameters<typeof startHost>[0] & { components?: string[] };
@@ -23,4 +24,10 @@ export function onHost(name: string, suite: Suite, { components = [], ...options
 export function onEachEngine(name: string, suite: Suite, { engines = ["20.10", "26", "28"], ...options } = {}): void {
   for (const engine of engines)
     onHost(name, suite, { engine, compose: engine === "28" ? "newest" : "2.26", ...options });
+}
+
+/** For `onEachEngine`: a slow suite takes 28 and one of the two classic engines, and the soak the other. */
+export function withOneOfClassic(usual: "20.10" | "26") {
+  const engines = oneOf(["20.10", "26"], usual);
+  return { engines: engines.includes(usual) ? [usual, "28"] : engines };
 }

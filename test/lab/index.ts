@@ -3,7 +3,7 @@ export { program } from "./components.mjs";
 export { composeBinary, composeVersions } from "./compose.mjs";
 export { describeWith } from "./describe.ts";
 export { image, remappedRoot } from "./engine.mjs";
-export { onEachEngine, onHost } from "./engines.ts";
+export { onEachEngine, onHost, withOneOfClassic } from "./engines.ts";
 export { type Files, tempDir, writeFiles } from "./files.ts";
 export { type Host, startHost } from "./host.ts";
 export { type Hub, startHub } from "./hub.ts";

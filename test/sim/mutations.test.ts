@@ -48,6 +48,7 @@ const MUTATIONS = [
     edits: [
       { file: "src/release/activate/recover.ts", from: "if (!intent.gated) return true;", to: "return true;" },
       favouring("lockstep"),
+      { file: "test/sim/faults.ts", from: "aimChance = random.pick([0, 0.1, 0.25])", to: "aimChance = 0.5" },
     ],
   },
   {

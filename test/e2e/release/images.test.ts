@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { kernelLocks } from "../../../src/system/locks.ts";
-import { image, onEachEngine, startRegistry, tempDir } from "../../lab/index.ts";
+import { image, onEachEngine, startRegistry, tempDir, withOneOfClassic } from "../../lab/index.ts";
 import { changed, newStack, service, shell } from "./fixture.ts";
 
 const dockerfile = `FROM ${image}\nCOPY . /app\n`;
@@ -127,5 +127,5 @@ onEachEngine(
       expect([stack.list("releases").length, await tags()]).toEqual([2, ["app:4", "app:5", "own:1"]]);
     });
   },
-  { components: ["registry"] },
+  { components: ["registry"], ...withOneOfClassic("26") },
 );

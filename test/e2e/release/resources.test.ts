@@ -1,10 +1,10 @@
 import { expect, test } from "vitest";
 import { image } from "../../lab/index.ts";
-import { changed, newStack, onEachCompose, service, shell } from "./fixture.ts";
+import { changed, newStack, onOneOfCompose, service, shell } from "./fixture.ts";
 
 const networked = { network_mode: undefined, networks: ["net"] };
 
-onEachCompose("a changed definition", (host) => {
+onOneOfCompose("newest", "a changed definition", (host) => {
   test("of a network arrives after the jobs and keeps the data, and a rollback undoes it", async () => {
     const stack = newStack(host());
     const network = `${stack.name}_net`;

@@ -1,8 +1,8 @@
 import { expect, test } from "vitest";
-import { killAt } from "./crash-fixture.ts";
-import { newStack, onOneOfCompose, service } from "./fixture.ts";
+import { killAt } from "../e2e/release/crash-fixture.ts";
+import { newStack, onEachCompose, service } from "../e2e/release/fixture.ts";
 
-onOneOfCompose("newest", "after kill -9", (host) => {
+onEachCompose("after kill -9", (host) => {
   test("at every step of remaking a network, each replica gets its anonymous volume back", async () => {
     const stack = newStack(host());
     const project = (mtu: number) => ({
