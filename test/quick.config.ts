@@ -5,7 +5,7 @@ const LONG = [
   "test/e2e/**",
   "test/sim/{simulation,mutations}.test.ts",
   "test/fuzz/**",
-  "test/hub/{backup,placement,rollout}/**",
+  "test/hub/**",
   "**/*.property.test.ts",
 ];
 
