@@ -41,7 +41,7 @@ function harmed(whole: Buffer, { flips = [], cutAt, blankPage }: Harm): Buffer {
 
 const table = fc.constantFrom("keyring", "restores", "migrations", "bundles", "bundle_chunks", "nodes", "leadership");
 const column = fc.constantFrom(
-  ...["keyring set content", "keyring set wrapped", "keyring set id", "restores set taken_at"],
+  ...["keyring set content", "keyring set wrapped", "restores set taken_at"],
   ...["bundles set size_bytes", "bundles set sha", "bundles set manifest", "bundles set archive_id"],
   ...["bundle_chunks set data", "bundle_chunks set seq", "bundle_chunks set archive_id"],
 );
@@ -51,6 +51,8 @@ const sql = fc.oneof(
     fc.constantFrom(`drop table ${name}`, `delete from ${name}`, `alter table ${name} add column extra text`),
   ),
   fc.tuple(column, value).map(([where, what]) => `update or ignore ${where} = ${what}`),
+  // SQLite takes only whole numbers for this key.
+  fc.constantFrom("0", "-1", "9223372036854775807").map((id) => `update or ignore keyring set id = ${id}`),
 );
 const released = fc.boolean();
 const flip = fc.tuple(fc.oneof(fc.nat(60), fc.nat(1e6)), fc.integer({ min: 1, max: 255 }));
