@@ -1,6 +1,6 @@
 import { existsSync, realpathSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { loadCached } from "./system/code-cache.ts";
+import { loadCached } from "./platform/code-cache.ts";
 
 interface Entry {
   main(args: readonly string[]): Promise<void>;

@@ -4,9 +4,8 @@ import { fileURLToPath } from "node:url";
 import { expect, test } from "vitest";
 
 /** A layer imports only from those after it. */
-const LAYERS =
-  "main.ts cli agent hub handoff release state bundle clients system placement rollout protocol core".split(" ");
-const WITHOUT_IO = ["placement", "rollout", "protocol", "core"];
+const LAYERS = "main.ts cli handoff hub dashboard node bundle platform protocol core".split(" ");
+const WITHOUT_IO = ["hub/placement/rules/", "hub/rollouts/rules/", "protocol/", "core/"];
 const PURE_PACKAGES = [
   "zod",
   "@exodus/bytes/encoding-lite.js",
@@ -29,7 +28,7 @@ const imports = files.flatMap((file) =>
     ),
   ].map(([, name]) => {
     const path = name.startsWith(".") ? join(dirname(file), name) : undefined;
-    return { from: layerOf(file), to: path && layerOf(path), name, text: `${file} imports ${name}` };
+    return { file, from: layerOf(file), to: path && layerOf(path), name, text: `${file} imports ${name}` };
   }),
 );
 const offenders = (isWrong) => imports.filter(isWrong).map(({ text }) => text);
@@ -43,12 +42,15 @@ test("imports point down the layers", () => {
   expect(offenders(({ from, to }) => LAYERS.includes(to) && LAYERS.indexOf(to) < LAYERS.indexOf(from))).toEqual([]);
 });
 
-test("the agent and the hub never import each other", () => {
-  expect(offenders(({ from, to }) => [from, to].sort().join() === "agent,hub")).toEqual([]);
+test("the node and the hub never import each other", () => {
+  expect(offenders(({ from, to }) => [from, to].sort().join() === "hub,node")).toEqual([]);
 });
 
 test("the layers of rules import nothing that does I/O", () => {
-  expect(offenders(({ from, to, name }) => WITHOUT_IO.includes(from) && !to && !PURE_PACKAGES.includes(name))).toEqual(
-    [],
-  );
+  expect(
+    offenders(
+      ({ file, to, name }) =>
+        WITHOUT_IO.some((folder) => file.startsWith(folder)) && !to && !PURE_PACKAGES.includes(name),
+    ),
+  ).toEqual([]);
 });

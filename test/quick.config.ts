@@ -5,7 +5,8 @@ const LONG = [
   "test/e2e/**",
   "test/sim/{simulation,mutations}.test.ts",
   "test/fuzz/**",
-  "test/hub/**",
+  "test/hub/*.test.ts",
+  "test/hub/*/*.test.ts",
   "**/*.property.test.ts",
 ];
 

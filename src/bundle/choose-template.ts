@@ -1,7 +1,7 @@
 // Compose reads `.env`, and a node the first of the template files. A folder with both has to say which is meant.
 import { join } from "node:path";
 import { attempt } from "../core/attempt.ts";
-import type { Disk } from "../system/disk.ts";
+import type { Disk } from "../platform/disk.ts";
 import { type Assignment, ENV_FILE, parseEnvFile, TEMPLATE_FILES } from "./env-template.ts";
 import { readFirst } from "./folder.ts";
 import type { IgnoreRules } from "./ignore-rules.ts";

@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { Failure } from "../core/failure.ts";
-import type { Disk } from "../system/disk.ts";
+import type { Disk } from "../platform/disk.ts";
 import { inMib } from "./limits.ts";
 import type { Entry } from "./types.ts";
 

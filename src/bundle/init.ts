@@ -2,8 +2,8 @@
 import { type Document, isMap, isSeq, parseDocument, stringify } from "yaml";
 import { decodeText } from "../core/decode.ts";
 import { shellWord } from "../core/shell.ts";
-import type { Disk } from "../system/disk.ts";
-import { editedYaml } from "../system/yaml-file.ts";
+import type { Disk } from "../platform/disk.ts";
+import { editedYaml } from "../platform/yaml-file.ts";
 import { mappingOf, textsOf } from "./compose-files.ts";
 import type { Manifest } from "./manifest.ts";
 import { isWithin } from "./paths.ts";

@@ -1,6 +1,6 @@
 // Chooses the modes and owners that travel. What a umask or the user who checked out decides must not change the sha.
 import { dirname, join, relative } from "node:path";
-import type { FileInfo } from "../system/disk.ts";
+import type { FileInfo } from "../platform/disk.ts";
 import { ENV_FILE } from "./env-template.ts";
 import { isPlaceholder } from "./file-kinds.ts";
 import { FILE_ENDING, inheritedMode, isPrivate, type ModeEntry, type Permissions, usualMode } from "./modes.ts";

@@ -1,7 +1,7 @@
 import type { KeyObject } from "node:crypto";
 import { canonicalJson } from "../core/canonical-json.ts";
 import { Failure } from "../core/failure.ts";
-import { type Disk, systemDisk } from "../system/disk.ts";
+import { type Disk, systemDisk } from "../platform/disk.ts";
 import { refuseGarbledValues } from "./env-template.ts";
 import { gzip } from "./gzip.ts";
 import { inMib, LIMITS, pastLimit } from "./limits.ts";

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { ID, STACK_NAME, VARIABLE_NAME } from "../core/names.ts";
-import { parseYamlFile, yamlFlag, yamlNumber } from "../system/yaml-file.ts";
+import { parseYamlFile, yamlFlag, yamlNumber } from "../platform/yaml-file.ts";
 import { MAX_WAIT_S, SECRET_REFERENCE, type SecretEntry } from "./manifest.ts";
 import { cleanRelative } from "./paths.ts";
 import { dataKey } from "./stack-paths.ts";

@@ -4,7 +4,7 @@ import { attempt } from "../core/attempt.ts";
 import { canonicalJson } from "../core/canonical-json.ts";
 import { decodeText } from "../core/decode.ts";
 import { Failure } from "../core/failure.ts";
-import type { Disk } from "../system/disk.ts";
+import type { Disk } from "../platform/disk.ts";
 import { invalidBundle } from "./limits.ts";
 
 /** Not part of the sha, so that signing a bundle, or signing it anew, does not make it another one. */

@@ -2,7 +2,7 @@ import { basename, dirname, join, relative, resolve } from "node:path";
 import { attempt } from "../core/attempt.ts";
 import { Failure } from "../core/failure.ts";
 import { checkStackName, normaliseStackName, STACK_NAME } from "../core/names.ts";
-import type { Disk } from "../system/disk.ts";
+import type { Disk } from "../platform/disk.ts";
 import { overruledEnv, readTemplate, type Template } from "./choose-template.ts";
 import { composeFilesOf, type Mapping } from "./compose-files.ts";
 import { type Assignment, ENV_FILE, parseEnvFile, TEMPLATE_FILES } from "./env-template.ts";

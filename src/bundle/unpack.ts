@@ -1,7 +1,7 @@
 import { dirname, join } from "node:path";
 import { Failure } from "../core/failure.ts";
 import { shortSha } from "../core/text.ts";
-import type { Disk } from "../system/disk.ts";
+import type { Disk } from "../platform/disk.ts";
 import { readFolder } from "./folder.ts";
 import { gunzip } from "./gzip.ts";
 import { invalidBundle } from "./limits.ts";

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { z } from "zod";
-import { skipWasmOptimising } from "../system/v8-tuning.ts";
+import { skipWasmOptimising } from "../platform/v8-tuning.ts";
 import { commandGroups } from "./commands.ts";
 import { createProgram, runProgram } from "./run.ts";
 

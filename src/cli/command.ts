@@ -3,7 +3,7 @@ import { collect } from "../core/chunks.ts";
 import { Failure } from "../core/failure.ts";
 import { Redactor } from "../core/redactor.ts";
 import { printable } from "../core/text.ts";
-import { createLog, type Log } from "../system/log.ts";
+import { createLog, type Log } from "../platform/log.ts";
 import { coloured, fitRow } from "./terminal.ts";
 import { usage } from "./usage.ts";
 

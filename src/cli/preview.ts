@@ -1,7 +1,7 @@
 import { type Failure, isFailure } from "../core/failure.ts";
 import { EXIT } from "../core/failures/policy.ts";
 import { shortSha, someOf } from "../core/text.ts";
-import type { Difference, ServiceChange } from "../release/preview/diff.ts";
+import type { Difference, ServiceChange } from "../node/stack/dry-run/diff.ts";
 import { type JsonFlag, print, redactor, table } from "./command.ts";
 
 /** What would happen on some nodes. */

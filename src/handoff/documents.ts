@@ -4,7 +4,7 @@ import { hashJson } from "../core/canonical-json.ts";
 import { decodeText } from "../core/decode.ts";
 import { Failure } from "../core/failure.ts";
 import { jsonSize } from "../core/json-size.ts";
-import type { Disk } from "../system/disk.ts";
+import type { Disk } from "../platform/disk.ts";
 
 export const DIGEST = /^sha256:[0-9a-f]{64}$/;
 const MAX_LISTED = 20;

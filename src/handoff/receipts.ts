@@ -2,10 +2,10 @@ import { hostname } from "node:os";
 import { z } from "zod";
 import { Failure } from "../core/failure.ts";
 import { STACK_NAME } from "../core/names.ts";
-import type { Stack } from "../release/stack.ts";
-import { handoffReceipt, stackPaths } from "../state/paths.ts";
-import type { Disk } from "../system/disk.ts";
-import { setAside } from "../system/stored-file.ts";
+import type { Stack } from "../node/stack/stack.ts";
+import { handoffReceipt, stackPaths } from "../node/stack/state/paths.ts";
+import type { Disk } from "../platform/disk.ts";
+import { setAside } from "../platform/stored-file.ts";
 import { checkDigest, DIGEST, type Document, jsonText, parseDocument, readDocument, shaped } from "./documents.ts";
 
 export const ADOPTION_RECEIPT = "tugd.adoption-receipt.v1";

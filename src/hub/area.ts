@@ -1,10 +1,10 @@
+import type { Checkin, CheckinReply, Report } from "../protocol/checkin.ts";
 import type { AddNodeRequest, ChangeKind, PublishRequest } from "../protocol/operator.ts";
-import type { Checkin, CheckinReply, Report } from "../protocol/tenancy.ts";
-import type { Access, Caller } from "./access/caller.ts";
+import type { Access, Caller } from "./auth/caller.ts";
 import type { HubRequest, Route } from "./http/route.ts";
 import type { Hub } from "./hub.ts";
+import type { NodeRow } from "./stacks/tables.ts";
 import type { Tx } from "./store/transaction.ts";
-import type { NodeRow } from "./tenancy/tables.ts";
 
 /** An operator's wish to change what a stack's nodes run. */
 export interface Change {

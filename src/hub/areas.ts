@@ -1,16 +1,16 @@
-import { accessArea } from "./access/area.ts";
 import type { Area } from "./area.ts";
+import { accessArea } from "./auth/area.ts";
 import { backupArea } from "./backup/area.ts";
-import { dashboardArea } from "./dashboard/area.ts";
 import { fleetArea } from "./fleet/area.ts";
+import { dashboardArea } from "./fleet/dashboard.ts";
 import { installArea } from "./install/area.ts";
 import { metricsArea } from "./metrics/area.ts";
 import { placementArea } from "./placement/area.ts";
-import { previewArea } from "./preview/area.ts";
-import { rolloutArea } from "./rollout/area.ts";
+import { rolloutArea } from "./rollouts/area.ts";
+import { vaultArea } from "./secrets/area.ts";
+import { tenancyArea } from "./stacks/area.ts";
+import { previewArea } from "./stacks/dry-run.ts";
 import { storeArea } from "./store/area.ts";
-import { tenancyArea } from "./tenancy/area.ts";
-import { vaultArea } from "./vault/area.ts";
 
 /** Placement narrows a change before a rollout takes it, and knows its own bearers before the vault is asked. */
 export const areas: readonly Area[] = [

@@ -1,5 +1,5 @@
-import type { Clock } from "../system/clock.ts";
-import type { Log } from "../system/log.ts";
+import type { Clock } from "../platform/clock.ts";
+import type { Log } from "../platform/log.ts";
 import type { Area } from "./area.ts";
 import type { HubSettings } from "./settings.ts";
 import type { Store } from "./store/store.ts";

@@ -1,7 +1,7 @@
 import { setMaxListeners } from "node:events";
 import { messageOf } from "../core/failure.ts";
-import type { Clock } from "../system/clock.ts";
-import type { Log } from "../system/log.ts";
+import type { Clock } from "../platform/clock.ts";
+import type { Log } from "../platform/log.ts";
 import { areas } from "./areas.ts";
 import { databaseOf, openHubStore, removeScratch } from "./backup/place.ts";
 import type { Hub } from "./hub.ts";

@@ -1,6 +1,6 @@
 import { LIMITS } from "../bundle/limits.ts";
 import type { PlacementSettings } from "./placement/settings.ts";
-import type { VaultSettings } from "./vault/settings.ts";
+import type { VaultSettings } from "./secrets/settings.ts";
 
 export interface HubSettings {
   /** 0700. Holds `admin.token`, and the database unless there is a `databaseUrl`. */

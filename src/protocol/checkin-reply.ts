@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { Failure } from "../core/failure.ts";
-import { type Seat, seatSchema } from "./rollout.ts";
-import { type Directive, directiveSchema, shaSchema, stackNameSchema } from "./tenancy.ts";
+import { type Directive, directiveSchema, shaSchema, stackNameSchema } from "./checkin.ts";
+import { type Seat, seatSchema } from "./rollouts/member.ts";
 
 /** A check-in's reply, as an agent may act on it. */
 export interface Instructions {

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { sha256 } from "../core/canonical-json.ts";
-import { idSchema } from "./tenancy.ts";
+import { idSchema } from "./checkin.ts";
 
 // Leases, and the proofs that a request comes from the holder of a node's key. The proofs travel in headers and on
 // routes of their own, so a tenancy server that knows nothing of node keys can ignore them.

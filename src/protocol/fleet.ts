@@ -1,6 +1,6 @@
 import { z } from "zod";
+import { checkinSchema, containerSchema, idSchema, reportSchema, stackNameSchema } from "./checkin.ts";
 import { CHANGE_KINDS, ROLES } from "./operator.ts";
-import { checkinSchema, containerSchema, idSchema, reportSchema, stackNameSchema } from "./tenancy.ts";
 
 // What the hub shows an operator. Times are milliseconds since the epoch; `now` is the hub's, for working out ages.
 

@@ -3,7 +3,7 @@ import { attempt } from "../core/attempt.ts";
 import { sha256 } from "../core/canonical-json.ts";
 import { decodeText } from "../core/decode.ts";
 import { Failure } from "../core/failure.ts";
-import { idSchema } from "./tenancy.ts";
+import { idSchema } from "./checkin.ts";
 
 const url = z.url({ protocol: /^https?$/ });
 

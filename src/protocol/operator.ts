@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { VARIABLE_NAME } from "../core/names.ts";
-import { lockstepRequestSchema, wavesRequestSchema } from "./rollout-operator.ts";
-import { idSchema, shaSchema, stackNameSchema } from "./tenancy.ts";
+import { idSchema, shaSchema, stackNameSchema } from "./checkin.ts";
+import { lockstepRequestSchema, wavesRequestSchema } from "./rollouts/operator.ts";
 
 // What an operator asks of the hub. An unknown field is an error: a hub must not half understand an order.
 

@@ -1,6 +1,6 @@
 import { z } from "zod";
+import { dataPlacesSchema, keptImagesSchema, stackNameSchema } from "./checkin.ts";
 import { publishSchema } from "./operator.ts";
-import { dataPlacesSchema, keptImagesSchema, stackNameSchema } from "./tenancy.ts";
 
 // A dry run of a publish. The bundle is not uploaded, so the request brings what the hub needs of its manifest.
 

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { packFolder } from "../../src/bundle/pack.ts";
 import { unpackBundle } from "../../src/bundle/unpack.ts";
-import { systemDisk } from "../../src/system/disk.ts";
+import { systemDisk } from "../../src/platform/disk.ts";
 import { tempDir } from "../lab/index.ts";
 
 export * from "./tars.ts";

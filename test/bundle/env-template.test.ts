@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { parseEnvFile } from "../../src/bundle/env-template.ts";
-import { renderEnv } from "../../src/release/render/env-text.ts";
-import { asPeopleSaveIt } from "../system/saved-forms.ts";
+import { renderEnv } from "../../src/node/stack/prepare/render/env-text.ts";
+import { asPeopleSaveIt } from "../platform/saved-forms.ts";
 import { failureOf } from "./archives.ts";
 
 const render = (content, given = {}) => renderEnv(parseEnvFile(content, ".env"), new Map(Object.entries(given)));

@@ -3,7 +3,7 @@ import { chmodSync, chownSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { Modes } from "../../src/bundle/modes.ts";
-import { idsOf, remappedId } from "../../src/release/owners/users.ts";
+import { idsOf, remappedId } from "../../src/node/stack/prepare/owners/users.ts";
 import { tempDir } from "../lab/index.ts";
 import { bundleOf } from "./archives.ts";
 

@@ -4,7 +4,7 @@ import { parseEnvFile } from "../../src/bundle/env-template.ts";
 import { envValues } from "../../src/bundle/interpolation.ts";
 import { readStackFolder } from "../../src/bundle/stack-folder.ts";
 import { varDefaults } from "../../src/bundle/var-defaults.ts";
-import { systemDisk } from "../../src/system/disk.ts";
+import { systemDisk } from "../../src/platform/disk.ts";
 import { tempDir } from "../lab/index.ts";
 import { COMPOSE, failureOf } from "./archives.ts";
 

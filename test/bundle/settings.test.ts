@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { manifestSchema } from "../../src/bundle/manifest.ts";
 import { parseSettings, settingsSchema } from "../../src/bundle/settings.ts";
-import { asPeopleSaveIt } from "../system/saved-forms.ts";
+import { asPeopleSaveIt } from "../platform/saved-forms.ts";
 import { failureOf } from "./archives.ts";
 
 const read = (content) => parseSettings(content, "tugd.yaml");

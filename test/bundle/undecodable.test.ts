@@ -1,9 +1,9 @@
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { packFolder } from "../../src/bundle/pack.ts";
-import { fileSecrets } from "../../src/release/file-secrets.ts";
-import { renderModel } from "../../src/release/render/model.ts";
-import { systemDisk as disk } from "../../src/system/disk.ts";
+import { fileSecrets } from "../../src/node/credentials/file-secrets.ts";
+import { renderModel } from "../../src/node/stack/prepare/render/model.ts";
+import { systemDisk as disk } from "../../src/platform/disk.ts";
 import { tempDir } from "../lab/index.ts";
 import { COMPOSE } from "./archives.ts";
 

@@ -7,7 +7,7 @@ import { inspectBundle } from "../../src/bundle/inspect.ts";
 import { LIMITS } from "../../src/bundle/limits.ts";
 import { openBundle, unpackBundle } from "../../src/bundle/unpack.ts";
 import { Failure } from "../../src/core/failure.ts";
-import { systemDisk } from "../../src/system/disk.ts";
+import { systemDisk } from "../../src/platform/disk.ts";
 import { tempDir } from "../lab/index.ts";
 import { archiveOf, bundleOf, COMPOSE, chunksOf, failureOf, inspect, manifest, tarOf } from "./archives.ts";
 

@@ -3,7 +3,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { openTestHub } from "../hub/harness.ts";
 import { scrape } from "../hub/metrics/scrape.ts";
 import { openScene } from "../hub/placement/scene.ts";
-import { fleetOn } from "../hub/rollout/support.ts";
+import { fleetOn } from "../hub/rollouts/support.ts";
 import { describeWith, program, projectDir, run, tempDir } from "../lab/index.ts";
 
 const RULES = join(projectDir, "packaging/prometheus/alerts.yml");

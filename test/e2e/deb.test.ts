@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { gunzipSync } from "node:zlib";
 import { beforeAll, expect, test } from "vitest";
 import { commandGroups } from "../../src/cli/commands.ts";
-import { parseConfig } from "../../src/system/config.ts";
+import { parseConfig } from "../../src/platform/config.ts";
 import { describeWith, must, run, tempDir } from "../lab/index.ts";
 import { buildDeb } from "../packaging/checkout.ts";
 

@@ -1,6 +1,6 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { dockerEngine } from "../../src/clients/docker-engine.ts";
-import type { Engine } from "../../src/clients/engine.ts";
+import { dockerEngine } from "../../src/platform/engine/docker.ts";
+import type { Engine } from "../../src/platform/engine/engine.ts";
 import { image, onEachEngine } from "../lab/index.ts";
 
 onEachEngine("the engine's client", (host) => {

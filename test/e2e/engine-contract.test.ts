@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { composeProgram } from "../../src/clients/compose-program.ts";
-import { dockerEngine } from "../../src/clients/docker-engine.ts";
+import { composeProgram } from "../../src/platform/compose/program.ts";
+import { dockerEngine } from "../../src/platform/engine/docker.ts";
 import { image, onEachEngine, tempDir, writeFiles } from "../lab/index.ts";
 import { engineContract } from "../sim/engine-contract.ts";
 

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { openBundle } from "../../src/bundle/unpack.ts";
-import { systemDisk } from "../../src/system/disk.ts";
+import { systemDisk } from "../../src/platform/disk.ts";
 import { composeVersions, describeWith } from "../lab/index.ts";
 import { app, needing, rendererFor } from "./rendering.ts";
 

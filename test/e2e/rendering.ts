@@ -1,9 +1,9 @@
-import type { Compose } from "../../src/clients/compose.ts";
-import { composeProgram } from "../../src/clients/compose-program.ts";
 import { Secret } from "../../src/core/secret.ts";
-import { renderModel } from "../../src/release/render/model.ts";
-import { defaultConfig } from "../../src/system/config.ts";
-import { systemDisk } from "../../src/system/disk.ts";
+import { renderModel } from "../../src/node/stack/prepare/render/model.ts";
+import type { Compose } from "../../src/platform/compose/compose.ts";
+import { composeProgram } from "../../src/platform/compose/program.ts";
+import { defaultConfig } from "../../src/platform/config.ts";
+import { systemDisk } from "../../src/platform/disk.ts";
 import { bundleOf } from "../bundle/archives.ts";
 import { composeBinary, tempDir } from "../lab/index.ts";
 

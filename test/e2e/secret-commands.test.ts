@@ -1,8 +1,8 @@
 import { readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
-import { nodeFrom } from "../agent/credentials/test-node.ts";
 import { describeWith, type Hub, startHub, startVault, tempDir, tugd, type Vault } from "../lab/index.ts";
+import { nodeFrom } from "../node/credentials/test-node.ts";
 
 const DB = [{ path: "db" }];
 const set = (hub: Hub, input: string | Uint8Array, ...args: string[]) =>

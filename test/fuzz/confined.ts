@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { existsSync, mkdirSync, readdirSync, realpathSync, rmSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
-import { type Disk, systemDisk } from "../../src/system/disk.ts";
+import { type Disk, systemDisk } from "../../src/platform/disk.ts";
 
 /** Where a write to `path` would land, through whatever links are there now. */
 function landing(path: string): string {

@@ -1,8 +1,8 @@
 import fc from "fast-check";
 import { expect, onTestFinished, test } from "vitest";
 import { openStore } from "../../src/hub/store/store.ts";
-import { systemClock } from "../../src/system/clock.ts";
-import { silentLog } from "../../src/system/log.ts";
+import { systemClock } from "../../src/platform/clock.ts";
+import { silentLog } from "../../src/platform/log.ts";
 import { describeWith, startPostgres, tempDir } from "../lab/index.ts";
 import { openFuzzedHub } from "./fuzzers/hub-scene.ts";
 import { someRequests, survives } from "./fuzzers/requests.ts";

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { systemClock } from "../../src/system/clock.ts";
+import { systemClock } from "../../src/platform/clock.ts";
 import { addNode, bundleOf, publish, stackPath, tryPublish } from "./fleet.ts";
 import { onBothDatabases, type TestHub } from "./harness.ts";
 

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { hubFailure } from "../../src/clients/hub.ts";
+import { hubFailure } from "../../src/platform/hub/replies.ts";
 import { readCheckinReply } from "../../src/protocol/checkin-reply.ts";
 
 const apply = { action: "apply", desired_sha: "a".repeat(64), bundle_url: "/bundle" };

@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import { acceptLossOf, lossOf } from "../../src/release/by-hand.ts";
+import { acceptLossOf, lossOf } from "../../src/node/stack/by-hand.ts";
 import { volumePath } from "../sim/host/dockerd.ts";
 import { scenario, script, server } from "../sim/scenario/index.ts";
 import type { StoryNode } from "../sim/scenario/story-node.ts";

@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import { releasePaths } from "../../src/state/paths.ts";
+import { releasePaths } from "../../src/node/stack/state/paths.ts";
 import { healthcheck, scenario, script, server } from "../sim/scenario/index.ts";
 
 const polite = (extra = {}) => script("trap; sleep infinity", { environment: { VERSION: "1" }, ...extra });

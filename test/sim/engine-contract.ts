@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import type { Compose } from "../../src/clients/compose.ts";
-import type { ContainerDetails, Engine } from "../../src/clients/engine.ts";
+import type { Compose } from "../../src/platform/compose/compose.ts";
+import type { ContainerDetails, Engine } from "../../src/platform/engine/engine.ts";
 
 /** An engine with its Compose, real or simulated. */
 export interface Subject {

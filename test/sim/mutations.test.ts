@@ -16,11 +16,11 @@ const MUTATIONS = [
     invariant: "single owner",
     edits: [
       {
-        file: "src/release/activate/start-file.ts",
+        file: "src/node/stack/steps/start-file.ts",
         from: "placed ? withoutRestart(service) : service",
         to: "service",
       },
-      { file: "src/agent/placement/pin.ts", from: 'await host.engine.setRestartPolicy(id, "no");', to: "" },
+      { file: "src/node/gates/placement/pin.ts", from: 'await host.engine.setRestartPolicy(id, "no");', to: "" },
       favouring("fence"),
     ],
   },
@@ -28,8 +28,8 @@ const MUTATIONS = [
     rule: "a stack that runs on one node is not given to another",
     invariant: "single owner",
     edits: [
-      { file: "src/placement/save.ts", from: "state.running && !isOwner(after, service, node)", to: "false" },
-      { file: "src/placement/reserve.ts", from: "intrusion(answered) ?? ", to: "" },
+      { file: "src/hub/placement/rules/save.ts", from: "state.running && !isOwner(after, service, node)", to: "false" },
+      { file: "src/hub/placement/rules/reserve.ts", from: "intrusion(answered) ?? ", to: "" },
       favouring("replan"),
     ],
   },
@@ -37,8 +37,8 @@ const MUTATIONS = [
     rule: "a held release waits for its clearance",
     invariant: "clearance",
     edits: [
-      { file: "src/agent/rollout/member.ts", from: ' && member.seat.stage === "switch"', to: "" },
-      { file: "src/release/deploy.ts", from: "await target.gate?.confirm(release, signal);", to: "" },
+      { file: "src/node/gates/lockstep/member.ts", from: ' && member.seat.stage === "switch"', to: "" },
+      { file: "src/node/stack/steps/deploy.ts", from: "await target.gate?.confirm(release, signal);", to: "" },
       favouring("lockstep"),
     ],
   },
@@ -46,7 +46,7 @@ const MUTATIONS = [
     rule: "crash recovery needs a fresh confirmation",
     invariant: "clearance",
     edits: [
-      { file: "src/release/activate/recover.ts", from: "if (!intent.gated) return true;", to: "return true;" },
+      { file: "src/node/stack/steps/recover.ts", from: "if (!intent.gated) return true;", to: "return true;" },
       favouring("lockstep"),
       { file: "test/sim/faults.ts", from: "aimChance = random.pick([0, 0.1, 0.25])", to: "aimChance = 0.5" },
     ],
@@ -56,7 +56,7 @@ const MUTATIONS = [
     invariant: "true reports",
     edits: [
       {
-        file: "src/release/activate/start.ts",
+        file: "src/node/stack/steps/start.ts",
         from: "if (!findings.every(isGood)) throw await unhealthy(stack, findings);",
         to: "",
       },
@@ -69,7 +69,7 @@ const MUTATIONS = [
     invariant: "true reports",
     edits: [
       {
-        file: "src/release/upkeep/keep-running.ts",
+        file: "src/node/stack/steps/keep-running.ts",
         from: "const own = await noteEndings(",
         to: "return heartbeat(stack); const own = await noteEndings(",
       },
@@ -78,13 +78,13 @@ const MUTATIONS = [
   {
     rule: "a changed file is kept before the bundle replaces it",
     invariant: "data",
-    edits: [{ file: "src/release/data/seed.ts", from: "await this.#keep(file.path);", to: ";" }],
+    edits: [{ file: "src/node/stack/data/seed.ts", from: "await this.#keep(file.path);", to: ";" }],
   },
   {
     rule: "a service starts only with the data that it had",
     invariant: "no start on missing data",
     edits: [
-      { file: "src/release/data/observe.ts", from: "if (absence) absences.set(source, absence);", to: "" },
+      { file: "src/node/stack/data/observe.ts", from: "if (absence) absences.set(source, absence);", to: "" },
       { file: "test/sim/faults.ts", from: "deleteVolumes: 5,", to: "deleteVolumes: 30," },
     ],
   },
@@ -93,7 +93,7 @@ const MUTATIONS = [
     invariant: "assigned secrets",
     edits: [
       {
-        file: "src/hub/vault/builtin-routes.ts",
+        file: "src/hub/secrets/builtin-routes.ts",
         from: "!(await readablePaths(hub.db, nodeId)).includes(path)",
         to: "false",
       },
@@ -104,7 +104,11 @@ const MUTATIONS = [
     rule: "a container's output is redacted",
     invariant: "secrets",
     edits: [
-      { file: "src/release/health/container-logs.ts", from: "node.redactor.redactOutput(text.trimEnd())", to: "text" },
+      {
+        file: "src/node/stack/health/container-logs.ts",
+        from: "node.redactor.redactOutput(text.trimEnd())",
+        to: "text",
+      },
     ],
   },
 ];

@@ -1,5 +1,5 @@
-import { exchange } from "../../src/clients/http.ts";
-import { newToken, storeToken } from "../../src/hub/access/tokens.ts";
+import { newToken, storeToken } from "../../src/hub/auth/tokens.ts";
+import { exchange } from "../../src/platform/http/http.ts";
 import type { Fleet } from "./fleet.ts";
 import type { Host } from "./host/host.ts";
 import { HUB_URL } from "./hub/hubs.ts";

@@ -1,4 +1,4 @@
-import { exchange } from "../../src/clients/http.ts";
+import { exchange } from "../../src/platform/http/http.ts";
 import { STATE_DIR } from "./host/host.ts";
 import { HUB_URL } from "./hub/hubs.ts";
 import { Process } from "./kernel/process.ts";

@@ -4,7 +4,7 @@ import { dirname, join, resolve } from "node:path";
 import ignore from "ignore";
 import { decodeText } from "../../core/decode.ts";
 import { errnoOf } from "../../core/failure.ts";
-import type { Disk } from "../../system/disk.ts";
+import type { Disk } from "../../platform/disk.ts";
 
 /** A key such as `core.excludesfile` or `submodule.Theme.path`, and its value. */
 export type Setting = readonly [key: string, value: string];

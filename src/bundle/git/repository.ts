@@ -1,6 +1,6 @@
 import { dirname, join, resolve } from "node:path";
 import { errnoOf } from "../../core/failure.ts";
-import type { Disk } from "../../system/disk.ts";
+import type { Disk } from "../../platform/disk.ts";
 import { isTrue, parseGitConfig, readGitConfig, readGitFile, userGitFolder, withHome } from "./config.ts";
 import { trackedPaths } from "./tracked.ts";
 

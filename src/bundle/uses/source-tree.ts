@@ -1,6 +1,6 @@
 import { dirname, join, normalize, relative, resolve } from "node:path";
 import ignore from "ignore";
-import type { Disk } from "../../system/disk.ts";
+import type { Disk } from "../../platform/disk.ts";
 import { LIMITS, pastLimit } from "../limits.ts";
 import { isPossiblePath, isWithin, MAX_LINKS } from "../paths.ts";
 

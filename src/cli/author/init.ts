@@ -27,7 +27,7 @@ import { decodeText } from "../../core/decode.ts";
 import { Failure } from "../../core/failure.ts";
 import { shellWord } from "../../core/shell.ts";
 import { someOf } from "../../core/text.ts";
-import { systemDisk as disk } from "../../system/disk.ts";
+import { systemDisk as disk } from "../../platform/disk.ts";
 import { ask, type JsonFlag, print, runnable } from "../command.ts";
 
 interface Flags extends JsonFlag {

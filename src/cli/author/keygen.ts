@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { generateSigningKey } from "../../bundle/signature.ts";
 import { errnoOf, Failure } from "../../core/failure.ts";
-import { systemDisk as disk } from "../../system/disk.ts";
+import { systemDisk as disk } from "../../platform/disk.ts";
 import { type JsonFlag, print, runnable } from "../command.ts";
 
 export function define(command: Command): void {

@@ -4,8 +4,8 @@ import { constants } from "node:os";
 import type { Command } from "commander";
 import { SECRETS_FILE } from "../../bundle/select-files.ts";
 import { errnoOf, Failure } from "../../core/failure.ts";
-import { readSecretsFile } from "../../release/file-secrets.ts";
-import { systemDisk } from "../../system/disk.ts";
+import { readSecretsFile } from "../../node/credentials/file-secrets.ts";
+import { systemDisk } from "../../platform/disk.ts";
 
 export function define(command: Command): void {
   command

@@ -5,7 +5,7 @@ import { type Document, jsonText, readDocument, readInput, saveDocument } from "
 import type { Inventory } from "../../handoff/terraform/inventory.ts";
 import { kubernetesInventory, parseManifests, parseScope } from "../../handoff/terraform/kubernetes.ts";
 import { dockerInventory, stateAddresses } from "../../handoff/terraform/state.ts";
-import { systemDisk as disk } from "../../system/disk.ts";
+import { systemDisk as disk } from "../../platform/disk.ts";
 import { type JsonFlag, print, repeatable, runnable, table } from "../command.ts";
 import { usage } from "../usage.ts";
 

@@ -7,7 +7,7 @@ import { readInventory } from "../../handoff/terraform/inventory.ts";
 import { handoffFiles, writeHandoffFolder } from "../../handoff/terraform/prepare.ts";
 import { FILES } from "../../handoff/terraform/runbook.ts";
 import { stateAddresses } from "../../handoff/terraform/state.ts";
-import { systemDisk as disk } from "../../system/disk.ts";
+import { systemDisk as disk } from "../../platform/disk.ts";
 import { commandLog, type JsonFlag, print, runnable } from "../command.ts";
 
 interface Flags extends JsonFlag {

@@ -5,9 +5,9 @@ import { shellWord } from "../../core/shell.ts";
 import { releaseStack } from "../../handoff/compose/release.ts";
 import { checkDestination, saveDocument } from "../../handoff/documents.ts";
 import { RELEASE_RECEIPT } from "../../handoff/receipts.ts";
-import { ownersOf } from "../../placement/ownership.ts";
-import { requireStack } from "../../release/by-hand.ts";
-import type { Node } from "../../release/node.ts";
+import { requireStack } from "../../node/stack/by-hand.ts";
+import type { Node } from "../../node/stack/node.ts";
+import { ownersOf } from "../../protocol/placement/ownership.ts";
 import { commandLog, confirm, print, runnable, stopSignal } from "../command.ts";
 import type { StackFlags } from "../node/by-hand.ts";
 import { nodeOptions, openNode } from "../node/context.ts";
@@ -59,8 +59,8 @@ async function release(name: string, flags: Flags): Promise<void> {
 async function isPlaced(node: Node, name: string, signal: AbortSignal): Promise<boolean> {
   if (!node.config.placement) return false;
   const [{ enforcerOf }, { undiciHttp }] = await Promise.all([
-    import("../../agent/placement/enforcer.ts"),
-    import("../../clients/http-undici.ts"),
+    import("../../node/gates/placement/enforcer.ts"),
+    import("../../platform/http/undici.ts"),
   ]);
   const listing = await enforcerOf(node, undiciHttp())?.authority.list(signal);
   return listing !== undefined && ownersOf(listing.plan, name) !== undefined;

@@ -3,8 +3,8 @@ import { readDocument, saveDocument } from "../../handoff/documents.ts";
 import { confirmRelease } from "../../handoff/receipts.ts";
 import { readInventory } from "../../handoff/terraform/inventory.ts";
 import { sealTransition } from "../../handoff/terraform/seal.ts";
-import { nodePaths } from "../../system/config.ts";
-import { systemDisk as disk } from "../../system/disk.ts";
+import { nodePaths } from "../../platform/config.ts";
+import { systemDisk as disk } from "../../platform/disk.ts";
 import { commandLog, type JsonFlag, print, runnable } from "../command.ts";
 
 interface Flags extends JsonFlag {

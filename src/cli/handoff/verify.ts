@@ -2,7 +2,7 @@ import { type Command, Option } from "commander";
 import { readDocument, refuseIfAny, saveDocument } from "../../handoff/documents.ts";
 import { readInventory } from "../../handoff/terraform/inventory.ts";
 import { type Phase, replacedSinceInventory, STATE_EFFECTS, verifyPlan } from "../../handoff/terraform/verify.ts";
-import { systemDisk as disk } from "../../system/disk.ts";
+import { systemDisk as disk } from "../../platform/disk.ts";
 import { commandLog, type JsonFlag, print, runnable } from "../command.ts";
 import { count } from "../operator/format.ts";
 

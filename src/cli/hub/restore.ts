@@ -1,9 +1,9 @@
 import type { Command } from "commander";
 import { Failure } from "../../core/failure.ts";
 import { type RestoreOptions, restoreBackup } from "../../hub/backup/restore.ts";
-import { masterKeyPath } from "../../hub/vault/master-key.ts";
-import { systemClock } from "../../system/clock.ts";
-import { systemDisk } from "../../system/disk.ts";
+import { masterKeyPath } from "../../hub/secrets/master-key.ts";
+import { systemClock } from "../../platform/clock.ts";
+import { systemDisk } from "../../platform/disk.ts";
 import { commandLog, type JsonFlag, print, runnable } from "../command.ts";
 import { addPlaceFlags, type PlaceFlags, placeOf } from "./place-flags.ts";
 import { masterKeyOption } from "./vault-flags.ts";

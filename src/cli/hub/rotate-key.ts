@@ -1,8 +1,8 @@
 import type { Command } from "commander";
 import { openExistingStore } from "../../hub/backup/place.ts";
-import { rotateMasterKey } from "../../hub/vault/rotate-key.ts";
+import { rotateMasterKey } from "../../hub/secrets/rotate-key.ts";
+import { systemClock } from "../../platform/clock.ts";
 import { type Rotation, rotationSchema } from "../../protocol/backup.ts";
-import { systemClock } from "../../system/clock.ts";
 import { commandLog, print } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "../operator/connect.ts";
 import { addPlaceFlags, type PlaceFlags, placeOf } from "./place-flags.ts";

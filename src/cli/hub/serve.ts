@@ -2,16 +2,16 @@ import { once } from "node:events";
 import { join } from "node:path";
 import { type Command, Option } from "commander";
 import { Failure, toFailure } from "../../core/failure.ts";
-import { ensureAdminToken } from "../../hub/access/admin-token.ts";
+import { ensureAdminToken } from "../../hub/auth/admin-token.ts";
 import { type HubPlace, openHubStore } from "../../hub/backup/place.ts";
 import { type Server, serve } from "../../hub/http/server.ts";
 import { openHub } from "../../hub/open.ts";
-import { openKeyring } from "../../hub/vault/keyring.ts";
-import { systemClock } from "../../system/clock.ts";
-import { systemDisk } from "../../system/disk.ts";
-import { kernelLocks } from "../../system/locks.ts";
-import type { Log } from "../../system/log.ts";
-import { systemdSupervisor } from "../../system/systemd.ts";
+import { openKeyring } from "../../hub/secrets/keyring.ts";
+import { systemClock } from "../../platform/clock.ts";
+import { systemDisk } from "../../platform/disk.ts";
+import { kernelLocks } from "../../platform/locks.ts";
+import type { Log } from "../../platform/log.ts";
+import { systemdSupervisor } from "../../platform/systemd.ts";
 import { commandLog, type JsonFlag, print, runnable, stopSignal } from "../command.ts";
 import { addPlacementFlags, type PlacementServeFlags, placementSettings } from "../placement/hub-flags.ts";
 import { limitOption, parseLimits } from "./limit-flag.ts";
@@ -100,7 +100,7 @@ async function ownCertificates(
   reserveBytes: number,
   log: Log,
 ): Promise<Certificates> {
-  const { ownCertificate } = await import("../../hub/tls/own-certificate.ts");
+  const { ownCertificate } = await import("../../hub/http/tls/own-certificate.ts");
   const store = await openHubStore(place, systemClock, log, reserveBytes);
   const { ca, ...tls } = await openKeyring(store, place, log)
     .then((keyring) => ownCertificate(store, keyring, names, systemClock.now()))

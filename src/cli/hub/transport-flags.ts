@@ -3,10 +3,10 @@ import { isIP } from "node:net";
 import { hostname } from "node:os";
 import { createSecureContext } from "node:tls";
 import { type Command, Option } from "commander";
-import { isLoopback, readCa } from "../../clients/http.ts";
 import { decodeText } from "../../core/decode.ts";
 import { Failure, messageOf } from "../../core/failure.ts";
-import { systemDisk } from "../../system/disk.ts";
+import { systemDisk } from "../../platform/disk.ts";
+import { isLoopback, readCa } from "../../platform/http/http.ts";
 import { usage } from "../usage.ts";
 
 export interface TransportFlags {

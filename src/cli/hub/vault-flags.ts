@@ -1,6 +1,5 @@
 import { resolve } from "node:path";
 import { type Command, Option } from "commander";
-import { isLoopback, readCa } from "../../clients/http.ts";
 import { parseDurationMs } from "../../core/duration.ts";
 import {
   DEFAULT_KV_MOUNT,
@@ -10,8 +9,9 @@ import {
   type OutsideVault,
   type TokenLife,
   type VaultSettings,
-} from "../../hub/vault/settings.ts";
-import { systemDisk } from "../../system/disk.ts";
+} from "../../hub/secrets/settings.ts";
+import { systemDisk } from "../../platform/disk.ts";
+import { isLoopback, readCa } from "../../platform/http/http.ts";
 import { repeatable } from "../command.ts";
 import { usage } from "../usage.ts";
 

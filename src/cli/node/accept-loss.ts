@@ -1,7 +1,7 @@
 import type { Command } from "commander";
-import { hubPath } from "../../clients/operator.ts";
-import { pendingLossSchema } from "../../protocol/tenancy.ts";
-import { acceptLossOf, lossOf } from "../../release/by-hand.ts";
+import { acceptLossOf, lossOf } from "../../node/stack/by-hand.ts";
+import { hubPath } from "../../platform/hub/operator.ts";
+import { pendingLossSchema } from "../../protocol/checkin.ts";
 import { commandLog, confirmForGood, print } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "../operator/connect.ts";
 import { usage } from "../usage.ts";

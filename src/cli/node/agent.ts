@@ -1,12 +1,12 @@
 import { on } from "node:events";
 import type { Command } from "commander";
-import { serve } from "../../agent/daemon/service.ts";
-import { undiciHttp } from "../../clients/http-undici.ts";
 import { Failure } from "../../core/failure.ts";
-import type { Node } from "../../release/node.ts";
-import type { NodeFlags } from "../../system/config.ts";
-import { systemdSupervisor } from "../../system/systemd.ts";
-import { keepHeapSmall } from "../../system/v8-tuning.ts";
+import { serve } from "../../node/agent/daemon/service.ts";
+import type { Node } from "../../node/stack/node.ts";
+import type { NodeFlags } from "../../platform/config.ts";
+import { undiciHttp } from "../../platform/http/undici.ts";
+import { systemdSupervisor } from "../../platform/systemd.ts";
+import { keepHeapSmall } from "../../platform/v8-tuning.ts";
 import { commandLog, type JsonFlag, print, runnable, stopSignal } from "../command.ts";
 import { nodeOptions, openNode } from "./context.ts";
 

@@ -3,14 +3,14 @@ import type { Command } from "commander";
 import { type Packed, packFolder } from "../../bundle/pack.ts";
 import { renamed } from "../../bundle/project-settings.ts";
 import { SECRETS_FILE } from "../../bundle/select-files.ts";
-import { undiciHttp } from "../../clients/http-undici.ts";
-import { applyStack } from "../../release/by-hand.ts";
-import { fileSecrets } from "../../release/file-secrets.ts";
-import type { Node } from "../../release/node.ts";
-import type { SecretSource, Target } from "../../release/orders.ts";
-import { vaultSecrets } from "../../release/vault-secrets.ts";
-import { listStacks } from "../../state/paths.ts";
-import { scratchDisk, withWorkDir } from "../../system/work-dir.ts";
+import { fileSecrets } from "../../node/credentials/file-secrets.ts";
+import { vaultSecrets } from "../../node/credentials/vault-secrets.ts";
+import { applyStack } from "../../node/stack/by-hand.ts";
+import type { Node } from "../../node/stack/node.ts";
+import type { SecretSource, Target } from "../../node/stack/orders.ts";
+import { listStacks } from "../../node/stack/state/paths.ts";
+import { undiciHttp } from "../../platform/http/undici.ts";
+import { scratchDisk, withWorkDir } from "../../platform/work-dir.ts";
 import { type PackFlags, packOptions, withPackFlags } from "../author/pack-flags.ts";
 import { commandLog, runnable, stopSignal } from "../command.ts";
 import { asRefusal, showPreview } from "../preview.ts";
@@ -56,7 +56,7 @@ function apply(dir: string, flags: Flags): Promise<void> {
 async function preview(dir: string, flags: Flags): Promise<void> {
   const { node } = await openNode(flags, commandLog());
   const signal = stopSignal();
-  const { previewApply } = await import("../../release/preview/on-node.ts");
+  const { previewApply } = await import("../../node/stack/dry-run/on-node.ts");
   await withPrepared(node, dir, flags, async ({ name, target, ...options }) => {
     const about = { stack: name, sha: target.sha, notes: [] };
     const nodes = [node.config.node_id ?? "this node"];

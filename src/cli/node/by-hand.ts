@@ -1,9 +1,9 @@
 import { EXIT } from "../../core/failures/policy.ts";
 import { printable } from "../../core/text.ts";
-import type { Node } from "../../release/node.ts";
-import type { Outcome } from "../../release/orders.ts";
-import type { NodeFlags } from "../../system/config.ts";
-import { createLog } from "../../system/log.ts";
+import type { Node } from "../../node/stack/node.ts";
+import type { Outcome } from "../../node/stack/orders.ts";
+import type { NodeFlags } from "../../platform/config.ts";
+import { createLog } from "../../platform/log.ts";
 import { type JsonFlag, print, redactor, stopSignal } from "../command.ts";
 import { statusLine } from "../terminal.ts";
 import { type OpenNode, openNode } from "./context.ts";

@@ -1,16 +1,16 @@
 import type { Command } from "commander";
-import type { Host } from "../../agent/placement/enforcer.ts";
-import { composeProgram } from "../../clients/compose-program.ts";
-import { dockerEngine } from "../../clients/docker-engine.ts";
-import type { Engine } from "../../clients/engine.ts";
-import { type Admission, admitAll } from "../../release/gates.ts";
-import type { Node } from "../../release/node.ts";
-import { systemClock } from "../../system/clock.ts";
-import { defaultConfig, loadConfig, type NodeFlags, type NodePaths, nodePaths } from "../../system/config.ts";
-import { systemDisk } from "../../system/disk.ts";
-import { kernelLocks } from "../../system/locks.ts";
-import type { Log } from "../../system/log.ts";
-import { readBootId } from "../../system/processes.ts";
+import type { Host } from "../../node/gates/placement/enforcer.ts";
+import { type Admission, admitAll } from "../../node/stack/gates.ts";
+import type { Node } from "../../node/stack/node.ts";
+import { systemClock } from "../../platform/clock.ts";
+import { composeProgram } from "../../platform/compose/program.ts";
+import { defaultConfig, loadConfig, type NodeFlags, type NodePaths, nodePaths } from "../../platform/config.ts";
+import { systemDisk } from "../../platform/disk.ts";
+import { dockerEngine } from "../../platform/engine/docker.ts";
+import type { Engine } from "../../platform/engine/engine.ts";
+import { kernelLocks } from "../../platform/locks.ts";
+import type { Log } from "../../platform/log.ts";
+import { readBootId } from "../../platform/processes.ts";
 import { redactor } from "../command.ts";
 
 export function nodeOptions(command: Command): Command {
@@ -50,8 +50,8 @@ export async function openNode(flags: NodeFlags, log: Log, engine: Engine = dock
 async function admissionFor(host: Host): Promise<Admission> {
   if (!host.config.placement) return admitAll;
   const [{ admissionOf }, { undiciHttp }] = await Promise.all([
-    import("../../agent/placement/admission.ts"),
-    import("../../clients/http-undici.ts"),
+    import("../../node/gates/placement/admission.ts"),
+    import("../../platform/http/undici.ts"),
   ]);
   return admissionOf(host, undiciHttp());
 }

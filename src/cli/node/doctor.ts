@@ -1,10 +1,10 @@
 import { devNull } from "node:os";
 import type { Command } from "commander";
-import { examine } from "../../agent/doctor/doctor.ts";
-import { type Finding, failed, ok, skip } from "../../agent/doctor/finding.ts";
-import { undiciHttp } from "../../clients/http-undici.ts";
 import { EXIT } from "../../core/failures/policy.ts";
-import { type NodeFlags, nodePaths } from "../../system/config.ts";
+import { examine } from "../../node/agent/doctor/doctor.ts";
+import { type Finding, failed, ok, skip } from "../../node/agent/doctor/finding.ts";
+import { type NodeFlags, nodePaths } from "../../platform/config.ts";
+import { undiciHttp } from "../../platform/http/undici.ts";
 import { commandLog, type JsonFlag, print, redactor, runnable } from "../command.ts";
 import { nodeOptions, openNode } from "./context.ts";
 

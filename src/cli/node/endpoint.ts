@@ -1,11 +1,11 @@
 import type { Command } from "commander";
-import { openEndpoint } from "../../agent/placement/endpoint.ts";
-import { enforcerOf } from "../../agent/placement/enforcer.ts";
-import { readPlacementToken } from "../../clients/authority.ts";
-import { undiciHttp } from "../../clients/http-undici.ts";
 import { parseDurationMs } from "../../core/duration.ts";
 import { Failure } from "../../core/failure.ts";
-import type { NodeFlags } from "../../system/config.ts";
+import { openEndpoint } from "../../node/gates/placement/endpoint.ts";
+import { enforcerOf } from "../../node/gates/placement/enforcer.ts";
+import type { NodeFlags } from "../../platform/config.ts";
+import { undiciHttp } from "../../platform/http/undici.ts";
+import { readPlacementToken } from "../../platform/hub/authority.ts";
 import { commandLog, type JsonFlag, print, runnable, stopSignal } from "../command.ts";
 import { nodeOptions, openNode } from "./context.ts";
 

@@ -1,9 +1,9 @@
 import { createInterface } from "node:readline";
 import type { Command } from "commander";
-import { enrol } from "../../agent/enrol.ts";
+import { enrol } from "../../node/agent/enrol.ts";
+import { type NodeFlags, nodePaths } from "../../platform/config.ts";
+import { systemDisk } from "../../platform/disk.ts";
 import { decodeJoin } from "../../protocol/join.ts";
-import { type NodeFlags, nodePaths } from "../../system/config.ts";
-import { systemDisk } from "../../system/disk.ts";
 import { commandLog, type JsonFlag, print, readStdin, redactor, runnable } from "../command.ts";
 import { nodeOptions } from "./context.ts";
 

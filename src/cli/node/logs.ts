@@ -1,7 +1,7 @@
 import type { Command } from "commander";
-import { requireStack } from "../../release/by-hand.ts";
-import { readLogs } from "../../release/logs.ts";
-import type { NodeFlags } from "../../system/config.ts";
+import { requireStack } from "../../node/stack/by-hand.ts";
+import { readLogs } from "../../node/stack/logs.ts";
+import type { NodeFlags } from "../../platform/config.ts";
 import { commandLog, type JsonFlag, print, runnable } from "../command.ts";
 import { usage } from "../usage.ts";
 import { nodeOptions, openNode } from "./context.ts";

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { pauseStack, requireStack } from "../../release/by-hand.ts";
+import { pauseStack, requireStack } from "../../node/stack/by-hand.ts";
 import { confirm, runnable } from "../command.ts";
 import { runByHand, type StackFlags } from "./by-hand.ts";
 import { nodeOptions } from "./context.ts";

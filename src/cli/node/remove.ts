@@ -1,8 +1,8 @@
 import type { Command } from "commander";
 import { someOf } from "../../core/text.ts";
-import { removeStack, requireStack } from "../../release/by-hand.ts";
-import type { Node } from "../../release/node.ts";
-import { stackPaths } from "../../state/paths.ts";
+import { removeStack, requireStack } from "../../node/stack/by-hand.ts";
+import type { Node } from "../../node/stack/node.ts";
+import { stackPaths } from "../../node/stack/state/paths.ts";
 import { confirm, confirmForGood, runnable } from "../command.ts";
 import { runByHand, type StackFlags } from "./by-hand.ts";
 import { nodeOptions } from "./context.ts";

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { resumeStack } from "../../release/by-hand.ts";
+import { resumeStack } from "../../node/stack/by-hand.ts";
 import { runnable } from "../command.ts";
 import { runByHand, type StackFlags } from "./by-hand.ts";
 import { nodeOptions } from "./context.ts";

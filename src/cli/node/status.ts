@@ -1,12 +1,12 @@
 import type { Command } from "commander";
-import { enforcerOf } from "../../agent/placement/enforcer.ts";
-import { describeStanding, standingOf } from "../../agent/placement/standing.ts";
-import { undiciHttp } from "../../clients/http-undici.ts";
 import { formatAge } from "../../core/duration.ts";
 import { shortSha } from "../../core/text.ts";
-import { type MountPlace, mountPlaces } from "../../release/data/places.ts";
-import { readStatus, type StackState } from "../../release/status.ts";
-import type { NodeFlags } from "../../system/config.ts";
+import { enforcerOf } from "../../node/gates/placement/enforcer.ts";
+import { describeStanding, standingOf } from "../../node/gates/placement/standing.ts";
+import { type MountPlace, mountPlaces } from "../../node/stack/data/places.ts";
+import { readStatus, type StackState } from "../../node/stack/status.ts";
+import type { NodeFlags } from "../../platform/config.ts";
+import { undiciHttp } from "../../platform/http/undici.ts";
 import { commandLog, type JsonFlag, print, runnable, table } from "../command.ts";
 import { nodeOptions, openNode } from "./context.ts";
 

@@ -1,11 +1,11 @@
 import type { Command } from "commander";
-import { logFailure, logOutcome } from "../../agent/narrate.ts";
-import { type TickResult, tick } from "../../agent/tick.ts";
-import { verdictOf } from "../../agent/verdict.ts";
-import { undiciHttp } from "../../clients/http-undici.ts";
 import { EXIT } from "../../core/failures/policy.ts";
-import type { Node } from "../../release/node.ts";
-import type { NodeFlags } from "../../system/config.ts";
+import { logFailure, logOutcome } from "../../node/agent/narrate.ts";
+import { type TickResult, tick } from "../../node/agent/tick.ts";
+import { verdictOf } from "../../node/agent/verdict.ts";
+import type { Node } from "../../node/stack/node.ts";
+import type { NodeFlags } from "../../platform/config.ts";
+import { undiciHttp } from "../../platform/http/undici.ts";
 import { closeIfStillAlive, commandLog, type JsonFlag, print, runnable, stopSignal } from "../command.ts";
 import { markUntypicalRun } from "../typical-run.ts";
 import { nodeOptions, openNode } from "./context.ts";
@@ -29,7 +29,7 @@ async function run(flags: Flags): Promise<void> {
     if (result) return show(node, flags, result);
     node.log.info("Skipped: another tick or the daemon holds the agent lock.");
     if (flags.prune) {
-      await (await import("../../release/prune.ts")).pruneStacks(node, signal);
+      await (await import("../../node/stack/prune.ts")).pruneStacks(node, signal);
       node.log.info("Pruned the old releases.");
     }
     print(flags, { ok: true, skipped: true, stacks: [], failures: [] }, "");

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
-import { hubPath, type OperatorClient } from "../../clients/operator.ts";
 import { parseDurationMs } from "../../core/duration.ts";
 import { someOf } from "../../core/text.ts";
+import { hubPath, type OperatorClient } from "../../platform/hub/operator.ts";
 import { type ChangeResult, changeResultSchema, type Selection } from "../../protocol/operator.ts";
 import { commandLog, parsePairs, print, repeatable } from "../command.ts";
 import { type RolloutFlags, rolloutRequest } from "../rollout/flags.ts";

@@ -1,10 +1,10 @@
 import { type Command, Option } from "commander";
-import { readCa, type Server } from "../../clients/http.ts";
-import { undiciHttp } from "../../clients/http-undici.ts";
-import { type OperatorClient, operatorClient } from "../../clients/operator.ts";
 import { Secret } from "../../core/secret.ts";
 import { tokenIn } from "../../core/token.ts";
-import { systemDisk } from "../../system/disk.ts";
+import { systemDisk } from "../../platform/disk.ts";
+import { readCa, type Server } from "../../platform/http/http.ts";
+import { undiciHttp } from "../../platform/http/undici.ts";
+import { type OperatorClient, operatorClient } from "../../platform/hub/operator.ts";
 import { closeIfStillAlive, type JsonFlag, redactor, runnable } from "../command.ts";
 import { usage } from "../usage.ts";
 

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
-import type { OperatorClient } from "../../clients/operator.ts";
 import { printable } from "../../core/text.ts";
+import type { OperatorClient } from "../../platform/hub/operator.ts";
 import { type EventView, eventListSchema, eventSchema } from "../../protocol/fleet.ts";
 import { print, stopSignal, table } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { hubPath, type OperatorClient } from "../../clients/operator.ts";
+import { hubPath, type OperatorClient } from "../../platform/hub/operator.ts";
 import { type Fleet, fleetSchema, type NodeStackView, type NodeView, nodeDetailSchema } from "../../protocol/fleet.ts";
 import { print, table } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";

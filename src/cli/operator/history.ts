@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { hubPath } from "../../clients/operator.ts";
+import { hubPath } from "../../platform/hub/operator.ts";
 import { type History, historySchema } from "../../protocol/fleet.ts";
 import { print, table } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { hubPath } from "../../clients/operator.ts";
+import { hubPath } from "../../platform/hub/operator.ts";
 import { addedNodeSchema } from "../../protocol/fleet.ts";
 import type { AddNodeRequest } from "../../protocol/operator.ts";
 import { commandLog, parsePairs, print, repeatable } from "../command.ts";

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { hubPath } from "../../clients/operator.ts";
+import { hubPath } from "../../platform/hub/operator.ts";
 import { type NodeDetail, nodeDetailSchema, nodeListSchema, nodeSchema } from "../../protocol/fleet.ts";
 import { confirmForGood, parsePairs, print, repeatable, table } from "../command.ts";
 import { define as defineFence } from "../placement/fence.ts";

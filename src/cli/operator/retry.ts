@@ -1,6 +1,6 @@
 import { backoffMs } from "../../core/duration.ts";
 import { isFailure } from "../../core/failure.ts";
-import { systemClock } from "../../system/clock.ts";
+import { systemClock } from "../../platform/clock.ts";
 import { commandLog } from "../command.ts";
 
 /** Repeats a read for as long as the hub is away. Gives nothing once `signal` has fired. */

@@ -3,11 +3,11 @@ import { readFirst } from "../../bundle/folder.ts";
 import { LIMITS } from "../../bundle/limits.ts";
 import type { SecretEntry } from "../../bundle/manifest.ts";
 import { entriesOf, parseSettings, SETTINGS_FILES } from "../../bundle/settings.ts";
-import { hubPath } from "../../clients/operator.ts";
 import { Failure } from "../../core/failure.ts";
+import { readSecretsFile } from "../../node/credentials/file-secrets.ts";
+import { systemDisk as disk } from "../../platform/disk.ts";
+import { hubPath } from "../../platform/hub/operator.ts";
 import { importedSecretsSchema, setCommand } from "../../protocol/secrets.ts";
-import { readSecretsFile } from "../../release/file-secrets.ts";
-import { systemDisk as disk } from "../../system/disk.ts";
 import { print, redactor, table } from "../command.ts";
 import { type OperatorFlags, withHub } from "./connect.ts";
 

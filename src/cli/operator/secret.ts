@@ -1,10 +1,10 @@
 import { isUtf8 } from "node:buffer";
 import { Writable } from "node:stream";
 import { type Command, Option } from "commander";
-import { hubPath } from "../../clients/operator.ts";
 import { decodeBytes } from "../../core/decode.ts";
 import { formatAge } from "../../core/duration.ts";
 import { Failure } from "../../core/failure.ts";
+import { hubPath } from "../../platform/hub/operator.ts";
 import {
   type SecretChange,
   secretChangeSchema,

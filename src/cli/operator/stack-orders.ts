@@ -1,6 +1,6 @@
 import type { Command } from "commander";
-import { hubPath } from "../../clients/operator.ts";
 import { shortSha, someOf } from "../../core/text.ts";
+import { hubPath } from "../../platform/hub/operator.ts";
 import { type CommandModule, confirm, confirmForGood, print } from "../command.ts";
 import { waveOptions } from "../rollout/flags.ts";
 import { type ChangeFlags, followChange, planChange, sendChange, withChangeFlags } from "./change.ts";

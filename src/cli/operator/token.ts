@@ -1,6 +1,6 @@
 import { type Command, Option } from "commander";
-import { hubPath } from "../../clients/operator.ts";
 import { formatAge, parseDurationMs } from "../../core/duration.ts";
+import { hubPath } from "../../platform/hub/operator.ts";
 import { createdTokenSchema, tokenListSchema } from "../../protocol/fleet.ts";
 import { ROLES, type Role } from "../../protocol/operator.ts";
 import { commandLog, print, repeatable, table } from "../command.ts";

@@ -1,6 +1,6 @@
 import type { Packed } from "../../bundle/pack.ts";
-import { hubPath, type OperatorClient } from "../../clients/operator.ts";
 import { someOf } from "../../core/text.ts";
+import { hubPath, type OperatorClient } from "../../platform/hub/operator.ts";
 import { varListSchema } from "../../protocol/fleet.ts";
 
 /** Asks the hub now. The answer names each of the `vars` that has no value for some nodes, and what they use instead. */

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { hubPath } from "../../clients/operator.ts";
+import { hubPath } from "../../platform/hub/operator.ts";
 import { varListSchema, varsSetSchema } from "../../protocol/fleet.ts";
 import { commandLog, parsePairs, print, table } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";

@@ -1,11 +1,11 @@
-import { hubPath, type OperatorClient } from "../../clients/operator.ts";
 import { MAX_TIMER_MS } from "../../core/duration.ts";
 import { Failure } from "../../core/failure.ts";
 import { someOf } from "../../core/text.ts";
+import { systemClock } from "../../platform/clock.ts";
+import { hubPath, type OperatorClient } from "../../platform/hub/operator.ts";
 import { progressSchema } from "../../protocol/fleet.ts";
 import type { ChangeResult } from "../../protocol/operator.ts";
 import { type NodeProgress, progressOf } from "../../protocol/progress.ts";
-import { systemClock } from "../../system/clock.ts";
 import { commandLog } from "../command.ts";
 import { statusLine } from "../terminal.ts";
 import { count, reason } from "./format.ts";

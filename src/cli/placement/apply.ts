@@ -1,9 +1,9 @@
 import type { Command } from "commander";
 import { Failure } from "../../core/failure.ts";
-import { parsePlan } from "../../placement/plan.ts";
-import type { PlacementWork } from "../../protocol/placement.ts";
-import { type Plan, planSchema } from "../../protocol/placement-plan.ts";
-import { systemDisk } from "../../system/disk.ts";
+import { parsePlan } from "../../hub/placement/rules/plan.ts";
+import { systemDisk } from "../../platform/disk.ts";
+import type { PlacementWork } from "../../protocol/placement/authority.ts";
+import { type Plan, planSchema } from "../../protocol/placement/plan.ts";
 import { commandLog, confirmForGood, print, readStdin } from "../command.ts";
 import { withHub } from "../operator/connect.ts";
 import { parsePlanFile } from "./plan-file.ts";

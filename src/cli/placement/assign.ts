@@ -1,8 +1,8 @@
 import type { Command } from "commander";
 import { decodeText } from "../../core/decode.ts";
 import { Failure } from "../../core/failure.ts";
-import { assign, type Bindings, parsePrior } from "../../placement/assignment.ts";
-import { systemDisk } from "../../system/disk.ts";
+import { assign, type Bindings, parsePrior } from "../../hub/placement/rules/assignment.ts";
+import { systemDisk } from "../../platform/disk.ts";
 import { type JsonFlag, print, runnable, table } from "../command.ts";
 import { usage } from "../usage.ts";
 

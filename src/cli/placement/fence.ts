@@ -1,7 +1,7 @@
 import type { Command } from "commander";
-import { hubPath } from "../../clients/operator.ts";
 import { isFailure } from "../../core/failure.ts";
-import type { Fenced } from "../../protocol/placement.ts";
+import { hubPath } from "../../platform/hub/operator.ts";
+import type { Fenced } from "../../protocol/placement/authority.ts";
 import { confirmForGood, print } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "../operator/connect.ts";
 import { stacksRunningOn } from "../operator/fleet.ts";

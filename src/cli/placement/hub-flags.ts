@@ -3,8 +3,8 @@ import { Failure } from "../../core/failure.ts";
 import { Secret } from "../../core/secret.ts";
 import { tokenIn } from "../../core/token.ts";
 import type { PlacementSettings } from "../../hub/placement/settings.ts";
-import { stateKindSchema } from "../../protocol/placement-plan.ts";
-import { systemDisk } from "../../system/disk.ts";
+import { systemDisk } from "../../platform/disk.ts";
+import { stateKindSchema } from "../../protocol/placement/plan.ts";
 import { parsePairs, redactor, repeatable } from "../command.ts";
 import { usage } from "../usage.ts";
 

@@ -1,9 +1,9 @@
 import type { Command } from "commander";
-import { hubPath, type OperatorClient } from "../../clients/operator.ts";
 import { parseDurationMs } from "../../core/duration.ts";
 import { Failure, isFailure } from "../../core/failure.ts";
-import type { MoveProgress } from "../../protocol/placement.ts";
-import { systemClock } from "../../system/clock.ts";
+import { systemClock } from "../../platform/clock.ts";
+import { hubPath, type OperatorClient } from "../../platform/hub/operator.ts";
+import type { MoveProgress } from "../../protocol/placement/authority.ts";
 import { commandLog, confirm, confirmForGood, print } from "../command.ts";
 import { withHub } from "../operator/connect.ts";
 import { usage } from "../usage.ts";

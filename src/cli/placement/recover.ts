@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import type { Activation } from "../../protocol/placement.ts";
+import type { Activation } from "../../protocol/placement/authority.ts";
 import { print } from "../command.ts";
 import { withHub } from "../operator/connect.ts";
 import { deploymentsPath, type PlacementFlags, placementCommand } from "./scope.ts";

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { hubPath } from "../../clients/operator.ts";
+import { hubPath } from "../../platform/hub/operator.ts";
 import { type OperatorFlags, operatorCommand } from "../operator/connect.ts";
 
 export interface PlacementFlags extends OperatorFlags {

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { stringify } from "yaml";
-import type { Plan } from "../../protocol/placement-plan.ts";
+import type { Plan } from "../../protocol/placement/plan.ts";
 import { print } from "../command.ts";
 import { withHub } from "../operator/connect.ts";
 import { deploymentsPath, type PlacementFlags, placementCommand } from "./scope.ts";

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
-import type { PlacementStatus, PlacementWork, Route } from "../../protocol/placement.ts";
-import type { Plan } from "../../protocol/placement-plan.ts";
+import type { PlacementStatus, PlacementWork, Route } from "../../protocol/placement/authority.ts";
+import type { Plan } from "../../protocol/placement/plan.ts";
 import { print, table } from "../command.ts";
 import { withHub } from "../operator/connect.ts";
 import { count } from "../operator/format.ts";

@@ -1,7 +1,7 @@
 import { type Command, Option } from "commander";
 import { parseDurationMs } from "../../core/duration.ts";
-import type { LockstepRequest, WavesRequest } from "../../protocol/rollout-operator.ts";
-import { parseWaves } from "../../rollout/waves.ts";
+import { parseWaves } from "../../hub/rollouts/rules/waves.ts";
+import type { LockstepRequest, WavesRequest } from "../../protocol/rollouts/operator.ts";
 import { repeatable } from "../command.ts";
 import { usage } from "../usage.ts";
 

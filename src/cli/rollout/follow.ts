@@ -1,8 +1,8 @@
-import { hubPath, type OperatorClient } from "../../clients/operator.ts";
 import { formatAge, MAX_TIMER_MS } from "../../core/duration.ts";
 import { Failure } from "../../core/failure.ts";
-import { type RolloutStatus, rolloutStatusSchema } from "../../protocol/rollout-operator.ts";
-import { systemClock as clock } from "../../system/clock.ts";
+import { systemClock as clock } from "../../platform/clock.ts";
+import { hubPath, type OperatorClient } from "../../platform/hub/operator.ts";
+import { type RolloutStatus, rolloutStatusSchema } from "../../protocol/rollouts/operator.ts";
 import { commandLog, type JsonFlag, print } from "../command.ts";
 import { notesOf } from "../operator/format.ts";
 import { untilAnswered } from "../operator/retry.ts";

@@ -1,10 +1,10 @@
 import type { Command } from "commander";
-import { type ReceiptReview, reviewReceipts } from "../../agent/rollout/receipts.ts";
-import { undiciHttp } from "../../clients/http-undici.ts";
 import { Failure } from "../../core/failure.ts";
 import { shortSha } from "../../core/text.ts";
-import { VERDICTS } from "../../rollout/compare.ts";
-import type { NodeFlags } from "../../system/config.ts";
+import { type ReceiptReview, reviewReceipts } from "../../node/gates/lockstep/receipts.ts";
+import type { NodeFlags } from "../../platform/config.ts";
+import { undiciHttp } from "../../platform/http/undici.ts";
+import { VERDICTS } from "../../protocol/rollouts/compare.ts";
 import { commandLog, type JsonFlag, print, runnable, stopSignal, table } from "../command.ts";
 import { nodeOptions, openNode } from "../node/context.ts";
 

@@ -1,14 +1,14 @@
 import type { Command } from "commander";
-import { hubPath, type OperatorClient } from "../../clients/operator.ts";
 import { parseDurationMs } from "../../core/duration.ts";
 import { Failure } from "../../core/failure.ts";
 import { someOf } from "../../core/text.ts";
+import { hubPath, type OperatorClient } from "../../platform/hub/operator.ts";
 import {
   auditSchema,
   type RolloutSummary,
   rolloutListSchema,
   rolloutStatusSchema,
-} from "../../protocol/rollout-operator.ts";
+} from "../../protocol/rollouts/operator.ts";
 import { confirm, print } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "../operator/connect.ts";
 import { usage } from "../usage.ts";

@@ -1,6 +1,6 @@
 import { formatAge } from "../../core/duration.ts";
 import { shortSha } from "../../core/text.ts";
-import type { Audit, RolloutStatus, RolloutSummary, RoundStatus } from "../../protocol/rollout-operator.ts";
+import type { Audit, RolloutStatus, RolloutSummary, RoundStatus } from "../../protocol/rollouts/operator.ts";
 import { table } from "../command.ts";
 import { brief } from "../operator/format.ts";
 

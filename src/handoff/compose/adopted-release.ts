@@ -3,23 +3,23 @@ import { BUNDLE_FORMAT, manifestSchema, RENDERER } from "../../bundle/manifest.t
 import { isWithin } from "../../bundle/paths.ts";
 import { hashJson } from "../../core/canonical-json.ts";
 import { shortSha } from "../../core/text.ts";
-import { ADOPTED_SUFFIX } from "../../protocol/tenancy.ts";
-import { pinImages } from "../../release/images/pins.ts";
+import { pinImages } from "../../node/stack/prepare/images/pins.ts";
 import {
   type ComposeFileSource,
   type ComposeModel,
   mapValues,
   seccompProfile,
-} from "../../release/render/compose-model.ts";
-import { renderEnv } from "../../release/render/env-text.ts";
-import { withoutHostValues } from "../../release/render/unset-variables.ts";
-import type { LockedStack } from "../../release/stack.ts";
-import { externalsOf } from "../../release/stage/draft.ts";
-import { MODEL } from "../../release/stage/model-file.ts";
-import { describeServices } from "../../release/stage/services.ts";
-import { writeRelease } from "../../release/stage/store.ts";
-import { type Release, releaseDir } from "../../state/release-record.ts";
-import { writeStored } from "../../system/stored-file.ts";
+} from "../../node/stack/prepare/render/compose-model.ts";
+import { renderEnv } from "../../node/stack/prepare/render/env-text.ts";
+import { withoutHostValues } from "../../node/stack/prepare/render/unset-variables.ts";
+import { externalsOf } from "../../node/stack/prepare/stage/draft.ts";
+import { MODEL } from "../../node/stack/prepare/stage/model-file.ts";
+import { describeServices } from "../../node/stack/prepare/stage/services.ts";
+import { writeRelease } from "../../node/stack/prepare/stage/store.ts";
+import type { LockedStack } from "../../node/stack/stack.ts";
+import { type Release, releaseDir } from "../../node/stack/state/release-record.ts";
+import { writeStored } from "../../platform/stored-file.ts";
+import { ADOPTED_SUFFIX } from "../../protocol/checkin.ts";
 import type { AdoptionPlan } from "./plan.ts";
 import { sourceVariables } from "./sections.ts";
 import { snapshotInputs } from "./snapshot.ts";

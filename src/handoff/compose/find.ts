@@ -1,9 +1,9 @@
-import type { ContainerSettings } from "../../clients/container-settings.ts";
-import type { ContainerDetails } from "../../clients/engine.ts";
 import { Failure } from "../../core/failure.ts";
-import { isAnonymousVolume } from "../../release/data/mounts.ts";
-import { type Stack, viewStack } from "../../release/stack.ts";
-import { listStacks } from "../../state/paths.ts";
+import { isAnonymousVolume } from "../../node/stack/data/mounts.ts";
+import { type Stack, viewStack } from "../../node/stack/stack.ts";
+import { listStacks } from "../../node/stack/state/paths.ts";
+import type { ContainerSettings } from "../../platform/engine/container-settings.ts";
+import type { ContainerDetails } from "../../platform/engine/engine.ts";
 import { refuseIfAny } from "../documents.ts";
 import { parseAddress, typeOf } from "../terraform/address.ts";
 import type { Inventory } from "../terraform/inventory.ts";

@@ -1,6 +1,11 @@
-import { membersOf } from "../../release/health/examine.ts";
-import { type ComposeModel, type ComposeService, mapValues, scaledTo } from "../../release/render/compose-model.ts";
-import type { Stack } from "../../release/stack.ts";
+import { membersOf } from "../../node/stack/health/examine.ts";
+import {
+  type ComposeModel,
+  type ComposeService,
+  mapValues,
+  scaledTo,
+} from "../../node/stack/prepare/render/compose-model.ts";
+import type { Stack } from "../../node/stack/stack.ts";
 import type { Found } from "./find.ts";
 import { unchangedServices } from "./hashes.ts";
 import type { ProjectFiles } from "./project-files.ts";

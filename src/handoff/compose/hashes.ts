@@ -1,14 +1,14 @@
-import { CONFIG_TIMEOUT_MS, requireFinished } from "../../clients/compose.ts";
-import type { Container } from "../../clients/engine.ts";
-import { membersOf } from "../../release/health/examine.ts";
+import { membersOf } from "../../node/stack/health/examine.ts";
 import {
   type ComposeModel,
   type ComposeService,
   joinedNamespaces,
   mapValues,
-} from "../../release/render/compose-model.ts";
-import type { Stack } from "../../release/stack.ts";
-import { composeText } from "../../release/stage/model-file.ts";
+} from "../../node/stack/prepare/render/compose-model.ts";
+import { composeText } from "../../node/stack/prepare/stage/model-file.ts";
+import type { Stack } from "../../node/stack/stack.ts";
+import { CONFIG_TIMEOUT_MS, requireFinished } from "../../platform/compose/compose.ts";
+import type { Container } from "../../platform/engine/engine.ts";
 
 /** Compose recreates a container when the hash of its service is no longer this. */
 export const HASH_LABEL = "com.docker.compose.config-hash";

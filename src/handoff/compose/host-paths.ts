@@ -1,7 +1,7 @@
 import { isAbsolute, relative } from "node:path";
 import { isWithin } from "../../bundle/paths.ts";
-import { WORKING_DIR_LABEL } from "../../release/guards/ownership.ts";
-import type { ComposeModel } from "../../release/render/compose-model.ts";
+import { WORKING_DIR_LABEL } from "../../node/stack/prepare/refusals/ownership.ts";
+import type { ComposeModel } from "../../node/stack/prepare/render/compose-model.ts";
 import type { Found } from "./find.ts";
 
 /** A path of the host that a container mounts. */

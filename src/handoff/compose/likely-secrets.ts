@@ -1,4 +1,4 @@
-import type { ComposeModel } from "../../release/render/compose-model.ts";
+import type { ComposeModel } from "../../node/stack/prepare/render/compose-model.ts";
 
 const SECRET_NAME = /PASS|PWD|SECRET|TOKEN|KEY|CREDENTIAL|AUTH|SALT|PEPPER|DSN|PRIVATE/i;
 const URL_PASSWORD = /:\/\/[^/:@\s]*:([^@\s]+)@/;

@@ -2,11 +2,11 @@
 import { basename, dirname, join, relative } from "node:path";
 import { isWithin } from "../../bundle/paths.ts";
 import { errnoOf, Failure } from "../../core/failure.ts";
-import { type ComposeModel, mapValues, seccompProfile } from "../../release/render/compose-model.ts";
-import type { LockedStack } from "../../release/stack.ts";
-import { mountSources } from "../../release/stage/relocate.ts";
-import type { StackPaths } from "../../state/paths.ts";
-import { type Disk, TEMP_SUFFIX } from "../../system/disk.ts";
+import { type ComposeModel, mapValues, seccompProfile } from "../../node/stack/prepare/render/compose-model.ts";
+import { mountSources } from "../../node/stack/prepare/stage/relocate.ts";
+import type { LockedStack } from "../../node/stack/stack.ts";
+import type { StackPaths } from "../../node/stack/state/paths.ts";
+import { type Disk, TEMP_SUFFIX } from "../../platform/disk.ts";
 import { copyTree } from "./snapshot.ts";
 
 export interface Move {

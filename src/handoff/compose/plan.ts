@@ -1,7 +1,7 @@
 import { Failure } from "../../core/failure.ts";
-import type { ComposeModel } from "../../release/render/compose-model.ts";
-import type { Stack } from "../../release/stack.ts";
-import type { ServiceImages } from "../../release/stage/services.ts";
+import type { ComposeModel } from "../../node/stack/prepare/render/compose-model.ts";
+import type { ServiceImages } from "../../node/stack/prepare/stage/services.ts";
+import type { Stack } from "../../node/stack/stack.ts";
 import type { Inventory } from "../terraform/inventory.ts";
 import { type Found, findContainers } from "./find.ts";
 import { cautions, type Evidence, forecast, type ServiceForecast } from "./forecast.ts";

@@ -1,14 +1,14 @@
 import { join, resolve } from "node:path";
 import { literalValue, parseEnvFile } from "../../bundle/env-template.ts";
 import { SECRETS_FILE } from "../../bundle/select-files.ts";
-import { CONFIG_TIMEOUT_MS, requireFinished } from "../../clients/compose.ts";
-import type { Container } from "../../clients/engine.ts";
-import { readSecretsFile } from "../../release/file-secrets.ts";
-import { WORKING_DIR_LABEL } from "../../release/guards/ownership.ts";
-import { type ComposeModel, parseModel } from "../../release/render/compose-model.ts";
-import { renderEnv } from "../../release/render/env-text.ts";
-import type { Stack } from "../../release/stack.ts";
-import { scratchDisk, withWorkDir } from "../../system/work-dir.ts";
+import { readSecretsFile } from "../../node/credentials/file-secrets.ts";
+import { WORKING_DIR_LABEL } from "../../node/stack/prepare/refusals/ownership.ts";
+import { type ComposeModel, parseModel } from "../../node/stack/prepare/render/compose-model.ts";
+import { renderEnv } from "../../node/stack/prepare/render/env-text.ts";
+import type { Stack } from "../../node/stack/stack.ts";
+import { CONFIG_TIMEOUT_MS, requireFinished } from "../../platform/compose/compose.ts";
+import type { Container } from "../../platform/engine/engine.ts";
+import { scratchDisk, withWorkDir } from "../../platform/work-dir.ts";
 
 const FILES_LABEL = "com.docker.compose.project.config_files";
 const ENV_FILES_LABEL = "com.docker.compose.project.environment_file";

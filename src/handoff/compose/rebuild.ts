@@ -1,7 +1,12 @@
-import type { ContainerSettings, HostConfig, MountPoint, ProcessConfig } from "../../clients/container-settings.ts";
-import type { Container } from "../../clients/engine.ts";
 import { canonicalJson } from "../../core/canonical-json.ts";
-import { isAnonymousVolume } from "../../release/data/mounts.ts";
+import { isAnonymousVolume } from "../../node/stack/data/mounts.ts";
+import type {
+  ContainerSettings,
+  HostConfig,
+  MountPoint,
+  ProcessConfig,
+} from "../../platform/engine/container-settings.ts";
+import type { Container } from "../../platform/engine/engine.ts";
 
 import type { Found } from "./find.ts";
 

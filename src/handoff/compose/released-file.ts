@@ -1,20 +1,20 @@
 import { join } from "node:path";
 import { stringify } from "yaml";
-import type { Container } from "../../clients/engine.ts";
 import { Failure } from "../../core/failure.ts";
 import { escapeDotenv, unicodeEscape } from "../../core/text.ts";
-import { fitModel, writeStartFile } from "../../release/activate/start-file.ts";
 import {
   type ComposeModel,
   type ComposeService,
   mapValues,
   seccompProfile,
-} from "../../release/render/compose-model.ts";
-import type { LockedStack } from "../../release/stack.ts";
-import { composeText, MODEL, readModel } from "../../release/stage/model-file.ts";
-import { releasePaths, type StackPaths } from "../../state/paths.ts";
-import { type Release, releaseDir } from "../../state/release-record.ts";
-import { peekStored } from "../../system/stored-file.ts";
+} from "../../node/stack/prepare/render/compose-model.ts";
+import { composeText, MODEL, readModel } from "../../node/stack/prepare/stage/model-file.ts";
+import type { LockedStack } from "../../node/stack/stack.ts";
+import { releasePaths, type StackPaths } from "../../node/stack/state/paths.ts";
+import { type Release, releaseDir } from "../../node/stack/state/release-record.ts";
+import { fitModel, writeStartFile } from "../../node/stack/steps/start-file.ts";
+import type { Container } from "../../platform/engine/engine.ts";
+import { peekStored } from "../../platform/stored-file.ts";
 import { FOUND_MODEL_FILE } from "./adopted-release.ts";
 import { unchangedServices } from "./hashes.ts";
 import { sourceVariables } from "./sections.ts";

@@ -1,5 +1,5 @@
 import { canonicalJson } from "../../core/canonical-json.ts";
-import type { ComposeModel, ComposeResource, ComposeService } from "../../release/render/compose-model.ts";
+import type { ComposeModel, ComposeResource, ComposeService } from "../../node/stack/prepare/render/compose-model.ts";
 
 const SECTIONS = ["volumes", "networks", "configs", "secrets"] as const;
 type Section = (typeof SECTIONS)[number];

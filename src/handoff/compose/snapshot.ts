@@ -1,8 +1,8 @@
 import { basename, join } from "node:path";
 import { isWithin } from "../../bundle/paths.ts";
 import { hashJson } from "../../core/canonical-json.ts";
-import type { LockedStack } from "../../release/stack.ts";
-import type { Disk, FileInfo } from "../../system/disk.ts";
+import type { LockedStack } from "../../node/stack/stack.ts";
+import type { Disk, FileInfo } from "../../platform/disk.ts";
 import type { HostPath } from "./host-paths.ts";
 
 /** More than this is data that containers read, such as a media library, and not configuration. */

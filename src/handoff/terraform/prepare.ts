@@ -1,6 +1,6 @@
 import { dirname, join } from "node:path";
 import { Failure } from "../../core/failure.ts";
-import type { Disk } from "../../system/disk.ts";
+import type { Disk } from "../../platform/disk.ts";
 import { jsonText, refuseIfAny, repeated } from "../documents.ts";
 import { DOCKER_TYPES, isDocker, KUBERNETES_TYPES, parseAddress, resourceOf, typeOf } from "./address.ts";
 import { type Inventory, type InventoryObject, leftOut, makeInventory } from "./inventory.ts";

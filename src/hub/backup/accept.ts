@@ -1,10 +1,10 @@
 import { Failure } from "../../core/failure.ts";
 import { someOf } from "../../core/text.ts";
 import type { Hub } from "../hub.ts";
+import { flushPresence } from "../nodes/presence.ts";
+import { assign, assignmentsOf, keepReleased, type NodeOrder } from "../reconcile/assign.ts";
 import { topics } from "../store/bus.ts";
 import type { Tx } from "../store/transaction.ts";
-import { assign, assignmentsOf, keepReleased, type NodeOrder } from "../tenancy/assign.ts";
-import { flushPresence } from "../tenancy/presence.ts";
 import { keepsItsValues, silentNodes } from "./review.ts";
 
 const MIN_JUMP = 1_000_000;

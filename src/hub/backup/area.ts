@@ -2,6 +2,7 @@ import { createHash } from "node:crypto";
 import { open } from "node:fs/promises";
 import { join } from "node:path";
 import { Failure } from "../../core/failure.ts";
+import { systemDisk } from "../../platform/disk.ts";
 import {
   acceptedSchema,
   acceptSchema,
@@ -9,14 +10,13 @@ import {
   backupRequestSchema,
   reviewSchema,
 } from "../../protocol/backup.ts";
-import { systemDisk } from "../../system/disk.ts";
-import { ADMIN_TOKEN_FILE, ensureAdminToken } from "../access/admin-token.ts";
-import type { Caller } from "../access/caller.ts";
 import type { Area } from "../area.ts";
+import { ADMIN_TOKEN_FILE, ensureAdminToken } from "../auth/admin-token.ts";
+import type { Caller } from "../auth/caller.ts";
 import { Reply, type Route, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
+import { keyringOf } from "../secrets/keyring.ts";
 import { usedBytes } from "../store/shrink.ts";
-import { keyringOf } from "../vault/keyring.ts";
 import { acceptRestore } from "./accept.ts";
 import { withScratch } from "./place.ts";
 import { reviewOf } from "./review.ts";

@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { open } from "node:fs/promises";
 import { Failure } from "../../core/failure.ts";
-import { systemDisk } from "../../system/disk.ts";
+import { systemDisk } from "../../platform/disk.ts";
 
 // A backup as a file. The offsets are those of SQLite's header.
 

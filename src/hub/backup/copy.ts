@@ -1,7 +1,7 @@
 import { type Kysely, sql } from "kysely";
 import { Failure } from "../../core/failure.ts";
-import type { Clock } from "../../system/clock.ts";
-import { type Log, silentLog } from "../../system/log.ts";
+import type { Clock } from "../../platform/clock.ts";
+import { type Log, silentLog } from "../../platform/log.ts";
 import { migrations } from "../store/schema.ts";
 import { openStore, type Store } from "../store/store.ts";
 import type { Tx } from "../store/transaction.ts";

@@ -1,12 +1,12 @@
 import { randomBytes } from "node:crypto";
 import { join } from "node:path";
 import { Failure } from "../../core/failure.ts";
-import type { Clock } from "../../system/clock.ts";
-import { systemDisk } from "../../system/disk.ts";
-import type { Log } from "../../system/log.ts";
-import { ADMIN_TOKEN_FILE } from "../access/admin-token.ts";
+import type { Clock } from "../../platform/clock.ts";
+import { systemDisk } from "../../platform/disk.ts";
+import type { Log } from "../../platform/log.ts";
+import { ADMIN_TOKEN_FILE } from "../auth/admin-token.ts";
+import { type KeyPlace, masterKeyPath } from "../secrets/master-key.ts";
 import { openStore, type Store } from "../store/store.ts";
-import { type KeyPlace, masterKeyPath } from "../vault/master-key.ts";
 
 /** Where a hub keeps all that it has. */
 export interface HubPlace extends KeyPlace {

@@ -1,11 +1,11 @@
 import { shortSha } from "../../core/text.ts";
 import type { Review } from "../../protocol/backup.ts";
-import type { StackStatus } from "../../protocol/tenancy.ts";
+import type { StackStatus } from "../../protocol/checkin.ts";
 import type { Hub } from "../hub.ts";
-import { gatedMember } from "../rollout/gated.ts";
+import { flushPresence } from "../nodes/presence.ts";
+import { gatedMember } from "../rollouts/gated.ts";
+import type { AssignmentRow } from "../stacks/tables.ts";
 import type { Db } from "../store/transaction.ts";
-import { flushPresence } from "../tenancy/presence.ts";
-import type { AssignmentRow } from "../tenancy/tables.ts";
 
 const NO_REVIEW = { silent_nodes: [], differences: [], trusted_nodes: [], trusted_tokens: [], notes: [] };
 

@@ -1,7 +1,7 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { DatabaseSync } from "@photostructure/sqlite";
 import pg from "pg";
-import { silentLog } from "../../system/log.ts";
+import { silentLog } from "../../platform/log.ts";
 import { openFailure } from "../store/failures.ts";
 import { ask, Connections, QUERY_TIMEOUT_MS } from "../store/postgres.ts";
 import { isPostgresUrl } from "../store/store.ts";

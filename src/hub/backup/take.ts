@@ -1,13 +1,13 @@
 import { join } from "node:path";
 import { Failure, messageOf } from "../../core/failure.ts";
-import type { Clock } from "../../system/clock.ts";
-import { systemDisk } from "../../system/disk.ts";
-import { silentLog } from "../../system/log.ts";
+import type { Clock } from "../../platform/clock.ts";
+import { systemDisk } from "../../platform/disk.ts";
+import { silentLog } from "../../platform/log.ts";
+import { PLAIN_CHUNKS } from "../bundles/plain-archives.ts";
+import { type Keyring, type KeyringRow, ROW, unwrap } from "../secrets/keyring.ts";
 import { isDiskFull } from "../store/failures.ts";
 import type { Migrations } from "../store/migrate.ts";
 import { migrations } from "../store/schema.ts";
-import { PLAIN_CHUNKS } from "../tenancy/plain-archives.ts";
-import { type Keyring, type KeyringRow, ROW, unwrap } from "../vault/keyring.ts";
 import { addChecksum } from "./backup-file.ts";
 import { copyTables, openTarget, tablesToCopy } from "./copy.ts";
 import { databaseOf, type HubPlace, noDatabase } from "./place.ts";

@@ -12,15 +12,15 @@ import {
   progressSchema,
   scopeQuerySchema,
 } from "../../protocol/fleet.ts";
-import { inScope, type OperatorCaller, requireReach, requireScope } from "../access/caller.ts";
-import { nodeFilter } from "../access/visible.ts";
 import type { Area } from "../area.ts";
+import { inScope, type OperatorCaller, requireReach, requireScope } from "../auth/caller.ts";
+import { nodeFilter } from "../auth/visible.ts";
 import { route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
+import { vaultWarnings } from "../secrets/outside-access.ts";
+import { requireEnv, requireNode, requireStack } from "../stacks/lookup.ts";
 import { hubWarnings } from "../store/area.ts";
 import { topics } from "../store/bus.ts";
-import { requireEnv, requireNode, requireStack } from "../tenancy/lookup.ts";
-import { vaultWarnings } from "../vault/outside-access.ts";
 import { readEvents } from "./events.ts";
 import { historyOf } from "./history.ts";
 import { nodeStackViews, nodeViews } from "./views.ts";

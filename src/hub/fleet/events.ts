@@ -1,5 +1,5 @@
 import type { EventsQuery, EventView } from "../../protocol/fleet.ts";
-import type { OperatorCaller } from "../access/caller.ts";
+import type { OperatorCaller } from "../auth/caller.ts";
 import type { Db } from "../store/transaction.ts";
 
 /** The oldest first. A limited token sees only the events of its own environments and stacks. */

@@ -1,6 +1,6 @@
 import type { History } from "../../protocol/fleet.ts";
+import type { StoredReport } from "../checkin/verdict.ts";
 import type { Db } from "../store/transaction.ts";
-import type { StoredReport } from "../tenancy/verdict.ts";
 
 const FAILURES_SHOWN = 5;
 

@@ -1,5 +1,5 @@
 import { type NodeStackView, type NodeView, STACK_STATES, type StackState } from "../../protocol/fleet.ts";
-import { inScope, type OperatorCaller } from "../access/caller.ts";
+import { inScope, type OperatorCaller } from "../auth/caller.ts";
 import { type Hub, perHub } from "../hub.ts";
 import { nodeStackViews, nodeViews } from "./views.ts";
 

@@ -1,8 +1,8 @@
 import { someOf } from "../../core/text.ts";
+import type { StackStatus } from "../../protocol/checkin.ts";
 import type { NodeStackView, StackState } from "../../protocol/fleet.ts";
-import type { StackStatus } from "../../protocol/tenancy.ts";
-import type { AssignmentRow, NodeStackRow } from "../tenancy/tables.ts";
-import { type StoredReport, verdictOf } from "../tenancy/verdict.ts";
+import { type StoredReport, verdictOf } from "../checkin/verdict.ts";
+import type { AssignmentRow, NodeStackRow } from "../stacks/tables.ts";
 
 type Judged = Pick<NodeStackView, "state" | "code" | "detail" | "since" | "secrets_pending">;
 type Assigned = Pick<AssignmentRow, "generation" | "sha" | "assigned_at">;

@@ -1,8 +1,8 @@
 import { byCodePoint } from "../../core/canonical-json.ts";
 import { type NodeStackView, type NodeView, STACK_STATES } from "../../protocol/fleet.ts";
 import type { Hub } from "../hub.ts";
-import { isOnline, seenAt } from "../tenancy/presence.ts";
-import type { AssignmentRow, NodeStackRow } from "../tenancy/tables.ts";
+import { isOnline, seenAt } from "../nodes/presence.ts";
+import type { AssignmentRow, NodeStackRow } from "../stacks/tables.ts";
 import { judge } from "./state.ts";
 
 /** Which rows to show. A key that is left out matches all. */

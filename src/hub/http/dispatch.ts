@@ -1,6 +1,6 @@
 import { Failure } from "../../core/failure.ts";
-import { authenticate } from "../access/authenticate.ts";
-import { actorOf, authorise, type Caller } from "../access/caller.ts";
+import { authenticate } from "../auth/authenticate.ts";
+import { actorOf, authorise, type Caller } from "../auth/caller.ts";
 import type { Hub } from "../hub.ts";
 import { readText } from "./body.ts";
 import { errorReply, unforeseen } from "./errors.ts";

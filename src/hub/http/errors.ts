@@ -1,6 +1,6 @@
 import { Failure, messageOf } from "../../core/failure.ts";
-import type { ErrorBody } from "../../protocol/tenancy.ts";
-import type { Log } from "../../system/log.ts";
+import type { Log } from "../../platform/log.ts";
+import type { ErrorBody } from "../../protocol/checkin.ts";
 import { isDatabaseAway, whyAway } from "../store/failures.ts";
 import { Reply } from "./route.ts";
 

@@ -1,5 +1,5 @@
 import type { z } from "zod";
-import type { Access, CallerOf } from "../access/caller.ts";
+import type { Access, CallerOf } from "../auth/caller.ts";
 import type { Hub } from "../hub.ts";
 
 export type Method = "GET" | "POST" | "PUT" | "DELETE";

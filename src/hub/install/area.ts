@@ -1,14 +1,14 @@
 import { Failure } from "../../core/failure.ts";
 import { decodeJoin, type Join } from "../../protocol/join.ts";
-import { type JoinCaller, type OperatorCaller, requireScope } from "../access/caller.ts";
 import type { Area } from "../area.ts";
-import { findEnrolment } from "../credentials/enrolments.ts";
-import { ROLES, verifyJwt } from "../credentials/jwts.ts";
+import { type JoinCaller, type OperatorCaller, requireScope } from "../auth/caller.ts";
+import { findEnrolment } from "../auth/nodes/enrolments.ts";
+import { ROLES, verifyJwt } from "../auth/nodes/jwts.ts";
 import { Reply, route } from "../http/route.ts";
 import { type Hub, perHub } from "../hub.ts";
-import { envLock, requireNode } from "../tenancy/lookup.ts";
-import { addNode } from "../tenancy/nodes.ts";
-import { keyringOf } from "../vault/keyring.ts";
+import { addNode } from "../nodes/nodes.ts";
+import { keyringOf } from "../secrets/keyring.ts";
+import { envLock, requireNode } from "../stacks/lookup.ts";
 import { packAgent } from "./agent-package.ts";
 import { AGENT_PACKAGE_PATH, renderKit } from "./kit.ts";
 

@@ -1,6 +1,6 @@
 import { shellQuoted } from "../../core/shell.ts";
 import { encodeJoin, type Join } from "../../protocol/join.ts";
-import { ENDPOINT_PORT } from "../../protocol/placement.ts";
+import { ENDPOINT_PORT } from "../../protocol/placement/authority.ts";
 import steps from "./kit.sh?raw";
 
 export const AGENT_PACKAGE_PATH = "/v1/agent/package";

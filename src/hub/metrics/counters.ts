@@ -1,4 +1,4 @@
-import type { Report } from "../../protocol/tenancy.ts";
+import type { Report } from "../../protocol/checkin.ts";
 import { type Hub, perHub } from "../hub.ts";
 import { batches } from "../store/batches.ts";
 import type { MetricsTables } from "./tables.ts";

@@ -1,10 +1,10 @@
 import { isFailure } from "../../core/failure.ts";
-import type { Reservation } from "../../placement/ledger.ts";
-import { inScope, type OperatorCaller } from "../access/caller.ts";
+import { inScope, type OperatorCaller } from "../auth/caller.ts";
 import { fleetSnapshot, type NodeStanding } from "../fleet/snapshot.ts";
 import type { Hub } from "../hub.ts";
-import { readLedger } from "../placement/ledgers.ts";
-import { summaryOf } from "../rollout/status.ts";
+import type { Reservation } from "../placement/rules/state.ts";
+import { readLedger } from "../placement/stored-state.ts";
+import { summaryOf } from "../rollouts/status.ts";
 
 export interface EnvFacts {
   readonly env: string;

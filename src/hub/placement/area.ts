@@ -1,9 +1,7 @@
-import { isFenced } from "../../placement/ledger.ts";
 import type { Area } from "../area.ts";
 import { underReview } from "../backup/review-state.ts";
 import type { Hub } from "../hub.ts";
 import { liftFence } from "./fence.ts";
-import { currentLedger, placementTopics, readLedger } from "./ledgers.ts";
 import { expectMember, listWaitingMembers } from "./listing.ts";
 import { markOrders, unmarkOutsider } from "./marks.ts";
 import { addMember, authenticateMember, dropTokens, type Member } from "./members.ts";
@@ -12,7 +10,9 @@ import { nodeRoutes } from "./node-routes.ts";
 import { operatorRoutes } from "./operator-routes.ts";
 import { strand, unstrand } from "./orders.ts";
 import { acceptRestore, reviewRestore } from "./restore.ts";
+import { isFenced } from "./rules/state.ts";
 import { httpOf } from "./settings.ts";
+import { currentLedger, placementTopics, readLedger } from "./stored-state.ts";
 import { narrowChange, withinPlan } from "./targets.ts";
 
 const ROUND_MS = 500;

@@ -1,19 +1,20 @@
 import { randomUUID } from "node:crypto";
-import { type Ledger, type Probe, passingRefusal, withMove } from "../../placement/ledger.ts";
-import { ownersOf } from "../../placement/ownership.ts";
-import { reserve, vetReservation } from "../../placement/reserve.ts";
-import { save, vetSave } from "../../placement/save.ts";
-import { type Evidence, probeKey } from "../../placement/sightings.ts";
-import type { ActivateRequest } from "../../protocol/placement.ts";
-import type { Plan } from "../../protocol/placement-plan.ts";
+import type { ActivateRequest } from "../../protocol/placement/authority.ts";
+import { ownersOf } from "../../protocol/placement/ownership.ts";
+import type { Plan } from "../../protocol/placement/plan.ts";
+import { passingRefusal } from "../../protocol/placement/refusals.ts";
 import type { Hub } from "../hub.ts";
 import type { Tx } from "../store/transaction.ts";
 import { refuseReplanningData } from "./data.ts";
 import { inspect } from "./inspect.ts";
-import { changeLedger, readLedger } from "./ledgers.ts";
 import { retarget } from "./orders.ts";
 import { ordersOf, reportsOf } from "./reports.ts";
+import { type Evidence, probeKey } from "./rules/probes.ts";
+import { reserve, vetReservation } from "./rules/reserve.ts";
+import { save, vetSave } from "./rules/save.ts";
+import { type Ledger, type Probe, withMove } from "./rules/state.ts";
 import { coordinatorUrl } from "./settings.ts";
+import { changeLedger, readLedger } from "./stored-state.ts";
 
 const ATTEMPTS = 4;
 

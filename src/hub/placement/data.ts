@@ -1,12 +1,12 @@
 // No data goes with a stack from one node to another, so a stack that has some changes nodes only on an operator's word.
 import { Failure } from "../../core/failure.ts";
 import { someOf } from "../../core/text.ts";
-import type { Move } from "../../placement/ledger.ts";
-import { ownersOf } from "../../placement/ownership.ts";
-import type { Evidence } from "../../placement/sightings.ts";
-import type { Plan } from "../../protocol/placement-plan.ts";
-import type { StackStatus } from "../../protocol/tenancy.ts";
+import type { StackStatus } from "../../protocol/checkin.ts";
+import { ownersOf } from "../../protocol/placement/ownership.ts";
+import type { Plan } from "../../protocol/placement/plan.ts";
 import type { Db } from "../store/transaction.ts";
+import type { Evidence } from "./rules/probes.ts";
+import type { Move } from "./rules/state.ts";
 
 type Leaving = Pick<Move, "service" | "from" | "to">;
 

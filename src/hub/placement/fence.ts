@@ -1,21 +1,22 @@
 import { Failure } from "../../core/failure.ts";
-import { fence, isFenced, type Ledger, passingRefusal, release, unfence } from "../../placement/ledger.ts";
-import { isRegistered, own, stacksOf } from "../../placement/ownership.ts";
-import { dropMarks, hasMarks, mark, unenforced } from "../../placement/revival.ts";
-import { register } from "../../placement/save.ts";
-import { doubtAbout } from "../../placement/sightings.ts";
-import type { Activation, Fenced, FenceRequest, RecoverRequest } from "../../protocol/placement.ts";
+import type { Activation, Fenced, FenceRequest, RecoverRequest } from "../../protocol/placement/authority.ts";
+import { isRegistered, own, stacksOf } from "../../protocol/placement/ownership.ts";
+import { passingRefusal } from "../../protocol/placement/refusals.ts";
 import type { Hub } from "../hub.ts";
+import { revokeNode } from "../nodes/nodes.ts";
+import { envLock, findNode } from "../stacks/lookup.ts";
+import type { NodeRow } from "../stacks/tables.ts";
 import type { Tx } from "../store/transaction.ts";
-import { envLock, findNode } from "../tenancy/lookup.ts";
-import { revokeNode } from "../tenancy/nodes.ts";
-import type { NodeRow } from "../tenancy/tables.ts";
 import { inspect } from "./inspect.ts";
-import { changeLedger, readLedger, updateLedger } from "./ledgers.ts";
 import { findMember, unbindHost } from "./members.ts";
 import type { Doer } from "./orders.ts";
 import { reportsBy } from "./reports.ts";
+import { doubtAbout } from "./rules/probes.ts";
+import { dropMarks, hasMarks, mark, unenforced } from "./rules/revival.ts";
+import { register } from "./rules/save.ts";
+import { fence, isFenced, type Ledger, release, unfence } from "./rules/state.ts";
 import { coordinatorUrl } from "./settings.ts";
+import { changeLedger, readLedger, updateLedger } from "./stored-state.ts";
 
 // The two ways to free what a node left behind: on the node's own proof, or on the operator's word.
 

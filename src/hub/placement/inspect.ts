@@ -1,12 +1,12 @@
-import { exchange, type HttpReply, type Server, urlAt } from "../../clients/http.ts";
 import { toFailure } from "../../core/failure.ts";
 import { clipped } from "../../core/text.ts";
-import type { Probe, Sighting } from "../../placement/ledger.ts";
-import { deploymentStateSchema } from "../../protocol/placement.ts";
-import { errorSchema } from "../../protocol/tenancy.ts";
+import { exchange, type HttpReply, type Server, urlAt } from "../../platform/http/http.ts";
+import { errorSchema } from "../../protocol/checkin.ts";
+import { deploymentStateSchema } from "../../protocol/placement/authority.ts";
 import type { Hub } from "../hub.ts";
 import { batches } from "../store/batches.ts";
 import { askOverPolls } from "./questions.ts";
+import type { Probe, Sighting } from "./rules/state.ts";
 import { httpOf, inspectTimeoutMs } from "./settings.ts";
 
 const NODE: Server = { name: "endpoint", unreachable: "PLACEMENT_UNAVAILABLE", insecureHttp: true };

@@ -1,22 +1,22 @@
 import type { SelectQueryBuilder } from "kysely";
 import { backoffMs } from "../../core/duration.ts";
 import { isFailure } from "../../core/failure.ts";
-import { passingRefusal } from "../../placement/ledger.ts";
-import { isRegistered, own, ownersOf } from "../../placement/ownership.ts";
-import { mark } from "../../placement/revival.ts";
-import { register } from "../../placement/save.ts";
-import { lacksProtocol, objectionsTo, refuseAny } from "../../placement/sightings.ts";
+import { isRegistered, own, ownersOf } from "../../protocol/placement/ownership.ts";
+import { passingRefusal } from "../../protocol/placement/refusals.ts";
 import { type Hub, perHub } from "../hub.ts";
+import type { NodeRow } from "../stacks/tables.ts";
 import { prepared } from "../store/prepared.ts";
 import type { Tables } from "../store/schema.ts";
 import type { Db } from "../store/transaction.ts";
-import type { NodeRow } from "../tenancy/tables.ts";
 import { savePlan } from "./authority.ts";
 import { inspect } from "./inspect.ts";
-import { changeLedger, readLedger } from "./ledgers.ts";
 import { findMember, type Member } from "./members.ts";
 import { reportsBy } from "./reports.ts";
+import { lacksProtocol, objectionsTo, refuseAny } from "./rules/probes.ts";
+import { mark } from "./rules/revival.ts";
+import { register } from "./rules/save.ts";
 import { coordinatorUrl } from "./settings.ts";
+import { changeLedger, readLedger } from "./stored-state.ts";
 
 /** Any name shows whether a node answers. */
 const TRIAL_SERVICE = "tugd";

@@ -1,13 +1,13 @@
-import { isFenced, type Ledger } from "../../placement/ledger.ts";
-import { isRegistered, ownersOf } from "../../placement/ownership.ts";
-import { dropMarks, hasMarks, mark } from "../../placement/revival.ts";
+import { isRegistered, ownersOf } from "../../protocol/placement/ownership.ts";
 import type { Hub } from "../hub.ts";
+import { findNode } from "../stacks/lookup.ts";
+import type { NodeRow } from "../stacks/tables.ts";
 import type { Tx } from "../store/transaction.ts";
-import { findNode } from "../tenancy/lookup.ts";
-import type { NodeRow } from "../tenancy/tables.ts";
-import { changeLedger, updateLedger } from "./ledgers.ts";
 import { findMember } from "./members.ts";
 import { ordersFor, reportsBy } from "./reports.ts";
+import { dropMarks, hasMarks, mark } from "./rules/revival.ts";
+import { isFenced, type Ledger } from "./rules/state.ts";
+import { changeLedger, updateLedger } from "./stored-state.ts";
 
 // A node that takes no reservations is known by its orders and check-ins. Marks stand in while it has neither.
 

@@ -1,21 +1,21 @@
 import { randomBytes } from "node:crypto";
 import { sha256 } from "../../core/canonical-json.ts";
 import { Failure } from "../../core/failure.ts";
-import { listenFor } from "../../placement/listen.ts";
-import { own, stacksOf } from "../../placement/ownership.ts";
-import { inspectionToken, sameToken } from "../../placement/tokens.ts";
 import type { Join } from "../../protocol/join.ts";
 import type { AddNodeRequest } from "../../protocol/operator.ts";
-import { HOST_HEADER } from "../../protocol/placement.ts";
-import { isPlainUrl, PLAN_NAME } from "../../protocol/placement-plan.ts";
-import type { PlacementCaller } from "../access/caller.ts";
+import { HOST_HEADER } from "../../protocol/placement/authority.ts";
+import { listenFor } from "../../protocol/placement/listen.ts";
+import { own, stacksOf } from "../../protocol/placement/ownership.ts";
+import { isPlainUrl, PLAN_NAME } from "../../protocol/placement/plan.ts";
+import { inspectionToken, sameToken } from "../../protocol/placement/tokens.ts";
+import type { PlacementCaller } from "../auth/caller.ts";
 import type { HubRequest } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
+import { envLock } from "../stacks/lookup.ts";
+import type { NodeRow } from "../stacks/tables.ts";
 import type { Db, Tx } from "../store/transaction.ts";
-import { envLock } from "../tenancy/lookup.ts";
-import type { NodeRow } from "../tenancy/tables.ts";
-import { placementTopics, readLedger } from "./ledgers.ts";
 import { coordinatorUrl } from "./settings.ts";
+import { placementTopics, readLedger } from "./stored-state.ts";
 import type { PlacementTables } from "./tables.ts";
 
 // Members are the nodes that were added with `--placement`, each with a token of its own.

@@ -1,17 +1,18 @@
 import { isFailure } from "../../core/failure.ts";
-import { isFenced, type Ledger, type Move, moveOf, passingRefusal, refusal, withMove } from "../../placement/ledger.ts";
-import { movedPlan, planMove, rehearse, vetRehearsal } from "../../placement/move.ts";
-import { isOwner } from "../../placement/ownership.ts";
-import type { ActivateRequest, MoveProgress, MoveRequest } from "../../protocol/placement.ts";
+import type { ActivateRequest, MoveProgress, MoveRequest } from "../../protocol/placement/authority.ts";
+import { isOwner } from "../../protocol/placement/ownership.ts";
+import { passingRefusal, refusal } from "../../protocol/placement/refusals.ts";
 import type { Hub } from "../hub.ts";
+import { unassign } from "../reconcile/assign.ts";
+import { findNode } from "../stacks/lookup.ts";
+import type { NodeRow } from "../stacks/tables.ts";
 import type { Tx } from "../store/transaction.ts";
-import { unassign } from "../tenancy/assign.ts";
-import { findNode } from "../tenancy/lookup.ts";
-import type { NodeRow } from "../tenancy/tables.ts";
 import { decide, savePlan } from "./authority.ts";
 import { refuseMovingData } from "./data.ts";
-import { changeLedger, currentLedger, readLedger, updateLedger } from "./ledgers.ts";
 import { type Doer, give, orderOn, shaOf } from "./orders.ts";
+import { movedPlan, planMove, rehearse, vetRehearsal } from "./rules/move.ts";
+import { isFenced, type Ledger, type Move, moveOf, withMove } from "./rules/state.ts";
+import { changeLedger, currentLedger, readLedger, updateLedger } from "./stored-state.ts";
 
 // A move lives in the ledger and every hub drives it, so neither the operator's terminal nor one hub has to last.
 

@@ -1,8 +1,5 @@
 import { z } from "zod";
 import { Failure } from "../../core/failure.ts";
-import { release } from "../../placement/ledger.ts";
-import { isRegistered } from "../../placement/ownership.ts";
-import { pin } from "../../placement/revival.ts";
 import {
   activatedSchema,
   activateSchema,
@@ -11,16 +8,19 @@ import {
   pinnedSchema,
   pollReplySchema,
   pollSchema,
-} from "../../protocol/placement.ts";
-import { planSchema } from "../../protocol/placement-plan.ts";
+} from "../../protocol/placement/authority.ts";
+import { isRegistered } from "../../protocol/placement/ownership.ts";
+import { planSchema } from "../../protocol/placement/plan.ts";
 import type { Route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import { activate } from "./authority.ts";
-import { changeLedger, currentLedger, readLedger } from "./ledgers.ts";
 import { expectMember, listMember, waitingMember } from "./listing.ts";
 import { notePulled } from "./moves.ts";
 import { answerPoll, noticesFor } from "./questions.ts";
+import { pin } from "./rules/revival.ts";
+import { release } from "./rules/state.ts";
 import { actsFor, coordinatorRoute, requireActsFor } from "./scope.ts";
+import { changeLedger, currentLedger, readLedger } from "./stored-state.ts";
 
 const NODE_OR_ADMIN = { placement: true, role: "admin", reach: "env" } as const;
 

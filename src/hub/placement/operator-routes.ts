@@ -1,6 +1,5 @@
 import { z } from "zod";
-import { parsePlan } from "../../placement/plan.ts";
-import { traefikConfig } from "../../placement/routes.ts";
+import { idSchema } from "../../protocol/checkin.ts";
 import {
   activationSchema,
   fencedSchema,
@@ -10,19 +9,20 @@ import {
   placementStatusSchema,
   placementWorkSchema,
   recoverRequestSchema,
-} from "../../protocol/placement.ts";
-import { planNameSchema, planSchema } from "../../protocol/placement-plan.ts";
-import { idSchema } from "../../protocol/tenancy.ts";
-import { requireScope } from "../access/caller.ts";
+} from "../../protocol/placement/authority.ts";
+import { planNameSchema, planSchema } from "../../protocol/placement/plan.ts";
+import { requireScope } from "../auth/caller.ts";
 import { type Route, route } from "../http/route.ts";
-import { findNode } from "../tenancy/lookup.ts";
+import { findNode } from "../stacks/lookup.ts";
 import { savePlan } from "./authority.ts";
 import { fenceNode, recover } from "./fence.ts";
-import { readLedger } from "./ledgers.ts";
 import { beginMove, cancelMove, moveProgress } from "./moves.ts";
+import { parsePlan } from "./rules/plan.ts";
+import { traefikConfig } from "./rules/routes.ts";
 import { coordinatorRoute } from "./scope.ts";
 import { DEFAULT_ENV } from "./settings.ts";
 import { placementStatus, placementWork, routesOf } from "./status.ts";
+import { readLedger } from "./stored-state.ts";
 
 const ADMIN = { role: "admin", reach: "env" } as const;
 const VIEWER = { role: "viewer", reach: "env" } as const;

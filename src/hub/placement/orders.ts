@@ -1,12 +1,12 @@
-import { type Ledger, moveOf, type Stranded } from "../../placement/ledger.ts";
-import { ownersOf, stacksOf } from "../../placement/ownership.ts";
-import type { StackStatus } from "../../protocol/tenancy.ts";
-import { gatedMember } from "../rollout/gated.ts";
+import type { StackStatus } from "../../protocol/checkin.ts";
+import { ownersOf, stacksOf } from "../../protocol/placement/ownership.ts";
+import { type StoredReport, verdictOf } from "../checkin/verdict.ts";
+import { assign, assignmentsOf, unassign } from "../reconcile/assign.ts";
+import { gatedMember } from "../rollouts/gated.ts";
+import type { NodeRow } from "../stacks/tables.ts";
 import type { Db, Tx } from "../store/transaction.ts";
-import { assign, assignmentsOf, unassign } from "../tenancy/assign.ts";
-import type { NodeRow } from "../tenancy/tables.ts";
-import { type StoredReport, verdictOf } from "../tenancy/verdict.ts";
-import { updateLedger } from "./ledgers.ts";
+import { type Ledger, moveOf, type Stranded } from "./rules/state.ts";
+import { updateLedger } from "./stored-state.ts";
 import { dropTargets } from "./targets.ts";
 
 // A placed stack's order follows it from node to node.

@@ -1,13 +1,13 @@
 import { randomUUID } from "node:crypto";
 import { sql } from "kysely";
 import { hashJson } from "../../core/canonical-json.ts";
-import { isDraining, type Ledger, type Probe, type Sighting } from "../../placement/ledger.ts";
-import type { Answer, Listing, Poll, PollReply } from "../../protocol/placement.ts";
+import type { Answer, Listing, Poll, PollReply } from "../../protocol/placement/authority.ts";
 import { type Hub, perHub } from "../hub.ts";
 import { batches } from "../store/batches.ts";
 import { prepared } from "../store/prepared.ts";
-import { currentLedger, placementTopics } from "./ledgers.ts";
+import { isDraining, type Ledger, type Probe, type Sighting } from "./rules/state.ts";
 import { inspectTimeoutMs } from "./settings.ts";
+import { currentLedger, placementTopics } from "./stored-state.ts";
 
 // A node behind NAT is asked over its long poll. Question and answer pass through the database, because any hub
 // may hold that poll. The nonce ties an answer to this one inspection, so nothing older can stand in for it.

@@ -1,8 +1,8 @@
-import type { Report } from "../../placement/ledger.ts";
-import type { Report as StackReport, StackStatus } from "../../protocol/tenancy.ts";
+import type { Report as StackReport, StackStatus } from "../../protocol/checkin.ts";
+import { verdictOf } from "../checkin/verdict.ts";
 import { batches } from "../store/batches.ts";
 import type { Db } from "../store/transaction.ts";
-import { verdictOf } from "../tenancy/verdict.ts";
+import type { Report } from "./rules/state.ts";
 
 const ALIVE = new Set(["running", "paused", "restarting"]);
 

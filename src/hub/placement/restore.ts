@@ -1,10 +1,10 @@
-import { type Fence, type Ledger, moveOf } from "../../placement/ledger.ts";
-import { isExcluded, isRegistered, ownersOf } from "../../placement/ownership.ts";
+import { isExcluded, isRegistered, ownersOf } from "../../protocol/placement/ownership.ts";
 import type { Hub } from "../hub.ts";
+import { unassign } from "../reconcile/assign.ts";
 import type { Db, Tx } from "../store/transaction.ts";
-import { unassign } from "../tenancy/assign.ts";
-import { readLedger, updateLedger } from "./ledgers.ts";
 import { reportsOf } from "./reports.ts";
+import { type Fence, type Ledger, moveOf } from "./rules/state.ts";
+import { readLedger, updateLedger } from "./stored-state.ts";
 
 async function plannedEnvs(db: Db): Promise<string[]> {
   return (await db.selectFrom("placement_ledgers").select("env_id").execute()).map(({ env_id }) => env_id);

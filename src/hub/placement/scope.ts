@@ -1,8 +1,8 @@
 import { Failure } from "../../core/failure.ts";
-import { type Access, authorise, type Caller } from "../access/caller.ts";
+import { type Access, authorise, type Caller } from "../auth/caller.ts";
 import { type Call, type Route, type RouteSpec, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
-import { requireEnv } from "../tenancy/lookup.ts";
+import { requireEnv } from "../stacks/lookup.ts";
 import { DEFAULT_ENV } from "./settings.ts";
 
 type Spec<Path extends string, A extends Access, Body, Query, Result> = Omit<

@@ -1,8 +1,8 @@
-import type { Http } from "../../clients/http.ts";
-import { undiciHttp } from "../../clients/http-undici.ts";
 import type { Secret } from "../../core/secret.ts";
-import type { RequiredStates } from "../../placement/plan.ts";
+import type { Http } from "../../platform/http/http.ts";
+import { undiciHttp } from "../../platform/http/undici.ts";
 import { type Hub, perHub } from "../hub.ts";
+import type { RequiredStates } from "./rules/plan.ts";
 
 export interface PlacementSettings {
   /** The bearer of other agents, in both directions. */

@@ -1,15 +1,21 @@
-import { exchange, type HttpReply, isSuccess, type Server } from "../../clients/http.ts";
-import type { Ledger, Report, Sighting } from "../../placement/ledger.ts";
-import { isExcluded, own } from "../../placement/ownership.ts";
-import { firstMismatch, saysUnready, selectRoute } from "../../placement/routes.ts";
-import { doubtAbout, lacksProtocol, outsiderRefusal, outsiders, probesOf } from "../../placement/sightings.ts";
-import type { PlacementStatus, PlacementWork, Route, RouteInstance, Violation } from "../../protocol/placement.ts";
-import type { Endpoint, Plan } from "../../protocol/placement-plan.ts";
+import { exchange, type HttpReply, isSuccess, type Server } from "../../platform/http/http.ts";
+import type {
+  PlacementStatus,
+  PlacementWork,
+  Route,
+  RouteInstance,
+  Violation,
+} from "../../protocol/placement/authority.ts";
+import { isExcluded, own } from "../../protocol/placement/ownership.ts";
+import type { Endpoint, Plan } from "../../protocol/placement/plan.ts";
 import type { Hub } from "../hub.ts";
 import { inspect, reasonOf } from "./inspect.ts";
-import { readLedger } from "./ledgers.ts";
 import { reportsOf } from "./reports.ts";
+import { doubtAbout, lacksProtocol, outsiderRefusal, outsiders, probesOf } from "./rules/probes.ts";
+import { firstMismatch, saysUnready, selectRoute } from "./rules/routes.ts";
+import type { Ledger, Report, Sighting } from "./rules/state.ts";
 import { coordinatorUrl, httpOf, inspectTimeoutMs } from "./settings.ts";
+import { readLedger } from "./stored-state.ts";
 
 const INSTANCE: Server = { name: "instance", unreachable: "PLACEMENT_UNAVAILABLE", insecureHttp: true };
 const MAX_BODY_BYTES = 1024 * 1024;

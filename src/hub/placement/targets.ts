@@ -1,12 +1,13 @@
 import { Failure } from "../../core/failure.ts";
-import { assign as assignOrdinals } from "../../placement/assignment.ts";
-import { isDraining, type Ledger, moveOf, refusal } from "../../placement/ledger.ts";
-import { isExcluded, ownersOf } from "../../placement/ownership.ts";
-import type { CheckinReply, Directive } from "../../protocol/tenancy.ts";
+import type { CheckinReply, Directive } from "../../protocol/checkin.ts";
+import { isExcluded, ownersOf } from "../../protocol/placement/ownership.ts";
+import { refusal } from "../../protocol/placement/refusals.ts";
 import type { Change } from "../area.ts";
+import { assign, assignmentsOf } from "../reconcile/assign.ts";
 import type { Tx } from "../store/transaction.ts";
-import { assign, assignmentsOf } from "../tenancy/assign.ts";
-import { readLedger, updateLedger } from "./ledgers.ts";
+import { assign as assignOrdinals } from "./rules/assignment.ts";
+import { isDraining, type Ledger, moveOf } from "./rules/state.ts";
+import { readLedger, updateLedger } from "./stored-state.ts";
 
 // Keeps what the hub tells nodes to run in line with the plan.
 

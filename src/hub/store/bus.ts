@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
-import type { Clock } from "../../system/clock.ts";
+import type { Clock } from "../../platform/clock.ts";
 
 /** Called with nothing when signals may have been missed, so anything may have changed. */
 export type BusListener = (topic?: string) => void;

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import type { ConnectionOptions } from "node:tls";
 import pg from "pg";
 import { Failure } from "../../core/failure.ts";
-import { systemDisk } from "../../system/disk.ts";
+import { systemDisk } from "../../platform/disk.ts";
 
 const CONNECT_TIMEOUT_MS = 10_000;
 

@@ -10,7 +10,7 @@ import {
 } from "kysely";
 import pg from "pg";
 import { errnoOf, messageOf } from "../../core/failure.ts";
-import type { Log } from "../../system/log.ts";
+import type { Log } from "../../platform/log.ts";
 import { isDatabaseAway, READ_ONLY } from "./failures.ts";
 import { waysToConnect } from "./postgres-url.ts";
 import { LOCK_TIMEOUT_MS } from "./turns.ts";

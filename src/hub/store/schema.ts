@@ -1,16 +1,16 @@
-import { accessMigrations } from "../access/migrations.ts";
-import type { AccessTables } from "../access/tables.ts";
+import { accessMigrations } from "../auth/migrations.ts";
+import type { AccessTables } from "../auth/tables.ts";
 import { type BackupTables, backupMigrations } from "../backup/tables.ts";
+import { archiveMigrations } from "../bundles/plain-archives.ts";
+import { type TlsTables, tlsMigrations } from "../http/tls/tables.ts";
 import { type MetricsTables, metricsMigrations } from "../metrics/tables.ts";
 import { type PlacementTables, placementMigrations } from "../placement/tables.ts";
-import { rolloutMigrations } from "../rollout/migrations.ts";
-import type { RolloutTables } from "../rollout/tables.ts";
-import { tenancyMigrations } from "../tenancy/migrations.ts";
-import { archiveMigrations } from "../tenancy/plain-archives.ts";
-import type { TenancyTables } from "../tenancy/tables.ts";
-import { type TlsTables, tlsMigrations } from "../tls/tables.ts";
-import { vaultMigrations } from "../vault/migrations.ts";
-import type { VaultTables } from "../vault/tables.ts";
+import { rolloutMigrations } from "../rollouts/migrations.ts";
+import type { RolloutTables } from "../rollouts/tables.ts";
+import { vaultMigrations } from "../secrets/migrations.ts";
+import type { VaultTables } from "../secrets/tables.ts";
+import { tenancyMigrations } from "../stacks/migrations.ts";
+import type { TenancyTables } from "../stacks/tables.ts";
 import type { Migrations } from "./migrate.ts";
 import { wakeupMigrations } from "./wakeups.ts";
 

@@ -1,7 +1,7 @@
 import { sql } from "kysely";
 import { messageOf } from "../../core/failure.ts";
-import type { Clock } from "../../system/clock.ts";
-import type { Log } from "../../system/log.ts";
+import type { Clock } from "../../platform/clock.ts";
+import type { Log } from "../../platform/log.ts";
 import type { Bus } from "./bus.ts";
 import type { Migrations } from "./migrate.ts";
 import { ask, Connections } from "./postgres.ts";

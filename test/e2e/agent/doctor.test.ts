@@ -1,8 +1,8 @@
 import { chmodSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test } from "vitest";
-import { certificate, startProxy } from "../../clients/servers.ts";
 import { describeWith, type Host, startHost, tempDir } from "../../lab/index.ts";
+import { certificate, startProxy } from "../../platform/servers.ts";
 import { answer, startTenancyServer } from "./tenancy-server.ts";
 
 describeWith(["engine"], "doctor", () => {

@@ -1,8 +1,8 @@
 import { existsSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { parseConfig } from "../../../src/platform/config.ts";
 import { encodeJoin } from "../../../src/protocol/join.ts";
-import { parseConfig } from "../../../src/system/config.ts";
 import { isolatedEnv } from "../../lab/cli.ts";
 import { type Files, tempDir, tugd } from "../../lab/index.ts";
 

@@ -3,8 +3,8 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { packFolder } from "../../../src/bundle/pack.ts";
-import { listen } from "../../clients/servers.ts";
 import { type Files, image, tempDir, writeFiles } from "../../lab/index.ts";
+import { listen } from "../../platform/servers.ts";
 
 export const TOKEN = "the-nodes-own-token";
 export type Handler = (response: ServerResponse, request: IncomingMessage) => unknown;

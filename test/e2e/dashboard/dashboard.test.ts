@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { cloneNode } from "../../hub/crowd.ts";
 import { addNode, bundleOf, deployInTurn, publish } from "../../hub/fleet.ts";
 import { openScene } from "../../hub/placement/scene.ts";
-import { fleetOn } from "../../hub/rollout/support.ts";
+import { fleetOn } from "../../hub/rollouts/support.ts";
 import { describeWith } from "../../lab/index.ts";
 import { listeningHub, useChromium } from "./browser.ts";
 

@@ -1,7 +1,7 @@
 // `TUGD_SCREENSHOTS=DIR npx vitest run screenshot` photographs each page of a made-up fleet; fleet.png is the README's.
 import { join } from "node:path";
 import { test } from "vitest";
-import { driveRollouts } from "../../../src/hub/rollout/drive.ts";
+import { driveRollouts } from "../../../src/hub/rollouts/drive.ts";
 import { addNode, bundleOf, publish } from "../../hub/fleet.ts";
 import { describeWith, tempDir } from "../../lab/index.ts";
 import { listeningHub, useChromium } from "./browser.ts";

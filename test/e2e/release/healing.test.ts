@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { dockerEngine } from "../../../src/clients/docker-engine.ts";
+import { dockerEngine } from "../../../src/platform/engine/docker.ts";
 import { onEachEngine, until } from "../../lab/index.ts";
 import { changed, healthcheck, newStack, onOneOfCompose, service, shell } from "./fixture.ts";
 

@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { kernelLocks } from "../../../src/system/locks.ts";
+import { kernelLocks } from "../../../src/platform/locks.ts";
 import { image, onEachEngine, startRegistry, tempDir, withOneOfClassic } from "../../lab/index.ts";
 import { changed, newStack, service, shell } from "./fixture.ts";
 

@@ -1,7 +1,7 @@
 import { chmodSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { dockerEngine } from "../../../src/clients/docker-engine.ts";
+import { dockerEngine } from "../../../src/platform/engine/docker.ts";
 import { program } from "../../lab/components.mjs";
 import { type Host, image, onEachEngine, onHost, startRegistry, tempDir, until } from "../../lab/index.ts";
 import { changed, newStack, service, shell } from "./fixture.ts";

@@ -4,7 +4,7 @@ import { dirname, join } from "node:path";
 import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { unpackBundle } from "../../../src/bundle/unpack.ts";
-import { systemDisk } from "../../../src/system/disk.ts";
+import { systemDisk } from "../../../src/platform/disk.ts";
 import { archiveOf, COMPOSE, chunksOf, inspect, manifest, tarOf } from "../../bundle/tars.ts";
 import { confined } from "../confined.ts";
 import { type Fuzzer, unlessRefused } from "../fuzzer.ts";

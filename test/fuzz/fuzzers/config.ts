@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
-import { enrol } from "../../../src/agent/enrol.ts";
 import { withSecrets } from "../../../src/bundle/init.ts";
 import { parseSettings } from "../../../src/bundle/settings.ts";
-import { parseConfig } from "../../../src/system/config.ts";
-import { agentConfigSchema, isHubAuthority } from "../../../src/system/config-schema.ts";
+import { enrol } from "../../../src/node/agent/enrol.ts";
+import { parseConfig } from "../../../src/platform/config.ts";
+import { agentConfigSchema, isHubAuthority } from "../../../src/platform/config-schema.ts";
 import { join } from "../../protocol/sample-join.ts";
 import { type Fuzzer, unlessRefused } from "../fuzzer.ts";
 import { damaged, expand, piecesOf, type Text } from "../texts.ts";

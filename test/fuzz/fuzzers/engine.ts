@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { createServer } from "node:http";
-import { dockerEngine } from "../../../src/clients/docker-engine.ts";
+import { dockerEngine } from "../../../src/platform/engine/docker.ts";
 import type { Fuzzer } from "../fuzzer.ts";
 import { expand, listOf, lists, MIB, word } from "../texts.ts";
 import { briefly, type Reply, repliesTo } from "./replies.ts";

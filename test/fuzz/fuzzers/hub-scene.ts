@@ -4,13 +4,13 @@ import { join } from "node:path";
 import { packFolder } from "../../../src/bundle/pack.ts";
 import { collect } from "../../../src/core/chunks.ts";
 import { Failure } from "../../../src/core/failure.ts";
-import { ensureAdminToken } from "../../../src/hub/access/admin-token.ts";
+import { ensureAdminToken } from "../../../src/hub/auth/admin-token.ts";
 import { openHub } from "../../../src/hub/open.ts";
 import { DEFAULT_LIMITS } from "../../../src/hub/settings.ts";
+import { systemClock } from "../../../src/platform/clock.ts";
+import { systemDisk } from "../../../src/platform/disk.ts";
+import { silentLog } from "../../../src/platform/log.ts";
 import { decodeJoin } from "../../../src/protocol/join.ts";
-import { systemClock } from "../../../src/system/clock.ts";
-import { systemDisk } from "../../../src/system/disk.ts";
-import { silentLog } from "../../../src/system/log.ts";
 import { dispatcherOf } from "../../hub/dispatch.ts";
 
 export type FuzzedHub = Awaited<ReturnType<typeof openFuzzedHub>>;

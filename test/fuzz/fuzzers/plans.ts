@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
 import { parsePlanFile } from "../../../src/cli/placement/plan-file.ts";
-import { parsePlan } from "../../../src/placement/plan.ts";
-import { readCases } from "../../placement/cases.ts";
+import { parsePlan } from "../../../src/hub/placement/rules/plan.ts";
+import { readCases } from "../../hub/placement/rules/cases.ts";
 import { type Fuzzer, unlessRefused } from "../fuzzer.ts";
 import { expand, listOf, objects, piecesOf, placesIn, type Text } from "../texts.ts";
 import { YAML_EXTREMES, YAML_PIECES } from "../yaml.ts";

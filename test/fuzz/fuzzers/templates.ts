@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { parseEnvFile } from "../../../src/bundle/env-template.ts";
 import { parseSettings, settingsSchema } from "../../../src/bundle/settings.ts";
-import { renderEnv } from "../../../src/release/render/env-text.ts";
+import { renderEnv } from "../../../src/node/stack/prepare/render/env-text.ts";
 import { type Fuzzer, unlessRefused } from "../fuzzer.ts";
 import { expand, lists, piecesOf, type Text } from "../texts.ts";
 import { YAML_EXTREMES, YAML_PIECES } from "../yaml.ts";

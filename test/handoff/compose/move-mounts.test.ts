@@ -2,8 +2,8 @@ import { mkdirSync, readFileSync, statSync, symlinkSync, writeFileSync } from "n
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { finishMove, prepareMove } from "../../../src/handoff/compose/move-mounts.ts";
-import { stackPaths } from "../../../src/state/paths.ts";
-import { systemDisk } from "../../../src/system/disk.ts";
+import { stackPaths } from "../../../src/node/stack/state/paths.ts";
+import { systemDisk } from "../../../src/platform/disk.ts";
 import { tempDir } from "../../lab/files.ts";
 
 function setUp() {

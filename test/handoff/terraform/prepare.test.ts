@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { handoffFiles, writeHandoffFolder } from "../../../src/handoff/terraform/prepare.ts";
 import { dockerInventory } from "../../../src/handoff/terraform/state.ts";
-import { systemDisk } from "../../../src/system/disk.ts";
+import { systemDisk } from "../../../src/platform/disk.ts";
 import { tempDir } from "../../lab/index.ts";
 import { asDocument, inventoryOf, stateOf } from "./fixtures.ts";
 

@@ -5,13 +5,13 @@ import { restoreBackup } from "../../../src/hub/backup/restore.ts";
 import { allRows, openSnapshot } from "../../../src/hub/backup/snapshot.ts";
 import { routesOf } from "../../../src/hub/http/dispatch.ts";
 import { serve } from "../../../src/hub/http/server.ts";
-import { systemClock } from "../../../src/system/clock.ts";
-import { silentLog } from "../../../src/system/log.ts";
-import { nodeFrom } from "../../agent/credentials/test-node.ts";
+import { systemClock } from "../../../src/platform/clock.ts";
+import { silentLog } from "../../../src/platform/log.ts";
 import { describeWith, type Postgres, startPostgres, tempDir } from "../../lab/index.ts";
+import { nodeFrom } from "../../node/credentials/test-node.ts";
 import { addNode, bundleOf, publish, states } from "../fleet.ts";
 import { type HubOptions, openTestHub, type TestHub } from "../harness.ts";
-import { operatorOf } from "../vault/operator.ts";
+import { operatorOf } from "../secrets/operator.ts";
 
 const DB = [{ path: "db" }];
 const closers: (() => Promise<void>)[] = [];

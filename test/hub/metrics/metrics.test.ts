@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { cloneNode } from "../crowd.ts";
 import { addNode, bundleOf, deployInTurn, publish } from "../fleet.ts";
 import { onBothDatabases } from "../harness.ts";
-import { fleetOn } from "../rollout/support.ts";
+import { fleetOn } from "../rollouts/support.ts";
 import { scrape } from "./scrape.ts";
 
 const SHOP = 'env="default",stack="shop"';

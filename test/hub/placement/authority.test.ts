@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { freePort, until } from "../../lab/index.ts";
-import { deploymentsFor, readCases } from "../../placement/cases.ts";
 import { onBothDatabases } from "../harness.ts";
+import { deploymentsFor, readCases } from "./rules/cases.ts";
 import { openScene, SHARED_TOKEN } from "./scene.ts";
 
 const traces = readCases("authority-traces").map((steps) => ({ steps }));

@@ -1,8 +1,8 @@
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { restoreBackup } from "../../../src/hub/backup/restore.ts";
-import { systemClock } from "../../../src/system/clock.ts";
-import { silentLog } from "../../../src/system/log.ts";
+import { systemClock } from "../../../src/platform/clock.ts";
+import { silentLog } from "../../../src/platform/log.ts";
 import { tempDir, until } from "../../lab/index.ts";
 import { type OpenTestHub, onBothDatabases, openTestHub } from "../harness.ts";
 import { enrol, openScene, publish, SHARED_TOKEN } from "./scene.ts";

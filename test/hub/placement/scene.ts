@@ -6,14 +6,14 @@ import { join } from "node:path";
 import { onTestFinished } from "vitest";
 import { packFolder } from "../../../src/bundle/pack.ts";
 import { Secret } from "../../../src/core/secret.ts";
-import { checkIn } from "../../../src/hub/tenancy/checkin.ts";
-import { requireNode } from "../../../src/hub/tenancy/lookup.ts";
-import { receiveReport } from "../../../src/hub/tenancy/record-report.ts";
+import { checkIn } from "../../../src/hub/checkin/checkin.ts";
+import { receiveReport } from "../../../src/hub/checkin/record-report.ts";
+import { requireNode } from "../../../src/hub/stacks/lookup.ts";
+import { checkinSchema, reportSchema } from "../../../src/protocol/checkin.ts";
 import { decodeJoin } from "../../../src/protocol/join.ts";
-import { checkinSchema, reportSchema } from "../../../src/protocol/tenancy.ts";
 import { tempDir } from "../../lab/index.ts";
-import { deploymentsFor } from "../../placement/cases.ts";
 import type { HubOptions, OpenTestHub, TestHub } from "../harness.ts";
+import { deploymentsFor } from "./rules/cases.ts";
 
 export const SHARED_TOKEN = "the-token-of-other-agents";
 

@@ -1,8 +1,8 @@
-import { validityOf } from "../../../src/clients/vault-tokens.ts";
 import { Secret } from "../../../src/core/secret.ts";
+import { appliedRelease } from "../../../src/node/stack/state/journal.ts";
+import { stackPaths } from "../../../src/node/stack/state/paths.ts";
+import { validityOf } from "../../../src/platform/vault/tokens.ts";
 import type { NodeStackView } from "../../../src/protocol/fleet.ts";
-import { appliedRelease } from "../../../src/state/journal.ts";
-import { stackPaths } from "../../../src/state/paths.ts";
 import { isUp } from "../host/dockerd.ts";
 import { type Host, STATE_DIR } from "../host/host.ts";
 import { wallMs } from "../kernel/process.ts";

@@ -1,4 +1,4 @@
-import { stackPaths } from "../../../src/state/paths.ts";
+import { stackPaths } from "../../../src/node/stack/state/paths.ts";
 import { type Box, volumePath } from "../host/dockerd.ts";
 import { type Host, STATE_DIR } from "../host/host.ts";
 import { SEEDED_FILE, versionNamed } from "../stacks.ts";

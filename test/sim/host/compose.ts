@@ -1,9 +1,9 @@
-import type { Compose, ComposeCall } from "../../../src/clients/compose.ts";
-import { PROJECT_LABEL, SERVICE_LABEL } from "../../../src/clients/engine.ts";
 import { hashJson } from "../../../src/core/canonical-json.ts";
 import { parseDurationMs } from "../../../src/core/duration.ts";
-import { WORKING_DIR_LABEL } from "../../../src/release/guards/ownership.ts";
-import type { ProcessResult } from "../../../src/system/run-process.ts";
+import { WORKING_DIR_LABEL } from "../../../src/node/stack/prepare/refusals/ownership.ts";
+import type { Compose, ComposeCall } from "../../../src/platform/compose/compose.ts";
+import { PROJECT_LABEL, SERVICE_LABEL } from "../../../src/platform/engine/engine.ts";
+import type { ProcessResult } from "../../../src/platform/run-process.ts";
 import type { Process } from "../kernel/process.ts";
 import { configText, loadModel } from "./compose-config.ts";
 import type { Computer } from "./computer.ts";

@@ -1,5 +1,5 @@
 import { basename, dirname } from "node:path";
-import { type Content, type Disk, TEMP_SUFFIX } from "../../../src/system/disk.ts";
+import { type Content, type Disk, TEMP_SUFFIX } from "../../../src/platform/disk.ts";
 import type { Process } from "../kernel/process.ts";
 import { errno, type FileSystem } from "./file-system.ts";
 

@@ -1,4 +1,4 @@
-import type { ContainerDetails, EngineEvent, PastEvent } from "../../../src/clients/engine.ts";
+import type { ContainerDetails, EngineEvent, PastEvent } from "../../../src/platform/engine/engine.ts";
 import { type Machine, wallMs } from "../kernel/process.ts";
 import type { FileSystem } from "./file-system.ts";
 

@@ -1,5 +1,5 @@
-import type { ContainerDetails, Engine, EngineEvent } from "../../../src/clients/engine.ts";
 import { Failure } from "../../../src/core/failure.ts";
+import type { ContainerDetails, Engine, EngineEvent } from "../../../src/platform/engine/engine.ts";
 import { never, type Process, wallMs } from "../kernel/process.ts";
 import type { Computer } from "./computer.ts";
 import { type Box, DATA_ROOT, type Dockerd, REMEMBERED_EVENTS, volumePath } from "./dockerd.ts";

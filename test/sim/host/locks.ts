@@ -1,4 +1,4 @@
-import type { Lock, Locks } from "../../../src/system/locks.ts";
+import type { Lock, Locks } from "../../../src/platform/locks.ts";
 import type { Process } from "../kernel/process.ts";
 import type { FileSystem } from "./file-system.ts";
 

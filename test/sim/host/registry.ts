@@ -1,5 +1,5 @@
 import { sha256 } from "../../../src/core/canonical-json.ts";
-import { byDigest, fullName, isDigest } from "../../../src/release/images/names.ts";
+import { byDigest, fullName, isDigest } from "../../../src/node/stack/prepare/images/names.ts";
 import type { World } from "../kernel/world.ts";
 
 /** The one registry of a world. It has an image under every tag, and keeps those whose tags have moved on. */

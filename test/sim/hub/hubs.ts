@@ -1,6 +1,6 @@
 import { type OpenHub, openHub } from "../../../src/hub/open.ts";
 import { DEFAULT_LIMITS } from "../../../src/hub/settings.ts";
-import { systemDisk } from "../../../src/system/disk.ts";
+import { systemDisk } from "../../../src/platform/disk.ts";
 import { dispatcherOf } from "../../hub/dispatch.ts";
 import { Computer } from "../host/computer.ts";
 import { type Machine, Process } from "../kernel/process.ts";

@@ -1,6 +1,6 @@
 import { Redactor } from "../../../src/core/redactor.ts";
-import type { Clock } from "../../../src/system/clock.ts";
-import { createLog } from "../../../src/system/log.ts";
+import type { Clock } from "../../../src/platform/clock.ts";
+import { createLog } from "../../../src/platform/log.ts";
 import { EPOCH_MS } from "./scheduler.ts";
 import type { World } from "./world.ts";
 

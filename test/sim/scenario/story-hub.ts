@@ -1,6 +1,6 @@
 import { packFolder } from "../../../src/bundle/pack.ts";
-import { exchange } from "../../../src/clients/http.ts";
-import { newToken, storeToken } from "../../../src/hub/access/tokens.ts";
+import { newToken, storeToken } from "../../../src/hub/auth/tokens.ts";
+import { exchange } from "../../../src/platform/http/http.ts";
 import { Computer } from "../host/computer.ts";
 import { HUB_URL, Hubs } from "../hub/hubs.ts";
 import type { World } from "../kernel/world.ts";

@@ -1,0 +1,106 @@
+import { LIMITS_FEATURE } from "../../bundle/features.ts";
+import type { Manifest } from "../../bundle/manifest.ts";
+import { type Checkin, type CheckinReply, type Directive, type Limits, MAX_SHARED } from "../../protocol/checkin.ts";
+import { type Hub, perHub } from "../hub.ts";
+import type { NodeRow } from "../stacks/tables.ts";
+import type { Value } from "./limited-inputs.ts";
+
+// Only a node resolves a bundle, so it is the node that keeps a limited token within its stack. The hub remembers
+// what such a token supplied, and says so in every order that carries it, whoever gives that order.
+
+/** By node and stack: the last generation whose withholding this hub has logged. */
+const withheldOf = perHub(() => new Map<string, number>());
+
+/** Adds its limits to each order. One that this agent would carry out without them is not sent. */
+export async function withLimits(
+  hub: Hub,
+  node: NodeRow,
+  checkin: Checkin,
+  reply: CheckinReply,
+): Promise<CheckinReply> {
+  if (!reply.stacks.some(({ action }) => action === "apply")) return reply;
+  const stacks: Directive[] = [];
+  for (const directive of reply.stacks) {
+    const limits = directive.action === "apply" ? await limitsOf(hub, node, directive) : undefined;
+    if (!limits) stacks.push(directive);
+    else if (checkin.host.supports?.includes(LIMITS_FEATURE)) stacks.push({ ...directive, limits });
+    else await noteWithheld(hub, node, directive);
+  }
+  return { ...reply, stacks };
+}
+
+async function limitsOf({ db }: Hub, node: NodeRow, { name, desired_sha }: Directive): Promise<Limits | undefined> {
+  const { env_id } = node;
+  const bundle = await db
+    .selectFrom("bundles as b")
+    .leftJoin("published as p", (join) => join.onRef("b.env_id", "=", "p.env_id").onRef("b.sha", "=", "p.sha"))
+    .select(["b.manifest", "p.limited"])
+    .where("b.env_id", "=", env_id)
+    .where("b.sha", "=", desired_sha ?? "")
+    .executeTakeFirst();
+  // What the hub does not hold was started on the node itself.
+  if (!bundle) return undefined;
+  const marked = await db
+    .selectFrom("limited_values")
+    .selectAll()
+    .where("env_id", "=", env_id)
+    .where("stack", "in", ["", name])
+    .execute();
+  const values = marked.length > 0 ? limitedVariables(JSON.parse(bundle.manifest), node.node_id, marked) : [];
+  if (bundle.limited === 0 && values.length === 0) return undefined;
+  const published = db.selectFrom("published").select("shared").distinct();
+  const shared = await published.where((eb) => eb.and({ env_id, stack: name })).execute();
+  const stacks = await db.selectFrom("stacks").select("stack").where("env_id", "=", env_id).orderBy("stack").execute();
+  return {
+    bundle: bundle.limited !== 0,
+    values,
+    shared: [...new Set(shared.flatMap((row): string[] => JSON.parse(row.shared)))].sort(),
+    namesakes: stacks.map(({ stack }) => stack).filter((other) => other !== name && other.startsWith(name)),
+  };
+}
+
+function limitedVariables({ vars, entries }: Manifest, nodeId: string, marked: readonly Value[]): string[] {
+  const isMarked = (kind: Value["kind"], name: string, ...places: string[]): boolean =>
+    marked.some((value) => value.kind === kind && value.name === name && places.includes(value.place));
+  return [
+    ...vars.filter((name) => isMarked("var", name, "", nodeId)),
+    ...entries.filter(({ key, path }) => isMarked("secret", key, path)).map((entry) => entry.var),
+  ];
+}
+
+async function noteWithheld(hub: Hub, node: NodeRow, { name: stack, generation }: Directive): Promise<void> {
+  const key = `${node.node_id} ${stack}`;
+  if (withheldOf(hub).get(key) === generation) return;
+  withheldOf(hub).set(key, generation ?? 0);
+  const detail = `AGENT_TOO_OLD: A token that is limited to stacks changed ${stack}, and this agent would ignore the limit. Upgrade tugd there.`;
+  const about = { envId: node.env_id, nodeId: node.node_id, stack };
+  await hub.write([], async (tx) =>
+    tx.event({ actor: "hub", kind: "stack.withheld", level: "warn", detail, ...about }),
+  );
+}
+
+/** Keeps what nodes say that a stack has outside itself, so that it has the same on a node that it comes to later. */
+export async function noteShared(hub: Hub, { env_id, node_id }: NodeRow, { stacks }: Checkin): Promise<void> {
+  for (const { name: stack, applied_sha: sha, shared } of stacks) {
+    if (!sha || !shared?.length) continue;
+    const assigned = hub.db
+      .selectFrom("assignments")
+      .select("sha")
+      .where((eb) => eb.and({ node_id, stack }));
+    const row = await hub.db
+      .selectFrom("published")
+      .select("shared")
+      .where((eb) => eb.and({ env_id, stack, sha }))
+      .where("sha", "in", assigned.$castTo<{ sha: string }>())
+      .executeTakeFirst();
+    const all = row && JSON.stringify([...new Set([...JSON.parse(row.shared), ...shared])].slice(0, MAX_SHARED));
+    if (!all || all === row.shared) continue;
+    await hub.write([], (tx) =>
+      tx.db
+        .updateTable("published")
+        .set({ shared: all })
+        .where((eb) => eb.and({ env_id, sha }))
+        .execute(),
+    );
+  }
+}

@@ -1,0 +1,135 @@
+import { randomUUID } from "node:crypto";
+import { setImmediate as nextTurn } from "node:timers/promises";
+import { inspectBundle } from "../../bundle/inspect.ts";
+import type { BundleSummary } from "../../bundle/types.ts";
+import { Failure, isFailure } from "../../core/failure.ts";
+import { shortSha } from "../../core/text.ts";
+import { decryptBytes, encryptBytes } from "../secrets/cipher.ts";
+import type { TenancyTables } from "../stacks/tables.ts";
+import type { Store } from "../store/store.ts";
+import type { Db } from "../store/transaction.ts";
+import type { ShareChunk } from "./shared-chunks.ts";
+
+// A bundle's archive in the database: in chunks, so that no more than one is ever in memory, and each encrypted.
+
+type BundleRow = TenancyTables["bundles"];
+type Chunk = TenancyTables["bundle_chunks"];
+
+const CHUNK_BYTES = 512 * 1024;
+/** Few enough that removing them needs next to no room. */
+const CHUNKS_PER_DELETE = 16;
+
+export function sealChunk(key: Buffer, plain: Omit<Chunk, "seal">): Chunk {
+  return { ...plain, ...encryptBytes(key, plain.data, contextOf(plain.archive_id, plain.seq)) };
+}
+
+function contextOf(archiveId: string, seq: number): string {
+  return `bundle:${archiveId}:${seq}`;
+}
+
+export class ArchiveWriter {
+  readonly id = randomUUID();
+  chunks = 0;
+  #held: Uint8Array[] = [];
+  #heldBytes = 0;
+
+  constructor(
+    private readonly key: Buffer,
+    private readonly now: () => number,
+    private readonly put: (chunk: Chunk) => Promise<void>,
+  ) {}
+
+  async add(piece: Uint8Array): Promise<void> {
+    this.#held.push(piece);
+    this.#heldBytes += piece.length;
+    if (this.#heldBytes >= CHUNK_BYTES) await this.flush();
+  }
+
+  async flush(): Promise<void> {
+    if (this.#heldBytes === 0) return;
+    const data = Buffer.concat(this.#held.splice(0));
+    this.#heldBytes = 0;
+    await this.put(sealChunk(this.key, { archive_id: this.id, seq: this.chunks++, written_at: this.now(), data }));
+  }
+
+  /** Pruning takes old chunks for those of a dead upload, and a clock that jumps ahead makes them old. */
+  async requireWhole(db: Db): Promise<void> {
+    const chunks = await db.selectFrom("bundle_chunks").select("seq").where("archive_id", "=", this.id).execute();
+    if (chunks.length === this.chunks) return;
+    throw new Failure("HUB_UNAVAILABLE", "By the hub's clock the upload took too long, and its start was dropped.", {
+      remedy: "Publish it again.",
+    });
+  }
+}
+
+/** What a reader of an archive hears when a chunk is missing or altered. */
+export class DamagedArchive extends Failure {
+  constructor({ sha, stack }: BundleRow) {
+    super("HUB_UNAVAILABLE", `The hub's copy of the bundle ${shortSha(sha)} of ${stack} is damaged; publish it again.`);
+  }
+}
+
+export async function* readArchive(
+  db: Db,
+  key: Buffer,
+  bundle: BundleRow,
+  share: ShareChunk = (_name, read) => read(),
+): AsyncGenerator<Uint8Array> {
+  const { archive_id, size_bytes } = bundle;
+  for (let seq = 0, sent = 0; sent < size_bytes; seq++) {
+    const bytes = await share(contextOf(archive_id, seq), () => readChunk(db, key, archive_id, seq));
+    sent += bytes?.length ?? 0;
+    if (!bytes || sent > size_bytes) throw new DamagedArchive(bundle);
+    yield bytes;
+  }
+}
+
+async function readChunk(db: Db, key: Buffer, archiveId: string, seq: number): Promise<Buffer | undefined> {
+  const chunk = await db
+    .selectFrom("bundle_chunks")
+    .select(["seal", "data"])
+    .where("archive_id", "=", archiveId)
+    .where("seq", "=", seq)
+    .executeTakeFirst();
+  if (!chunk && !(await isKept(db, archiveId)))
+    throw new Failure("HUB_UNAVAILABLE", "The bundle was replaced while it was being sent.");
+  return chunk && decryptBytes(key, chunk, contextOf(archiveId, seq));
+}
+
+/** Reads a stored bundle through, as a node would. `undefined` when it is damaged. */
+export async function inspectArchive(db: Db, key: Buffer, bundle: BundleRow): Promise<BundleSummary | undefined> {
+  try {
+    const summary = await inspectBundle(readArchive(db, key, bundle));
+    return summary.sha === bundle.sha ? summary : undefined;
+  } catch (error) {
+    if (error instanceof DamagedArchive || (isFailure(error) && !error.temporary)) return undefined;
+    throw error;
+  }
+}
+
+export async function isKept(db: Db, archiveId: string): Promise<boolean> {
+  const kept = db.selectFrom("bundles").select("sha").where("archive_id", "=", archiveId);
+  return (await kept.executeTakeFirst()) !== undefined;
+}
+
+/** Held by whoever makes a bundle refer to an archive, or removes one. */
+export const STORE_LOCK = "bundle-store";
+
+/** Removes an archive unless a bundle refers to it, as after a commit whose reply was lost. Tells whether it did. */
+export async function removeArchive(store: Store, archiveId: string): Promise<boolean> {
+  const some = store.db.selectFrom("bundle_chunks").select("seq").where("archive_id", "=", archiveId);
+  let removed = false;
+  while (!(await isKept(store.db, archiveId)) && (await some.limit(1).executeTakeFirst())) {
+    await store.write(STORE_LOCK, async ({ db }) => {
+      if (await isKept(db, archiveId)) return;
+      await db
+        .deleteFrom("bundle_chunks")
+        .where("archive_id", "=", archiveId)
+        .where("seq", "in", some.orderBy("seq", "desc").limit(CHUNKS_PER_DELETE))
+        .execute();
+    });
+    removed = true;
+    await nextTurn();
+  }
+  return removed;
+}

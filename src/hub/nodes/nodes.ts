@@ -1,0 +1,104 @@
+import { canonicalJson } from "../../core/canonical-json.ts";
+import { Failure } from "../../core/failure.ts";
+import { type Join, joinSchema } from "../../protocol/join.ts";
+import type { AddNodeRequest } from "../../protocol/operator.ts";
+import type { Hub } from "../hub.ts";
+import { catchUp } from "../reconcile/targets.ts";
+import { envLock, findNode, requireEnv, requireNode } from "../stacks/lookup.ts";
+import type { NodeRow } from "../stacks/tables.ts";
+import { topics } from "../store/bus.ts";
+import type { Tx } from "../store/transaction.ts";
+
+const TABLES_OF_NODE = [
+  "node_stacks",
+  "applied_releases",
+  "reports",
+  "presence",
+  "vars",
+  "rollout_members",
+  "nodes",
+] as const;
+
+/** Adds a node, or gives one that is there already a new grant. Gives what `tugd enroll` needs. */
+export async function addNode(hub: Hub, tx: Tx, envId: string, request: AddNodeRequest, actor: string): Promise<Join> {
+  const { node_id } = request;
+  await tx.lock(envLock(envId), `node:${node_id}`);
+  const env = await requireEnv(tx.db, envId);
+  const before = await findNode(tx.db, node_id);
+  if (before && before.env_id !== envId) await forget(tx, before);
+  const kept = before?.env_id === envId ? before : undefined;
+  const columns = { labels: request.labels ? canonicalJson(request.labels) : (kept?.labels ?? "{}"), revoked_at: null };
+  const node = await tx.db
+    .insertInto("nodes")
+    .values({ node_id, env_id: envId, created_at: tx.now, ...columns })
+    .onConflict((conflict) => conflict.column("node_id").doUpdateSet(columns))
+    .returningAll()
+    .executeTakeFirstOrThrow();
+  const isLive = kept?.revoked_at === null;
+  tx.event({
+    actor,
+    envId,
+    nodeId: node_id,
+    kind: "node.added",
+    detail: isLive ? "Gave it a new grant." : "Added, with a grant.",
+  });
+  tx.wake(topics.fleet);
+
+  const { publicUrl: url, caPem: ca, insecureHttp } = hub.settings;
+  const join = {
+    node_id,
+    env_id: envId,
+    production: env.production === 1,
+    insecure_http: insecureHttp || undefined,
+    hub: { url, ca },
+  };
+  for (const area of hub.areas) Object.assign(join, await area.onNodeAdded?.(hub, tx, node, request, actor));
+  await catchUp(hub, tx, node, isLive ? kept.labels : undefined, actor);
+  return joinSchema.parse(join);
+}
+
+/** Frees a revoked node's id for another environment. */
+async function forget(tx: Tx, { node_id, env_id, revoked_at }: NodeRow): Promise<void> {
+  if (revoked_at === null) {
+    throw new Failure("CONFLICT", `The node id ${node_id} is in use in the environment ${env_id}.`, {
+      remedy: `Choose another id, or run \`tugd node revoke ${node_id}\` first.`,
+    });
+  }
+  for (const table of TABLES_OF_NODE) {
+    await tx.db.deleteFrom(table).where("node_id", "=", node_id).execute();
+  }
+}
+
+export async function labelNode(
+  hub: Hub,
+  tx: Tx,
+  node: NodeRow,
+  labels: Readonly<Record<string, string>>,
+  actor: string,
+): Promise<void> {
+  const relabelled = { ...node, labels: canonicalJson(labels) };
+  await tx.db.updateTable("nodes").set({ labels: relabelled.labels }).where("node_id", "=", node.node_id).execute();
+  tx.event({
+    actor,
+    envId: node.env_id,
+    nodeId: node.node_id,
+    kind: "node.labelled",
+    detail: `Its labels are now ${relabelled.labels}.`,
+  });
+  tx.wake(topics.fleet);
+  if (node.revoked_at === null) await catchUp(hub, tx, relabelled, node.labels, actor);
+}
+
+/** Ends a node's access and its assignments. What it runs goes on running: the hub can no longer tell it anything. */
+export async function revokeNode(hub: Hub, tx: Tx, nodeId: string, actor: string): Promise<void> {
+  await tx.lock(envLock((await requireNode(tx.db, nodeId)).env_id));
+  const node = await requireNode(tx.db, nodeId);
+  if (node.revoked_at !== null) return;
+  await tx.db.updateTable("nodes").set({ revoked_at: tx.now }).where("node_id", "=", nodeId).execute();
+  for (const area of hub.areas) await area.onNodeRevoked?.(hub, tx, node, actor);
+  const dropped = await tx.db.deleteFrom("assignments").where("node_id", "=", nodeId).returning("stack").execute();
+  for (const { stack } of dropped) tx.wake(topics.stack(node.env_id, stack));
+  tx.event({ actor, envId: node.env_id, nodeId, kind: "node.revoked", level: "warn", detail: "Revoked." });
+  tx.wake(topics.node(nodeId));
+  tx.wake(topics.fleet);
+}

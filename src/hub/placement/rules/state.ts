@@ -1,0 +1,123 @@
+import type { DeploymentState } from "../../../protocol/placement/authority.ts";
+import type { Deployment, Plan } from "../../../protocol/placement/plan.ts";
+import { EMPTY_PLAN } from "./plan.ts";
+
+/** Never expires: a silent node may still be starting its containers. */
+export interface Reservation {
+  readonly service: string;
+  readonly token: string;
+  readonly node: string;
+  readonly revision: number;
+  /** When it was granted. For people and alerts only: no rule reads it. */
+  readonly atMs?: number | undefined;
+}
+
+export interface Fence {
+  readonly node: string;
+  readonly reason: string;
+  readonly atMs: number;
+}
+
+/** A stack that a node may have started outside placement, so that its engine may revive it at boot. */
+export interface Revivable {
+  readonly service: string;
+  readonly node: string;
+  /** The ledger's two counters when the mark was made. */
+  readonly revision: number;
+  readonly granted?: number | undefined;
+}
+
+/** What an instance was to run when its node was revoked, kept for whichever node runs it next. */
+export interface Stranded {
+  readonly service: string;
+  readonly node: string;
+  readonly sha: string;
+}
+
+export interface Move {
+  readonly service: string;
+  readonly from: string;
+  readonly to: string;
+  /** Nothing that runs is touched before `draining`, which refuses the old owner's reservations. The save ends it. */
+  readonly phase: "pulling" | "pulled" | "draining" | "failed";
+  /** What it last waited for, or why it failed. */
+  readonly note: string;
+  /** The stack's entry in the plan once it has moved. */
+  readonly deployment: Deployment;
+}
+
+/** Everything that the authority knows of one environment. */
+export interface Ledger {
+  readonly plan: Plan;
+  readonly reservations: readonly Reservation[];
+  /** How many reservations were ever granted. It shows a save that one came and went while nodes were inspected. */
+  readonly granted: number;
+  readonly fences: readonly Fence[];
+  readonly revivable: readonly Revivable[];
+  readonly stranded: readonly Stranded[];
+  readonly moves: readonly Move[];
+}
+
+export const EMPTY_LEDGER: Ledger = {
+  plan: EMPTY_PLAN,
+  reservations: [],
+  granted: 0,
+  fences: [],
+  revivable: [],
+  stranded: [],
+  moves: [],
+};
+
+/** One question to one node. */
+export interface Probe {
+  readonly service: string;
+  readonly node: string;
+  readonly address: string | null;
+}
+
+/** A fresh answer, or the reason for having none. */
+export type Sighting = Probe & ({ readonly state: DeploymentState } | { readonly problem: string });
+
+/** What the last check-in of a node shows to be running. Enough to refuse on, never to allow on. */
+export interface Report {
+  readonly service: string;
+  readonly node: string;
+  /** Not its word but the hub's order or leave, on which it may be acting. */
+  readonly ordered?: boolean;
+  /** The hub can no longer tell it to stop. */
+  readonly revoked?: boolean;
+}
+
+export function isFenced(ledger: Ledger, node: string): boolean {
+  return ledger.fences.some((fence) => fence.node === node);
+}
+
+/** The move of a stack that is under way. */
+export function moveOf(ledger: Ledger, service: string): Move | undefined {
+  return ledger.moves.find((move) => move.service === service && move.phase !== "failed");
+}
+
+export function isDraining(ledger: Ledger, service: string, node: string): boolean {
+  const move = moveOf(ledger, service);
+  return move?.from === node && move.phase === "draining";
+}
+
+export function withMove(ledger: Ledger, service: string, move: Move | undefined): Ledger {
+  return { ...ledger, moves: [...ledger.moves.filter((other) => other.service !== service), ...(move ? [move] : [])] };
+}
+
+export function release(ledger: Ledger, token: string): Ledger {
+  return { ...ledger, reservations: ledger.reservations.filter((held) => held.token !== token) };
+}
+
+export function fence(ledger: Ledger, word: Fence): Ledger {
+  return {
+    ...ledger,
+    fences: [...unfence(ledger, word.node).fences, word],
+    reservations: ledger.reservations.filter(({ node }) => node !== word.node),
+  };
+}
+
+export function unfence(ledger: Ledger, node: string): Ledger {
+  return { ...ledger, fences: ledger.fences.filter((fenced) => fenced.node !== node) };
+}

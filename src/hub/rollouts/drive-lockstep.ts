@@ -1,0 +1,102 @@
+import { isFailure } from "../../core/failure.ts";
+import { failures, isFailureCode } from "../../core/failures/table.ts";
+import type { Hub } from "../hub.ts";
+import { isFrozen } from "../stacks/freeze.ts";
+import type { Tx } from "../store/transaction.ts";
+import { append, requireOperation } from "./log.ts";
+import { doubtAbout, isDiverted, type Observed, observe } from "./observe.ts";
+import { placementOf } from "./placement.ts";
+import { readPresent } from "./present.ts";
+import { amend, announce, listNodes, settingsOf } from "./records.ts";
+import { lead, outdated, type Readiness } from "./rules/authority.ts";
+import { describeEntry } from "./rules/describe.ts";
+import { complete, stop } from "./stop.ts";
+import type { RolloutRow } from "./tables.ts";
+
+const EVENTS = { round: "rollout.round_opened", clearance: "rollout.cleared", fault: "rollout.faulted" } as const;
+
+/** The leader's one step for a lockstep rollout. */
+export async function driveLockstep(hub: Hub, tx: Tx, rollout: RolloutRow, term: number): Promise<void> {
+  const members = await observe(hub, tx.db, rollout);
+  const giveUp = (reason: string): Promise<void> =>
+    stop(hub, tx, rollout, { outcome: rollout.phase === "active" ? "halted" : "aborted", actor: "hub", reason });
+
+  const setback = setbackOf(rollout, members);
+  if (setback) return giveUp(setback);
+  try {
+    const operation = await requireOperation(tx.db, rollout);
+    const present = await readPresent(tx, rollout);
+    const change = outdated(operation, present);
+    if (change) return await giveUp(`Its topology no longer holds: ${change}.`);
+
+    const unswitched = members.filter((seen) => !seen.member.witness && doubtAbout(seen));
+    if (rollout.stage === "switch" && unswitched.length === 0) {
+      return await complete(hub, tx, rollout, "Every member has switched and is healthy.");
+    }
+    const decision = lead(operation, term, present, await readinessOf(tx, rollout, members));
+    if (decision.kind !== "append") {
+      const why =
+        decision.kind === "fenced"
+          ? `No clearance yet: ${decision.reason}`
+          : `Not switched yet: ${namesOf(unswitched)}`;
+      await amend(tx, rollout, { detail: `${why}.` });
+    } else {
+      const { entry } = decision;
+      if (entry.kind === "clearance" && rollout.phase !== "active") {
+        await amend(tx, rollout, {
+          detail: "Cleared to switch.",
+          since: tx.now,
+          deadline_at: tx.now + (settingsOf(rollout).switch_deadline_ms ?? 0),
+        });
+      }
+      await append(tx, rollout, operation, entry);
+      await amend(tx, rollout, { detail: describeEntry(entry) });
+      const kind = EVENTS[entry.kind as keyof typeof EVENTS];
+      announce(tx, rollout, {
+        actor: "hub",
+        kind,
+        level: entry.kind === "fault" ? "warn" : "info",
+        detail: describeEntry(entry),
+      });
+      return;
+    }
+  } catch (error) {
+    if (!isFailure(error, "AUTHORITY_DAMAGED")) throw error;
+    await amend(tx, rollout, { detail: error.detail });
+  }
+  if (rollout.paused_at === null && tx.now >= (rollout.deadline_at ?? 0)) {
+    await giveUp(
+      `The deadline for ${rollout.phase === "active" ? "switching" : "clearance"} has passed. ${rollout.detail}`,
+    );
+  }
+}
+
+function namesOf(members: readonly Observed[]): string {
+  return listNodes(members.map(({ member }) => member.node_id));
+}
+
+/** Before clearance, a failure that may be mended has until the deadline. After it, any failure is the end. */
+function setbackOf({ since: clearedAt }: RolloutRow, members: readonly Observed[]): string | undefined {
+  const failed = members.filter(({ failure }) => {
+    if (!failure) return false;
+    const final = isFailureCode(failure.code) && failures[failure.code].retry === "republish";
+    return final || (clearedAt !== null && failure.atMs >= clearedAt);
+  });
+  if (failed.length > 0) return `It failed on ${namesOf(failed)}: ${failed[0]?.failure?.detail.slice(0, 500)}`;
+  const diverted = members.filter((seen) => !seen.revoked && isDiverted(seen));
+  return diverted.length > 0 ? `Other work has given new orders to ${namesOf(diverted)}.` : undefined;
+}
+
+async function readinessOf(tx: Tx, rollout: RolloutRow, members: readonly Observed[]): Promise<Readiness> {
+  const released = members.filter(({ member, status }) => !member.witness && status?.released);
+  const competing = [
+    rollout.paused_at !== null && "the rollout is paused",
+    (await isFrozen(tx.db, rollout.env_id, rollout.stack)) && "the stack is frozen",
+    released.length > 0 && `the stack was handed off on ${namesOf(released)}`,
+    ...(await placementOf(tx, rollout)).competing,
+  ];
+  return {
+    competing: competing.filter((work) => work !== false),
+    heard: new Map(members.filter(({ online }) => online).map(({ member }) => [member.node_id, member.heard_sequence])),
+  };
+}

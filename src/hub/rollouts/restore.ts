@@ -1,0 +1,42 @@
+import type { Hub } from "../hub.ts";
+import { unassign } from "../reconcile/assign.ts";
+import { envLock } from "../stacks/lookup.ts";
+import type { Tx } from "../store/transaction.ts";
+import { LEADERSHIP } from "./leader.ts";
+import { observe } from "./observe.ts";
+import { amend, openRollouts } from "./records.ts";
+import { closeLog } from "./stop.ts";
+
+export async function reviewRollouts(hub: Hub): Promise<string[]> {
+  return (await openRollouts(hub.db))
+    .filter(({ outcome }) => !outcome)
+    .map(
+      ({ id, stack, env_id }) =>
+        `Rollout ${id} of ${stack} in ${env_id} was open. It will be aborted, and the nodes that it reached keep what they run until the next publish.`,
+    );
+}
+
+/** A backup cannot know how an open rollout ended, so its nodes are neither sent on nor sent back. */
+export async function abandonRollouts(hub: Hub, tx: Tx, jump: number): Promise<void> {
+  await tx.db
+    .updateTable("leadership")
+    .set((eb) => ({ term: eb("term", "+", jump), holder: null }))
+    .execute();
+  tx.wake(LEADERSHIP);
+  for (const rollout of await openRollouts(tx.db)) {
+    await tx.lock(envLock(rollout.env_id));
+    if (!rollout.outcome) {
+      const detail = "The hub was restored from a backup. Its nodes keep what they run until the next publish.";
+      const reached = (await observe(hub, tx.db, rollout)).filter(({ member }) => member.generation !== null);
+      await unassign(
+        tx,
+        rollout.env_id,
+        rollout.stack,
+        reached.map(({ member }) => member.node_id),
+      );
+      await closeLog(tx, rollout, false, detail);
+      await amend(tx, rollout, { outcome: "aborted", detail, paused_at: null });
+    }
+    await amend(tx, rollout, { ended_at: tx.now, deadline_at: null });
+  }
+}

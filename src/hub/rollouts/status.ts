@@ -1,0 +1,95 @@
+import { hashJson } from "../../core/canonical-json.ts";
+import type { Round } from "../../protocol/rollouts/operation.ts";
+import type { RolloutNode, RolloutStatus, RolloutSummary, RoundStatus } from "../../protocol/rollouts/operator.ts";
+import type { Hub } from "../hub.ts";
+import { readLog } from "./log.ts";
+import { doubtAbout, isDiverted, type Observed, observe } from "./observe.ts";
+import { settingsOf } from "./records.ts";
+import { isBack } from "./stop.ts";
+import type { RolloutRow } from "./tables.ts";
+
+const iso = (ms: number | null): string | null => (ms === null ? null : new Date(ms).toISOString());
+
+export function summaryOf(rollout: RolloutRow): RolloutSummary {
+  const { id, env_id, stack, kind, sha, detail, actor, outcome, ended_at, paused_at } = rollout;
+  const moving = paused_at === null ? rollout.phase : "paused";
+  return {
+    ...{ id, env_id, stack, kind, sha },
+    state: outcome ? (ended_at === null ? "reverting" : outcome) : moving,
+    detail,
+    actor,
+    created_at: new Date(rollout.created_at).toISOString(),
+    deadline_at: paused_at === null ? iso(rollout.deadline_at) : null,
+    ended_at: iso(ended_at),
+  };
+}
+
+export async function statusOf(hub: Hub, rollout: RolloutRow): Promise<RolloutStatus> {
+  const members = await observe(hub, hub.db, rollout);
+  const log = rollout.kind === "lockstep" ? await readLog(hub.db, rollout.id) : undefined;
+  const { since, outcome, step } = rollout;
+  const waves = {
+    begun: step,
+    count: members.reduce((last, { member }) => Math.max(last, member.wave), step),
+    baked_at: iso(since === null || outcome ? null : since + (settingsOf(rollout).bake_ms ?? 0)),
+  };
+  const nodes = members
+    .toSorted(({ member: a }, { member: b }) => a.wave - b.wave || a.node_id.localeCompare(b.node_id, "en"))
+    .map((seen): RolloutNode => {
+      const { node_id, wave, witness, prior_sha } = seen.member;
+      const [state, detail = ""] = outcome ? afterwards(rollout, seen) : meanwhile(rollout, seen);
+      return { node_id, wave: wave || null, witness: witness === 1, state, detail, online: seen.online, prior_sha };
+    });
+  const status = {
+    ...summaryOf(rollout),
+    waves: rollout.kind === "waves" ? waves : null,
+    rounds: log?.ok ? log.operation.rounds.map(roundStatus) : [],
+    nodes,
+  };
+  return { ...status, cursor: hashJson(status).slice(0, 16) };
+}
+
+type Standing = [state: RolloutNode["state"], detail?: string | undefined];
+
+function meanwhile(rollout: RolloutRow, seen: Observed): Standing {
+  const { member, failure, online } = seen;
+  if (seen.revoked) return ["unchanged", "revoked"];
+  if (isDiverted(seen)) return ["unchanged", "other work has given it new orders"];
+  if (member.wave > rollout.step) return ["queued", online ? "" : "offline"];
+  if (member.generation === null && !member.witness) return ["unchanged", "it no longer runs the stack"];
+  if (failure && !member.runtime_id) return ["failed", failure.detail];
+  const doubt = doubtAbout(seen);
+  if (!doubt && !member.witness) return ["healthy", notesOf(seen)];
+  if (member.runtime_id && online) return ["certified", `round ${rollout.step}`];
+  return ["waiting", doubt];
+}
+
+/** Once a rollout has ended, later changes to the stack must not rewrite its story. */
+function afterwards(rollout: RolloutRow, seen: Observed): Standing {
+  const { member, failure, assignment, verdict } = seen;
+  if (member.witness) return [member.runtime_id ? "certified" : "unchanged"];
+  const mended = rollout.kind === "lockstep" && rollout.outcome === "completed";
+  if (failure && !mended) return ["failed", failure.detail];
+  if (rollout.outcome === "completed") return member.generation === null ? ["unchanged"] : ["healthy", notesOf(seen)];
+  if (member.return_generation === null) return ["unchanged"];
+  if (assignment?.generation !== member.return_generation) return ["returned", "it has had new orders since"];
+  if (!verdict && seen.status?.released) return ["returning", "released by the node; it goes back if adopted again"];
+  if (!verdict) return ["returning", seen.online ? "" : "offline; it goes back on contact"];
+  return isBack(seen) ? ["returned"] : ["failed", `while going back: ${verdict.detail}`];
+}
+
+function notesOf({ member, assignment, verdict }: Observed): string | undefined {
+  return assignment?.generation === member.generation ? verdict?.notes?.join(" ") : undefined;
+}
+
+function roundStatus({ number, term, cause, roster, receipts, faults, clearance }: Round): RoundStatus {
+  return {
+    round: number,
+    term,
+    cause,
+    roster: [...roster],
+    receipts: [...receipts.values()].map(({ receipt, anchor }) => ({ ...anchor, receipt })),
+    faults: [...faults].map(([node, fault]) => ({ node, cause: fault })),
+    clearance: clearance?.sequence ?? null,
+  };
+}

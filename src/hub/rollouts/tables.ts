@@ -1,0 +1,78 @@
+import type { Stage } from "../../protocol/rollouts/member.ts";
+import type { RolloutOutcome } from "../../protocol/rollouts/operator.ts";
+
+export interface RolloutRow {
+  id: string;
+  env_id: string;
+  stack: string;
+  kind: "waves" | "lockstep";
+  /** null for a refresh. */
+  sha: string | null;
+  /** The stack's generation when it began; everything that it assigns has this one or a later one. */
+  generation: number;
+  actor: string;
+  /** JSON `RolloutSettings`. */
+  settings: string;
+  /** How far it got. A lockstep's mirrors its log, which alone allows a switch. */
+  phase: "running" | "committed" | "activating" | "active";
+  /** In waves, `attest` asks the updated nodes for a fresh check-in. */
+  stage: Stage;
+  /** The last wave that has begun, or the present round. */
+  step: number;
+  /** When the bake began, or the first clearance was given. */
+  since: number | null;
+  deadline_at: number | null;
+  paused_at: number | null;
+  detail: string;
+  /** Set once it has stopped moving on. It has ended when its nodes are back, too. */
+  outcome: RolloutOutcome | null;
+  head_sequence: number;
+  head_digest: string;
+  created_at: number;
+  ended_at: number | null;
+}
+
+export interface RolloutSettings {
+  readonly allow_rollback: boolean;
+  readonly pull?: boolean | undefined;
+  /** Nodes that join with these labels get the bundle, once the rollout has completed. */
+  readonly later_labels?: Readonly<Record<string, string>> | undefined;
+  readonly bake_ms?: number;
+  readonly max_failures?: number;
+  readonly deadline_ms?: number;
+  readonly switch_deadline_ms?: number;
+  /** Unless the operator set the deadline: what a member gets on top of the time that its release may take. */
+  readonly switch_slack_ms?: number | undefined;
+  readonly plan_revision?: number;
+}
+
+export interface MemberRow {
+  rollout_id: string;
+  node_id: string;
+  /** Counted from 1; 0 in lockstep. */
+  wave: number;
+  witness: number;
+  /** What it was told to run, and under which generation; null until then, and for a witness. */
+  sha: string | null;
+  generation: number | null;
+  prior_sha: string | null;
+  prior_release_id: string | null;
+  /** JSON `AssignmentRow`: what a lockstep replaced, to be put back if it never gets clearance. */
+  earlier: string | null;
+  /** The generation that sent it back. */
+  return_generation: number | null;
+  /** The boot and the certified runtime that the present round has. */
+  boot_id: string | null;
+  runtime_id: string | null;
+  /** The log's sequence when it last certified. */
+  heard_sequence: number;
+}
+
+export interface RolloutTables {
+  /** One row. `beat` rises for as long as `holder` lives. */
+  leadership: { id: number; term: number; holder: string | null; beat: number };
+  rollouts: RolloutRow;
+  rollout_members: MemberRow;
+  /** Never updated. */
+  rollout_appends: { rollout_id: string; sequence: number; entry: string; digest: string };
+}

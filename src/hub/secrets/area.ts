@@ -1,0 +1,140 @@
+import { messageOf } from "../../core/failure.ts";
+import { someOf } from "../../core/text.ts";
+import { secretAccessSchema } from "../../protocol/credentials.ts";
+import type { Join } from "../../protocol/join.ts";
+import { vaultTrustSchema } from "../../protocol/secrets.ts";
+import type { Area } from "../area.ts";
+import { forgetPruned } from "../auth/limited-inputs.ts";
+import { endEnrolment, issueGrant, RETIRED_TOPIC } from "../auth/nodes/enrolments.ts";
+import { publicKeyPem, ROLES } from "../auth/nodes/jwts.ts";
+import { LEASE_MEMORY_MS, leaseRoutes } from "../auth/nodes/leases.ts";
+import { outsideBearer } from "../auth/nodes/outside-bearer.ts";
+import { route } from "../http/route.ts";
+import type { Hub } from "../hub.ts";
+import { ASSIGNMENTS_TOPIC } from "../reconcile/assign.ts";
+import { builtinRoutes } from "./builtin-routes.ts";
+import { findHolder } from "./builtin-tokens.ts";
+import { keyringOf } from "./keyring.ts";
+import { readablePaths, usesOf } from "./node-secrets.ts";
+import { awaitsPaths, obstaclesIn, restateAll, restatePaths, vaultNarrows } from "./outside-access.ts";
+import { disableRetired, type OutsideLink, outsideLinkOf } from "./outside-link.ts";
+import { obstacleTo } from "./path-claims.ts";
+import { secretRoutes } from "./secret-routes.ts";
+import { DEFAULT_KV_MOUNT, DEFAULT_MOUNT } from "./settings.ts";
+
+const SWEEP_MS = 10 * 60_000;
+const RETIRE_RETRY_MS = 30_000;
+const FIRST_ROUND_MS = 100;
+
+const trust = route({
+  method: "GET",
+  path: "/v1/vault",
+  summary: "The hub's public key, and the vault that must trust it",
+  access: { role: "admin", reach: "hub" },
+  reply: vaultTrustSchema,
+  async handle({ hub }) {
+    const outside = hub.settings.vault?.outside;
+    const vault = outside && {
+      addr: outside.addr,
+      mount: outside.mount,
+      kv_mount: outside.kvMount,
+      namespace: outside.namespace,
+    };
+    const link = outsideLinkOf(hub);
+    // A vault that does not know the hub yet gives no node anything to lose.
+    const isEarlier = link && !(await vaultNarrows(hub, link).catch(() => true));
+    const obstacles = isEarlier ? obstaclesIn(await usesOf(hub.db, {})) : [];
+    return { public_key: publicKeyPem((await keyringOf(hub)).signing), vault: vault ?? null, obstacles };
+  },
+});
+
+const secretAccess = route({
+  method: "POST",
+  path: "/v1/agent/secret-access",
+  summary: "The secrets that this node may read; a real vault is told of them again",
+  access: { node: true },
+  reply: secretAccessSchema,
+  async handle({ hub, caller: { nodeId } }) {
+    const link = outsideLinkOf(hub);
+    const paths = await readablePaths(hub.db, nodeId);
+    if (!link) return { paths, whole_environment: false };
+    await restatePaths(hub, nodeId, "always");
+    return { paths, whole_environment: !(await vaultNarrows(hub, link)), obstacle: obstacleTo(nodeId, paths) };
+  },
+});
+
+/** Nodes' credentials, and the secrets that they read. */
+export const vaultArea: Area = {
+  routes: [...leaseRoutes, ...builtinRoutes, ...secretRoutes, trust, secretAccess],
+
+  async start(hub) {
+    hub.every("Forgetting old tokens and leases", { pauseMs: SWEEP_MS }, () => sweep(hub));
+    const link = outsideLinkOf(hub);
+    const when = { pauseMs: RETIRE_RETRY_MS, topic: RETIRED_TOPIC };
+    if (!link) return;
+    hub.every("Ending a revoked node's tokens in the vault", when, () => disableRetired(hub, link));
+    keepPathsStated(hub, link);
+  },
+
+  async stop(hub) {
+    await outsideLinkOf(hub)?.close();
+  },
+
+  async authenticate(hub, bearer, access, request) {
+    if (!access.node) return undefined;
+    const link = outsideLinkOf(hub);
+    const claims = await (link ? outsideBearer(hub, link, bearer, request) : findHolder(hub, bearer));
+    return claims && { kind: "node", nodeId: claims.node_id, envId: claims.env_id };
+  },
+
+  async onNodeAdded(hub, tx, node) {
+    return { grant: await issueGrant(hub, tx, node.node_id, node.env_id), vault: joinFields(hub) };
+  },
+
+  onNodeRevoked: (_hub, tx, node) => endEnrolment(tx, node.node_id),
+
+  async reviewRestore(hub) {
+    const stacks = new Set((await usesOf(hub.db, {})).map(({ envId, stack }) => `${envId}/${stack}`));
+    if (outsideLinkOf(hub) || stacks.size === 0) return [];
+    const fact = `The secrets of ${someOf([...stacks])} have the values that they had in the backup.`;
+    return [`${fact} Set again those that were rotated since, or a retired password comes back.`];
+  },
+
+  async onReport(hub, node, report, changed) {
+    if (changed && report.work) await restatePaths(hub, node.node_id, "changed");
+  },
+
+  async shapeReply(hub, node, _checkin, reply) {
+    // Before the node hears of a deploy, so that the token it has reads the new secrets and it needs no lease.
+    const deploys = reply.prefetch || "lockstep" in reply || reply.stacks.some(({ action }) => action === "apply");
+    if (deploys || awaitsPaths(hub, node.node_id)) await restatePaths(hub, node.node_id, "always");
+    return { ...reply, vault: { mount: hub.settings.vault?.outside?.kvMount ?? DEFAULT_KV_MOUNT } };
+  },
+};
+
+function keepPathsStated(hub: Hub, link: OutsideLink): void {
+  const name = "Telling the vault which secrets nodes may read";
+  hub.every(name, { pauseMs: FIRST_ROUND_MS, topic: ASSIGNMENTS_TOPIC }, async () => {
+    await restateAll(hub, link).catch((error: unknown) => hub.log.warn(`${name} failed: ${messageOf(error)}`));
+    return "idle";
+  });
+}
+
+function joinFields(hub: Hub): Join["vault"] {
+  const outside = hub.settings.vault?.outside;
+  if (!outside) return { mount: DEFAULT_MOUNT, role: ROLES.grant, kv_mount: DEFAULT_KV_MOUNT };
+  const { addr, mount, kvMount, namespace, caPem, clusterAddrs } = outside;
+  const cluster_addrs = clusterAddrs.length > 0 ? [...clusterAddrs] : undefined;
+  return { addr, mount, role: ROLES.grant, kv_mount: kvMount, namespace, ca: caPem, cluster_addrs };
+}
+
+function sweep(hub: Hub): Promise<void> {
+  return hub.write("credentials-sweep", async (tx) => {
+    await forgetPruned(tx.db);
+    await tx.db.deleteFrom("vault_tokens").where("expires_at", "<=", tx.now).execute();
+    await tx.db
+      .deleteFrom("leases")
+      .where("at", "<", tx.now - LEASE_MEMORY_MS)
+      .execute();
+  });
+}

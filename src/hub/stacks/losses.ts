@@ -1,0 +1,69 @@
+// A node reports the data that it will not start without. An operator's yes goes back to it by that loss's id, which
+// no later loss has, so it holds once however often the node hears it.
+import { Failure } from "../../core/failure.ts";
+import { type PendingLoss, pendingLossSchema } from "../../protocol/checkin.ts";
+import { observationLock } from "../checkin/record-checkin.ts";
+import type { StoredReport } from "../checkin/verdict.ts";
+import { type Route, route } from "../http/route.ts";
+import { topics } from "../store/bus.ts";
+import { storable } from "../store/storable.ts";
+import type { Db } from "../store/transaction.ts";
+
+const PATH = "/v1/envs/:env/stacks/:stack/losses/:node";
+
+async function reportedLoss(db: Db, params: { env: string; stack: string; node: string }): Promise<PendingLoss> {
+  const { env, stack, node } = params;
+  const row = await db
+    .selectFrom("assignments as a")
+    .leftJoin("node_stacks as o", (join) => join.onRef("o.node_id", "=", "a.node_id").onRef("o.stack", "=", "a.stack"))
+    .select("o.report")
+    .where((eb) => eb.and({ "a.env_id": env, "a.node_id": node, "a.stack": stack }))
+    .executeTakeFirst();
+  if (!row) {
+    throw new Failure("NOT_FOUND", `The hub has not given ${stack} to a node ${node} in ${env}.`, {
+      remedy: `See \`tugd fleet\`. For a stack that the hub does not manage there, run \`tugd accept-loss ${stack}\` on the node.`,
+    });
+  }
+  const report: StoredReport | null = JSON.parse(row.report ?? "null");
+  if (report?.loss) return report.loss;
+  throw new Failure("CONFLICT", `${node} has not reported that ${stack} lacks any data.`, {
+    remedy: `See \`tugd fleet --env ${env} --stack ${stack}\`.`,
+  });
+}
+
+export const lossRoutes: readonly Route[] = [
+  route({
+    method: "GET",
+    path: PATH,
+    summary: "The data that a node will not start a stack without",
+    access: { role: "viewer" },
+    reply: pendingLossSchema,
+    handle: ({ hub, params }) => reportedLoss(hub.db, params),
+  }),
+  route({
+    method: "POST",
+    path: PATH,
+    summary: "Accept that loss, once",
+    access: { role: "deployer" },
+    body: pendingLossSchema.pick({ id: true }),
+    reply: pendingLossSchema,
+    handle: ({ hub, actor, params, body }) =>
+      hub.write(observationLock(params.node), async (tx) => {
+        const { env: envId, stack, node: nodeId } = params;
+        const loss = await reportedLoss(tx.db, params);
+        if (loss.id !== body.id) {
+          throw new Failure("CONFLICT", `What ${stack} lacks on ${nodeId} has changed in the meantime.`, {
+            remedy: "Run this again.",
+          });
+        }
+        await tx.db
+          .updateTable("node_stacks")
+          .set({ accepted_loss: storable(loss.id, 64) })
+          .where((eb) => eb.and({ node_id: nodeId, stack }))
+          .execute();
+        tx.event({ actor, envId, stack, nodeId, kind: "stack.loss_accepted", level: "warn", detail: loss.detail });
+        tx.wake(topics.node(nodeId));
+        return loss;
+      }),
+  }),
+];

@@ -1,0 +1,52 @@
+import { join } from "node:path";
+import { checkedUrl, type Http, readCa } from "../../platform/http/http.ts";
+import { hubServer } from "../../platform/hub/replies.ts";
+import type { Lock } from "../../platform/locks.ts";
+import { type Credentials, openCredentials } from "../credentials/credentials.ts";
+import type { Node } from "../stack/node.ts";
+import { HubLink } from "./hub-link.ts";
+import type { AgentState, Memory } from "./memory.ts";
+import { Outbox } from "./outbox.ts";
+
+/** A node whose agent lock is held, with all that a tick works with. */
+export interface Agent {
+  readonly node: Node;
+  readonly http: Http;
+  readonly memory: Memory;
+  readonly outbox: Outbox;
+  /** Absent on a node that only keeps what was applied on it. */
+  readonly hub: HubLink | undefined;
+}
+
+/** `undefined` while another tick or a daemon holds it. */
+export async function lockAgent({ disk, locks, stateDir }: Node): Promise<Lock | undefined> {
+  await disk.makeFolder(stateDir);
+  return locks.tryAcquire(join(stateDir, "agent.lock"));
+}
+
+export async function openAgent(node: Node, http: Http, memory: Memory): Promise<Agent> {
+  return { node, http, memory, outbox: new Outbox(memory, node.log), hub: await linkHub(node, http, memory.state) };
+}
+
+/** The same agent under a new config. Work that is under way keeps the old one. */
+export async function reopenAgent(agent: Agent, node: Node): Promise<Agent> {
+  const identity = ({ config }: Node): string =>
+    JSON.stringify([config.node_id, config.env_id, config.hub, config.vault, config.insecure_http]);
+  // Leases are single-flight within one `Credentials`, so there should not be a second without need.
+  const credentials = identity(node) === identity(agent.node) ? agent.hub?.credentials : undefined;
+  return { ...agent, node, hub: await linkHub(node, agent.http, agent.memory.state, credentials) };
+}
+
+export async function linkHub(
+  node: Node,
+  http: Http,
+  state: Pick<AgentState, "quiet">,
+  kept?: Credentials,
+): Promise<HubLink | undefined> {
+  const { config, disk, clock } = node;
+  if (!config.hub) return undefined;
+  const { url, ca_file } = config.hub;
+  const server = hubServer(config, await readCa(disk, ca_file));
+  checkedUrl(url, server);
+  return new HubLink({ url, server, http, clock, state, credentials: kept ?? (await openCredentials(node, http)) });
+}

@@ -1,0 +1,22 @@
+import type { Http } from "../../../platform/http/http.ts";
+import type { Node } from "../../stack/node.ts";
+import { type Finding, failed, type Verdict } from "./finding.ts";
+import { checkCompose, checkDisk, checkEngine, checkPermissions } from "./host-checks.ts";
+import { checkSecrets } from "./secrets-check.ts";
+import { checkClock, checkHub, checkVault, probeHub } from "./server-checks.ts";
+
+/** Looks at all that a tick needs, beside a running agent if there is one. One failure hides no other. */
+export function examine(node: Node, http: Http, configFile: string): Promise<Finding[]> {
+  const probe = probeHub(node, http);
+  const checks: Record<string, Promise<Verdict>> = {
+    permissions: checkPermissions(node, configFile),
+    engine: checkEngine(node),
+    compose: checkCompose(node),
+    disk: checkDisk(node),
+    clock: checkClock(probe),
+    hub: checkHub(node, probe),
+    vault: checkVault(node, http),
+    secrets: checkSecrets(node, http),
+  };
+  return Promise.all(Object.entries(checks).map(async ([name, check]) => ({ name, ...(await check.catch(failed)) })));
+}

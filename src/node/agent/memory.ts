@@ -1,0 +1,84 @@
+import { join } from "node:path";
+import { z } from "zod";
+import { type Failure, isFailure, toFailure } from "../../core/failure.ts";
+import { peekStored, readStored, writeStored } from "../../platform/stored-file.ts";
+import { reportSchema } from "../../protocol/checkin.ts";
+import type { Node } from "../stack/node.ts";
+
+const totalsSchema = z.object({
+  stack: z.string(),
+  applied: z.number(),
+  failed: z.number(),
+  rollbacks: z.number(),
+  heals: z.number(),
+  deploy_ms: z.number(),
+  last_deploy_ms: z.number(),
+  /** The sha and generation that were last counted, so that a refusal counts once. */
+  last_order: z.string(),
+});
+export type Totals = z.infer<typeof totalsSchema>;
+
+const stateSchema = z.object({
+  last_checkin_ms: z.number().optional(),
+  /** The hub's `Retry-After`. With its start, so that a clock that is set back does not prolong it. */
+  quiet: z.object({ from_ms: z.number(), until_ms: z.number() }).optional(),
+  /** Reports that the hub has not taken yet, oldest first. */
+  outbox: z.array(z.object({ report: reportSchema, tries: z.number() })),
+  engine: z
+    .object({
+      version: z.string(),
+      root: z.string(),
+      other_roots: z.array(z.string()).optional(),
+      asked_ms: z.number(),
+      boot_id: z.string(),
+    })
+    .optional(),
+  compose: z.object({ version: z.string(), asked_ms: z.number(), context: z.string() }).optional(),
+  totals: z.array(totalsSchema),
+  /** The stacks whose last directive said so. */
+  baking: z.array(z.string()).optional(),
+});
+export type AgentState = z.infer<typeof stateSchema>;
+
+export const AGENT_STATE = { version: 1, schema: stateSchema };
+
+/** The node's own `state.json`. Only the holder of the agent lock opens it. */
+export interface Memory {
+  readonly state: AgentState;
+  /** Why the agent starts without what it knew. It can work on, for each stack keeps its own state. */
+  readonly loadFailure: Failure | undefined;
+  /** Gives the failure in place of throwing it: a full disk must not keep a node from checking in. */
+  save(): Promise<Failure | undefined>;
+}
+
+export async function openMemory({ disk, stateDir }: Node): Promise<Memory> {
+  const path = join(stateDir, "state.json");
+  const loaded = await readStored(disk, path, AGENT_STATE).catch(toFailure);
+  if (isFailure(loaded) && loaded.code === "STATE_TOO_NEW") throw loaded;
+  const loadFailure = isFailure(loaded) ? loaded : undefined;
+  const state: AgentState = !loaded || isFailure(loaded) ? { outbox: [], totals: [] } : loaded;
+  // A file that could be neither read nor set aside must not be overwritten either.
+  const blocked = loadFailure?.code === "STATE_DAMAGED" ? undefined : loadFailure;
+  let stored = JSON.stringify(state);
+  let saving = Promise.resolve(blocked);
+
+  async function write(): Promise<undefined> {
+    const text = JSON.stringify(state);
+    if (text !== stored) await writeStored(disk, path, AGENT_STATE, state);
+    stored = text;
+  }
+
+  return {
+    state,
+    loadFailure,
+    save() {
+      if (!blocked) saving = saving.then(write).catch(toFailure);
+      return saving;
+    },
+  };
+}
+
+/** For commands that run beside the agent. */
+export function peekAgentState({ disk, stateDir }: Pick<Node, "disk" | "stateDir">): Promise<AgentState | undefined> {
+  return peekStored(disk, join(stateDir, "state.json"), AGENT_STATE);
+}

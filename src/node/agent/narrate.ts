@@ -1,0 +1,19 @@
+import type { Failure } from "../../core/failure.ts";
+import { shortSha } from "../../core/text.ts";
+import type { Node } from "../stack/node.ts";
+import type { Outcome } from "../stack/orders.ts";
+import { isExcused } from "./verdict.ts";
+
+export function logFailure({ log, config }: Node, failure: Failure): void {
+  const { code } = failure;
+  if (isExcused(failure, config.laptop_mode)) log.info(`Offline, in laptop mode. ${failure.message}`, { code });
+  else log[failure.temporary ? "warn" : "error"](String(failure), { code });
+}
+
+export function logOutcome({ log }: Node, outcome: Outcome): void {
+  const { stack, result, sha, failure, detail } = outcome;
+  const level = result === "failed" ? "error" : failure ? "warn" : "info";
+  const unnamed = sha && !detail.includes(shortSha(sha));
+  const message = [unnamed ? `${result} ${shortSha(sha)}` : result, detail].filter(Boolean).join(": ");
+  log[level](message, { stack, result, sha, code: failure?.code });
+}

@@ -1,0 +1,168 @@
+import { Failure } from "../../core/failure.ts";
+import { checkStackName } from "../../core/names.ts";
+import type { PendingLoss } from "../../protocol/checkin.ts";
+import { acceptLoss } from "./data/accept.ts";
+import { missingForUpkeep } from "./data/guards/data.ts";
+import { pendingLoss } from "./data/losses.ts";
+import type { Node } from "./node.ts";
+import type { Outcome, SecretSource, Target } from "./orders.ts";
+import { refuseForeignProject } from "./prepare/refusals/ownership.ts";
+import { reconcileStack } from "./reconcile.ts";
+import { type LockedStack, type Stack, viewStack, withStack } from "./stack.ts";
+import { listStacks } from "./state/paths.ts";
+import { isPaused, liftPause, recordPause } from "./state/pause.ts";
+import { readRelease } from "./state/release-record.ts";
+import { scrub } from "./steps/clean-up.ts";
+import { removeContainers, takeDown } from "./steps/down.ts";
+import { keepRunning } from "./steps/keep-running.ts";
+import { recover } from "./steps/recover.ts";
+import { overruleStops } from "./steps/stopped.ts";
+import { conclude, type Turn } from "./turn.ts";
+
+// What a person asks of one stack on its node. These take the stack lock alone, so they work beside the daemon.
+
+/** A person waits for work under way to end, which can be a long pull. */
+export const LOCK_WAIT_MS = 30 * 60_000;
+const IMAGE_RETRY_MS = 1000;
+
+export async function applyStack(
+  node: Node,
+  name: string,
+  target: Target,
+  secrets: SecretSource | undefined,
+  signal: AbortSignal,
+): Promise<Outcome> {
+  await warnOfHub(node, name);
+  for (;;) {
+    const outcome = await reconcileStack(
+      node,
+      name,
+      { kind: "apply", target, secrets },
+      { signal, lockWaitMs: LOCK_WAIT_MS },
+    );
+    if (outcome.result === "released") throw releasedFailure(name);
+    if (outcome.result === "paused") throw pausedFailure(name);
+    // No later tick would try again; the pipeline turns the third miss into IMAGE_NOT_FOUND.
+    if (outcome.failure?.code !== "IMAGE_PENDING") return outcome;
+    await node.clock.sleep(IMAGE_RETRY_MS, signal);
+  }
+}
+
+export function removeStack(node: Node, name: string, purgeVolumes: boolean, signal: AbortSignal): Promise<Outcome> {
+  return changeStack(node, name, signal, async (stack) => {
+    await warnOfHub(node, name);
+    const turn = await takeDown(stack, { purgeVolumes, generation: null }, signal);
+    await liftPause(node.disk, stack.paths);
+    return turn;
+  });
+}
+
+export function pauseStack(node: Node, name: string, stop: boolean, signal: AbortSignal): Promise<Outcome> {
+  return changeStack(node, name, signal, async (stack) => {
+    if (stop) await refuseForeignProject(stack);
+    await recordPause(node.disk, stack.paths, node.clock.now());
+    stack.log.debug("Paused.");
+    if (stop) await removeContainers(stack, { volumes: false, signal });
+    const state = stop ? "Paused and stopped; its data is kept." : "Paused; its containers stay as they are.";
+    return { result: "paused", detail: `${state} \`tugd resume ${name}\` goes on.` };
+  });
+}
+
+export function resumeStack(node: Node, name: string, signal: AbortSignal): Promise<Outcome> {
+  return changeStack(node, name, signal, async (stack) => {
+    await stack.record({ repairs: {} });
+    await liftPause(node.disk, stack.paths);
+    await overruleStops(stack);
+    stack.log.debug("Resumed.");
+    const turn = (await recover(stack, { kind: "keep" }, signal)) ?? (await keepRunning(stack, signal, "resume"));
+    return turn.result === "idle" ? { ...turn, detail: "Resumed; nothing is applied." } : turn;
+  });
+}
+
+/** The loss that keeps the stack from starting or from being deployed, as it is now. */
+export async function lossOf(node: Node, name: string): Promise<PendingLoss> {
+  await requireStack(node, name);
+  const loss = await withStack(
+    node,
+    name,
+    { waitMs: LOCK_WAIT_MS, signal: new AbortController().signal },
+    async (stack) => {
+      const { released, current, intent } = stack.journal;
+      if (released) throw releasedFailure(name);
+      if (current && !intent) await missingForUpkeep(stack, await readRelease(node.disk, stack.paths, current.release));
+      return pendingLoss(stack);
+    },
+  );
+  if (loss) return loss;
+  throw new Failure("CONFLICT", `Nothing of ${name} is held back for want of its data.`, {
+    remedy: "See `tugd status`.",
+  });
+}
+
+/** Starts what was held back. A deploy that was refused is the hub's or the operator's to bring again. */
+export function acceptLossOf(node: Node, name: string, id: string, signal: AbortSignal): Promise<Outcome> {
+  return changeStack(node, name, signal, async (stack) => {
+    const refused = stack.journal.losses.deploy.length > 0;
+    if (!(await acceptLoss(stack, id))) {
+      throw new Failure("CONFLICT", `What ${name} lacks has changed in the meantime.`, { remedy: "Run this again." });
+    }
+    if (await isPaused(node.disk, stack.paths))
+      return { result: "paused", detail: `Accepted. \`tugd resume ${name}\` starts it.` };
+    const turn = (await recover(stack, { kind: "keep" }, signal)) ?? (await keepRunning(stack, signal, "resume"));
+    if (!refused) return turn;
+    const next = stack.journal.hub_sha ? "What the hub sent follows at the next tick." : "Now apply it again.";
+    // A release that had failed anyway is no reason to call the acceptance a failure.
+    return { result: turn.failure ? "idle" : turn.result, work: turn.work, detail: `Accepted. ${next}` };
+  });
+}
+
+async function warnOfHub(node: Node, name: string): Promise<void> {
+  const stack = await viewStack(node, name).catch(() => undefined);
+  if (!node.config.hub || !stack?.journal.hub_sha) return;
+  node.log.warn(
+    `The hub manages ${name}, and will overrule this at the node's next check-in. \`tugd pause ${name}\` keeps the agent's hands off.`,
+  );
+}
+
+export async function requireStack(node: Node, name: string): Promise<void> {
+  const known = await listStacks(node.disk, node.stateDir);
+  if (known.includes(checkStackName(name))) return;
+  throw new Failure("STACK_UNKNOWN", `There is no stack ${name} in ${node.stateDir}.`, {
+    remedy:
+      known.length > 0
+        ? `This node has ${known.join(", ")}.`
+        : "Check --state-dir, or start one with `tugd apply DIR`.",
+  });
+}
+
+async function changeStack(
+  node: Node,
+  name: string,
+  signal: AbortSignal,
+  change: (stack: LockedStack) => Promise<Turn>,
+): Promise<Outcome> {
+  const beganMs = node.clock.elapsed();
+  await requireStack(node, name);
+  return withStack(node, name, { waitMs: LOCK_WAIT_MS, signal }, async (stack) => {
+    if (stack.journal.released) throw releasedFailure(name);
+    return conclude(stack, await change(stack).finally(() => scrub(stack)), { beganMs });
+  });
+}
+
+/** The refusals of `applyStack` that do not depend on the bundle. */
+export async function refuseHandsOff({ node, name, paths, journal }: Stack): Promise<void> {
+  if (journal.released) throw releasedFailure(name);
+  if (await isPaused(node.disk, paths)) throw pausedFailure(name);
+}
+
+function pausedFailure(name: string): Failure {
+  return new Failure("STACK_PAUSED", `${name} is paused, so nothing was applied.`, {
+    remedy: `Run \`tugd resume ${name}\` first.`,
+  });
+}
+
+function releasedFailure(name: string): Failure {
+  return new Failure("STACK_NOT_OWNED", `${name} was handed back, so tugd no longer touches it.`, {
+    remedy: `Take it over again with \`tugd adopt ${name}\`.`,
+  });
+}

@@ -1,0 +1,162 @@
+// Keeps the journal's knowledge of the data up to date.
+import { join } from "node:path";
+import { hashJson } from "../../../core/canonical-json.ts";
+import type { Container } from "../../../platform/engine/engine.ts";
+import type { DataPlace } from "../../../protocol/checkin.ts";
+import { stackContainers } from "../health/unlabelled.ts";
+import type { LockedStack, Stack } from "../stack.ts";
+import type { DataMount, Sighting } from "../state/data-notes.ts";
+import type { Journal } from "../state/journal.ts";
+import { editsOf } from "./edits.ts";
+import { type Absence, type Circumstances, hasData, isPlain, type Look, track } from "./guards/missing-data.ts";
+import { lookAgain, lookAt, lookAtFolder, type Search } from "./look.ts";
+import { dataMountsOf, knownMounts, samePlace } from "./mounts.ts";
+
+/** How many files an idle tick looks at in one place. */
+const GLANCE_LIMIT = 300;
+const MAX_REPORTED = 200;
+
+export interface DataState {
+  readonly containers: readonly Container[];
+  /** Who mounts what, as last seen. */
+  readonly mounts: readonly DataMount[];
+  /** With those of the last good release, in case the containers are a failed one's. */
+  readonly places: readonly DataMount[];
+  /** For a further look. */
+  readonly search: Search;
+  readonly sightings: Sighting[];
+  readonly edited: string[];
+  /** By source: why its data is missing. */
+  readonly absences: ReadonlyMap<string, Absence>;
+}
+
+interface Occasion {
+  /** An idle tick's look: it asks the engine nothing and reads no file, unless something has changed. */
+  readonly brief?: boolean | undefined;
+  /** tugd has stopped containers since then. */
+  readonly busySinceMs?: number | undefined;
+}
+
+/** Looks at every place that the stack's services write to. It changes nothing. */
+export async function observeData(
+  stack: Stack,
+  containers: readonly Container[],
+  { brief, busySinceMs }: Occasion = {},
+): Promise<DataState> {
+  const { journal } = stack;
+  const mounts = knownMounts(containers, journal.mounts);
+  const superseded = (old: DataMount): boolean =>
+    old.kind === "anonymous" && anonymousAt(mounts, old) >= anonymousAt(journal.mounts, old);
+  const places = [...mounts, ...journal.mounts.filter((old) => !superseded(old))];
+  const limit = brief ? GLANCE_LIMIT : undefined;
+  const { edited, isGiven } = await editsOf(stack, limit);
+  const sightings: Sighting[] = [];
+  const absences = new Map<string, Absence>();
+  for (const [source, mount] of new Map(places.map((each) => [each.source, each]))) {
+    const noted = journal.sightings?.find((each) => each.source === source);
+    const look =
+      (brief && noted && (await lookAgain(stack, noted, { isGiven, limit }))) ||
+      (await lookAnew(stack, mount, noted, { isGiven }));
+    const last = noted ?? presumed(stack, look);
+    const users = isPlain(last, look)
+      ? []
+      : containers.filter((each) => each.mounts.some((one) => one.source === source));
+    const { sighting, absence } = track(last, look, {
+      targets: places.filter((each) => each.source === source).map(({ target }) => target),
+      runs: await runsOf(stack, users),
+      busySinceMs: busySinceMs ?? deployingSinceMs(journal),
+      witnessRemains: !isPlain(last, look) && (await witnessRemains(stack, last)),
+      bootId: stack.node.bootId,
+    });
+    sightings.push(sighting);
+    if (absence) absences.set(source, absence);
+  }
+  // In the middle of a deploy, a place may have lost its container and not be in the journal yet.
+  const unlisted = journal.intent
+    ? journal.sightings?.filter(({ source }) => !places.some((each) => each.source === source))
+    : [];
+  sightings.push(...(unlisted ?? []));
+  sightings.sort((a, b) => (a.source < b.source ? -1 : 1));
+  return { containers, mounts, places, search: { isGiven }, sightings, edited, absences };
+}
+
+export function isNoted({ journal }: Stack, { sightings, edited }: DataState): boolean {
+  return hashJson([sightings, edited]) === hashJson([journal.sightings ?? [], journal.edited]);
+}
+
+/** Looks, and remembers. A disk that takes no writes does not keep it from looking. */
+export async function noteData(stack: LockedStack, occasion?: Occasion): Promise<DataState> {
+  const state = await observeData(stack, await stackContainers(stack), occasion);
+  const first = stack.journal.sightings === null && state.sightings.length > 0;
+  // A deploy records its mounts when it ends. Until then only the containers know them, and those can be removed.
+  const known = stack.journal.mounts;
+  const unrecorded = state.mounts.filter(
+    (mount) => mount.kind !== "anonymous" && !known.some((old) => samePlace(old, mount) && old.source === mount.source),
+  );
+  if (first || unrecorded.length > 0 || !isNoted(stack, state)) {
+    const { sightings, edited } = state;
+    await stack.record({ sightings, edited, mounts: [...known, ...unrecorded] }).catch(() => undefined);
+  }
+  return state;
+}
+
+/** The work is done and recorded, whatever becomes of this look. `before` is the journal with its intent. */
+export async function noteDataAfterWork(stack: LockedStack, before: Journal): Promise<void> {
+  await noteData(stack, { busySinceMs: deployingSinceMs(before) }).catch(() => undefined);
+}
+
+function deployingSinceMs({ intent }: Journal): number | undefined {
+  return intent?.kind === "deploy" ? intent.started_at : undefined;
+}
+
+/** For the hub, whose dry runs and moves go by it. */
+export async function reportData(
+  stack: Stack,
+  containers: readonly Container[],
+): Promise<{ data: DataPlace[]; edited?: string[] }> {
+  const { mounts, sightings, edited, absences } = await observeData(stack, containers, { brief: true });
+  const data = mounts
+    .filter((mount, index) => mounts.findIndex((other) => samePlace(other, mount)) === index)
+    .flatMap(({ service, target, source }): DataPlace[] => {
+      const sighting = sightings.find((each) => each.source === source);
+      if (!sighting || !hasData(sighting)) return [];
+      const shared = sighting.content === "remote" || sighting.networked;
+      return [{ service, target, ...(absences.has(source) && { missing: true }), ...(shared && { shared }) }];
+    });
+  return { data: data.slice(0, MAX_REPORTED), ...(edited.length > 0 && { edited: edited.slice(0, MAX_REPORTED) }) };
+}
+
+async function lookAnew(stack: Stack, mount: DataMount, last: Sighting | undefined, search: Search): Promise<Look> {
+  const look = await lookAt(stack, mount, search);
+  if (look.content !== "gone" || mount.kind === "folder") return look;
+  // What a volume only stands for, a share or a host's folder, outlives it.
+  if (last?.content === "remote") return { ...look, content: "remote" };
+  return last?.disk !== undefined && last.path ? lookAtFolder(stack, mount.source, last.path, search) : look;
+}
+
+function anonymousAt(mounts: readonly DataMount[], place: DataMount): number {
+  return mounts.filter((mount) => mount.kind === "anonymous" && samePlace(mount, place)).length;
+}
+
+/** A journal from before sightings knows only where the mounts were. One that has gone since may have held anything. */
+function presumed({ journal }: Stack, { source, content, boot }: Look): Sighting | undefined {
+  const upgraded = journal.sightings === null && journal.history.length > 0;
+  const known = journal.mounts.some((mount) => mount.source === source);
+  return upgraded && known && content === "gone" && !boot ? { source, content: "unseen", identity: "" } : undefined;
+}
+
+async function runsOf({ node }: Stack, containers: readonly Container[]): Promise<Circumstances["runs"]> {
+  const writers = containers.filter((container) => dataMountsOf([container]).length > 0);
+  const details = await Promise.all(writers.map(({ id }) => node.engine.inspect(id)));
+  return details.flatMap((each) => {
+    if (!each?.startedAtMs) return [];
+    const runs = each.state === "running" || each.state === "paused";
+    return [{ startedMs: each.startedAtMs, endedMs: runs ? null : each.finishedAtMs }];
+  });
+}
+
+async function witnessRemains({ node }: Stack, last: Sighting | undefined): Promise<boolean> {
+  if (last?.path === undefined || last.witness === undefined) return false;
+  const info = await node.disk.stat(join(last.path, last.witness)).catch(() => undefined);
+  return info !== undefined && info.size > 0;
+}

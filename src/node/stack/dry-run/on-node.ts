@@ -1,0 +1,109 @@
+import { join } from "node:path";
+import { openBundle } from "../../../bundle/unpack.ts";
+import { refuseHandsOff } from "../by-hand.ts";
+import { type Candidate, foreseeDeploy } from "../data/guards/deploy-data.ts";
+import { membersOf } from "../health/examine.ts";
+import type { Node } from "../node.ts";
+import type { Target } from "../orders.ts";
+import { refuseAbsent } from "../prepare/images/obtain.ts";
+import { type ImageNeed, planImages } from "../prepare/images/plan.ts";
+import { servicesWithMovedTags } from "../prepare/images/runs.ts";
+import { render } from "../prepare/prepare.ts";
+import { awaitExternals } from "../prepare/refusals/host.ts";
+import { type Draft, withOwners } from "../prepare/stage/draft.ts";
+import { readModel } from "../prepare/stage/model-file.ts";
+import { bundleDir } from "../prepare/stage/places.ts";
+import type { ServiceImage } from "../prepare/stage/services.ts";
+import { learnSecrets, type Stack, viewStack } from "../stack.ts";
+import { readRelease } from "../state/release-record.ts";
+import type { DeployOptions } from "../steps/deploy.ts";
+import { refuseBlockedChanges } from "../steps/resources.ts";
+import { type Difference, diffRelease, type ImageStep, type Side, sideOf } from "./diff.ts";
+
+export interface LocalPreview extends Difference {
+  readonly runningSha: string | null;
+}
+
+/** What `applyStack` would do, or its refusal. It takes no lock, and writes only in `workDir`. */
+export async function previewApply(
+  node: Node,
+  name: string,
+  target: Target,
+  options: DeployOptions & { readonly workDir: string },
+): Promise<LocalPreview> {
+  const stack = await viewStack(node, name);
+  const { journal } = stack;
+  await refuseHandsOff(stack);
+  await learnSecrets(stack);
+  const scratch: Stack = {
+    ...stack,
+    paths: { ...stack.paths, staging: join(options.workDir, "staging"), bundles: join(options.workDir, "bundles") },
+    log: { ...node.log, info: node.log.debug, flush: () => Promise.resolve() },
+  };
+  await node.disk.makeFolder(scratch.paths.staging);
+  const rendered = await render(scratch, target, options);
+  await awaitExternals(scratch, rendered.externals);
+  await refuseBlockedChanges(scratch, rendered.model);
+  const plan = await planImages(scratch, rendered, target, options.signal);
+  refuseAbsent(plan);
+  const needs = plan.needs.filter(({ side }) => !side);
+  const images = Object.fromEntries(needs.map((need) => [need.service, imageOf(need)]));
+  const draft = await withOwners(scratch, rendered, images);
+  await foreseeDeploy(scratch, candidateOf(draft, needs), target);
+  await node.admission.foresee(name);
+
+  const containers = await node.engine.containers(name);
+  const records = sideOf(draft, images).services;
+  const again = plan.base?.sha === target.sha ? servicesWithMovedTags(plan.base, { services: records }) : [];
+  const { services, notes } = diffRelease({
+    before: await runningSide(stack),
+    draft,
+    images,
+    steps: Object.fromEntries(needs.map((need) => [need.service, stepOf(need)])),
+    finished: (journal.finished[target.sha] ?? []).filter(
+      (each) => (journal.current || records[each]?.role === "job") && !again.includes(each),
+    ),
+    composeVersion: await node.compose.version(),
+    containers: (service) => membersOf(containers, service),
+  });
+  const busy = journal.intent ? ["A change is under way or was interrupted; a real apply lets it end first."] : [];
+  return { runningSha: journal.current?.sha ?? null, services, notes: [...notes, ...plan.notes, ...busy] };
+}
+
+function imageOf({ reference, source, image, record, newer, digest, buildHash }: ImageNeed): ServiceImage {
+  // A newer image has no id before it is pulled; its digest tells as well that it is another.
+  const id = (source === "keep" ? image?.id : newer ? digest : record?.id) ?? "";
+  return { reference, id, user: image?.user ?? "", volumes: image?.volumes ?? [], buildHash };
+}
+
+/** An image that is yet to come has no id, and its volumes are not known. */
+function candidateOf(draft: Draft, needs: readonly ImageNeed[]): Candidate {
+  const known = (need: ImageNeed): ServiceImage => ({ ...imageOf(need), ...(need.source !== "keep" && { id: "" }) });
+  const images = Object.fromEntries(needs.map((need) => [need.service, known(need)]));
+  const { services } = sideOf(draft, images);
+  return {
+    sha: draft.bundle.sha,
+    manifest: draft.bundle.manifest,
+    model: draft.model,
+    services,
+    seeds: draft.seeds,
+  };
+}
+
+function stepOf({ source }: ImageNeed): ImageStep | undefined {
+  return source === "build" ? source : source === "pull" || source === "restore" ? "pull" : undefined;
+}
+
+async function runningSide(stack: Stack): Promise<Side | undefined> {
+  const {
+    node: { disk },
+    paths,
+    journal: { current },
+  } = stack;
+  if (!current) return undefined;
+  const { sha, services } = await readRelease(disk, paths, current.release);
+  const model = await readModel(stack, current.release);
+  // An adopted release has no bundle.
+  const bundle = await openBundle(disk, { sha, dir: bundleDir(paths, sha) }).catch(() => undefined);
+  return { model, services, files: bundle?.files ?? [] };
+}

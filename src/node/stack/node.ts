@@ -1,0 +1,28 @@
+import type { Redactor } from "../../core/redactor.ts";
+import type { Clock } from "../../platform/clock.ts";
+import type { Compose } from "../../platform/compose/compose.ts";
+import type { AgentConfig } from "../../platform/config-schema.ts";
+import type { Disk } from "../../platform/disk.ts";
+import type { Engine } from "../../platform/engine/engine.ts";
+import type { Locks } from "../../platform/locks.ts";
+import type { Log } from "../../platform/log.ts";
+import type { Admission } from "./gates.ts";
+
+/** This host, as the pipeline sees it. Everything that touches the world is passed in. */
+export interface Node {
+  readonly config: AgentConfig;
+  readonly stateDir: string;
+  readonly bootId: string;
+  readonly engine: Engine;
+  readonly compose: Compose;
+  readonly disk: Disk;
+  readonly locks: Locks;
+  readonly clock: Clock;
+  /** Between 0 and 1, for jitter. */
+  readonly random: () => number;
+  readonly log: Log;
+  readonly redactor: Redactor;
+  readonly admission: Admission;
+  /** Shows a person what a stack is waiting for. Each text replaces the one before. */
+  readonly progress?: ((stack: string, text: string) => void) | undefined;
+}

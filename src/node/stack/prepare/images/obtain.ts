@@ -1,0 +1,143 @@
+import { hashJson } from "../../../../core/canonical-json.ts";
+import { Failure, isFailure } from "../../../../core/failure.ts";
+import type { Target } from "../../orders.ts";
+import type { LockedStack, Stack } from "../../stack.ts";
+import type { TagsSeen } from "../../state/image-record.ts";
+import { mapValues } from "../render/compose-model.ts";
+import type { Draft } from "../stage/draft.ts";
+import { imageRecordOf, type ServiceImage, type ServiceImages } from "../stage/services.ts";
+import { buildOrder } from "./bases.ts";
+import { buildImages } from "./build.ts";
+import { seenFor } from "./look.ts";
+import { byDigest, digestsIn, fullName } from "./names.ts";
+import { fetchedAs, nameImages, pinImages } from "./pins.ts";
+import { type ImageNeed, type ImagePlan, planImages } from "./plan.ts";
+import { pullsAlways } from "./policy.ts";
+import { type Fetching, pullImages, type Wanted } from "./pull.ts";
+import { dockerConfigWith, loginsOf } from "./registry-login.ts";
+
+/** Pulls and builds what the draft needs, and tells exactly which image each service gets. */
+export async function obtainImages(
+  stack: LockedStack,
+  draft: Draft,
+  target: Target,
+  signal: AbortSignal,
+): Promise<ServiceImages> {
+  const plan = await planImages(stack, draft, target, signal);
+  refuseAbsent(plan);
+  const fetches = plan.needs.some(({ source }) => ["pull", "restore", "build"].includes(source));
+  if (fetches) await fetchImages(stack, draft, plan, signal);
+
+  const images: Record<string, ServiceImage> = {};
+  for (const need of plan.needs.filter(({ side }) => !side)) images[need.service] = await imageFor(stack, plan, need);
+  // Pinned at once, so that they are freed even if no release comes of them.
+  if (fetches) await nameImages(stack, Object.values(images).map(imageRecordOf));
+  await rememberTags(stack, target, plan, images);
+  for (const note of plan.notes) stack.log.warn(note);
+  return images;
+}
+
+export function refuseAbsent({ needs }: ImagePlan): void {
+  const absent = needs.find(({ source }) => source === "absent");
+  if (absent) throw unobtainable(absent);
+}
+
+function unobtainable({ reference, service }: ImageNeed): Failure {
+  return new Failure("IMAGE_PENDING", `The image ${reference} is not on this node, and ${service} may not pull it.`, {
+    remedy: "Load it here, or change its `pull_policy`.",
+  });
+}
+
+async function fetchImages(
+  stack: Stack,
+  draft: Draft,
+  { needs, base, bases }: ImagePlan,
+  signal: AbortSignal,
+): Promise<void> {
+  // After a prune the running images may have only the tags that are about to move.
+  if (base) await pinImages(stack, base);
+  const from = (source: ImageNeed["source"]): ImageNeed[] => needs.filter((need) => need.source === source);
+  const dockerConfig = await dockerConfigWith(stack, loginsOf(draft.bundle.manifest, draft.secrets));
+  const fetching = { signal, dockerConfig };
+  await pullImages(stack, from("pull").map(wantedBy), fetching);
+  await pullImages(stack, from("restore").map(wantedBy), fetching).catch((error: unknown) => {
+    if (!isFailure(error, "IMAGE_PENDING")) throw error;
+    throw new Failure("IMAGE_NOT_FOUND", `An image that ran here was removed from this node. ${error.message}`, {
+      remedy: "Publish or apply with --pull to take what its tag means now.",
+    });
+  });
+  const toBuild: string[] = [];
+  for (const need of from("build")) if (!(await pulledInstead(stack, need, fetching))) toBuild.push(need.service);
+  const references = new Map(needs.filter(({ side }) => !side).map(({ service, reference }) => [service, reference]));
+  // A build finds its base by name, and a release that failed or was rolled back may have left that on its own image.
+  for (const { service, image, reference, definition } of from("keep")) {
+    if (!image || !definition.build || !toBuild.some((name) => bases.get(name)?.includes(service))) continue;
+    for (const tag of [reference, ...(definition.build.tags ?? [])])
+      await stack.node.engine.tagImage(image.id, fullName(tag));
+  }
+  for (const names of buildOrder(bases, toBuild)) {
+    // Services that share a build would each make an image of their own, and race for its name.
+    const group = from("build").filter(({ service }) => names.includes(service));
+    const distinct = new Map(group.map((need) => [`${fullName(need.reference)} ${need.buildHash}`, need.service]));
+    await buildImages(stack, draft, references, [...distinct.values()], fetching);
+  }
+}
+
+function wantedBy({ source, reference, digest = "", definition: { platform } }: ImageNeed): Wanted {
+  return { reference: source === "restore" ? byDigest(reference, digest) : reference, platform };
+}
+
+/** With an `image` and a policy that always pulls, Compose builds only what the registry does not have. */
+async function pulledInstead(stack: Stack, need: ImageNeed, fetching: Fetching): Promise<boolean> {
+  if (!need.definition.image || !pullsAlways(need.definition)) return false;
+  try {
+    await pullImages(stack, [wantedBy(need)], fetching);
+    return true;
+  } catch (error) {
+    if (isFailure(error, "IMAGE_PENDING")) return false;
+    throw error;
+  }
+}
+
+/** The need that decides which image a service gets: its own, or that of the service which builds it. */
+function makerOf({ needs }: ImagePlan, need: ImageNeed): ImageNeed {
+  if (need.source !== "shared") return need;
+  return needs.find((other) => other.buildHash && fullName(other.reference) === fullName(need.reference)) ?? need;
+}
+
+async function imageFor({ node }: Stack, plan: ImagePlan, need: ImageNeed): Promise<ServiceImage> {
+  const maker = makerOf(plan, need);
+  const { source, record } = maker;
+  const { reference, buildHash, service, definition } = need;
+  const named = { reference, buildHash, platform: definition.platform };
+  if (source === "unneeded" && record) {
+    const volumes = plan.base?.services[service]?.anonymous ?? [];
+    const fetched = maker === need ? record.fetched : undefined;
+    return { ...named, id: record.id, digest: record.digest, fetched, user: "", volumes };
+  }
+  const image = source === "keep" ? maker.image : await node.engine.image(wantedBy(maker).reference);
+  if (!image) throw unobtainable(need);
+  const isNew = source !== "keep" && image.id !== maker.image?.id;
+  const fetched = maker === need && (isNew || record?.fetched || fetchedAs(image, reference) !== undefined);
+  const pulled = source === "pull" ? digestsIn(reference, image.digests) : [];
+  // The tag may have moved again between the question and the pull.
+  const digest = source !== "pull" || pulled.includes(need.digest ?? "") ? need.digest : pulled[0];
+  return { ...named, id: image.id, user: image.user, volumes: image.volumes, digest, fetched: fetched || undefined };
+}
+
+async function rememberTags(stack: LockedStack, target: Target, plan: ImagePlan, images: ServiceImages): Promise<void> {
+  const { journal, node } = stack;
+  const { sha, generation, published } = target;
+  const before = seenFor(journal, target);
+  const kept = plan.needs.flatMap(({ service, side, kept }) => (kept && !side ? [[service, kept] as const] : []));
+  const now = (): TagsSeen => ({
+    sha,
+    publish: published ?? null,
+    generation,
+    images: mapValues(images, imageRecordOf),
+    kept: Object.fromEntries(kept),
+    notes: plan.notes.map((note) => node.redactor.redact(note)),
+  });
+  const seen = plan.look === "none" ? before && { ...before, generation } : now();
+  if (seen && hashJson(seen) !== hashJson(journal.tags_seen ?? null)) await stack.record({ tags_seen: seen });
+}

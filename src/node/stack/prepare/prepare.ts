@@ -1,0 +1,118 @@
+import { join } from "node:path";
+import { Failure } from "../../../core/failure.ts";
+import type { SecretEntry, SecretValues } from "../../../core/secret.ts";
+import { shortSha } from "../../../core/text.ts";
+import { together } from "../../../core/together.ts";
+import { guardDeploy } from "../data/guards/deploy-data.ts";
+import { declaredVars } from "../next-step.ts";
+import type { SecretSource, Target } from "../orders.ts";
+import type { LockedStack, Stack } from "../stack.ts";
+import type { Release } from "../state/release-record.ts";
+import type { DeployOptions } from "../steps/deploy.ts";
+import { keepingUp } from "../steps/meanwhile.ts";
+import { refuseBlockedChanges } from "../steps/resources.ts";
+import { obtainImages } from "./images/obtain.ts";
+import { envFilesOf, learnLikelyValues } from "./likely-values.ts";
+import { guardReach } from "./limits/guard.ts";
+import { awaitExternals, refuseLowDisk } from "./refusals/host.ts";
+import { refuseForeignProject } from "./refusals/ownership.ts";
+import { refuseRollback } from "./refusals/rollback.ts";
+import { renderModel } from "./render/model.ts";
+import { obtainBundle } from "./stage/bundles.ts";
+import { type Draft, draftRelease, withOwners } from "./stage/draft.ts";
+import { retainedId, retainedRelease } from "./stage/retained.ts";
+import { hasReplacedSecrets, keepsRunningSecrets, rollbackSecrets } from "./stage/running-secrets.ts";
+import { storeRelease } from "./stage/store.ts";
+
+/** Everything before promotion. It ends with a release on disk and its images present, and replaces nothing that runs. */
+export async function prepare(stack: LockedStack, target: Target, options: DeployOptions): Promise<Release> {
+  const { disk } = stack.node;
+  // While this folder exists, the next holder of the lock knows to scrub.
+  await disk.remove(stack.paths.staging);
+  await disk.makeFolder(stack.paths.staging);
+
+  const release = await releaseFor(stack, target, options);
+  await guardDeploy(stack, release, target);
+  return release;
+}
+
+async function releaseFor(stack: LockedStack, target: Target, options: DeployOptions): Promise<Release> {
+  const retained = await retainedRelease(stack, target, options.signal);
+  if (!keepsRunningSecrets(target)) return retained ?? newRelease(stack, target, options);
+  if (retained && !(await hasReplacedSecrets(stack, retained.id))) return retained;
+  const secrets = rollbackSecrets(stack, retainedId(stack, target), options.secrets);
+  return newRelease(stack, { ...target, vars: retained?.vars ?? target.vars }, { ...options, secrets });
+}
+
+async function newRelease(stack: LockedStack, target: Target, options: DeployOptions): Promise<Release> {
+  const { draft, images } = await keepingUp(stack, options.signal, async () => {
+    const draft = await render(stack, target, options);
+    await guardReach(stack, draft, target);
+    await awaitExternals(stack, draft.externals);
+    await refuseBlockedChanges(stack, draft.model);
+    return { draft, images: await obtainImages(stack, draft, target, options.signal) };
+  });
+  return storeRelease(stack, await withOwners(stack, draft, images), images);
+}
+
+/** The steps that need no image: fetch, verify, refuse, read secrets and render. */
+export async function render(stack: Stack, target: Target, options: DeployOptions): Promise<Draft> {
+  const { node, name, paths } = stack;
+  const { config } = node;
+  stack.log.info(`Preparing ${shortSha(target.sha)}.`);
+  const bundle = await obtainBundle(stack, target, options.signal);
+  refuseRollback(stack, target, bundle.manifest);
+  const vars = declaredVars(bundle.manifest.vars, target.vars);
+  const renderWith = async (secrets: SecretValues | undefined): ReturnType<typeof renderModel> => {
+    const workDir = join(paths.staging, secrets ? "render" : "check");
+    await node.disk.makeFolder(workDir);
+    return renderModel(node, { bundle, stack: name, config, workDir, vars, secrets });
+  };
+  const draftWith = async (secrets: SecretValues): Promise<Draft> => {
+    node.redactor.add(...secrets.values());
+    const rendered = await renderWith(secrets);
+    await learnLikelyValues(stack, { ...rendered, sha: bundle.sha, envFiles: envFilesOf(bundle.files) });
+    return draftRelease(stack, { bundle, vars, secrets, ...rendered });
+  };
+  const { entries } = bundle.manifest;
+  const withoutLease = async (): Promise<Draft | undefined> => {
+    try {
+      const secrets = await unleasedSecrets(entries, options);
+      if (secrets) return await draftWith(secrets);
+    } catch (error) {
+      // What stand-ins are refused for comes first, and can be told with its values.
+      if (entries.length > 0 && !options.signal.aborted) await renderWith(undefined);
+      throw error;
+    }
+    // With stand-ins first, so that a refusal costs no lease.
+    await renderWith(undefined);
+    return undefined;
+  };
+  const [, , , draft] = await together([
+    node.compose.version(),
+    // Going back to images that are here takes no room, and may be how room is made.
+    target.retained && retainedId(stack, target) ? undefined : refuseLowDisk(stack, bundle.manifest),
+    refuseForeignProject(stack),
+    withoutLease(),
+  ]);
+  return draft ?? draftWith(await sourceOf(entries, options).read(entries, "apply", options.signal));
+}
+
+async function unleasedSecrets(
+  entries: readonly SecretEntry[],
+  options: DeployOptions,
+): Promise<SecretValues | undefined> {
+  if (entries.length === 0) return new Map();
+  const source = sourceOf(entries, options);
+  return source.readUnleased
+    ? source.readUnleased(entries, options.signal)
+    : source.read(entries, "apply", options.signal);
+}
+
+function sourceOf(entries: readonly SecretEntry[], { secrets }: DeployOptions): SecretSource {
+  if (secrets) return secrets;
+  const names = entries.map((entry) => entry.var).join(", ");
+  throw new Failure("SECRET_MISSING", `The stack needs the secrets ${names}, and there is nowhere to read them.`, {
+    remedy: "Give --secrets-file, or set VAULT_ADDR and VAULT_TOKEN.",
+  });
+}

@@ -1,0 +1,30 @@
+import type { Manifest } from "../../../../bundle/manifest.ts";
+import { Failure } from "../../../../core/failure.ts";
+import type { Stack } from "../../stack.ts";
+import type { Release } from "../../state/release-record.ts";
+
+const mib = (bytes: number): string => `${Math.round(bytes / 1024 / 1024)} MiB`;
+
+export async function refuseLowDisk({ node }: Stack, manifest: Manifest): Promise<void> {
+  const { factor, headroom_bytes } = node.config.disk;
+  const needBytes = manifest.disk_need_bytes * factor + headroom_bytes;
+  for (const root of (await node.engine.info()).storageRoots) {
+    // An engine in a virtual machine has its folders out of sight.
+    const freeBytes = await node.disk.freeBytes(root).catch(() => undefined);
+    if (freeBytes === undefined || freeBytes >= needBytes) continue;
+    const sum = `${mib(manifest.disk_need_bytes)} × ${factor} + ${mib(headroom_bytes)} headroom`;
+    throw new Failure("DISK_INSUFFICIENT", `Needs ${mib(needBytes)} (${sum}); ${root} has ${mib(freeBytes)} free.`, {
+      remedy: "Free some space, or run `tugd tick --prune`.",
+    });
+  }
+}
+
+/** Another stack may be about to create them, so this is a wait and not a refusal. */
+export async function awaitExternals({ node }: Stack, externals: Release["externals"]): Promise<void> {
+  for (const { kind, name } of externals) {
+    if (await node.engine.exists(kind, name)) continue;
+    throw new Failure("EXTERNAL_MISSING", `Waiting for the external ${kind} ${name}, which does not exist.`, {
+      remedy: `Deploy the stack that makes it, or run \`docker ${kind} create ${name}\`.`,
+    });
+  }
+}

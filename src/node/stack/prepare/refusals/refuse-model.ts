@@ -1,0 +1,98 @@
+import { relative } from "node:path";
+import { servicesOf } from "../../../../bundle/compose-files.ts";
+import type { Manifest } from "../../../../bundle/manifest.ts";
+import { Failure } from "../../../../core/failure.ts";
+import { nearest } from "../../../../core/text.ts";
+import type { AgentConfig } from "../../../../platform/config-schema.ts";
+import type { Loaded } from "../render/load.ts";
+import { hasStandIn } from "../render/placeholders.ts";
+import type { Project } from "../render/project.ts";
+import { absentFiles, type Finding, notPacked, strayPaths } from "./bundle-paths.ts";
+import { isAllowedHostPath } from "./host-paths.ts";
+import { listed, outsideBundle } from "./outside.ts";
+import { privilegesOf } from "./privileges.ts";
+
+export interface ModelContext {
+  readonly config: AgentConfig;
+  /** Any value in the model may then hold a secret, or part of one. */
+  readonly withSecrets: boolean;
+  /** Only then is a value that looks like a stand-in one: an author can write that word too. */
+  readonly withStandIns: boolean;
+}
+
+/** The refusals that are judged on Compose's resolved model. */
+export async function refuseModel(project: Project, loaded: Loaded, context: ModelContext): Promise<void> {
+  const { model } = loaded;
+  const { manifest } = project.bundle;
+  const isKnown = ({ value }: Finding): boolean => !context.withStandIns || !hasStandIn(value);
+  const describe = ({ where, value }: Finding): string => {
+    if (!value || context.withSecrets || hasStandIn(value)) return where;
+    const nearProject = where.includes("build") || where.endsWith(".file");
+    return `${where} (${nearProject && value.startsWith("/") ? shortPath(project, value) : value})`;
+  };
+  const strays = strayPaths(project, model);
+  if (strays.length > 0) throw outsideBundle(strays.map(describe));
+
+  // What a stand-in decides is judged again when the real value is in.
+  const privileges = manifest.allow_privileged
+    ? []
+    : (await refusedPrivileges(project, loaded, context.config)).filter(isKnown);
+  if (privileges.length > 0) {
+    throw new Failure("PRIVILEGED_REFUSED", `The stack reaches the host: ${listed(privileges.map(describe))}.`, {
+      remedy:
+        "Remove that, or set `allow_privileged: true` in tugd.yaml. A node can allow a path in `allowed_host_paths`.",
+    });
+  }
+  const absent = (await absentFiles(project, model)).filter(isKnown);
+  if (absent.length > 0) throw notPacked(absent.map(describe));
+  refuseUnknownServices(manifest, loaded);
+  refuseUnwatchable(model);
+}
+
+/** tugd starts and judges containers by service, so it would pass these over and call the stack healthy. */
+function refuseUnwatchable({ services, jobs }: Loaded["model"]): void {
+  const provided = Object.keys(services).filter((name) => services[name]?.provider);
+  const places = [...provided.map((name) => `services.${name}.provider`), ...(jobs ? ["jobs"] : [])];
+  if (places.length === 0) return;
+  throw new Failure("COMPOSE_INVALID", `tugd cannot run ${listed(places)}.`, {
+    remedy: "Make each a service with an image. One that is to run once goes under `jobs` in tugd.yaml.",
+  });
+}
+
+/** As its author would write it: the folder in which Compose ran means nothing to anyone. */
+function shortPath(project: Project, path: string): string {
+  const sharesFolder = path.split("/")[1] === project.dir.split("/")[1];
+  return sharesFolder ? relative(project.baseDir, path) : path;
+}
+
+async function refusedPrivileges(project: Project, { model }: Loaded, config: AgentConfig): Promise<Finding[]> {
+  const refused: Finding[] = [];
+  for (const privilege of privilegesOf(model, (path) => project.inner(path) !== undefined)) {
+    const { mount } = privilege;
+    if (!mount || !(await isAllowedHostPath(project.disk, config.allowed_host_paths, mount))) refused.push(privilege);
+  }
+  return refused;
+}
+
+function refuseUnknownServices(manifest: Manifest, { model, documents }: Loaded): void {
+  const active = Object.keys(model.services);
+  if (active.length === 0) {
+    throw new Failure("COMPOSE_INVALID", "The stack has no service to run.", {
+      remedy: "Add one, or switch its profile on under `profiles` in tugd.yaml.",
+    });
+  }
+  const written = [...active, ...documents.flatMap(({ document }) => servicesOf(document)).map(([name]) => name)];
+  const lists = [
+    { key: "jobs", names: manifest.jobs, known: active },
+    { key: "no_heal", names: manifest.no_heal, known: written },
+    { key: "data_moved", names: manifest.data_moved.map((item) => item.split(":")[0] ?? ""), known: written },
+  ];
+  for (const { key, names, known } of lists) {
+    const unknown = names.find((name) => !known.includes(name));
+    if (unknown === undefined) continue;
+    const remedy = written.includes(unknown)
+      ? "Switch its profile on under `profiles`."
+      : `Did you mean \`${nearest(unknown.slice(0, 100), known)}\`?`;
+    throw new Failure("MANIFEST_INVALID", `\`${key}\` names \`${unknown}\`, which is not a service.`, { remedy });
+  }
+}

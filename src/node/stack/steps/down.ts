@@ -1,0 +1,135 @@
+import { Failure } from "../../../core/failure.ts";
+import { mountsToRemember } from "../data/mounts.ts";
+import { noteData } from "../data/observe.ts";
+import { retireForeign } from "../health/unlabelled.ts";
+import type { DownOrder } from "../orders.ts";
+import { refuseForeignProject } from "../prepare/refusals/ownership.ts";
+import type { LockedStack, Stack } from "../stack.ts";
+import { NO_LOSSES } from "../state/data-notes.ts";
+import type { Journal } from "../state/journal.ts";
+import { releasePaths } from "../state/paths.ts";
+import { readRelease, releaseDir } from "../state/release-record.ts";
+import type { Turn } from "../turn.ts";
+import { runCompose } from "./run-compose.ts";
+import { recordLateEndings } from "./start.ts";
+import { composeFiles } from "./start-file.ts";
+
+const DOWN_ALLOWANCE_MS = 120_000;
+
+function asksPurge({ node }: Stack, order: DownOrder): boolean {
+  return !order.neverPurge && (order.purgeVolumes || node.config.volumes_on_absent === "purge");
+}
+
+function mayPurge(stack: Stack, order: DownOrder): boolean {
+  return asksPurge(stack, order) && !stack.node.config.production;
+}
+
+/** Whether the journal says that this order has been carried out. */
+export function isDown(stack: Stack, order: DownOrder): boolean {
+  const { down, current, intent } = stack.journal;
+  return !current && !intent && down?.generation === order.generation && (down.purged || !mayPurge(stack, order));
+}
+
+/** Removes the containers, the releases and their secrets. Data goes only on request, and never in production. */
+export async function takeDown(stack: LockedStack, order: DownOrder, signal: AbortSignal): Promise<Turn> {
+  const { node, paths, log, journal } = stack;
+  await refuseForeignProject(stack);
+  // Volumes that merely carry the project's name may be someone else's.
+  const purge =
+    mayPurge(stack, order) &&
+    (journal.history.length > 0 || journal.mounts.length > 0 || Boolean(journal.current || journal.intent));
+  const warning =
+    asksPurge(stack, order) && node.config.production
+      ? "This is a production node, so its volumes and data are kept."
+      : undefined;
+  if (warning) log.warn(warning);
+
+  await node.disk.makeFolder(paths.staging);
+  await stack.record({ intent: { kind: "down", purge, generation: order.generation } });
+  await removeContainers(stack, { volumes: purge, signal });
+  await node.disk.remove(paths.current);
+  const forgotten = purge ? await purgeData(stack) : {};
+  await stack.record({
+    ...forgotten,
+    current: null,
+    healthy: [],
+    hub_sha: order.generation === null ? journal.hub_sha : null,
+    intent: null,
+    attempt: null,
+    held: null,
+    repairs: {},
+    losses: NO_LOSSES,
+    rotation: { checked_at: 0, pending: [], failed: null },
+    down: { generation: order.generation, purged: mayPurge(stack, order) },
+  });
+  const detail = `Taken down. ${warning ?? (purge ? "Its volumes and data are removed." : "Its volumes and data are kept.")}`;
+  log.debug(detail);
+  return { result: "down", work: "down", detail };
+}
+
+/** `compose down`, and the engine's word that nothing is left. */
+export async function removeContainers(
+  stack: LockedStack,
+  { volumes, signal }: { volumes: boolean; signal: AbortSignal },
+): Promise<void> {
+  const { node, name, paths, journal } = stack;
+  await recordLateEndings(stack);
+  const busySinceMs = node.clock.now();
+  await noteData(stack);
+  await retireForeign(stack);
+  await stack.record({ mounts: mountsToRemember(await node.engine.containers(name), stack.journal.mounts) });
+  const id = journal.current?.release;
+  const release = id ? await readRelease(node.disk, paths, id).catch(() => undefined) : undefined;
+  const timeoutMs = Object.values(release?.services ?? {}).reduce(
+    (sum, { stop_grace_ms }) => sum + stop_grace_ms,
+    DOWN_ALLOWANCE_MS,
+  );
+  const down = ["down", "--remove-orphans", ...(volumes ? ["--volumes"] : [])];
+  stack.log.info("Taking the containers down.");
+  // The file gives the order and the hooks. The run without one also finds the networks of earlier releases.
+  if (id && (await node.disk.stat(releasePaths(releaseDir(paths, id)).compose))) {
+    await runCompose(stack, { args: [...composeFiles(stack, id), ...down], timeoutMs, lock: stack.lock, signal });
+  }
+  const result = await runCompose(stack, { args: down, timeoutMs, lock: stack.lock, signal });
+  const left = await node.engine.containers(name);
+  if (left.length > 0) {
+    const names = left.map((container) => `${container.name} (${container.state})`).join(", ");
+    throw new Failure("DOWN_FAILED", `${names} is still there: ${result.reason}.`, {
+      remedy: "See `docker ps -a`; tugd tries again.",
+    });
+  }
+  // What a service clears away as it stops is not missing.
+  await noteData(stack, { busySinceMs });
+  await node.admission.stopped(name);
+}
+
+async function purgeData({ node, name, paths, journal }: LockedStack): Promise<Partial<Journal>> {
+  const anonymous = [...journal.mounts, ...journal.reattached, ...journal.replicas.flat()].filter(
+    ({ kind }) => kind === "anonymous",
+  );
+  for (const volume of new Set([
+    ...(await node.engine.projectVolumes(name)),
+    ...anonymous.map(({ source }) => source),
+  ])) {
+    await node.engine.removeVolume(volume).catch((cause: unknown) => {
+      throw new Failure("DOWN_FAILED", `The volume ${volume} could not be removed.`, {
+        remedy: "Another container may use it; tugd tries again.",
+        cause,
+      });
+    });
+  }
+  for (const path of [paths.seeded, paths.owners, paths.data, paths.kept]) await node.disk.remove(path);
+  // With the data gone, jobs have their work to do again, and no old bundle can meet newer data.
+  return {
+    finished: {},
+    history: [],
+    mounts: [],
+    sightings: [],
+    edited: [],
+    reattached: [],
+    replicas: [],
+    data_roots: [],
+    adopted_data: {},
+    adopted_inputs: {},
+  };
+}

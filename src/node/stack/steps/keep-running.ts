@@ -1,0 +1,223 @@
+import { backoffMs } from "../../../core/duration.ts";
+import { isFailure } from "../../../core/failure.ts";
+import { shortSha } from "../../../core/text.ts";
+import { missingForUpkeep } from "../data/guards/data.ts";
+import { lossFailure } from "../data/losses.ts";
+import { noteDataAfterWork } from "../data/observe.ts";
+import { explainEndings } from "../health/endings.ts";
+import {
+  completedServices,
+  type Expectation,
+  endedServices,
+  examine,
+  expectedServices,
+  type Finding,
+  isBroken,
+  isGood,
+  isLeftStopped,
+  membersOf,
+  runningExpectation,
+  summarise,
+} from "../health/examine.ts";
+import { isForeign } from "../health/unlabelled.ts";
+import { awaitVerdict, inspectStack } from "../health/watch.ts";
+import type { LockedStack, Stack } from "../stack.ts";
+import { appliedRelease } from "../state/journal.ts";
+import { type Release, readRelease } from "../state/release-record.ts";
+import { failedTurn, reviveFailure, type Turn } from "../turn.ts";
+import { composeUp, unhealthy } from "./compose-up.ts";
+import { freeNames } from "./in-the-way.ts";
+import { planRepairs, recentRepairs, waitsForStopped } from "./repairs.ts";
+import { recordSuccess } from "./settle.ts";
+import { finishedOf, readyToStart, recordFinished } from "./start.ts";
+import { endedNote, noticeRestarted, recordEndings, stopForNow, stoppedFailure } from "./stopped.ts";
+
+const REPAIR_BACKOFF = { firstMs: 1000, capMs: 60_000 };
+/** A slow start after a reboot must not hold up the node's other work for all of its start period. */
+const PATIENCE = { heal: { atMostMs: 120_000 }, resume: {} };
+const LOOK_AGAIN_MS = 5000;
+type Purpose = "heal" | "resume";
+
+export function heartbeat({ journal }: Stack): Turn {
+  const { current, rotation } = journal;
+  const sha = current?.sha ?? "";
+  const pending = rotation.pending.length > 0 ? `Rotated secrets are pending: ${rotation.pending.join(", ")}.` : "";
+  const parts = [`${shortSha(sha)} is running and healthy.`, endedNote(endedServices(journal, sha)), pending];
+  return { result: "applied", detail: parts.filter(Boolean).join(" ") };
+}
+
+/** Looks at the current release, and repairs what was stopped, removed or stays unhealthy. It needs only this node. */
+export async function keepRunning(stack: LockedStack, signal: AbortSignal, purpose: Purpose = "heal"): Promise<Turn> {
+  const { current } = stack.journal;
+  if (!current) return { result: "idle" };
+  const release = await readRelease(stack.node.disk, stack.paths, current.release);
+  const losses = await missingForUpkeep(stack, release);
+  if (losses.length > 0 && !appliedRelease(stack.journal)) return failedTurn(lossFailure(stack, losses));
+  const turn = await lookAfter(stack, release, { signal, purpose, withheld: losses.map(({ mount }) => mount.service) });
+  if (turn.work) await noteDataAfterWork(stack, stack.journal);
+  return losses.length > 0
+    ? { ...failedTurn(lossFailure(stack, losses)), work: turn.work, dueInMs: turn.dueInMs }
+    : turn;
+}
+
+/** The `withheld` services lack their data. The others are looked after all the same. */
+async function lookAfter(
+  stack: LockedStack,
+  release: Release,
+  { signal, purpose, withheld }: { signal: AbortSignal; purpose: Purpose; withheld: readonly string[] },
+): Promise<Turn> {
+  const containers = await inspectStack(stack);
+  await noticeRestarted(stack, release, containers);
+  const expected = runningExpectation(release, finishedOf(stack, release), containers);
+  const now = examine(expected, containers, stack.node.clock.now());
+  if (!appliedRelease(stack.journal)) return inspectFailed(stack, release, now);
+
+  let findings = await noteEndings(stack, release, now);
+  if (!findings.every(isGood) && !findings.some(isBroken)) {
+    findings = await noteEndings(stack, release, await awaitVerdict(stack, expected, signal, PATIENCE[purpose]));
+  }
+  if (!findings.some(isBroken)) return turnFor(stack, release, findings);
+
+  const limits = {
+    history: stack.journal.repairs,
+    cap: stack.node.config.heal_attempts,
+    asked: purpose === "resume",
+    withheld,
+    now: stack.node.clock.now(),
+  };
+  const plan = planRepairs(release, findings.filter(isBroken), limits);
+  const notes = { detail: plan.notes.join(" "), dueInMs: plan.dueInMs };
+  if (plan.repairs.length === 0) return { ...(await turnFor(stack, release, findings)), ...notes };
+
+  const after = await repair(stack, { ...expected, finished: finishedOf(stack, release) }, plan.repairs, {
+    signal,
+    purpose,
+    resting: [...withheld, ...findings.filter(isLeftStopped).map(({ service }) => service)],
+  });
+  const repaired = [...new Set(plan.repairs.map(({ service }) => service))];
+  if (after.result !== "failed")
+    return { ...after, work: "heal", detail: `Repaired ${repaired.join(", ")}. ${after.detail ?? ""}`.trim() };
+  const waits = repaired.map((service) => stack.journal.repairs[service]?.at(-1)?.wait_ms ?? 0);
+  return {
+    ...after,
+    work: "heal",
+    detail: `Tried to repair ${repaired.join(", ")}. ${notes.detail}`.trim(),
+    dueInMs: Math.min(...waits),
+  };
+}
+
+async function noteEndings(stack: LockedStack, release: Release, seen: readonly Finding[]): Promise<Finding[]> {
+  const findings = await explainEndings(stack, release, seen);
+  await recordEndings(stack, release, findings);
+  return findings;
+}
+
+/** How the stack stands when nothing more is done about these findings. */
+async function turnFor(stack: Stack, release: Release, findings: readonly Finding[]): Promise<Turn> {
+  const bad = findings.filter((finding) => !isGood(finding));
+  if (bad.length === 0) return heartbeat(stack);
+  const stopped = bad.filter(isLeftStopped);
+  if (bad.some((finding) => finding.late || (isBroken(finding) && !waitsForStopped(release, finding, stopped))))
+    return failedTurn(await unhealthy(stack, findings));
+  if (stopped.length === 0) return { result: "waiting", detail: `Starting: ${summarise(bad)}`, dueInMs: LOOK_AGAIN_MS };
+  const dueInMs = Math.min(...stopped.map(({ leftForMs = 0 }) => leftForMs));
+  return { ...failedTurn(stoppedFailure(stack, stopped)), dueInMs };
+}
+
+/** A release that failed stays untouched for inspection. If it turns out to have been merely slow, it counts. */
+async function inspectFailed(stack: LockedStack, release: Release, findings: readonly Finding[]): Promise<Turn> {
+  const { current, attempt } = stack.journal;
+  const jobsDone = Object.entries(release.services).every(
+    ([name, { role }]) => role !== "job" || finishedOf(stack, release).includes(name),
+  );
+  const up = findings.every(
+    ({ state, service }) =>
+      state === "well" || (state === "complete" && release.services[service]?.role === "one-shot"),
+  );
+  if (current && jobsDone && up && findings.length > 0) {
+    await recordFinished(stack, release, completedServices(findings));
+    return recordSuccess(stack, current);
+  }
+  return failedTurn(attempt?.sha === release.sha ? reviveFailure(attempt.failure) : await unhealthy(stack, findings));
+}
+
+async function repair(
+  stack: LockedStack,
+  expected: Expectation,
+  repairs: readonly Finding[],
+  { signal, purpose, resting }: { signal: AbortSignal; purpose: Purpose; resting: readonly string[] },
+): Promise<Turn> {
+  const { node, name, log } = stack;
+  const { release } = expected;
+  const broken = repairs.map(({ service }) => service);
+  // What shares a container's network has to start again with it.
+  const joiners = expectedServices(release, expected.finished)
+    .filter(
+      ([service, { joins }]) =>
+        joins.some((host) => broken.includes(host)) && !release.manifest.no_heal.includes(service),
+    )
+    .map(([service]) => service)
+    .filter((service) => !resting.includes(service));
+  const services = [...new Set([...broken, ...joiners])];
+  return node.admission.admit(name, purpose, async (admitted) => {
+    log.warn(`Repairing: ${repairs.map(({ reason }) => reason).join("; ")}.`);
+    // Counted first, so that a repair which kills the agent is counted too.
+    await countRepairs(stack, services, true);
+    try {
+      await mend(stack, repairs);
+      await freeNames(stack, release, services);
+      await releaseJoiners(stack, release, services);
+      const before = await readyToStart(stack, { release, admitted, signal, services });
+      const forCompose = services.filter(
+        (service) => !before.some((c) => c.service === service && isForeign(stack.journal, c.id)),
+      );
+      if (forCompose.length > 0)
+        await composeUp(stack, { expected, services: forCompose, mode: "add", before, signal });
+    } catch (error) {
+      if (!isFailure(error, "UNHEALTHY", "START_FAILED")) throw error;
+      return failedTurn(error);
+    }
+    const own = await noteEndings(stack, release, await awaitVerdict(stack, expected, signal, { only: services }));
+    if (!own.every(isGood)) return failedTurn(await unhealthy(stack, own));
+    await countRepairs(stack, services, false);
+    const rest = await awaitVerdict(stack, expected, signal, PATIENCE[purpose]);
+    return turnFor(stack, release, await noteEndings(stack, release, rest));
+  });
+}
+
+async function mend(stack: LockedStack, broken: readonly Finding[]): Promise<void> {
+  const { node, journal } = stack;
+  for (const { container, state } of broken) {
+    if (!container) continue;
+    // Compose then starts it again, after what it depends on.
+    if (state === "unhealthy") await stopForNow(stack, container);
+    if (container.state === "dead") await node.engine.removeContainer(container.id);
+    else if (isForeign(journal, container.id)) await node.engine.control(container.id, "restart");
+  }
+}
+
+/** Stops the containers that are to join their hosts anew. One whose host was removed can never start again. */
+async function releaseJoiners(stack: LockedStack, release: Release, services: readonly string[]): Promise<void> {
+  const { engine } = stack.node;
+  const joiners = services.filter((service) => release.services[service]?.joins.length);
+  if (joiners.length === 0) return;
+  const containers = await inspectStack(stack);
+  for (const container of joiners.flatMap((service) => membersOf(containers, service))) {
+    const { id, joined = [] } = container;
+    await stopForNow(stack, container);
+    const hosts = await Promise.all(joined.map((host) => engine.inspect(host)));
+    if (hosts.includes(undefined)) await engine.removeContainer(id);
+  }
+}
+
+/** A repair is entered with a wait before the next, which is dropped again once it has worked. */
+function countRepairs(stack: LockedStack, services: readonly string[], starting: boolean): Promise<void> {
+  const { node, journal } = stack;
+  const now = node.clock.now();
+  const entries = services.map((service) => {
+    const recent = recentRepairs({ history: journal.repairs, now }, service);
+    const wait_ms = starting ? backoffMs(recent.length + 1, REPAIR_BACKOFF, node.random) : 0;
+    return [service, [...(starting ? recent : recent.slice(0, -1)), { at: now, wait_ms }]];
+  });
+  return stack.record({ repairs: { ...journal.repairs, ...Object.fromEntries(entries) } });
+}

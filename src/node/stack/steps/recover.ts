@@ -1,0 +1,84 @@
+import { isFailure } from "../../../core/failure.ts";
+import { shortSha } from "../../../core/text.ts";
+import type { Admitted } from "../gates.ts";
+import type { Order } from "../orders.ts";
+import type { LockedStack } from "../stack.ts";
+import { appliedRelease, type DeployIntent } from "../state/journal.ts";
+import { readRelease } from "../state/release-record.ts";
+import type { Turn } from "../turn.ts";
+import { activate } from "./activate.ts";
+import { removeContainers, takeDown } from "./down.ts";
+import { promote } from "./settle.ts";
+import { recordEndingsSince, startRelease } from "./start.ts";
+
+/** Finishes or undoes the work that the journal says was under way. The lock proves that nothing else still is at it. */
+export async function recover(stack: LockedStack, order: Order, signal: AbortSignal): Promise<Turn | undefined> {
+  const { intent } = stack.journal;
+  if (!intent) return undefined;
+  if (intent.kind === "down") {
+    // Whether to purge was settled when it began, and `volumes_on_absent` must not overrule that now.
+    return takeDown(
+      stack,
+      { purgeVolumes: intent.purge, neverPurge: !intent.purge, generation: intent.generation },
+      signal,
+    );
+  }
+  // Nothing is started only to be taken down.
+  if (order.kind === "down") return undefined;
+
+  // This write also proves that the disk can record the outcome, before any container is touched.
+  await stack.node.disk.makeFolder(stack.paths.staging);
+  await stack.record({});
+  // An accepted loss leaves an intent with no order, so that its jobs run again.
+  if (intent.order !== "" || intent.step !== "jobs") {
+    stack.log.warn(
+      `The deploy of ${shortSha(intent.sha)} was interrupted in its step "${intent.step}"; going on from there.`,
+    );
+  }
+  return stack.node.admission.admit(stack.name, "recover", async (admitted) => {
+    if (intent.step !== "restore" && !(await mayGoOn(stack, intent, order, signal)))
+      return undo(stack, admitted, signal);
+    return activate(stack, admitted, signal);
+  });
+}
+
+async function mayGoOn(stack: LockedStack, intent: DeployIntent, order: Order, signal: AbortSignal): Promise<boolean> {
+  // It brings the code that reads bundles, which an idle tick has no use for.
+  const { usableRelease } = await import("../prepare/stage/retained.ts");
+  const release = await usableRelease(stack, intent.release);
+  if (!release) return false;
+  // A one-shot that ended while nobody watched must not run again.
+  await recordEndingsSince(stack, release, intent.started_at);
+  if (!intent.gated) return true;
+
+  const gate = order.kind === "apply" && order.target.sha === intent.sha ? order.target.gate : undefined;
+  return gate
+    ? gate.confirm(release, signal).then(
+        () => true,
+        () => false,
+      )
+    : false;
+}
+
+/** Goes back without a verdict on the new release, which stays held if it was. */
+async function undo(stack: LockedStack, admitted: Admitted, signal: AbortSignal): Promise<undefined> {
+  const { node, paths, journal, log } = stack;
+  const previous = appliedRelease(journal);
+  log.warn(
+    `It cannot go on now, so ${previous ? `${shortSha(previous.sha)} is restored` : "its containers are removed"}.`,
+  );
+  if (previous) {
+    await promote(stack, previous.release);
+    try {
+      await startRelease(stack, { release: await readRelease(node.disk, paths, previous.release), admitted, signal });
+    } catch (error) {
+      // Upkeep reports a release that is damaged or not healthy; the intent must end either way.
+      if (!isFailure(error) || (error.policy.retry !== "republish" && error.code !== "STATE_DAMAGED")) throw error;
+    }
+  } else {
+    await removeContainers(stack, { volumes: false, signal });
+    await node.disk.remove(paths.current);
+  }
+  await stack.record({ intent: null, current: previous });
+  return undefined;
+}

@@ -1,0 +1,147 @@
+import type { z } from "zod";
+import { Failure } from "../../core/failure.ts";
+import type { Redactor } from "../../core/redactor.ts";
+import { clipped } from "../../core/text.ts";
+import { tokenIn } from "../../core/token.ts";
+import { errorSchema } from "../../protocol/checkin.ts";
+import {
+  type ActivateRequest,
+  activatedSchema,
+  HOST_HEADER,
+  type Listing,
+  listingSchema,
+  NODE_HEADER,
+  type Pinned,
+  type Poll,
+  type PollReply,
+  pollReplySchema,
+} from "../../protocol/placement/authority.ts";
+import { type AgentConfig, isHubAuthority } from "../config-schema.ts";
+import type { Disk } from "../disk.ts";
+import {
+  exchange,
+  type Http,
+  type HttpReply,
+  isSuccess,
+  type JsonRequest,
+  readCa,
+  type Server,
+  urlAt,
+} from "../http/http.ts";
+
+export type PlacementConfig = NonNullable<AgentConfig["placement"]>;
+
+/** The authority's 409. */
+export class Refusal extends Failure {
+  /** The hub says whether a refusal will pass; protocol 1 does not. */
+  readonly graded: boolean;
+
+  constructor(code: string | undefined, detail: string) {
+    super(code === "PLACEMENT_BLOCKED" ? code : "PLACEMENT_REFUSED", detail);
+    this.graded = code === this.code;
+  }
+}
+
+/** A placement authority, as a node calls it. */
+export interface Authority {
+  list(signal?: AbortSignal): Promise<Listing>;
+  /** Gives the reservation's token. When it fails for want of a reply, the reservation may still be made. */
+  activate(request: ActivateRequest, timeoutMs: number): Promise<string>;
+  release(token: string): Promise<void>;
+  /** The last two are the hub's own. */
+  pinned(report: Pinned): Promise<void>;
+  poll(poll: Poll, signal: AbortSignal): Promise<PollReply>;
+}
+
+interface Host {
+  readonly config: AgentConfig;
+  readonly disk: Disk;
+  readonly redactor: Redactor;
+}
+
+const CALL_TIMEOUT_MS = 10_000;
+
+/** Read at each use, so that a new enrolment needs no restart. */
+export async function readPlacementToken({ disk, redactor }: Host, { token_file }: PlacementConfig): Promise<string> {
+  const token = tokenIn(await disk.read(token_file));
+  if (!token) {
+    throw new Failure("CONFIG_INVALID", `The placement token file ${token_file} is missing or holds no token.`, {
+      remedy: "Put the authority's token there, or enrol again with `tugd node add --placement`.",
+    });
+  }
+  redactor.add(token);
+  return token;
+}
+
+export function authorityClient(
+  host: Host,
+  placement: PlacementConfig,
+  http: Http,
+  readHostId: () => Promise<string | undefined>,
+): Authority {
+  const headers = async (): Promise<Record<string, string>> => {
+    const hostId = await readHostId();
+    return {
+      authorization: `Bearer ${await readPlacementToken(host, placement)}`,
+      ...(host.config.node_id && { [NODE_HEADER]: host.config.node_id }),
+      ...(hostId && { [HOST_HEADER]: hostId }),
+    };
+  };
+  const send = async (method: JsonRequest["method"], route: string, more: Partial<JsonRequest>): Promise<HttpReply> =>
+    exchange(http, {
+      server: await serverOf(host, placement),
+      method,
+      url: urlAt(placement.coordinator_url, `/deployments${route}`),
+      headers: await headers(),
+      timeoutMs: CALL_TIMEOUT_MS,
+      ...more,
+    });
+  return {
+    list: async (signal) => bodyOf(await send("GET", "", { signal }), listingSchema),
+    activate: async (json, timeoutMs) =>
+      bodyOf(await send("POST", "/activate", { json, timeoutMs }), activatedSchema).token,
+    async release(token) {
+      const reply = await send("DELETE", `/activations/${encodeURIComponent(token)}`, {});
+      if (reply.status !== 404) check(reply);
+    },
+    pinned: async (json) => check(await send("POST", "/pinned", { json })),
+    async poll(json, signal) {
+      const timeoutMs = json.wait_s * 1000 + CALL_TIMEOUT_MS;
+      return bodyOf(await send("POST", "/poll", { json, signal, timeoutMs }), pollReplySchema);
+    },
+  };
+}
+
+async function serverOf({ config, disk }: Host, placement: PlacementConfig): Promise<Server> {
+  const hub = isHubAuthority(config) ? config.hub : undefined;
+  return {
+    name: "placement authority",
+    unreachable: "PLACEMENT_UNAVAILABLE",
+    ca: await readCa(disk, placement.ca_file ?? hub?.ca_file),
+    proxy: placement.proxy ?? hub?.proxy,
+    insecureHttp: config.insecure_http,
+  };
+}
+
+function check({ status, json }: HttpReply): void {
+  if (isSuccess(status)) return;
+  const said = errorSchema.safeParse(json).data;
+  const detail = clipped(said?.detail ?? "It gave no reason.", 1000);
+  if (status === 409) throw new Refusal(said?.code, detail);
+  const fact = `The placement authority answered ${status}: ${detail}`;
+  if (status >= 500 || status === 408 || status === 429) throw new Failure("PLACEMENT_UNAVAILABLE", fact);
+  const remedy =
+    status === 401 || status === 403
+      ? "If this node was fenced or revoked, enrol it again; else check `placement.token_file`."
+      : "Check `placement.coordinator_url`.";
+  throw new Failure("PLACEMENT_REFUSED", fact, { remedy });
+}
+
+function bodyOf<T>(reply: HttpReply, schema: z.ZodType<T>): T {
+  check(reply);
+  const parsed = schema.safeParse(reply.json);
+  if (parsed.success) return parsed.data;
+  throw new Failure("PLACEMENT_UNAVAILABLE", "The placement authority's reply is not one of protocol 1.", {
+    remedy: "Check `placement.coordinator_url`.",
+  });
+}
