@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { ID, SHA, STACK_NAME } from "../core/names.ts";
+import { attemptSchema, runningSchema } from "./status.ts";
 
 // What an agent and a tenancy server say to each other. Both ends ignore fields that they do not know.
 // What only describes a node counts as unknown when it cannot be read: it must not cost the node its orders.
@@ -52,6 +53,9 @@ const sharedSchema = z.array(z.string().max(64)).max(MAX_SHARED);
 
 const stackStatusSchema = z.object({
   name: stackNameSchema,
+  /** null when nothing runs or nothing was tried. Agents that do not support `specs` leave both out. */
+  running: runningSchema.nullish().catch(undefined),
+  attempt: attemptSchema.nullish().catch(undefined),
   applied_sha: z.string().nullable().default(null),
   /** null when the engine could not be asked: unknown is not stopped. */
   containers: z.array(containerSchema).nullable().catch(null),
@@ -122,7 +126,7 @@ export const checkinSchema = z.object({
 export type Checkin = z.infer<typeof checkinSchema>;
 
 /** What a token that is limited to stacks supplied. That may give the stack nothing of another's that it did not have. */
-const limitsSchema = z.object({
+export const limitsSchema = z.object({
   bundle: z.boolean(),
   /** The variables that hold such vars and secrets. */
   values: z.array(z.string()),
@@ -205,6 +209,10 @@ export const reportSchema = z.object({
   previous_release_id: z.string().nullish(),
   kept_images: keptImagesSchema.optional().catch(undefined),
   loss: pendingLossSchema.optional().catch(undefined),
+  /** The last lines of the container or job that failed. `log_tail` ends with them too. */
+  cause: z.string().optional().catch(undefined),
+  /** The same in every copy of this report, and different in the node's next one. */
+  number: z.number().optional().catch(undefined),
 });
 export type Report = z.infer<typeof reportSchema>;
 

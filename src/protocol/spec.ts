@@ -1,0 +1,64 @@
+import { z } from "zod";
+import { dataPlacesSchema, idSchema, limitsSchema, shaSchema, stackNameSchema } from "./checkin.ts";
+import { bootIdSchema, runtimeIdSchema } from "./rollouts/log.ts";
+
+// What the hub wants of one node for one stack. It is stated whether or not the node has carried it out.
+
+/** In `host.supports`: the agent reads `specs` in a check-in's reply, and tells `running` and `attempt` in a check-in. */
+export const SPECS_FEATURE = "specs";
+
+/** A revision, with the vars that it has for this node. */
+export const nodeRevisionSchema = z.object({
+  sha: shaSchema,
+  bundle_url: z.string(),
+  vars: z.record(z.string(), z.string()).default({}),
+  allow_rollback: z.boolean().default(false),
+  /** The generation of the publish that it comes from, or 0. A node that has yet to carry that out looks at tags. */
+  published: z.number().optional(),
+  /** That publish also takes newer images for services with data. */
+  pull: z.boolean().optional(),
+  /** A return to a release that the node kept: `release_id`, else its newest of this sha and these vars. */
+  retained: z.object({ release_id: z.string().nullable(), with_secrets: z.boolean() }).optional(),
+  limits: limitsSchema.optional(),
+});
+export type NodeRevision = z.infer<typeof nodeRevisionSchema>;
+
+/** Keeps a release from starting. The permission itself is always asked for live, just before the start. */
+export const holdSchema = z.discriminatedUnion("kind", [
+  /** The stack is being moved here: pull it now, and start it once the hub grants a reservation. */
+  z.object({ kind: z.literal("placement") }),
+  z.object({
+    kind: z.literal("lockstep"),
+    operation: idSchema,
+    sha: shaSchema,
+    plan_revision: z.number(),
+    round: z.number(),
+    /** `attest`: the roster is complete, and each member shows by certifying again that it is still there. */
+    stage: z.enum(["install", "attest", "switch"]),
+    /** The boot of this node that the round's roster has. */
+    boot_id: bootIdSchema,
+    /** The runtime whose receipt the round has for this node. */
+    runtime_id: runtimeIdSchema.nullable(),
+    /** It certifies, and installs nothing: `revision` is not this rollout's. */
+    witness: z.boolean(),
+  }),
+]);
+export type Hold = z.infer<typeof holdSchema>;
+
+export const nodeSpecSchema = z.object({
+  stack: stackNameSchema,
+  /** Rises with each change of this spec's revision. null with a server that counts none. */
+  generation: z.number().nullable(),
+  /** null leaves whatever runs as it is. */
+  revision: z.union([nodeRevisionSchema, z.literal("absent")]).nullable(),
+  /** For `absent`. Without it, the node's `volumes_on_absent` decides. */
+  volumes: z.enum(["keep", "purge"]).optional(),
+  holds: z.array(holdSchema).default([]),
+  /** Rotated secrets do not roll out. */
+  frozen: z.boolean().default(false),
+  /** The `id` of a reported `loss` that an operator has accepted. */
+  accept_loss: z.string().optional(),
+  /** The node had data there, and has since checked in knowing nothing of the stack. */
+  had_data: dataPlacesSchema.optional(),
+});
+export type NodeSpec = z.infer<typeof nodeSpecSchema>;
