@@ -27,14 +27,14 @@ onBothDatabases("the store", (open, dialect) => {
     hub.bus.on("news", (topic) => heard.push(topic));
     const failing = hub.write([], async (tx) => {
       await tx.db.insertInto("stacks").values(stack).execute();
-      tx.event({ actor: "test", kind: "lost", detail: "" });
+      tx.event({ actor: "test", kind: "backup.taken", detail: "" });
       tx.wake("news");
       expect(await hub.db.selectFrom("stacks").selectAll().execute()).toEqual([]);
       throw new Error("refused");
     });
     await expect(failing).rejects.toThrow("refused");
     expect(await hub.db.selectFrom("stacks").selectAll().execute()).toEqual([]);
-    expect(await hub.db.selectFrom("events").selectAll().where("kind", "=", "lost").execute()).toEqual([]);
+    expect(await hub.db.selectFrom("events").selectAll().where("kind", "=", "backup.taken").execute()).toEqual([]);
     expect(heard).toEqual([]);
   });
 

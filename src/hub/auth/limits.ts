@@ -74,9 +74,7 @@ async function noteWithheld(hub: Hub, node: NodeRow, { name: stack, generation }
   withheldOf(hub).set(key, generation ?? 0);
   const detail = `AGENT_TOO_OLD: A token that is limited to stacks changed ${stack}, and this agent would ignore the limit. Upgrade tugd there.`;
   const about = { envId: node.env_id, nodeId: node.node_id, stack };
-  await hub.write([], async (tx) =>
-    tx.event({ actor: "hub", kind: "stack.withheld", level: "warn", detail, ...about }),
-  );
+  await hub.write([], async (tx) => tx.event({ actor: "hub", kind: "stack.withheld", detail, ...about }));
 }
 
 /** Keeps what nodes say that a stack has outside itself, so that it has the same on a node that it comes to later. */

@@ -30,7 +30,7 @@ export async function acceptRestore(hub: Hub, actor: string, allowOffline: boole
     for (const { node_id } of await tx.db.selectFrom("nodes").select("node_id").execute())
       tx.wake(topics.node(node_id));
     const detail = `Accepted the backup of ${new Date(restore.taken_at).toISOString()}; counters rose by ${jump}.`;
-    tx.event({ actor, kind: "restore.accepted", level: "warn", detail });
+    tx.event({ actor, kind: "restore.accepted", detail });
     return jump;
   });
 }

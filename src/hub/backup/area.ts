@@ -125,6 +125,6 @@ async function beginReview(hub: Hub): Promise<void> {
     // These grants may have been used since, and a second holder must not get to use one again.
     await tx.db.updateTable("enrolments").set({ offered_jti: null }).execute();
     const detail = `Started from the backup of ${new Date(first.taken_at).toISOString()}.`;
-    tx.event({ actor: "hub", kind: "restore.started", level: "warn", detail });
+    tx.event({ actor: "hub", kind: "restore.started", detail });
   });
 }

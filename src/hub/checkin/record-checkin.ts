@@ -2,6 +2,7 @@ import { sha256 } from "../../core/canonical-json.ts";
 import { Failure } from "../../core/failure.ts";
 import { someOf } from "../../core/text.ts";
 import type { Checkin, StackStatus } from "../../protocol/checkin.ts";
+import type { EventKind } from "../../protocol/events.ts";
 import type { Hub } from "../hub.ts";
 import type { AssignmentRow, NodeRow, NodeStackRow } from "../stacks/tables.ts";
 import { topics } from "../store/bus.ts";
@@ -49,7 +50,7 @@ export async function recordCheckin(hub: Hub, node: NodeRow, checkin: Checkin): 
   return true;
 }
 
-export function eventBy(node: NodeRow, kind: string, detail: string, stack?: string): NewEvent {
+export function eventBy(node: NodeRow, kind: EventKind, detail: string, stack?: string): NewEvent {
   return { actor: `node:${node.node_id}`, envId: node.env_id, nodeId: node.node_id, stack, kind, detail };
 }
 
@@ -124,7 +125,7 @@ function assignmentOf(
 }
 
 /** What was done on the node itself, as kinds and details of events. */
-function* turnsBetween(before: StackStatus | undefined, now: StackStatus): Generator<[string, string]> {
+function* turnsBetween(before: StackStatus | undefined, now: StackStatus): Generator<[EventKind, string]> {
   if (now.paused && !before?.paused) yield ["stack.paused", "Paused on the node."];
   if (!now.paused && before?.paused) yield ["stack.resumed", "Resumed on the node."];
   const stopped = now.stopped?.filter((name) => !before?.stopped?.includes(name)) ?? [];

@@ -151,6 +151,5 @@ function eventOf(node: NodeRow, said: StoredReport): NewEvent {
   const sha = said.sha && !said.detail.startsWith(shortSha(said.sha)) ? `${shortSha(said.sha)} ` : "";
   const notes = said.work === "deploy" ? (said.notes ?? []) : [];
   const detail = [`${sha}${code}${said.detail}`, ...notes].join(" ").trim();
-  const level = kind === "failed" ? "error" : kind === "healed" ? "warn" : "info";
-  return { ...eventBy(node, `stack.${kind}`, detail, said.stack), level };
+  return { ...eventBy(node, `stack.${kind}`, detail, said.stack), generation: said.generation, code: said.code };
 }

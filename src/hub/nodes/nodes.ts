@@ -98,7 +98,7 @@ export async function revokeNode(hub: Hub, tx: Tx, nodeId: string, actor: string
   for (const area of hub.areas) await area.onNodeRevoked?.(hub, tx, node, actor);
   const dropped = await tx.db.deleteFrom("assignments").where("node_id", "=", nodeId).returning("stack").execute();
   for (const { stack } of dropped) tx.wake(topics.stack(node.env_id, stack));
-  tx.event({ actor, envId: node.env_id, nodeId, kind: "node.revoked", level: "warn", detail: "Revoked." });
+  tx.event({ actor, envId: node.env_id, nodeId, kind: "node.revoked", detail: "Revoked." });
   tx.wake(topics.node(nodeId));
   tx.wake(topics.fleet);
 }

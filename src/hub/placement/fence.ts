@@ -59,7 +59,7 @@ export function fenceNode(hub: Hub, { envId, actor }: Doer, node: string, word: 
       });
     }
     const detail = `Declared ${word.destroyed ? "destroyed" : "powered off"}: ${word.reason}`;
-    tx.event({ actor, kind: "node.fenced", level: "warn", envId, nodeId: node, detail });
+    tx.event({ actor, kind: "node.fenced", envId, nodeId: node, detail });
     // Beside the marks that it has: it may have started these before it enforced placement.
     const running = unenforced(before, await reportsBy(tx.db, envId, node));
     if (word.destroyed) await recordNothingRuns(tx, envId, node);

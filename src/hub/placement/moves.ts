@@ -87,7 +87,7 @@ async function undo(tx: Tx, doer: Doer, ledger: Ledger, move: Move, why: string)
   await unassign(tx, doer.envId, service, [to]);
   const sha = phase === "draining" ? await shaOf(tx.db, doer.envId, ledger, service, [from]) : undefined;
   await give(tx, doer, { stack: service, sha }, [from]);
-  tx.event({ ...doer, kind: "move.ended", level: "warn", stack: service, detail: `It stays on node ${from}. ${why}` });
+  tx.event({ ...doer, kind: "move.ended", stack: service, detail: `It stays on node ${from}. ${why}` });
 }
 
 export async function driveMoves(hub: Hub): Promise<"idle" | undefined> {

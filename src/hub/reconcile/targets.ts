@@ -81,7 +81,7 @@ async function shapeJoin(hub: Hub, tx: Tx, wish: Change): Promise<Change | undef
   } catch (error) {
     if (!isFailure(error)) throw error;
     const { actor, envId, stack, nodeIds } = wish;
-    tx.event({ actor, envId, stack, nodeId: nodeIds[0], kind: "stack.withheld", level: "warn", detail: error.detail });
+    tx.event({ actor, envId, stack, nodeId: nodeIds[0], kind: "stack.withheld", detail: error.detail });
     return undefined;
   }
 }

@@ -55,7 +55,6 @@ export async function driveLockstep(hub: Hub, tx: Tx, rollout: RolloutRow, term:
       announce(tx, rollout, {
         actor: "hub",
         kind,
-        level: entry.kind === "fault" ? "warn" : "info",
         detail: describeEntry(entry),
       });
       return;

@@ -38,7 +38,7 @@ async function answer(hub: Hub, { id, caller, decide, after }: Question): Promis
     const anchor = decision.kind === "append" ? await append(tx, rollout, operation, decision.entry) : decision.anchor;
     if (decision.kind === "append" && decision.entry.kind === "fault") {
       const detail = describeEntry(decision.entry);
-      announce(tx, rollout, { actor: `node:${caller.nodeId}`, kind: "rollout.faulted", level: "warn", detail });
+      announce(tx, rollout, { actor: `node:${caller.nodeId}`, kind: "rollout.faulted", detail });
     }
     await after?.(tx, rollout);
     return anchor;

@@ -91,7 +91,7 @@ export async function stop(hub: Hub, tx: Tx, rollout: RolloutRow, { outcome, act
     tx,
     members.map(({ member }) => member.node_id),
   );
-  announce(tx, rollout, { actor, kind: `rollout.${outcome}`, level: actor === "hub" ? "error" : "warn", detail });
+  announce(tx, rollout, { actor, kind: `rollout.${outcome}`, level: actor === "hub" ? "error" : undefined, detail });
 }
 
 export async function closeLog(tx: Tx, rollout: RolloutRow, completed: boolean, reason: string): Promise<void> {
@@ -155,7 +155,7 @@ export async function settle(hub: Hub, tx: Tx, rollout: RolloutRow, { waiting }:
   announce(tx, rollout, {
     actor: "hub",
     kind: "rollout.reverted",
-    level: notes.length > 0 ? "warn" : "info",
+    level: notes.length > 0 ? "warn" : undefined,
     detail: ending,
   });
 }

@@ -41,7 +41,7 @@ export async function rotateMasterKey(store: Store, place: KeyPlace, actor: stri
           "The key in it still works. Run this with --data-dir and --master-key-file, as a user who can write there.",
       });
     });
-    tx.event({ actor, kind: "key.rotated", level: "warn", detail: "Changed the master key." });
+    tx.event({ actor, kind: "key.rotated", detail: "Changed the master key." });
   });
   if (store.dialect === "sqlite") await emptyLog(store.db);
   return { key_file: path, old_key_file: retired as string, shared: store.dialect === "postgres" };

@@ -1,5 +1,6 @@
 import { LIMITS_FEATURE } from "../../bundle/features.ts";
 import { byCodePoint } from "../../core/canonical-json.ts";
+import type { EventKind } from "../../protocol/events.ts";
 import {
   deleteSecretSchema,
   importedSecretsSchema,
@@ -192,7 +193,7 @@ async function setKeys(call: Call, ref: SecretRef, values: Fields): Promise<numb
 }
 
 /** A limited token sees only events of its stacks, so its own changes carry that stack. */
-function eventOf({ caller }: Call, { envId, path }: SecretRef, kind: string, detail: string): NewEvent {
+function eventOf({ caller }: Call, { envId, path }: SecretRef, kind: EventKind, detail: string): NewEvent {
   return { actor: caller.name, envId, kind, detail, ...(isLimited(caller) && { stack: path.split("/")[0] ?? null }) };
 }
 

@@ -1,6 +1,7 @@
 import type { Manifest } from "../../bundle/manifest.ts";
 import { Failure } from "../../core/failure.ts";
 import { someOf } from "../../core/text.ts";
+import type { EventKind } from "../../protocol/events.ts";
 import type { ChangeResult, Selection } from "../../protocol/operator.ts";
 import type { Change } from "../area.ts";
 import type { OperatorCaller } from "../auth/caller.ts";
@@ -103,7 +104,7 @@ export interface Outcome {
 /** Logs a change under the caller's name, and gives the reply. */
 export function conclude(
   { tx, caller, envId, stack }: StackCall,
-  kind: string,
+  kind: EventKind,
   what: string,
   outcome: Outcome,
 ): ChangeResult {

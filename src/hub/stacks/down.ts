@@ -45,6 +45,8 @@ export async function setFrozen({ tx, caller, envId, stack }: StackCall, frozen:
   for (const { node_id } of await assignmentsOf(tx.db, envId, stack)) tx.wake(topics.node(node_id));
   tx.wake(topics.stack(envId, stack));
   tx.wake(topics.fleet);
-  const [kind, detail] = frozen ? ["stack.frozen", "Frozen."] : ["stack.unfrozen", "No longer frozen."];
+  const [kind, detail] = frozen
+    ? (["stack.frozen", "Frozen."] as const)
+    : (["stack.unfrozen", "No longer frozen."] as const);
   tx.event({ actor: caller.name, envId, stack, kind, detail });
 }

@@ -61,7 +61,7 @@ export const lossRoutes: readonly Route[] = [
           .set({ accepted_loss: storable(loss.id, 64) })
           .where((eb) => eb.and({ node_id: nodeId, stack }))
           .execute();
-        tx.event({ actor, envId, stack, nodeId, kind: "stack.loss_accepted", level: "warn", detail: loss.detail });
+        tx.event({ actor, envId, stack, nodeId, kind: "stack.loss_accepted", detail: loss.detail });
         tx.wake(topics.node(nodeId));
         return loss;
       }),

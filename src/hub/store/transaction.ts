@@ -1,4 +1,5 @@
 import { type Kysely, sql } from "kysely";
+import { EVENT_KINDS, type EventKind, type EventLevel } from "../../protocol/events.ts";
 import { batches } from "./batches.ts";
 import { topics } from "./bus.ts";
 import type { Tables } from "./schema.ts";
@@ -11,13 +12,18 @@ export type DialectName = "sqlite" | "postgres";
 export interface NewEvent {
   /** A token's name, `node:<id>`, or `hub`. */
   readonly actor: string;
-  /** Noun and past verb, such as `stack.published`. */
-  readonly kind: string;
+  readonly kind: EventKind;
   readonly detail: string;
-  readonly level?: "info" | "warn" | "error";
+  /** Only where this one is worse than its kind. */
+  readonly level?: Exclude<EventLevel, "info"> | undefined;
   readonly envId?: string | null;
   readonly stack?: string | null;
   readonly nodeId?: string | null;
+  /** The change that a node answers, and the failure's code. Nodes' events that agree in both are listed as one. */
+  readonly generation?: number | null | undefined;
+  readonly code?: string | null | undefined;
+  /** How long ago it happened, if the node had to keep it for a hub that it could not reach. */
+  readonly ageMs?: number | undefined;
 }
 
 const MAX_DETAIL_CHARS = 2000;
@@ -60,7 +66,7 @@ export class Tx {
         at: this.now,
         actor: event.actor,
         kind: event.kind,
-        level: event.level ?? "info",
+        level: event.level ?? EVENT_KINDS[event.kind],
         env_id: event.envId ?? null,
         stack: event.stack ?? null,
         node_id: event.nodeId ?? null,

@@ -12,6 +12,7 @@ import {
   recoverySchema,
   statements,
 } from "../../../protocol/credentials.ts";
+import type { EventKind } from "../../../protocol/events.ts";
 import { underReview } from "../../backup/review-state.ts";
 import { type Route, route } from "../../http/route.ts";
 import type { Hub } from "../../hub.ts";
@@ -32,7 +33,7 @@ interface Signed {
   readonly statement: string;
   readonly signature: string;
   readonly role: Role;
-  readonly event: { readonly kind: string; readonly detail: string };
+  readonly event: { readonly kind: EventKind; readonly detail: string };
 }
 
 const LEASES_PER_HOUR = 5;
@@ -90,7 +91,10 @@ const recover = route({
     const statement = statements.recovery(envId, nodeId, body.challenge);
     // The node may have been revoked since the backup. It can report, but reads nothing until that is reviewed.
     const role = (await underReview(hub)) ? ROLES.grant : ROLES.lease;
-    const event = { kind: "node.recovered", detail: "Had no usable token, and signed a challenge for a new one." };
+    const event: Signed["event"] = {
+      kind: "node.recovered",
+      detail: "Had no usable token, and signed a challenge for a new one.",
+    };
     const granted = fresh && (await issue(hub, { envId, nodeId, statement, signature, role, event }));
     if (granted) return granted;
     const fact = fresh ? "The node was revoked, or has enrolled with another key." : "The challenge is stale.";
