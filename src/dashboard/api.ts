@@ -1,4 +1,8 @@
 import type { ErrorBody } from "../protocol/checkin.ts";
+import { type AnyInput, type Argument, type Input, pathOf, type ReplyOf } from "../protocol/routes/contract.ts";
+import type { fleetApi } from "../protocol/routes/fleet.ts";
+import type { InEnv, placementApi } from "../protocol/routes/placement.ts";
+import type { rolloutApi } from "../protocol/routes/rollouts.ts";
 
 const TOKEN_KEY = "tugd.token";
 const TIMEOUT_MS = 60_000;
@@ -35,9 +39,28 @@ export function hubNow(): number {
   return Date.now() + hubAheadMs;
 }
 
-/** The dashboard's only way to the hub, which is why it cannot change anything. */
-export async function get<T>(segments: readonly string[], query?: Query, token = session.token()): Promise<T> {
-  const reply = await fetch(`./${address(segments, query)}`, {
+type Contracts<Api> = Api[keyof Api];
+type Placement = typeof placementApi;
+type Readable = Extract<
+  | Contracts<typeof fleetApi>
+  | Contracts<typeof rolloutApi>
+  | Contracts<{ [Name in keyof Placement]: InEnv<Placement[Name]> }>,
+  { method: "GET" }
+>;
+type At<Path> = Extract<Readable, { path: Path }>;
+
+/**
+ * The dashboard's only way to the hub, which is why it cannot change anything. A contract is named by its path and
+ * imported only as a type, so the compiler checks each call and no schema goes to the browser.
+ */
+export async function get<Path extends Readable["path"]>(
+  path: Path,
+  ...[input]: Argument<Input<At<Path>> & { readonly token?: string }>
+): Promise<ReplyOf<At<Path>>> {
+  const { params, query = {}, token = session.token() } = (input ?? {}) as AnyInput & { token?: string };
+  // A filter that was left empty is no filter.
+  const filters = Object.fromEntries(Object.entries(query).filter(([, value]) => value));
+  const reply = await fetch(`.${pathOf({ path }, { params, query: filters })}`, {
     headers: { authorization: `Bearer ${token}` },
     redirect: "error",
     signal: AbortSignal.timeout(TIMEOUT_MS),

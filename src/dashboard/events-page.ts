@@ -4,11 +4,7 @@ import { type Child, h } from "./dom.ts";
 import { ago, badge, heading, href, nodeLink, type Page, quiet, reason, stackLink, table } from "./parts.ts";
 
 export const eventsPage: Page = async (_, { actor, operators }) => {
-  const { now, events } = await get<{ now: number; events: EventView[] }>(["v1", "events"], {
-    actor,
-    operators,
-    limit: 200,
-  });
+  const { now, events } = await get("/v1/events", { query: { actor, operators, limit: 200 } });
   const row = ({ at, level, kind, actor, env_id, stack, node_id, detail }: EventView): Child[] => [
     ago(now, at),
     badge(level, kind),

@@ -23,7 +23,7 @@ const ALWAYS_COUNTED = ["failed", "offline", "pending", "healthy"];
 
 export const fleetPage: Page = async (_, { env, stack, state, q, page }) => {
   const query = { env, stack, state, q };
-  const grid = await get<Grid>(["v1", "fleet", "grid"], { ...query, page });
+  const grid = await get("/v1/fleet/grid", { query: { ...query, page } });
   const none = Object.values(query).some(Boolean)
     ? empty("No node matches. ", h("a", { href: href([]) }, "Clear the filters"))
     : empty("There are no nodes yet. Add one with ", h("code", {}, "tugd node add NODE --env ENV"), ".");

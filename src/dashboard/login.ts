@@ -37,7 +37,7 @@ export function logIn(notice = ""): Promise<void> {
 
 async function refusalOf(token: string): Promise<string | undefined> {
   if (!/^[!-~]+$/.test(token)) return "That is not a token: it has spaces or unusual characters.";
-  return get(["v1", "envs"], {}, token).then(
+  return get("/v1/envs", { token }).then(
     () => undefined,
     (error) => (error instanceof Refusal ? error.message : "The hub cannot be reached."),
   );

@@ -21,7 +21,7 @@ import {
 type NodeStack = NodeDetail["stacks"][number];
 
 export const nodePage: Page = async ([id = ""]) => {
-  const detail = await get<NodeDetail>(["v1", "nodes", id]);
+  const detail = await get("/v1/nodes/:node", { params: { node: id } });
   const { now, node, stacks } = detail;
   const containers = stacks.flatMap(({ stack, containers }) => (containers ?? []).map((each) => ({ ...each, stack })));
   const stackRow = (view: NodeStack): Child[] => [stackLink(node.env_id, view.stack), ...standing(now, view)];

@@ -25,10 +25,13 @@ const PAUSE_MS = 10_000;
 let inspected: { key: string; status: PlacementStatus } | undefined;
 
 export const planPage: Page = async (_, query) => {
-  const { envs } = await get<{ envs: { env_id: string; nodes: number }[] }>(["v1", "envs"]);
+  const { envs } = await get("/v1/envs");
   const env = `${query.env ?? (envs.find(({ nodes }) => nodes > 0) ?? envs[0])?.env_id ?? "default"}`;
-  const path = ["envs", env, "deployments"];
-  const [{ plan }, work] = await Promise.all([get<{ plan: Plan }>(path), get<PlacementWork>([...path, "work"])]);
+  const params = { env };
+  const [{ plan }, work] = await Promise.all([
+    get("/envs/:env/deployments", { params }),
+    get("/envs/:env/deployments/work", { params }),
+  ]);
   const key = `${env} ${plan.revision}`;
   const content = (status: PlacementStatus | undefined): Child => [
     heading("Plan", quiet(`Revision ${plan.revision}, with ${count(Object.keys(plan.nodes).length, "node")}`)),
@@ -51,7 +54,7 @@ export const planPage: Page = async (_, query) => {
   return {
     title: `Plan of ${env}`,
     content: content(inspected?.key === key ? inspected.status : undefined),
-    completed: get<PlacementStatus>([...path, "status"]).then((status) => {
+    completed: get("/envs/:env/deployments/status", { params }).then((status) => {
       inspected = { key, status };
       return content(status);
     }),

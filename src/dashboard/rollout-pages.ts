@@ -24,8 +24,8 @@ const NODE_STATES = ["failed", "returning", "waiting", "certified", "returned", 
 const CHIPS_SHOWN = 60;
 
 export const rolloutsPage: Page = async ([id]) => {
-  if (id) return { title: `Rollout ${id}`, content: rollout(await get<RolloutStatus>(["v1", "rollouts", id])) };
-  const { rollouts } = await get<{ rollouts: RolloutSummary[] }>(["v1", "rollouts"], { limit: 100 });
+  if (id) return { title: `Rollout ${id}`, content: rollout(await get("/v1/rollouts/:id", { params: { id } })) };
+  const { rollouts } = await get("/v1/rollouts", { query: { limit: 100 } });
   return { title: "Rollouts", content: [heading("Rollouts"), rolloutTable(rollouts)] };
 };
 

@@ -1,6 +1,4 @@
-import type { History, NodeDetail } from "../protocol/fleet.ts";
-import type { Grid } from "../protocol/grid.ts";
-import type { RolloutSummary } from "../protocol/rollouts/operator.ts";
+import type { History } from "../protocol/fleet.ts";
 import { get, Refusal } from "./api.ts";
 import { type Child, h } from "./dom.ts";
 import { STANDING, standing } from "./node-page.ts";
@@ -9,10 +7,10 @@ import { rolloutTable } from "./rollout-pages.ts";
 
 export const stackPage: Page = async ([env = "", stack = ""], { node }) => {
   const [grid, history, { rollouts }, detail] = await Promise.all([
-    get<Grid>(["v1", "fleet", "grid"], { env, stack }),
-    get<History>(["v1", "envs", env, "stacks", stack, "history"]).catch(noneIfNeverPublished),
-    get<{ rollouts: RolloutSummary[] }>(["v1", "rollouts"], { env, stack, limit: 5 }),
-    node ? get<NodeDetail>(["v1", "nodes", `${node}`]) : undefined,
+    get("/v1/fleet/grid", { query: { env, stack } }),
+    get("/v1/envs/:env/stacks/:stack/history", { params: { env, stack } }).catch(noneIfNeverPublished),
+    get("/v1/rollouts", { query: { env, stack, limit: 5 } }),
+    node ? get("/v1/nodes/:node", { params: { node: `${node}` } }) : undefined,
   ]);
   const { now } = grid;
   const states = Object.entries(grid.stack_counts).map(([state, nodes]) =>

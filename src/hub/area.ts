@@ -1,6 +1,7 @@
 import type { Checkin, CheckinReply, Report } from "../protocol/checkin.ts";
 import type { AddNodeRequest, ChangeKind, PublishRequest } from "../protocol/operator.ts";
-import type { Access, Caller } from "./auth/caller.ts";
+import type { Access } from "../protocol/routes/contract.ts";
+import type { Caller } from "./auth/caller.ts";
 import type { HubRequest, Route } from "./http/route.ts";
 import type { Hub } from "./hub.ts";
 import type { NodeRow } from "./stacks/tables.ts";

@@ -8,6 +8,7 @@ import { takeBackup } from "../../hub/backup/take.ts";
 import { systemClock } from "../../platform/clock.ts";
 import { systemDisk } from "../../platform/disk.ts";
 import { BACKUP_SHA_HEADER } from "../../protocol/backup.ts";
+import { hubApi } from "../../protocol/routes/hub.ts";
 import { print } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "../operator/connect.ts";
 import { addPlaceFlags, type PlaceFlags, placeOf } from "./place-flags.ts";
@@ -59,7 +60,7 @@ async function refuseOtherFile(file: string): Promise<void> {
 
 function download(file: string, flags: BackupFlags, withoutKey: boolean): Promise<void> {
   return withHub(flags, async (hub) => {
-    const reply = await hub.download("/v1/backup", { without_key: withoutKey }, TIMEOUT_MS);
+    const reply = await hub.download(hubApi.backup, { body: { without_key: withoutKey }, timeoutMs: TIMEOUT_MS });
     await systemDisk.write(file, verified(reply.body, reply.headers[BACKUP_SHA_HEADER]));
   });
 }

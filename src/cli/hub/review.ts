@@ -1,7 +1,8 @@
 import type { Command } from "commander";
 import { formatAge } from "../../core/duration.ts";
 import { printable } from "../../core/text.ts";
-import { acceptedSchema, type Review, reviewSchema } from "../../protocol/backup.ts";
+import type { Review } from "../../protocol/backup.ts";
+import { hubApi } from "../../protocol/routes/hub.ts";
 import { confirm, print, table } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "../operator/connect.ts";
 
@@ -24,14 +25,14 @@ export function define(command: Command): void {
 
 function run(flags: ReviewFlags): Promise<void> {
   return withHub(flags, async (hub) => {
-    const review = await hub.call("GET", "/v1/restore", { reply: reviewSchema });
+    const review = await hub.call(hubApi.reviewRestore);
     if (review.taken_at === null) return print(flags, review, "This hub is not waiting for a review.");
     const text = describe(review, review.taken_at);
     if (!flags.accept) return print(flags, review, `${text}\n\n${NEXT}`);
     process.stderr.write(`${printable(text)}\n\n`);
     await confirm(flags, "Is all of that right, and has every revocation since the backup been made again?");
-    const json = { allow_offline: flags.allowOffline ?? false };
-    const accepted = await hub.call("POST", "/v1/restore/accept", { json, reply: acceptedSchema });
+    const body = { allow_offline: flags.allowOffline ?? false };
+    const accepted = await hub.call(hubApi.acceptRestore, { body });
     print(flags, { ...review, ...accepted }, "Accepted. The hub gives orders again.");
   });
 }

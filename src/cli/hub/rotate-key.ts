@@ -2,7 +2,8 @@ import type { Command } from "commander";
 import { openExistingStore } from "../../hub/backup/place.ts";
 import { rotateMasterKey } from "../../hub/secrets/rotate-key.ts";
 import { systemClock } from "../../platform/clock.ts";
-import { type Rotation, rotationSchema } from "../../protocol/backup.ts";
+import type { Rotation } from "../../protocol/backup.ts";
+import { hubApi } from "../../protocol/routes/hub.ts";
 import { commandLog, print } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "../operator/connect.ts";
 import { addPlaceFlags, type PlaceFlags, placeOf } from "./place-flags.ts";
@@ -27,8 +28,7 @@ async function run(flags: Flags): Promise<void> {
 }
 
 async function rotate(flags: Flags): Promise<Rotation> {
-  if (flags.dataDir === undefined)
-    return withHub(flags, (hub) => hub.call("POST", "/v1/master-key/rotate", { reply: rotationSchema }));
+  if (flags.dataDir === undefined) return withHub(flags, (hub) => hub.call(hubApi.rotateKey));
   const place = placeOf({ ...flags, dataDir: flags.dataDir });
   const store = await openExistingStore(place, systemClock, commandLog());
   return rotateMasterKey(store, place, "hub").finally(() => store.close());

@@ -10,7 +10,8 @@ import { systemClock } from "../../platform/clock.ts";
 import { systemDisk } from "../../platform/disk.ts";
 import { undiciHttp } from "../../platform/http/undici.ts";
 import { vaultAt } from "../../platform/vault/vault.ts";
-import { type VaultTrust, vaultTrustSchema } from "../../protocol/secrets.ts";
+import { hubApi } from "../../protocol/routes/hub.ts";
+import type { VaultTrust } from "../../protocol/secrets.ts";
 import { commandLog, print, redactor } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "../operator/connect.ts";
 import { usage } from "../usage.ts";
@@ -80,8 +81,7 @@ async function run(flags: SetupFlags): Promise<void> {
 }
 
 async function trustOf(flags: SetupFlags): Promise<VaultTrust> {
-  if (flags.dataDir === undefined)
-    return withHub(flags, (hub) => hub.call("GET", "/v1/vault", { reply: vaultTrustSchema }));
+  if (flags.dataDir === undefined) return withHub(flags, (hub) => hub.call(hubApi.vaultTrust));
   const place = placeOf({ ...flags, dataDir: flags.dataDir });
   await systemDisk.makeFolder(place.dataDir);
   const store = await openHubStore(place, systemClock, commandLog());

@@ -1,7 +1,6 @@
 import type { Command } from "commander";
 import { acceptLossOf, lossOf } from "../../node/stack/by-hand.ts";
-import { hubPath } from "../../platform/hub/operator.ts";
-import { pendingLossSchema } from "../../protocol/checkin.ts";
+import { stackApi } from "../../protocol/routes/stacks.ts";
 import { commandLog, confirmForGood, print } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "../operator/connect.ts";
 import { usage } from "../usage.ts";
@@ -38,11 +37,10 @@ async function here(stack: string, flags: Flags): Promise<void> {
 }
 
 async function throughHub(stack: string, env_id: string, node_id: string, flags: Flags): Promise<void> {
-  const path = hubPath`/v1/envs/${env_id}/stacks/${stack}/losses/${node_id}`;
   const loss = await withHub(flags, async (hub) => {
-    const { id, detail } = await hub.call("GET", path, { reply: pendingLossSchema });
+    const { id, detail } = await hub.call(stackApi.pendingLoss, { params: { env: env_id, stack, node: node_id } });
     await confirmLoss(flags, detail);
-    return hub.call("POST", path, { json: { id }, reply: pendingLossSchema });
+    return hub.call(stackApi.acceptLoss, { params: { env: env_id, stack, node: node_id }, body: { id } });
   });
   const text = `Accepted: ${loss.detail}\n${node_id} goes on at its next check-in; see \`tugd fleet --env ${env_id} --stack ${stack}\`.`;
   print(flags, { ok: true, env_id, node_id, stack, loss }, text);

@@ -1,8 +1,8 @@
 import type { Command } from "commander";
 import { parseDurationMs } from "../../core/duration.ts";
 import { someOf } from "../../core/text.ts";
-import { hubPath, type OperatorClient } from "../../platform/hub/operator.ts";
-import { type ChangeResult, changeResultSchema, type Selection } from "../../protocol/operator.ts";
+import type { OperatorClient } from "../../platform/hub/operator.ts";
+import type { ChangeResult, Selection } from "../../protocol/operator.ts";
 import { commandLog, parsePairs, print, repeatable } from "../command.ts";
 import { type RolloutFlags, rolloutRequest } from "../rollout/flags.ts";
 import { usage } from "../usage.ts";
@@ -64,15 +64,13 @@ export function planChange(flags: ChangeFlags): ChangePlan {
   };
 }
 
-export function sendChange(
-  hub: OperatorClient,
+/** The input that every change of a stack has. `fields` are the command's own. */
+export function changeInput<Fields>(
   plan: ChangePlan,
   stack: string,
-  verb: string,
-  fields: object,
-): Promise<ChangeResult> {
-  const path = hubPath`/v1/envs/${plan.flags.env}/stacks/${stack}/${verb}`;
-  return hub.call("POST", path, { json: { ...plan.selection, ...plan.rollout, ...fields }, reply: changeResultSchema });
+  fields: Fields,
+): { params: { env: string; stack: string }; body: Selection & ChangePlan["rollout"] & Fields } {
+  return { params: { env: plan.flags.env, stack }, body: { ...plan.selection, ...plan.rollout, ...fields } };
 }
 
 /** Tells what was ordered, such as `Published shop`, and waits for it if asked to. `extra` joins the JSON. */

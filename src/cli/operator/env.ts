@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { envListSchema } from "../../protocol/fleet.ts";
+import { fleetApi } from "../../protocol/routes/fleet.ts";
 import { print, table } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
 
@@ -10,7 +10,7 @@ export function define(command: Command): void {
     .option("--no-production", "allow purging volumes, and roll rotated secrets out unasked")
     .action(async (env_id: string, flags: OperatorFlags & { readonly production: boolean }) => {
       const added = await withHub(flags, (hub) =>
-        hub.call("POST", "/v1/envs", { json: { env_id, production: flags.production } }),
+        hub.call(fleetApi.addEnv, { body: { env_id, production: flags.production } }),
       );
       print(flags, added, `${env_id} is ready, as ${flags.production ? "" : "not "}production.`);
     });
@@ -18,7 +18,7 @@ export function define(command: Command): void {
   operatorCommand(command.command("list"), "tugd env list")
     .description("List the environments")
     .action(async (flags: OperatorFlags) => {
-      const { envs } = await withHub(flags, (hub) => hub.call("GET", "/v1/envs", { reply: envListSchema }));
+      const { envs } = await withHub(flags, (hub) => hub.call(fleetApi.listEnvs));
       const rows = envs.map((env) => [env.env_id, env.production ? "yes" : "no", String(env.nodes)]);
       print(flags, { envs }, table(["ENV", "PRODUCTION", "NODES"], rows));
     });

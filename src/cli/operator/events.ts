@@ -1,7 +1,8 @@
 import type { Command } from "commander";
 import { printable } from "../../core/text.ts";
 import type { OperatorClient } from "../../platform/hub/operator.ts";
-import { type EventView, eventListSchema, eventSchema } from "../../protocol/fleet.ts";
+import { type EventView, eventSchema } from "../../protocol/fleet.ts";
+import { fleetApi } from "../../protocol/routes/fleet.ts";
 import { print, stopSignal, table } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
 import { age } from "./format.ts";
@@ -36,10 +37,7 @@ export function define(command: Command): void {
 async function show(hub: OperatorClient, flags: Flags): Promise<void> {
   const { env, stack, node, actor } = flags;
   const filter = { env, stack, node, actor, operators: flags.operators ? "true" : undefined };
-  const latest = await hub.call("GET", "/v1/events", {
-    query: { ...filter, limit: flags.limit },
-    reply: eventListSchema,
-  });
+  const latest = await hub.call(fleetApi.events, { query: { ...filter, limit: flags.limit } });
   if (!flags.follow) {
     const levels = eventSchema.shape.level.options;
     const rows = latest.events
@@ -53,8 +51,7 @@ async function show(hub: OperatorClient, flags: Flags): Promise<void> {
   const signal = AbortSignal.any([stopSignal(), readerGone.signal]);
   if (!flags.json) writeLine(["TIME", ...COLUMNS]);
   let after = 0;
-  const next = () =>
-    hub.call("GET", "/v1/events", { query: { ...filter, ...FOLLOW, after }, reply: eventListSchema, signal });
+  const next = () => hub.call(fleetApi.events, { query: { ...filter, ...FOLLOW, after }, signal });
   for (let page: typeof latest | undefined = latest; page; page = await untilAnswered(next, signal)) {
     for (const event of page.events) {
       if (flags.json) process.stdout.write(`${JSON.stringify(event)}\n`);

@@ -1,6 +1,7 @@
 import type { Command } from "commander";
-import { hubPath, type OperatorClient } from "../../platform/hub/operator.ts";
-import { type Fleet, fleetSchema, type NodeStackView, type NodeView, nodeDetailSchema } from "../../protocol/fleet.ts";
+import type { OperatorClient } from "../../platform/hub/operator.ts";
+import type { Fleet, NodeStackView, NodeView } from "../../protocol/fleet.ts";
+import { fleetApi } from "../../protocol/routes/fleet.ts";
 import { print, table } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
 import { age, brief, reason, shaCell } from "./format.ts";
@@ -13,7 +14,7 @@ export function define(command: Command): void {
     .option("--stack <name>", "only this stack")
     .action(async (flags: OperatorFlags & { readonly env?: string; readonly stack?: string }) => {
       const query = { env: flags.env, stack: flags.stack };
-      const fleet = await withHub(flags, (hub) => hub.call("GET", "/v1/fleet", { query, reply: fleetSchema }));
+      const fleet = await withHub(flags, (hub) => hub.call(fleetApi.fleet, { query }));
       const revoked = new Set(fleet.nodes.filter(({ state }) => state === "revoked").map(({ node_id }) => node_id));
       const rows = [
         ...fleet.stacks.map((view) => stackRow(fleet.now, view, revoked.has(view.node_id))),
@@ -26,7 +27,7 @@ export function define(command: Command): void {
 
 /** As the node last told it. */
 export async function stacksRunningOn(hub: OperatorClient, nodeId: string): Promise<string[]> {
-  const { stacks } = await hub.call("GET", hubPath`/v1/nodes/${nodeId}`, { reply: nodeDetailSchema });
+  const { stacks } = await hub.call(fleetApi.showNode, { params: { node: nodeId } });
   const running = stacks.filter(({ running_sha, containers }) => running_sha !== null || containers?.length);
   return running.map(({ stack }) => stack).sort();
 }

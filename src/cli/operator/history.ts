@@ -1,6 +1,6 @@
 import type { Command } from "commander";
-import { hubPath } from "../../platform/hub/operator.ts";
-import { type History, historySchema } from "../../protocol/fleet.ts";
+import type { History } from "../../protocol/fleet.ts";
+import { fleetApi } from "../../protocol/routes/fleet.ts";
 import { print, table } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
 import { age, reason, shaCell } from "./format.ts";
@@ -10,8 +10,7 @@ export function define(command: Command): void {
     .argument("<stack>", "the stack's name")
     .requiredOption("--env <env>", "its environment")
     .action(async (stack: string, flags: OperatorFlags & { readonly env: string }) => {
-      const path = hubPath`/v1/envs/${flags.env}/stacks/${stack}/history`;
-      const history = await withHub(flags, (hub) => hub.call("GET", path, { reply: historySchema }));
+      const history = await withHub(flags, (hub) => hub.call(fleetApi.history, { params: { env: flags.env, stack } }));
       const rows = history.changes.map((change) => [
         String(change.generation),
         age(history.now, change.at),

@@ -1,7 +1,6 @@
 import type { Command } from "commander";
-import { hubPath } from "../../platform/hub/operator.ts";
-import { addedNodeSchema } from "../../protocol/fleet.ts";
 import type { AddNodeRequest } from "../../protocol/operator.ts";
+import { fleetApi } from "../../protocol/routes/fleet.ts";
 import { commandLog, parsePairs, print, repeatable } from "../command.ts";
 import { usage } from "../usage.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
@@ -28,14 +27,12 @@ async function add(node_id: string, flags: Flags): Promise<void> {
   if (flags.address && !flags.placement) {
     throw usage("--address is for a node that enforces placement.", "Add --placement.");
   }
-  const json: AddNodeRequest = {
+  const body: AddNodeRequest = {
     node_id,
     labels: flags.label && parsePairs(flags.label),
     placement: flags.placement ? { address: flags.address ?? null } : undefined,
   };
-  const added = await withHub(flags, (hub) =>
-    hub.call("POST", hubPath`/v1/envs/${flags.env}/nodes`, { json, reply: addedNodeSchema }),
-  );
+  const added = await withHub(flags, (hub) => hub.call(fleetApi.addNode, { params: { env: flags.env }, body }));
   if (!flags.json) {
     commandLog().info(`Paste this line on ${node_id}, as root. It enrols one host, and soon expires.`);
     commandLog().info("Add --timer at its end for no resident process. `tugd enroll` takes the same line.");

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
-import { hubPath } from "../../platform/hub/operator.ts";
-import { type NodeDetail, nodeDetailSchema, nodeListSchema, nodeSchema } from "../../protocol/fleet.ts";
+import { type NodeDetail, nodeSchema } from "../../protocol/fleet.ts";
+import { fleetApi } from "../../protocol/routes/fleet.ts";
 import { confirmForGood, parsePairs, print, repeatable, table } from "../command.ts";
 import { define as defineFence } from "../placement/fence.ts";
 import { usage } from "../usage.ts";
@@ -19,9 +19,7 @@ export function define(command: Command): void {
   operatorCommand(command.command("show <node>"), "tugd node show web1")
     .description("Show a node's facts, its containers, and the log of what is failing")
     .action(async (nodeId: string, flags: OperatorFlags) => {
-      const detail = await withHub(flags, (hub) =>
-        hub.call("GET", hubPath`/v1/nodes/${nodeId}`, { reply: nodeDetailSchema }),
-      );
+      const detail = await withHub(flags, (hub) => hub.call(fleetApi.showNode, { params: { node: nodeId } }));
       print(flags, detail, describe(detail));
     });
   operatorCommand(command.command("label <node> [K=V...]"), "tugd node label web1 tier=canary --unset role")
@@ -43,7 +41,7 @@ async function revoke(node_id: string, flags: OperatorFlags & { readonly yes?: b
         ? `These stacks will run on there unmanaged, and the hub cannot stop them: ${stacks.join(", ")}.`
         : "It last reported no stack running.";
     await confirmForGood(flags, `${node_id} loses its access to the hub and to secrets. ${left}`, "Revoke it?");
-    await hub.call("POST", hubPath`/v1/nodes/${node_id}/revoke`);
+    await hub.call(fleetApi.revokeNode, { params: { node: node_id } });
     return stacks;
   });
   const left = unmanaged.length > 0 ? ` Still running there, unmanaged: ${unmanaged.join(", ")}.` : "";
@@ -55,9 +53,7 @@ async function revoke(node_id: string, flags: OperatorFlags & { readonly yes?: b
 }
 
 async function list(flags: OperatorFlags & { readonly env?: string }): Promise<void> {
-  const reply = await withHub(flags, (hub) =>
-    hub.call("GET", "/v1/nodes", { query: { env: flags.env }, reply: nodeListSchema }),
-  );
+  const reply = await withHub(flags, (hub) => hub.call(fleetApi.listNodes, { query: { env: flags.env } }));
   const order = nodeSchema.shape.state.options;
   const rows = reply.nodes
     .toSorted((a, b) => order.indexOf(a.state) - order.indexOf(b.state))
@@ -79,10 +75,8 @@ async function label(
   flags: OperatorFlags & { readonly unset?: string[] },
 ): Promise<void> {
   if (pairs.length === 0 && !flags.unset) throw usage("No label is given.", "Give K=V, or --unset K.");
-  const json = { set: parsePairs(pairs), unset: flags.unset };
-  const labels = await withHub(flags, (hub) =>
-    hub.call("POST", hubPath`/v1/nodes/${node_id}/labels`, { json, reply: nodeSchema.shape.labels }),
-  );
+  const body = { set: parsePairs(pairs), unset: flags.unset };
+  const labels = await withHub(flags, (hub) => hub.call(fleetApi.labelNode, { params: { node: node_id }, body }));
   print(flags, { node_id, labels }, `${node_id}: ${pairsCell(labels)}`);
 }
 

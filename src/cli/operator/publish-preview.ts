@@ -10,11 +10,12 @@ import { checkBundle, isRefusal } from "../../node/stack/prepare/refusals/check-
 import { composeProgram } from "../../platform/compose/program.ts";
 import { defaultConfig, loadConfig, nodePaths } from "../../platform/config.ts";
 import { systemDisk as disk } from "../../platform/disk.ts";
-import { hubPath, type OperatorClient } from "../../platform/hub/operator.ts";
-import type { PublishRequest } from "../../protocol/operator.ts";
-import { type NodeGroup, previewReplySchema } from "../../protocol/preview.ts";
+import type { OperatorClient } from "../../platform/hub/operator.ts";
+import type { NodeGroup } from "../../protocol/preview.ts";
+import type { BodyOf } from "../../protocol/routes/contract.ts";
+import { stackApi } from "../../protocol/routes/stacks.ts";
 import { asRefusal, type Forecast, type Preview } from "../preview.ts";
-import type { ChangePlan } from "./change.ts";
+import { type ChangePlan, changeInput } from "./change.ts";
 
 /** Each comparison runs Compose several times, and vars of their own can put every node in a group alone. */
 const GROUPS_COMPARED = 25;
@@ -35,15 +36,14 @@ export async function previewPublish(
   hub: OperatorClient,
   plan: ChangePlan,
   packed: Packed,
-  fields: Partial<PublishRequest>,
+  fields: BodyOf<typeof stackApi.publish>,
   workDir: string,
 ): Promise<Preview> {
   const { sha, manifest } = packed;
-  const path = hubPath`/v1/envs/${plan.flags.env}/stacks/${manifest.stack}`;
   const about = { stack: manifest.stack, sha };
   try {
-    const json = { ...plan.selection, ...plan.rollout, ...fields, manifest };
-    const { groups, warnings } = await hub.call("POST", `${path}/preview`, { json, reply: previewReplySchema });
+    const input = changeInput(plan, manifest.stack, { ...fields, manifest });
+    const { groups, warnings } = await hub.call(stackApi.preview, input);
     const afar = await afarIn(plan.flags.env, workDir);
     const noCompose = await afar.compose.version().then(() => undefined, messageOf);
     if (noCompose) {
@@ -57,7 +57,7 @@ export async function previewPublish(
     }
     const bundle = await unpackBundle(disk, disk.stream(packed.file), { sha, dir: join(workDir, "next") });
     const forecasts = await forecastsFor(
-      { afar, bundle, pull: fields.pull, fetch: fetcher(hub, path, workDir) },
+      { afar, bundle, pull: fields.pull, fetch: fetcher(hub, input.params, workDir) },
       groups,
     );
     // Nodes that join later get it, so its faults matter even now.
@@ -73,11 +73,14 @@ async function afarIn(env_id: string, workDir: string): Promise<Afar> {
   return { disk, compose: composeProgram(local?.compose_command), config: { ...defaultConfig(), env_id }, workDir };
 }
 
-function fetcher(hub: OperatorClient, path: string, workDir: string): Scene["fetch"] {
+function fetcher(hub: OperatorClient, stack: { env: string; stack: string }, workDir: string): Scene["fetch"] {
   const known = new Map<string, VerifiedBundle | undefined>();
   const download = async (sha: string): Promise<VerifiedBundle | undefined> => {
     try {
-      const { body } = await hub.download(`${path}/bundles/${sha}`, undefined, DOWNLOAD_TIMEOUT_MS);
+      const { body } = await hub.download(stackApi.download, {
+        params: { ...stack, sha },
+        timeoutMs: DOWNLOAD_TIMEOUT_MS,
+      });
       return await unpackBundle(disk, body, { sha, dir: join(workDir, sha) });
     } catch (error) {
       if (isFailure(error, "NOT_FOUND")) return undefined;

@@ -5,15 +5,17 @@ import { renamed } from "../../bundle/project-settings.ts";
 import { Failure, isFailure } from "../../core/failure.ts";
 import { shortSha } from "../../core/text.ts";
 import { systemDisk as disk } from "../../platform/disk.ts";
-import { hubPath, type OperatorClient } from "../../platform/hub/operator.ts";
+import type { OperatorClient } from "../../platform/hub/operator.ts";
 import { scratchDisk, withWorkDir } from "../../platform/work-dir.ts";
-import type { PublishRequest } from "../../protocol/operator.ts";
+import type { BodyOf } from "../../protocol/routes/contract.ts";
+import { fleetApi } from "../../protocol/routes/fleet.ts";
+import { stackApi } from "../../protocol/routes/stacks.ts";
 import { type PackFlags, packOptions, withPackFlags } from "../author/pack-flags.ts";
 import { commandLog } from "../command.ts";
 import { showPreview } from "../preview.ts";
 import { lockstepOptions, waveOptions } from "../rollout/flags.ts";
 import { usage } from "../usage.ts";
-import { type ChangeFlags, followChange, planChange, sendChange, withChangeFlags } from "./change.ts";
+import { type ChangeFlags, changeInput, followChange, planChange, withChangeFlags } from "./change.ts";
 import { operatorCommand, withHub } from "./connect.ts";
 import { unsetVars } from "./unset-vars.ts";
 
@@ -56,7 +58,7 @@ async function publish(dir: string, flags: Flags): Promise<void> {
       const packed = await packAndUpload(hub, dir, flags, workDir);
       const { sha, manifest } = packed;
       const unsetOn = await unsetVars(hub, flags.env, packed);
-      const change = await sendChange(hub, plan, manifest.stack, "publish", fieldsOf(sha, flags));
+      const change = await hub.call(stackApi.publish, changeInput(plan, manifest.stack, fieldsOf(sha, flags)));
       const warnings = [...change.warnings, ...unsetOn(change.nodes.map(({ node_id }) => node_id))];
       return { sha, manifest, change: { ...change, warnings } };
     });
@@ -87,7 +89,7 @@ async function preview(dir: string, flags: Flags): Promise<void> {
   });
 }
 
-function fieldsOf(sha: string, flags: Flags): Partial<PublishRequest> {
+function fieldsOf(sha: string, flags: Flags): BodyOf<typeof stackApi.publish> {
   return { sha, allow_rollback: flags.allowRollback, pull: flags.pull, replicas: flags.replicas };
 }
 
@@ -105,7 +107,7 @@ async function pack(hub: OperatorClient, dir: string, flags: Flags, workDir: str
 
 /** A stack that the token may not see is not one that it has published. */
 function isPublished(hub: OperatorClient, env: string, stack: string): Promise<boolean> {
-  return hub.call("GET", hubPath`/v1/envs/${env}/stacks/${stack}/history`).then(
+  return hub.call(fleetApi.history, { params: { env, stack } }).then(
     () => true,
     (error: unknown) => (isFailure(error, "STACK_UNKNOWN", "FORBIDDEN") ? false : Promise.reject(error)),
   );
@@ -113,9 +115,9 @@ function isPublished(hub: OperatorClient, env: string, stack: string): Promise<b
 
 async function packAndUpload(hub: OperatorClient, dir: string, flags: Flags, workDir: string): Promise<Packed> {
   const packed = await pack(hub, dir, flags, workDir);
-  await hub.call("PUT", hubPath`/v1/envs/${flags.env}/stacks/${packed.manifest.stack}/bundles/${packed.sha}`, {
-    body: disk.stream(packed.file),
-    headers: { "content-type": "application/gzip", "content-length": String((await disk.stat(packed.file))?.size) },
+  await hub.call(stackApi.upload, {
+    params: { env: flags.env, stack: packed.manifest.stack, sha: packed.sha },
+    upload: { bytes: disk.stream(packed.file), size: (await disk.stat(packed.file))?.size },
     timeoutMs: UPLOAD_TIMEOUT_MS,
   });
   return packed;

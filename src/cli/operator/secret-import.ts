@@ -6,8 +6,8 @@ import { entriesOf, parseSettings, SETTINGS_FILES } from "../../bundle/settings.
 import { Failure } from "../../core/failure.ts";
 import { readSecretsFile } from "../../node/credentials/file-secrets.ts";
 import { systemDisk as disk } from "../../platform/disk.ts";
-import { hubPath } from "../../platform/hub/operator.ts";
-import { importedSecretsSchema, setCommand } from "../../protocol/secrets.ts";
+import { secretApi } from "../../protocol/routes/secrets.ts";
+import { setCommand } from "../../protocol/secrets.ts";
 import { print, redactor, table } from "../command.ts";
 import { type OperatorFlags, withHub } from "./connect.ts";
 
@@ -30,10 +30,8 @@ export async function importSecrets(file: string, flags: ImportFlags): Promise<v
   redactor.add(...values.map(({ value }) => value));
   refuseClash(values);
 
-  const json = { values: values.map(({ path, key, value }) => ({ path, key, value })) };
-  const result = await withHub(flags, (hub) =>
-    hub.call("POST", hubPath`/v1/envs/${flags.env}/secrets/import`, { json, reply: importedSecretsSchema }),
-  );
+  const body = { values: values.map(({ path, key, value }) => ({ path, key, value })) };
+  const result = await withHub(flags, (hub) => hub.call(secretApi.import, { params: { env: flags.env }, body }));
   const unnamed = given.names.filter((name) => !entries.some((entry) => entry.var === name));
   const absent = entries.filter((entry) => !present.includes(entry));
   const rows = result.secrets.map(({ path, changed, version, used_by }) => [

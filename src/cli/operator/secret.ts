@@ -4,13 +4,8 @@ import { type Command, Option } from "commander";
 import { decodeBytes } from "../../core/decode.ts";
 import { formatAge } from "../../core/duration.ts";
 import { Failure } from "../../core/failure.ts";
-import { hubPath } from "../../platform/hub/operator.ts";
-import {
-  type SecretChange,
-  secretChangeSchema,
-  secretListSchema,
-  secretRolledBackSchema,
-} from "../../protocol/secrets.ts";
+import { secretApi } from "../../protocol/routes/secrets.ts";
+import type { SecretChange } from "../../protocol/secrets.ts";
 import { confirm, confirmForGood, print, readStdin, redactor, table } from "../command.ts";
 import { usage } from "../usage.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
@@ -87,8 +82,8 @@ async function set(path: string, flags: SetFlags, { args }: Command): Promise<vo
       throw new Failure("INPUT_INVALID", "No value came on stdin.", { remedy: "To store an empty one, add --raw." });
     }
     redactor.add(value);
-    const json = { path, key: flags.key, value };
-    return hub.call("PUT", hubPath`/v1/envs/${flags.env}/secrets`, { json, reply: secretChangeSchema });
+    const body = { path, key: flags.key, value };
+    return hub.call(secretApi.set, { params: { env: flags.env }, body });
   });
   const done = `Set ${flags.key} of ${path} in ${flags.env} (version ${result.version}).`;
   print(flags, { ...result, key: flags.key }, `${done}\n${whoUses(result)}`);
@@ -106,10 +101,8 @@ function parseVersion(text: string): number {
 }
 
 async function rollback(path: string, flags: EnvFlags & { readonly to?: number }): Promise<void> {
-  const json = { path, to: flags.to };
-  const result = await withHub(flags, (hub) =>
-    hub.call("POST", hubPath`/v1/envs/${flags.env}/secrets/rollback`, { json, reply: secretRolledBackSchema }),
-  );
+  const body = { path, to: flags.to };
+  const result = await withHub(flags, (hub) => hub.call(secretApi.rollback, { params: { env: flags.env }, body }));
   const done = `${path} in ${flags.env} has the values of its version ${result.to} again (version ${result.version}).`;
   print(flags, result, `${done}\n${whoUses(result)}`);
 }
@@ -141,9 +134,7 @@ async function askUnseen(): Promise<string> {
 }
 
 async function list(flags: EnvFlags): Promise<void> {
-  const result = await withHub(flags, (hub) =>
-    hub.call("GET", hubPath`/v1/envs/${flags.env}/secrets`, { reply: secretListSchema }),
-  );
+  const result = await withHub(flags, (hub) => hub.call(secretApi.list, { params: { env: flags.env } }));
   const rows = result.secrets.map(({ path, keys, deleted, version, updated_at, used_by }) => [
     path,
     deleted ? "(deleted)" : keys.join(", "),
@@ -166,18 +157,14 @@ async function remove(path: string, flags: DeleteFlags): Promise<void> {
   if (allVersions) await confirmForGood(flags, stakes, "Delete it?");
   else await confirm(flags, `${stakes} Delete it?`);
   const query = { path, key, version, all_versions: allVersions };
-  const result = await withHub(flags, (hub) =>
-    hub.call("DELETE", hubPath`/v1/envs/${flags.env}/secrets`, { query, reply: secretChangeSchema }),
-  );
+  const result = await withHub(flags, (hub) => hub.call(secretApi.delete, { params: { env: flags.env }, query }));
   const undo =
     key === undefined ? `\`tugd secret undelete\` with --version ${result.version}` : "`tugd secret rollback`";
   print(flags, result, `Deleted ${what}.${allVersions ? "" : ` ${undo} brings it back.`}`);
 }
 
 async function undelete(path: string, flags: EnvFlags & { readonly version?: number }): Promise<void> {
-  const json = { path, version: flags.version };
-  const result = await withHub(flags, (hub) =>
-    hub.call("POST", hubPath`/v1/envs/${flags.env}/secrets/undelete`, { json, reply: secretChangeSchema }),
-  );
+  const body = { path, version: flags.version };
+  const result = await withHub(flags, (hub) => hub.call(secretApi.undelete, { params: { env: flags.env }, body }));
   print(flags, result, `Version ${result.version} of ${path} in ${flags.env} is back.`);
 }

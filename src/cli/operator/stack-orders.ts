@@ -1,9 +1,9 @@
 import type { Command } from "commander";
 import { shortSha, someOf } from "../../core/text.ts";
-import { hubPath } from "../../platform/hub/operator.ts";
+import { stackApi } from "../../protocol/routes/stacks.ts";
 import { type CommandModule, confirm, confirmForGood, print } from "../command.ts";
 import { waveOptions } from "../rollout/flags.ts";
-import { type ChangeFlags, followChange, planChange, sendChange, withChangeFlags } from "./change.ts";
+import { type ChangeFlags, changeInput, followChange, planChange, withChangeFlags } from "./change.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
 
 // The orders that an operator gives about a stack that is already published.
@@ -23,7 +23,7 @@ export const rollback: CommandModule = {
       .action(async (stack: string, flags: ChangeFlags & { readonly to?: string }) => {
         const plan = planChange(flags);
         await withHub(flags, async (hub) => {
-          const change = await sendChange(hub, plan, stack, "rollback", { to: flags.to?.toLowerCase() });
+          const change = await hub.call(stackApi.rollback, changeInput(plan, stack, { to: flags.to?.toLowerCase() }));
           const shas = [...new Set(change.nodes.flatMap((node) => node.sha ?? []))];
           const to = shas.length > 0 ? ` to ${someOf(shas.map(shortSha))}` : "";
           await followChange(hub, plan, change, `Rolling ${stack} back${to}`, {
@@ -40,7 +40,12 @@ export const refresh: CommandModule = {
       async (stack: string, flags: ChangeFlags) => {
         const plan = planChange(flags);
         await withHub(flags, async (hub) =>
-          followChange(hub, plan, await sendChange(hub, plan, stack, "refresh", {}), `Refreshing ${stack}`),
+          followChange(
+            hub,
+            plan,
+            await hub.call(stackApi.refresh, changeInput(plan, stack, {})),
+            `Refreshing ${stack}`,
+          ),
         );
       },
     );
@@ -66,7 +71,10 @@ export const down: CommandModule = {
           if (flags.purgeVolumes) await confirmForGood(flags, stakes, "Take it down and delete them?");
           else await confirm(flags, `Take ${stack} down ${where}?`);
           await withHub(flags, async (hub) => {
-            const change = await sendChange(hub, plan, stack, "down", { purge_volumes: flags.purgeVolumes });
+            const change = await hub.call(
+              stackApi.down,
+              changeInput(plan, stack, { purge_volumes: flags.purgeVolumes }),
+            );
             await followChange(hub, plan, change, `Taking ${stack} down`);
           });
         },
@@ -80,7 +88,7 @@ function freezing(verb: "freeze" | "unfreeze", effect: string): CommandModule {
       aboutStack(command, `tugd ${verb} shop --env prod`)
         .requiredOption("--env <env>", "its environment")
         .action(async (stack: string, flags: OperatorFlags & { readonly env: string }) => {
-          await withHub(flags, (hub) => hub.call("POST", hubPath`/v1/envs/${flags.env}/stacks/${stack}/${verb}`));
+          await withHub(flags, (hub) => hub.call(stackApi[verb], { params: { env: flags.env, stack } }));
           print(flags, { env_id: flags.env, stack, frozen: verb === "freeze" }, `${stack} in ${flags.env} ${effect}.`);
         });
     },

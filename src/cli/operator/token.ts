@@ -1,8 +1,7 @@
 import { type Command, Option } from "commander";
 import { formatAge, parseDurationMs } from "../../core/duration.ts";
-import { hubPath } from "../../platform/hub/operator.ts";
-import { createdTokenSchema, tokenListSchema } from "../../protocol/fleet.ts";
 import { ROLES, type Role } from "../../protocol/operator.ts";
+import { hubApi } from "../../protocol/routes/hub.ts";
 import { commandLog, print, repeatable, table } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
 import { age } from "./format.ts";
@@ -31,14 +30,14 @@ export function define(command: Command): void {
   operatorCommand(command.command("revoke <name>"), "tugd token revoke ci")
     .description("End a token")
     .action(async (name: string, flags: OperatorFlags) => {
-      await withHub(flags, (hub) => hub.call("DELETE", hubPath`/v1/tokens/${name}`));
+      await withHub(flags, (hub) => hub.call(hubApi.revokeToken, { params: { name } }));
       print(flags, { name, revoked: true }, `Revoked ${name}.`);
     });
 }
 
 async function create(name: string, flags: CreateFlags): Promise<void> {
   const expires_in_s = flags.expires === "never" ? undefined : parseDurationMs(flags.expires) / 1000;
-  const json = {
+  const body = {
     name,
     role: flags.role,
     envs: flags.env,
@@ -46,14 +45,14 @@ async function create(name: string, flags: CreateFlags): Promise<void> {
     privileged: flags.privileged,
     expires_in_s,
   };
-  const created = await withHub(flags, (hub) => hub.call("POST", "/v1/tokens", { json, reply: createdTokenSchema }));
+  const created = await withHub(flags, (hub) => hub.call(hubApi.createToken, { body }));
   const life = expires_in_s ? `expires in ${flags.expires}` : "never expires";
   if (!flags.json) commandLog().info(`The token ${name} ${life}. The hub keeps only its hash, so save it now:`);
   print(flags, created, created.token);
 }
 
 async function list(flags: OperatorFlags): Promise<void> {
-  const reply = await withHub(flags, (hub) => hub.call("GET", "/v1/tokens", { reply: tokenListSchema }));
+  const reply = await withHub(flags, (hub) => hub.call(hubApi.listTokens));
   const rows = reply.tokens.map((token) => [
     token.name,
     token.role === "deployer" && token.privileged ? "deployer, privileged" : token.role,

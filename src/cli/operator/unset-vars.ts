@@ -1,7 +1,7 @@
 import type { Packed } from "../../bundle/pack.ts";
 import { someOf } from "../../core/text.ts";
-import { hubPath, type OperatorClient } from "../../platform/hub/operator.ts";
-import { varListSchema } from "../../protocol/fleet.ts";
+import type { OperatorClient } from "../../platform/hub/operator.ts";
+import { stackApi } from "../../protocol/routes/stacks.ts";
 
 /** Asks the hub now. The answer names each of the `vars` that has no value for some nodes, and what they use instead. */
 export async function unsetVars(
@@ -10,7 +10,7 @@ export async function unsetVars(
   { manifest, varDefaults }: Packed,
 ): Promise<(nodes: readonly string[]) => string[]> {
   if (manifest.vars.length === 0) return () => [];
-  const { vars } = await hub.call("GET", hubPath`/v1/envs/${env}/vars`, { reply: varListSchema });
+  const { vars } = await hub.call(stackApi.listVars, { params: { env } });
   return (nodes) =>
     [...varDefaults].flatMap(([name, instead]) => {
       const rows = vars.filter((row) => row.name === name && (row.stack ?? manifest.stack) === manifest.stack);

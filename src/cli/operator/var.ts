@@ -1,6 +1,5 @@
 import type { Command } from "commander";
-import { hubPath } from "../../platform/hub/operator.ts";
-import { varListSchema, varsSetSchema } from "../../protocol/fleet.ts";
+import { stackApi } from "../../protocol/routes/stacks.ts";
 import { commandLog, parsePairs, print, table } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
 import { count } from "./format.ts";
@@ -31,19 +30,15 @@ function scoped(command: Command, example: string): Command {
 }
 
 async function change(flags: Flags, values: Record<string, string | null>): Promise<void> {
-  const json = { stack: flags.stack, node_id: flags.node, values };
-  const result = await withHub(flags, (hub) =>
-    hub.call("POST", hubPath`/v1/envs/${flags.env}/vars`, { json, reply: varsSetSchema }),
-  );
+  const body = { stack: flags.stack, node_id: flags.node, values };
+  const result = await withHub(flags, (hub) => hub.call(stackApi.setVars, { params: { env: flags.env }, body }));
   for (const warning of result.warnings) commandLog().warn(warning);
   const renewed = result.stacks.map((each) => `${each.stack} gets a new release on ${count(each.node_count, "node")}.`);
   print(flags, result, renewed.join("\n") || "Saved. No node's values have changed.");
 }
 
 async function list(flags: Flags): Promise<void> {
-  const reply = await withHub(flags, (hub) =>
-    hub.call("GET", hubPath`/v1/envs/${flags.env}/vars`, { reply: varListSchema }),
-  );
+  const reply = await withHub(flags, (hub) => hub.call(stackApi.listVars, { params: { env: flags.env } }));
   const reaches = (scope: string | null, asked: string | undefined): boolean => !scope || !asked || scope === asked;
   const vars = reply.vars.filter((each) => reaches(each.stack, flags.stack) && reaches(each.node_id, flags.node));
   const rows = vars.map((each) => [each.name, each.stack ?? "all", each.node_id ?? "all", each.value]);

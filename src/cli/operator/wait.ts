@@ -2,10 +2,10 @@ import { MAX_TIMER_MS } from "../../core/duration.ts";
 import { Failure } from "../../core/failure.ts";
 import { someOf } from "../../core/text.ts";
 import { systemClock } from "../../platform/clock.ts";
-import { hubPath, type OperatorClient } from "../../platform/hub/operator.ts";
-import { progressSchema } from "../../protocol/fleet.ts";
+import type { OperatorClient } from "../../platform/hub/operator.ts";
 import type { ChangeResult } from "../../protocol/operator.ts";
 import { type NodeProgress, progressOf } from "../../protocol/progress.ts";
+import { fleetApi } from "../../protocol/routes/fleet.ts";
 import { commandLog } from "../command.ts";
 import { statusLine } from "../terminal.ts";
 import { count, reason } from "./format.ts";
@@ -32,13 +32,17 @@ const FAILURES_SHOWN = 10;
 /** Follows a change until every node has answered it, or the time is up. */
 export async function waitFor(hub: OperatorClient, change: ChangeResult, options: WaitOptions): Promise<Waited> {
   const signal = AbortSignal.timeout(Math.min(options.timeoutMs, MAX_TIMER_MS));
-  const path = hubPath`/v1/envs/${change.env_id}/stacks/${change.stack}/nodes`;
   const display = progressDisplay();
   let progress = change.nodes.map(
     ({ node_id }): NodeProgress => ({ node_id, outcome: "pending", state: "pending", code: null, detail: "" }),
   );
   let cursor: string | undefined;
-  const look = () => hub.call("GET", path, { query: { cursor, wait_s: POLL_S }, reply: progressSchema, signal });
+  const look = () =>
+    hub.call(fleetApi.progress, {
+      params: { env: change.env_id, stack: change.stack },
+      query: { cursor, wait_s: POLL_S },
+      signal,
+    });
   try {
     while (!isSettled(progress, options)) {
       if (cursor) await systemClock.sleep(progress.length * PAUSE_MS_PER_NODE);

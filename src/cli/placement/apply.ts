@@ -2,12 +2,12 @@ import type { Command } from "commander";
 import { Failure } from "../../core/failure.ts";
 import { parsePlan } from "../../hub/placement/rules/plan.ts";
 import { systemDisk } from "../../platform/disk.ts";
-import type { PlacementWork } from "../../protocol/placement/authority.ts";
 import { type Plan, planSchema } from "../../protocol/placement/plan.ts";
+import { inEnv, placementApi } from "../../protocol/routes/placement.ts";
 import { commandLog, confirmForGood, print, readStdin } from "../command.ts";
 import { withHub } from "../operator/connect.ts";
 import { parsePlanFile } from "./plan-file.ts";
-import { deploymentsPath, type PlacementFlags, placementCommand } from "./scope.ts";
+import { type PlacementFlags, placementCommand } from "./scope.ts";
 
 interface ApplyFlags extends PlacementFlags {
   readonly check?: boolean;
@@ -44,11 +44,11 @@ async function run(file: string, flags: ApplyFlags): Promise<void> {
   const stakes = "A stack that this plan gives to another node starts there without the data that it has now.";
   if (flags.withoutData) await confirmForGood(flags, stakes, "Save it?");
   await withHub(flags, async (hub) => {
-    const { revision, nodes } = (await hub.call<{ plan: Plan }>("GET", deploymentsPath(flags))).plan;
+    const { revision, nodes } = (await hub.call(inEnv(placementApi.list), { params: { env: flags.env } })).plan;
     const query = { without_data: flags.withoutData };
-    const json = parsePlan({ revision, nodes, ...written });
-    const { plan } = await hub.call<{ plan: Plan }>("PUT", deploymentsPath(flags), { json, query });
-    const { fenced } = await hub.call<PlacementWork>("GET", deploymentsPath(flags, "/work"));
+    const body = parsePlan({ revision, nodes, ...written });
+    const { plan } = await hub.call(inEnv(placementApi.save), { params: { env: flags.env }, body, query });
+    const { fenced } = await hub.call(inEnv(placementApi.work), { params: { env: flags.env } });
     const stacks = Object.keys(plan.deployments);
     const needed = Object.keys(plan.nodes).filter((id) => stacks.length > 0 && !fenced.some(({ node }) => node === id));
     const saved = `Saved revision ${plan.revision} of the plan of ${flags.env}.`;

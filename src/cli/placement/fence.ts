@@ -1,7 +1,6 @@
 import type { Command } from "commander";
 import { isFailure } from "../../core/failure.ts";
-import { hubPath } from "../../platform/hub/operator.ts";
-import type { Fenced } from "../../protocol/placement/authority.ts";
+import { placementApi } from "../../protocol/routes/placement.ts";
 import { confirmForGood, print } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "../operator/connect.ts";
 import { stacksRunningOn } from "../operator/fleet.ts";
@@ -24,7 +23,7 @@ export function define(command: Command): void {
 }
 
 async function run(node: string, flags: FenceFlags): Promise<void> {
-  const json = { reason: flags.reason, destroyed: flags.destroyed };
+  const body = { reason: flags.reason, destroyed: flags.destroyed };
   const fenced = await withHub(flags, async (hub) => {
     const stacks = await stacksRunningOn(hub, node).catch((error: unknown) => {
       // Only a plan may know it.
@@ -34,7 +33,7 @@ async function run(node: string, flags: FenceFlags): Promise<void> {
     const named = stacks.length > 0 ? ` (${stacks.join(", ")})` : "";
     const stakes = `This revokes node ${node} and frees its stacks${named}. If it is only unreachable, they can end up running twice.`;
     await confirmForGood(flags, stakes, "Is it powered off?");
-    return hub.call<Fenced>("POST", hubPath`/v1/nodes/${node}/fence`, { json, query: { env: flags.env } });
+    return hub.call(placementApi.fence, { params: { node }, body, query: { env: flags.env } });
   });
   const next = (stack: string): string =>
     fenced.unpinned.includes(stack)

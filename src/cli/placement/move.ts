@@ -2,12 +2,13 @@ import type { Command } from "commander";
 import { parseDurationMs } from "../../core/duration.ts";
 import { Failure, isFailure } from "../../core/failure.ts";
 import { systemClock } from "../../platform/clock.ts";
-import { hubPath, type OperatorClient } from "../../platform/hub/operator.ts";
+import type { OperatorClient } from "../../platform/hub/operator.ts";
 import type { MoveProgress } from "../../protocol/placement/authority.ts";
+import { inEnv, placementApi } from "../../protocol/routes/placement.ts";
 import { commandLog, confirm, confirmForGood, print } from "../command.ts";
 import { withHub } from "../operator/connect.ts";
 import { usage } from "../usage.ts";
-import { deploymentsPath, type PlacementFlags, placementCommand } from "./scope.ts";
+import { type PlacementFlags, placementCommand } from "./scope.ts";
 
 interface MoveFlags extends PlacementFlags {
   readonly to?: string;
@@ -46,7 +47,7 @@ export function define(command: Command): void {
 }
 
 async function cancel(service: string, flags: MoveFlags): Promise<void> {
-  await withHub(flags, (hub) => hub.call("DELETE", deploymentsPath(flags, hubPath`/moves/${service}`)));
+  await withHub(flags, (hub) => hub.call(inEnv(placementApi.cancelMove), { params: { env: flags.env, service } }));
   print(flags, { service, cancelled: true }, `Cancelled the move of ${service}. It stays where it was.`);
 }
 
@@ -58,11 +59,11 @@ async function move(service: string, flags: MoveFlags): Promise<void> {
   const stakes = `The volumes and data/ of ${service} stay on the old node, and node ${to} starts it with what it has there, or empty.`;
   await (flags.withoutData ? confirmForGood(flags, stakes, question) : confirm(flags, question));
   const end = await withHub(flags, async (hub) => {
-    const json = { service, to, from, host, without_data: flags.withoutData };
+    const body = { service, to, from, host, without_data: flags.withoutData };
     return follow(
       hub,
       flags,
-      await hub.call<MoveProgress>("POST", deploymentsPath(flags, "/moves"), { json }),
+      await hub.call(inEnv(placementApi.move), { params: { env: flags.env }, body }),
       timeoutMs,
     );
   });
@@ -95,11 +96,12 @@ async function follow(
       });
     }
     await systemClock.sleep(POLL_MS);
-    const path = deploymentsPath(flags, hubPath`/moves/${service}`);
-    progress = await hub.call<MoveProgress>("GET", path, { query: { to } }).catch((error: unknown) => {
-      if (isFailure(error) && error.temporary) return progress;
-      throw error;
-    });
+    progress = await hub
+      .call(inEnv(placementApi.moveProgress), { params: { env: flags.env, service }, query: { to } })
+      .catch((error: unknown) => {
+        if (isFailure(error) && error.temporary) return progress;
+        throw error;
+      });
   }
   return progress;
 }

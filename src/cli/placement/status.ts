@@ -1,18 +1,18 @@
 import type { Command } from "commander";
-import type { PlacementStatus, PlacementWork, Route } from "../../protocol/placement/authority.ts";
-import type { Plan } from "../../protocol/placement/plan.ts";
+import type { PlacementWork, Route } from "../../protocol/placement/authority.ts";
+import { inEnv, placementApi } from "../../protocol/routes/placement.ts";
 import { print, table } from "../command.ts";
 import { withHub } from "../operator/connect.ts";
 import { count } from "../operator/format.ts";
-import { deploymentsPath, type PlacementFlags, placementCommand } from "./scope.ts";
+import { type PlacementFlags, placementCommand } from "./scope.ts";
 
 export function define(command: Command): void {
   placementCommand(command, "tugd placement status --env prod").action(async (flags: PlacementFlags) => {
     const [{ plan }, status, work] = await withHub(flags, (hub) =>
       Promise.all([
-        hub.call<{ plan: Plan }>("GET", deploymentsPath(flags)),
-        hub.call<PlacementStatus>("GET", deploymentsPath(flags, "/status")),
-        hub.call<PlacementWork>("GET", deploymentsPath(flags, "/work")),
+        hub.call(inEnv(placementApi.list), { params: { env: flags.env } }),
+        hub.call(inEnv(placementApi.status), { params: { env: flags.env } }),
+        hub.call(inEnv(placementApi.work), { params: { env: flags.env } }),
       ]),
     );
     const stacks = Object.entries(plan.deployments).map(([stack, { mode, instances }]) => [

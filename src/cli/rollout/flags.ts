@@ -1,7 +1,8 @@
 import { type Command, Option } from "commander";
 import { parseDurationMs } from "../../core/duration.ts";
 import { parseWaves } from "../../hub/rollouts/rules/waves.ts";
-import type { LockstepRequest, WavesRequest } from "../../protocol/rollouts/operator.ts";
+import type { BodyOf } from "../../protocol/routes/contract.ts";
+import type { stackApi } from "../../protocol/routes/stacks.ts";
 import { repeatable } from "../command.ts";
 import { usage } from "../usage.ts";
 
@@ -44,10 +45,7 @@ export function lockstepOptions(command: Command): Command {
 }
 
 /** The fields that these flags add to a publish or a refresh. */
-export function rolloutRequest(flags: RolloutFlags): {
-  waves?: Partial<WavesRequest>;
-  lockstep?: Partial<LockstepRequest>;
-} {
+export function rolloutRequest(flags: RolloutFlags): Pick<BodyOf<typeof stackApi.publish>, "waves" | "lockstep"> {
   const { waves, bake, maxFailures, lockstep, witness, deadline, switchDeadline } = flags;
   if (waves !== undefined && lockstep)
     throw usage("A rollout goes in waves or in lockstep.", "Leave one of the two out.");

@@ -1,8 +1,9 @@
 import { formatAge, MAX_TIMER_MS } from "../../core/duration.ts";
 import { Failure } from "../../core/failure.ts";
 import { systemClock as clock } from "../../platform/clock.ts";
-import { hubPath, type OperatorClient } from "../../platform/hub/operator.ts";
-import { type RolloutStatus, rolloutStatusSchema } from "../../protocol/rollouts/operator.ts";
+import type { OperatorClient } from "../../platform/hub/operator.ts";
+import type { RolloutStatus } from "../../protocol/rollouts/operator.ts";
+import { rolloutApi } from "../../protocol/routes/rollouts.ts";
 import { commandLog, type JsonFlag, print } from "../command.ts";
 import { notesOf } from "../operator/format.ts";
 import { untilAnswered } from "../operator/retry.ts";
@@ -63,9 +64,9 @@ async function follow(
 ): Promise<RolloutStatus> {
   const signal = AbortSignal.timeout(Math.min(timeoutMs, MAX_TIMER_MS));
   const look = (after?: string, until?: AbortSignal): Promise<RolloutStatus> =>
-    hub.call("GET", hubPath`/v1/rollouts/${id}`, {
+    hub.call(rolloutApi.status, {
+      params: { id },
       query: { after, wait_s: POLL_S },
-      reply: rolloutStatusSchema,
       timeoutMs: REPLY_MS,
       signal: until,
     });

@@ -2,13 +2,9 @@ import type { Command } from "commander";
 import { parseDurationMs } from "../../core/duration.ts";
 import { Failure } from "../../core/failure.ts";
 import { someOf } from "../../core/text.ts";
-import { hubPath, type OperatorClient } from "../../platform/hub/operator.ts";
-import {
-  auditSchema,
-  type RolloutSummary,
-  rolloutListSchema,
-  rolloutStatusSchema,
-} from "../../protocol/rollouts/operator.ts";
+import type { OperatorClient } from "../../platform/hub/operator.ts";
+import type { RolloutSummary } from "../../protocol/rollouts/operator.ts";
+import { rolloutApi } from "../../protocol/routes/rollouts.ts";
 import { confirm, print } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "../operator/connect.ts";
 import { usage } from "../usage.ts";
@@ -61,7 +57,7 @@ export function define(command: Command): void {
 }
 
 async function list(hub: OperatorClient, { env, stack, limit }: Flags): Promise<RolloutSummary[]> {
-  return (await hub.call("GET", "/v1/rollouts", { query: { env, stack, limit }, reply: rolloutListSchema })).rollouts;
+  return (await hub.call(rolloutApi.list, { query: { env, stack, limit } })).rollouts;
 }
 
 async function choose(hub: OperatorClient, flags: Flags): Promise<string> {
@@ -80,13 +76,13 @@ async function choose(hub: OperatorClient, flags: Flags): Promise<string> {
 
 async function status(hub: OperatorClient, id: string, flags: Flags): Promise<void> {
   if (flags.wait) return waitForRollout(hub, id, { ...flags, timeoutMs: parseDurationMs(flags.timeout ?? "15m") });
-  const reply = await hub.call("GET", hubPath`/v1/rollouts/${id}`, { reply: rolloutStatusSchema });
+  const reply = await hub.call(rolloutApi.status, { params: { id } });
   print(flags, reply, showStatus(reply, Date.now()));
 }
 
-function control(verb: string): Action {
+function control(verb: "pause" | "resume" | "abort"): Action {
   return async (hub, id, flags) => {
-    const reply = await hub.call("POST", hubPath`/v1/rollouts/${id}/${verb}`, { reply: rolloutStatusSchema });
+    const reply = await hub.call(rolloutApi[verb], { params: { id } });
     print(flags, reply, showStatus(reply, Date.now()));
   };
 }
@@ -97,7 +93,7 @@ async function abort(hub: OperatorClient, id: string, flags: Flags): Promise<voi
 }
 
 async function audit(hub: OperatorClient, id: string, flags: Flags): Promise<void> {
-  const reply = await hub.call("GET", hubPath`/v1/rollouts/${id}/audit`, { reply: auditSchema });
+  const reply = await hub.call(rolloutApi.audit, { params: { id } });
   print(flags, reply, showAudit(reply));
   if (reply.ok) return;
   throw new Failure("AUTHORITY_DAMAGED", `The record of rollout ${id} is damaged: ${reply.problem}.`, {

@@ -1,4 +1,4 @@
-import { z } from "zod";
+import { hubApi } from "../../protocol/routes/hub.ts";
 import type { Area } from "../area.ts";
 import { routesOf } from "../http/dispatch.ts";
 import { openApiDocument } from "../http/openapi.ts";
@@ -6,26 +6,12 @@ import { route } from "../http/route.ts";
 import { noteShared, withLimits } from "./limits.ts";
 import { tokenRoutes } from "./token-routes.ts";
 
-const health = route({
-  method: "GET",
-  path: "/healthz",
-  summary: "Whether the hub can reach its database",
-  access: { open: true },
-  reply: z.object({ ok: z.literal(true) }),
-  async handle({ hub }) {
-    await hub.db.selectFrom("environments").select("env_id").limit(1).execute();
-    return { ok: true as const };
-  },
+const health = route(hubApi.health, async ({ hub }) => {
+  await hub.db.selectFrom("environments").select("env_id").limit(1).execute();
+  return { ok: true as const };
 });
 
-const openApi = route({
-  method: "GET",
-  path: "/v1/openapi.json",
-  summary: "This document",
-  access: { role: "viewer" },
-  reply: z.record(z.string(), z.unknown()),
-  handle: async ({ hub }) => openApiDocument(routesOf(hub), hub.settings.publicUrl),
-});
+const openApi = route(hubApi.openApi, async ({ hub }) => openApiDocument(routesOf(hub), hub.settings.publicUrl));
 
 export const accessArea: Area = {
   routes: [health, openApi, ...tokenRoutes],

@@ -1,7 +1,8 @@
 import { Failure } from "../../core/failure.ts";
+import type { Access } from "../../protocol/routes/contract.ts";
 import type { HubRequest } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
-import type { Access, Caller } from "./caller.ts";
+import type { Caller } from "./caller.ts";
 import { authenticateOperator, isOperatorToken, unauthenticated } from "./tokens.ts";
 
 export function bearerOf(request: HubRequest): string | undefined {

@@ -1,6 +1,7 @@
 import { Failure } from "../../core/failure.ts";
 import type { Join } from "../../protocol/join.ts";
 import { ROLES, type Role } from "../../protocol/operator.ts";
+import type { Access } from "../../protocol/routes/contract.ts";
 
 export interface OperatorCaller {
   readonly kind: "operator";
@@ -36,19 +37,6 @@ export interface JoinCaller {
 }
 
 export type Caller = OperatorCaller | NodeCaller | PlacementCaller | JoinCaller | { readonly kind: "anonymous" };
-
-/** Who may call a route. A caller is also held to the `:env` and `:stack` in the route's path. */
-export interface Access {
-  /** Anyone: no bearer is looked at. */
-  readonly open?: true;
-  readonly node?: true;
-  readonly placement?: true;
-  readonly join?: true;
-  /** Operators with this role or a higher one. */
-  readonly role?: Role;
-  /** The route reaches beyond one stack (`env`) or one environment (`hub`), so a token limited that way is refused. */
-  readonly reach?: "env" | "hub";
-}
 
 export type CallerOf<A extends Access> =
   | (A extends { open: true } ? { readonly kind: "anonymous" } : never)

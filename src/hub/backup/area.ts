@@ -3,13 +3,8 @@ import { open } from "node:fs/promises";
 import { join } from "node:path";
 import { Failure } from "../../core/failure.ts";
 import { systemDisk } from "../../platform/disk.ts";
-import {
-  acceptedSchema,
-  acceptSchema,
-  BACKUP_SHA_HEADER,
-  backupRequestSchema,
-  reviewSchema,
-} from "../../protocol/backup.ts";
+import { BACKUP_SHA_HEADER } from "../../protocol/backup.ts";
+import { hubApi } from "../../protocol/routes/hub.ts";
 import type { Area } from "../area.ts";
 import { ADMIN_TOKEN_FILE, ensureAdminToken } from "../auth/admin-token.ts";
 import type { Caller } from "../auth/caller.ts";
@@ -23,52 +18,30 @@ import { reviewOf } from "./review.ts";
 import { underReview } from "./review-state.ts";
 import { noRoomForBackup, takeBackup } from "./take.ts";
 
-const access = { role: "admin", reach: "hub" } as const;
+const backup = route(hubApi.backup, ({ hub, actor, body, request }) =>
+  withScratch(hub.settings.dataDir, async (scratch) => {
+    if (hub.room?.fits(await usedBytes(hub)) === false) throw noRoomForBackup();
+    const options = { withoutKey: body.without_key, keyring: await keyringOf(hub) };
+    const file = await takeBackup(hub.settings, scratch, options, hub.clock);
+    const hash = createHash("sha256");
+    for await (const chunk of systemDisk.stream(file)) hash.update(chunk);
+    const detail = `Took a backup, ${body.without_key ? "without" : "with"} the key to its secrets.`;
+    await hub.write([], async (tx) => tx.event({ actor, kind: "backup.taken", detail }));
+    // The open file outlives its folder, so nothing is left behind however the download ends.
+    const stream = (await open(file)).createReadStream({ signal: request.signal }).on("error", () => undefined);
+    return new Reply(
+      200,
+      { "content-type": "application/vnd.sqlite3", [BACKUP_SHA_HEADER]: hash.digest("hex") },
+      stream,
+    );
+  }),
+);
 
-const backup = route({
-  method: "POST",
-  path: "/v1/backup",
-  summary: "A consistent backup of everything that the hub has",
-  access,
-  body: backupRequestSchema,
-  produces: "application/vnd.sqlite3",
-  handle: ({ hub, actor, body, request }) =>
-    withScratch(hub.settings.dataDir, async (scratch) => {
-      if (hub.room?.fits(await usedBytes(hub)) === false) throw noRoomForBackup();
-      const options = { withoutKey: body.without_key, keyring: await keyringOf(hub) };
-      const file = await takeBackup(hub.settings, scratch, options, hub.clock);
-      const hash = createHash("sha256");
-      for await (const chunk of systemDisk.stream(file)) hash.update(chunk);
-      const detail = `Took a backup, ${body.without_key ? "without" : "with"} the key to its secrets.`;
-      await hub.write([], async (tx) => tx.event({ actor, kind: "backup.taken", detail }));
-      // The open file outlives its folder, so nothing is left behind however the download ends.
-      const stream = (await open(file)).createReadStream({ signal: request.signal }).on("error", () => undefined);
-      return new Reply(
-        200,
-        { "content-type": "application/vnd.sqlite3", [BACKUP_SHA_HEADER]: hash.digest("hex") },
-        stream,
-      );
-    }),
-});
+const review = route(hubApi.reviewRestore, ({ hub }) => reviewOf(hub));
 
-const review = route({
-  method: "GET",
-  path: "/v1/restore",
-  summary: "How a hub that was started from a backup differs from what its nodes report",
-  access,
-  reply: reviewSchema,
-  handle: ({ hub }) => reviewOf(hub),
-});
-
-const accept = route({
-  method: "POST",
-  path: "/v1/restore/accept",
-  summary: "End the review, and let the hub give orders again",
-  access,
-  body: acceptSchema,
-  reply: acceptedSchema,
-  handle: async ({ hub, actor, body }) => ({ jump: await acceptRestore(hub, actor, body.allow_offline) }),
-});
+const accept = route(hubApi.acceptRestore, async ({ hub, actor, body }) => ({
+  jump: await acceptRestore(hub, actor, body.allow_offline),
+}));
 
 /** The writes that a review needs: reports, revocations and enrolment. Any other is refused, new ones too. */
 const FOR_REVIEW =

@@ -1,4 +1,6 @@
 import type { Directive, StackStatus } from "../../protocol/checkin.ts";
+import { agentApi } from "../../protocol/routes/agent.ts";
+import { pathOf } from "../../protocol/routes/contract.ts";
 import { type AssignmentRow, type NodeStackRow, RETAINED, VOLUMES } from "../stacks/tables.ts";
 import { hadData } from "./had-data.ts";
 import { verdictOf } from "./verdict.ts";
@@ -8,7 +10,7 @@ export type Standing = Omit<AssignmentRow, "node_id" | "env_id" | "action" | "as
 } & Pick<NodeStackRow, "status" | "verdict" | "verdict_generation" | "released_generation" | "accepted_loss">;
 
 function bundleUrl(publicUrl: string, sha: string): string {
-  return `${publicUrl}/v1/agent/bundles/${sha}`;
+  return publicUrl + pathOf(agentApi.bundle, { params: { sha } });
 }
 
 /** What a node is told of one assignment, given what its check-in says of that stack. */

@@ -1,9 +1,7 @@
-import { z } from "zod";
 import type { Manifest } from "../../bundle/manifest.ts";
 import { Failure } from "../../core/failure.ts";
 import { shortSha } from "../../core/text.ts";
-import { checkinSchema, directiveSchema, reportSchema } from "../../protocol/checkin.ts";
-import { seatSchema } from "../../protocol/rollouts/member.ts";
+import { agentApi } from "../../protocol/routes/agent.ts";
 import { bundleReply, findBundle } from "../bundles/bundles.ts";
 import { type Route, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
@@ -12,57 +10,30 @@ import type { NodeRow } from "../stacks/tables.ts";
 import { checkIn, liveNode } from "./checkin.ts";
 import { receiveReport } from "./record-report.ts";
 
-const checkin = route({
-  method: "POST",
-  path: "/v1/agent/checkin",
-  summary: "Say what the node runs, and hear what it should run",
-  access: { node: true },
-  body: checkinSchema,
-  reply: z.object({
-    vault: z.object({ mount: z.string().optional() }).optional(),
-    stacks: z.array(directiveSchema),
-    lockstep: z.array(seatSchema).optional(),
-    /** Differs when the hub wants a fresh check-in, so that a long poll ends. */
-    probe: z.string().optional(),
-    cursor: z.string().optional(),
-  }),
-  handle: ({ hub, caller, body, request }) => checkIn(hub, caller, body, request),
-});
+const checkin = route(agentApi.checkIn, ({ hub, caller, body, request }) => checkIn(hub, caller, body, request));
 
-const report = route({
-  method: "POST",
-  path: "/v1/agent/report",
-  summary: "Report how a stack is doing",
-  access: { node: true },
-  body: reportSchema.extend({ node_id: z.string().optional(), env_id: z.string().optional() }),
-  reply: z.object({ ok: z.literal(true) }),
-  async handle({ hub, caller, body: { node_id = caller.nodeId, env_id = caller.envId, ...said } }) {
+const report = route(
+  agentApi.report,
+  async ({ hub, caller, body: { node_id = caller.nodeId, env_id = caller.envId, ...said } }) => {
     if (node_id !== caller.nodeId || env_id !== caller.envId)
       throw new Failure("FORBIDDEN", "A node reports only for itself.");
     await receiveReport(hub, await liveNode(hub, caller), said);
     return { ok: true as const };
   },
-});
+);
 
-const bundle = route({
-  method: "GET",
-  path: "/v1/agent/bundles/:sha",
-  summary: "Fetch a bundle that the node is to run",
-  access: { node: true },
-  produces: "application/gzip",
-  async handle({ hub, caller, params: { sha } }) {
-    const node = await liveNode(hub, caller);
-    const found = (await mayFetch(hub, node, sha)) && (await findBundle(hub.db, node.env_id, sha));
-    if (found) {
-      // A node that joined, moved or was downgraded after the publish was not judged by it.
-      refuseOldAgents([node], (JSON.parse(found.manifest) as Manifest).requires ?? []);
-      return bundleReply(hub, found);
-    }
-    // The same answer whether or not it exists, so that a node learns nothing of other nodes' bundles.
-    throw new Failure("NOT_FOUND", `No bundle ${shortSha(sha)} is assigned to ${node.node_id}.`, {
-      remedy: "A later publish may have replaced it; the next check-in tells.",
-    });
-  },
+const bundle = route(agentApi.bundle, async ({ hub, caller, params: { sha } }) => {
+  const node = await liveNode(hub, caller);
+  const found = (await mayFetch(hub, node, sha)) && (await findBundle(hub.db, node.env_id, sha));
+  if (found) {
+    // A node that joined, moved or was downgraded after the publish was not judged by it.
+    refuseOldAgents([node], (JSON.parse(found.manifest) as Manifest).requires ?? []);
+    return bundleReply(hub, found);
+  }
+  // The same answer whether or not it exists, so that a node learns nothing of other nodes' bundles.
+  throw new Failure("NOT_FOUND", `No bundle ${shortSha(sha)} is assigned to ${node.node_id}.`, {
+    remedy: "A later publish may have replaced it; the next check-in tells.",
+  });
 });
 
 async function mayFetch(hub: Hub, node: NodeRow, sha: string): Promise<boolean> {

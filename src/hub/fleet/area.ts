@@ -1,17 +1,6 @@
 import { sha256 } from "../../core/canonical-json.ts";
-import {
-  eventListSchema,
-  eventsQuerySchema,
-  fleetSchema,
-  historySchema,
-  type NodeDetail,
-  type NodeView,
-  nodeDetailSchema,
-  nodeListSchema,
-  progressQuerySchema,
-  progressSchema,
-  scopeQuerySchema,
-} from "../../protocol/fleet.ts";
+import type { NodeDetail, NodeView } from "../../protocol/fleet.ts";
+import { fleetApi } from "../../protocol/routes/fleet.ts";
 import type { Area } from "../area.ts";
 import { inScope, type OperatorCaller, requireReach, requireScope } from "../auth/caller.ts";
 import { nodeFilter } from "../auth/visible.ts";
@@ -25,7 +14,6 @@ import { readEvents } from "./events.ts";
 import { historyOf } from "./history.ts";
 import { nodeStackViews, nodeViews } from "./views.ts";
 
-const VIEWER = { role: "viewer" } as const;
 const REPORTS_SHOWN = 50;
 
 async function checkScope(
@@ -48,122 +36,79 @@ async function visibleNodes(
   return all.filter((node) => inScope(caller, node.env_id) && isVisible(node.node_id));
 }
 
-const nodes = route({
-  method: "GET",
-  path: "/v1/nodes",
-  summary: "List the nodes",
-  access: VIEWER,
-  query: scopeQuerySchema.pick({ env: true }),
-  reply: nodeListSchema,
-  handle: async ({ hub, caller, query }) => ({ now: hub.clock.now(), nodes: await visibleNodes(hub, caller, query) }),
+const nodes = route(fleetApi.listNodes, async ({ hub, caller, query }) => ({
+  now: hub.clock.now(),
+  nodes: await visibleNodes(hub, caller, query),
+}));
+
+const node = route(fleetApi.showNode, async ({ hub, caller, params: { node: node_id } }): Promise<NodeDetail> => {
+  requireScope(caller, (await requireNode(hub.db, node_id)).env_id);
+  // A node without the token's stacks is the environment's business.
+  if (!(await nodeFilter(hub.db, caller))(node_id)) requireReach(caller, "env");
+  const views = await nodeViews(hub, { node_id });
+  const stacks = (await nodeStackViews(hub, views, { node_id })).filter((view) => inScope(caller, null, view.stack));
+  const observed = await hub.db
+    .selectFrom("node_stacks")
+    .select(["stack", "status"])
+    .where("node_id", "=", node_id)
+    .execute();
+  const containers = new Map(observed.map((row) => [row.stack, JSON.parse(row.status ?? "{}").containers]));
+  const reports = await hub.db
+    .selectFrom("reports")
+    .select(["at", "body", "log_tail"])
+    .where("node_id", "=", node_id)
+    .$if(caller.stacks.length > 0, (select) => select.where("stack", "in", caller.stacks))
+    .orderBy("id", "desc")
+    .limit(REPORTS_SHOWN)
+    .execute();
+  return {
+    now: hub.clock.now(),
+    node: views[0] as NodeView,
+    stacks: stacks.map((view) => ({ ...view, containers: containers.get(view.stack) ?? null })),
+    reports: reports.map(({ body, ...rest }) => ({ ...JSON.parse(body), ...rest })),
+  };
 });
 
-const node = route({
-  method: "GET",
-  path: "/v1/nodes/:node",
-  summary: "One node's facts, containers and last reports",
-  access: VIEWER,
-  reply: nodeDetailSchema,
-  async handle({ hub, caller, params: { node: node_id } }): Promise<NodeDetail> {
-    requireScope(caller, (await requireNode(hub.db, node_id)).env_id);
-    // A node without the token's stacks is the environment's business.
-    if (!(await nodeFilter(hub.db, caller))(node_id)) requireReach(caller, "env");
-    const views = await nodeViews(hub, { node_id });
-    const stacks = (await nodeStackViews(hub, views, { node_id })).filter((view) => inScope(caller, null, view.stack));
-    const observed = await hub.db
-      .selectFrom("node_stacks")
-      .select(["stack", "status"])
-      .where("node_id", "=", node_id)
-      .execute();
-    const containers = new Map(observed.map((row) => [row.stack, JSON.parse(row.status ?? "{}").containers]));
-    const reports = await hub.db
-      .selectFrom("reports")
-      .select(["at", "body", "log_tail"])
-      .where("node_id", "=", node_id)
-      .$if(caller.stacks.length > 0, (select) => select.where("stack", "in", caller.stacks))
-      .orderBy("id", "desc")
-      .limit(REPORTS_SHOWN)
-      .execute();
+const fleet = route(fleetApi.fleet, async ({ hub, caller, query }) => {
+  const visible = await visibleNodes(hub, caller, query);
+  const stacks = await nodeStackViews(hub, visible, { env_id: query.env, stack: query.stack });
+  return {
+    now: hub.clock.now(),
+    warnings: [...(await hubWarnings(hub)), ...vaultWarnings(hub)],
+    nodes: visible,
+    stacks: stacks.filter((view) => inScope(caller, null, view.stack)),
+  };
+});
+
+const progress = route(fleetApi.progress, async ({ hub, params: { env, stack }, query, request: { signal } }) => {
+  await requireStack(hub.db, env, stack);
+  const timeoutMs = Math.min(query.wait_s, hub.settings.limits.long_poll_s) * 1000;
+  const read = async () => {
+    const managed = (await nodeViews(hub, { env_id: env })).filter(({ state }) => state !== "revoked");
+    const views = await nodeStackViews(hub, managed, { env_id: env, stack });
     return {
-      now: hub.clock.now(),
-      node: views[0] as NodeView,
-      stacks: stacks.map((view) => ({ ...view, containers: containers.get(view.stack) ?? null })),
-      reports: reports.map(({ body, ...rest }) => ({ ...JSON.parse(body), ...rest })),
+      cursor: sha256(JSON.stringify(views.map(({ seen_at: _, ...rest }) => rest))).slice(0, 32),
+      nodes: views,
     };
-  },
+  };
+  return hub.bus.poll(topics.stack(env, stack), { timeoutMs, signal }, read, ({ cursor }) => cursor !== query.cursor);
 });
 
-const fleet = route({
-  method: "GET",
-  path: "/v1/fleet",
-  summary: "How every stack stands on every node",
-  access: VIEWER,
-  query: scopeQuerySchema,
-  reply: fleetSchema,
-  async handle({ hub, caller, query }) {
-    const visible = await visibleNodes(hub, caller, query);
-    const stacks = await nodeStackViews(hub, visible, { env_id: query.env, stack: query.stack });
-    return {
-      now: hub.clock.now(),
-      warnings: [...(await hubWarnings(hub)), ...vaultWarnings(hub)],
-      nodes: visible,
-      stacks: stacks.filter((view) => inScope(caller, null, view.stack)),
-    };
-  },
+const history = route(fleetApi.history, async ({ hub, params: { env, stack } }) => {
+  await requireStack(hub.db, env, stack);
+  return { now: hub.clock.now(), changes: await historyOf(hub.db, env, stack) };
 });
 
-const progress = route({
-  method: "GET",
-  path: "/v1/envs/:env/stacks/:stack/nodes",
-  summary: "How one stack stands on its nodes; a long poll while `cursor` is the latest",
-  access: VIEWER,
-  query: progressQuerySchema,
-  reply: progressSchema,
-  async handle({ hub, params: { env, stack }, query, request: { signal } }) {
-    await requireStack(hub.db, env, stack);
-    const timeoutMs = Math.min(query.wait_s, hub.settings.limits.long_poll_s) * 1000;
-    const read = async () => {
-      const managed = (await nodeViews(hub, { env_id: env })).filter(({ state }) => state !== "revoked");
-      const views = await nodeStackViews(hub, managed, { env_id: env, stack });
-      return {
-        cursor: sha256(JSON.stringify(views.map(({ seen_at: _, ...rest }) => rest))).slice(0, 32),
-        nodes: views,
-      };
-    };
-    return hub.bus.poll(topics.stack(env, stack), { timeoutMs, signal }, read, ({ cursor }) => cursor !== query.cursor);
-  },
-});
-
-const history = route({
-  method: "GET",
-  path: "/v1/envs/:env/stacks/:stack/history",
-  summary: "Who changed a stack, and how each change went",
-  access: VIEWER,
-  reply: historySchema,
-  async handle({ hub, params: { env, stack } }) {
-    await requireStack(hub.db, env, stack);
-    return { now: hub.clock.now(), changes: await historyOf(hub.db, env, stack) };
-  },
-});
-
-const events = route({
-  method: "GET",
-  path: "/v1/events",
-  summary: "The event log; a long poll while there is nothing `after`",
-  access: VIEWER,
-  query: eventsQuerySchema,
-  reply: eventListSchema,
-  async handle({ hub, caller, query, request: { signal } }) {
-    await checkScope(hub, caller, query);
-    const timeoutMs = Math.min(query.wait_s, hub.settings.limits.long_poll_s) * 1000;
-    const found = await hub.bus.poll(
-      topics.events,
-      { timeoutMs, signal },
-      () => readEvents(hub.db, caller, query),
-      (rows) => rows.length > 0,
-    );
-    return { now: hub.clock.now(), events: found };
-  },
+const events = route(fleetApi.events, async ({ hub, caller, query, request: { signal } }) => {
+  await checkScope(hub, caller, query);
+  const timeoutMs = Math.min(query.wait_s, hub.settings.limits.long_poll_s) * 1000;
+  const found = await hub.bus.poll(
+    topics.events,
+    { timeoutMs, signal },
+    () => readEvents(hub.db, caller, query),
+    (rows) => rows.length > 0,
+  );
+  return { now: hub.clock.now(), events: found };
 });
 
 /** What an operator can look at. */

@@ -1,5 +1,5 @@
 import { css, js } from "../../dashboard/main.ts?bundled";
-import { gridQuerySchema, gridSchema } from "../../protocol/grid.ts";
+import { fleetApi } from "../../protocol/routes/fleet.ts";
 import type { Area } from "../area.ts";
 import { requireScope } from "../auth/caller.ts";
 import { Reply, type Route, route } from "../http/route.ts";
@@ -41,20 +41,12 @@ function file(path: string, summary: string, type: string, body: string): Route 
     "cross-origin-opener-policy": "same-origin",
   };
   const handle = async (): Promise<Reply> => new Reply(200, headers, body);
-  return route({ method: "GET", path, summary, access: { open: true }, produces: type, handle });
+  return route({ method: "GET", path, summary, access: { open: true }, produces: type }, handle);
 }
 
-const grid = route({
-  method: "GET",
-  path: "/v1/fleet/grid",
-  summary: "One page of the grid of nodes by stacks",
-  access: { role: "viewer" },
-  query: gridQuerySchema,
-  reply: gridSchema,
-  async handle({ hub, caller, query }) {
-    requireScope(caller, query.env, query.stack);
-    return { ...gridOf(await fleetSnapshot(hub, caller), query, hub.clock.now()), warnings: await hubWarnings(hub) };
-  },
+const grid = route(fleetApi.grid, async ({ hub, caller, query }) => {
+  requireScope(caller, query.env, query.stack);
+  return { ...gridOf(await fleetSnapshot(hub, caller), query, hub.clock.now()), warnings: await hubWarnings(hub) };
 });
 
 export const dashboardArea: Area = {

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { VERSION } from "../../core/version.ts";
 import { errorSchema } from "../../protocol/checkin.ts";
-import type { Access } from "../auth/caller.ts";
+import type { Access } from "../../protocol/routes/contract.ts";
 import type { Route } from "./route.ts";
 
 type Json = Record<string, unknown>;

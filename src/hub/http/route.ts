@@ -1,8 +1,7 @@
-import type { z } from "zod";
-import type { Access, CallerOf } from "../auth/caller.ts";
+import type { Contract, ParamNames, Parsed } from "../../protocol/routes/contract.ts";
+import type { CallerOf } from "../auth/caller.ts";
 import type { Hub } from "../hub.ts";
 
-export type Method = "GET" | "POST" | "PUT" | "DELETE";
 export type Bytes = string | Uint8Array | AsyncIterable<Uint8Array>;
 
 /** A request, whether or not it came over a socket. */
@@ -32,54 +31,30 @@ export class Reply {
   }
 }
 
-type ParamNames<Path extends string> = Path extends `${string}:${infer Rest}`
-  ? Rest extends `${infer Name}/${infer Tail}`
-    ? Name | ParamNames<Tail>
-    : Rest
-  : Path extends `${string}*`
-    ? "*"
-    : never;
-
-export interface Call<Path extends string, A extends Access, Body, Query> {
+export interface Call<C extends Contract> {
   readonly hub: Hub;
-  readonly caller: CallerOf<A>;
+  readonly caller: CallerOf<C["access"]>;
   /** The caller's name for the event log. */
   readonly actor: string;
   /** Decoded. `:env`, `:node`, `:stack` and `:sha` are well-formed, though they may name nothing. */
-  readonly params: Readonly<Record<ParamNames<Path>, string>>;
-  readonly query: Query;
-  readonly body: Body;
+  readonly params: Readonly<Record<ParamNames<C["path"]>, string>>;
+  readonly query: Parsed<C, "query">;
+  readonly body: Parsed<C, "body">;
   /** The text that `body` was read from. */
   readonly rawBody: string;
   readonly request: HubRequest;
 }
 
-export interface RouteSpec<Path extends string, A extends Access, Body, Query, Result> {
-  readonly method: Method;
-  /** With `:name` for one segment, and a final `*` for the rest. */
-  readonly path: Path;
-  readonly summary: string;
-  readonly access: A;
-  readonly query?: z.ZodType<Query>;
-  /** A JSON body. Without it, the handler may read `request.body` itself. */
-  readonly body?: z.ZodType<Body>;
-  /** For the OpenAPI document, when `body` lets anything pass so that the handler can word its own refusals. */
-  readonly bodyShape?: z.ZodType;
-  readonly maxBodyBytes?: number;
-  /** Without it the handler can return no JSON, so the OpenAPI document lacks no schema. */
-  readonly reply?: z.ZodType<Result>;
-  /** Media types, for a body or a reply that is not JSON. */
-  readonly consumes?: string;
-  readonly produces?: string;
-  /** Throws a `Failure` to refuse. Returning nothing gives a 204. */
-  handle(call: Call<Path, A, Body, Query>): Promise<NoInfer<Result> | Reply>;
+/** Throws a `Failure` to refuse. Returning nothing gives a 204. */
+export type Handler<C extends Contract, More = unknown> = (
+  call: Call<C> & More,
+) => Promise<Parsed<C, "reply", void> | Reply>;
+
+export interface Route extends Contract {
+  handle(call: Omit<Call<Contract>, "query" | "body"> & { query: unknown; body: unknown }): Promise<unknown>;
 }
 
-export type Route = RouteSpec<string, Access, unknown, unknown, unknown>;
-
-/** Declares a route. The server, the OpenAPI document and the test of who may call what are all made from these. */
-export function route<Path extends string, const A extends Access, Body = undefined, Query = undefined, Result = void>(
-  spec: RouteSpec<Path, A, Body, Query, Result>,
-): Route {
-  return spec as unknown as Route;
+/** Binds a handler to its contract. The server, the OpenAPI document and the test of who may call what use these. */
+export function route<const C extends Contract>(contract: C, handle: NoInfer<Handler<C>>): Route {
+  return { ...contract, handle: handle as unknown as Route["handle"] };
 }

@@ -1,5 +1,6 @@
 import { Failure } from "../../core/failure.ts";
 import { decodeJoin, type Join } from "../../protocol/join.ts";
+import { hubApi } from "../../protocol/routes/hub.ts";
 import type { Area } from "../area.ts";
 import { type JoinCaller, type OperatorCaller, requireScope } from "../auth/caller.ts";
 import { findEnrolment } from "../auth/nodes/enrolments.ts";
@@ -10,35 +11,26 @@ import { addNode } from "../nodes/nodes.ts";
 import { keyringOf } from "../secrets/keyring.ts";
 import { envLock, requireNode } from "../stacks/lookup.ts";
 import { packAgent } from "./agent-package.ts";
-import { AGENT_PACKAGE_PATH, renderKit } from "./kit.ts";
-
-const SHELL_SCRIPT = "text/x-shellscript";
-const GZIP = "application/gzip";
+import { renderKit } from "./kit.ts";
 
 // Packed once, so that the digest in a kit still holds if the hub's files are upgraded beneath it.
 const agentPackageOf = perHub(() => packAgent());
 
-const kit = route({
-  method: "GET",
-  path: "/v1/backends/:node/agent/install",
-  summary: "The script that installs the agent and enrols the node, with a grant in it",
-  access: { role: "admin", reach: "env", join: true },
-  produces: SHELL_SCRIPT,
-  async handle({ hub, caller, params }) {
-    const { sha256 } = await agentPackageOf(hub);
-    const join = caller.kind === "join" ? ownJoin(caller, params.node) : await freshJoin(hub, caller, params.node);
-    return new Reply(200, { "content-type": SHELL_SCRIPT, "cache-control": "no-store" }, renderKit(join, sha256));
-  },
+const kit = route(hubApi.installKit, async ({ hub, caller, params }) => {
+  const { sha256 } = await agentPackageOf(hub);
+  const join = caller.kind === "join" ? ownJoin(caller, params.node) : await freshJoin(hub, caller, params.node);
+  return new Reply(
+    200,
+    { "content-type": hubApi.installKit.produces, "cache-control": "no-store" },
+    renderKit(join, sha256),
+  );
 });
 
-const agentPackage = route({
-  method: "GET",
-  path: AGENT_PACKAGE_PATH,
-  summary: "The agent and its systemd units, in this hub's version",
-  access: { open: true },
-  produces: GZIP,
-  handle: async ({ hub }) => new Reply(200, { "content-type": GZIP }, (await agentPackageOf(hub)).archive),
-});
+const agentPackage = route(
+  hubApi.agentPackage,
+  async ({ hub }) =>
+    new Reply(200, { "content-type": hubApi.agentPackage.produces }, (await agentPackageOf(hub)).archive),
+);
 
 /** The holder of a join string gets back no credential but that one, so a failed install can be tried again. */
 function ownJoin({ nodeId, join }: JoinCaller, asked: string): Join {

@@ -1,9 +1,8 @@
 import { shellQuoted } from "../../core/shell.ts";
 import { encodeJoin, type Join } from "../../protocol/join.ts";
 import { ENDPOINT_PORT } from "../../protocol/placement/authority.ts";
+import { hubApi } from "../../protocol/routes/hub.ts";
 import steps from "./kit.sh?raw";
-
-export const AGENT_PACKAGE_PATH = "/v1/agent/package";
 
 /** The script that takes a host to an enrolled node. It holds the grant. */
 export function renderKit(join: Join, agentSha256: string): string {
@@ -11,7 +10,7 @@ export function renderKit(join: Join, agentSha256: string): string {
     node_id: join.node_id,
     join: encodeJoin(join),
     hub_ca: join.hub.ca ?? "",
-    agent_url: `${join.hub.url.replace(/\/+$/, "")}${AGENT_PACKAGE_PATH}`,
+    agent_url: `${join.hub.url.replace(/\/+$/, "")}${hubApi.agentPackage.path}`,
     agent_sha256: agentSha256,
     endpoint_listen: join.placement ? listenStream(join.placement.listen) : "",
   };

@@ -1,3 +1,4 @@
+import { hubApi } from "../../protocol/routes/hub.ts";
 import type { Area } from "../area.ts";
 import { Reply, route } from "../http/route.ts";
 import { countReport, flushCounters } from "./counters.ts";
@@ -5,18 +6,11 @@ import { readFacts } from "./facts.ts";
 
 const FLUSH_MS = 5000;
 
-const metrics = route({
-  method: "GET",
-  path: "/metrics",
-  summary: "Prometheus metrics, within the token's environments and stacks",
-  access: { role: "viewer" },
-  produces: "text/plain",
-  async handle({ hub, caller }) {
-    await flushCounters(hub);
-    const { registryOf } = await import("./series.ts");
-    const registry = registryOf(await readFacts(hub, caller));
-    return new Reply(200, { "content-type": registry.contentType }, await registry.metrics());
-  },
+const metrics = route(hubApi.metrics, async ({ hub, caller }) => {
+  await flushCounters(hub);
+  const { registryOf } = await import("./series.ts");
+  const registry = registryOf(await readFacts(hub, caller));
+  return new Reply(200, { "content-type": registry.contentType }, await registry.metrics());
 });
 
 export const metricsArea: Area = {

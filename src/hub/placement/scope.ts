@@ -1,36 +1,29 @@
 import { Failure } from "../../core/failure.ts";
-import { type Access, authorise, type Caller } from "../auth/caller.ts";
-import { type Call, type Route, type RouteSpec, route } from "../http/route.ts";
+import type { Contract } from "../../protocol/routes/contract.ts";
+import { inEnv } from "../../protocol/routes/placement.ts";
+import { authorise, type Caller } from "../auth/caller.ts";
+import { type Handler, type Route, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import { requireEnv } from "../stacks/lookup.ts";
 import { DEFAULT_ENV } from "./settings.ts";
 
-type Spec<Path extends string, A extends Access, Body, Query, Result> = Omit<
-  RouteSpec<Path, A, Body, Query, Result>,
-  "handle"
-> & {
-  handle(call: Call<Path, A, Body, Query> & { envId: string }): Promise<NoInfer<Result>>;
-};
-
 /** A route under each environment's `coordinator_url`: `/envs/:env`, and for `default` the root as well. */
-export function coordinatorRoute<
-  Path extends string,
-  const A extends Access,
-  Body = undefined,
-  Query = undefined,
-  Result = void,
->(spec: Spec<Path, A, Body, Query, Result>): Route[] {
-  const handle = async (call: Call<Path, A, Body, Query>): Promise<Result> => {
+export function coordinatorRoute<C extends Contract>(
+  contract: C,
+  answer: NoInfer<Handler<C, { envId: string }>>,
+): Route[] {
+  const handle: Handler<C> = async (call) => {
     const envId = (call.params as { env?: string }).env ?? DEFAULT_ENV;
-    authorise(call.caller, spec.access, { env: envId });
+    authorise(call.caller, contract.access, { env: envId });
     const caller: Caller = call.caller;
     if (caller.kind !== "placement" || caller.envId === null) await requireEnv(call.hub.db, envId);
-    return spec.handle({ ...call, envId }).catch((error: unknown) => {
+    return answer({ ...call, envId }).catch((error: unknown) => {
       // Protocol 1 has only `detail`, so the next step has to be in it.
       throw error instanceof Failure ? new Failure(error.code, withEnvFlag(error.detail, envId)) : error;
     });
   };
-  return ["", "/envs/:env"].map((prefix) => route({ ...spec, path: `${prefix}${spec.path}` as Path, handle }));
+  const atRoot = route(contract, handle);
+  return [atRoot, inEnv(atRoot)];
 }
 
 /** The rules know no environment, but a command that they suggest should work as it is pasted. */

@@ -1,12 +1,8 @@
 import { Failure } from "../../core/failure.ts";
-import { type Anchor, anchorSchema, type Receipt, receiptSchema } from "../../protocol/rollouts/log.ts";
-import {
-  confirmationSchema,
-  lossSchema,
-  type NodeReceipts,
-  nodeReceiptsSchema,
-} from "../../protocol/rollouts/member.ts";
+import type { Anchor, Receipt } from "../../protocol/rollouts/log.ts";
+import type { NodeReceipts } from "../../protocol/rollouts/member.ts";
 import type { Operation } from "../../protocol/rollouts/operation.ts";
+import { lockstepApi } from "../../protocol/routes/rollouts.ts";
 import type { NodeCaller } from "../auth/caller.ts";
 import { type Route, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
@@ -50,85 +46,55 @@ function own(receipt: Receipt, caller: NodeCaller): Receipt {
   throw new Failure("FORBIDDEN", `${caller.nodeId} cannot present a receipt of ${receipt.node}.`);
 }
 
-const certifyRoute = route({
-  method: "POST",
-  path: "/v1/agent/rollouts/:id/receipts",
-  summary: "Certify an installation receipt",
-  access: { node: true },
-  body: receiptSchema,
-  reply: anchorSchema,
-  handle({ hub, caller, params: { id }, body }) {
-    const receipt = own(body, caller);
-    return answer(hub, {
-      id,
-      caller,
-      decide: (operation, present) => certify(operation, receipt, present),
-      async after(tx, rollout) {
-        if (receipt.round !== rollout.step || rollout.stage === "switch" || rollout.outcome) return;
-        await amendMember(tx, rollout, receipt.node, { heard_sequence: rollout.head_sequence });
-        tx.wake(ROLLOUTS_TOPIC);
-      },
-    });
-  },
+const certifyRoute = route(lockstepApi.certify, ({ hub, caller, params: { id }, body }) => {
+  const receipt = own(body, caller);
+  return answer(hub, {
+    id,
+    caller,
+    decide: (operation, present) => certify(operation, receipt, present),
+    async after(tx, rollout) {
+      if (receipt.round !== rollout.step || rollout.stage === "switch" || rollout.outcome) return;
+      await amendMember(tx, rollout, receipt.node, { heard_sequence: rollout.head_sequence });
+      tx.wake(ROLLOUTS_TOPIC);
+    },
+  });
 });
 
-const confirmRoute = route({
-  method: "POST",
-  path: "/v1/agent/rollouts/:id/confirmations",
-  summary: "Confirm, just before promotion, that a receipt is in the cleared round",
-  access: { node: true },
-  body: confirmationSchema,
-  reply: anchorSchema,
-  handle({ hub, caller, params: { id }, body: { start_s, ...body } }) {
-    const receipt = own(body, caller);
-    return answer(hub, {
-      id,
-      caller,
-      decide: (operation, present) => confirm(operation, receipt, present),
-      async after(tx, rollout) {
-        if (start_s !== undefined) await allowForStart(tx, rollout, start_s);
-      },
-    });
-  },
+const confirmRoute = route(lockstepApi.confirm, ({ hub, caller, params: { id }, body: { start_s, ...body } }) => {
+  const receipt = own(body, caller);
+  return answer(hub, {
+    id,
+    caller,
+    decide: (operation, present) => confirm(operation, receipt, present),
+    async after(tx, rollout) {
+      if (start_s !== undefined) await allowForStart(tx, rollout, start_s);
+    },
+  });
 });
 
-const lossRoute = route({
-  method: "POST",
-  path: "/v1/agent/rollouts/:id/losses",
-  summary: "Declare that a certified release is no longer held",
-  access: { node: true },
-  body: lossSchema,
-  reply: anchorSchema,
-  handle: ({ hub, caller, params: { id }, body }) =>
-    answer(hub, { id, caller, decide: (operation) => declareLoss(operation, { ...body, node: caller.nodeId }) }),
-});
+const lossRoute = route(lockstepApi.declareLoss, ({ hub, caller, params: { id }, body }) =>
+  answer(hub, { id, caller, decide: (operation) => declareLoss(operation, { ...body, node: caller.nodeId }) }),
+);
 
-const receiptsRoute = route({
-  method: "GET",
-  path: "/v1/agent/receipts",
-  summary: "The installation receipts that the hub has from this node",
-  access: { node: true },
-  reply: nodeReceiptsSchema,
-  async handle({ hub, caller }) {
-    const rollouts = await hub.db
-      .selectFrom("rollouts")
-      .innerJoin("rollout_members", "rollout_id", "id")
-      .selectAll("rollouts")
-      .where("node_id", "=", caller.nodeId)
-      .where("env_id", "=", caller.envId)
-      .where("kind", "=", "lockstep")
-      .execute();
-    const receipts: NodeReceipts["receipts"] = [];
-    for (const { id } of rollouts) {
-      // What follows a damaged append is not vouched for, so the node finds it missing.
-      const { entries, appends } = await readLog(hub.db, id);
-      for (const [at, entry] of entries.entries()) {
-        if (entry.kind !== "receipt" || entry.receipt.node !== caller.nodeId) continue;
-        receipts.push({ receipt: entry.receipt, sequence: at + 1, digest: appends[at]?.digest ?? "" });
-      }
+const receiptsRoute = route(lockstepApi.receipts, async ({ hub, caller }) => {
+  const rollouts = await hub.db
+    .selectFrom("rollouts")
+    .innerJoin("rollout_members", "rollout_id", "id")
+    .selectAll("rollouts")
+    .where("node_id", "=", caller.nodeId)
+    .where("env_id", "=", caller.envId)
+    .where("kind", "=", "lockstep")
+    .execute();
+  const receipts: NodeReceipts["receipts"] = [];
+  for (const { id } of rollouts) {
+    // What follows a damaged append is not vouched for, so the node finds it missing.
+    const { entries, appends } = await readLog(hub.db, id);
+    for (const [at, entry] of entries.entries()) {
+      if (entry.kind !== "receipt" || entry.receipt.node !== caller.nodeId) continue;
+      receipts.push({ receipt: entry.receipt, sequence: at + 1, digest: appends[at]?.digest ?? "" });
     }
-    return { receipts, operations: rollouts.map(({ id }) => id) };
-  },
+  }
+  return { receipts, operations: rollouts.map(({ id }) => id) };
 });
 
 export const memberRoutes: readonly Route[] = [certifyRoute, confirmRoute, lossRoute, receiptsRoute];

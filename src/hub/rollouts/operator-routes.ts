@@ -1,7 +1,5 @@
-import { z } from "zod";
 import { Failure } from "../../core/failure.ts";
-import { idSchema, stackNameSchema } from "../../protocol/checkin.ts";
-import { auditSchema, rolloutListSchema, rolloutStatusSchema } from "../../protocol/rollouts/operator.ts";
+import { rolloutApi } from "../../protocol/routes/rollouts.ts";
 import { type OperatorCaller, requireScope } from "../auth/caller.ts";
 import { withinPrivilege } from "../auth/privilege.ts";
 import { type Route, route } from "../http/route.ts";
@@ -21,103 +19,69 @@ async function visibleRollout(hub: Hub, caller: OperatorCaller, id: string): Pro
   return rollout;
 }
 
-const list = route({
-  method: "GET",
-  path: "/v1/rollouts",
-  summary: "Rollouts: the open ones, then the newest",
-  access: { role: "viewer" },
-  query: z.object({
-    env: idSchema.optional(),
-    stack: stackNameSchema.optional(),
-    limit: z.coerce.number().int().min(1).max(1000).default(50),
-  }),
-  reply: rolloutListSchema,
-  async handle({ hub, caller, query: { env, stack, limit } }) {
-    requireScope(caller, env, stack);
-    if (env) await requireEnv(hub.db, env);
-    const envs = env ? [env] : caller.envs;
-    const stacks = stack ? [stack] : caller.stacks;
-    const rows = await hub.db
-      .selectFrom("rollouts")
-      .selectAll()
-      .$if(envs.length > 0, (rollouts) => rollouts.where("env_id", "in", envs))
-      .$if(stacks.length > 0, (rollouts) => rollouts.where("stack", "in", stacks))
-      .orderBy((eb) => eb("ended_at", "is not", null))
-      .orderBy("created_at", "desc")
-      .limit(limit)
-      .execute();
-    return { rollouts: rows.map(summaryOf) };
-  },
+const list = route(rolloutApi.list, async ({ hub, caller, query: { env, stack, limit } }) => {
+  requireScope(caller, env, stack);
+  if (env) await requireEnv(hub.db, env);
+  const envs = env ? [env] : caller.envs;
+  const stacks = stack ? [stack] : caller.stacks;
+  const rows = await hub.db
+    .selectFrom("rollouts")
+    .selectAll()
+    .$if(envs.length > 0, (rollouts) => rollouts.where("env_id", "in", envs))
+    .$if(stacks.length > 0, (rollouts) => rollouts.where("stack", "in", stacks))
+    .orderBy((eb) => eb("ended_at", "is not", null))
+    .orderBy("created_at", "desc")
+    .limit(limit)
+    .execute();
+  return { rollouts: rows.map(summaryOf) };
 });
 
-const status = route({
-  method: "GET",
-  path: "/v1/rollouts/:id",
-  summary: "A rollout's nodes, with its waves or its rounds and receipts",
-  access: { role: "viewer" },
-  query: z.object({ after: z.string().optional(), wait_s: z.coerce.number().nonnegative().default(0) }),
-  reply: rolloutStatusSchema,
-  handle({ hub, caller, params, query, request }) {
-    const timeoutMs = Math.min(query.wait_s, hub.settings.limits.long_poll_s) * 1000;
-    return hub.bus.poll(
-      ROLLOUTS_TOPIC,
-      { timeoutMs, signal: request.signal },
-      async () => statusOf(hub, await visibleRollout(hub, caller, params.id)),
-      ({ cursor }) => cursor !== query.after,
-    );
-  },
+const status = route(rolloutApi.status, ({ hub, caller, params, query, request }) => {
+  const timeoutMs = Math.min(query.wait_s, hub.settings.limits.long_poll_s) * 1000;
+  return hub.bus.poll(
+    ROLLOUTS_TOPIC,
+    { timeoutMs, signal: request.signal },
+    async () => statusOf(hub, await visibleRollout(hub, caller, params.id)),
+    ({ cursor }) => cursor !== query.after,
+  );
 });
 
-const audit = route({
-  method: "GET",
-  path: "/v1/rollouts/:id/audit",
-  summary: "Replay a lockstep rollout's appends and check their anchors",
-  access: { role: "viewer" },
-  reply: auditSchema,
-  async handle({ hub, caller, params }) {
-    const { id, kind } = await visibleRollout(hub, caller, params.id);
-    if (kind !== "lockstep") {
-      throw new Failure("CONFLICT", `Rollout ${id} went in waves, so it has no receipts to audit.`, {
-        remedy: `See \`tugd rollout status ${id}\` and \`tugd events\`.`,
-      });
-    }
-    const log = await readLog(hub.db, id);
-    const appends = log.entries.map((entry, at) => ({
-      sequence: at + 1,
-      digest: log.appends[at]?.digest ?? "",
-      kind: entry.kind,
-      detail: describeEntry(entry),
-    }));
-    return { id, ok: log.ok, problem: log.ok ? null : log.problem, appends };
-  },
+const audit = route(rolloutApi.audit, async ({ hub, caller, params }) => {
+  const { id, kind } = await visibleRollout(hub, caller, params.id);
+  if (kind !== "lockstep") {
+    throw new Failure("CONFLICT", `Rollout ${id} went in waves, so it has no receipts to audit.`, {
+      remedy: `See \`tugd rollout status ${id}\` and \`tugd events\`.`,
+    });
+  }
+  const log = await readLog(hub.db, id);
+  const appends = log.entries.map((entry, at) => ({
+    sequence: at + 1,
+    digest: log.appends[at]?.digest ?? "",
+    kind: entry.kind,
+    detail: describeEntry(entry),
+  }));
+  return { id, ok: log.ok, problem: log.ok ? null : log.problem, appends };
 });
 
 type Control = (hub: Hub, tx: Tx, rollout: RolloutRow, actor: string) => Promise<void>;
 
-function control(verb: "pause" | "resume" | "abort", summary: string, act: Control): Route {
-  return route({
-    method: "POST",
-    path: `/v1/rollouts/:id/${verb}` as "/v1/rollouts/:id",
-    summary,
-    access: { role: "deployer" },
-    reply: rolloutStatusSchema,
-    async handle({ hub, caller, actor, params }) {
-      const changed = await transact(hub, await visibleRollout(hub, caller, params.id), async (tx, rollout) => {
-        const scope = { tx, caller, envId: rollout.env_id, stack: rollout.stack };
-        if (!rollout.outcome) await withinPrivilege(scope, () => act(hub, tx, rollout, actor));
-        else if (verb !== "abort" || rollout.outcome === "completed") {
-          throw new Failure("CONFLICT", `Rollout ${rollout.id} has already ${rollout.outcome}.`, {
-            remedy: "Publish again to go on, or use `tugd rollback` to go back.",
-          });
-        }
-        return rollout;
-      });
-      return statusOf(hub, changed);
-    },
+function control(verb: "pause" | "resume" | "abort", act: Control): Route {
+  return route(rolloutApi[verb], async ({ hub, caller, actor, params }) => {
+    const changed = await transact(hub, await visibleRollout(hub, caller, params.id), async (tx, rollout) => {
+      const scope = { tx, caller, envId: rollout.env_id, stack: rollout.stack };
+      if (!rollout.outcome) await withinPrivilege(scope, () => act(hub, tx, rollout, actor));
+      else if (verb !== "abort" || rollout.outcome === "completed") {
+        throw new Failure("CONFLICT", `Rollout ${rollout.id} has already ${rollout.outcome}.`, {
+          remedy: "Publish again to go on, or use `tugd rollback` to go back.",
+        });
+      }
+      return rollout;
+    });
+    return statusOf(hub, changed);
   });
 }
 
-const pause = control("pause", "Hold a rollout where it is", async (_, tx, rollout, actor) => {
+const pause = control("pause", async (_, tx, rollout, actor) => {
   if (rollout.phase === "active") {
     throw new Failure("CONFLICT", `Rollout ${rollout.id} has its clearance, which cannot be withdrawn.`, {
       remedy: `\`tugd rollout abort ${rollout.id}\` takes every member back.`,
@@ -128,14 +92,14 @@ const pause = control("pause", "Hold a rollout where it is", async (_, tx, rollo
   announce(tx, rollout, { actor, kind: "rollout.paused", detail: "Paused." });
 });
 
-const resume = control("resume", "Let a paused rollout go on", async (_, tx, rollout, actor) => {
+const resume = control("resume", async (_, tx, rollout, actor) => {
   const { paused_at, deadline_at } = rollout;
   if (paused_at === null) return;
   await amend(tx, rollout, { paused_at: null, deadline_at: deadline_at && deadline_at + tx.now - paused_at });
   announce(tx, rollout, { actor, kind: "rollout.resumed", detail: "Resumed." });
 });
 
-const abort = control("abort", "Stop a rollout and take its nodes back", (hub, tx, rollout, actor) =>
+const abort = control("abort", (hub, tx, rollout, actor) =>
   stop(hub, tx, rollout, { outcome: "aborted", actor, reason: `${actor} aborted it.` }),
 );
 

@@ -1,8 +1,8 @@
 import { messageOf } from "../../core/failure.ts";
 import { someOf } from "../../core/text.ts";
-import { secretAccessSchema } from "../../protocol/credentials.ts";
 import type { Join } from "../../protocol/join.ts";
-import { vaultTrustSchema } from "../../protocol/secrets.ts";
+import { agentApi } from "../../protocol/routes/agent.ts";
+import { hubApi } from "../../protocol/routes/hub.ts";
 import type { Area } from "../area.ts";
 import { forgetPruned } from "../auth/limited-inputs.ts";
 import { endEnrolment, issueGrant, RETIRED_TOPIC } from "../auth/nodes/enrolments.ts";
@@ -26,41 +26,27 @@ const SWEEP_MS = 10 * 60_000;
 const RETIRE_RETRY_MS = 30_000;
 const FIRST_ROUND_MS = 100;
 
-const trust = route({
-  method: "GET",
-  path: "/v1/vault",
-  summary: "The hub's public key, and the vault that must trust it",
-  access: { role: "admin", reach: "hub" },
-  reply: vaultTrustSchema,
-  async handle({ hub }) {
-    const outside = hub.settings.vault?.outside;
-    const vault = outside && {
-      addr: outside.addr,
-      mount: outside.mount,
-      kv_mount: outside.kvMount,
-      namespace: outside.namespace,
-    };
-    const link = outsideLinkOf(hub);
-    // A vault that does not know the hub yet gives no node anything to lose.
-    const isEarlier = link && !(await vaultNarrows(hub, link).catch(() => true));
-    const obstacles = isEarlier ? obstaclesIn(await usesOf(hub.db, {})) : [];
-    return { public_key: publicKeyPem((await keyringOf(hub)).signing), vault: vault ?? null, obstacles };
-  },
+const trust = route(hubApi.vaultTrust, async ({ hub }) => {
+  const outside = hub.settings.vault?.outside;
+  const vault = outside && {
+    addr: outside.addr,
+    mount: outside.mount,
+    kv_mount: outside.kvMount,
+    namespace: outside.namespace,
+  };
+  const link = outsideLinkOf(hub);
+  // A vault that does not know the hub yet gives no node anything to lose.
+  const isEarlier = link && !(await vaultNarrows(hub, link).catch(() => true));
+  const obstacles = isEarlier ? obstaclesIn(await usesOf(hub.db, {})) : [];
+  return { public_key: publicKeyPem((await keyringOf(hub)).signing), vault: vault ?? null, obstacles };
 });
 
-const secretAccess = route({
-  method: "POST",
-  path: "/v1/agent/secret-access",
-  summary: "The secrets that this node may read; a real vault is told of them again",
-  access: { node: true },
-  reply: secretAccessSchema,
-  async handle({ hub, caller: { nodeId } }) {
-    const link = outsideLinkOf(hub);
-    const paths = await readablePaths(hub.db, nodeId);
-    if (!link) return { paths, whole_environment: false };
-    await restatePaths(hub, nodeId, "always");
-    return { paths, whole_environment: !(await vaultNarrows(hub, link)), obstacle: obstacleTo(nodeId, paths) };
-  },
+const secretAccess = route(agentApi.secretAccess, async ({ hub, caller: { nodeId } }) => {
+  const link = outsideLinkOf(hub);
+  const paths = await readablePaths(hub.db, nodeId);
+  if (!link) return { paths, whole_environment: false };
+  await restatePaths(hub, nodeId, "always");
+  return { paths, whole_environment: !(await vaultNarrows(hub, link)), obstacle: obstacleTo(nodeId, paths) };
 });
 
 /** Nodes' credentials, and the secrets that they read. */

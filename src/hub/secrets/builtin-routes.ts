@@ -86,30 +86,34 @@ function authOf(hub: Hub, row: TokenRow, token: string): z.infer<typeof authSche
   };
 }
 
-const login = route({
-  method: "POST",
-  path: `/v1/${LOGIN_PATH}`,
-  summary: "Built-in store: trade a grant or a lease for a token",
-  access: { open: true },
-  body: z.object({ jwt: z.string().default(""), role: z.string().nullish() }),
-  maxBodyBytes: 16_384,
-  reply: authSchema,
-  async handle({ hub, body, request }) {
+const login = route(
+  {
+    method: "POST",
+    path: `/v1/${LOGIN_PATH}`,
+    summary: "Built-in store: trade a grant or a lease for a token",
+    access: { open: true },
+    body: z.object({ jwt: z.string().default(""), role: z.string().nullish() }),
+    maxBodyBytes: 16_384,
+    reply: authSchema,
+  },
+  async ({ hub, body, request }) => {
     requireBuiltin(hub);
     const role = body.role || ROLES.grant;
     if (role !== ROLES.grant && role !== ROLES.lease) return refusal(400, "no such role");
     const result = await logInBuiltin(hub, role, body.jwt, request.headers);
     return typeof result === "string" ? refusal(400, result) : authOf(hub, result.row, result.token);
   },
-});
+);
 
-const lookupSelf = route({
-  method: "GET",
-  path: "/v1/auth/token/lookup-self",
-  summary: "Built-in store: whose the token is, and how long it lives",
-  access: { open: true },
-  reply: lookupSchema,
-  handle: (call) =>
+const lookupSelf = route(
+  {
+    method: "GET",
+    path: "/v1/auth/token/lookup-self",
+    summary: "Built-in store: whose the token is, and how long it lives",
+    access: { open: true },
+    reply: lookupSchema,
+  },
+  (call) =>
     withToken(call, async (row) => ({
       data: {
         meta: metaOf(row),
@@ -123,33 +127,39 @@ const lookupSelf = route({
         expire_time: new Date(row.expires_at).toISOString(),
       },
     })),
-});
+);
 
-const renewSelf = route({
-  method: "POST",
-  path: "/v1/auth/token/renew-self",
-  summary: "Built-in store: renew the token, up to its maximum TTL",
-  access: { open: true },
-  reply: authSchema,
-  handle: (call) => withToken(call, async (row, token) => authOf(call.hub, await renewToken(call.hub, row), token)),
-});
+const renewSelf = route(
+  {
+    method: "POST",
+    path: "/v1/auth/token/renew-self",
+    summary: "Built-in store: renew the token, up to its maximum TTL",
+    access: { open: true },
+    reply: authSchema,
+  },
+  (call) => withToken(call, async (row, token) => authOf(call.hub, await renewToken(call.hub, row), token)),
+);
 
-const revokeSelf = route({
-  method: "POST",
-  path: "/v1/auth/token/revoke-self",
-  summary: "Built-in store: end the token",
-  access: { open: true },
-  handle: (call) => withToken(call, (row) => revokeToken(call.hub, row)),
-});
+const revokeSelf = route(
+  {
+    method: "POST",
+    path: "/v1/auth/token/revoke-self",
+    summary: "Built-in store: end the token",
+    access: { open: true },
+  },
+  (call) => withToken(call, (row) => revokeToken(call.hub, row)),
+);
 
-const read = route({
-  method: "GET",
-  path: `/v1/${DEFAULT_KV_MOUNT}/data/*`,
-  summary: "Built-in store: read a secret that one of the node's stacks names",
-  access: { open: true },
-  query: z.object({ version: z.coerce.number().int().nonnegative().optional() }),
-  reply: secretSchema,
-  handle: (call) =>
+const read = route(
+  {
+    method: "GET",
+    path: `/v1/${DEFAULT_KV_MOUNT}/data/*`,
+    summary: "Built-in store: read a secret that one of the node's stacks names",
+    access: { open: true },
+    query: z.object({ version: z.coerce.number().int().nonnegative().optional() }),
+    reply: secretSchema,
+  },
+  (call) =>
     withToken(call, async ({ role, env_id: envId, node_id: nodeId }) => {
       const { hub, params, query } = call;
       if (role !== ROLES.lease || !params["*"].startsWith(`${envId}/`)) return refusal(403, "permission denied");
@@ -167,7 +177,7 @@ const read = route({
       };
       return Reply.json(fields ? 200 : 404, { data: { data: fields ?? null, metadata } });
     }),
-});
+);
 
 /** Vault takes PUT for POST, and its own clients send it. */
 const writes = [login, renewSelf, revokeSelf].flatMap((post): Route[] => [post, { ...post, method: "PUT" }]);

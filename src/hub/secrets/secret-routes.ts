@@ -1,18 +1,8 @@
 import { LIMITS_FEATURE } from "../../bundle/features.ts";
 import { byCodePoint } from "../../core/canonical-json.ts";
 import type { EventKind } from "../../protocol/events.ts";
-import {
-  deleteSecretSchema,
-  importedSecretsSchema,
-  importSecretsSchema,
-  rollbackSecretSchema,
-  type SecretChange,
-  secretChangeSchema,
-  secretListSchema,
-  secretRolledBackSchema,
-  setSecretSchema,
-  undeleteSecretSchema,
-} from "../../protocol/secrets.ts";
+import { secretApi } from "../../protocol/routes/secrets.ts";
+import type { SecretChange } from "../../protocol/secrets.ts";
 import { isLimited, type OperatorCaller } from "../auth/caller.ts";
 import { noteValues } from "../auth/limited-inputs.ts";
 import { maySeeSecret, requireOwnSecret } from "../auth/own-secrets.ts";
@@ -34,126 +24,76 @@ interface Call {
   readonly caller: OperatorCaller;
 }
 
-const PATH = "/v1/envs/:env/secrets";
-const DEPLOYER = { role: "deployer" } as const;
-
-const list = route({
-  method: "GET",
-  path: PATH,
-  summary: "An environment's secrets and the stacks that use them, without their values",
-  access: { role: "viewer" },
-  reply: secretListSchema,
-  async handle({ hub, caller, params: { env: envId } }) {
-    await requireEnv(hub.db, envId);
-    const store = storeOf(hub);
-    const usersOf = await secretUsers(hub.db, caller, envId);
-    const secrets = [];
-    for (const path of (await store.paths(envId)).filter((path) => maySeeSecret(caller, path)).sort(byCodePoint)) {
-      const latest = await store.read({ envId, path });
-      if (!latest) continue;
-      const { version, fields, createdAt } = latest;
-      const keys = Object.keys(fields ?? {}).sort(byCodePoint);
-      secrets.push({ path, version, keys, deleted: !fields, updated_at: createdAt, used_by: usersOf(path) });
-    }
-    return { secrets };
-  },
+const list = route(secretApi.list, async ({ hub, caller, params: { env: envId } }) => {
+  await requireEnv(hub.db, envId);
+  const store = storeOf(hub);
+  const usersOf = await secretUsers(hub.db, caller, envId);
+  const secrets = [];
+  for (const path of (await store.paths(envId)).filter((path) => maySeeSecret(caller, path)).sort(byCodePoint)) {
+    const latest = await store.read({ envId, path });
+    if (!latest) continue;
+    const { version, fields, createdAt } = latest;
+    const keys = Object.keys(fields ?? {}).sort(byCodePoint);
+    secrets.push({ path, version, keys, deleted: !fields, updated_at: createdAt, used_by: usersOf(path) });
+  }
+  return { secrets };
 });
 
-const set = route({
-  method: "PUT",
-  path: PATH,
-  summary: "Set one key of a secret, in a new version that keeps its other keys",
-  access: DEPLOYER,
-  body: setSecretSchema,
-  reply: secretChangeSchema,
-  async handle(call) {
-    const { path, key, value } = call.body;
-    const ref = { envId: call.params.env, path };
-    await requireChangeable(call, ref, [key]);
-    return changeOf(call, ref, await setKeys(call, ref, { [key]: value }));
-  },
+const set = route(secretApi.set, async (call) => {
+  const { path, key, value } = call.body;
+  const ref = { envId: call.params.env, path };
+  await requireChangeable(call, ref, [key]);
+  return changeOf(call, ref, await setKeys(call, ref, { [key]: value }));
 });
 
-const importMany = route({
-  method: "POST",
-  path: `${PATH}/import`,
-  summary: "Set keys of several secrets, in one new version of each that differs",
-  access: DEPLOYER,
-  body: importSecretsSchema,
-  reply: importedSecretsSchema,
-  async handle(call) {
-    const { hub, caller, params, body } = call;
-    await requireEnv(hub.db, params.env);
-    const byPath = new Map<string, Fields>();
-    for (const { path, key, value } of body.values) byPath.set(path, { ...byPath.get(path), [key]: value });
-    // All are checked before the first is written.
-    const steps = [];
-    for (const [path, given] of byPath) {
-      const ref = { envId: params.env, path };
-      requireOwnSecret(caller, path);
-      const latest = await storeOf(hub).read(ref);
-      const keys = changedKeys(latest?.fields, { ...latest?.fields, ...given });
-      await requireChangeable(call, ref, keys);
-      steps.push({ ref, values: Object.fromEntries(keys.map((key) => [key, given[key]])), keys, latest });
-    }
-    const usersOf = await secretUsers(hub.db, caller, params.env);
-    const secrets = [];
-    for (const { ref, values, keys, latest } of steps) {
-      const version = keys.length > 0 ? await setKeys(call, ref, values) : (latest?.version ?? 0);
-      secrets.push({ path: ref.path, version, changed: keys, used_by: usersOf(ref.path) });
-    }
-    return { env_id: params.env, secrets };
-  },
-});
-
-const rollback = route({
-  method: "POST",
-  path: `${PATH}/rollback`,
-  summary: "Give a secret the values of an earlier version, in a new version",
-  access: DEPLOYER,
-  body: rollbackSecretSchema,
-  reply: secretRolledBackSchema,
-  async handle(call) {
-    const ref = { envId: call.params.env, path: call.body.path };
-    await requireChangeable(call, ref, []);
-    const { version: to, fields, keys } = await wayBack(storeOf(call.hub), ref, call.body.to);
+const importMany = route(secretApi.import, async (call) => {
+  const { hub, caller, params, body } = call;
+  await requireEnv(hub.db, params.env);
+  const byPath = new Map<string, Fields>();
+  for (const { path, key, value } of body.values) byPath.set(path, { ...byPath.get(path), [key]: value });
+  // All are checked before the first is written.
+  const steps = [];
+  for (const [path, given] of byPath) {
+    const ref = { envId: params.env, path };
+    requireOwnSecret(caller, path);
+    const latest = await storeOf(hub).read(ref);
+    const keys = changedKeys(latest?.fields, { ...latest?.fields, ...given });
     await requireChangeable(call, ref, keys);
-    const detail = (made: number): string => `Gave ${ref.path} the values of its version ${to}, in version ${made}.`;
-    const event = (made: number): NewEvent => eventOf(call, ref, "secret.rolled_back", detail(made));
-    return { ...(await changeOf(call, ref, await rewrite(storeOf(call.hub), ref, () => fields, event))), to };
-  },
+    steps.push({ ref, values: Object.fromEntries(keys.map((key) => [key, given[key]])), keys, latest });
+  }
+  const usersOf = await secretUsers(hub.db, caller, params.env);
+  const secrets = [];
+  for (const { ref, values, keys, latest } of steps) {
+    const version = keys.length > 0 ? await setKeys(call, ref, values) : (latest?.version ?? 0);
+    secrets.push({ path: ref.path, version, changed: keys, used_by: usersOf(ref.path) });
+  }
+  return { env_id: params.env, secrets };
 });
 
-const remove = route({
-  method: "DELETE",
-  path: PATH,
-  summary: "Delete a key, a version, or every version of a secret",
-  access: DEPLOYER,
-  query: deleteSecretSchema,
-  reply: secretChangeSchema,
-  async handle(call) {
-    const { query } = call;
-    const ref = { envId: call.params.env, path: query.path };
-    await requireChangeable(call, ref, [query.key]);
-    const event = (what: string): NewEvent => eventOf(call, ref, "secret.deleted", `Deleted ${what} of ${ref.path}.`);
-    return changeOf(call, ref, await deleteSecret(storeOf(call.hub), ref, query, event));
-  },
+const rollback = route(secretApi.rollback, async (call) => {
+  const ref = { envId: call.params.env, path: call.body.path };
+  await requireChangeable(call, ref, []);
+  const { version: to, fields, keys } = await wayBack(storeOf(call.hub), ref, call.body.to);
+  await requireChangeable(call, ref, keys);
+  const detail = (made: number): string => `Gave ${ref.path} the values of its version ${to}, in version ${made}.`;
+  const event = (made: number): NewEvent => eventOf(call, ref, "secret.rolled_back", detail(made));
+  return { ...(await changeOf(call, ref, await rewrite(storeOf(call.hub), ref, () => fields, event))), to };
 });
 
-const undelete = route({
-  method: "POST",
-  path: `${PATH}/undelete`,
-  summary: "Bring a deleted version of a secret back",
-  access: DEPLOYER,
-  body: undeleteSecretSchema,
-  reply: secretChangeSchema,
-  async handle(call) {
-    const ref = { envId: call.params.env, path: call.body.path };
-    await requireChangeable(call, ref, [undefined]);
-    const event = (version: number): NewEvent =>
-      eventOf(call, ref, "secret.undeleted", `Brought version ${version} of ${ref.path} back.`);
-    return changeOf(call, ref, await undeleteSecret(storeOf(call.hub), ref, call.body.version, event));
-  },
+const remove = route(secretApi.delete, async (call) => {
+  const { query } = call;
+  const ref = { envId: call.params.env, path: query.path };
+  await requireChangeable(call, ref, [query.key]);
+  const event = (what: string): NewEvent => eventOf(call, ref, "secret.deleted", `Deleted ${what} of ${ref.path}.`);
+  return changeOf(call, ref, await deleteSecret(storeOf(call.hub), ref, query, event));
+});
+
+const undelete = route(secretApi.undelete, async (call) => {
+  const ref = { envId: call.params.env, path: call.body.path };
+  await requireChangeable(call, ref, [undefined]);
+  const event = (version: number): NewEvent =>
+    eventOf(call, ref, "secret.undeleted", `Brought version ${version} of ${ref.path} back.`);
+  return changeOf(call, ref, await undeleteSecret(storeOf(call.hub), ref, call.body.version, event));
 });
 
 export const secretRoutes: readonly Route[] = [list, set, importMany, rollback, remove, undelete];

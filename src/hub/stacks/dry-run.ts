@@ -1,12 +1,7 @@
 import { someOf } from "../../core/text.ts";
 import type { NodeStackView, NodeView } from "../../protocol/fleet.ts";
-import {
-  type NodeGroup,
-  type PreviewReply,
-  type PreviewRequest,
-  previewReplySchema,
-  previewRequestSchema,
-} from "../../protocol/preview.ts";
+import type { NodeGroup, PreviewReply, PreviewRequest } from "../../protocol/preview.ts";
+import { stackApi } from "../../protocol/routes/stacks.ts";
 import type { Area, Change } from "../area.ts";
 import type { StoredReport } from "../checkin/verdict.ts";
 import { nodeStackViews, nodeViews } from "../fleet/views.ts";
@@ -96,21 +91,13 @@ async function groupsOf(
   return [...groups.values()].sort((a, b) => b.nodes.length - a.nodes.length);
 }
 
-const preview = route({
-  method: "POST",
-  path: "/v1/envs/:env/stacks/:stack/preview",
-  summary: "The nodes that a publish would reach and what they run, or its refusal; changes nothing",
-  access: { role: "deployer" },
-  body: previewRequestSchema,
-  reply: previewReplySchema,
-  async handle(call) {
-    const verdict = await checkSecrets(call.hub, call.params.env, call.body.manifest.entries);
-    const reply = await onStack(call, (on) => rehearse(on, call.body)).catch((thrown: unknown) => {
-      if (thrown instanceof Rehearsed) return describe(call.hub, thrown, call.body.manifest.vars);
-      throw thrown;
-    });
-    return verdict(reply);
-  },
+const preview = route(stackApi.preview, async (call) => {
+  const verdict = await checkSecrets(call.hub, call.params.env, call.body.manifest.entries);
+  const reply = await onStack(call, (on) => rehearse(on, call.body)).catch((thrown: unknown) => {
+    if (thrown instanceof Rehearsed) return describe(call.hub, thrown, call.body.manifest.vars);
+    throw thrown;
+  });
+  return verdict(reply);
 });
 
 export const previewArea: Area = { routes: [preview] };

@@ -1,15 +1,14 @@
 // A node reports the data that it will not start without. An operator's yes goes back to it by that loss's id, which
 // no later loss has, so it holds once however often the node hears it.
 import { Failure } from "../../core/failure.ts";
-import { type PendingLoss, pendingLossSchema } from "../../protocol/checkin.ts";
+import type { PendingLoss } from "../../protocol/checkin.ts";
+import { stackApi } from "../../protocol/routes/stacks.ts";
 import { observationLock } from "../checkin/record-checkin.ts";
 import type { StoredReport } from "../checkin/verdict.ts";
 import { type Route, route } from "../http/route.ts";
 import { topics } from "../store/bus.ts";
 import { storable } from "../store/storable.ts";
 import type { Db } from "../store/transaction.ts";
-
-const PATH = "/v1/envs/:env/stacks/:stack/losses/:node";
 
 async function reportedLoss(db: Db, params: { env: string; stack: string; node: string }): Promise<PendingLoss> {
   const { env, stack, node } = params;
@@ -32,38 +31,24 @@ async function reportedLoss(db: Db, params: { env: string; stack: string; node: 
 }
 
 export const lossRoutes: readonly Route[] = [
-  route({
-    method: "GET",
-    path: PATH,
-    summary: "The data that a node will not start a stack without",
-    access: { role: "viewer" },
-    reply: pendingLossSchema,
-    handle: ({ hub, params }) => reportedLoss(hub.db, params),
-  }),
-  route({
-    method: "POST",
-    path: PATH,
-    summary: "Accept that loss, once",
-    access: { role: "deployer" },
-    body: pendingLossSchema.pick({ id: true }),
-    reply: pendingLossSchema,
-    handle: ({ hub, actor, params, body }) =>
-      hub.write(observationLock(params.node), async (tx) => {
-        const { env: envId, stack, node: nodeId } = params;
-        const loss = await reportedLoss(tx.db, params);
-        if (loss.id !== body.id) {
-          throw new Failure("CONFLICT", `What ${stack} lacks on ${nodeId} has changed in the meantime.`, {
-            remedy: "Run this again.",
-          });
-        }
-        await tx.db
-          .updateTable("node_stacks")
-          .set({ accepted_loss: storable(loss.id, 64) })
-          .where((eb) => eb.and({ node_id: nodeId, stack }))
-          .execute();
-        tx.event({ actor, envId, stack, nodeId, kind: "stack.loss_accepted", detail: loss.detail });
-        tx.wake(topics.node(nodeId));
-        return loss;
-      }),
-  }),
+  route(stackApi.pendingLoss, ({ hub, params }) => reportedLoss(hub.db, params)),
+  route(stackApi.acceptLoss, ({ hub, actor, params, body }) =>
+    hub.write(observationLock(params.node), async (tx) => {
+      const { env: envId, stack, node: nodeId } = params;
+      const loss = await reportedLoss(tx.db, params);
+      if (loss.id !== body.id) {
+        throw new Failure("CONFLICT", `What ${stack} lacks on ${nodeId} has changed in the meantime.`, {
+          remedy: "Run this again.",
+        });
+      }
+      await tx.db
+        .updateTable("node_stacks")
+        .set({ accepted_loss: storable(loss.id, 64) })
+        .where((eb) => eb.and({ node_id: nodeId, stack }))
+        .execute();
+      tx.event({ actor, envId, stack, nodeId, kind: "stack.loss_accepted", detail: loss.detail });
+      tx.wake(topics.node(nodeId));
+      return loss;
+    }),
+  ),
 ];

@@ -1,5 +1,5 @@
 import { isFailure } from "../../core/failure.ts";
-import { rotationSchema } from "../../protocol/backup.ts";
+import { hubApi } from "../../protocol/routes/hub.ts";
 import type { Area } from "../area.ts";
 import { route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
@@ -15,14 +15,7 @@ const LOOK_MS = 5000;
 const MAY_USE_RESERVE =
   /\/(down|revoke|fence|rollback|freeze|abort|pause|recover|accept|rotate|preview|bundles\/:sha)$/;
 
-const rotate = route({
-  method: "POST",
-  path: "/v1/master-key/rotate",
-  summary: "Change the master key in this hub's key file",
-  access: { role: "admin", reach: "hub" },
-  reply: rotationSchema,
-  handle: ({ hub, actor }) => rotateMasterKey(hub, keyPlaceOf(hub), actor),
-});
+const rotate = route(hubApi.rotateKey, ({ hub, actor }) => rotateMasterKey(hub, keyPlaceOf(hub), actor));
 
 /** The hub's own disk, database and master key. */
 export const storeArea: Area = {

@@ -4,6 +4,7 @@ import { isHubAuthority } from "../../platform/config-schema.ts";
 import type { Container } from "../../platform/engine/engine.ts";
 import type { Checkin, StackStatus } from "../../protocol/checkin.ts";
 import { type Instructions, readCheckinReply } from "../../protocol/checkin-reply.ts";
+import { agentApi } from "../../protocol/routes/agent.ts";
 import type { Node } from "../stack/node.ts";
 import { surveyStacks } from "../stack/survey.ts";
 import type { Agent } from "./agent.ts";
@@ -31,7 +32,8 @@ export async function checkIn(agent: Agent, signal: AbortSignal, poll: LongPoll 
   const host = poll.wait_s === undefined ? { ...facts, interval_s: node.config.interval_s } : facts;
   try {
     const call = { what: "the check-in", signal, timeoutMs: HUB_TIMEOUT_MS + (poll.wait_s ?? 0) * 1000 };
-    const json = await hub.post("/v1/agent/checkin", { ...describe(node, survey.stacks), host, ...poll }, call);
+    const body = { ...describe(node, survey.stacks), host, ...poll };
+    const json = await hub.call(agentApi.checkIn, { body, ...call });
     const instructions = readCheckinReply(json, node.config.compose_project);
     memory.state.last_checkin_ms = node.clock.now();
     memory.state.baking = instructions.directives.flatMap(({ name, baking }) => (baking ? name : []));

@@ -1,6 +1,8 @@
 import { Failure, isFailure } from "../../core/failure.ts";
 import { type HttpResponse, isSuccess, readReply, type Server, urlAt } from "../../platform/http/http.ts";
 import { hubFailure } from "../../platform/hub/replies.ts";
+import { agentApi } from "../../protocol/routes/agent.ts";
+import { pathOf } from "../../protocol/routes/contract.ts";
 import type { Agent } from "./agent.ts";
 import type { HubLink } from "./hub-link.ts";
 
@@ -25,7 +27,7 @@ export async function downloadBundle(
   signal: AbortSignal,
 ): Promise<AsyncIterable<Uint8Array>> {
   const named = new URL(bundle.url, hub.url.replace(/\/*$/, "/"));
-  const route = `/v1/agent/bundles/${bundle.sha}`;
+  const route = pathOf(agentApi.bundle, { params: { sha: bundle.sha } });
   try {
     return await follow(agent, hub, { ...bundle, url: named.href }, signal);
   } catch (first) {

@@ -3,6 +3,8 @@ import { VERSION } from "../../core/version.ts";
 import type { Clock } from "../../platform/clock.ts";
 import { type Http, type HttpResponse, isSuccess, readReply, type Server, urlAt } from "../../platform/http/http.ts";
 import { hubFailure } from "../../platform/hub/replies.ts";
+import { errorSchema } from "../../protocol/checkin.ts";
+import { type Contract, client } from "../../protocol/routes/contract.ts";
 import type { Credentials } from "../credentials/credentials.ts";
 import type { AgentState } from "./memory.ts";
 
@@ -15,6 +17,8 @@ export interface HubCall {
   readonly timeoutMs?: number;
   readonly answerMs?: number;
   readonly stallMs?: number;
+  /** For a request that the hub may turn down: the failure for a 409, or for a reply that cannot be read. */
+  readonly refusal?: (reason: string) => Failure;
 }
 
 interface Parts {
@@ -46,17 +50,26 @@ export class HubLink {
     return this.#parts.credentials;
   }
 
-  /** Gives the JSON of a successful reply, and throws for any other. */
-  async post(route: string, json: unknown, call: HubCall): Promise<unknown> {
-    const response = await this.send(urlAt(this.url, route), call, JSON.stringify(json));
-    if (!isSuccess(response.status)) throw await this.failureOf(response, call.what);
-    return (await readReply(response, this.server)).json;
-  }
+  /** Throws for any answer but a success that keeps the contract. */
+  readonly call = client<HubCall>({
+    send: async ({ method, path, json }, call) => {
+      const response = await this.send(urlAt(this.url, path), call, method, JSON.stringify(json));
+      if (isSuccess(response.status)) return (await readReply(response, this.server)).json;
+      if (response.status !== 409 || !call.refusal) throw await this.failureOf(response, call.what);
+      const said = errorSchema.safeParse((await readReply(response, this.server)).json).data;
+      throw call.refusal(said?.detail ?? noUsableAnswer(call));
+    },
+    unreadable(call) {
+      const remedy = "Check `hub.url` and the hub's version.";
+      throw call.refusal?.(noUsableAnswer(call)) ?? new Failure("HUB_REFUSED", noUsableAnswer(call), { remedy });
+    },
+  });
 
-  /** A POST of JSON when there is a body, else a GET. `url` must be at the hub's origin. */
+  /** `url` must be at the hub's origin. */
   async send(
     url: string,
     { signal, timeoutMs = HUB_TIMEOUT_MS, answerMs, stallMs }: HubCall,
+    method: Contract["method"] = "GET",
     body?: string,
   ): Promise<HttpResponse> {
     const leftMs = this.quietMs();
@@ -65,7 +78,7 @@ export class HubLink {
       throw new Failure("RATE_LIMITED", fact, { remedy: "It will be asked again after that.", retryAfterMs: leftMs });
     }
     const { http, server, credentials } = this.#parts;
-    const request = { server, url, body, signal, timeoutMs, answerMs, stallMs, method: body ? "POST" : "GET" } as const;
+    const request = { server, url, body, signal, timeoutMs, answerMs, stallMs, method };
     const headers = { "user-agent": `tugd/${VERSION}`, ...(body && { "content-type": "application/json" }) };
     return credentials.withBearer((bearer) => http.send({ ...request, headers: { ...headers, ...bearer } }), signal);
   }
@@ -84,4 +97,8 @@ export class HubLink {
     const now = this.#parts.clock.now();
     return quiet && quiet.from_ms <= now ? Math.max(0, quiet.until_ms - now) : 0;
   }
+}
+
+function noUsableAnswer({ what }: HubCall): string {
+  return `The hub gave no usable answer to ${what}.`;
 }

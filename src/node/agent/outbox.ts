@@ -1,6 +1,7 @@
 import { type Failure, toFailure } from "../../core/failure.ts";
 import type { Log } from "../../platform/log.ts";
 import type { Report } from "../../protocol/checkin.ts";
+import { agentApi } from "../../protocol/routes/agent.ts";
 import type { HubLink } from "./hub-link.ts";
 import type { AgentState, Memory } from "./memory.ts";
 
@@ -11,7 +12,7 @@ const MAX_TRIES = 100;
 const MAX_REFUSALS = 3;
 
 type Entry = AgentState["outbox"][number];
-type Sender = Pick<HubLink, "post">;
+type Sender = Pick<HubLink, "call">;
 
 /** Reports of events are kept until the hub has them, and go in order. A heartbeat is true only now, so it is never kept. */
 export class Outbox {
@@ -69,6 +70,6 @@ export class Outbox {
 
   #send(hub: Sender, report: Report, signal: AbortSignal): Promise<Failure | undefined> {
     const call = { what: `the report on ${report.stack}`, signal };
-    return hub.post("/v1/agent/report", report, call).then(() => undefined, toFailure);
+    return hub.call(agentApi.report, { body: report, ...call }).then(() => undefined, toFailure);
   }
 }

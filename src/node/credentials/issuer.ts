@@ -5,15 +5,14 @@ import { exchange, type Http, type HttpReply, type Server, urlAt } from "../../p
 import { hubFailure } from "../../platform/hub/replies.ts";
 import { errorSchema } from "../../protocol/checkin.ts";
 import {
-  challengeSchema,
   type Lease,
   type LeaseReason,
-  leaseSchema,
   PROOF_HEADERS,
   type SecretAccess,
-  secretAccessSchema,
   statements,
 } from "../../protocol/credentials.ts";
+import { agentApi } from "../../protocol/routes/agent.ts";
+import { type Client, client } from "../../protocol/routes/contract.ts";
 import type { Node } from "../stack/node.ts";
 import type { NodeKey } from "./node-key.ts";
 
@@ -36,12 +35,27 @@ export interface Tenancy {
 
 const TIMEOUT_MS = 20_000;
 
+interface Options {
+  readonly signal: AbortSignal | undefined;
+  readonly headers?: Readonly<Record<string, string>>;
+}
+
 export function hubIssuer(node: Node, http: Http, { url, server, envId, nodeId }: Tenancy): Issuer {
   const identity = { env_id: envId, node_id: nodeId };
-  const post = (route: string, json: object, signal?: AbortSignal, headers = {}): Promise<HttpReply> => {
-    const target = urlAt(url, `/v1/agent/${route}`);
-    return exchange(http, { server, method: "POST", url: target, json, headers, timeoutMs: TIMEOUT_MS, signal });
-  };
+  /** Its calls give `undefined` for a reply that cannot be read. */
+  const clientThatFailsOn = (isRefusal: (status: number) => boolean): Client<Options, undefined> =>
+    client<Options, undefined>({
+      async send({ method, path, json = {} }, { headers, signal }) {
+        const request = { server, method, url: urlAt(url, path), json, headers, timeoutMs: TIMEOUT_MS, signal };
+        const reply = await exchange(http, request);
+        if (isRefusal(reply.status)) throw refusal(reply, node.clock.now());
+        return reply.json;
+      },
+      unreadable: () => undefined,
+    });
+  const call = clientThatFailsOn((status) => status >= 300);
+  // Other tenancy servers lack these routes, and say so with any status. Only a busy server is worth asking again.
+  const callIfKnown = clientThatFailsOn((status) => status === 429 || status >= 502);
   return {
     async lease(token, key, reason, signal) {
       const nonce = randomUUID();
@@ -50,32 +64,22 @@ export function hubIssuer(node: Node, http: Http, { url, server, envId, nodeId }
         [PROOF_HEADERS.nonce]: nonce,
         [PROOF_HEADERS.lease]: key.sign(statements.lease(token.reveal(), reason, nonce)),
       };
-      return leaseIn(
-        await post("lease", { reason }, signal, { authorization: `Bearer ${token.reveal()}`, ...signed }),
-        node,
-      );
+      const headers = { authorization: `Bearer ${token.reveal()}`, ...signed };
+      return requireLease(await call(agentApi.lease, { body: { reason }, headers, signal }), node);
     },
-    async challenge(signal) {
-      const reply = await post("challenge", identity, signal);
-      const busy = reply.status === 429 || reply.status >= 502;
-      if (busy) throw refusal(reply, node.clock.now());
-      return challengeSchema.safeParse(reply.json).data?.challenge;
-    },
+    challenge: async (signal) => (await callIfKnown(agentApi.challenge, { body: identity, signal }))?.challenge,
     async recover(key, challenge, signal) {
-      const signature = key.sign(statements.recovery(envId, nodeId, challenge));
-      return leaseIn(await post("recover", { ...identity, challenge, signature }, signal), node);
+      const body = { ...identity, challenge, signature: key.sign(statements.recovery(envId, nodeId, challenge)) };
+      return requireLease(await call(agentApi.recover, { body, signal }), node);
     },
     async secretAccess(token, key, signal) {
       const headers = { authorization: `Bearer ${token.reveal()}`, ...key?.proofFor(token) };
-      const reply = await post("secret-access", {}, signal, headers).catch(() => undefined);
-      return secretAccessSchema.safeParse(reply?.json).data;
+      return callIfKnown(agentApi.secretAccess, { headers, signal }).catch(() => undefined);
     },
   };
 }
 
-function leaseIn(reply: HttpReply, { clock, redactor }: Node): Lease {
-  if (reply.status >= 300) throw refusal(reply, clock.now());
-  const lease = leaseSchema.safeParse(reply.json).data;
+function requireLease(lease: Lease | undefined, { redactor }: Node): Lease {
   if (!lease) {
     throw new Failure("HUB_UNAVAILABLE", "The hub's lease has no `login_jwt`.", {
       remedy: "Check that `hub.url` names a tenancy server.",

@@ -1,4 +1,3 @@
-import type { z } from "zod";
 import { Failure } from "../../core/failure.ts";
 import type { Redactor } from "../../core/redactor.ts";
 import { clipped } from "../../core/text.ts";
@@ -6,28 +5,18 @@ import { tokenIn } from "../../core/token.ts";
 import { errorSchema } from "../../protocol/checkin.ts";
 import {
   type ActivateRequest,
-  activatedSchema,
   HOST_HEADER,
   type Listing,
-  listingSchema,
   NODE_HEADER,
   type Pinned,
   type Poll,
   type PollReply,
-  pollReplySchema,
 } from "../../protocol/placement/authority.ts";
+import { client } from "../../protocol/routes/contract.ts";
+import { listForNode, placementApi } from "../../protocol/routes/placement.ts";
 import { type AgentConfig, isHubAuthority } from "../config-schema.ts";
 import type { Disk } from "../disk.ts";
-import {
-  exchange,
-  type Http,
-  type HttpReply,
-  isSuccess,
-  type JsonRequest,
-  readCa,
-  type Server,
-  urlAt,
-} from "../http/http.ts";
+import { exchange, type Http, type HttpReply, isSuccess, readCa, type Server, urlAt } from "../http/http.ts";
 
 export type PlacementConfig = NonNullable<AgentConfig["placement"]>;
 
@@ -87,28 +76,31 @@ export function authorityClient(
       ...(hostId && { [HOST_HEADER]: hostId }),
     };
   };
-  const send = async (method: JsonRequest["method"], route: string, more: Partial<JsonRequest>): Promise<HttpReply> =>
-    exchange(http, {
-      server: await serverOf(host, placement),
-      method,
-      url: urlAt(placement.coordinator_url, `/deployments${route}`),
-      headers: await headers(),
-      timeoutMs: CALL_TIMEOUT_MS,
-      ...more,
-    });
+  const call = client<{ readonly timeoutMs?: number; readonly signal?: AbortSignal | undefined }>({
+    async send({ method, path, json }, { timeoutMs = CALL_TIMEOUT_MS, signal }) {
+      const server = await serverOf(host, placement);
+      const url = urlAt(placement.coordinator_url, path);
+      const reply = await exchange(http, { server, method, url, headers: await headers(), json, timeoutMs, signal });
+      const isAlreadyGone = method === "DELETE" && reply.status === 404;
+      if (!isAlreadyGone) check(reply);
+      return reply.json;
+    },
+    unreadable() {
+      throw new Failure("PLACEMENT_UNAVAILABLE", "The placement authority's reply is not one of protocol 1.", {
+        remedy: "Check `placement.coordinator_url`.",
+      });
+    },
+  });
   return {
-    list: async (signal) => bodyOf(await send("GET", "", { signal }), listingSchema),
-    activate: async (json, timeoutMs) =>
-      bodyOf(await send("POST", "/activate", { json, timeoutMs }), activatedSchema).token,
+    list: (signal) => call(listForNode, { signal }),
+    activate: async (body, timeoutMs) => (await call(placementApi.activate, { body, timeoutMs })).token,
     async release(token) {
-      const reply = await send("DELETE", `/activations/${encodeURIComponent(token)}`, {});
-      if (reply.status !== 404) check(reply);
+      await call(placementApi.release, { params: { token } });
     },
-    pinned: async (json) => check(await send("POST", "/pinned", { json })),
-    async poll(json, signal) {
-      const timeoutMs = json.wait_s * 1000 + CALL_TIMEOUT_MS;
-      return bodyOf(await send("POST", "/poll", { json, signal, timeoutMs }), pollReplySchema);
+    async pinned(body) {
+      await call(placementApi.pinned, { body });
     },
+    poll: (body, signal) => call(placementApi.poll, { body, signal, timeoutMs: body.wait_s * 1000 + CALL_TIMEOUT_MS }),
   };
 }
 
@@ -135,13 +127,4 @@ function check({ status, json }: HttpReply): void {
       ? "If this node was fenced or revoked, enrol it again; else check `placement.token_file`."
       : "Check `placement.coordinator_url`.";
   throw new Failure("PLACEMENT_REFUSED", fact, { remedy });
-}
-
-function bodyOf<T>(reply: HttpReply, schema: z.ZodType<T>): T {
-  check(reply);
-  const parsed = schema.safeParse(reply.json);
-  if (parsed.success) return parsed.data;
-  throw new Failure("PLACEMENT_UNAVAILABLE", "The placement authority's reply is not one of protocol 1.", {
-    remedy: "Check `placement.coordinator_url`.",
-  });
 }

@@ -1,13 +1,19 @@
-import type { z } from "zod";
 import { Failure } from "../../core/failure.ts";
 import { type FailureCode, isFailureCode } from "../../core/failures/table.ts";
 import type { Secret } from "../../core/secret.ts";
 import { errorSchema } from "../../protocol/checkin.ts";
 import {
+  type AnyInput,
+  type Client,
+  type Contract,
+  client,
+  type Input,
+  pathOf,
+} from "../../protocol/routes/contract.ts";
+import {
   exchange,
   type Http,
   type HttpReply,
-  type HttpRequest,
   type HttpResponse,
   readReply,
   retryAfterMs,
@@ -15,13 +21,9 @@ import {
   urlAt,
 } from "../http/http.ts";
 
-export interface OperatorCall<T> {
-  readonly query?: Readonly<Record<string, string | number | boolean | undefined>>;
-  readonly json?: unknown;
-  /** Sent in place of `json`. */
-  readonly body?: HttpRequest["body"];
-  readonly headers?: HttpRequest["headers"];
-  readonly reply?: z.ZodType<T>;
+interface Options {
+  /** The body, for a route that takes no JSON. */
+  readonly upload?: { readonly bytes: AsyncIterable<Uint8Array>; readonly size: number | undefined };
   readonly timeoutMs?: number;
   readonly signal?: AbortSignal | undefined;
 }
@@ -29,9 +31,9 @@ export interface OperatorCall<T> {
 /** An operator's line to a hub. A refusal is thrown as the `Failure` that the hub named. */
 export interface OperatorClient {
   readonly url: string;
-  call<T = unknown>(method: HttpRequest["method"], path: string, options?: OperatorCall<T>): Promise<T>;
-  /** Posts `json`, or with none gets, a reply that is too large to hold. */
-  download(path: string, json: unknown, timeoutMs: number): Promise<HttpResponse>;
+  readonly call: Client<Options>;
+  /** For a reply that is too large to hold. */
+  download<C extends Contract>(contract: C, input: Input<C> & { readonly timeoutMs: number }): Promise<HttpResponse>;
 }
 
 const TIMEOUT_MS = 120_000;
@@ -45,46 +47,45 @@ const CODE_BY_STATUS: Record<number, FailureCode> = {
   429: "RATE_LIMITED",
 };
 
-/** A path whose inserted values each stay one segment: hubPath`/v1/envs/${env}/nodes`. */
-export function hubPath(parts: TemplateStringsArray, ...values: readonly (string | number)[]): string {
-  const odd = values.find((value) => /^\.{0,2}$/.test(String(value)));
-  if (odd !== undefined) throw new Failure("USAGE", `${JSON.stringify(odd)} is not a name.`);
-  return String.raw({ raw: parts }, ...values.map(encodeURIComponent));
+export function operatorClient(http: Http, server: Server, url: string, token: Secret): OperatorClient {
+  const authorization = `Bearer ${token.reveal()}`;
+  const call = client<Options>({
+    async send({ method, path, json }, { params, upload, timeoutMs = TIMEOUT_MS, signal }, { consumes = "" }) {
+      refuseDots(params);
+      const headers = {
+        authorization,
+        ...(upload && { "content-type": consumes, "content-length": `${upload.size}` }),
+      };
+      const request = { server, method, url: urlAt(url, path), headers, json, body: upload?.bytes };
+      const reply = await exchange(http, { ...request, timeoutMs, signal, maxBytes: MAX_REPLY_BYTES });
+      if (reply.status >= 300) throw refusalOf(reply, url);
+      return reply.json;
+    },
+    unreadable() {
+      throw notAHub(url, "an answer that this tugd cannot read");
+    },
+  });
+  async function download(contract: Contract, input: AnyInput & { readonly timeoutMs: number }): Promise<HttpResponse> {
+    refuseDots(input.params);
+    const response = await http.send({
+      server,
+      method: contract.method,
+      url: urlAt(url, pathOf(contract, input)),
+      headers: { "content-type": "application/json", authorization },
+      body: JSON.stringify(input.body),
+      timeoutMs: input.timeoutMs,
+      stallMs: TIMEOUT_MS,
+    });
+    if (response.status >= 300) throw refusalOf(await readReply(response, server), url);
+    return response;
+  }
+  return { url, call, download };
 }
 
-export function operatorClient(http: Http, server: Server, url: string, token: Secret): OperatorClient {
-  return {
-    url,
-    async call<T>(method: HttpRequest["method"], path: string, options: OperatorCall<T> = {}): Promise<T> {
-      const { query = {}, reply: schema, timeoutMs = TIMEOUT_MS, headers, ...rest } = options;
-      const pairs = Object.entries(query).filter(([, value]) => value !== undefined);
-      const search = new URLSearchParams(pairs.map(([key, value]): [string, string] => [key, String(value)]));
-      const reply = await exchange(http, {
-        ...rest,
-        server,
-        method,
-        url: urlAt(url, pairs.length > 0 ? `${path}?${search}` : path),
-        headers: { ...headers, authorization: `Bearer ${token.reveal()}` },
-        timeoutMs,
-        maxBytes: MAX_REPLY_BYTES,
-      });
-      if (reply.status >= 300) throw refusalOf(reply, url);
-      const parsed = schema?.safeParse(reply.json);
-      if (parsed?.success === false) throw notAHub(url, "an answer that this tugd cannot read");
-      return parsed ? parsed.data : (reply.json as T);
-    },
-    async download(path, json, timeoutMs) {
-      const headers = { "content-type": "application/json", authorization: `Bearer ${token.reveal()}` };
-      const request = { server, url: urlAt(url, path), headers, body: JSON.stringify(json), timeoutMs };
-      const response = await http.send({
-        ...request,
-        method: json === undefined ? "GET" : "POST",
-        stallMs: TIMEOUT_MS,
-      });
-      if (response.status >= 300) throw refusalOf(await readReply(response, server), url);
-      return response;
-    },
-  };
+/** In a URL, an empty name, `.` or `..` would lead to another route. */
+function refuseDots(params: AnyInput["params"] = {}): void {
+  const odd = Object.values(params).find((value) => /^\.{0,2}$/.test(value));
+  if (odd !== undefined) throw new Failure("USAGE", `${JSON.stringify(odd)} is not a name.`);
 }
 
 function refusalOf({ status, json, headers }: HttpReply, url: string): Failure {

@@ -40,7 +40,3 @@ export const certifiedSchema = anchorSchema.extend({ receipt: receiptSchema });
 export const nodeReceiptsSchema = z.object({ receipts: z.array(certifiedSchema), operations: z.array(z.string()) });
 /** A node's receipts, and the operations of which the hub still has the record. */
 export type NodeReceipts = z.infer<typeof nodeReceiptsSchema>;
-
-export function memberPath(operation: string, action: "receipts" | "confirmations" | "losses"): string {
-  return `/v1/agent/rollouts/${encodeURIComponent(operation)}/${action}`;
-}

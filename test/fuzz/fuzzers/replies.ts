@@ -11,6 +11,7 @@ import { readSecrets } from "../../../src/platform/vault/kv.ts";
 import { logIn, lookUp, renew } from "../../../src/platform/vault/tokens.ts";
 import { vaultAt } from "../../../src/platform/vault/vault.ts";
 import { readCheckinReply } from "../../../src/protocol/checkin-reply.ts";
+import { agentApi } from "../../../src/protocol/routes/agent.ts";
 import type { Fuzzer } from "../fuzzer.ts";
 import { damaged, expand, listOf, lists, MIB, objects, type Text, word } from "../texts.ts";
 
@@ -86,7 +87,7 @@ const checkin: Fuzzer<Text> = {
   },
   async check(body) {
     const json = await hubOf({ status: 200, body })
-      .post("/", {}, { what: "it", signal })
+      .call(agentApi.checkIn, { body: {}, what: "it", signal })
       .catch((error) => assert(isFailure(error, "HUB_UNAVAILABLE") && expand(body).length > MIB, error));
     const { directives, prefetch, seats } = readCheckinReply(json, "sole");
     const seated = seats.flatMap((each) => each.directive ?? []);

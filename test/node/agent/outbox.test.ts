@@ -10,7 +10,7 @@ function setUp() {
   const hub = {
     taken: [],
     failureFor: (_report) => undefined,
-    async post(_route, sent) {
+    async call(_contract, { body: sent }) {
       const code = hub.failureFor(sent);
       if (code) throw new Failure(code, "No.");
       hub.taken.push(sent.detail);

@@ -2,17 +2,9 @@ import { randomUUID } from "node:crypto";
 import { sha256 } from "../../../core/canonical-json.ts";
 import { formatAge } from "../../../core/duration.ts";
 import { Failure } from "../../../core/failure.ts";
-import {
-  challengeRequestSchema,
-  challengeSchema,
-  type Lease,
-  leaseRequestSchema,
-  leaseSchema,
-  PROOF_HEADERS,
-  recoverySchema,
-  statements,
-} from "../../../protocol/credentials.ts";
+import { type Lease, PROOF_HEADERS, statements } from "../../../protocol/credentials.ts";
 import type { EventKind } from "../../../protocol/events.ts";
+import { agentApi } from "../../../protocol/routes/agent.ts";
 import { underReview } from "../../backup/review-state.ts";
 import { type Route, route } from "../../http/route.ts";
 import type { Hub } from "../../hub.ts";
@@ -41,65 +33,39 @@ const HOUR_MS = 3_600_000;
 /** Longer than a token lives by default. A signature names its token, so after that it is of no use. */
 export const LEASE_MEMORY_MS = 48 * HOUR_MS;
 
-const lease = route({
-  method: "POST",
-  path: "/v1/agent/lease",
-  summary: "A JWT that the vault trades for a token that reads this node's secrets",
-  access: { node: true },
-  body: leaseRequestSchema,
-  reply: leaseSchema,
-  async handle({ hub, caller, body, request }) {
-    const { headers } = request;
-    const granted = await issue(hub, {
-      ...caller,
-      statement: statements.lease(bearerOf(request) ?? "", body.reason, headers[PROOF_HEADERS.nonce] ?? ""),
-      signature: headers[PROOF_HEADERS.lease] ?? "",
-      role: ROLES.lease,
-      event: { kind: "lease.issued", detail: `Took a lease, to ${body.reason}.` },
-    });
-    if (granted) return granted;
-    throw new Failure("FORBIDDEN", "A lease needs a new request, signed with the key that the node enrolled with.", {
-      remedy: "If the node has lost node.key, enrol it again with `tugd node add`.",
-    });
-  },
+const lease = route(agentApi.lease, async ({ hub, caller, body, request }) => {
+  const { headers } = request;
+  const granted = await issue(hub, {
+    ...caller,
+    statement: statements.lease(bearerOf(request) ?? "", body.reason, headers[PROOF_HEADERS.nonce] ?? ""),
+    signature: headers[PROOF_HEADERS.lease] ?? "",
+    role: ROLES.lease,
+    event: { kind: "lease.issued", detail: `Took a lease, to ${body.reason}.` },
+  });
+  if (granted) return granted;
+  throw new Failure("FORBIDDEN", "A lease needs a new request, signed with the key that the node enrolled with.", {
+    remedy: "If the node has lost node.key, enrol it again with `tugd node add`.",
+  });
 });
 
-const challenge = route({
-  method: "POST",
-  path: "/v1/agent/challenge",
-  summary: "A text for a node with no living token to sign",
-  access: { open: true },
-  body: challengeRequestSchema,
-  maxBodyBytes: 4096,
-  reply: challengeSchema,
-  async handle({ hub, body }) {
-    return { challenge: makeChallenge((await keyringOf(hub)).challenges, body.node_id, hub.clock.now()) };
-  },
+const challenge = route(agentApi.challenge, async ({ hub, body }) => {
+  return { challenge: makeChallenge((await keyringOf(hub)).challenges, body.node_id, hub.clock.now()) };
 });
 
-const recover = route({
-  method: "POST",
-  path: "/v1/agent/recover",
-  summary: "A lease for a node that has signed a fresh challenge with its key",
-  access: { open: true },
-  body: recoverySchema,
-  maxBodyBytes: 4096,
-  reply: leaseSchema,
-  async handle({ hub, body }) {
-    const { env_id: envId, node_id: nodeId, signature } = body;
-    const fresh = isFreshChallenge((await keyringOf(hub)).challenges, nodeId, body.challenge, hub.clock.now());
-    const statement = statements.recovery(envId, nodeId, body.challenge);
-    // The node may have been revoked since the backup. It can report, but reads nothing until that is reviewed.
-    const role = (await underReview(hub)) ? ROLES.grant : ROLES.lease;
-    const event: Signed["event"] = {
-      kind: "node.recovered",
-      detail: "Had no usable token, and signed a challenge for a new one.",
-    };
-    const granted = fresh && (await issue(hub, { envId, nodeId, statement, signature, role, event }));
-    if (granted) return granted;
-    const fact = fresh ? "The node was revoked, or has enrolled with another key." : "The challenge is stale.";
-    throw new Failure("AGENT_UNAUTHENTICATED", fact);
-  },
+const recover = route(agentApi.recover, async ({ hub, body }) => {
+  const { env_id: envId, node_id: nodeId, signature } = body;
+  const fresh = isFreshChallenge((await keyringOf(hub)).challenges, nodeId, body.challenge, hub.clock.now());
+  const statement = statements.recovery(envId, nodeId, body.challenge);
+  // The node may have been revoked since the backup. It can report, but reads nothing until that is reviewed.
+  const role = (await underReview(hub)) ? ROLES.grant : ROLES.lease;
+  const event: Signed["event"] = {
+    kind: "node.recovered",
+    detail: "Had no usable token, and signed a challenge for a new one.",
+  };
+  const granted = fresh && (await issue(hub, { envId, nodeId, statement, signature, role, event }));
+  if (granted) return granted;
+  const fact = fresh ? "The node was revoked, or has enrolled with another key." : "The challenge is stale.";
+  throw new Failure("AGENT_UNAUTHENTICATED", fact);
 });
 
 export const leaseRoutes: readonly Route[] = [lease, challenge, recover];

@@ -1,7 +1,8 @@
 import { Failure, toFailure } from "../../../core/failure.ts";
-import { type Http, isSuccess, readReply, urlAt } from "../../../platform/http/http.ts";
+import type { Http } from "../../../platform/http/http.ts";
 import { type Compared, compareReceipts } from "../../../protocol/rollouts/compare.ts";
-import { type NodeReceipts, nodeReceiptsSchema } from "../../../protocol/rollouts/member.ts";
+import type { NodeReceipts } from "../../../protocol/rollouts/member.ts";
+import { lockstepApi } from "../../../protocol/routes/rollouts.ts";
 import { linkHub } from "../../agent/agent.ts";
 import type { Node } from "../../stack/node.ts";
 import { listInstallations } from "../../stack/state/installations.ts";
@@ -50,12 +51,5 @@ async function askHub(node: Node, http: Http, signal: AbortSignal): Promise<Node
     throw new Failure("AGENT_NOT_ENROLLED", "This node's config names no hub.", {
       remedy: "Run this on an enrolled node.",
     });
-  const what = "the request for receipts";
-  const response = await hub.send(urlAt(hub.url, "/v1/agent/receipts"), { what, signal });
-  if (!isSuccess(response.status)) throw await hub.failureOf(response, what);
-  const receipts = nodeReceiptsSchema.safeParse((await readReply(response, hub.server)).json).data;
-  if (receipts) return receipts;
-  throw new Failure("HUB_REFUSED", `The hub gave no usable answer to ${what}.`, {
-    remedy: "Check `hub.url` and the hub's version.",
-  });
+  return hub.call(lockstepApi.receipts, { what: "the request for receipts", signal });
 }
