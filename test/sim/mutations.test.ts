@@ -46,7 +46,7 @@ const MUTATIONS = [
     rule: "crash recovery needs a fresh confirmation",
     invariant: "clearance",
     edits: [
-      { file: "src/node/stack/steps/recover.ts", from: "if (!intent.gated) return true;", to: "return true;" },
+      { file: "src/node/stack/steps/finish.ts", from: "if (!intent.gated) return true;", to: "return true;" },
       favouring("lockstep"),
       { file: "test/sim/faults.ts", from: "aimChance = random.pick([0, 0.1, 0.25])", to: "aimChance = 0.5" },
     ],
@@ -69,9 +69,9 @@ const MUTATIONS = [
     invariant: "true reports",
     edits: [
       {
-        file: "src/node/stack/steps/keep-running.ts",
+        file: "src/node/stack/steps/repair.ts",
         from: "const own = await noteEndings(",
-        to: "return heartbeat(stack); const own = await noteEndings(",
+        to: "return healthyResult(stack); const own = await noteEndings(",
       },
     ],
   },

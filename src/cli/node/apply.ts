@@ -7,7 +7,7 @@ import { fileSecrets } from "../../node/credentials/file-secrets.ts";
 import { vaultSecrets } from "../../node/credentials/vault-secrets.ts";
 import { applyStack } from "../../node/stack/by-hand.ts";
 import type { Node } from "../../node/stack/node.ts";
-import type { SecretSource, Target } from "../../node/stack/orders.ts";
+import type { SecretSource, Target } from "../../node/stack/spec.ts";
 import { listStacks } from "../../node/stack/state/paths.ts";
 import { undiciHttp } from "../../platform/http/undici.ts";
 import { scratchDisk, withWorkDir } from "../../platform/work-dir.ts";

@@ -1,7 +1,7 @@
 import { EXIT } from "../../core/failures/policy.ts";
 import { printable } from "../../core/text.ts";
 import type { Node } from "../../node/stack/node.ts";
-import type { Outcome } from "../../node/stack/orders.ts";
+import type { StackResult } from "../../node/stack/spec.ts";
 import type { NodeFlags } from "../../platform/config.ts";
 import { createLog } from "../../platform/log.ts";
 import { type JsonFlag, print, redactor, stopSignal } from "../command.ts";
@@ -15,7 +15,7 @@ export interface StackFlags extends NodeFlags, JsonFlag {
 /** Runs a person's command on one stack: progress on stderr, then the outcome and its exit code. */
 export async function runByHand(
   flags: StackFlags,
-  work: (open: OpenNode, signal: AbortSignal) => Promise<Outcome>,
+  work: (open: OpenNode, signal: AbortSignal) => Promise<StackResult>,
 ): Promise<void> {
   const status = statusLine();
   let lastLine = "";
@@ -32,7 +32,7 @@ export async function runByHand(
 }
 
 /** `onScreen` is the line of progress that would stand just above the outcome, and may have told it already. */
-function showOutcome(flags: JsonFlag, outcome: Outcome, onScreen: string): void {
+function showOutcome(flags: JsonFlag, outcome: StackResult, onScreen: string): void {
   const { stack, result, sha, runningSha, failure, detail, containers, containerLogs } = outcome;
   const value = {
     ok: !failure,

@@ -9,9 +9,9 @@ import type { Assigned, Journal } from "../../node/stack/state/journal.ts";
 import { handoffReceipt } from "../../node/stack/state/paths.ts";
 import { liftPause } from "../../node/stack/state/pause.ts";
 import { type Release, readRelease, releaseDir } from "../../node/stack/state/release-record.ts";
-import { scrub } from "../../node/stack/steps/clean-up.ts";
+import { cleanUp } from "../../node/stack/steps/clean-up.ts";
+import { promote } from "../../node/stack/steps/record.ts";
 import { resourcesOf, withDefinitions } from "../../node/stack/steps/resources.ts";
-import { promote } from "../../node/stack/steps/settle.ts";
 import { ownStop } from "../../node/stack/steps/stopped.ts";
 import { withReceiptDigest } from "../documents.ts";
 import { ADOPTION_RECEIPT, installationId, storedReceipt, storeReceipt } from "../receipts.ts";
@@ -43,7 +43,7 @@ export function adopt(node: Node, name: string, plan: AdoptionPlan, options: Ado
     try {
       return await takeOver(stack, plan, options);
     } finally {
-      await scrub(stack);
+      await cleanUp(stack);
     }
   });
 }

@@ -9,7 +9,7 @@ import { mountSources } from "../../node/stack/prepare/stage/relocate.ts";
 import { type LockedStack, withStack } from "../../node/stack/stack.ts";
 import { liftPause } from "../../node/stack/state/pause.ts";
 import { readRelease } from "../../node/stack/state/release-record.ts";
-import { scrub } from "../../node/stack/steps/clean-up.ts";
+import { cleanUp } from "../../node/stack/steps/clean-up.ts";
 import type { Container } from "../../platform/engine/engine.ts";
 import { withReceiptDigest } from "../documents.ts";
 import { installationId, RELEASE_RECEIPT, storedReceipt, storeReceipt } from "../receipts.ts";
@@ -43,7 +43,7 @@ export async function releaseStack(node: Node, name: string, options: ReleaseOpt
     try {
       return await handBack(stack, options);
     } finally {
-      await scrub(stack);
+      await cleanUp(stack);
     }
   });
 }

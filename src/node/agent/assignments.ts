@@ -1,7 +1,7 @@
 import { isHubAuthority } from "../../platform/config-schema.ts";
 import type { Directive } from "../../protocol/checkin.ts";
 import type { Seat } from "../../protocol/rollouts/member.ts";
-import type { Order } from "../stack/orders.ts";
+import type { Order } from "../stack/spec.ts";
 import type { Agent } from "./agent.ts";
 import type { Round } from "./check-in.ts";
 import { downloadBundle } from "./download.ts";

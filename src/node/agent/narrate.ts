@@ -1,7 +1,7 @@
 import type { Failure } from "../../core/failure.ts";
 import { shortSha } from "../../core/text.ts";
 import type { Node } from "../stack/node.ts";
-import type { Outcome } from "../stack/orders.ts";
+import type { StackResult } from "../stack/spec.ts";
 import { isExcused } from "./verdict.ts";
 
 export function logFailure({ log, config }: Node, failure: Failure): void {
@@ -10,7 +10,7 @@ export function logFailure({ log, config }: Node, failure: Failure): void {
   else log[failure.temporary ? "warn" : "error"](String(failure), { code });
 }
 
-export function logOutcome({ log }: Node, outcome: Outcome): void {
+export function logOutcome({ log }: Node, outcome: StackResult): void {
   const { stack, result, sha, failure, detail } = outcome;
   const level = result === "failed" ? "error" : failure ? "warn" : "info";
   const unnamed = sha && !detail.includes(shortSha(sha));

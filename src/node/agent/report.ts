@@ -1,14 +1,14 @@
 import type { Redactor } from "../../core/redactor.ts";
 import { tail } from "../../core/text.ts";
 import type { Report } from "../../protocol/checkin.ts";
-import type { Outcome } from "../stack/orders.ts";
+import type { StackResult } from "../stack/spec.ts";
 
 const MAX_DETAIL_BYTES = 8 * 1024;
 /** The stack's 16 KiB of log, and the containers' lines after it. */
 const MAX_LOG_BYTES = 64 * 1024;
 
 /** `undefined` for an outcome that is no verdict: a wait, a pause, or nothing applied. The check-in carries those. */
-export function reportOf(outcome: Outcome, redactor: Redactor): Report | undefined {
+export function reportOf(outcome: StackResult, redactor: Redactor): Report | undefined {
   const { result, work } = outcome;
   if (result !== "applied" && result !== "failed" && result !== "down") return undefined;
   return {

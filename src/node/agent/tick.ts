@@ -2,7 +2,7 @@ import { setMaxListeners } from "node:events";
 import type { Failure } from "../../core/failure.ts";
 import type { Http } from "../../platform/http/http.ts";
 import type { Node } from "../stack/node.ts";
-import type { Outcome } from "../stack/orders.ts";
+import type { StackResult } from "../stack/spec.ts";
 import { type Agent, lockAgent, openAgent } from "./agent.ts";
 import { type Assignment, assign } from "./assignments.ts";
 import { checkIn, type Round } from "./check-in.ts";
@@ -17,7 +17,7 @@ export interface TickOptions {
 }
 
 export interface TickResult {
-  readonly outcomes: readonly Outcome[];
+  readonly outcomes: readonly StackResult[];
   /** Of the node and its dealings with the hub. A stack's own failure is in its outcome. */
   readonly failures: readonly Failure[];
 }

@@ -1,4 +1,4 @@
-import type { Order, Outcome } from "../stack/orders.ts";
+import type { Order, StackResult } from "../stack/spec.ts";
 import type { AgentState, Totals } from "./memory.ts";
 
 /** Beyond this many stacks, those that were worked on longest ago are forgotten. */
@@ -9,7 +9,7 @@ const ZERO = { applied: 0, failed: 0, rollbacks: 0, heals: 0, deploy_ms: 0, last
  * Counts an outcome if it is an event: a piece of work, or the first refusal of an order. Anything else is a heartbeat.
  * The counts are in the node's state, because under the timer no process lives long enough to keep them.
  */
-export function countEvent(state: Pick<AgentState, "totals">, order: Order, outcome: Outcome): boolean {
+export function countEvent(state: Pick<AgentState, "totals">, order: Order, outcome: StackResult): boolean {
   const { stack, work, result } = outcome;
   const totals: Totals = state.totals.find((entry) => entry.stack === stack) ?? { stack, ...ZERO };
   const answered = `${outcome.sha} ${outcome.generation}`;

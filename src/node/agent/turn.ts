@@ -1,9 +1,9 @@
 import type { Failure } from "../../core/failure.ts";
-import type { Outcome } from "../stack/orders.ts";
 import { type ReconcileOptions, reconcileStack } from "../stack/reconcile.ts";
+import { LOG_TAIL_BYTES } from "../stack/result.ts";
+import type { StackResult } from "../stack/spec.ts";
 import { stackPaths } from "../stack/state/paths.ts";
 import { readStackLog } from "../stack/state/stack-log.ts";
-import { LOG_TAIL_BYTES } from "../stack/turn.ts";
 import type { Agent } from "./agent.ts";
 import type { Assignment } from "./assignments.ts";
 import { reportOf } from "./report.ts";
@@ -11,7 +11,7 @@ import { countEvent } from "./totals.ts";
 
 export interface TurnResult {
   readonly assignment: Assignment;
-  readonly outcome: Outcome;
+  readonly outcome: StackResult;
   /** Something happened, as opposed to something being seen again. */
   readonly isEvent: boolean;
 }
@@ -25,7 +25,7 @@ export async function takeTurn(agent: Agent, assignment: Assignment, options: Re
 }
 
 /** A stack in no lockstep rollout never loads that code. */
-async function followOrder(agent: Agent, assignment: Assignment, options: ReconcileOptions): Promise<Outcome> {
+async function followOrder(agent: Agent, assignment: Assignment, options: ReconcileOptions): Promise<StackResult> {
   const { stack, order, seat, holdsNothing } = assignment;
   const lockstep = (): Promise<typeof import("../gates/lockstep/turn.ts")> => import("../gates/lockstep/turn.ts");
   const outcome = seat
@@ -36,7 +36,7 @@ async function followOrder(agent: Agent, assignment: Assignment, options: Reconc
 }
 
 /** Puts an event in the outbox, if it concerns the hub. */
-export function keepReport({ node, hub, outbox }: Agent, outcome: Outcome, directed = false): void {
+export function keepReport({ node, hub, outbox }: Agent, outcome: StackResult, directed = false): void {
   // A server that knows one stack per node would take any report as that stack's.
   const concernsHub = hub && (directed || (node.config.compose_project ?? outcome.stack) === outcome.stack);
   const report = concernsHub && reportOf(outcome, node.redactor);
@@ -55,7 +55,7 @@ export async function reportTurn(agent: Agent, turn: TurnResult, signal: AbortSi
 }
 
 /** An outcome comes with the log only after work or a failure. */
-async function withLog({ disk, stateDir }: Agent["node"], outcome: Outcome): Promise<Outcome> {
+async function withLog({ disk, stateDir }: Agent["node"], outcome: StackResult): Promise<StackResult> {
   const logTail = outcome.logTail || (await readStackLog(disk, stackPaths(stateDir, outcome.stack), LOG_TAIL_BYTES));
   return { ...outcome, logTail };
 }

@@ -5,7 +5,7 @@ import { hubFailure, hubServer } from "../../platform/hub/replies.ts";
 import { revoke } from "../../platform/vault/tokens.ts";
 import { configuredVault, type Vault, vaultAt } from "../../platform/vault/vault.ts";
 import type { Node } from "../stack/node.ts";
-import type { SecretSource } from "../stack/orders.ts";
+import type { SecretSource } from "../stack/spec.ts";
 import { CredentialFiles } from "./files.ts";
 import { storedHolds } from "./holds.ts";
 import { InFlight } from "./in-flight.ts";

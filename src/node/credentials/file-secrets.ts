@@ -3,7 +3,7 @@ import { decodeText, isDecodable } from "../../core/decode.ts";
 import { Failure, messageOf } from "../../core/failure.ts";
 import { Secret } from "../../core/secret.ts";
 import type { Node } from "../stack/node.ts";
-import type { SecretSource } from "../stack/orders.ts";
+import type { SecretSource } from "../stack/spec.ts";
 
 const SHAPE = 'Write it as a JSON object of variable to value, such as {"DB_PASSWORD": "…"}.';
 

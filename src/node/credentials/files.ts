@@ -2,13 +2,13 @@ import { join } from "node:path";
 import { z } from "zod";
 import { sha256 } from "../../core/canonical-json.ts";
 import { isFailure } from "../../core/failure.ts";
+import { createQueue } from "../../core/queue.ts";
 import { Secret } from "../../core/secret.ts";
 import { tokenIn } from "../../core/token.ts";
 import type { Disk } from "../../platform/disk.ts";
 import { readStored, setAside, writeStored } from "../../platform/stored-file.ts";
 import { leaseSchema } from "../../protocol/credentials.ts";
 import type { Node } from "../stack/node.ts";
-import { oneAtATime } from "./in-turn.ts";
 
 // The token and the grant are plain text, as other tools write and read them. What is known of them is kept beside.
 const TOKEN = "token";
@@ -54,18 +54,18 @@ export async function storeGrant(disk: Disk, stateDir: string, grant: string): P
 /** A node's credentials on disk. They are read each time, for `tugd enroll` may replace them beside a daemon. */
 export class CredentialFiles {
   readonly #node: Node;
-  readonly #inTurn = oneAtATime();
+  readonly #queued = createQueue();
 
   constructor(node: Node) {
     this.#node = node;
   }
 
   token(): Promise<Secret | undefined> {
-    return this.#inTurn(() => this.#readWord(TOKEN));
+    return this.#queued(() => this.#readWord(TOKEN));
   }
 
   grant(): Promise<Secret | undefined> {
-    return this.#inTurn(() => this.#readWord(GRANT));
+    return this.#queued(() => this.#readWord(GRANT));
   }
 
   deleteGrant(): Promise<void> {
@@ -74,7 +74,7 @@ export class CredentialFiles {
 
   /** Replaces the token, and with it what the ledger says. */
   storeToken(token: Secret, facts: TokenFacts): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#queued(async () => {
       await this.#node.disk.write(this.#path(TOKEN), token.reveal());
       await this.#update(() => ({ token: { ...facts, hash: sha256(token.reveal()) }, lease: undefined }));
     });
@@ -87,18 +87,18 @@ export class CredentialFiles {
 
   /** Does nothing if the token has been replaced meanwhile. */
   noteFacts(token: Secret, facts: TokenFacts): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#queued(async () => {
       if ((await this.#readWord(TOKEN))?.reveal() !== token.reveal()) return;
       await this.#update(() => ({ token: { ...facts, hash: sha256(token.reveal()) } }));
     });
   }
 
   ledger(): Promise<Ledger> {
-    return this.#inTurn(() => this.#readLedger());
+    return this.#queued(() => this.#readLedger());
   }
 
   update(change: (ledger: Ledger) => Partial<Ledger>): Promise<void> {
-    return this.#inTurn(() => this.#update(change));
+    return this.#queued(() => this.#update(change));
   }
 
   async #update(change: (ledger: Ledger) => Partial<Ledger>): Promise<void> {

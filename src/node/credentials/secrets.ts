@@ -4,7 +4,7 @@ import { formatAge } from "../../core/duration.ts";
 import { Failure, isFailure } from "../../core/failure.ts";
 import type { Secret, SecretValues } from "../../core/secret.ts";
 import { together } from "../../core/together.ts";
-import type { SecretSource } from "../stack/orders.ts";
+import type { SecretSource } from "../stack/spec.ts";
 import type { Parts } from "./logins.ts";
 import type { Tokens } from "./tokens.ts";
 

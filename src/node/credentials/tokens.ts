@@ -1,8 +1,8 @@
 import { Failure, isFailure } from "../../core/failure.ts";
+import { createQueue } from "../../core/queue.ts";
 import type { Secret } from "../../core/secret.ts";
 import { lookUp } from "../../platform/vault/tokens.ts";
 import type { LeaseReason } from "../../protocol/credentials.ts";
-import { oneAtATime } from "./in-turn.ts";
 import { logInWithGrant, logInWithLease, type Parts, resumeLease } from "./logins.ts";
 import { loadNodeKey } from "./node-key.ts";
 
@@ -24,7 +24,7 @@ type Way = "grant" | "key";
 /** Gets the node a token that the hub accepts. Only one change of token is under way at a time. */
 export class Tokens {
   readonly #parts: Parts;
-  readonly #inTurn = oneAtATime();
+  readonly #queued = createQueue();
 
   constructor(parts: Parts) {
     this.#parts = parts;
@@ -32,7 +32,7 @@ export class Tokens {
 
   /** Runs `send` with the node's token, and again with a new one if it is rejected. */
   authorized<T>(send: (token: Secret) => Promise<T | Rejected>, signal?: AbortSignal): Promise<T> {
-    return this.#authorized(send, (work) => this.#inTurn(work), signal);
+    return this.#authorized(send, (work) => this.#queued(work), signal);
   }
 
   /** Leases a token, if `wanted` still says so when this call's turn comes and the last lease is old enough. */
@@ -44,7 +44,7 @@ export class Tokens {
       const key = await loadNodeKey(parts.node);
       return logInWithLease(parts, () => parts.issuer.lease(token, key, reason, signal), signal).catch(asRejected);
     };
-    return this.#inTurn(async () => {
+    return this.#queued(async () => {
       if (!(await wanted()) || (await resumeLease(parts, signal))) return;
       await this.#authorized(ask, (work) => work(), signal);
     });
@@ -52,22 +52,22 @@ export class Tokens {
 
   /** Replaces a token that the vault no longer knows. */
   async replaceDead(dead: Secret, signal?: AbortSignal): Promise<void> {
-    await this.#inTurn(() => this.#replace(dead, ["grant", "key"], "The vault no longer accepts its token.", signal));
+    await this.#queued(() => this.#replace(dead, ["grant", "key"], "The vault no longer accepts its token.", signal));
   }
 
   async #authorized<T>(
     send: (token: Secret) => Promise<T | Rejected>,
-    inTurn: (work: () => Promise<Secret>) => Promise<Secret>,
+    queued: (work: () => Promise<Secret>) => Promise<Secret>,
     signal?: AbortSignal,
   ): Promise<T> {
     const { files, inFlight } = this.#parts;
     const ways: Way[] = ["grant", "key"];
-    let token = (await files.token()) ?? (await inTurn(() => this.#replace(undefined, ways, undefined, signal)));
+    let token = (await files.token()) ?? (await queued(() => this.#replace(undefined, ways, undefined, signal)));
     for (;;) {
       const used = token;
       const result = await inFlight.using(used, () => send(used));
       if (!(result instanceof Rejected)) return result;
-      token = await inTurn(() => this.#replace(used, ways, result.reason, signal));
+      token = await queued(() => this.#replace(used, ways, result.reason, signal));
     }
   }
 

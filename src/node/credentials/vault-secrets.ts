@@ -4,7 +4,7 @@ import type { Http } from "../../platform/http/http.ts";
 import { readSecrets } from "../../platform/vault/kv.ts";
 import { configuredVault, vaultAt } from "../../platform/vault/vault.ts";
 import type { Node } from "../stack/node.ts";
-import type { SecretSource } from "../stack/orders.ts";
+import type { SecretSource } from "../stack/spec.ts";
 
 /**
  * Secrets read with the variables of Vault's own command line, or `undefined` unless an address and a token are set.

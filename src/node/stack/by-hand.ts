@@ -5,19 +5,19 @@ import { acceptLoss } from "./data/accept.ts";
 import { missingForUpkeep } from "./data/guards/data.ts";
 import { pendingLoss } from "./data/losses.ts";
 import type { Node } from "./node.ts";
-import type { Outcome, SecretSource, Target } from "./orders.ts";
 import { refuseForeignProject } from "./prepare/refusals/ownership.ts";
 import { reconcileStack } from "./reconcile.ts";
+import { conclude, type StepResult } from "./result.ts";
+import type { SecretSource, StackResult, Target } from "./spec.ts";
 import { type LockedStack, type Stack, viewStack, withStack } from "./stack.ts";
 import { listStacks } from "./state/paths.ts";
 import { isPaused, liftPause, recordPause } from "./state/pause.ts";
 import { readRelease } from "./state/release-record.ts";
-import { scrub } from "./steps/clean-up.ts";
+import { cleanUp } from "./steps/clean-up.ts";
 import { removeContainers, takeDown } from "./steps/down.ts";
-import { keepRunning } from "./steps/keep-running.ts";
-import { recover } from "./steps/recover.ts";
+import { recover } from "./steps/finish.ts";
+import { repairStack } from "./steps/repair.ts";
 import { overruleStops } from "./steps/stopped.ts";
-import { conclude, type Turn } from "./turn.ts";
 
 // What a person asks of one stack on its node. These take the stack lock alone, so they work beside the daemon.
 
@@ -31,7 +31,7 @@ export async function applyStack(
   target: Target,
   secrets: SecretSource | undefined,
   signal: AbortSignal,
-): Promise<Outcome> {
+): Promise<StackResult> {
   await warnOfHub(node, name);
   for (;;) {
     const outcome = await reconcileStack(
@@ -48,7 +48,12 @@ export async function applyStack(
   }
 }
 
-export function removeStack(node: Node, name: string, purgeVolumes: boolean, signal: AbortSignal): Promise<Outcome> {
+export function removeStack(
+  node: Node,
+  name: string,
+  purgeVolumes: boolean,
+  signal: AbortSignal,
+): Promise<StackResult> {
   return changeStack(node, name, signal, async (stack) => {
     await warnOfHub(node, name);
     const turn = await takeDown(stack, { purgeVolumes, generation: null }, signal);
@@ -57,7 +62,7 @@ export function removeStack(node: Node, name: string, purgeVolumes: boolean, sig
   });
 }
 
-export function pauseStack(node: Node, name: string, stop: boolean, signal: AbortSignal): Promise<Outcome> {
+export function pauseStack(node: Node, name: string, stop: boolean, signal: AbortSignal): Promise<StackResult> {
   return changeStack(node, name, signal, async (stack) => {
     if (stop) await refuseForeignProject(stack);
     await recordPause(node.disk, stack.paths, node.clock.now());
@@ -68,13 +73,13 @@ export function pauseStack(node: Node, name: string, stop: boolean, signal: Abor
   });
 }
 
-export function resumeStack(node: Node, name: string, signal: AbortSignal): Promise<Outcome> {
+export function resumeStack(node: Node, name: string, signal: AbortSignal): Promise<StackResult> {
   return changeStack(node, name, signal, async (stack) => {
     await stack.record({ repairs: {} });
     await liftPause(node.disk, stack.paths);
     await overruleStops(stack);
     stack.log.debug("Resumed.");
-    const turn = (await recover(stack, { kind: "keep" }, signal)) ?? (await keepRunning(stack, signal, "resume"));
+    const turn = (await recover(stack, { kind: "keep" }, signal)) ?? (await repairStack(stack, signal, "resume"));
     return turn.result === "idle" ? { ...turn, detail: "Resumed; nothing is applied." } : turn;
   });
 }
@@ -100,7 +105,7 @@ export async function lossOf(node: Node, name: string): Promise<PendingLoss> {
 }
 
 /** Starts what was held back. A deploy that was refused is the hub's or the operator's to bring again. */
-export function acceptLossOf(node: Node, name: string, id: string, signal: AbortSignal): Promise<Outcome> {
+export function acceptLossOf(node: Node, name: string, id: string, signal: AbortSignal): Promise<StackResult> {
   return changeStack(node, name, signal, async (stack) => {
     const refused = stack.journal.losses.deploy.length > 0;
     if (!(await acceptLoss(stack, id))) {
@@ -108,7 +113,7 @@ export function acceptLossOf(node: Node, name: string, id: string, signal: Abort
     }
     if (await isPaused(node.disk, stack.paths))
       return { result: "paused", detail: `Accepted. \`tugd resume ${name}\` starts it.` };
-    const turn = (await recover(stack, { kind: "keep" }, signal)) ?? (await keepRunning(stack, signal, "resume"));
+    const turn = (await recover(stack, { kind: "keep" }, signal)) ?? (await repairStack(stack, signal, "resume"));
     if (!refused) return turn;
     const next = stack.journal.hub_sha ? "What the hub sent follows at the next tick." : "Now apply it again.";
     // A release that had failed anyway is no reason to call the acceptance a failure.
@@ -139,13 +144,13 @@ async function changeStack(
   node: Node,
   name: string,
   signal: AbortSignal,
-  change: (stack: LockedStack) => Promise<Turn>,
-): Promise<Outcome> {
+  change: (stack: LockedStack) => Promise<StepResult>,
+): Promise<StackResult> {
   const beganMs = node.clock.elapsed();
   await requireStack(node, name);
   return withStack(node, name, { waitMs: LOCK_WAIT_MS, signal }, async (stack) => {
     if (stack.journal.released) throw releasedFailure(name);
-    return conclude(stack, await change(stack).finally(() => scrub(stack)), { beganMs });
+    return conclude(stack, await change(stack).finally(() => cleanUp(stack)), { beganMs });
   });
 }
 

@@ -2,10 +2,10 @@ import { hashJson } from "../../core/canonical-json.ts";
 import { backoffMs } from "../../core/duration.ts";
 import type { Failure } from "../../core/failure.ts";
 import { failures } from "../../core/failures/table.ts";
-import type { Order, Target } from "./orders.ts";
+import { failedResult, reviveFailure, type StepResult } from "./result.ts";
+import type { Order, Target } from "./spec.ts";
 import { appliedRelease, type Journal, remainingMs, type StoredFailure } from "./state/journal.ts";
 import type { Release } from "./state/release-record.ts";
-import { failedTurn, reviveFailure, type Turn } from "./turn.ts";
 
 const RETRY = { firstMs: 2000, capMs: 300_000 };
 
@@ -13,7 +13,7 @@ export type Step =
   | { readonly kind: "deploy"; readonly target: Target }
   | Extract<Order, { kind: "down" }>
   /** `blocked` is the answer to an order that failed before and is not due again. */
-  | { readonly kind: "keep"; readonly blocked?: Turn };
+  | { readonly kind: "keep"; readonly blocked?: StepResult };
 
 /** Two targets with one key are the same order: what failed for one would fail for the other. */
 export function orderKey({ sha, origin, generation, allowRollback, vars }: Omit<Target, "fetch">): string {
@@ -39,7 +39,7 @@ export function nextStep(journal: Journal, release: Release | undefined, order: 
   if (attempt.failure.code === "CONTAINER_STOPPED") return { kind: "deploy", target };
   const dueInMs = failures[attempt.failure.code].retry === "republish" ? undefined : remainingMs(attempt, now);
   if (dueInMs === 0) return { kind: "deploy", target };
-  return { kind: "keep", blocked: { ...failedTurn(reviveFailure(attempt.failure), target), dueInMs } };
+  return { kind: "keep", blocked: { ...failedResult(reviveFailure(attempt.failure), target), dueInMs } };
 }
 
 function carriedOut(journal: Journal, release: Release | undefined, target: Target): boolean {

@@ -5,21 +5,21 @@ import { isDataAsNoted } from "./data/guards/data.ts";
 import { pendingLoss } from "./data/losses.ts";
 import { noteData } from "./data/observe.ts";
 import { plainlyHealthy } from "./health/examine.ts";
+import { endWaitingApply, keepIfWaiting, waitingOrder } from "./local-spec.ts";
 import { nextStep } from "./next-step.ts";
 import type { Node } from "./node.ts";
-import type { Order, Outcome } from "./orders.ts";
+import { conclude, failedResult, type StepResult } from "./result.ts";
+import type { Order, StackResult } from "./spec.ts";
 import { type LockedStack, type Stack, stackOf, viewStack, withStack } from "./stack.ts";
 import { appliedRelease } from "./state/journal.ts";
 import { isPaused } from "./state/pause.ts";
 import { type Release, readRelease } from "./state/release-record.ts";
-import { scrub } from "./steps/clean-up.ts";
+import { cleanUp } from "./steps/clean-up.ts";
 import { deploy } from "./steps/deploy.ts";
 import { isDown, takeDown } from "./steps/down.ts";
-import { heartbeat, keepRunning } from "./steps/keep-running.ts";
-import { recover } from "./steps/recover.ts";
+import { recover } from "./steps/finish.ts";
+import { healthyResult, repairStack } from "./steps/repair.ts";
 import { followRotation, rotationDueInMs } from "./steps/rotation.ts";
-import { conclude, failedTurn, type Turn } from "./turn.ts";
-import { endWaitingApply, keepIfWaiting, waitingOrder } from "./waiting-apply.ts";
 
 /** Long enough to outlast a probe of the lock, too short to hold up a tick. */
 const LOCK_WAIT_MS = 1000;
@@ -42,7 +42,7 @@ export async function reconcileStack(
   name: string,
   order: Order,
   options: ReconcileOptions,
-): Promise<Outcome> {
+): Promise<StackResult> {
   const beganMs = node.clock.elapsed();
   const about = order.kind === "apply" ? order.target : order.kind === "down" ? { sha: null, ...order } : undefined;
   let seen = stackOf(node, name);
@@ -57,13 +57,13 @@ export async function reconcileStack(
 
     const wait = { waitMs: options.lockWaitMs ?? LOCK_WAIT_MS, signal: options.signal };
     return await withStack(node, name, wait, async (stack) => {
-      const acted = await act(stack, order, options).catch((error: unknown) => failedTurn(error, about));
+      const acted = await act(stack, order, options).catch((error: unknown) => failedResult(error, about));
       const turn = await keepIfWaiting(stack, order, acted, options.signal);
-      await scrub(stack, options.prune);
+      await cleanUp(stack, options.prune);
       return conclude(stack, turn, { beganMs });
     });
   } catch (error) {
-    return conclude(seen, failedTurn(error, about), { beganMs });
+    return conclude(seen, failedResult(error, about), { beganMs });
   }
 }
 
@@ -78,7 +78,7 @@ export async function isDeployDue(node: Node, name: string, order: Order): Promi
   }
 }
 
-async function act(stack: LockedStack, given: Order, options: ReconcileOptions): Promise<Turn> {
+async function act(stack: LockedStack, given: Order, options: ReconcileOptions): Promise<StepResult> {
   const handsOff = await handsOffTurn(stack);
   if (handsOff?.result === "paused") await noteData(stack).catch(() => undefined);
   if (handsOff) return handsOff;
@@ -92,7 +92,7 @@ async function act(stack: LockedStack, given: Order, options: ReconcileOptions):
   return recovered && nothingNewer ? recovered : turn;
 }
 
-async function follow(stack: LockedStack, order: Order, options: ReconcileOptions): Promise<Turn> {
+async function follow(stack: LockedStack, order: Order, options: ReconcileOptions): Promise<StepResult> {
   const step = nextStep(stack.journal, await currentRelease(stack), order, stack.node.clock.now());
   if (step.kind === "down") return takeDown(stack, step, options.signal);
   const secrets = order.kind === "down" ? undefined : order.secrets;
@@ -101,14 +101,14 @@ async function follow(stack: LockedStack, order: Order, options: ReconcileOption
 
   // An order that is refused, held or waiting must not keep the running release from being looked after.
   const before = appliedRelease(stack.journal);
-  const upkeep = await keepRunning(stack, options.signal).catch(failedTurn);
+  const upkeep = await repairStack(stack, options.signal).catch(failedResult);
   const provedLate = !before && appliedRelease(stack.journal)?.sha === answer?.about?.sha;
   if (answer && !provedLate) return alongside(answer, upkeep);
   return upkeep.result === "applied" && !upkeep.work ? followRotation(stack, order, upkeep, options.signal) : upkeep;
 }
 
 /** The order's own failure stays the headline, and must not hide that what runs is in trouble too. */
-function alongside(answer: Turn, upkeep: Turn): Turn {
+function alongside(answer: StepResult, upkeep: StepResult): StepResult {
   const due = [answer.dueInMs, upkeep.dueInMs].filter((ms) => ms !== undefined);
   const dueInMs = due.length > 0 ? Math.min(...due) : undefined;
   if (upkeep.failure?.code === "CONTAINER_STOPPED" && answer.result === "failed")
@@ -122,7 +122,7 @@ async function glance(
   stack: Stack,
   given: Order,
   options: ReconcileOptions,
-): Promise<{ turn: Turn; containers?: Container[] } | undefined> {
+): Promise<{ turn: StepResult; containers?: Container[] } | undefined> {
   const { node, name, paths, journal } = stack;
   if (await node.disk.stat(paths.staging)) return undefined;
   const handsOff = await handsOffTurn(stack);
@@ -153,10 +153,10 @@ async function glance(
   if (!(await isDataAsNoted(stack, release, containers))) return undefined;
   if (step.blocked) return { turn: step.blocked, containers };
   const dueInMs = rotationDueInMs(stack, release, order);
-  return dueInMs === 0 ? undefined : { turn: { ...heartbeat(stack), dueInMs }, containers };
+  return dueInMs === 0 ? undefined : { turn: { ...healthyResult(stack), dueInMs }, containers };
 }
 
-async function handsOffTurn({ node, paths, journal }: Stack): Promise<Turn | undefined> {
+async function handsOffTurn({ node, paths, journal }: Stack): Promise<StepResult | undefined> {
   if (journal.released) return { result: "released", detail: "Handed back; `tugd adopt` takes it over again." };
   if (await isPaused(node.disk, paths)) return { result: "paused", detail: "Paused; `tugd resume` goes on." };
   return undefined;

@@ -17,15 +17,15 @@ import {
 } from "./health/examine.ts";
 import { inspectStack } from "./health/watch.ts";
 import type { Node } from "./node.ts";
+import { reportContainers, reviveFailure } from "./result.ts";
 import { learnSecrets, type Stack, viewStack } from "./stack.ts";
 import { appliedRelease } from "./state/journal.ts";
 import { listStacks } from "./state/paths.ts";
 import { isPaused } from "./state/pause.ts";
 import { type Release, readRelease } from "./state/release-record.ts";
-import { waitsForStopped } from "./steps/repairs.ts";
+import { waitsForStopped } from "./steps/repair-policy.ts";
 import { finishedOf } from "./steps/start.ts";
 import { endedNote, stoppedFailure } from "./steps/stopped.ts";
-import { reportContainers, reviveFailure } from "./turn.ts";
 
 /** Trouble first. */
 const STATES = [

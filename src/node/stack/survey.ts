@@ -7,12 +7,12 @@ import { endedServices } from "./health/examine.ts";
 import { steadinessOf } from "./health/steadiness.ts";
 import { withForeign } from "./health/unlabelled.ts";
 import type { Node } from "./node.ts";
+import { reportContainers } from "./result.ts";
 import { stackOf, viewStack } from "./stack.ts";
 import { appliedRelease } from "./state/journal.ts";
 import { listStacks } from "./state/paths.ts";
 import { isPaused } from "./state/pause.ts";
 import { stoppedNames } from "./steps/stopped.ts";
-import { reportContainers } from "./turn.ts";
 
 export interface Survey {
   readonly stacks: StackStatus[];

@@ -10,7 +10,7 @@ import { fileSecrets } from "../../../src/node/credentials/file-secrets.ts";
 import { admissionOf } from "../../../src/node/gates/placement/admission.ts";
 import { applyStack, pauseStack, removeStack, resumeStack } from "../../../src/node/stack/by-hand.ts";
 import type { Node } from "../../../src/node/stack/node.ts";
-import type { Outcome } from "../../../src/node/stack/orders.ts";
+import type { StackResult } from "../../../src/node/stack/spec.ts";
 import { stackPaths } from "../../../src/node/stack/state/paths.ts";
 import { readStatus } from "../../../src/node/stack/status.ts";
 import { defaultConfig, loadConfig } from "../../../src/platform/config.ts";
@@ -27,7 +27,7 @@ import { pack } from "./story-hub.ts";
 
 const KILLED = { result: "killed" } as const;
 
-const withCode = (outcome: Outcome) => ({ ...outcome, code: outcome.failure?.code });
+const withCode = (outcome: StackResult) => ({ ...outcome, code: outcome.failure?.code });
 
 /** A node on which nothing happens until the story says so: tugd's commands, and what a person does with Docker. */
 export class StoryNode extends Computer {

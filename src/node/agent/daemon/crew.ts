@@ -1,5 +1,5 @@
 import { toFailure } from "../../../core/failure.ts";
-import type { Outcome } from "../../stack/orders.ts";
+import type { StackResult } from "../../stack/spec.ts";
 import { keepLooking } from "../../stack/steps/meanwhile.ts";
 import type { Agent } from "../agent.ts";
 import { type Assignment, undirected } from "../assignments.ts";
@@ -24,7 +24,7 @@ export class Crew {
   readonly #inLane: Lanes;
   readonly #inFile: SingleFile;
   readonly #workers = new Map<string, StackWorker>();
-  readonly #latest = new Map<string, Pick<Outcome, "result"> & { gist: string }>();
+  readonly #latest = new Map<string, Pick<StackResult, "result"> & { gist: string }>();
   #undelivered: string | undefined;
 
   constructor(options: CrewOptions) {
@@ -74,7 +74,7 @@ export class Crew {
 
   #workerFor(assignment: Assignment): StackWorker {
     const { node } = this.#options.agent();
-    const take = (turn: Turn): Promise<Outcome | undefined> =>
+    const take = (turn: Turn): Promise<StackResult | undefined> =>
       this.#queue(turn).catch((error) => void logFailure(node, toFailure(error)));
     const worker = this.#workers.get(assignment.stack) ?? new StackWorker(assignment, node.clock, take);
     this.#workers.set(assignment.stack, worker);
@@ -82,7 +82,7 @@ export class Crew {
   }
 
   /** A stack whose deploy waits behind slow ones is kept running in the meantime. */
-  async #queue(turn: Turn): Promise<Outcome | undefined> {
+  async #queue(turn: Turn): Promise<StackResult | undefined> {
     const { signal } = this.#options;
     const { node } = this.#options.agent();
     const lane = await laneOf(node, turn.assignment);
@@ -94,7 +94,7 @@ export class Crew {
     return this.#inLane(lane, () => stopLooking().then(() => this.#take(turn, signal)));
   }
 
-  async #take({ assignment, polled, supersede }: Turn, signal: AbortSignal): Promise<Outcome | undefined> {
+  async #take({ assignment, polled, supersede }: Turn, signal: AbortSignal): Promise<StackResult | undefined> {
     const { hubAnswers, onChange } = this.#options;
     // Either may have fired while the turn waited in its lane.
     if (signal.aborted || supersede.aborted) return undefined;
@@ -116,7 +116,7 @@ export class Crew {
     return outcome;
   }
 
-  #note({ stack, result, sha, releaseId, generation, failure }: Outcome): boolean {
+  #note({ stack, result, sha, releaseId, generation, failure }: StackResult): boolean {
     const gist = JSON.stringify([result, sha, releaseId, generation, failure?.code]);
     const changed = gist !== this.#latest.get(stack)?.gist;
     this.#latest.set(stack, { result, gist });

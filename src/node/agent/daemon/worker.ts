@@ -1,5 +1,5 @@
 import type { Clock } from "../../../platform/clock.ts";
-import type { Order, Outcome } from "../../stack/orders.ts";
+import type { Order, StackResult } from "../../stack/spec.ts";
 import type { Assignment } from "../assignments.ts";
 
 /** One change to a container makes a burst of events, and a crash loop makes them without end. */
@@ -15,7 +15,7 @@ export interface Turn {
 /** Gives one stack its turns, one at a time. Orders that arrive during a turn collapse into the latest. */
 export class StackWorker {
   readonly #clock: Clock;
-  readonly #take: (turn: Turn) => Promise<Outcome | undefined>;
+  readonly #take: (turn: Turn) => Promise<StackResult | undefined>;
   #assignment: Assignment;
   #next: { polled: boolean } | undefined;
   #current: { order: Order; supersede: AbortController } | undefined;
@@ -25,7 +25,7 @@ export class StackWorker {
   #stopped = false;
 
   /** `take` must not throw. */
-  constructor(assignment: Assignment, clock: Clock, take: (turn: Turn) => Promise<Outcome | undefined>) {
+  constructor(assignment: Assignment, clock: Clock, take: (turn: Turn) => Promise<StackResult | undefined>) {
     this.#assignment = assignment;
     this.#clock = clock;
     this.#take = take;
@@ -78,7 +78,7 @@ export class StackWorker {
     this.#running = undefined;
   }
 
-  #settle(assignment: Assignment, outcome: Outcome | undefined): void {
+  #settle(assignment: Assignment, outcome: StackResult | undefined): void {
     if (outcome?.dueInMs !== undefined) this.#wakeIn(Math.max(outcome.dueInMs, WAKE_DELAY_MS));
     if (this.#assignment !== assignment) return;
     // Only the hub repeats a `down`: an event must not, for the stack may have been applied by hand since.

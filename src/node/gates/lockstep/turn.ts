@@ -3,10 +3,10 @@ import { shortSha } from "../../../core/text.ts";
 import type { Agent } from "../../agent/agent.ts";
 import type { Assignment } from "../../agent/assignments.ts";
 import type { Node } from "../../stack/node.ts";
-import type { Order, Outcome } from "../../stack/orders.ts";
 import { type ReconcileOptions, reconcileStack } from "../../stack/reconcile.ts";
+import type { Order, StackResult } from "../../stack/spec.ts";
 import { type LockedStack, stackOf, withStack } from "../../stack/stack.ts";
-import { scrub } from "../../stack/steps/clean-up.ts";
+import { cleanUp } from "../../stack/steps/clean-up.ts";
 import { rolloutAuthority } from "./authority.ts";
 import { attend, gateOf } from "./member.ts";
 
@@ -18,7 +18,7 @@ export async function reconcileInRollout(
   agent: Agent,
   assignment: Assignment,
   options: ReconcileOptions,
-): Promise<Outcome> {
+): Promise<StackResult> {
   const { node, hub } = agent;
   const { stack: name, order, seat } = assignment;
   const { signal } = options;
@@ -44,7 +44,7 @@ export async function letGo(node: Node, name: string, signal: AbortSignal): Prom
     // The folder asks for a scrub, of the next holder of the lock too if this one is killed.
     await node.disk.makeFolder(stack.paths.staging);
     await stack.record({ held: null, attempt: attempt?.gated ? null : attempt });
-    await scrub(stack);
+    await cleanUp(stack);
   });
 }
 

@@ -2,13 +2,13 @@ import { isFailure } from "../../../core/failure.ts";
 import type { Listing } from "../../../protocol/placement/authority.ts";
 import { ownersOf } from "../../../protocol/placement/ownership.ts";
 import type { Node } from "../../stack/node.ts";
-import type { Outcome } from "../../stack/orders.ts";
 import { ownsProject } from "../../stack/prepare/refusals/ownership.ts";
+import { conclude } from "../../stack/result.ts";
+import type { StackResult } from "../../stack/spec.ts";
 import { type LockedStack, withStack } from "../../stack/stack.ts";
-import { scrub } from "../../stack/steps/clean-up.ts";
+import { cleanUp } from "../../stack/steps/clean-up.ts";
 import { removeContainers, takeDown } from "../../stack/steps/down.ts";
 import { dismiss } from "../../stack/steps/remove-containers.ts";
-import { conclude } from "../../stack/turn.ts";
 import type { Enforcer } from "./enforcer.ts";
 import { withReservation } from "./reservation.ts";
 
@@ -22,10 +22,10 @@ export async function evict(
   node: Node,
   enforcer: Enforcer,
   { name, listing, signal }: { name: string; listing: Listing; signal: AbortSignal },
-): Promise<Outcome | undefined> {
+): Promise<StackResult | undefined> {
   const beganMs = node.clock.elapsed();
   return withStack(node, name, { waitMs: LOCK_WAIT_MS, signal }, async (stack) => {
-    const down = async (reason: string): Promise<Outcome> => {
+    const down = async (reason: string): Promise<StackResult> => {
       stack.log.warn(reason);
       await remove(stack, signal).catch(async (error: unknown) => {
         if (!isFailure(error, "DOWN_FAILED")) throw error;
@@ -48,7 +48,7 @@ export async function evict(
 async function remove(stack: LockedStack, signal: AbortSignal): Promise<void> {
   if (ownsProject(stack, await stack.node.engine.containers(stack.name))) {
     await takeDown(stack, { purgeVolumes: false, neverPurge: true, generation: null }, signal);
-    return scrub(stack);
+    return cleanUp(stack);
   }
   // Where someone else's containers kept their data is not for tugd to guard, or ever to purge.
   const { mounts } = stack.journal;

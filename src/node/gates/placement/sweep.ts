@@ -3,7 +3,7 @@ import { STACK_NAME } from "../../../core/names.ts";
 import type { Activation, Listing } from "../../../protocol/placement/authority.ts";
 import { isExcluded, isOwner } from "../../../protocol/placement/ownership.ts";
 import type { Node } from "../../stack/node.ts";
-import type { Outcome } from "../../stack/orders.ts";
+import type { StackResult } from "../../stack/spec.ts";
 import { isManaged, type LockedStack, viewStack, withStack } from "../../stack/stack.ts";
 import { listStacks, stackPaths } from "../../stack/state/paths.ts";
 import type { MirrorEntry } from "../../stack/state/reservations.ts";
@@ -19,7 +19,7 @@ export interface Sweep {
   /** Absent when the authority could not be read, in which case nothing was touched. */
   readonly listing?: Listing;
   /** The stacks that were taken down. */
-  readonly outcomes: Outcome[];
+  readonly outcomes: StackResult[];
   readonly failures: Failure[];
   /** Work on some stack was in the way, so there is more to do. */
   readonly unfinished: boolean;
@@ -37,7 +37,7 @@ export async function sweep(node: Node, enforcer: Enforcer, signal: AbortSignal)
   const errors: unknown[] = [];
   const orNote = <T>(work: Promise<T>): Promise<T | undefined> => work.catch((error) => void errors.push(error));
   const listing = await orNote(enforcer.authority.list(signal));
-  const outcomes: Outcome[] = [];
+  const outcomes: StackResult[] = [];
   if (listing) {
     const pass = { node, enforcer, listing, signal };
     for (const name of (await orNote(reservedStacks(pass))) ?? []) await orNote(settle(pass, name));
@@ -84,7 +84,7 @@ async function concernedStacks({ node, listing }: Pass): Promise<string[]> {
   return [...new Set(names)].filter((name) => STACK_NAME.test(name));
 }
 
-async function align(pass: Pass, name: string): Promise<Outcome | undefined> {
+async function align(pass: Pass, name: string): Promise<StackResult | undefined> {
   const { node, enforcer, listing, signal } = pass;
   await tendLatch(pass, name);
   if (isExcluded(listing.plan, name, enforcer.nodeId) || listing.draining.includes(name)) {

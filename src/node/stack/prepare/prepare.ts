@@ -5,7 +5,7 @@ import { shortSha } from "../../../core/text.ts";
 import { together } from "../../../core/together.ts";
 import { guardDeploy } from "../data/guards/deploy-data.ts";
 import { declaredVars } from "../next-step.ts";
-import type { SecretSource, Target } from "../orders.ts";
+import type { SecretSource, Target } from "../spec.ts";
 import type { LockedStack, Stack } from "../stack.ts";
 import type { Release } from "../state/release-record.ts";
 import type { DeployOptions } from "../steps/deploy.ts";

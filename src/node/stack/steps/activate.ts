@@ -2,13 +2,13 @@ import { Failure, isFailure } from "../../../core/failure.ts";
 import { shortSha } from "../../../core/text.ts";
 import type { Admitted } from "../gates.ts";
 import { retireForeign } from "../health/unlabelled.ts";
+import { reviveFailure, type StepResult, storeFailure } from "../result.ts";
 import type { LockedStack } from "../stack.ts";
 import { type DeployIntent, wasHealthy } from "../state/journal.ts";
 import { type Release, readRelease } from "../state/release-record.ts";
-import { reviveFailure, storeFailure, type Turn } from "../turn.ts";
 import { runJobs } from "./jobs.ts";
 import { withJobsThatRan } from "./jobs-that-ran.ts";
-import { promote, recordFailure, recordSuccess } from "./settle.ts";
+import { promote, recordFailure, recordSuccess } from "./record.ts";
 import { recordEndingsSince, type Starting, startRelease } from "./start.ts";
 
 /** These are verdicts on the release. Anything else, such as a lost engine, leaves the intent for the next turn. */
@@ -17,7 +17,7 @@ function condemns(error: unknown): error is Failure {
 }
 
 /** Carries the recorded deploy to its end, from whichever step it has reached: a crash and a first run are one path. */
-export async function activate(stack: LockedStack, admitted: Admitted, signal: AbortSignal): Promise<Turn> {
+export async function activate(stack: LockedStack, admitted: Admitted, signal: AbortSignal): Promise<StepResult> {
   const intent = deployIntent(stack);
   try {
     if (intent.step === "restore") return await restore(stack, admitted, signal);
@@ -58,7 +58,11 @@ async function advance(stack: LockedStack, starting: Starting): Promise<Failure 
   }
 }
 
-async function retreat(stack: LockedStack, failure: Failure, { release, admitted, signal }: Starting): Promise<Turn> {
+async function retreat(
+  stack: LockedStack,
+  failure: Failure,
+  { release, admitted, signal }: Starting,
+): Promise<StepResult> {
   const intent = deployIntent(stack);
   const stored = storeFailure(stack, await withJobsThatRan(stack, failure, release, intent));
   stack.log.warn(`${shortSha(release.sha)} failed: ${failure.message}`);
@@ -107,7 +111,7 @@ function fallbackFor({ journal }: LockedStack, intent: DeployIntent, release: Re
 }
 
 /** Needs nothing but this node: the release's files, secrets and images are all here. */
-async function restore(stack: LockedStack, admitted: Admitted, signal: AbortSignal): Promise<Turn> {
+async function restore(stack: LockedStack, admitted: Admitted, signal: AbortSignal): Promise<StepResult> {
   const intent = deployIntent(stack);
   const { current, healthy } = stack.journal;
   if (!intent.restore) throw new Error("The intent names nothing to restore");

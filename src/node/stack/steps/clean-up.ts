@@ -3,11 +3,11 @@ import { isWithin } from "../../../bundle/paths.ts";
 import { toFailure } from "../../../core/failure.ts";
 import { failures } from "../../../core/failures/table.ts";
 import { TEMP_SUFFIX } from "../../../platform/disk.ts";
+import { endWaitingApply, stillWaits } from "../local-spec.ts";
 import { freeImages } from "../prepare/images/free.ts";
 import type { LockedStack } from "../stack.ts";
 import type { Journal } from "../state/journal.ts";
 import { type Release, readRelease } from "../state/release-record.ts";
-import { endWaitingApply, stillWaits } from "../waiting-apply.ts";
 
 /** The newest `keep` healthy releases, and those that a rollback can mean: the one before, and the images and bundle before. */
 function retainedEntries({ healthy, current, images_before }: Journal, keep: number): Journal["healthy"] {
@@ -23,7 +23,7 @@ function retainedEntries({ healthy, current, images_before }: Journal, keep: num
 }
 
 /** Removes staging, and whatever no retained release needs. It never fails the turn that it ends. */
-export async function scrub(stack: LockedStack, prune = false): Promise<void> {
+export async function cleanUp(stack: LockedStack, prune = false): Promise<void> {
   const { node, paths, journal, log } = stack;
   const { disk } = node;
   try {

@@ -1,13 +1,13 @@
 import { Failure, toFailure } from "../../../core/failure.ts";
 import { shortSha } from "../../../core/text.ts";
 import { nextAttempt, orderKey } from "../next-step.ts";
-import type { SecretSource, Target } from "../orders.ts";
 import { imagesBefore, movedSinceLastRun } from "../prepare/images/runs.ts";
 import { keepsRunningSecrets, stillPending } from "../prepare/stage/running-secrets.ts";
+import { failedResult, type StepResult, storeFailure } from "../result.ts";
+import type { SecretSource, Target } from "../spec.ts";
 import type { LockedStack } from "../stack.ts";
 import type { Assigned } from "../state/journal.ts";
 import type { Release } from "../state/release-record.ts";
-import { failedTurn, storeFailure, type Turn } from "../turn.ts";
 import { activate } from "./activate.ts";
 import { recordLateEndings } from "./start.ts";
 import { waitForStopped } from "./stopped.ts";
@@ -21,7 +21,11 @@ export interface DeployOptions {
 }
 
 /** Brings the stack to `target`. `undefined` means that the release is staged and held for its rollout. */
-export async function deploy(stack: LockedStack, target: Target, options: DeployOptions): Promise<Turn | undefined> {
+export async function deploy(
+  stack: LockedStack,
+  target: Target,
+  options: DeployOptions,
+): Promise<StepResult | undefined> {
   const { signal, supersede } = options;
   const untilPromoted = supersede ? AbortSignal.any([signal, supersede]) : signal;
   try {
@@ -84,9 +88,9 @@ async function recordIntent(stack: LockedStack, release: Release, target: Target
   });
 }
 
-async function remember(stack: LockedStack, target: Target, cause: Failure): Promise<Turn> {
+async function remember(stack: LockedStack, target: Target, cause: Failure): Promise<StepResult> {
   const { node, journal, log } = stack;
-  if (cause.code === "INTERRUPTED") return failedTurn(cause, target);
+  if (cause.code === "INTERRUPTED") return failedResult(cause, target);
   const order = orderKey(target);
   const before =
     journal.attempt?.order === order && journal.attempt.failure.code === cause.code ? journal.attempt.same_code : 0;
@@ -102,7 +106,7 @@ async function remember(stack: LockedStack, target: Target, cause: Failure): Pro
   // On a disk that takes no writes, the failure at hand is the one to tell.
   await stack.record({ attempt }).catch(() => undefined);
   return {
-    ...failedTurn(failure, target),
+    ...failedResult(failure, target),
     dueInMs: failure.policy.retry === "republish" ? undefined : attempt.wait_ms,
   };
 }

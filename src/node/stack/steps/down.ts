@@ -2,14 +2,14 @@ import { Failure } from "../../../core/failure.ts";
 import { mountsToRemember } from "../data/mounts.ts";
 import { noteData } from "../data/observe.ts";
 import { retireForeign } from "../health/unlabelled.ts";
-import type { DownOrder } from "../orders.ts";
 import { refuseForeignProject } from "../prepare/refusals/ownership.ts";
+import type { StepResult } from "../result.ts";
+import type { DownOrder } from "../spec.ts";
 import type { LockedStack, Stack } from "../stack.ts";
 import { NO_LOSSES } from "../state/data-notes.ts";
 import type { Journal } from "../state/journal.ts";
 import { releasePaths } from "../state/paths.ts";
 import { readRelease, releaseDir } from "../state/release-record.ts";
-import type { Turn } from "../turn.ts";
 import { runCompose } from "./run-compose.ts";
 import { recordLateEndings } from "./start.ts";
 import { composeFiles } from "./start-file.ts";
@@ -31,7 +31,7 @@ export function isDown(stack: Stack, order: DownOrder): boolean {
 }
 
 /** Removes the containers, the releases and their secrets. Data goes only on request, and never in production. */
-export async function takeDown(stack: LockedStack, order: DownOrder, signal: AbortSignal): Promise<Turn> {
+export async function takeDown(stack: LockedStack, order: DownOrder, signal: AbortSignal): Promise<StepResult> {
   const { node, paths, log, journal } = stack;
   await refuseForeignProject(stack);
   // Volumes that merely carry the project's name may be someone else's.

@@ -1,9 +1,9 @@
 import type { Failure } from "../../../core/failure.ts";
 import { containerLogs } from "../health/container-logs.ts";
+import { ContainerFailure } from "../result.ts";
 import type { Stack } from "../stack.ts";
 import type { DeployIntent } from "../state/journal.ts";
 import type { Release } from "../state/release-record.ts";
-import { ContainerFailure } from "../turn.ts";
 
 /** Going back restores the code and not the data, so the old code may now meet a schema that it does not know. */
 export async function withJobsThatRan(

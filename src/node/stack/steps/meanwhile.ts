@@ -4,7 +4,7 @@ import { plainlyHealthy } from "../health/examine.ts";
 import type { LockedStack } from "../stack.ts";
 import { appliedRelease } from "../state/journal.ts";
 import { readRelease } from "../state/release-record.ts";
-import { keepRunning } from "./keep-running.ts";
+import { repairStack } from "./repair.ts";
 
 /** Most deploys are prepared sooner, and so never pay for a look. */
 const LOOK_EVERY_MS = 5000;
@@ -46,6 +46,6 @@ async function repairIfBroken(stack: LockedStack, signal: AbortSignal): Promise<
   if (!journal.current || !appliedRelease(journal) || journal.intent) return;
   const release = await readRelease(node.disk, paths, journal.current.release);
   if (plainlyHealthy(release, journal, await node.engine.containers(name))) return;
-  const { work, detail } = await keepRunning(stack, signal);
+  const { work, detail } = await repairStack(stack, signal);
   if (work && detail) log.info(detail);
 }

@@ -1,13 +1,13 @@
 import { hashJson } from "../../../core/canonical-json.ts";
 import { Failure, toFailure } from "../../../core/failure.ts";
 import type { SecretValues } from "../../../core/secret.ts";
-import type { Order, Target } from "../orders.ts";
+import type { StepResult } from "../result.ts";
+import type { Order, Target } from "../spec.ts";
 import type { LockedStack, Stack } from "../stack.ts";
 import { remainingMs } from "../state/journal.ts";
 import { type Release, readRelease, readSecrets } from "../state/release-record.ts";
-import type { Turn } from "../turn.ts";
 import { deploy } from "./deploy.ts";
-import { heartbeat } from "./keep-running.ts";
+import { healthyResult } from "./repair.ts";
 
 /** When to look for rotated secrets next; `undefined` if there is nothing to look for, or nowhere. */
 export function rotationDueInMs({ node, journal }: Stack, release: Release, order: Order): number | undefined {
@@ -20,9 +20,9 @@ export function rotationDueInMs({ node, journal }: Stack, release: Release, orde
 export async function followRotation(
   stack: LockedStack,
   order: Order,
-  healthy: Turn,
+  healthy: StepResult,
   signal: AbortSignal,
-): Promise<Turn> {
+): Promise<StepResult> {
   const { node, paths, log } = stack;
   const { current, rotation } = stack.journal;
   if (!current || order.kind === "down" || !order.secrets) return healthy;
@@ -47,7 +47,7 @@ export async function followRotation(
   const fingerprint = hashJson([release.id, [...values].map(([name, value]) => [name, value.reveal()])]);
   const automatic = (release.manifest.on_secret_change ?? (node.config.production ? "manual" : "auto")) === "auto";
   if (!latest || pending.length === 0 || !automatic || order.frozen || fingerprint === rotation.failed)
-    return { ...heartbeat(stack), ...next };
+    return { ...healthyResult(stack), ...next };
 
   log.info(`Rolling out the rotated ${pending.join(", ")}.`);
   // Entered beforehand, so that values which fail are not tried again even if a crash comes between.

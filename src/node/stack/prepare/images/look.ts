@@ -1,6 +1,6 @@
 import { hashJson } from "../../../../core/canonical-json.ts";
 import { declaredVars } from "../../next-step.ts";
-import type { Target } from "../../orders.ts";
+import type { Target } from "../../spec.ts";
 import type { TagsSeen } from "../../state/image-record.ts";
 import type { Journal } from "../../state/journal.ts";
 import type { Release } from "../../state/release-record.ts";

@@ -1,6 +1,6 @@
 import { hashJson } from "../../../../core/canonical-json.ts";
 import { Failure, isFailure } from "../../../../core/failure.ts";
-import type { Target } from "../../orders.ts";
+import type { Target } from "../../spec.ts";
 import type { LockedStack, Stack } from "../../stack.ts";
 import type { TagsSeen } from "../../state/image-record.ts";
 import { mapValues } from "../render/compose-model.ts";

@@ -1,6 +1,6 @@
 import type { Image } from "../../../../platform/engine/engine.ts";
 import type { KeptImages } from "../../../../protocol/checkin.ts";
-import type { Target } from "../../orders.ts";
+import type { Target } from "../../spec.ts";
 import type { Stack } from "../../stack.ts";
 import type { ImageRecord } from "../../state/image-record.ts";
 import { type Release, readRelease } from "../../state/release-record.ts";

@@ -1,4 +1,4 @@
-import type { Target } from "../../orders.ts";
+import type { Target } from "../../spec.ts";
 import type { Stack } from "../../stack.ts";
 import { type Journal, wasHealthy } from "../../state/journal.ts";
 import { type Release, readRelease } from "../../state/release-record.ts";

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { Failure } from "../../../../core/failure.ts";
 import { type Limits, MAX_SHARED } from "../../../../protocol/checkin.ts";
-import type { Target } from "../../orders.ts";
+import type { Target } from "../../spec.ts";
 import type { LockedStack } from "../../stack.ts";
 import { isRefusal } from "../refusals/check-bundle.ts";
 import { listed } from "../refusals/outside.ts";

@@ -1,7 +1,7 @@
 import type { Manifest } from "../../../../bundle/manifest.ts";
 import { Failure } from "../../../../core/failure.ts";
 import { shortSha } from "../../../../core/text.ts";
-import type { Target } from "../../orders.ts";
+import type { Target } from "../../spec.ts";
 import type { Stack } from "../../stack.ts";
 
 /** An old bundle may not understand the data that a newer one has migrated, so going back takes a word. */

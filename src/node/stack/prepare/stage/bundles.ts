@@ -3,7 +3,7 @@ import type { VerifiedBundle } from "../../../../bundle/types.ts";
 import { openBundle, unpackBundle } from "../../../../bundle/unpack.ts";
 import { Failure, isFailure } from "../../../../core/failure.ts";
 import { SHA } from "../../../../core/names.ts";
-import type { Target } from "../../orders.ts";
+import type { Target } from "../../spec.ts";
 import type { Stack } from "../../stack.ts";
 import { refuseBundle } from "../refusals/bundle.ts";
 import { mendFolder } from "./mend-folder.ts";

@@ -1,7 +1,7 @@
 import { isFailure } from "../../../../core/failure.ts";
 import { shortSha } from "../../../../core/text.ts";
 import { ADOPTED_SUFFIX } from "../../../../protocol/checkin.ts";
-import type { Target } from "../../orders.ts";
+import type { Target } from "../../spec.ts";
 import type { Stack } from "../../stack.ts";
 import { releasePaths } from "../../state/paths.ts";
 import { type Release, readRelease, readReleaseFile, releaseDir, SECRETS, SEEDS } from "../../state/release-record.ts";

@@ -1,5 +1,5 @@
 import type { SecretEntry, SecretValues } from "../../../../core/secret.ts";
-import type { SecretSource, Target } from "../../orders.ts";
+import type { SecretSource, Target } from "../../spec.ts";
 import type { Stack } from "../../stack.ts";
 import { appliedRelease } from "../../state/journal.ts";
 import { readRelease, readSecrets } from "../../state/release-record.ts";

@@ -4,22 +4,22 @@ import type { Container } from "../../platform/engine/engine.ts";
 import type { ContainerReport } from "../../protocol/checkin.ts";
 import { pendingLoss } from "./data/losses.ts";
 import { stackContainers } from "./health/unlabelled.ts";
-import type { Outcome } from "./orders.ts";
 import { releaseBeforeNewImages } from "./prepare/images/runs.ts";
+import type { StackResult } from "./spec.ts";
 import type { Stack } from "./stack.ts";
 import type { StoredFailure } from "./state/journal.ts";
 import { readStackLog } from "./state/stack-log.ts";
 
 export const LOG_TAIL_BYTES = 16 * 1024;
 
-/** How a stack's turn ended. `conclude` adds what can be observed, and makes it an `Outcome`. */
-export interface Turn {
-  readonly result: Outcome["result"];
+/** How a stack's turn ended. `conclude` adds what can be observed, and makes it an `StackResult`. */
+export interface StepResult {
+  readonly result: StackResult["result"];
   /** The order that it answers, when that is not the one behind the current release. */
   readonly about?: { readonly sha: string | null; readonly generation: number | null } | undefined;
   readonly failure?: Failure | undefined;
   readonly detail?: string | undefined;
-  readonly work?: NonNullable<Outcome["work"]>["kind"] | undefined;
+  readonly work?: NonNullable<StackResult["work"]>["kind"] | undefined;
   readonly dueInMs?: number | undefined;
 }
 
@@ -33,7 +33,7 @@ export class ContainerFailure extends Failure {
   }
 }
 
-export function failedTurn(error: unknown, about?: Turn["about"]): Turn {
+export function failedResult(error: unknown, about?: StepResult["about"]): StepResult {
   const failure = toFailure(error);
   return { result: failure.temporary ? "waiting" : "failed", failure, about };
 }
@@ -66,7 +66,7 @@ export function reportContainers({ node }: Pick<Stack, "node">, containers: read
 }
 
 /** What the publish behind the running release found. Its notes end with the next change. */
-function aboutImages({ journal }: Stack, { result }: Turn): Pick<Outcome, "notes" | "keptImages"> {
+function aboutImages({ journal }: Stack, { result }: StepResult): Pick<StackResult, "notes" | "keptImages"> {
   const { tags_seen: seen, current } = journal;
   if (!seen || seen.sha !== current?.sha) return {};
   const hasNotes = result === "applied" && seen.generation === current.generation && seen.notes.length > 0;
@@ -83,7 +83,7 @@ export interface Observation {
 }
 
 /** The one place where an outcome is made, so that each is redacted and tells what runs. */
-export async function conclude(stack: Stack, turn: Turn, observed: Observation): Promise<Outcome> {
+export async function conclude(stack: Stack, turn: StepResult, observed: Observation): Promise<StackResult> {
   const { node, name, journal } = stack;
   const { current, down } = journal;
   const containers = observed.containers ?? (await stackContainers(stack).catch(() => []));

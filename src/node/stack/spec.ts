@@ -56,7 +56,7 @@ export type Order =
   | ({ readonly kind: "down" } & DownOrder);
 
 /** What was observed at the end of a stack's turn. Its texts are already redacted. */
-export interface Outcome {
+export interface StackResult {
   readonly stack: string;
   /** The first three are reported. `waiting` is a temporary failure or hold, named by `failure` if it is one. */
   readonly result: "applied" | "failed" | "down" | "waiting" | "paused" | "released" | "idle";

@@ -1,18 +1,18 @@
 import { isFailure } from "../../../core/failure.ts";
 import { shortSha } from "../../../core/text.ts";
 import type { Admitted } from "../gates.ts";
-import type { Order } from "../orders.ts";
+import type { StepResult } from "../result.ts";
+import type { Order } from "../spec.ts";
 import type { LockedStack } from "../stack.ts";
 import { appliedRelease, type DeployIntent } from "../state/journal.ts";
 import { readRelease } from "../state/release-record.ts";
-import type { Turn } from "../turn.ts";
 import { activate } from "./activate.ts";
 import { removeContainers, takeDown } from "./down.ts";
-import { promote } from "./settle.ts";
+import { promote } from "./record.ts";
 import { recordEndingsSince, startRelease } from "./start.ts";
 
 /** Finishes or undoes the work that the journal says was under way. The lock proves that nothing else still is at it. */
-export async function recover(stack: LockedStack, order: Order, signal: AbortSignal): Promise<Turn | undefined> {
+export async function recover(stack: LockedStack, order: Order, signal: AbortSignal): Promise<StepResult | undefined> {
   const { intent } = stack.journal;
   if (!intent) return undefined;
   if (intent.kind === "down") {

@@ -21,14 +21,14 @@ import {
 } from "../health/examine.ts";
 import { isForeign } from "../health/unlabelled.ts";
 import { awaitVerdict, inspectStack } from "../health/watch.ts";
+import { failedResult, reviveFailure, type StepResult } from "../result.ts";
 import type { LockedStack, Stack } from "../stack.ts";
 import { appliedRelease } from "../state/journal.ts";
 import { type Release, readRelease } from "../state/release-record.ts";
-import { failedTurn, reviveFailure, type Turn } from "../turn.ts";
 import { composeUp, unhealthy } from "./compose-up.ts";
 import { freeNames } from "./in-the-way.ts";
-import { planRepairs, recentRepairs, waitsForStopped } from "./repairs.ts";
-import { recordSuccess } from "./settle.ts";
+import { recordSuccess } from "./record.ts";
+import { planRepairs, recentRepairs, waitsForStopped } from "./repair-policy.ts";
 import { finishedOf, readyToStart, recordFinished } from "./start.ts";
 import { endedNote, noticeRestarted, recordEndings, stopForNow, stoppedFailure } from "./stopped.ts";
 
@@ -38,7 +38,7 @@ const PATIENCE = { heal: { atMostMs: 120_000 }, resume: {} };
 const LOOK_AGAIN_MS = 5000;
 type Purpose = "heal" | "resume";
 
-export function heartbeat({ journal }: Stack): Turn {
+export function healthyResult({ journal }: Stack): StepResult {
   const { current, rotation } = journal;
   const sha = current?.sha ?? "";
   const pending = rotation.pending.length > 0 ? `Rotated secrets are pending: ${rotation.pending.join(", ")}.` : "";
@@ -47,16 +47,20 @@ export function heartbeat({ journal }: Stack): Turn {
 }
 
 /** Looks at the current release, and repairs what was stopped, removed or stays unhealthy. It needs only this node. */
-export async function keepRunning(stack: LockedStack, signal: AbortSignal, purpose: Purpose = "heal"): Promise<Turn> {
+export async function repairStack(
+  stack: LockedStack,
+  signal: AbortSignal,
+  purpose: Purpose = "heal",
+): Promise<StepResult> {
   const { current } = stack.journal;
   if (!current) return { result: "idle" };
   const release = await readRelease(stack.node.disk, stack.paths, current.release);
   const losses = await missingForUpkeep(stack, release);
-  if (losses.length > 0 && !appliedRelease(stack.journal)) return failedTurn(lossFailure(stack, losses));
+  if (losses.length > 0 && !appliedRelease(stack.journal)) return failedResult(lossFailure(stack, losses));
   const turn = await lookAfter(stack, release, { signal, purpose, withheld: losses.map(({ mount }) => mount.service) });
   if (turn.work) await noteDataAfterWork(stack, stack.journal);
   return losses.length > 0
-    ? { ...failedTurn(lossFailure(stack, losses)), work: turn.work, dueInMs: turn.dueInMs }
+    ? { ...failedResult(lossFailure(stack, losses)), work: turn.work, dueInMs: turn.dueInMs }
     : turn;
 }
 
@@ -65,7 +69,7 @@ async function lookAfter(
   stack: LockedStack,
   release: Release,
   { signal, purpose, withheld }: { signal: AbortSignal; purpose: Purpose; withheld: readonly string[] },
-): Promise<Turn> {
+): Promise<StepResult> {
   const containers = await inspectStack(stack);
   await noticeRestarted(stack, release, containers);
   const expected = runningExpectation(release, finishedOf(stack, release), containers);
@@ -113,19 +117,19 @@ async function noteEndings(stack: LockedStack, release: Release, seen: readonly 
 }
 
 /** How the stack stands when nothing more is done about these findings. */
-async function turnFor(stack: Stack, release: Release, findings: readonly Finding[]): Promise<Turn> {
+async function turnFor(stack: Stack, release: Release, findings: readonly Finding[]): Promise<StepResult> {
   const bad = findings.filter((finding) => !isGood(finding));
-  if (bad.length === 0) return heartbeat(stack);
+  if (bad.length === 0) return healthyResult(stack);
   const stopped = bad.filter(isLeftStopped);
   if (bad.some((finding) => finding.late || (isBroken(finding) && !waitsForStopped(release, finding, stopped))))
-    return failedTurn(await unhealthy(stack, findings));
+    return failedResult(await unhealthy(stack, findings));
   if (stopped.length === 0) return { result: "waiting", detail: `Starting: ${summarise(bad)}`, dueInMs: LOOK_AGAIN_MS };
   const dueInMs = Math.min(...stopped.map(({ leftForMs = 0 }) => leftForMs));
-  return { ...failedTurn(stoppedFailure(stack, stopped)), dueInMs };
+  return { ...failedResult(stoppedFailure(stack, stopped)), dueInMs };
 }
 
 /** A release that failed stays untouched for inspection. If it turns out to have been merely slow, it counts. */
-async function inspectFailed(stack: LockedStack, release: Release, findings: readonly Finding[]): Promise<Turn> {
+async function inspectFailed(stack: LockedStack, release: Release, findings: readonly Finding[]): Promise<StepResult> {
   const { current, attempt } = stack.journal;
   const jobsDone = Object.entries(release.services).every(
     ([name, { role }]) => role !== "job" || finishedOf(stack, release).includes(name),
@@ -138,7 +142,7 @@ async function inspectFailed(stack: LockedStack, release: Release, findings: rea
     await recordFinished(stack, release, completedServices(findings));
     return recordSuccess(stack, current);
   }
-  return failedTurn(attempt?.sha === release.sha ? reviveFailure(attempt.failure) : await unhealthy(stack, findings));
+  return failedResult(attempt?.sha === release.sha ? reviveFailure(attempt.failure) : await unhealthy(stack, findings));
 }
 
 async function repair(
@@ -146,7 +150,7 @@ async function repair(
   expected: Expectation,
   repairs: readonly Finding[],
   { signal, purpose, resting }: { signal: AbortSignal; purpose: Purpose; resting: readonly string[] },
-): Promise<Turn> {
+): Promise<StepResult> {
   const { node, name, log } = stack;
   const { release } = expected;
   const broken = repairs.map(({ service }) => service);
@@ -175,10 +179,10 @@ async function repair(
         await composeUp(stack, { expected, services: forCompose, mode: "add", before, signal });
     } catch (error) {
       if (!isFailure(error, "UNHEALTHY", "START_FAILED")) throw error;
-      return failedTurn(error);
+      return failedResult(error);
     }
     const own = await noteEndings(stack, release, await awaitVerdict(stack, expected, signal, { only: services }));
-    if (!own.every(isGood)) return failedTurn(await unhealthy(stack, own));
+    if (!own.every(isGood)) return failedResult(await unhealthy(stack, own));
     await countRepairs(stack, services, false);
     const rest = await awaitVerdict(stack, expected, signal, PATIENCE[purpose]);
     return turnFor(stack, release, await noteEndings(stack, release, rest));

@@ -7,11 +7,11 @@ import { Secret } from "../../core/secret.ts";
 import type { Disk } from "../../platform/disk.ts";
 import { writeStored } from "../../platform/stored-file.ts";
 import { nextAttempt, orderKey } from "./next-step.ts";
-import type { Order, SecretSource, Target } from "./orders.ts";
+import { type StepResult, storeFailure } from "./result.ts";
+import type { Order, SecretSource, Target } from "./spec.ts";
 import type { LockedStack, Stack } from "./stack.ts";
 import type { Journal } from "./state/journal.ts";
 import { readReleaseFile, SECRETS } from "./state/release-record.ts";
-import { storeFailure, type Turn } from "./turn.ts";
 
 function targetOf({ sha, allow_rollback, pull, unpacked }: NonNullable<Journal["waiting_apply"]>): Target {
   const lost = (): never => {
@@ -57,7 +57,12 @@ export async function endWaitingApply(stack: LockedStack, overruled = false): Pr
 }
 
 /** After a person's `apply`: keeps what a tick needs to try it again, and says whether one will. */
-export async function keepIfWaiting(stack: LockedStack, order: Order, turn: Turn, signal: AbortSignal): Promise<Turn> {
+export async function keepIfWaiting(
+  stack: LockedStack,
+  order: Order,
+  turn: StepResult,
+  signal: AbortSignal,
+): Promise<StepResult> {
   const { intent } = stack.journal;
   const { failure } = turn;
   if (order.kind !== "apply" || order.target.origin !== "local" || turn.result !== "waiting" || !failure) return turn;

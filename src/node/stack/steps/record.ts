@@ -3,11 +3,11 @@ import { shortSha } from "../../../core/text.ts";
 import { knownMounts, samePlace } from "../data/mounts.ts";
 import { noteDataAfterWork } from "../data/observe.ts";
 import { nextAttempt } from "../next-step.ts";
+import { reviveFailure, type StepResult } from "../result.ts";
 import type { LockedStack } from "../stack.ts";
 import { NO_LOSSES } from "../state/data-notes.ts";
 import type { Assigned, DeployIntent, Journal, StoredFailure } from "../state/journal.ts";
 import { readRelease } from "../state/release-record.ts";
-import { reviveFailure, type Turn } from "../turn.ts";
 
 const MAX_HISTORY = 1000;
 /** A bundle that failed after its jobs had run may be published again. */
@@ -40,7 +40,7 @@ function assigned({ release, sha, generation, origin }: Assigned): Assigned {
   return { release, sha, generation, origin };
 }
 
-export async function recordSuccess(stack: LockedStack, deployed: Assigned): Promise<Turn> {
+export async function recordSuccess(stack: LockedStack, deployed: Assigned): Promise<StepResult> {
   const { journal, node } = stack;
   const { release, sha, origin } = deployed;
   const pending = journal.intent?.kind === "deploy" ? journal.intent.pending : undefined;
@@ -80,7 +80,7 @@ export async function recordFailure(
   stack: LockedStack,
   intent: DeployIntent,
   { failure, runs, outlook }: Defeat,
-): Promise<Turn> {
+): Promise<StepResult> {
   const { journal, node } = stack;
   const told = { ...failure, fact: `${failure.fact} ${outlook}` };
   const attempt = nextAttempt(
