@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { HubLink } from "../../src/node/agent/hub-link.ts";
 import { rolloutAuthority } from "../../src/node/gates/lockstep/authority.ts";
 import { readReply } from "../../src/platform/http/http.ts";
 import { authorityClient } from "../../src/platform/hub/authority.ts";
@@ -33,7 +34,9 @@ test("a secret's version is a number or nothing", () => {
 
 test("a long reason for fencing a member is cut", async () => {
   const send = async () => responseOf({ code: "X", detail: `Late ${"a".repeat(5000)}` }, 409);
-  const authority = rolloutAuthority({ url: "https://hub.invalid", server, send }, "op");
+  const credentials = { withBearer: (withHeaders) => withHeaders({}) };
+  const hub = new HubLink({ url: "https://hub.invalid", server, http: { send }, credentials, clock: Date, state: {} });
+  const authority = rolloutAuthority(hub, "op");
   await expect(authority.declareLoss("id")).rejects.toMatchObject({ code: "ROLLOUT_FENCED", message: "Late …" });
 });
 
