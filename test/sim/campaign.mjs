@@ -11,8 +11,10 @@ import { build } from "esbuild";
 import { bundleForBrowser } from "../../packaging/browser-bundle.mjs";
 
 const root = fileURLToPath(new URL("../..", import.meta.url));
-/** The SQLite driver frees memory late, so a process is given no more than this many. */
-const SEEDS_PER_PROCESS = 250;
+/** The SQLite driver frees memory late, so a process is given no more than this many. Its first 50 or so are slow. */
+const SEEDS_PER_PROCESS = 500;
+/** A run is mostly short-lived objects, and its rare paths come up again in later runs. */
+const V8_FLAGS = ["--max-semi-space-size=64", "--initial-old-space-size=400", "--no-flush-bytecode"];
 
 function substitutions(edits) {
   return {
@@ -25,6 +27,10 @@ function substitutions(edits) {
       builder.onResolve({ filter: /^\.\/sqlite\.ts$/ }, ({ importer }) =>
         importer.endsWith("hub/store/store.ts") ? { path: join(root, "test/sim/hub/database.ts") } : undefined,
       );
+      // Kysely freezes each node of each query, only to guard against its own mistakes.
+      builder.onLoad({ filter: /\/kysely\/.*\/object-utils\.js$/ }, ({ path }) => ({
+        contents: readFileSync(path, "utf8").replace("Object.freeze(obj)", "obj"),
+      }));
       builder.onLoad({ filter: /\/(src|sim)\/.*\.ts$/ }, ({ path }) => {
         let contents = readFileSync(path, "utf8");
         for (const { file, from, to } of edits.filter((edit) => join(root, edit.file) === path)) {
@@ -70,7 +76,7 @@ async function runSeeds(program, seeds, { processes = 2, trace = false, onResult
   const enough = new AbortController();
   async function work() {
     while (waiting.length > 0 && !enough.signal.aborted) {
-      const args = ["--max-semi-space-size=64", program, ...(trace ? ["--trace"] : []), ...waiting.splice(0, size)];
+      const args = [...V8_FLAGS, program, ...(trace ? ["--trace"] : []), ...waiting.splice(0, size)];
       const child = spawn(process.execPath, args, { stdio: ["ignore", "pipe", "inherit"] });
       const exited = once(child, "exit");
       enough.signal.addEventListener("abort", () => child.kill());

@@ -1,4 +1,6 @@
 // The process that simulates: it takes seeds as arguments, and prints one line of JSON for each.
+// Thousands of runs parse with the same schemas, so compiling them pays. It must come before any is made.
+import "zod/compile";
 import { writeSync } from "node:fs";
 import { parseArgs } from "node:util";
 import { enterWorld } from "./kernel/platform.ts";

@@ -1,5 +1,6 @@
 import { basename, dirname } from "node:path";
 import { type Content, type Disk, TEMP_SUFFIX } from "../../../src/platform/disk.ts";
+import { remembering } from "../kernel/platform.ts";
 import type { Process } from "../kernel/process.ts";
 import { errno, type FileSystem } from "./file-system.ts";
 
@@ -14,12 +15,12 @@ export async function bytesOf(content: Content) {
 }
 
 /** The same for every stack, release and rollout, so that it names a place in the code. */
-function kindOf(path: string) {
-  return path
+const kindOf = remembering((path) =>
+  path
     .replace(/^.*?\/tugd\/?(stacks\/[^/]+)?/, (_, stack) => (stack ? "STACK" : ""))
     .replace(/\/(releases|bundles|files|kept|receipts|bundle|check|render)\/.+/, "/$1/*")
-    .replace(/\/\.[^/]+\.tugd-tmp$/, "/TEMP");
-}
+    .replace(/\/\.[^/]+\.tugd-tmp$/, "/TEMP"),
+);
 
 /** One process's calls to a file system, in the steps that `systemDisk` takes. It can crash between any two. */
 export function diskOf(process: Process, files: FileSystem, crash: () => void): Disk {

@@ -1,4 +1,5 @@
 import { basename, dirname, resolve } from "node:path";
+import { remembering } from "../kernel/platform.ts";
 import { type Machine, wallMs } from "../kernel/process.ts";
 
 export interface Inode {
@@ -15,6 +16,8 @@ export interface Inode {
 }
 
 const EMPTY = Buffer.alloc(0);
+
+const partsOf = remembering((path) => path.split("/"));
 
 export function errno(code: string, path: string) {
   return Object.assign(new Error(`${code}: '${path}'`), { code, path, syscall: "open" });
@@ -42,7 +45,7 @@ export class FileSystem {
 
   /** The path with its links resolved, and what is there. */
   locate(path: string, follow = true): [string, Inode | undefined] {
-    const parts = path.split("/");
+    const parts = partsOf(path);
     let inode: Inode | undefined = this.#root;
     for (let at = 1; at < parts.length && inode; at++) {
       if (parts[at]) inode = inode.children?.get(parts[at]);

@@ -3,8 +3,11 @@ import crypto from "node:crypto";
 import { Transform } from "node:stream";
 import timers from "node:timers/promises";
 import zlib from "node:zlib";
+import { Controller, Signal } from "./abort.ts";
 import { EPOCH_MS } from "./scheduler.ts";
 import type { World } from "./world.ts";
+
+const REMEMBERED = 2000;
 
 let world: World;
 const undos: (() => void)[] = [];
@@ -16,6 +19,19 @@ function replace(owner: object, values: Record<string, unknown>) {
     undos.push(() => (before ? Object.defineProperty(owner, name, before) : delete owner[name]));
     Object.defineProperty(owner, name, { value, configurable: true, writable: true });
   }
+}
+
+/** For a function that gives the same for the same text, and whose result nobody changes. */
+export function remembering<T>(work: (text: string) => T) {
+  const known = new Map<string, T>();
+  return (text: string) => {
+    let result = known.get(text);
+    if (result !== undefined) return result;
+    if (known.size >= REMEMBERED) known.clear();
+    result = work(text);
+    known.set(text, result);
+    return result;
+  };
 }
 
 function wholeStream(convert: (bytes: Buffer) => Buffer) {
@@ -55,6 +71,8 @@ export function enterWorld(next: World) {
     setTimeout: (run, ms, ...args) => later(ms, run, args),
     setImmediate: (run, ...args) => later(0, run, args),
     clearTimeout: (timer) => timer?.cancel(),
+    AbortController: Controller,
+    AbortSignal: Signal,
   });
   replace(timers, { setImmediate: () => world.scheduler.sleep(0), setTimeout: (ms) => world.scheduler.sleep(ms) });
   replace(Date, { now: () => EPOCH_MS + world.nowMs });
@@ -84,12 +102,4 @@ export function enterWorld(next: World) {
     },
   });
   replace(zlib, { createGzip: () => wholeStream(zlib.gzipSync), createGunzip: () => wholeStream(zlib.gunzipSync) });
-  // Every reason for an abort is a DOMException, and making one costs more than the rest of a step.
-  const { abort } = AbortController.prototype;
-  const reason = new DOMException("This operation was aborted", "AbortError");
-  replace(AbortController.prototype, {
-    abort(given = reason) {
-      abort.call(this, given);
-    },
-  });
 }

@@ -6,11 +6,13 @@ import { readReleaseFile, releaseDir } from "../../state/release-record.ts";
 import type { ComposeModel, ComposeService } from "../render/compose-model.ts";
 import { misshapenPart } from "../render/model-shape.ts";
 
+const withServices = z.object({ services: z.object({}) });
+
 export const MODEL: StoredFormat<{ model: ComposeModel }> = {
   version: 1,
   schema: z.object({
     model: z.custom<ComposeModel>(
-      (model) => z.object({ services: z.object({}) }).safeParse(model).success && misshapenPart(model) === undefined,
+      (model) => withServices.safeParse(model).success && misshapenPart(model) === undefined,
     ),
   }),
 };
