@@ -14,3 +14,6 @@ export const systemClock: Clock = {
   elapsed: () => Number(process.hrtime.bigint() / 1_000_000n),
   sleep: (ms, signal) => delay(Math.max(0, ms), undefined, { signal }),
 };
+
+/** Hubs may differ by this much. A time further ahead was written by a clock that has since been set back. */
+export const CLOCK_SLACK_MS = 60_000;

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { checkinSchema, containerSchema, idSchema, reportSchema, stackNameSchema } from "./checkin.ts";
+import { EVENT_LEVELS } from "./events.ts";
 import { CHANGE_KINDS, ROLES } from "./operator.ts";
 
 // What the hub shows an operator. Times are milliseconds since the epoch; `now` is the hub's, for working out ages.
@@ -131,7 +132,11 @@ export const eventsQuerySchema = scopeQuerySchema.extend({
     .optional(),
   /** Leaves out what nodes and the hub did. */
   operators: z.literal("true").optional(),
-  /** The events that follow this id. Without it, the latest. */
+  /** This level and worse. */
+  level: z.enum(EVENT_LEVELS).optional(),
+  /** Lists like events of many nodes one by one, as `node` and `after` do too. */
+  all: z.literal("true").optional(),
+  /** The events that were logged after this id. Without it, the latest. */
   after: z.coerce.number().int().nonnegative().optional(),
   limit: z.coerce.number().int().min(1).max(1000).default(50),
   wait_s: waitSeconds,
@@ -143,15 +148,23 @@ export const eventSchema = z.object({
   at: z.number(),
   actor: z.string(),
   kind: z.string(),
-  level: z.enum(["error", "warn", "info"]),
+  level: z.enum(EVENT_LEVELS),
   env_id: z.string().nullable(),
   stack: z.string().nullable(),
   node_id: z.string().nullable(),
   detail: z.string(),
+  /** How many like events it stands for, itself included. */
+  count: z.number().default(1),
+  /** A listing that folds like events counts it in an earlier one. */
+  folded: z.boolean().default(false),
 });
 export type EventView = z.output<typeof eventSchema>;
-/** The oldest first. */
-export const eventListSchema = z.object({ now: z.number(), events: z.array(eventSchema) });
+/** The oldest first. To follow the log, send `cursor` back as `after`. */
+export const eventListSchema = z.object({
+  now: z.number(),
+  events: z.array(eventSchema),
+  cursor: z.number().optional(),
+});
 
 const tokenSchema = z.object({
   name: z.string(),

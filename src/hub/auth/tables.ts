@@ -1,4 +1,3 @@
-import type { Generated } from "kysely";
 import type { Role } from "../../protocol/operator.ts";
 
 export interface AccessTables {
@@ -34,16 +33,5 @@ export interface AccessTables {
     /** A var's name and its node, which is empty for all; or a secret's key and its path. */
     name: string;
     place: string;
-  };
-  events: {
-    id: Generated<number>;
-    at: number;
-    actor: string;
-    kind: string;
-    level: "info" | "warn" | "error";
-    env_id: string | null;
-    stack: string | null;
-    node_id: string | null;
-    detail: string;
   };
 }

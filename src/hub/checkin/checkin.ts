@@ -4,7 +4,7 @@ import type { Checkin, CheckinReply } from "../../protocol/checkin.ts";
 import type { NodeCaller } from "../auth/caller.ts";
 import type { HubRequest } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
-import { noteSeen } from "../nodes/presence.ts";
+import { noteBack, noteSeen } from "../nodes/presence.ts";
 import type { NodeRow } from "../stacks/tables.ts";
 import { topics } from "../store/bus.ts";
 import { Unrecorded } from "../store/group-commit.ts";
@@ -33,6 +33,7 @@ export async function checkIn(
     throw new Failure("AGENT_ENV_MISMATCH", fact, { remedy: "Correct its config, or enrol it again." });
   }
   try {
+    if (node.offline_at !== null) await noteBack(hub, node);
     const changed = await recordCheckin(hub, node, checkin);
     noteSeen(hub, node.node_id, checkin.host.free_bytes);
     for (const area of hub.areas) if (area.onCheckin) await area.onCheckin(hub, node, checkin, changed);

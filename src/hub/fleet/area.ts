@@ -106,9 +106,9 @@ const events = route(fleetApi.events, async ({ hub, caller, query, request: { si
     topics.events,
     { timeoutMs, signal },
     () => readEvents(hub.db, caller, query),
-    (rows) => rows.length > 0,
+    (page) => page.events.length > 0,
   );
-  return { now: hub.clock.now(), events: found };
+  return { now: hub.clock.now(), ...found };
 });
 
 /** What an operator can look at. */

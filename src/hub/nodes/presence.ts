@@ -1,15 +1,22 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
+import { formatAge } from "../../core/duration.ts";
+import { CLOCK_SLACK_MS } from "../../platform/clock.ts";
 import { type Hub, perHub } from "../hub.ts";
 import type { NodeRow, TenancyTables } from "../stacks/tables.ts";
 import { batches } from "../store/batches.ts";
+import { topics } from "../store/bus.ts";
+import { unrecordedBecause, writeGrouped } from "../store/group-commit.ts";
+import type { Db } from "../store/transaction.ts";
 
 type Sighting = TenancyTables["presence"];
 
-export const PRESENCE_FLUSH_MS = 5000;
-/** Hubs may differ by this much. A time further ahead was written by a clock that has since been set back. */
-export const CLOCK_SLACK_MS = 60_000;
+const PRESENCE_FLUSH_MS = 5000;
 /** What `offline_after_s` already allows for. */
 const USUAL_INTERVAL_S = 30;
+/** With a longer gap between two looks for silent nodes, the hub itself was away. */
+const AWAY_AFTER_MS = 60_000;
+/** Held by whoever logs that a node is offline or back. */
+const PRESENCE_LOCK = "presence";
 
 /** Not yet written. A crash loses a few seconds of these, and nothing else. */
 const unwrittenOf = perHub(() => new Map<string, Sighting>());
@@ -54,4 +61,80 @@ export async function flushPresence(hub: Hub): Promise<void> {
     for (const sighting of batch) if (unwritten.get(sighting.node_id) === sighting) unwritten.delete(sighting.node_id);
     await nextTurn();
   }
+}
+
+/** Since when this hub could have heard a node, as far as it knows. */
+const listeningOf = perHub((hub) => ({ sinceMs: hub.clock.now(), lookedMs: hub.clock.now() }));
+
+export function watchPresence(hub: Hub): void {
+  listeningOf(hub);
+  hub.every("Recording check-in times", { pauseMs: PRESENCE_FLUSH_MS }, async () => {
+    await flushPresence(hub);
+    await noteOffline(hub);
+  });
+}
+
+/** Logs each node that has fallen silent, once. Time in which the hub could not have heard it does not count. */
+export async function noteOffline(hub: Hub): Promise<void> {
+  const listening = listeningOf(hub);
+  const now = hub.clock.now();
+  const gapMs = now - listening.lookedMs;
+  if (gapMs < 0 || gapMs > AWAY_AFTER_MS || unrecordedBecause(hub)) listening.sinceMs = now;
+  const silent = await silentNodes(hub, hub.db, listening.sinceMs);
+  listening.lookedMs = now;
+  if (silent.length === 0) return;
+  await hub.write(PRESENCE_LOCK, async (tx) => {
+    // Another hub may have been first.
+    for (const batch of batches(await silentNodes(hub, tx.db, listening.sinceMs))) {
+      const nodeIds = batch.map((node) => node.node_id);
+      await tx.db.updateTable("nodes").set({ offline_at: tx.now }).where("node_id", "in", nodeIds).execute();
+      for (const { node_id: nodeId, env_id: envId, seen_at } of batch) {
+        const detail = `Has not checked in for ${formatAge(tx.now - seen_at)}.`;
+        tx.event({ actor: "hub", kind: "node.offline", envId, nodeId, detail });
+      }
+      tx.wake(topics.fleet);
+    }
+  });
+}
+
+async function silentNodes(hub: Hub, db: Db, listeningSinceMs: number) {
+  const beforeMs = hub.clock.now() - hub.settings.limits.offline_after_s * 1000;
+  if (listeningSinceMs > beforeMs) return [];
+  const rows = await db
+    .selectFrom("presence as p")
+    .innerJoin("nodes as n", "n.node_id", "p.node_id")
+    .select(["n.node_id", "n.env_id", "n.host", "p.seen_at"])
+    .where("p.seen_at", "<=", beforeMs)
+    .where("n.offline_at", "is", null)
+    .where("n.revoked_at", "is", null)
+    .orderBy("n.node_id")
+    .execute();
+  return rows.filter(
+    ({ node_id, seen_at, host }) =>
+      !isOnline(hub, Math.max(seenAt(hub, node_id, seen_at) ?? 0, listeningSinceMs), host),
+  );
+}
+
+/** For the check-in of a node that was logged as offline. */
+export function noteBack(hub: Hub, { node_id, env_id }: NodeRow): Promise<void> {
+  return writeGrouped(hub, PRESENCE_LOCK, async (tx) => {
+    const back = await tx.db
+      .updateTable("nodes")
+      .set({ offline_at: null })
+      .where("node_id", "=", node_id)
+      .where("offline_at", "is not", null)
+      .returning("node_id")
+      .executeTakeFirst();
+    if (!back) return;
+    // At once, or another hub would still find it silent.
+    await tx.db.updateTable("presence").set({ seen_at: tx.now }).where("node_id", "=", node_id).execute();
+    tx.event({
+      actor: `node:${node_id}`,
+      kind: "node.online",
+      envId: env_id,
+      nodeId: node_id,
+      detail: "Checked in again.",
+    });
+    tx.wake(topics.fleet);
+  });
 }

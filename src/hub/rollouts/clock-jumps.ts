@@ -1,4 +1,4 @@
-import { CLOCK_SLACK_MS } from "../nodes/presence.ts";
+import { CLOCK_SLACK_MS } from "../../platform/clock.ts";
 import type { Tx } from "../store/transaction.ts";
 import { amend, settingsOf } from "./records.ts";
 import type { RolloutRow } from "./tables.ts";

@@ -1,7 +1,8 @@
+import { CLOCK_SLACK_MS } from "../../platform/clock.ts";
 import type { ContainerReport, StackStatus } from "../../protocol/checkin.ts";
 import { type StoredReport, verdictOf } from "../checkin/verdict.ts";
 import type { Hub } from "../hub.ts";
-import { CLOCK_SLACK_MS, isOnline, seenAt } from "../nodes/presence.ts";
+import { isOnline, seenAt } from "../nodes/presence.ts";
 import { assignmentsOf } from "../reconcile/assign.ts";
 import type { AssignmentRow, NodeRow } from "../stacks/tables.ts";
 import type { Db } from "../store/transaction.ts";

@@ -1,5 +1,5 @@
-import { setImmediate as nextTurn } from "node:timers/promises";
 import { removeArchive } from "../bundles/archives.ts";
+import { pruneEvents } from "../fleet/events.ts";
 import type { Hub } from "../hub.ts";
 import { shrink } from "../store/shrink.ts";
 import type { Tx } from "../store/transaction.ts";
@@ -9,8 +9,6 @@ export const PRUNE_EVERY_MS = 5 * 60_000;
 /** Longer than any upload, or than the time between an upload and its publish. */
 const UPLOAD_GRACE_MS = 60 * 60_000;
 const REVOKED_KEPT_MS = 30 * 86_400_000;
-/** Few enough that removing them needs next to no room. */
-const ROWS_PER_DELETE = 200;
 
 /**
  * Keeps the database within the hub's limits, and works on a full disk. Reports are trimmed as they arrive. An
@@ -37,27 +35,6 @@ export async function prune(hub: Hub, uploadGraceMs = UPLOAD_GRACE_MS): Promise<
   for (const envId of envIds)
     await hub.write(envLock(envId), (tx) => pruneChanges(tx, envId, settings.limits.changes_per_stack));
   await shrink(hub);
-}
-
-/** Nodes' events are counted apart, so that neither a large fleet nor a captured node erases who did what. */
-async function pruneEvents(hub: Hub): Promise<void> {
-  for (const is of ["like", "not like"] as const) {
-    const ofKind = hub.db.selectFrom("events").select("id").where("actor", is, "node:%");
-    const last = await ofKind.orderBy("id", "desc").limit(1).offset(hub.settings.limits.events).executeTakeFirst();
-    for (let from = 0; last; ) {
-      const rows = await ofKind
-        .where("id", ">", from)
-        .where("id", "<=", last.id)
-        .orderBy("id")
-        .limit(ROWS_PER_DELETE)
-        .execute();
-      const ids = rows.map((row) => row.id);
-      if (ids.length === 0) break;
-      await hub.write([], (tx) => tx.db.deleteFrom("events").where("id", "in", ids).execute());
-      from = Math.max(...ids);
-      await nextTurn();
-    }
-  }
 }
 
 async function pruneRevoked(hub: Hub): Promise<void> {

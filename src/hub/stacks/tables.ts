@@ -14,6 +14,8 @@ export interface TenancyTables {
     /** Its first check-in. */
     enrolled_at: number | null;
     revoked_at: number | null;
+    /** When the event log said that it is offline, until it is back. */
+    offline_at: number | null;
     boot_id: string | null;
     agent_version: string | null;
     /** JSON: the check-in's `host`, less `free_bytes`. */

@@ -11,6 +11,7 @@ import { vaultMigrations } from "../secrets/migrations.ts";
 import type { VaultTables } from "../secrets/tables.ts";
 import { tenancyMigrations } from "../stacks/migrations.ts";
 import type { TenancyTables } from "../stacks/tables.ts";
+import { type EventTables, eventMigrations } from "./event-log.ts";
 import type { Migrations } from "./migrate.ts";
 import { wakeupMigrations } from "./wakeups.ts";
 
@@ -18,6 +19,7 @@ import { wakeupMigrations } from "./wakeups.ts";
 export interface Tables
   extends TenancyTables,
     AccessTables,
+    EventTables,
     TlsTables,
     VaultTables,
     BackupTables,
@@ -29,6 +31,7 @@ export interface Tables
 export const migrations: Migrations = {
   ...tenancyMigrations,
   ...accessMigrations,
+  ...eventMigrations,
   ...tlsMigrations,
   ...vaultMigrations,
   ...backupMigrations,

@@ -1,32 +1,12 @@
 import { type Kysely, sql } from "kysely";
-import { EVENT_KINDS, type EventKind, type EventLevel } from "../../protocol/events.ts";
-import { batches } from "./batches.ts";
 import { topics } from "./bus.ts";
+import { appendEvents, type NewEvent } from "./event-log.ts";
 import type { Tables } from "./schema.ts";
-import { storable } from "./storable.ts";
+
+export type { NewEvent };
 
 export type Db = Kysely<Tables>;
 export type DialectName = "sqlite" | "postgres";
-
-/** One line of the event log. Never holds a secret's value. */
-export interface NewEvent {
-  /** A token's name, `node:<id>`, or `hub`. */
-  readonly actor: string;
-  readonly kind: EventKind;
-  readonly detail: string;
-  /** Only where this one is worse than its kind. */
-  readonly level?: Exclude<EventLevel, "info"> | undefined;
-  readonly envId?: string | null;
-  readonly stack?: string | null;
-  readonly nodeId?: string | null;
-  /** The change that a node answers, and the failure's code. Nodes' events that agree in both are listed as one. */
-  readonly generation?: number | null | undefined;
-  readonly code?: string | null | undefined;
-  /** How long ago it happened, if the node had to keep it for a hub that it could not reach. */
-  readonly ageMs?: number | undefined;
-}
-
-const MAX_DETAIL_CHARS = 2000;
 
 /** A write in progress. Its events and wake-ups happen only if it commits. Do no network I/O inside one. */
 export class Tx {
@@ -60,19 +40,8 @@ export class Tx {
 
   /** Events are numbered last and under a lock, so that they commit in order and a follower misses none. */
   async writeEvents(): Promise<void> {
-    if (this.#events.length > 0) await this.lock("events");
-    for (const batch of batches(this.#events)) {
-      const rows = batch.map((event) => ({
-        at: this.now,
-        actor: event.actor,
-        kind: event.kind,
-        level: event.level ?? EVENT_KINDS[event.kind],
-        env_id: event.envId ?? null,
-        stack: event.stack ?? null,
-        node_id: event.nodeId ?? null,
-        detail: storable(event.detail, MAX_DETAIL_CHARS),
-      }));
-      await this.db.insertInto("events").values(rows).execute();
-    }
+    if (this.#events.length === 0) return;
+    await this.lock("events");
+    await appendEvents(this.db, this.now, this.#events);
   }
 }

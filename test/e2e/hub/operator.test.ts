@@ -73,7 +73,7 @@ test("--wait exits 1 on a failure, and every view tells why, with what the node 
     expect(text).not.toContain("\u001b");
   }
   expect(fleet.split("\n")[1]).toMatch(/^prod +shop +b +failed +\d+[sm] /);
-  expect(events.split("\n")[1]).toMatch(/^\d+[sm] +error +node:b +stack.failed/);
+  expect(events.trimEnd().split("\n").at(-1)).toMatch(/^\d+[sm] +error +node:b +stack.failed/);
   expect(history.split("\n")[1]).toMatch(/^3 +\d+[sm] +publish +[0-9a-f]{12} +admin +1\/2 +b: /);
   expect(node).toContain("the log");
 });
