@@ -43,7 +43,7 @@ export const DEFAULT_LIMITS = {
   vars_per_env: 100_000,
   secrets_per_env: 10_000,
   secret_store_bytes: 1024 * MIB,
-  /** Of nodes, and as many again of operators and the hub. */
+  /** Of nodes; as many again of operators and the hub; and as many that are folded into a count. */
   events: 200_000,
 };
 export type Limits = Readonly<Record<keyof typeof DEFAULT_LIMITS, number>>;

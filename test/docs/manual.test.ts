@@ -4,6 +4,7 @@ import type { Command } from "commander";
 import { describe, expect, test } from "vitest";
 import { buildProgram as agentProgram } from "../../src/cli/agent-entry.ts";
 import { buildProgram as hubProgram } from "../../src/cli/hub-entry.ts";
+import { EVENT_KINDS } from "../../src/protocol/events.ts";
 import { projectDir } from "../lab/index.ts";
 
 const FENCED = /^ *```.*\n([\s\S]*?)^ *```/gm;
@@ -52,6 +53,12 @@ function faultsOf(line: string) {
 
 test("the README's table lists every page", () => {
   expect(captured(read("README.md"), /^\| \[[^\]]+\]\(([^)]+)\)/gm).sort()).toEqual(docs.sort());
+});
+
+test("the list of events has every kind, at its level", () => {
+  const rows = [...read("docs/monitoring.md").matchAll(/^\| (error|warn|info) \| ([^|]+) \|/gm)];
+  const listed = rows.flatMap(([, level, kinds]) => captured(kinds, /`([^`]+)`/g).map((kind) => [kind, level]));
+  expect(listed.sort()).toEqual(Object.entries(EVENT_KINDS).sort());
 });
 
 describe.each(["README.md", ...docs])("%s", (page) => {
