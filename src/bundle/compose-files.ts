@@ -2,7 +2,7 @@
 import { type Document, isAlias, isCollection, isMap, isNode, isPair, isScalar, Lexer, LineCounter, visit } from "yaml";
 import { decodeText } from "../core/decode.ts";
 import { Failure, isFailure, messageOf } from "../core/failure.ts";
-import { parseAllYaml } from "../platform/yaml-documents.ts";
+import { parseAllYaml } from "../platform/yaml-file.ts";
 
 /** In Compose's order of preference. */
 const MAIN_FILES = ["compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml"];

@@ -2,8 +2,7 @@ import { basename, dirname, join, relative, resolve } from "node:path";
 import ignore, { type Ignore } from "ignore";
 import { decodeText } from "../core/decode.ts";
 import type { Disk } from "../platform/disk.ts";
-import { readGitFile } from "./git/config.ts";
-import { openRepository, type Repository } from "./git/repository.ts";
+import { openRepository, type Repository, readGitFile } from "./git.ts";
 import { isWithin } from "./paths.ts";
 
 export const IGNORE_FILE = ".tugdignore";

@@ -5,9 +5,11 @@ import { shellWord } from "../core/shell.ts";
 import type { Disk } from "../platform/disk.ts";
 import { editedYaml } from "../platform/yaml-file.ts";
 import { mappingOf, textsOf } from "./compose-files.ts";
+import { packedEnvFiles } from "./env-files.ts";
+import type { Assignment } from "./env-template.ts";
 import type { Manifest } from "./manifest.ts";
 import { isWithin } from "./paths.ts";
-import type { StackProject } from "./stack-folder.ts";
+import type { StackFolder, StackProject } from "./stack-folder.ts";
 import { writtenPath } from "./stack-paths.ts";
 import { type Definition, filled, lastText, pairsOf } from "./uses/services.ts";
 
@@ -135,4 +137,37 @@ export async function rewrite(disk: Disk, path: string, content: string | Buffer
   await disk.write(real, content, before?.mode ?? 0o644);
   // Only root may give a file away.
   if (before) await disk.chown(real, before.uid, before.gid).catch(() => undefined);
+}
+
+/** Compose sets the first itself. It takes the others from the shell, so they are not empty where the author runs it. */
+const ALWAYS_SET = /^(COMPOSE_PROJECT_NAME|PWD|HOME|USER|LOGNAME|PATH|SHELL)$/;
+
+/** The variables that a project asks for with no default, and that nothing in its folder supplies. */
+export async function unsetVariables(folder: StackFolder): Promise<string[]> {
+  const files = await packedEnvFiles(folder);
+  const namesOf = (assignments: readonly Assignment[]): string[] => assignments.map(({ name }) => name);
+  // An included project has the variables of its own env files.
+  const included = files.filter(({ uses }) => uses.some(({ service }) => service === undefined));
+  const supplied = new Set([
+    ...folder.variables.keys(),
+    ...(folder.manifest.may_be_unset ?? []),
+    ...included.flatMap(({ assignments }) => namesOf(assignments)),
+  ]);
+  const inFiles = files.flatMap(({ assignments }) => {
+    // In a value, a lower-case name is more likely the rest of a password that has a `$` in it.
+    const asked = askedIn(
+      assignments.flatMap(({ value = "'" }) => (value.startsWith("'") ? [] : value.replaceAll("\\$", ""))),
+    );
+    return asked.filter((name) => name === name.toUpperCase() && !namesOf(assignments).includes(name));
+  });
+  const asked = new Set([...askedIn([JSON.stringify(folder.documents)]), ...inFiles]);
+  return [...asked].filter((name) => !supplied.has(name) && !ALWAYS_SET.test(name)).sort();
+}
+
+function askedIn(texts: readonly string[]): string[] {
+  return texts.flatMap((text) =>
+    [...text.matchAll(/\$(?:\$|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})/g)].flatMap(
+      ([, bare, braced]) => bare ?? braced ?? [],
+    ),
+  );
 }

@@ -4,7 +4,7 @@ import { errnoOf } from "../core/failure.ts";
 import { TEMPLATE_FILES } from "./env-template.ts";
 import { isLfsPointer, isLitter, isNamedPrivate, isSettings, readsPrivate } from "./file-kinds.ts";
 import { entryAt } from "./folder.ts";
-import { submodulesIn } from "./git/repository.ts";
+import { submodulesIn } from "./git.ts";
 import { IGNORE_FILE, type IgnoreRules, ignoreLine, type Verdict } from "./ignore-rules.ts";
 import { invalidBundle, LIMITS, pastLimit } from "./limits.ts";
 import { MANIFEST_FILE } from "./manifest.ts";

@@ -3,12 +3,11 @@ import { attempt } from "../core/attempt.ts";
 import { Failure } from "../core/failure.ts";
 import { checkStackName, normaliseStackName, STACK_NAME } from "../core/names.ts";
 import type { Disk } from "../platform/disk.ts";
-import { overruledEnv, readTemplate, type Template } from "./choose-template.ts";
 import { composeFilesOf, type Mapping } from "./compose-files.ts";
 import { type Assignment, ENV_FILE, parseEnvFile, TEMPLATE_FILES } from "./env-template.ts";
 import { featuresUsedBy } from "./features.ts";
 import { readFirst } from "./folder.ts";
-import { workTreeOf } from "./git/repository.ts";
+import { workTreeOf } from "./git.ts";
 import { IgnoreRules } from "./ignore-rules.ts";
 import { envValues, fillIn, type KnownValues } from "./interpolation.ts";
 import { LIMITS } from "./limits.ts";
@@ -20,8 +19,7 @@ import { composeFilesIn, profilesIn, projectNameIn } from "./project-settings.ts
 import { type Selection, selectFiles } from "./select-files.ts";
 import { entriesOf, parseSettings, SETTINGS_FILES, type Settings } from "./settings.ts";
 import { writtenPath } from "./stack-paths.ts";
-import { Scope } from "./uses/scope.ts";
-import { activeServices, type Definition, loadProject } from "./uses/services.ts";
+import { activeServices, type Definition, loadProject, Scope } from "./uses/services.ts";
 import { SourceTree } from "./uses/source-tree.ts";
 import { type Use, usesOf } from "./uses/uses.ts";
 import { type WritableMount, writableMountsOf } from "./writable-mounts.ts";
@@ -193,4 +191,40 @@ function requireName(written: string): string {
   throw new Failure("MANIFEST_INVALID", `No stack name can be made from ${JSON.stringify(written)}.`, {
     remedy: "Set `stack` in tugd.yaml.",
   });
+}
+
+// Compose reads `.env`, and a node the first of the template files. A folder with both has to say which is meant.
+
+export interface Template {
+  readonly file: string;
+  readonly content: Buffer;
+  readonly assignments: readonly Assignment[];
+}
+
+export async function readTemplate(disk: Disk, root: string, rules: IgnoreRules): Promise<Template | undefined> {
+  const shipsEnv = (await rules.verdict(join(root, ENV_FILE), false)) === "shipped";
+  const env = await readFirst(
+    disk,
+    root,
+    shipsEnv ? TEMPLATE_FILES.toReversed() : TEMPLATE_FILES,
+    LIMITS.settingsBytes,
+  );
+  return env && { ...env, assignments: parseEnvFile(env.content, env.file) };
+}
+
+/** A `.env` that gives Compose other values than the template gives a node. The `given` ones come from neither. */
+export async function overruledEnv(
+  disk: Disk,
+  { root, rules, template }: { root: string; rules: IgnoreRules; template: Template | undefined },
+  given: KnownValues,
+): Promise<Unpacked | undefined> {
+  const place = join(root, ENV_FILE);
+  if (!template || template.file === ENV_FILE || (await rules.verdict(place, false)) === "left out") return undefined;
+  const env = await readFirst(disk, root, [ENV_FILE], LIMITS.settingsBytes);
+  if (!env) return undefined;
+  const onNode = envValues(template.assignments, given);
+  const here = attempt(() => envValues(parseEnvFile(env.content, env.file), given));
+  if (here && [...here].every(([name, value]) => onNode.get(name) === value)) return undefined;
+  const by = "variables for Compose";
+  return { place, line: `/${ENV_FILE}`, why: "beside a template", by, isNeeded: true, isWritable: false };
 }

@@ -1,10 +1,24 @@
-import { type Document, isMap, isNode, isScalar, LineCounter, Scalar, type ToStringOptions, visit } from "yaml";
+import {
+  Document,
+  isAlias,
+  isCollection,
+  isMap,
+  isNode,
+  isScalar,
+  LineCounter,
+  type Node,
+  parseAllDocuments,
+  parseDocument,
+  Scalar,
+  type ToStringOptions,
+  visit,
+  YAMLParseError,
+} from "yaml";
 import { z } from "zod";
 import { decodeText } from "../core/decode.ts";
 import { Failure, messageOf } from "../core/failure.ts";
 import type { FailureCode } from "../core/failures/table.ts";
 import { nearest } from "../core/text.ts";
-import { parseYaml } from "./yaml-documents.ts";
 
 // Every YAML scalar arrives as the text that was typed, so `node_id: 007` stays "007". These two convert
 // it where the schema wants a number or a flag; they take real numbers and booleans too.
@@ -115,4 +129,54 @@ function keysAt(schema: z.core.$ZodType, path: readonly PropertyKey[]): string[]
   if (schema instanceof z.ZodPipe) return [...keysAt(schema.in, path), ...keysAt(schema.out, path)];
   const { def } = schema._zod;
   return "innerType" in def ? keysAt(def.innerType as z.core.$ZodType, path) : [];
+}
+
+// The library's parsers, with what would exhaust the stack or the CPU given as one of a document's `errors`.
+
+type Options = Parameters<typeof parseDocument>[1];
+
+/** Of nodes, where a map and its pair count as two. */
+const MAX_DEPTH = 200;
+const TOO_DEEP = "It is nested too deeply";
+
+export function parseYaml(text: string, options: Options): Document {
+  return guarded(() => [parseDocument(text, { ...options, uniqueKeys: false })])[0] as Document;
+}
+
+export function parseAllYaml(text: string, options: Options): Document[] {
+  return guarded(() => parseAllDocuments(text, { ...options, uniqueKeys: false }));
+}
+
+function guarded(parse: () => Document[]): Document[] {
+  try {
+    return parse().map(checked);
+  } catch (error) {
+    if (!(error instanceof RangeError)) throw error;
+    return [Object.assign(new Document(), { errors: [new YAMLParseError([0, 0], "IMPOSSIBLE", TOO_DEEP)] })];
+  }
+}
+
+function checked(document: Document): Document {
+  if (document.errors.length > 0) return document;
+  const anchors = new Map<string, Node>();
+  const fail = ({ range }: Node, code: YAMLParseError["code"], fact: string): symbol => {
+    document.errors.push(new YAMLParseError([range?.[0] ?? 0, range?.[1] ?? 0], code, fact));
+    return visit.BREAK;
+  };
+  visit(document, {
+    Node(place, node, path) {
+      if (place === "key" && isCollection(node)) return fail(node, "NON_STRING_KEY", "A key is a map or a list");
+      if (isCollection(node) && path.length > MAX_DEPTH) return fail(node, "IMPOSSIBLE", TOO_DEEP);
+      if (node.anchor) anchors.set(node.anchor, node);
+      const source = isAlias(node) && anchors.get(node.source);
+      if (source && path.includes(source)) return fail(node, "BAD_ALIAS", "An alias is inside its own anchor");
+      if (!isMap(node)) return undefined;
+      // The library's own check compares each key with every other.
+      const seen = new Set<unknown>();
+      const keys = node.items.map(({ key }) => key).filter(isScalar);
+      const twice = keys.find(({ value }) => seen.size === seen.add(value).size);
+      return twice && fail(twice, "DUPLICATE_KEY", "Map keys must be unique");
+    },
+  });
+  return document;
 }

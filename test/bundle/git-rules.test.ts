@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { join } from "node:path";
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
-import { parseGitConfig } from "../../src/bundle/git/config.ts";
+import { parseGitConfig } from "../../src/bundle/git.ts";
 import { describeWith, tempDir, writeFiles } from "../lab/index.ts";
 import { composeOf, packedFiles, workTree } from "./folders.ts";
 

@@ -1,6 +1,6 @@
 import { gzipSync } from "node:zlib";
 import { Header } from "tar/header";
-import { inspectBundle } from "../../src/bundle/inspect.ts";
+import { inspectBundle } from "../../src/bundle/unpack.ts";
 
 // Apart from archives.ts, because the fuzzers run without the lab and vitest.
 

@@ -3,9 +3,8 @@ import { chmodSync, readdirSync, rmSync, statSync, writeFileSync } from "node:fs
 import { join } from "node:path";
 import { gzipSync } from "node:zlib";
 import { expect, test } from "vitest";
-import { inspectBundle } from "../../src/bundle/inspect.ts";
 import { LIMITS } from "../../src/bundle/limits.ts";
-import { openBundle, unpackBundle } from "../../src/bundle/unpack.ts";
+import { inspectBundle, openBundle, unpackBundle } from "../../src/bundle/unpack.ts";
 import { Failure } from "../../src/core/failure.ts";
 import { systemDisk } from "../../src/platform/disk.ts";
 import { tempDir } from "../lab/index.ts";

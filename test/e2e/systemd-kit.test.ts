@@ -1,6 +1,6 @@
 import { rootCertificates } from "node:tls";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { installLine } from "../../src/hub/install/line.ts";
+import { installLine } from "../../src/hub/install/kit.ts";
 import { decodeJoin } from "../../src/protocol/join.ts";
 import {
   describeWith,

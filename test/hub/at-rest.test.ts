@@ -3,12 +3,11 @@ import { copyFileSync, existsSync, readdirSync, readFileSync, rmSync, statSync, 
 import { join } from "node:path";
 import { type Kysely, sql } from "kysely";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { inspectBundle } from "../../src/bundle/inspect.ts";
+import { inspectBundle } from "../../src/bundle/unpack.ts";
 import { databaseOf } from "../../src/hub/backup/place.ts";
 import { restoreBackup } from "../../src/hub/backup/restore.ts";
 import { sealPlainChunks } from "../../src/hub/bundles/plain-archives.ts";
-import { keyringOf, openKeyring } from "../../src/hub/secrets/keyring.ts";
-import { rotateMasterKey } from "../../src/hub/secrets/rotate-key.ts";
+import { keyringOf, openKeyring, rotateMasterKey } from "../../src/hub/secrets/keyring.ts";
 import { migrate } from "../../src/hub/store/migrate.ts";
 import { migrations } from "../../src/hub/store/schema.ts";
 import { openStore, type Store } from "../../src/hub/store/store.ts";

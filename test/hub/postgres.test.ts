@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { sql } from "kysely";
 import pg from "pg";
 import { afterAll, beforeAll, expect, onTestFinished, test, vi } from "vitest";
-import { createAuthority, issueServerCertificate } from "../../src/hub/http/tls/certificates.ts";
+import { createAuthority, issueServerCertificate } from "../../src/hub/http/tls/own-certificate.ts";
 import { migrate } from "../../src/hub/store/migrate.ts";
 import { migrations } from "../../src/hub/store/schema.ts";
 import { openStore } from "../../src/hub/store/store.ts";

@@ -1,7 +1,7 @@
 import { chmodSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { unchangedServices } from "../../src/handoff/compose/hashes.ts";
+import { unchangedServices } from "../../src/handoff/compose/find.ts";
 import { readProjectFiles } from "../../src/handoff/compose/project-files.ts";
 import { Project } from "../../src/node/stack/prepare/render/project.ts";
 import { composeProgram } from "../../src/platform/compose/program.ts";

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { parseAllYaml, parseYaml } from "../../src/platform/yaml-documents.ts";
+import { parseAllYaml, parseYaml } from "../../src/platform/yaml-file.ts";
 
 const errorsOf = (document) => document.errors.map(({ message, pos }) => [message, pos[0]]);
 

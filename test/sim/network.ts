@@ -1,6 +1,6 @@
 import type { HubRequest, Reply } from "../../src/hub/http/route.ts";
-import { networkFailure } from "../../src/platform/http/failure.ts";
 import type { Http, HttpRequest, HttpResponse } from "../../src/platform/http/http.ts";
+import { networkFailure } from "../../src/platform/http/undici.ts";
 import { bytesOf } from "./host/disk.ts";
 import { abortError, type Process, wallMs } from "./kernel/process.ts";
 import type { World } from "./kernel/world.ts";

@@ -8,6 +8,7 @@ import {
   proposalsFor,
   rewrite,
   storeCommand,
+  unsetVariables,
   withHints,
   withItems,
   withKeptModes,
@@ -21,7 +22,6 @@ import { isWithin } from "../../bundle/paths.ts";
 import { SECRETS_FILE } from "../../bundle/select-files.ts";
 import { SETTINGS_FILES } from "../../bundle/settings.ts";
 import { readStackFolder, readStackProject, type StackFolder, type StackProject } from "../../bundle/stack-folder.ts";
-import { unsetVariables } from "../../bundle/unset-variables.ts";
 import { holdsOnlyData } from "../../bundle/writable-mounts.ts";
 import { decodeText } from "../../core/decode.ts";
 import { Failure } from "../../core/failure.ts";

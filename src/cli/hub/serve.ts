@@ -2,19 +2,21 @@ import { once } from "node:events";
 import { join } from "node:path";
 import { type Command, Option } from "commander";
 import { Failure, toFailure } from "../../core/failure.ts";
+import { nearest } from "../../core/text.ts";
 import { ensureAdminToken } from "../../hub/auth/admin-token.ts";
 import { type HubPlace, openHubStore } from "../../hub/backup/place.ts";
 import { type Server, serve } from "../../hub/http/server.ts";
 import { openHub } from "../../hub/open.ts";
 import { openKeyring } from "../../hub/secrets/keyring.ts";
+import { DEFAULT_LIMITS, type Limits } from "../../hub/settings.ts";
 import { systemClock } from "../../platform/clock.ts";
 import { systemDisk } from "../../platform/disk.ts";
 import { kernelLocks } from "../../platform/locks.ts";
 import type { Log } from "../../platform/log.ts";
 import { systemdSupervisor } from "../../platform/systemd.ts";
-import { commandLog, type JsonFlag, print, runnable, stopSignal } from "../command.ts";
+import { commandLog, type JsonFlag, parsePairs, print, repeatable, runnable, stopSignal } from "../command.ts";
 import { addPlacementFlags, type PlacementServeFlags, placementSettings } from "../placement/hub-flags.ts";
-import { limitOption, parseLimits } from "./limit-flag.ts";
+import { usage } from "../usage.ts";
 import { placeOf } from "./place-flags.ts";
 import {
   addTransportFlags,
@@ -120,4 +122,22 @@ async function renew(server: Server, flags: TransportFlags, transport: Transport
   } catch (error) {
     log.error(`Keeping the old certificate: ${toFailure(error).detail}`);
   }
+}
+
+const LIMIT_NAMES = Object.keys(DEFAULT_LIMITS);
+
+export function limitOption(): Option {
+  return new Option("--limit <name=number>", `change a limit (repeatable): ${LIMIT_NAMES.join(", ")}`).argParser(
+    repeatable,
+  );
+}
+
+export function parseLimits(pairs: readonly string[] | undefined): Limits {
+  const given = Object.entries(parsePairs(pairs)).map(([name, text]) => {
+    if (!LIMIT_NAMES.includes(name))
+      throw usage(`There is no limit ${name}.`, `Did you mean ${nearest(name, LIMIT_NAMES)}?`);
+    if (/^[1-9]\d{0,14}$/.test(text)) return [name, Number(text)];
+    throw usage(`The limit ${name} cannot be ${JSON.stringify(text)}.`, "Give a whole number above 0.");
+  });
+  return { ...DEFAULT_LIMITS, ...Object.fromEntries(given) };
 }

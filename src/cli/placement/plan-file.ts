@@ -1,7 +1,7 @@
 import { isScalar, LineCounter, visit } from "yaml";
 import { decodeText } from "../../core/decode.ts";
 import { Failure, messageOf } from "../../core/failure.ts";
-import { parseYaml } from "../../platform/yaml-documents.ts";
+import { parseYaml } from "../../platform/yaml-file.ts";
 
 /** Reads a plan in JSON or YAML. Values keep their types, since answers are matched against them; names stay text. */
 export function parsePlanFile(content: Uint8Array, name: string): Record<string, unknown> {

@@ -10,8 +10,7 @@ import {
   mapValues,
   seccompProfile,
 } from "../../node/stack/prepare/render/compose-model.ts";
-import { renderEnv } from "../../node/stack/prepare/render/env-text.ts";
-import { withoutHostValues } from "../../node/stack/prepare/render/unset-variables.ts";
+import { renderEnv, withoutHostValues } from "../../node/stack/prepare/render/env-text.ts";
 import { externalsOf } from "../../node/stack/prepare/stage/draft.ts";
 import { MODEL } from "../../node/stack/prepare/stage/model-file.ts";
 import { describeServices } from "../../node/stack/prepare/stage/services.ts";
@@ -20,9 +19,9 @@ import type { LockedStack } from "../../node/stack/stack.ts";
 import { type Release, releaseDir } from "../../node/stack/state/release-record.ts";
 import { writeStored } from "../../platform/stored-file.ts";
 import { ADOPTED_SUFFIX } from "../../protocol/checkin.ts";
+import { sourceVariables } from "./found-model.ts";
+import { snapshotInputs } from "./host-paths.ts";
 import type { AdoptionPlan } from "./plan.ts";
-import { sourceVariables } from "./sections.ts";
-import { snapshotInputs } from "./snapshot.ts";
 
 /** In an adopted release: the model under which Compose leaves the adopted containers alone. It holds secret values. */
 export const FOUND_MODEL_FILE = "found.json";

@@ -1,6 +1,6 @@
 import { membersOf } from "../../node/stack/health/examine.ts";
 import { type ComposeService, hostsOf } from "../../node/stack/prepare/render/compose-model.ts";
-import { takesHostValue } from "../../node/stack/prepare/render/unset-variables.ts";
+import { takesHostValue } from "../../node/stack/prepare/render/env-text.ts";
 import type { Found } from "./find.ts";
 import type { FoundModel, Origin } from "./found-model.ts";
 import type { HostPath } from "./host-paths.ts";

@@ -7,7 +7,7 @@ import { mountSources } from "../../node/stack/prepare/stage/relocate.ts";
 import type { LockedStack } from "../../node/stack/stack.ts";
 import type { StackPaths } from "../../node/stack/state/paths.ts";
 import { type Disk, TEMP_SUFFIX } from "../../platform/disk.ts";
-import { copyTree } from "./snapshot.ts";
+import { copyTree } from "./host-paths.ts";
 
 export interface Move {
   /** Mounts nothing from the state folder, once `carryOut` has run. */

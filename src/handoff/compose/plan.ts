@@ -3,14 +3,11 @@ import type { ComposeModel } from "../../node/stack/prepare/render/compose-model
 import type { ServiceImages } from "../../node/stack/prepare/stage/services.ts";
 import type { Stack } from "../../node/stack/stack.ts";
 import type { Inventory } from "../terraform/inventory.ts";
-import { type Found, findContainers } from "./find.ts";
+import { type Found, findContainers, unchangedServices } from "./find.ts";
 import { cautions, type Evidence, forecast, type ServiceForecast } from "./forecast.ts";
-import { modelOfContainers } from "./found-model.ts";
-import { unchangedServices } from "./hashes.ts";
+import { modelOfContainers, sourceVariables } from "./found-model.ts";
 import { hostPathsOf } from "./host-paths.ts";
-import { likelySecrets } from "./likely-secrets.ts";
 import { readProjectFiles } from "./project-files.ts";
-import { sourceVariables } from "./sections.ts";
 
 const MAX_SECRET_FILE_BYTES = 16 * 1024;
 
@@ -107,4 +104,32 @@ async function secretFiles({ node }: Stack, containers: readonly Found[]): Promi
     texts[target] = (await node.disk.read(source).catch(() => undefined))?.toString() ?? "";
   }
   return texts;
+}
+
+const SECRET_NAME = /PASS|PWD|SECRET|TOKEN|KEY|CREDENTIAL|AUTH|SALT|PEPPER|DSN|PRIVATE/i;
+const URL_PASSWORD = /:\/\/[^/:@\s]*:([^@\s]+)@/;
+/** Masking every `true` and `prod` would make logs useless, so a short value counts only by its name. */
+const MIN_LENGTH = 8;
+const SETTING = /^(true|false|yes|no|on|off|\d)?$/i;
+
+/**
+ * The values to mask in logs and reports, by a name of their own. Nothing says which of a hand-started project's
+ * values are secret, so each is taken for one unless it is short or is a name that tugd has to show anyway.
+ */
+export function likelySecrets(
+  model: ComposeModel,
+  further: Readonly<Record<string, string>>,
+  shown: readonly string[],
+): Record<string, string> {
+  const variables = Object.entries(model.services).flatMap(([service, { environment = {} }]) =>
+    Object.entries(environment).map(([name, value]) => ({ key: `${service}.${name}`, name, value: value ?? "" })),
+  );
+  const others = Object.entries(further).map(([name, value]) => ({ key: name, name, value }));
+  const entries = [...variables, ...others].flatMap(({ key, name, value }) => {
+    const isShown = shown.some((text) => text.includes(value));
+    const secret = SECRET_NAME.test(name) ? !SETTING.test(value) : value.length >= MIN_LENGTH && !isShown;
+    const password = URL_PASSWORD.exec(value)?.[1];
+    return [...(secret ? [[key, value]] : []), ...(password ? [[`${key}.password`, password]] : [])];
+  });
+  return Object.fromEntries(entries);
 }

@@ -13,7 +13,7 @@ import { cleanUp } from "../../node/stack/steps/clean-up.ts";
 import type { Container } from "../../platform/engine/engine.ts";
 import { withReceiptDigest } from "../documents.ts";
 import { installationId, RELEASE_RECEIPT, storedReceipt, storeReceipt } from "../receipts.ts";
-import { unchangedServices } from "./hashes.ts";
+import { unchangedServices } from "./find.ts";
 import { finishMove, type Move, prepareMove } from "./move-mounts.ts";
 import { type ReleasedModel, releasedFolder, releasedModel, writeReleasedFiles } from "./released-file.ts";
 

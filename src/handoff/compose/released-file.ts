@@ -16,8 +16,8 @@ import { fitModel, writeStartFile } from "../../node/stack/steps/start-file.ts";
 import type { Container } from "../../platform/engine/engine.ts";
 import { peekStored } from "../../platform/stored-file.ts";
 import { FOUND_MODEL_FILE } from "./adopted-release.ts";
-import { unchangedServices } from "./hashes.ts";
-import { sourceVariables } from "./sections.ts";
+import { unchangedServices } from "./find.ts";
+import { sourceVariables } from "./found-model.ts";
 
 export const RELEASED_FILES = { compose: "compose.yaml", env: ".env" } as const;
 

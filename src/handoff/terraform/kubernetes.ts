@@ -3,8 +3,7 @@ import { LineCounter, visit } from "yaml";
 import { z } from "zod";
 import { decodeText } from "../../core/decode.ts";
 import { Failure } from "../../core/failure.ts";
-import { parseAllYaml } from "../../platform/yaml-documents.ts";
-import { parseYamlFile } from "../../platform/yaml-file.ts";
+import { parseAllYaml, parseYamlFile } from "../../platform/yaml-file.ts";
 import { type Document, digestOf, isRecord, refuseIfAny, repeated, shaped } from "../documents.ts";
 import { type Inventory, makeInventory } from "./inventory.ts";
 

@@ -1,7 +1,6 @@
 import { z } from "zod";
 import { type Document, digestOf, refuseIfAny, repeated, shaped } from "../documents.ts";
-import { DOCKER_TYPES, resourceOf } from "./address.ts";
-import { type Inventory, makeInventory } from "./inventory.ts";
+import { DOCKER_TYPES, type Inventory, makeInventory, resourceOf } from "./inventory.ts";
 
 const resourceSchema = z.object({
   address: z.string(),

@@ -1,14 +1,14 @@
 import { randomUUID } from "node:crypto";
 import { setImmediate as nextTurn } from "node:timers/promises";
-import { inspectBundle } from "../../bundle/inspect.ts";
 import type { BundleSummary } from "../../bundle/types.ts";
+import { inspectBundle } from "../../bundle/unpack.ts";
 import { Failure, isFailure } from "../../core/failure.ts";
 import { shortSha } from "../../core/text.ts";
+import { type Hub, perHub } from "../hub.ts";
 import { decryptBytes, encryptBytes } from "../secrets/cipher.ts";
 import type { TenancyTables } from "../stacks/tables.ts";
 import type { Store } from "../store/store.ts";
 import type { Db } from "../store/transaction.ts";
-import type { ShareChunk } from "./shared-chunks.ts";
 
 // A bundle's archive in the database: in chunks, so that no more than one is ever in memory, and each encrypted.
 
@@ -133,3 +133,30 @@ export async function removeArchive(store: Store, archiveId: string): Promise<bo
   }
   return removed;
 }
+
+type Reading = Promise<Buffer | undefined>;
+
+/** Gives a chunk's bytes, by `read` or from someone who has just read them. */
+export type ShareChunk = (name: string, read: () => Reading) => Reading;
+
+/** About 16 MiB. */
+const CHUNKS_KEPT = 32;
+const KEPT_MS = 2000;
+
+/** A publish has a whole fleet fetch one bundle at once, so a chunk is read and decrypted once for all who are at it. */
+export const sharedChunksOf = perHub((hub: Hub): ShareChunk => {
+  const recent = new Map<string, { readonly reading: Reading; readonly atMs: number }>();
+  return (name, read) => {
+    const nowMs = hub.clock.elapsed();
+    for (const [oldest, { atMs }] of recent) {
+      if (recent.size <= CHUNKS_KEPT && nowMs - atMs < KEPT_MS) break;
+      recent.delete(oldest);
+    }
+    const found = recent.get(name);
+    if (found) return found.reading;
+    const reading = read();
+    recent.set(name, { reading, atMs: nowMs });
+    reading.catch(() => recent.delete(name));
+    return reading;
+  };
+});

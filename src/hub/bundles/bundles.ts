@@ -1,6 +1,6 @@
-import { inspectBundle } from "../../bundle/inspect.ts";
 import { RENDERER } from "../../bundle/manifest.ts";
 import type { BundleSummary } from "../../bundle/types.ts";
+import { inspectBundle } from "../../bundle/unpack.ts";
 import { Failure, isFailure } from "../../core/failure.ts";
 import { shortSha } from "../../core/text.ts";
 import { Reply } from "../http/route.ts";
@@ -11,8 +11,15 @@ import type { TenancyTables } from "../stacks/tables.ts";
 import { diskFull, isDiskFull } from "../store/failures.ts";
 import { shrink } from "../store/shrink.ts";
 import type { Db, Tx } from "../store/transaction.ts";
-import { ArchiveWriter, DamagedArchive, inspectArchive, readArchive, removeArchive, STORE_LOCK } from "./archives.ts";
-import { sharedChunksOf } from "./shared-chunks.ts";
+import {
+  ArchiveWriter,
+  DamagedArchive,
+  inspectArchive,
+  readArchive,
+  removeArchive,
+  STORE_LOCK,
+  sharedChunksOf,
+} from "./archives.ts";
 
 type BundleRow = TenancyTables["bundles"];
 

@@ -2,10 +2,9 @@ import { sql } from "kysely";
 import { messageOf } from "../../core/failure.ts";
 import type { Log } from "../../platform/log.ts";
 import type { TenancyTables } from "../stacks/tables.ts";
-import { type Migrations, required } from "../store/migrate.ts";
+import { hasTable, type Migrations, required } from "../store/migrate.ts";
 import { shrink, usedBytes } from "../store/shrink.ts";
 import type { Store } from "../store/store.ts";
-import { hasTable } from "../store/tables-present.ts";
 import type { Db, Tx } from "../store/transaction.ts";
 import { isKept, sealChunk } from "./archives.ts";
 

@@ -1,9 +1,11 @@
-import { Failure } from "../../core/failure.ts";
+import { Failure, messageOf } from "../../core/failure.ts";
+import type { Log } from "../../platform/log.ts";
+import type { ErrorBody } from "../../protocol/checkin.ts";
 import { authenticate } from "../auth/authenticate.ts";
 import { actorOf, authorise, type Caller } from "../auth/caller.ts";
 import type { Hub } from "../hub.ts";
+import { isDatabaseAway, whyAway } from "../store/failures.ts";
 import { readText } from "./body.ts";
-import { errorReply, unforeseen } from "./errors.ts";
 import { checkParams, parseInput, parseJson, queryOf } from "./input.ts";
 import { noteAnswer, spendRequest, turnAwayStranger } from "./rate-limit.ts";
 import { type HubRequest, Reply, type Route } from "./route.ts";
@@ -52,4 +54,28 @@ async function admit(hub: Hub, route: Route, params: Params, request: HubRequest
   spendRequest(hub, actorOf(caller));
   authorise(caller, route.access, params);
   return caller;
+}
+
+export function errorReply(
+  failure: Failure,
+  status = failure.policy.httpStatus ?? (failure.temporary ? 503 : 422),
+): Reply {
+  const body: ErrorBody = { detail: failure.message, code: failure.code, remedy: failure.remedy };
+  const headers: Record<string, string> = {};
+  if (failure.retryAfterMs !== undefined) headers["retry-after"] = String(Math.ceil(failure.retryAfterMs / 1000));
+  if (status === 401) headers["www-authenticate"] = "Bearer";
+  return Reply.json(status, body, headers);
+}
+
+/** What was not foreseen goes to the hub's log, and not to the caller. */
+export function unforeseen(error: unknown, where: string, log: Log): Failure {
+  const away = isDatabaseAway(error);
+  log.error(`${where} failed: ${messageOf(error)}`, {
+    trace: !away && error instanceof Error ? error.stack : undefined,
+  });
+  return away
+    ? new Failure("HUB_UNAVAILABLE", `The hub cannot do that now: ${whyAway(error)}.`, {
+        remedy: "The hub's log has the reason.",
+      })
+    : new Failure("INTERNAL", "The hub failed to answer.", { remedy: "The hub's log has the reason." });
 }

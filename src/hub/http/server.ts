@@ -5,8 +5,7 @@ import { Server as TlsServer } from "node:tls";
 import Fastify, { type FastifyReply } from "fastify";
 import { errnoOf, Failure, messageOf } from "../../core/failure.ts";
 import type { Hub } from "../hub.ts";
-import { invoke, noSuchRoute, routesOf } from "./dispatch.ts";
-import { errorReply } from "./errors.ts";
+import { errorReply, invoke, noSuchRoute, routesOf } from "./dispatch.ts";
 import type { HubRequest, Reply } from "./route.ts";
 
 export interface ListenOptions {

@@ -6,7 +6,7 @@ import { inScope, requireScope } from "../auth/caller.ts";
 import { nodeFilter } from "../auth/visible.ts";
 import { parseInput } from "../http/input.ts";
 import { type Route, route } from "../http/route.ts";
-import { installLine } from "../install/line.ts";
+import { installLine } from "../install/kit.ts";
 import { envLock, findNode, requireNode } from "../stacks/lookup.ts";
 import { addNode, labelNode, revokeNode } from "./nodes.ts";
 

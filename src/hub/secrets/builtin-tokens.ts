@@ -1,8 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { sha256 } from "../../core/canonical-json.ts";
-import { claimGrant, enrolmentLock, findEnrolment, isInForce, REFUSALS } from "../auth/nodes/enrolments.ts";
+import { claimGrant, enrolmentLock, findEnrolment, isInForce, provenKey, REFUSALS } from "../auth/nodes/enrolments.ts";
 import { ROLES, type Role, verifyJwt } from "../auth/nodes/jwts.ts";
-import { provenKey } from "../auth/nodes/proofs.ts";
 import type { HubRequest } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import { prepared } from "../store/prepared.ts";

@@ -9,8 +9,8 @@ import type { Tx } from "../store/transaction.ts";
 import { usesOf } from "./node-secrets.ts";
 import { obstaclesIn, vaultNarrowed, vaultNarrows, vaultWarnings } from "./outside-access.ts";
 import { outsideLinkOf } from "./outside-link.ts";
+import { storeOf } from "./secret-changes.ts";
 import type { SecretVersion } from "./secret-store.ts";
-import { storeOf } from "./store-of.ts";
 
 // What a publish learns of its secrets before any node is told of it.
 

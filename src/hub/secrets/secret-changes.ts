@@ -1,7 +1,10 @@
 import { stringify } from "lossless-json";
 import { Failure } from "../../core/failure.ts";
 import { type DeleteSecretRequest, MAX_SECRET_BYTES } from "../../protocol/secrets.ts";
+import type { Hub } from "../hub.ts";
 import type { NewEvent } from "../store/transaction.ts";
+import { builtinSecrets } from "./builtin-secrets.ts";
+import { outsideLinkOf, outsideSecrets } from "./outside-link.ts";
 import { type Fields, type SecretRef, type SecretStore, type SecretVersion, VERSIONS_KEPT } from "./secret-store.ts";
 
 // What an operator does to a secret, in terms that both vaults have.
@@ -120,4 +123,9 @@ export async function wayBack(store: SecretStore, ref: SecretRef, to: number | u
   throw new Failure("CONFLICT", `${ref.path} has no earlier version with other values.`, {
     remedy: "Give it the right value with `tugd secret set`.",
   });
+}
+
+export function storeOf(hub: Hub): SecretStore {
+  const link = outsideLinkOf(hub);
+  return link ? outsideSecrets(hub, link) : builtinSecrets(hub);
 }

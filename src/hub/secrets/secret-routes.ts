@@ -14,10 +14,9 @@ import { requireEnv } from "../stacks/lookup.ts";
 import { refusePrivilegedInput } from "../stacks/privileged-inputs.ts";
 import type { NewEvent } from "../store/transaction.ts";
 import { usesOf } from "./node-secrets.ts";
-import { changedKeys, deleteSecret, rewrite, undeleteSecret, wayBack } from "./secret-changes.ts";
+import { changedKeys, deleteSecret, rewrite, storeOf, undeleteSecret, wayBack } from "./secret-changes.ts";
 import type { Fields, SecretRef } from "./secret-store.ts";
 import { secretUsers } from "./secret-users.ts";
-import { storeOf } from "./store-of.ts";
 
 interface Call {
   readonly hub: Hub;

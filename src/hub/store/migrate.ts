@@ -1,7 +1,7 @@
-import type { ColumnDefinitionBuilder, CreateTableBuilder, Kysely } from "kysely";
+import { type ColumnDefinitionBuilder, type CreateTableBuilder, type Kysely, sql } from "kysely";
 import { Failure } from "../../core/failure.ts";
 import type { Store } from "./store.ts";
-import type { Tx } from "./transaction.ts";
+import type { Db, DialectName, Tx } from "./transaction.ts";
 
 type Table = CreateTableBuilder<string, string>;
 
@@ -56,4 +56,12 @@ export async function migrate(store: Store, migrations: Migrations): Promise<voi
   };
   // Another hub may be in the middle of one, so the wait for the lock has no limit either.
   await store.write("migrations", upgrade, { unbounded: true });
+}
+
+export async function hasTable(db: Db, dialect: DialectName, name: string): Promise<boolean> {
+  const query =
+    dialect === "sqlite"
+      ? sql`select 1 from sqlite_master where type = 'table' and name = ${name}`
+      : sql`select 1 from pg_class where relname = ${name} and pg_table_is_visible(oid)`;
+  return (await query.execute(db)).rows.length > 0;
 }

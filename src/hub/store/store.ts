@@ -6,13 +6,12 @@ import type { Clock } from "../../platform/clock.ts";
 import type { Log } from "../../platform/log.ts";
 import { Bus } from "./bus.ts";
 import { openFailure } from "./failures.ts";
-import { type Migrations, migrate } from "./migrate.ts";
+import { hasTable, type Migrations, migrate } from "./migrate.ts";
 import { Connections, postgresDialect } from "./postgres.ts";
-import { directRead, gatheredRead, type OpenRead, type Read } from "./reads.ts";
+import { directRead, gatheredRead, type OpenRead, type Read } from "./prepared.ts";
 import { RESERVE_FILE, Room } from "./room.ts";
 import { migrations, type Tables } from "./schema.ts";
 import { sqliteDialect } from "./sqlite.ts";
-import { hasTable } from "./tables-present.ts";
 import { type Db, type DialectName, Tx } from "./transaction.ts";
 import { hearWakeups, sendWakeups } from "./wakeups.ts";
 

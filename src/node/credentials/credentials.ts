@@ -7,15 +7,12 @@ import { configuredVault, type Vault, vaultAt } from "../../platform/vault/vault
 import type { Node } from "../stack/node.ts";
 import type { SecretSource } from "../stack/spec.ts";
 import { CredentialFiles } from "./files.ts";
-import { storedHolds } from "./holds.ts";
-import { InFlight } from "./in-flight.ts";
 import { hubIssuer } from "./issuer.ts";
-import type { Parts } from "./logins.ts";
+import { InFlight, type Parts } from "./logins.ts";
 import { loadNodeKey } from "./node-key.ts";
 import { leasedSecrets, type SecretOptions } from "./secrets.ts";
-import { ttlMs } from "./timing.ts";
-import { Rejected, Tokens } from "./tokens.ts";
-import { keepUp } from "./upkeep.ts";
+import { storedHolds, ttlMs } from "./timing.ts";
+import { keepUp, Rejected, Tokens } from "./tokens.ts";
 
 /** A node's standing with its hub and vault. One process keeps one of these, for all of its stacks. */
 export interface Credentials {

@@ -6,11 +6,9 @@ import type { Vault } from "../../platform/vault/vault.ts";
 import type { Lease } from "../../protocol/credentials.ts";
 import type { Node } from "../stack/node.ts";
 import type { CredentialFiles } from "./files.ts";
-import type { Holds } from "./holds.ts";
-import type { InFlight } from "./in-flight.ts";
 import type { Issuer } from "./issuer.ts";
 import { createNodeKey, loadNodeKey } from "./node-key.ts";
-import { holdFor, LEASE_SPACING_MS } from "./timing.ts";
+import { type Holds, holdFor, LEASE_SPACING_MS } from "./timing.ts";
 
 /** What the work on a node's credentials needs. */
 export interface Parts {
@@ -112,4 +110,46 @@ async function checkEnvironment(parts: Parts, issued: Issued, leased: boolean, s
   throw new Failure("AGENT_ENV_MISMATCH", `The vault's token ${whose}, but this node's is "${parts.envId}".`, {
     remedy: "Correct `env_id` in the config, or enrol with a grant for this node's environment.",
   });
+}
+
+/** Counts the requests that use each token, so that a replaced one is revoked only after the last of them. */
+export class InFlight {
+  readonly #counts = new Map<string, number>();
+  readonly #replaced = new Set<string>();
+  readonly #revoking = new Set<Promise<void>>();
+  readonly #revoke: (token: Secret) => Promise<void>;
+
+  /** `revoke` must not reject. */
+  constructor(revoke: (token: Secret) => Promise<void>) {
+    this.#revoke = revoke;
+  }
+
+  async using<T>(token: Secret, work: () => Promise<T>): Promise<T> {
+    const key = token.reveal();
+    this.#counts.set(key, (this.#counts.get(key) ?? 0) + 1);
+    try {
+      return await work();
+    } finally {
+      const left = (this.#counts.get(key) ?? 1) - 1;
+      if (left > 0) this.#counts.set(key, left);
+      else this.#counts.delete(key);
+      this.#revokeIfIdle(token);
+    }
+  }
+
+  retire(token: Secret): void {
+    this.#replaced.add(token.reveal());
+    this.#revokeIfIdle(token);
+  }
+
+  /** Waits for the revocations that have begun, but not for a long poll that delays one. */
+  async settled(): Promise<void> {
+    await Promise.all(this.#revoking);
+  }
+
+  #revokeIfIdle(token: Secret): void {
+    if (this.#counts.has(token.reveal()) || !this.#replaced.delete(token.reveal())) return;
+    const revoking = this.#revoke(token).finally(() => this.#revoking.delete(revoking));
+    this.#revoking.add(revoking);
+  }
 }

@@ -1,9 +1,8 @@
 import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, afterEach, beforeAll, beforeEach, expect, onTestFinished, test } from "vitest";
-import { gzip } from "../../../src/bundle/gzip.ts";
+import { gzip, writeTar } from "../../../src/bundle/archive.ts";
 import { Listing } from "../../../src/bundle/listing.ts";
-import { writeTar } from "../../../src/bundle/tar-writer.ts";
 import { tugdArgv } from "../../lab/cli.ts";
 import { describeWith, type Host, run, startHost, tempDir, until } from "../../lab/index.ts";
 import { spawnSpy } from "./spawn-spy.ts";

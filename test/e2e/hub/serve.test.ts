@@ -2,7 +2,7 @@ import { X509Certificate } from "node:crypto";
 import { chmodSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { createAuthority, issueServerCertificate } from "../../../src/hub/http/tls/certificates.ts";
+import { createAuthority, issueServerCertificate } from "../../../src/hub/http/tls/own-certificate.ts";
 import { decodeJoin } from "../../../src/protocol/join.ts";
 import {
   describeWith,

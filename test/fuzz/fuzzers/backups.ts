@@ -3,7 +3,7 @@ import { existsSync, mkdirSync, readdirSync, rmSync, writeFileSync } from "node:
 import { join } from "node:path";
 import { DatabaseSync } from "@photostructure/sqlite";
 import fc from "fast-check";
-import { inspectBundle } from "../../../src/bundle/inspect.ts";
+import { inspectBundle } from "../../../src/bundle/unpack.ts";
 import { isFailure } from "../../../src/core/failure.ts";
 import { restoreBackup } from "../../../src/hub/backup/restore.ts";
 import { systemClock } from "../../../src/platform/clock.ts";

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { likelySecrets } from "../../../src/handoff/compose/likely-secrets.ts";
+import { likelySecrets } from "../../../src/handoff/compose/plan.ts";
 
 const masked = (environment, dotenv = {}) =>
   Object.values(

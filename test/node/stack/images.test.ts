@@ -1,7 +1,6 @@
 import { expect, test } from "vitest";
-import { lookFor } from "../../../src/node/stack/prepare/images/look.ts";
 import { fitsPlatform, fullName, registryOf } from "../../../src/node/stack/prepare/images/names.ts";
-import { hasData } from "../../../src/node/stack/prepare/images/policy.ts";
+import { hasData, lookFor } from "../../../src/node/stack/prepare/images/policy.ts";
 import { registryTrouble } from "../../../src/node/stack/prepare/images/registry.ts";
 
 test.each([

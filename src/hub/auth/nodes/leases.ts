@@ -14,9 +14,15 @@ import { pathClaims } from "../../secrets/path-claims.ts";
 import { DEFAULT_MOUNT } from "../../secrets/settings.ts";
 import type { Tx } from "../../store/transaction.ts";
 import { bearerOf } from "../authenticate.ts";
-import { type Enrolment, enrolmentLock, findEnrolment } from "./enrolments.ts";
+import {
+  type Enrolment,
+  enrolmentLock,
+  findEnrolment,
+  isFreshChallenge,
+  isSignedBy,
+  makeChallenge,
+} from "./enrolments.ts";
 import { LEASE_TTL_MS, type NodeClaims, ROLES, type Role, signJwt } from "./jwts.ts";
-import { isFreshChallenge, isSignedBy, makeChallenge } from "./proofs.ts";
 
 /** A request for a lease, with its signature still to be checked. */
 interface Signed {

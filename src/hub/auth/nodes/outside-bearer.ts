@@ -6,9 +6,8 @@ import type { HubRequest } from "../../http/route.ts";
 import { type Hub, perHub } from "../../hub.ts";
 import type { OutsideLink } from "../../secrets/outside-link.ts";
 import { prepared } from "../../store/prepared.ts";
-import { claimGrant, isInForce, judgeClaim, REFUSALS } from "./enrolments.ts";
+import { claimGrant, isInForce, judgeClaim, provenKey, REFUSALS } from "./enrolments.ts";
 import { type NodeClaims, nodeClaimsSchema, ROLES } from "./jwts.ts";
-import { provenKey } from "./proofs.ts";
 
 interface Identity {
   readonly claims: NodeClaims;

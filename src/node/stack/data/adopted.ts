@@ -4,8 +4,7 @@ import { someOf } from "../../../core/text.ts";
 import { seedSource } from "../prepare/stage/places.ts";
 import type { Stack } from "../stack.ts";
 import type { Release, Seeds } from "../state/release-record.ts";
-import { dataPath, type Seeded, versionAt, versionOf } from "./seeded.ts";
-import { isPartOfLiveDatabase } from "./sqlite-logs.ts";
+import { dataPath, isPartOfLiveDatabase, type Seeded, versionAt, versionOf } from "./seeded.ts";
 
 // A bundle that is packed from an adopted project's own folder carries a copy of the data in it. That copy is stale
 // at once, and putting back even part of it would corrupt a database.

@@ -11,8 +11,17 @@ import { releasePaths } from "../state/paths.ts";
 import { type Release, readReleaseFile, releaseDir, SEEDS, type Seeds } from "../state/release-record.ts";
 import { adoptedRoot } from "./adopted.ts";
 import type { IsGiven } from "./look.ts";
-import { dataPath, SEEDED, type Seeded, sameContent, versionAt, versionOf } from "./seeded.ts";
-import { databaseOf, hasWrittenLog, isPartOfLiveDatabase } from "./sqlite-logs.ts";
+import {
+  databaseOf,
+  dataPath,
+  hasWrittenLog,
+  isPartOfLiveDatabase,
+  SEEDED,
+  type Seeded,
+  sameContent,
+  versionAt,
+  versionOf,
+} from "./seeded.ts";
 
 type SeedFile = Seeds["files"][number];
 

@@ -9,8 +9,17 @@ import { releasePaths } from "../state/paths.ts";
 import { type Release, readReleaseFile, releaseDir, SEEDS, type Seeds } from "../state/release-record.ts";
 import { adoptedRoot, sparingLiveData } from "./adopted.ts";
 import { editsToKeep } from "./edits.ts";
-import { dataPath, readSeeded, type Seeded, versionAt, versionOf, writeSeeded } from "./seeded.ts";
-import { companionsOf, hasWrittenLog, isPartOfLiveDatabase } from "./sqlite-logs.ts";
+import {
+  companionsOf,
+  dataPath,
+  hasWrittenLog,
+  isPartOfLiveDatabase,
+  readSeeded,
+  type Seeded,
+  versionAt,
+  versionOf,
+  writeSeeded,
+} from "./seeded.ts";
 
 type Root = Seeds["roots"][number];
 type SeedFile = Seeds["files"][number];

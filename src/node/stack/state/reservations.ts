@@ -2,8 +2,8 @@ import { join } from "node:path";
 import { z } from "zod";
 import { isFailure } from "../../../core/failure.ts";
 import type { Disk } from "../../../platform/disk.ts";
+import type { ShortLock } from "../../../platform/locks.ts";
 import type { Log } from "../../../platform/log.ts";
-import type { ShortLock } from "../../../platform/short-lock.ts";
 import { peekStored, readStored, type StoredFormat, writeStored } from "../../../platform/stored-file.ts";
 
 const entrySchema = z.object({

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { imagesRead } from "../../../../src/bundle/uses/dockerfile.ts";
-import { buildOrder, builtWith } from "../../../../src/node/stack/prepare/images/bases.ts";
+import { buildOrder, builtWith } from "../../../../src/node/stack/prepare/images/build.ts";
 
 test.each([
   ["FROM app", ["app"]],

@@ -6,15 +6,12 @@ import type { TagsSeen } from "../../state/image-record.ts";
 import { mapValues } from "../render/compose-model.ts";
 import type { Draft } from "../stage/draft.ts";
 import { imageRecordOf, type ServiceImage, type ServiceImages } from "../stage/services.ts";
-import { buildOrder } from "./bases.ts";
-import { buildImages } from "./build.ts";
-import { seenFor } from "./look.ts";
+import { buildImages, buildOrder } from "./build.ts";
 import { byDigest, digestsIn, fullName } from "./names.ts";
 import { fetchedAs, nameImages, pinImages } from "./pins.ts";
 import { type ImageNeed, type ImagePlan, planImages } from "./plan.ts";
-import { pullsAlways } from "./policy.ts";
-import { type Fetching, pullImages, type Wanted } from "./pull.ts";
-import { dockerConfigWith, loginsOf } from "./registry-login.ts";
+import { pullsAlways, seenFor } from "./policy.ts";
+import { dockerConfigWith, type Fetching, loginsOf, pullImages, type Wanted } from "./registry.ts";
 
 /** Pulls and builds what the draft needs, and tells exactly which image each service gets. */
 export async function obtainImages(

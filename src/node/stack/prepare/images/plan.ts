@@ -6,14 +6,21 @@ import type { ImageRecord } from "../../state/image-record.ts";
 import { type Release, readRelease } from "../../state/release-record.ts";
 import { mapValues, replicasOf } from "../render/compose-model.ts";
 import type { Draft } from "../stage/draft.ts";
-import { type Bases, basesOf, builtWith } from "./bases.ts";
-import { buildHash } from "./build.ts";
+import { type Bases, basesOf, buildHash, builtWith } from "./build.ts";
 import { type Candidate, type Followed, followTag, keptNote, originOf } from "./follow.ts";
-import { type Look, lookFor, seenFor } from "./look.ts";
 import { fitsPlatform, fullName, isDigest } from "./names.ts";
-import { alwaysBuilds, hasData, type ImageUse, imageUses, policyOf, sharersOf } from "./policy.ts";
-import { type AskRegistry, REGISTRY_TIMEOUT_MS, registryAsker } from "./registry.ts";
-import { loginsOf } from "./registry-login.ts";
+import {
+  alwaysBuilds,
+  hasData,
+  type ImageUse,
+  imageUses,
+  type Look,
+  lookFor,
+  policyOf,
+  seenFor,
+  sharersOf,
+} from "./policy.ts";
+import { type AskRegistry, loginsOf, REGISTRY_TIMEOUT_MS, registryAsker } from "./registry.ts";
 import { hasHadItsRun } from "./runs.ts";
 
 interface Choice {

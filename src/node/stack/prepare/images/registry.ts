@@ -1,9 +1,15 @@
+import { join } from "node:path";
+import { type Manifest, SECRET_REFERENCE } from "../../../../bundle/manifest.ts";
+import { hashJson } from "../../../../core/canonical-json.ts";
+import { Failure } from "../../../../core/failure.ts";
+import type { SecretValues } from "../../../../core/secret.ts";
 import { clipped } from "../../../../core/text.ts";
 import type { RegistryLogin } from "../../../../platform/engine/engine.ts";
-import { loginKey } from "../../../../platform/engine/registry-auth.ts";
+import { loginKey, parseDockerConfig } from "../../../../platform/engine/registry-auth.ts";
 import type { Stack } from "../../stack.ts";
+import { runCompose } from "../../steps/run-compose.ts";
+import { composeText } from "../stage/model-file.ts";
 import { fullName, registryOf } from "./names.ts";
-import type { Logins } from "./registry-login.ts";
 
 /** A registry that hangs holds a deploy up this long. All its images are asked for at once. */
 export const REGISTRY_TIMEOUT_MS = 10_000;
@@ -47,4 +53,81 @@ function once<T>(known: Map<string, T>, key: string, make: () => T): T {
   const value = known.get(key) ?? make();
   known.set(key, value);
   return value;
+}
+
+/** The manifest's registry credentials, by the name that Docker keeps each under. */
+export type Logins = ReadonlyMap<string, RegistryLogin>;
+
+export function loginsOf({ registries }: Manifest, secrets: SecretValues): Logins {
+  const filled = (text: string): string => secrets.get(SECRET_REFERENCE.exec(text)?.[1] ?? "")?.reveal() ?? text;
+  return new Map(
+    Object.entries(registries).map(([host, { username, password }]) => [
+      loginKey(host),
+      { username: filled(username), password: filled(password) },
+    ]),
+  );
+}
+
+/**
+ * A Docker config folder in staging: the host's own settings, with the manifest's registry credentials on top.
+ * `undefined` when the manifest names none. The host's folder is never written.
+ */
+export async function dockerConfigWith({ node, paths }: Stack, logins: Logins): Promise<string | undefined> {
+  if (logins.size === 0) return undefined;
+  const hostFolder = node.compose.dockerConfig;
+  const config = parseDockerConfig(await node.disk.read(join(hostFolder, "config.json")));
+  for (const [key, { username, password }] of logins) {
+    config.auths = { ...config.auths, [key]: { auth: Buffer.from(`${username}:${password}`).toString("base64") } };
+    // An empty helper keeps the host's credential store from answering for this registry.
+    if ("credsStore" in config || config.credHelpers) config.credHelpers = { ...config.credHelpers, [key]: "" };
+  }
+  config.cliPluginsExtraDirs = [...(config.cliPluginsExtraDirs ?? []), join(hostFolder, "cli-plugins")];
+  const folder = join(paths.staging, "docker");
+  await node.disk.makeFolder(folder);
+  await node.disk.write(join(folder, "config.json"), JSON.stringify({ ...config, currentContext: undefined }));
+  return folder;
+}
+
+export interface Wanted {
+  readonly reference: string;
+  readonly platform?: string | undefined;
+}
+
+export interface Fetching {
+  readonly dockerConfig: string | undefined;
+  readonly signal: AbortSignal;
+}
+
+/** Pulls without the stack lock, which must not pass on to a credential helper. */
+export async function pullImages(stack: Stack, wanted: readonly Wanted[], fetching: Fetching): Promise<void> {
+  if (wanted.length === 0) return;
+  const { node, paths, log } = stack;
+  const names = [...new Set(wanted.map(({ reference }) => reference))].join(", ");
+  log.info(`Pulling ${names}.`);
+  const services = wanted.map(({ reference, platform }, index) => [
+    `image-${index + 1}`,
+    { image: reference, platform, pull_policy: "always" },
+  ]);
+  // A repair can pull while a deploy does.
+  const file = join(paths.staging, `pull-${hashJson(names).slice(0, 8)}.json`);
+  await node.disk.write(file, composeText({ services: Object.fromEntries(services) }));
+  const result = await runCompose(stack, {
+    ...fetching,
+    args: ["--file", file, "pull"],
+    timeoutMs: node.config.pull_timeout_s * 1000,
+  });
+  if (result.ok) return;
+  const fact = `Could not pull ${names}: ${result.reason}.`;
+  if (registryTrouble(result.stderr) === "missing") {
+    throw new Failure("IMAGE_PENDING", fact, {
+      remedy: "It may still be on its way to the registry, so it is tried again.",
+    });
+  }
+  throw registryFailure(fact);
+}
+
+export function registryFailure(fact: string): Failure {
+  return new Failure("PULL_FAILED", fact, {
+    remedy: "What runs was not touched, and it is tried again. Check the registry and its credentials.",
+  });
 }

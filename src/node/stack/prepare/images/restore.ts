@@ -41,11 +41,7 @@ async function fetchAgain(
   records: readonly ImageRecord[],
   signal: AbortSignal,
 ): Promise<string> {
-  const [{ pullImages }, { REGISTRY_TIMEOUT_MS, registryAsker }, { dockerConfigWith, loginsOf }] = await Promise.all([
-    import("./pull.ts"),
-    import("./registry.ts"),
-    import("./registry-login.ts"),
-  ]);
+  const { pullImages, REGISTRY_TIMEOUT_MS, registryAsker, dockerConfigWith, loginsOf } = await import("./registry.ts");
   const { node, paths } = stack;
   const logins = loginsOf(release.manifest, await readSecrets(node.disk, paths, release.id));
   const wanted = records.map(({ reference, digest = "", platform }) => ({

@@ -2,13 +2,16 @@ import { join } from "node:path";
 import { Failure } from "../../../../core/failure.ts";
 import { type Limits, MAX_SHARED } from "../../../../protocol/checkin.ts";
 import type { Target } from "../../spec.ts";
-import type { LockedStack } from "../../stack.ts";
+import { type LockedStack, type Stack, viewStack } from "../../stack.ts";
+import { listStacks } from "../../state/paths.ts";
+import { readRelease } from "../../state/release-record.ts";
+import { fullName } from "../images/names.ts";
 import { isRefusal } from "../refusals/check-bundle.ts";
 import { listed } from "../refusals/outside.ts";
 import { renderModel } from "../render/model.ts";
 import type { Draft } from "../stage/draft.ts";
-import { holdingsOf, takenByOthers } from "./neighbours.ts";
-import { isOutside, keyOf, type Thing, thingsOf } from "./reach.ts";
+import { readModel } from "../stage/model-file.ts";
+import { isNamedAfter, isOutside, keyOf, namesOf, type Thing, thingsOf } from "./reach.ts";
 
 /** Keeps an order that has limits to what is the stack's own or was before, and notes what the stack has outside itself. */
 export async function guardReach(stack: LockedStack, draft: Draft, { limits }: Target): Promise<void> {
@@ -58,4 +61,80 @@ function describe({ kind, name, where }: Thing, all: readonly Thing[], { secrets
   // The names of images and shares are cut and respelt, so the redactor would miss a secret in one.
   const isShown = secrets.size === 0 || !["image", "repository", "tag", "share", "link"].includes(kind);
   return `${where}${isShown ? ` (${name})` : ""}${onlyWrites ? ", which it could only read" : ""}`;
+}
+
+/** What the releases that a stack retains have named. */
+export interface Holdings {
+  readonly things: Thing[];
+  /** The ids of the images that it built. */
+  readonly builtIds: string[];
+}
+
+export async function holdingsOf(stack: Stack): Promise<Holdings> {
+  const { current, held, healthy } = stack.journal;
+  const holdings: Holdings = { things: [], builtIds: [] };
+  for (const id of new Set([current, held, ...healthy].flatMap((entry) => entry?.release ?? []))) {
+    try {
+      const { services } = await readRelease(stack.node.disk, stack.paths, id);
+      const built = Object.entries(services).filter(([, { image }]) => image.build_hash);
+      const names = built.map(([name]) => name);
+      holdings.things.push(...thingsOf(await readModel(stack, id), stack.name, names));
+      holdings.builtIds.push(...built.map(([, { image }]) => image.id));
+    } catch {
+      // A damaged release vouches for nothing, and the engine still tells what its containers have.
+    }
+  }
+  return holdings;
+}
+
+/** Tells the things that belong to another stack or Compose project, though their names may look like this stack's. */
+export async function takenByOthers(
+  { node, name: own }: Stack,
+  namesakes: readonly string[],
+): Promise<(thing: Thing) => Promise<boolean>> {
+  const { engine } = node;
+  const stacks = (await listStacks(node.disk, node.stateDir)).filter((name) => name !== own);
+  const holdings = await Promise.all(stacks.map((name) => viewStack(node, name).then(holdingsOf, () => undefined)));
+  const theirs = holdings.flatMap((held) => held?.things ?? []);
+  const builtIds = holdings.flatMap((held) => held?.builtIds ?? []);
+  const containers = (await engine.containers()).filter(({ project }) => project !== own);
+  const others = [...new Set([...stacks, ...namesakes, ...containers.map(({ project }) => project)])].filter(Boolean);
+
+  const has = (kind: Thing["kind"], name: string): boolean =>
+    theirs.some((thing) => thing.kind === kind && thing.name === name && (kind === "image" || !thing.borrowed));
+  const isNamesakes = (thing: Thing): boolean =>
+    others.some((other) => other.length > own.length && namesOf(thing).some((name) => isNamedAfter(other, name)));
+  const isComposeName = (name: string): boolean =>
+    others.some((other) => name.startsWith(other) && /^[-_].+[-_]\d+$/.test(name.slice(other.length)));
+  const isBuiltByOthers = async (name: string): Promise<boolean> => {
+    if (has("tag", name) || containers.some(({ project, service }) => fullName(`${project}-${service}`) === name))
+      return true;
+    // By its id or digest. Under a tag of its own it may be a base image to which their build added nothing.
+    const image = await engine.image(name.replace(/^([0-9a-f]+):latest$/, "$1"));
+    return image !== undefined && builtIds.includes(image.id) && !image.tags.includes(name);
+  };
+
+  return async (thing) => {
+    const { kind, name } = thing;
+    switch (kind) {
+      case "volume":
+      case "writes":
+        return (
+          isNamesakes(thing) || has("volume", name) || ![own, ""].includes((await engine.volume(name))?.project ?? "")
+        );
+      case "image":
+        return isBuiltByOthers(name);
+      case "tag":
+        return has("image", name) || has("tag", name) || containers.some(({ image }) => fullName(image) === name);
+      case "container":
+      case "link":
+        return (
+          has("container", name) ||
+          containers.some((container) => container.name === name) ||
+          (isComposeName(name) && (!isNamedAfter(own, name) || isNamesakes(thing)))
+        );
+      default:
+        return isNamesakes(thing) || has(kind, name);
+    }
+  };
 }

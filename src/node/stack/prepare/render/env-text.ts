@@ -1,5 +1,7 @@
-import type { Assignment } from "../../../../bundle/env-template.ts";
+import { type Assignment, isComposeSetting } from "../../../../bundle/env-template.ts";
 import { escapeDotenv } from "../../../../core/text.ts";
+import { ENGINE_VARIABLES } from "../../../../platform/compose/program.ts";
+import type { Named } from "./compose-model.ts";
 
 export type Values = ReadonlyMap<string, string>;
 
@@ -45,4 +47,18 @@ function remaining(template: readonly Assignment[], given: Values): Assignment[]
 
 function asLines(lines: readonly string[]): string {
   return lines.map((line) => `${line}\n`).join("");
+}
+
+// A variable with no value takes the image's own out of the container, unless Compose finds one around itself.
+
+/** What the stack lock, the `docker` program or a wrapper script adds to Compose's environment. */
+const ADDED_VARIABLES = /^(TUGD_\w+|OTEL_\w+|(OLD)?PWD|SHLVL|_)$/;
+
+/** Whether Compose would fill this variable from the environment in which it starts the stack. */
+export function takesHostValue([name, value]: [string, string | null]): boolean {
+  return value === null && (ENGINE_VARIABLES.test(name) || isComposeSetting(name) || ADDED_VARIABLES.test(name));
+}
+
+export function withoutHostValues(variables: Named<string | null>): Named<string | null> {
+  return Object.fromEntries(Object.entries(variables).filter((pair) => !takesHostValue(pair)));
 }

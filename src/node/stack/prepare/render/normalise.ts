@@ -17,10 +17,10 @@ import {
   type Named,
   seccompProfile,
 } from "./compose-model.ts";
+import { withoutHostValues } from "./env-text.ts";
 import { interpolate } from "./probe.ts";
 import type { Project } from "./project.ts";
 import type { ScannedDocument } from "./scan.ts";
-import { withoutHostValues } from "./unset-variables.ts";
 
 export async function normaliseModel(
   project: Project,

@@ -11,7 +11,7 @@ import type { AgentConfig } from "../../../../platform/config-schema.ts";
 import type { Disk } from "../../../../platform/disk.ts";
 import type { ProcessResult } from "../../../../platform/run-process.ts";
 import { isAllowedHostPath } from "../refusals/host-paths.ts";
-import type { KnownEnvFile } from "./env-file-errors.ts";
+import type { KnownEnvFile } from "./compose-errors.ts";
 import type { EnvTexts } from "./env-text.ts";
 
 const LINKS_AT_ONCE = 64;

@@ -1,6 +1,7 @@
 // Follows a project through its includes and `extends` before Compose does, and refuses it at the first file
 // outside the bundle that the node does not allow: Compose would read that file as root, and could show it in a variable or an error.
 import { dirname, join, resolve } from "node:path";
+import { type Document, isAlias, isMap, isScalar, isSeq, visit } from "yaml";
 import type { Mapping } from "../../../../bundle/compose-files.ts";
 import { ENV_FILE, refuseGarbledValues } from "../../../../bundle/env-template.ts";
 import { inMib, LIMITS, pastLimit } from "../../../../bundle/limits.ts";
@@ -8,8 +9,8 @@ import { isPossiblePath } from "../../../../bundle/paths.ts";
 import { decodeText } from "../../../../core/decode.ts";
 import { Failure } from "../../../../core/failure.ts";
 import { accountHome } from "../../../../platform/home.ts";
+import { parseAllYaml } from "../../../../platform/yaml-file.ts";
 import { hostFileRefused, isRemote, outsideBundle } from "../refusals/outside.ts";
-import { withEnvFilesAt } from "./host-env-files.ts";
 import { type EnvScope, interpolate, readDocuments } from "./probe.ts";
 import type { Project } from "./project.ts";
 import { type Include, includesOf, referencesOf } from "./references.ts";
@@ -208,4 +209,37 @@ function movedTo(base: string, from: Approach): Approach {
     base,
     otherBases: [...new Set([from.base, ...from.otherBases])].filter((at) => at !== base).sort(),
   };
+}
+
+// An env file on the host exists only on a node, and tugd's Compose has no HOME by which to find one under `~`.
+
+/** A Compose file in which each env file that is written as a key of `paths` has that key's path instead. */
+export function withEnvFilesAt(text: string, paths: ReadonlyMap<string, string>): string {
+  const ranges = new Map<number, { end: number; path: string }>();
+  for (const document of parseAllYaml(text, { schema: "failsafe", logLevel: "silent" })) {
+    visit(document, {
+      Pair(_, { key, value }) {
+        if (!isScalar(key) || (key.value !== "env_file" && key.value !== "label_file")) return;
+        for (const node of pathNodes(document, value)) {
+          if (!isScalar(node) || !node.range) continue;
+          const path = paths.get(String(node.value));
+          if (path !== undefined) ranges.set(node.range[0], { end: node.range[1], path });
+        }
+      },
+    });
+  }
+  return [...ranges]
+    .sort(([a], [b]) => b - a)
+    .reduce(
+      (changed, [start, { end, path }]) => changed.slice(0, start) + JSON.stringify(path) + changed.slice(end),
+      text,
+    );
+}
+
+function pathNodes(document: Document, value: unknown): unknown[] {
+  const resolved = (node: unknown): unknown => (isAlias(node) ? node.resolve(document) : node);
+  const list = resolved(value);
+  return (isSeq(list) ? list.items : [list])
+    .map(resolved)
+    .map((item) => (isMap(item) ? resolved(item.get("path", true)) : item));
 }

@@ -9,7 +9,7 @@ import { dataPath } from "../../data/seeded.ts";
 import type { Stack } from "../../stack.ts";
 import type { DataMount } from "../../state/journal.ts";
 import type { Release, Seeds } from "../../state/release-record.ts";
-import { isCopiedForEach, planData, withSharedGroup } from "../owners/data-access.ts";
+import { isCopiedForEach, planData, withSharedGroup } from "../owners/access.ts";
 import { type ContainerUser, ROOT, type Users, usersOf } from "../owners/users.ts";
 import type { ComposeModel } from "../render/compose-model.ts";
 import { MountPlan } from "./mount-plan.ts";

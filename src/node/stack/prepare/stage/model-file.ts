@@ -3,8 +3,7 @@ import type { StoredFormat } from "../../../../platform/stored-file.ts";
 import type { Stack } from "../../stack.ts";
 import { releasePaths } from "../../state/paths.ts";
 import { readReleaseFile, releaseDir } from "../../state/release-record.ts";
-import type { ComposeModel, ComposeService } from "../render/compose-model.ts";
-import { misshapenPart } from "../render/model-shape.ts";
+import { type ComposeModel, type ComposeService, misshapenPart } from "../render/compose-model.ts";
 
 const withServices = z.object({ services: z.object({}) });
 

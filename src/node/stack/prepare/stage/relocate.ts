@@ -2,7 +2,7 @@ import { isAbsolute, join, relative } from "node:path";
 import { isPrivate, usualMode } from "../../../../bundle/modes.ts";
 import { isWithin } from "../../../../bundle/paths.ts";
 import { hashJson } from "../../../../core/canonical-json.ts";
-import { accessOfGrant } from "../owners/grants.ts";
+import { accessOfGrant } from "../owners/access.ts";
 import type { ContainerUser } from "../owners/users.ts";
 import {
   type ComposeFileSource,

@@ -1,9 +1,13 @@
 // tar's own Parser pushes entries, skips those that it does not know and inflates without backpressure. Its
 // header codecs under a pulling loop give flat memory and a refusal for everything unexpected.
+
+import { pipeline, Readable } from "node:stream";
+import { createGunzip, createGzip } from "node:zlib";
 import { Header } from "tar/header";
 import { Pax } from "tar/pax";
-import { collect } from "../core/chunks.ts";
-import { invalidBundle, LIMITS, pastLimit } from "./limits.ts";
+import { capped, collect } from "../core/chunks.ts";
+import { messageOf } from "../core/failure.ts";
+import { inMib, invalidBundle, LIMITS, pastLimit } from "./limits.ts";
 import { quoted } from "./paths.ts";
 import type { Entry } from "./types.ts";
 
@@ -119,4 +123,62 @@ class ByteReader {
     if (!next.done) this.#pending = next.value;
     return !next.done;
   }
+}
+
+const TYPES = { file: "File", folder: "Directory", link: "SymbolicLink" } as const;
+/** What a plain tar header holds. */
+const PLAIN_NAME = /^[ -~]{0,99}$/;
+
+export function modeOf(entry: Entry): number {
+  return entry.kind === "file" && !entry.executable ? 0o644 : 0o755;
+}
+
+/** Leaves out times and owners, so that the same files always give the same archive. */
+export async function* writeTar(entries: AsyncIterable<Entry>): AsyncGenerator<Uint8Array> {
+  for await (const entry of entries) {
+    const size = entry.kind === "file" ? entry.size : 0;
+    const names = { path: entry.path, linkpath: entry.kind === "link" ? entry.target : undefined };
+    const fits = PLAIN_NAME.test(names.path) && PLAIN_NAME.test(names.linkpath ?? "");
+    if (!fits) yield new Pax(names).encode();
+    const block = Buffer.alloc(BLOCK_BYTES);
+    const facts = { type: TYPES[entry.kind], mode: modeOf(entry), size, uid: 0, gid: 0, mtime: new Date(0) };
+    new Header({ ...facts, ...(fits ? names : { path: "long", linkpath: names.linkpath && "long" }) }).encode(block);
+    yield block;
+    if (entry.kind === "file") yield* entry.content();
+    if (paddingOf(size) > 0) yield Buffer.alloc(paddingOf(size));
+  }
+  yield Buffer.alloc(2 * BLOCK_BYTES);
+}
+
+/** Errors reach the reader through the last stream. */
+function through(source: AsyncIterable<Uint8Array>, stream: NodeJS.ReadWriteStream): AsyncIterable<Buffer> {
+  return pipeline(Readable.from(source, { objectMode: false }), stream, () => undefined) as AsyncIterable<Buffer>;
+}
+
+export function gzip(source: AsyncIterable<Uint8Array>): AsyncIterable<Buffer> {
+  return through(source, createGzip());
+}
+
+/** An error of `source` passes through unchanged: a lost connection is not a damaged bundle. */
+export async function* gunzip(source: AsyncIterable<Uint8Array>): AsyncGenerator<Buffer> {
+  let sourceFailure: { error: unknown } | undefined;
+  async function* watched(): AsyncGenerator<Uint8Array> {
+    try {
+      yield* limited(source);
+    } catch (error) {
+      sourceFailure = { error };
+      throw error;
+    }
+  }
+  try {
+    yield* limited(through(watched(), createGunzip()));
+  } catch (error) {
+    if (sourceFailure) throw sourceFailure.error;
+    const fromZlib = String((error as NodeJS.ErrnoException).code).startsWith("Z_");
+    throw fromZlib ? invalidBundle(`The bundle is damaged, cut short or not gzip (${messageOf(error)}).`) : error;
+  }
+}
+
+function limited<Chunk extends Uint8Array>(chunks: AsyncIterable<Chunk>): AsyncGenerator<Chunk> {
+  return capped(chunks, LIMITS.archiveBytes, () => pastLimit(`${inMib(LIMITS.archiveBytes)} for the archive`));
 }

@@ -1,10 +1,55 @@
-// Git's configuration, read without Git: packing also runs where there is none.
+// What packing needs of a Git repository, read without Git, since packing also runs where there is none.
+
 import { homedir } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import ignore from "ignore";
-import { decodeText } from "../../core/decode.ts";
-import { errnoOf } from "../../core/failure.ts";
-import type { Disk } from "../../platform/disk.ts";
+import { decodeText } from "../core/decode.ts";
+import { errnoOf } from "../core/failure.ts";
+import type { Disk } from "../platform/disk.ts";
+
+/** What a work tree's repository adds to its .gitignore files. */
+export interface Repository {
+  /** The global ignore file's lines, then those of `info/exclude`. */
+  readonly patterns: readonly string[];
+  readonly ignoresCase: boolean;
+  /** Git ignores nothing that it tracks. With their folders, relative to the work tree. */
+  readonly tracked: ReadonlySet<string>;
+}
+
+/** The top of the Git work tree that holds a folder. */
+export async function workTreeOf(disk: Disk, folder: string): Promise<string | undefined> {
+  if (await disk.stat(join(folder, ".git"))) return folder;
+  return folder === dirname(folder) ? undefined : workTreeOf(disk, dirname(folder));
+}
+
+/** In a linked work tree or a submodule, `.git` is a file that says where the repository is. */
+export async function openRepository(disk: Disk, top: string): Promise<Repository> {
+  const pointer = /^gitdir: (.+)/.exec(await readGitFile(disk, join(top, ".git")))?.[1];
+  const gitDir = resolve(top, pointer ?? ".git");
+  const commonDir = resolve(gitDir, (await readGitFile(disk, join(gitDir, "commondir"))).trim());
+  const config = await readGitConfig(disk, gitDir, commonDir);
+  const global = resolve(top, withHome(config.get("core.excludesfile") ?? join(userGitFolder(), "ignore")));
+  const texts = [await readGitFile(disk, global), await readGitFile(disk, join(commonDir, "info/exclude"))];
+  const index = await disk.read(join(gitDir, "index")).catch((error: unknown) => {
+    if (errnoOf(error) !== "EACCES") throw error;
+  });
+  const tracked = new Set<string>();
+  for (const file of index ? trackedPaths(index, config.get("extensions.objectformat") === "sha256" ? 32 : 20) : []) {
+    for (let path = file; path !== "." && !tracked.has(path); path = dirname(path)) tracked.add(path);
+  }
+  return {
+    patterns: texts.flatMap((text) => text.split("\n")),
+    ignoresCase: isTrue(config.get("core.ignorecase")),
+    tracked,
+  };
+}
+
+/** The folders that a `.gitmodules` in this one names. */
+export async function submodulesIn(disk: Disk, folder: string): Promise<string[]> {
+  return parseGitConfig(await readGitFile(disk, join(folder, ".gitmodules")))
+    .filter(([key]) => /^submodule\..*\.path$/.test(key))
+    .map(([, path]) => resolve(folder, path));
+}
 
 /** A key such as `core.excludesfile` or `submodule.Theme.path`, and its value. */
 export type Setting = readonly [key: string, value: string];
@@ -83,4 +128,34 @@ function holds(condition: string, at: { file: string; gitDir: string; branch: st
   if (kind === "onbranch") return at.branch !== undefined && matches(`/${written}`, at.branch);
   const pattern = withHome(written).replace(/^\.(?=\/)/, () => dirname(at.file));
   return matches(pattern.startsWith("/") ? pattern : `**/${pattern}`, at.gitDir.slice(1));
+}
+
+/** Times, device, inode, mode, owner and size. */
+const STAT_BYTES = 40;
+const HAS_MORE_FLAGS = 0x4000;
+
+/**
+ * The paths in Git's index, versions 2 to 4 (gitformat-index(5)). What a split or damaged index does not show counts as
+ * untracked, which at worst asks for a line in .tugdignore.
+ */
+export function* trackedPaths(index: Buffer, hashBytes: number): Generator<string> {
+  if (index.length < 12 || index.toString("latin1", 0, 4) !== "DIRC") return;
+  const sharesPrefixes = index.readUInt32BE(4) === 4;
+  let name: Buffer = Buffer.alloc(0);
+  let start = 12;
+  for (let left = index.readUInt32BE(8); left > 0 && start + STAT_BYTES + hashBytes + 2 < index.length; left--) {
+    let at = start + STAT_BYTES + hashBytes;
+    at += index.readUInt16BE(at) & HAS_MORE_FLAGS ? 4 : 2;
+    // Version 4 says how many bytes to drop from the previous name, seven bits at a time.
+    let dropped = sharesPrefixes ? -1 : name.length;
+    for (let more = sharesPrefixes; more; at++) {
+      dropped = (dropped + 1) * 128 + ((index[at] ?? 0) & 0x7f);
+      more = (index[at] ?? 0) >= 0x80;
+    }
+    const end = index.indexOf(0, at);
+    if (end < 0 || dropped > name.length) return;
+    name = Buffer.concat([name.subarray(0, name.length - dropped), index.subarray(at, end)]);
+    if (name.length > 0) yield name.toString();
+    start = sharesPrefixes ? end + 1 : start + Math.ceil((end + 1 - start) / 8) * 8;
+  }
 }
