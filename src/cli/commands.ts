@@ -15,7 +15,10 @@ const node: Record<string, CommandEntry> = {
   apply: { summary: "Deploy a Compose folder on this host, with no hub", load: () => import("./node/apply.ts") },
   remove: { summary: "Take a stack down on this host", load: () => import("./node/remove.ts") },
   pause: { summary: "Keep the agent's hands off a stack", load: () => import("./node/pause.ts") },
-  resume: { summary: "Let the agent look after a paused stack again", load: () => import("./node/resume.ts") },
+  resume: {
+    summary: "Let the agent look after a paused stack again",
+    load: async () => ({ define: (await import("./node/pause.ts")).defineResume }),
+  },
   "accept-loss": {
     summary: "Let a stack start without data that it had, once",
     load: () => import("./node/accept-loss.ts"),

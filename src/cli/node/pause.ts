@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { pauseStack, requireStack } from "../../node/stack/by-hand.ts";
+import { pauseStack, requireStack, resumeStack } from "../../node/stack/by-hand.ts";
 import { confirm, runnable } from "../command.ts";
 import { runByHand, type StackFlags } from "./by-hand.ts";
 import { nodeOptions } from "./context.ts";
@@ -19,5 +19,13 @@ export function define(command: Command): void {
         if (flags.stop) await confirm(flags, `Stop ${name} until it is resumed? Its data is kept.`);
         return pauseStack(node, name, flags.stop ?? false, signal);
       }),
+    );
+}
+
+export function defineResume(command: Command): void {
+  runnable(nodeOptions(command), "tugd resume shop")
+    .argument("<stack>", "the stack's name")
+    .action((name: string, flags: StackFlags) =>
+      runByHand(flags, ({ node }, signal) => resumeStack(node, name, signal)),
     );
 }

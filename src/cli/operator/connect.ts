@@ -1,11 +1,14 @@
 import { type Command, Option } from "commander";
+import { backoffMs } from "../../core/duration.ts";
+import { isFailure } from "../../core/failure.ts";
 import { Secret } from "../../core/secret.ts";
 import { tokenIn } from "../../core/token.ts";
+import { systemClock } from "../../platform/clock.ts";
 import { systemDisk } from "../../platform/disk.ts";
 import { readCa, type Server } from "../../platform/http/http.ts";
 import { undiciHttp } from "../../platform/http/undici.ts";
 import { type OperatorClient, operatorClient } from "../../platform/hub/operator.ts";
-import { closeIfStillAlive, type JsonFlag, redactor, runnable } from "../command.ts";
+import { closeIfStillAlive, commandLog, type JsonFlag, redactor, runnable } from "../command.ts";
 import { usage } from "../usage.ts";
 
 export interface OperatorFlags extends JsonFlag {
@@ -64,4 +67,20 @@ async function readToken({ tokenFile }: OperatorFlags): Promise<Secret> {
     `${tokenFile ?? "TUGD_TOKEN"} ${fault}.`,
     "Set TUGD_TOKEN or give --token-file. The first token is admin.token in the hub's data folder.",
   );
+}
+
+/** Repeats a read for as long as the hub is away. Gives nothing once `signal` has fired. */
+export async function untilAnswered<T>(read: () => Promise<T>, signal: AbortSignal): Promise<T | undefined> {
+  for (let attempt = 1; !signal.aborted; attempt++) {
+    try {
+      return await read();
+    } catch (error) {
+      if (signal.aborted) break;
+      if (!isFailure(error) || !error.temporary) throw error;
+      if (attempt === 1) commandLog().warn(`${error.message} Trying again.`);
+      const pauseMs = error.retryAfterMs ?? backoffMs(attempt, { firstMs: 500, capMs: 5000 }, Math.random);
+      await systemClock.sleep(pauseMs, signal).catch(() => undefined);
+    }
+  }
+  return undefined;
 }

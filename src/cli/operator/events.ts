@@ -5,9 +5,8 @@ import { EVENT_LEVELS } from "../../protocol/events.ts";
 import type { EventView } from "../../protocol/fleet.ts";
 import { fleetApi } from "../../protocol/routes/fleet.ts";
 import { print, stopSignal, table } from "../command.ts";
-import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
+import { type OperatorFlags, operatorCommand, untilAnswered, withHub } from "./connect.ts";
 import { age } from "./format.ts";
-import { untilAnswered } from "./retry.ts";
 
 interface Flags extends OperatorFlags {
   readonly env?: string;

@@ -1,13 +1,13 @@
 import type { Command } from "commander";
 import { type NodeDetail, nodeSchema } from "../../protocol/fleet.ts";
+import type { AddNodeRequest } from "../../protocol/operator.ts";
 import { fleetApi } from "../../protocol/routes/fleet.ts";
-import { confirmForGood, parsePairs, print, repeatable, table } from "../command.ts";
+import { commandLog, confirmForGood, parsePairs, print, repeatable, table } from "../command.ts";
 import { define as defineFence } from "../placement/fence.ts";
 import { usage } from "../usage.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
 import { stacksRunningOn, stackTable } from "./fleet.ts";
 import { age, pairsCell, reason, shaCell } from "./format.ts";
-import { defineAdd } from "./node-add.ts";
 
 export function define(command: Command): void {
   command.addHelpText("after", "\nExample:\n  tugd node add web1 --env prod");
@@ -109,4 +109,39 @@ function describe({ now, node, stacks, reports }: NodeDetail): string {
     ...(containers.length > 0 ? [table(["STACK", "CONTAINER", "STATE", "HEALTH", "IMAGE"], containers)] : []),
     ...failures,
   ].join("\n\n");
+}
+
+interface AddFlags extends OperatorFlags {
+  readonly env: string;
+  readonly label?: readonly string[];
+  readonly placement?: boolean;
+  readonly address?: string;
+}
+
+function defineAdd(command: Command): void {
+  operatorCommand(command, "tugd node add web1 --env prod --label role=web")
+    .description("Add a node, or give it a new grant")
+    .argument("<node>", "its id, unique in the hub")
+    .requiredOption("--env <env>", "its environment")
+    .option("--label <K=V>", "a label that publishes can aim at (repeatable)", repeatable)
+    .option("--placement", "have it enforce the environment's plan")
+    .option("--address <url>", "where the hub reaches its placement endpoint (default: over its long poll)")
+    .action(add);
+}
+
+async function add(node_id: string, flags: AddFlags): Promise<void> {
+  if (flags.address && !flags.placement) {
+    throw usage("--address is for a node that enforces placement.", "Add --placement.");
+  }
+  const body: AddNodeRequest = {
+    node_id,
+    labels: flags.label && parsePairs(flags.label),
+    placement: flags.placement ? { address: flags.address ?? null } : undefined,
+  };
+  const added = await withHub(flags, (hub) => hub.call(fleetApi.addNode, { params: { env: flags.env }, body }));
+  if (!flags.json) {
+    commandLog().info(`Paste this line on ${node_id}, as root. It enrols one host, and soon expires.`);
+    commandLog().info("Add --timer at its end for no resident process. `tugd enroll` takes the same line.");
+  }
+  print(flags, added, added.install);
 }

@@ -8,8 +8,8 @@ import { type NodeProgress, progressOf } from "../../protocol/progress.ts";
 import { fleetApi } from "../../protocol/routes/fleet.ts";
 import { commandLog } from "../command.ts";
 import { statusLine } from "../terminal.ts";
+import { untilAnswered } from "./connect.ts";
 import { count, reason } from "./format.ts";
-import { untilAnswered } from "./retry.ts";
 
 export interface WaitOptions {
   readonly timeoutMs: number;

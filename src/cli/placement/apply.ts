@@ -6,8 +6,8 @@ import { type Plan, planSchema } from "../../protocol/placement/plan.ts";
 import { inEnv, placementApi } from "../../protocol/routes/placement.ts";
 import { commandLog, confirmForGood, print, readStdin } from "../command.ts";
 import { withHub } from "../operator/connect.ts";
+import { type PlacementFlags, placementCommand } from "./plan.ts";
 import { parsePlanFile } from "./plan-file.ts";
-import { type PlacementFlags, placementCommand } from "./scope.ts";
 
 interface ApplyFlags extends PlacementFlags {
   readonly check?: boolean;

@@ -8,7 +8,7 @@ import { inEnv, placementApi } from "../../protocol/routes/placement.ts";
 import { commandLog, confirm, confirmForGood, print } from "../command.ts";
 import { withHub } from "../operator/connect.ts";
 import { usage } from "../usage.ts";
-import { type PlacementFlags, placementCommand } from "./scope.ts";
+import { type PlacementFlags, placementCommand } from "./plan.ts";
 
 interface MoveFlags extends PlacementFlags {
   readonly to?: string;

@@ -5,8 +5,8 @@ import type { OperatorClient } from "../../platform/hub/operator.ts";
 import type { RolloutStatus } from "../../protocol/rollouts/operator.ts";
 import { rolloutApi } from "../../protocol/routes/rollouts.ts";
 import { commandLog, type JsonFlag, print } from "../command.ts";
+import { untilAnswered } from "../operator/connect.ts";
 import { notesOf } from "../operator/format.ts";
-import { untilAnswered } from "../operator/retry.ts";
 import { type StatusLine, statusLine } from "../terminal.ts";
 import { showStatus } from "./show.ts";
 

@@ -1,12 +1,41 @@
 import type { Command } from "commander";
+import { stringify } from "yaml";
 import type { PlacementWork, Route } from "../../protocol/placement/authority.ts";
 import { inEnv, placementApi } from "../../protocol/routes/placement.ts";
 import { print, table } from "../command.ts";
-import { withHub } from "../operator/connect.ts";
+import { type OperatorFlags, operatorCommand, withHub } from "../operator/connect.ts";
 import { count } from "../operator/format.ts";
-import { type PlacementFlags, placementCommand } from "./scope.ts";
 
-export function define(command: Command): void {
+export interface PlacementFlags extends OperatorFlags {
+  readonly env: string;
+}
+
+export function placementCommand(command: Command, ...examples: string[]): Command {
+  return operatorCommand(command, ...examples).option("--env <env>", "the environment whose plan it is", "default");
+}
+
+export function defineShow(command: Command): void {
+  placementCommand(command, "tugd placement show --env prod > plan.yaml").action(async (flags: PlacementFlags) => {
+    const { plan } = await withHub(flags, (hub) => hub.call(inEnv(placementApi.list), { params: { env: flags.env } }));
+    print(flags, plan, stringify(plan).trimEnd());
+  });
+}
+
+export function defineRecover(command: Command): void {
+  placementCommand(command, "tugd placement recover db --env prod")
+    .argument("[stack]", "only this stack's reservations")
+    .option("--node <node>", "only this node's reservations")
+    .action(async (service: string | undefined, flags: PlacementFlags & { node?: string }) => {
+      const body = { service, node: flags.node };
+      const result = await withHub(flags, (hub) =>
+        hub.call(inEnv(placementApi.recover), { params: { env: flags.env }, body }),
+      );
+      const lines = result.freed.map((freed) => `Freed the reservation of ${freed.service} on node ${freed.node}.`);
+      print(flags, result, lines.join("\n") || "No such reservation is outstanding.");
+    });
+}
+
+export function defineStatus(command: Command): void {
   placementCommand(command, "tugd placement status --env prod").action(async (flags: PlacementFlags) => {
     const [{ plan }, status, work] = await withHub(flags, (hub) =>
       Promise.all([
