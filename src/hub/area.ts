@@ -1,4 +1,4 @@
-import type { Checkin, CheckinReply, Report } from "../protocol/checkin.ts";
+import type { Checkin, Report } from "../protocol/checkin.ts";
 import type { AddNodeRequest, ChangeKind, PublishRequest } from "../protocol/operator.ts";
 import type { Access } from "../protocol/routes/contract.ts";
 import type { Caller } from "./auth/caller.ts";
@@ -51,8 +51,6 @@ export interface Area {
 
   /** Every check-in, once it is stored; `node` is as it was before. Write nothing unless there is news. */
   onCheckin?(hub: Hub, node: NodeRow, checkin: Checkin, changed: boolean): Promise<void>;
-  /** Runs again whenever `topics.node` is woken. A long poll ends when the result differs from the last reply. */
-  shapeReply?(hub: Hub, node: NodeRow, checkin: Checkin, reply: CheckinReply): Promise<CheckinReply>;
   /** Every report, once it is stored. A repeated heartbeat is not `changed`. */
   onReport?(hub: Hub, node: NodeRow, report: Report, changed: boolean): Promise<void>;
   /** Once for each report that ends a piece of work or has another result than the last. */

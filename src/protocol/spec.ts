@@ -56,9 +56,21 @@ export const nodeSpecSchema = z.object({
   holds: z.array(holdSchema).default([]),
   /** Rotated secrets do not roll out. */
   frozen: z.boolean().default(false),
+  /** The generation of the last `tugd refresh`. If `revision` fails, what runs still gets its rotated secrets, once. */
+  refreshed: z.number().optional(),
+  /** Other nodes run the stack too. */
+  several_nodes: z.boolean().optional(),
   /** The `id` of a reported `loss` that an operator has accepted. */
   accept_loss: z.string().optional(),
   /** The node had data there, and has since checked in knowing nothing of the stack. */
   had_data: dataPlacesSchema.optional(),
 });
 export type NodeSpec = z.infer<typeof nodeSpecSchema>;
+
+/** A check-in's reply to an agent that supports `specs`. The node leaves a stack alone that is not in it. */
+export interface SpecsReply {
+  specs: NodeSpec[];
+  vault: { mount: string };
+  /** Changes whenever the rest does, and when the hub wants a fresh check-in. */
+  cursor: string;
+}

@@ -3,7 +3,7 @@ import type { Area } from "../area.ts";
 import { routesOf } from "../http/dispatch.ts";
 import { openApiDocument } from "../http/openapi.ts";
 import { route } from "../http/route.ts";
-import { noteShared, withLimits } from "./limits.ts";
+import { noteShared } from "./limits.ts";
 import { tokenRoutes } from "./token-routes.ts";
 
 const health = route(hubApi.health, async ({ hub }) => {
@@ -18,5 +18,4 @@ export const accessArea: Area = {
   async onCheckin(hub, node, checkin, changed) {
     if (changed) await noteShared(hub, node, checkin);
   },
-  shapeReply: withLimits,
 };

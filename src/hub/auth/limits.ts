@@ -1,42 +1,51 @@
 import { LIMITS_FEATURE } from "../../bundle/features.ts";
 import type { Manifest } from "../../bundle/manifest.ts";
-import { type Checkin, type CheckinReply, type Directive, type Limits, MAX_SHARED } from "../../protocol/checkin.ts";
+import { type Checkin, type Limits, MAX_SHARED } from "../../protocol/checkin.ts";
 import { type Hub, perHub } from "../hub.ts";
 import type { NodeRow } from "../stacks/tables.ts";
 import type { Value } from "./limited-inputs.ts";
 
 // Only a node resolves a bundle, so it is the node that keeps a limited token within its stack. The hub remembers
-// what such a token supplied, and says so in every order that carries it, whoever gives that order.
+// what such a token supplied, and says so in every spec that carries it, whoever changes that spec.
 
 /** By node and stack: the last generation whose withholding this hub has logged. */
 const withheldOf = perHub(() => new Map<string, number>());
 
-/** Adds its limits to each order. One that this agent would carry out without them is not sent. */
-export async function withLimits(
-  hub: Hub,
-  node: NodeRow,
-  checkin: Checkin,
-  reply: CheckinReply,
-): Promise<CheckinReply> {
-  if (!reply.stacks.some(({ action }) => action === "apply")) return reply;
-  const stacks: Directive[] = [];
-  for (const directive of reply.stacks) {
-    const limits = directive.action === "apply" ? await limitsOf(hub, node, directive) : undefined;
-    if (!limits) stacks.push(directive);
-    else if (checkin.host.supports?.includes(LIMITS_FEATURE)) stacks.push({ ...directive, limits });
-    else await noteWithheld(hub, node, directive);
-  }
-  return { ...reply, stacks };
+/** By node and stack: the limits of a spec, which check-ins that show it applied need not read again. */
+const knownOf = perHub(() => new Map<string, { generation: number; limits: Limits | undefined }>());
+
+interface Spec {
+  readonly stack: string;
+  readonly sha: string;
+  readonly generation: number;
 }
 
-async function limitsOf({ db }: Hub, node: NodeRow, { name, desired_sha }: Directive): Promise<Limits | undefined> {
+/** The limits that go with a node's spec. One that this agent would carry out without them is `withheld`. */
+export async function limitsFor(
+  hub: Hub,
+  node: NodeRow,
+  { host }: Checkin,
+  spec: Spec,
+  isNew: boolean,
+): Promise<Limits | "withheld" | undefined> {
+  const key = `${node.node_id} ${spec.stack}`;
+  const known = knownOf(hub).get(key);
+  if (!isNew && known?.generation === spec.generation) return known.limits;
+  const limits = await limitsOf(hub, node, spec);
+  knownOf(hub).set(key, { generation: spec.generation, limits });
+  if (!limits || !isNew || host.supports?.includes(LIMITS_FEATURE)) return limits;
+  await noteWithheld(hub, node, spec);
+  return "withheld";
+}
+
+async function limitsOf({ db }: Hub, node: NodeRow, { stack: name, sha }: Spec): Promise<Limits | undefined> {
   const { env_id } = node;
   const bundle = await db
     .selectFrom("bundles as b")
     .leftJoin("published as p", (join) => join.onRef("b.env_id", "=", "p.env_id").onRef("b.sha", "=", "p.sha"))
     .select(["b.manifest", "p.limited"])
     .where("b.env_id", "=", env_id)
-    .where("b.sha", "=", desired_sha ?? "")
+    .where("b.sha", "=", sha)
     .executeTakeFirst();
   // What the hub does not hold was started on the node itself.
   if (!bundle) return undefined;
@@ -68,10 +77,10 @@ function limitedVariables({ vars, entries }: Manifest, nodeId: string, marked: r
   ];
 }
 
-async function noteWithheld(hub: Hub, node: NodeRow, { name: stack, generation }: Directive): Promise<void> {
+async function noteWithheld(hub: Hub, node: NodeRow, { stack, generation }: Spec): Promise<void> {
   const key = `${node.node_id} ${stack}`;
   if (withheldOf(hub).get(key) === generation) return;
-  withheldOf(hub).set(key, generation ?? 0);
+  withheldOf(hub).set(key, generation);
   const detail = `AGENT_TOO_OLD: A token that is limited to stacks changed ${stack}, and this agent would ignore the limit. Upgrade tugd there.`;
   const about = { envId: node.env_id, nodeId: node.node_id, stack };
   await hub.write([], async (tx) => tx.event({ actor: "hub", kind: "stack.withheld", detail, ...about }));

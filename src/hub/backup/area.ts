@@ -56,7 +56,7 @@ function isAllowedInReview({ method, path, access }: Route, caller: Caller): boo
   return caller.kind === "operator" && (method === "GET" || (caller.role === "admin" && CORRECTIONS.test(path)));
 }
 
-/** Backups, and the caution of a hub that was started from one. It comes last, to have the last word on a reply. */
+/** Backups, and the caution of a hub that was started from one. */
 export const backupArea: Area = {
   routes: [backup, review, accept],
 
@@ -75,10 +75,6 @@ export const backupArea: Area = {
         remedy: "An admin compares it with what the nodes report in `tugd hub review`, and then adds --accept.",
       },
     );
-  },
-
-  async shapeReply(hub, _node, _checkin, reply) {
-    return (await underReview(hub)) ? { vault: reply.vault, stacks: [] } : reply;
   },
 };
 

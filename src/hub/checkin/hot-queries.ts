@@ -6,7 +6,7 @@ export const nodeById = prepared((db, nodeId: string) =>
   db.selectFrom("nodes").selectAll().where("node_id", "=", nodeId),
 );
 
-export const standingsOf = prepared((db, nodeId: string) =>
+export const specRowsOf = prepared((db, nodeId: string) =>
   db
     .selectFrom("assignments as a")
     .innerJoin("stacks as s", (join) => join.onRef("s.env_id", "=", "a.env_id").onRef("s.stack", "=", "a.stack"))
@@ -18,6 +18,19 @@ export const standingsOf = prepared((db, nodeId: string) =>
     .select((eb) => eb.case().when("o.running_sha", "is", null).then(eb.ref("o.status")).end().as("status"))
     .where("a.node_id", "=", nodeId)
     .orderBy("a.stack"),
+);
+
+/** The rollouts under way in which a node takes part. */
+export const rolloutsOf = prepared((db, nodeId: string) =>
+  db
+    .selectFrom("rollouts")
+    .innerJoin("rollout_members", "rollout_id", "id")
+    .selectAll("rollouts")
+    .select(["wave", "witness", "boot_id", "runtime_id"])
+    .where("ended_at", "is", null)
+    .where("outcome", "is", null)
+    .where("node_id", "=", nodeId)
+    .orderBy("id"),
 );
 
 export const lastReportOf = prepared((db, nodeId: string, stack: string) =>

@@ -13,7 +13,7 @@ import { acceptRestore, reviewRestore } from "./restore.ts";
 import { isFenced } from "./rules/state.ts";
 import { httpOf } from "./settings.ts";
 import { currentLedger, placementTopics, readLedger } from "./stored-state.ts";
-import { narrowChange, withinPlan } from "./targets.ts";
+import { narrowChange } from "./targets.ts";
 
 const ROUND_MS = 500;
 
@@ -61,6 +61,4 @@ export const placementArea: Area = {
     await unmarkOutsider(hub, ledger, node);
     if (!checkin.prefetches) await skipPulls(hub, ledger, node);
   },
-  shapeReply: async (hub, node, _checkin, reply) =>
-    withinPlan(await currentLedger(hub, node.env_id), node.node_id, reply),
 };

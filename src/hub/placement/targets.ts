@@ -1,27 +1,14 @@
 import { Failure } from "../../core/failure.ts";
-import type { CheckinReply, Directive } from "../../protocol/checkin.ts";
-import { isExcluded, ownersOf } from "../../protocol/placement/ownership.ts";
+import { ownersOf } from "../../protocol/placement/ownership.ts";
 import { refusal } from "../../protocol/placement/refusals.ts";
 import type { Change } from "../area.ts";
 import { assign, assignmentsOf } from "../reconcile/assign.ts";
 import type { Tx } from "../store/transaction.ts";
 import { assign as assignOrdinals } from "./rules/assignment.ts";
-import { isDraining, type Ledger, moveOf } from "./rules/state.ts";
+import type { Ledger } from "./rules/state.ts";
 import { readLedger, updateLedger } from "./stored-state.ts";
 
 // Keeps what the hub tells nodes to run in line with the plan.
-
-/** Only instances get `apply`. A move's new node gets it as a `prefetch`, which other agents ignore. */
-export function withinPlan(ledger: Ledger, nodeId: string, reply: CheckinReply): CheckinReply {
-  const withheld = ({ name, action }: Directive): boolean =>
-    action === "apply" && (isExcluded(ledger.plan, name, nodeId) || isDraining(ledger, name, nodeId));
-  const prefetch = reply.stacks.filter((order) => withheld(order) && moveOf(ledger, order.name)?.to === nodeId);
-  return {
-    ...reply,
-    stacks: reply.stacks.filter((order) => !withheld(order)),
-    ...(prefetch.length > 0 && { prefetch }),
-  };
-}
 
 export async function narrowChange(tx: Tx, change: Change): Promise<Change> {
   const { envId, stack, kind, request } = change;

@@ -7,7 +7,6 @@ import { memberRoutes } from "./member-routes.ts";
 import { operatorRoutes } from "./operator-routes.ts";
 import { ROLLOUTS_TOPIC } from "./records.ts";
 import { abandonRollouts, reviewRollouts } from "./restore.ts";
-import { seatNode } from "./seats.ts";
 
 /** News wakes the leader at once; this is for bakes, deadlines and silence. */
 const DRIVE_MS = 1000;
@@ -22,7 +21,6 @@ export const rolloutArea: Area = {
   stop: resign,
   shapeChange: makeWay,
   takeChange: beginRollout,
-  shapeReply: (hub, node, _checkin, reply) => seatNode(hub, node.node_id, reply),
   bundlesInUse: (_hub, tx, envId) => shasOfOpenRollouts(tx, envId),
   reviewRestore: reviewRollouts,
   onRestored: abandonRollouts,

@@ -16,7 +16,7 @@ import { builtinRoutes } from "./builtin-routes.ts";
 import { findHolder } from "./builtin-tokens.ts";
 import { keyringOf } from "./keyring.ts";
 import { readablePaths, usesOf } from "./node-secrets.ts";
-import { awaitsPaths, obstaclesIn, restateAll, restatePaths, vaultNarrows } from "./outside-access.ts";
+import { obstaclesIn, restateAll, restatePaths, vaultNarrows } from "./outside-access.ts";
 import { disableRetired, type OutsideLink, outsideLinkOf } from "./outside-link.ts";
 import { obstacleTo } from "./path-claims.ts";
 import { secretRoutes } from "./secret-routes.ts";
@@ -88,13 +88,6 @@ export const vaultArea: Area = {
 
   async onReport(hub, node, report, changed) {
     if (changed && report.work) await restatePaths(hub, node.node_id, "changed");
-  },
-
-  async shapeReply(hub, node, _checkin, reply) {
-    // Before the node hears of a deploy, so that the token it has reads the new secrets and it needs no lease.
-    const deploys = reply.prefetch || "lockstep" in reply || reply.stacks.some(({ action }) => action === "apply");
-    if (deploys || awaitsPaths(hub, node.node_id)) await restatePaths(hub, node.node_id, "always");
-    return { ...reply, vault: { mount: hub.settings.vault?.outside?.kvMount ?? DEFAULT_KV_MOUNT } };
   },
 };
 

@@ -9,6 +9,7 @@ import {
   secretAccessSchema,
 } from "../credentials.ts";
 import { seatSchema } from "../rollouts/member.ts";
+import { nodeSpecSchema } from "../spec.ts";
 import type { Api } from "./contract.ts";
 
 // What an agent asks of its hub, or of another tenancy server.
@@ -26,7 +27,10 @@ export const agentApi = {
     get reply() {
       return z.object({
         vault: z.object({ mount: z.string().optional() }).optional(),
-        stacks: z.array(directiveSchema),
+        /** For an agent that supports `specs`. Any other gets `stacks`, `prefetch`, `lockstep` and `probe`. */
+        specs: z.array(nodeSpecSchema).optional(),
+        stacks: z.array(directiveSchema).optional(),
+        prefetch: z.array(directiveSchema).optional(),
         lockstep: z.array(seatSchema).optional(),
         /** Differs when the hub wants a fresh check-in, so that a long poll ends. */
         probe: z.string().optional(),

@@ -1,9 +1,11 @@
 import { randomUUID } from "node:crypto";
 import { expect, test } from "vitest";
+import { replyFor } from "../../../src/hub/checkin/reply.ts";
 import { retarget } from "../../../src/hub/placement/orders.ts";
 import { EMPTY_LEDGER } from "../../../src/hub/placement/rules/state.ts";
 import { changeLedger } from "../../../src/hub/placement/stored-state.ts";
-import { seatNode } from "../../../src/hub/rollouts/seats.ts";
+import { requireNode } from "../../../src/hub/stacks/lookup.ts";
+import { checkinSchema } from "../../../src/protocol/checkin.ts";
 import { addNode, bundleOf, publish, stackPath, tryPublish } from "../fleet.ts";
 import { onBothDatabases } from "../harness.ts";
 import { fleetOn, refusal } from "./support.ts";
@@ -303,12 +305,32 @@ onBothDatabases("lockstep rollouts", (open) => {
     expect((await fleet.hub.ok("GET", "/v1/rollouts")).rollouts).toEqual([]);
   });
 
-  test("lets out no directive that was read just before an abort, whatever the hubs' clocks say", async () => {
-    const fleet = await fleetOn(await open());
+  test("let out no release whose spec was read just before an abort, whatever the hubs' clocks say", async () => {
+    const fleet = await fleetOn(await open(), ["a"]);
     await fleet.start({ lockstep: {} });
-    const { directive } = await fleet.nodes[0].seat();
-    await fleet.control("abort");
-    fleet.hub.advance(3_600_000);
-    expect(await seatNode(fleet.hub.hub, "a", { stacks: [directive] })).toEqual({ stacks: [] });
+    const { hub } = fleet.hub;
+    let aborted = false;
+    // The node's specs are read first, and its rollouts next.
+    const abortBefore = (read) => async (args) => {
+      if (!aborted) aborted = (await fleet.control("abort")).status === 200;
+      fleet.hub.advance(3_600_000);
+      return read(args);
+    };
+    const prepare = (build) => (`${build}`.includes("boot_id") ? abortBefore(hub.prepare(build)) : hub.prepare(build));
+    const checkin = checkinSchema.parse(fleet.nodes[0].checkinBody());
+    const reply = await replyFor({ ...hub, prepare }, await requireNode(hub.db, "a"), checkin);
+    expect([aborted, reply.stacks, reply.lockstep]).toEqual([true, [], undefined]);
+  });
+
+  test("reach an agent that reads specs as a hold, also a witness that has no spec of the stack", async () => {
+    const fleet = await fleetOn(await open(), ["a", "w"], { fresh: true });
+    const operation = await fleet.start({ lockstep: { witnesses: ["w"] } });
+    const [member, witness] = await Promise.all(
+      fleet.nodes.map((node) => node.checkin({ host: { supports: ["specs"] } })),
+    );
+    const hold = { kind: "lockstep", operation, sha: fleet.next.sha, round: 1, stage: "install" };
+    expect(Object.keys(member).sort()).toEqual(["cursor", "specs", "vault"]);
+    expect(member.specs).toMatchObject([{ revision: { sha: fleet.next.sha }, holds: [{ ...hold, witness: false }] }]);
+    expect(witness.specs).toMatchObject([{ stack: "shop", revision: null, holds: [{ ...hold, witness: true }] }]);
   });
 });

@@ -1,0 +1,141 @@
+import { sha256 } from "../../core/canonical-json.ts";
+import type { Checkin, CheckinReply, StackStatus } from "../../protocol/checkin.ts";
+import { isExcluded } from "../../protocol/placement/ownership.ts";
+import { type Hold, type NodeSpec, SPECS_FEATURE, type SpecsReply } from "../../protocol/spec.ts";
+import { limitsFor } from "../auth/limits.ts";
+import { underReview } from "../backup/review-state.ts";
+import type { Hub } from "../hub.ts";
+import { isDraining, moveOf } from "../placement/rules/state.ts";
+import { currentLedger } from "../placement/stored-state.ts";
+import { settingsOf } from "../rollouts/records.ts";
+import { awaitsPaths, restatePaths } from "../secrets/outside-access.ts";
+import { DEFAULT_KV_MOUNT } from "../secrets/settings.ts";
+import { type NodeRow, RETAINED, VOLUMES } from "../stacks/tables.ts";
+import { documentedReply, isCarriedOut } from "./documented-reply.ts";
+import { hadData } from "./had-data.ts";
+import { rolloutsOf, specRowsOf } from "./hot-queries.ts";
+import { verdictOf } from "./verdict.ts";
+
+type SpecRow = Awaited<ReturnType<typeof specRowsOf>>[number];
+type Membership = Awaited<ReturnType<typeof rolloutsOf>>[number];
+
+/** What the hub tells a node, in the form that its agent reads. */
+export async function replyFor(hub: Hub, node: NodeRow, checkin: Checkin): Promise<SpecsReply | CheckinReply> {
+  const statuses = new Map(checkin.stacks.map((status) => [status.name, status]));
+  const silent = await underReview(hub);
+  const rows = silent ? [] : await specRowsOf(hub, node.node_id);
+  const rollouts = silent ? [] : await rolloutsOf(hub, node.node_id);
+  const specs = await specsOf(hub, node, checkin, rows, rollouts, statuses);
+
+  // Before the node hears of a deploy, so that the token it has reads the new secrets and it needs no lease.
+  const deploys = specs.some((spec) => spec.revision && !isCarriedOut(spec, statuses.get(spec.stack)));
+  if (deploys || awaitsPaths(hub, node.node_id)) await restatePaths(hub, node.node_id, "always");
+
+  const vault = { mount: hub.settings.vault?.outside?.kvMount ?? DEFAULT_KV_MOUNT };
+  const waves = rollouts.filter(({ kind, wave, step }) => kind === "waves" && wave <= step);
+  // The end of a bake changes the cursor, which ends a long poll and so draws a fresh check-in.
+  const probe = waves.flatMap(({ id, stage, since }) => (stage === "attest" ? `${id}@${since}` : [])).join();
+  const baking = waves.filter((rollout) => settingsOf(rollout).bake_ms).map(({ stack }) => stack);
+  const reply: SpecsReply | CheckinReply = checkin.host.supports?.includes(SPECS_FEATURE)
+    ? { specs, vault, cursor: "" }
+    : documentedReply({ specs, vault, cursor: "" }, statuses, { baking, probe });
+  reply.cursor = sha256(JSON.stringify(reply) + probe).slice(0, 32);
+  return reply;
+}
+
+async function specsOf(
+  hub: Hub,
+  node: NodeRow,
+  checkin: Checkin,
+  rows: readonly SpecRow[],
+  rollouts: readonly Membership[],
+  statuses: ReadonlyMap<string, StackStatus>,
+): Promise<NodeSpec[]> {
+  const { node_id: nodeId } = node;
+  const placement = await currentLedger(hub, node.env_id);
+  const specs: NodeSpec[] = [];
+  for (const row of rows) {
+    if (row.released_generation !== null && row.generation <= row.released_generation) continue;
+    const status = statuses.get(row.stack);
+    const spec = specOf(row, status, hub.settings.publicUrl);
+    if (spec.revision && spec.revision !== "absent") {
+      const isNew = !isCarriedOut(spec, status);
+      if (isExcluded(placement.plan, row.stack, nodeId) || isDraining(placement, row.stack, nodeId)) {
+        if (moveOf(placement, row.stack)?.to === nodeId) spec.holds.push({ kind: "placement" });
+        else if (isNew) continue;
+      }
+      const lockstep = rollouts.find(
+        ({ kind, stack, witness, generation }) =>
+          kind === "lockstep" && stack === row.stack && !witness && generation <= row.generation,
+      );
+      if (lockstep && lockstep.sha !== row.sha) continue;
+      if (lockstep) spec.holds.push(lockstepHold(lockstep));
+      // A lockstep that stopped between the two reads is not among `rollouts`, and its release would go out unheld.
+      else if (isNew && !(await specRowsOf(hub, nodeId)).some((now) => isSame(now, row))) continue;
+      const limits = await limitsFor(hub, node, checkin, { ...row, sha: spec.revision.sha }, isNew);
+      if (limits === "withheld") continue;
+      spec.revision.limits = limits;
+    }
+    specs.push(spec);
+  }
+  for (const rollout of rollouts.filter(({ witness }) => witness)) {
+    const [{ stack }, hold] = [rollout, lockstepHold(rollout)];
+    const own = specs.find((spec) => spec.stack === stack);
+    if (own) own.holds.push(hold);
+    else specs.push({ stack, generation: null, revision: null, holds: [hold], frozen: false });
+  }
+  return specs;
+}
+
+function isSame(a: SpecRow, b: SpecRow): boolean {
+  return a.stack === b.stack && a.generation === b.generation;
+}
+
+// Each object is written out: adding to a spread copy is many times slower, and every check-in comes here.
+function specOf(row: SpecRow, status: StackStatus | undefined, publicUrl: string): NodeSpec {
+  const { stack, generation, sha, release_id } = row;
+  const frozen = row.frozen === 1;
+  if (sha === null) {
+    // Said only until it is done: whatever is started under that name later is not the hub's to stop or purge.
+    // A crash can take the node's report, so while there is nothing to stop, it is said again to draw another.
+    // An engine that cannot be asked may have something to stop.
+    const startedSince = status?.generation === generation && status.containers?.length !== 0;
+    const done = startedSince || verdictOf(row, generation)?.result === "down";
+    const volumes =
+      row.purge_volumes === VOLUMES.purge ? "purge" : row.purge_volumes === VOLUMES.keep ? "keep" : undefined;
+    return { stack, generation, revision: done ? null : "absent", volumes, holds: [], frozen };
+  }
+  const goesBack = row.retained === RETAINED.kept || row.retained === RETAINED.whole;
+  return {
+    stack,
+    generation,
+    revision: {
+      sha,
+      bundle_url: `${publicUrl}/v1/agent/bundles/${sha}`,
+      vars: JSON.parse(row.vars),
+      allow_rollback: row.allow_rollback === 1,
+      published: row.published ?? undefined,
+      pull: row.pull === 1 || undefined,
+      retained: goesBack ? { release_id, with_secrets: row.retained === RETAINED.whole } : undefined,
+      limits: undefined,
+    },
+    holds: [],
+    frozen,
+    accept_loss: row.accepted_loss ?? undefined,
+    had_data: hadData(row.status),
+  };
+}
+
+function lockstepHold(rollout: Membership): Hold {
+  return {
+    kind: "lockstep",
+    operation: rollout.id,
+    sha: rollout.sha ?? "",
+    plan_revision: settingsOf(rollout).plan_revision ?? 0,
+    round: rollout.step,
+    stage: rollout.stage,
+    boot_id: rollout.boot_id ?? "",
+    runtime_id: rollout.runtime_id,
+    witness: rollout.witness === 1,
+  };
+}
