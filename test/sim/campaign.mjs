@@ -69,14 +69,15 @@ export async function buildSimulation(edits = []) {
 }
 
 /** Gives a result for each seed, in order. `onResult` can end the campaign by giving true. */
-async function runSeeds(program, seeds, { processes = 2, trace = false, onResult = () => false } = {}) {
+async function runSeeds(program, seeds, { processes = 2, trace = false, steering = {}, onResult = () => false } = {}) {
   const size = Math.min(SEEDS_PER_PROCESS, Math.ceil(seeds.length / processes));
+  const options = [`--steering=${JSON.stringify(steering)}`, ...(trace ? ["--trace"] : [])];
   const waiting = [...seeds];
   const results = [];
   const enough = new AbortController();
   async function work() {
     while (waiting.length > 0 && !enough.signal.aborted) {
-      const args = [...V8_FLAGS, program, ...(trace ? ["--trace"] : []), ...waiting.splice(0, size)];
+      const args = [...V8_FLAGS, program, ...options, ...waiting.splice(0, size)];
       const child = spawn(process.execPath, args, { stdio: ["ignore", "pipe", "inherit"] });
       const exited = once(child, "exit");
       enough.signal.addEventListener("abort", () => child.kill());

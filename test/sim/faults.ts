@@ -43,19 +43,21 @@ export class Faults {
 
   async run() {
     const world = this.#world;
-    const { random } = world;
-    const weights = Object.fromEntries(Object.entries(WEIGHTS).filter(() => random.chance(0.7)));
-    const crashChance = random.pick([0, 0.005, 0.015, 0.04]);
-    const gapMs = random.pick([6000, 15_000, 40_000]);
-    world.stallChance = random.pick([0, 0.001, 0.005]);
-    this.fleet.network.mishapChance = random.pick([0, 0.005, 0.02]);
+    const { random, steering } = world;
+    const some = Object.fromEntries(Object.entries(WEIGHTS).filter(() => random.chance(0.7)));
+    const weights = steering.faults ?? { ...some, kill: WEIGHTS.kill };
+    const crashChance = steering.crashChance ?? random.pick([0, 0.005, 0.015, 0.04]);
+    const gapMs = steering.faultGapMs ?? random.pick([6000, 15_000, 40_000]);
+    world.stallChance = steering.stallChance ?? random.pick([0, 0.001, 0.005]);
+    this.fleet.network.mishapChance = steering.mishapChance ?? random.pick([0, 0.005, 0.02]);
     world.crashesAt = (site) => this.#crashesAt(site, crashChance);
-    const strike = (host: Host) => this.#active && this[random.weighted({ ...weights, kill: WEIGHTS.kill })](host);
-    const aimChance = random.pick([0, 0.1, 0.25]);
+    const strike = (host: Host) => this.#active && this[random.weighted(weights)](host);
+    const aim = steering.aim ?? { moments: MOMENTS, chance: random.pick([0, 0.1, 0.25]), withinMs: 500 };
+    const moments = new RegExp(aim.moments);
     world.onTrace = (who, text) => {
       const host = this.fleet.host(who);
-      if (!host || !MOMENTS.test(text) || !random.chance(aimChance)) return;
-      world.scheduler.after(random.between(0, 500), () => strike(host));
+      if (!host || !moments.test(text) || !random.chance(aim.chance)) return;
+      world.scheduler.after(random.between(0, aim.withinMs), () => strike(host));
     };
     while (this.#active) {
       await world.scheduler.sleep(random.between(0, gapMs));

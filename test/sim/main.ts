@@ -8,7 +8,10 @@ import { World } from "./kernel/world.ts";
 import { simulate } from "./simulate.ts";
 import { packAll } from "./stacks.ts";
 
-const { values, positionals } = parseArgs({ options: { trace: { type: "boolean" } }, allowPositionals: true });
+const { values, positionals } = parseArgs({
+  options: { trace: { type: "boolean" }, steering: { type: "string", default: "{}" } },
+  allowPositionals: true,
+});
 
 async function main() {
   if (!values.trace) Error.stackTraceLimit = 0;
@@ -17,8 +20,9 @@ async function main() {
   await world.scheduler.drive(packAll(world));
   // It would end a real agent or hub.
   process.on("unhandledRejection", (error: Error) => world.violate("named failures", `Unhandled: ${error.stack}`));
+  const print = values.trace ? (line: string) => void process.stderr.write(`${line}\n`) : undefined;
   for (const seed of positionals.map(Number)) {
-    world = new World(seed, values.trace ? (line) => process.stderr.write(`${line}\n`) : undefined);
+    world = new World(seed, print, JSON.parse(values.steering));
     enterWorld(world);
     process.stdout.write(`${JSON.stringify({ seed, ...(await simulate(world)) })}\n`);
   }

@@ -1,19 +1,30 @@
 import { expect, test } from "vitest";
 import { buildSimulation, seedRange } from "./campaign.mjs";
+import type { Steering } from "./kernel/steering.ts";
 
 const LOADED_MACHINE_MS = 3_600_000;
 
-/** Has every run dwell on the order that the rule guards, so that far fewer are needed. */
-const favouring = (order: string) => ({
-  file: "test/sim/workload.ts",
-  from: "[favourite]: WEIGHTS[favourite] + 8",
-  to: `${order}: 40`,
-});
+/** Each is caught by at least a third of its runs, so no reshuffling of the seeds lets it through this many. */
+const MOST_SEEDS = 60;
+
+/** No fault but those that a mutation asks for, and versions that work. */
+const CALM: Steering = {
+  modes: { daemon: 1 },
+  placedFirst: true,
+  firstKind: "good",
+  kinds: { good: 1 },
+  faultGapMs: 1e9,
+  crashChance: 0,
+  stallChance: 0,
+  mishapChance: 0,
+  aim: { moments: "", chance: 0, withinMs: 0 },
+};
 
 const MUTATIONS = [
   {
     rule: "a placed stack runs with restart policy `no`",
     invariant: "single owner",
+    steering: { orders: { fence: 1 } },
     edits: [
       {
         file: "src/node/stack/steps/start-file.ts",
@@ -21,52 +32,53 @@ const MUTATIONS = [
         to: "service",
       },
       { file: "src/node/gates/placement/pin.ts", from: 'await host.engine.setRestartPolicy(id, "no");', to: "" },
-      favouring("fence"),
     ],
   },
   {
     rule: "a stack that runs on one node is not given to another",
     invariant: "single owner",
+    steering: { orders: { replan: 1 } },
     edits: [
       { file: "src/hub/placement/rules/save.ts", from: "state.running && !isOwner(after, service, node)", to: "false" },
       { file: "src/hub/placement/rules/reserve.ts", from: "intrusion(answered) ?? ", to: "" },
-      favouring("replan"),
     ],
   },
   {
     rule: "a held release waits for its clearance",
     invariant: "clearance",
+    steering: { orders: { lockstep: 1 }, stacks: ["web"] },
     edits: [
       { file: "src/node/gates/lockstep/member.ts", from: ' && member.seat.stage === "switch"', to: "" },
       { file: "src/node/stack/steps/deploy.ts", from: "await target.gate?.confirm(release, signal);", to: "" },
-      favouring("lockstep"),
     ],
   },
   {
     rule: "crash recovery needs a fresh confirmation",
     invariant: "clearance",
-    edits: [
-      { file: "src/node/stack/steps/finish.ts", from: "if (!intent.gated) return true;", to: "return true;" },
-      favouring("lockstep"),
-      { file: "test/sim/faults.ts", from: "aimChance = random.pick([0, 0.1, 0.25])", to: "aimChance = 0.5" },
-    ],
+    steering: {
+      orders: { lockstep: 1 },
+      stacks: ["web"],
+      faults: { reboot: 1 },
+      aim: { moments: "web: Starting", chance: 0.6, withinMs: 150 },
+    },
+    edits: [{ file: "src/node/stack/steps/finish.ts", from: "if (!intent.gated) return true;", to: "return true;" }],
   },
   {
     rule: "a deploy counts only once it is healthy",
     invariant: "true reports",
+    steering: { orders: { publish: 1 }, kinds: { unhealthy: 1 } },
     edits: [
       {
         file: "src/node/stack/steps/start.ts",
         from: "if (!findings.every(isGood)) throw await unhealthy(stack, findings);",
         to: "",
       },
-      { file: "test/sim/stacks.ts", from: "unhealthy: 1 }", to: "unhealthy: 10 }" },
-      favouring("publish"),
     ],
   },
   {
     rule: "a repair counts only once it is healthy",
     invariant: "true reports",
+    steering: { orders: { pry: 1 }, faults: { harmContainer: 1 }, faultGapMs: 5000 },
     edits: [
       {
         file: "src/node/stack/steps/repair.ts",
@@ -78,31 +90,31 @@ const MUTATIONS = [
   {
     rule: "a changed file is kept before the bundle replaces it",
     invariant: "data",
+    steering: { orders: { publish: 1 }, stacks: ["db"] },
     edits: [{ file: "src/node/stack/data/seed.ts", from: "await this.#keep(file.path);", to: ";" }],
   },
   {
     rule: "a service starts only with the data that it had",
     invariant: "no start on missing data",
-    edits: [
-      { file: "src/node/stack/data/observe.ts", from: "if (absence) absences.set(source, absence);", to: "" },
-      { file: "test/sim/faults.ts", from: "deleteVolumes: 5,", to: "deleteVolumes: 30," },
-    ],
+    steering: { orders: { pry: 1 }, faults: { deleteVolumes: 1 }, faultGapMs: 6000 },
+    edits: [{ file: "src/node/stack/data/observe.ts", from: "if (absence) absences.set(source, absence);", to: "" }],
   },
   {
     rule: "a node reads only the secrets that its stacks name",
     invariant: "assigned secrets",
+    steering: { orders: { pry: 1 }, stacks: ["db"] },
     edits: [
       {
         file: "src/hub/secrets/builtin-routes.ts",
         from: "!(await readablePaths(hub.db, nodeId)).includes(path)",
         to: "false",
       },
-      favouring("pry"),
     ],
   },
   {
     rule: "a container's output is redacted",
     invariant: "secrets",
+    steering: { orders: { publish: 1 }, firstKind: "crashes" },
     edits: [
       {
         file: "src/node/stack/health/container-logs.ts",
@@ -113,14 +125,14 @@ const MUTATIONS = [
   },
 ];
 
-for (const { rule, invariant, edits } of MUTATIONS) {
+for (const { rule, invariant, steering, edits } of MUTATIONS) {
   test(`without the rule that ${rule}, the simulation breaks "${invariant}"`, {
     timeout: LOADED_MACHINE_MS,
   }, async () => {
     const simulation = await buildSimulation(edits);
     const isCaught = ({ violation }) => violation?.invariant === invariant;
     const results = await simulation
-      .run(seedRange(1, 400), { processes: 1, onResult: isCaught })
+      .run(seedRange(1, MOST_SEEDS), { processes: 1, steering: { ...CALM, ...steering }, onResult: isCaught })
       .finally(simulation.remove);
     expect(results.some(isCaught)).toBe(true);
   });

@@ -65,7 +65,12 @@ export class Operator {
     return this.#numbers[stack] < VERSIONS_PER_STACK - 1;
   }
 
-  async publish(stack: Stack, kind: Kind = this.fleet.world.random.weighted(KINDS), options = {}) {
+  #someKind() {
+    const { random, steering } = this.fleet.world;
+    return random.weighted<Kind>(steering.kinds ?? KINDS);
+  }
+
+  async publish(stack: Stack, kind = this.#someKind(), options = {}) {
     const version = versionNamed(`${stack}-${++this.#numbers[stack]}-${kind}`);
     if ("lockstep" in options) this.gated.add(version.name);
     this.fleet.world.trace(OPERATOR, `publishes ${version.name}`);

@@ -3,7 +3,7 @@ import { STATE_DIR } from "./host/host.ts";
 import { HUB_URL } from "./hub/hubs.ts";
 import { Process } from "./kernel/process.ts";
 import { type Operator, PLAN } from "./operator.ts";
-import { STACKS, type Stack } from "./stacks.ts";
+import { type Kind, STACKS, type Stack } from "./stacks.ts";
 
 const WEIGHTS = {
   publish: 4,
@@ -32,18 +32,20 @@ export class Workload {
   }
 
   async run(untilMs: number) {
-    const { random, scheduler } = this.#world;
+    const { random, scheduler, steering } = this.#world;
     // In some runs `db` is placed only when it already runs, with a restart policy of its own, or on another node.
-    if (random.chance(0.7)) await this.operator.place("a");
-    for (const stack of STACKS) await this.operator.publish(stack, random.chance(0.85) ? "good" : undefined);
+    if (steering.placedFirst ?? random.chance(0.7)) await this.operator.place("a");
+    for (const stack of STACKS) {
+      await this.operator.publish(stack, (steering.firstKind as Kind) ?? (random.chance(0.85) ? "good" : undefined));
+    }
     // Each run has a favourite, so that the rarer orders also meet each other.
     const favourite = random.pick(["lockstep", "lockstep", "move", "fence", "rollback", "down", "rotate"]);
-    const weights = { ...WEIGHTS, [favourite]: WEIGHTS[favourite] + 8 };
+    const weights = steering.orders ?? { ...WEIGHTS, [favourite]: WEIGHTS[favourite] + 8 };
     for (;;) {
       await scheduler.sleep(random.between(500, 10_000));
       if (this.#world.nowMs >= untilMs) return;
       if (random.chance(0.5)) await this.operator.ensurePlaced();
-      this.#underWay.push(this[random.weighted(weights)](random.pick(STACKS)));
+      this.#underWay.push(this[random.weighted(weights)](random.pick(steering.stacks ?? STACKS)));
     }
   }
 

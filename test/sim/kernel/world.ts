@@ -1,6 +1,7 @@
 import { createHash } from "node:crypto";
 import { Random } from "./random.ts";
 import { Scheduler } from "./scheduler.ts";
+import type { Steering } from "./steering.ts";
 
 export class Violation extends Error {
   constructor(
@@ -30,6 +31,7 @@ export class World {
   constructor(
     seed: number,
     private readonly print?: (line: string) => void,
+    readonly steering: Steering = {},
   ) {
     this.random = new Random(seed);
   }
