@@ -82,7 +82,7 @@ function weightOf(node: unknown, anchors: Map<string, { weight: number }>): numb
   if (isPair(node)) return weightOf(node.key, anchors) + weightOf(node.value, anchors);
   if (isAlias(node)) return WEIGHTS.anchorOrAlias + (anchors.get(node.source)?.weight ?? 0);
   if (!isScalar(node) && !isCollection(node)) return 0;
-  // Endless until its items are weighed, for an alias among them would be.
+  // Infinite while its items are weighed, so that an alias inside its own anchor is refused.
   const own = { weight: Number.POSITIVE_INFINITY };
   if (node.anchor) anchors.set(node.anchor, own);
   let weight = node.anchor ? WEIGHTS.anchorOrAlias : WEIGHTS.node;

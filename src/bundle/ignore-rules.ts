@@ -7,7 +7,10 @@ import { isWithin } from "./paths.ts";
 
 export const IGNORE_FILE = ".tugdignore";
 
-/** `left out` and `shipped` are the author's word in .tugdignore. `ignored` is Git's, and may be an oversight. */
+/**
+ * `left out` and `shipped`: the author said so in .tugdignore. `ignored`: only Git ignores it, which may be an
+ * oversight.
+ */
 export type Verdict = "left out" | "shipped" | "ignored" | "plain";
 
 /** What holds inside one folder. A list starts at its base, so that a deeper file overrules those above it. */

@@ -41,7 +41,7 @@ export class Listing {
     this.#files.set(path, { path, kind, executable, hash: hash.digest("hex") });
   }
 
-  /** Links are judged last, because one may lead through another. */
+  /** Links are checked last, because one may lead through another. */
   finish(unhashed: string): { sha: string; files: BundleFile[] } {
     const files = [...this.#files.values()].filter(({ path }) => path !== unhashed);
     files.sort((a, b) => byCodePoint(a.path, b.path));

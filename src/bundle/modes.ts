@@ -35,7 +35,7 @@ export function isPrivate(mode: number): boolean {
   return (mode & 0o004) === 0;
 }
 
-/** Whether a container may fail, or others may read, where a node passes over this entry. */
+/** Whether an agent that ignored this entry could make a container fail, or expose a private file. */
 export function isEssential({ mode, file }: ModeEntry): boolean {
   const bits = Number.parseInt(mode, 8);
   return file === true || isPrivate(bits) || (bits & 0o002) !== 0;

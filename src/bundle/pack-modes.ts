@@ -42,7 +42,7 @@ function travelling(info: FileInfo, uses: readonly Use[], { usual, keepsAll }: R
   const isPlain = mode === usualMode({ kind: isFolder ? "folder" : "file", executable: (mode & 0o100) !== 0 });
   if (isPrivate(mode) || keepsAll) return isPlain && !("owner" in owned) ? undefined : owned;
   if (!has("writable")) return undefined;
-  // Both are ways to let a container write that starts as root and then becomes another user.
+  // A world-writable mode or another owner lets a container write after it has dropped from root to another user.
   if (mode & 0o002 && !(usual.mode & 0o002)) return { mode };
   const isGiven = ![0, usual.uid].includes(info.uid) || (mode & 0o020 && ![0, usual.gid].includes(info.gid));
   return isGiven ? owned : undefined;
@@ -108,7 +108,8 @@ async function ofUnpacked(folder: Folder, rules: Rules): Promise<ModeEntry[]> {
     if (use.target === undefined || packed.has(path) || [use.path, ...use.links].includes(envFile)) continue;
     if (info?.kind === "file") found.set(use.path, { ...entryOf(path, permissions ?? { mode: 0o644 }), file: true });
     if (info?.kind !== "folder") continue;
-    // Once a container has used it, its mode and owner are that container's doing, which it will do again.
+    // In a folder that was used, a container set the mode and owner. It will do so on the node too, so they are not
+    // packed.
     const isUnused = await tree.disk.list(use.path).then(
       (names) => names.every(isPlaceholder),
       () => false,

@@ -25,7 +25,7 @@ export interface PackOptions extends FolderOptions {
   readonly outFile: string | undefined;
   /** The path of a file from `tugd keygen`. */
   readonly signingKey?: string | undefined;
-  /** The stack is to run on this machine, whose guard against lost data judges an ignored data folder. */
+  /** The stack is to run on this machine. An ignored data folder is then left to the deploy's check for lost data. */
   readonly guardsData?: boolean | undefined;
 }
 

@@ -71,7 +71,10 @@ export async function selectFiles(request: SelectionRequest): Promise<Selection>
   return { bundleRoot, entries, unpacked, omitted: walk.omitted, warnings: walk.warnings };
 }
 
-/** A `!` line is all that a clone knows of an ignored file. Without the file, it would deploy another project. */
+/**
+ * Files that a `!` line of .tugdignore ships and that are missing, as in a fresh clone. Packing must not go on without
+ * them.
+ */
 async function absentFiles({ tree, rules }: SelectionRequest, entries: readonly Entry[]): Promise<Unpacked[]> {
   const names = new Set(entries.map(({ path }) => basename(path)));
   const absent: Unpacked[] = [];
@@ -148,7 +151,7 @@ class Walk {
     const { never, always, tree } = this.#request;
     const name = basename(path);
     if (name === ".git" || name === SECRETS_FILE || name.endsWith(BUNDLE_SUFFIX) || isAbove(name)) return true;
-    // A node reads one of the two. The other is an example, or a developer's own with real secrets.
+    // A node reads only one of `.env` and `.env.template`. The other is an example, or holds a developer's secrets.
     const isTemplate = dirname(path) === tree.home && TEMPLATE_FILES.includes(name);
     return never.includes(path) || (isTemplate && always.length > 0 && !always.includes(path));
   }
@@ -185,7 +188,7 @@ class Walk {
     if (isIgnored && !leadsFurther && !(await rules.hasExceptions(path))) {
       if (!uses.some(isMount) && !need) return;
       if (await this.#holdsFiles(path)) return this.#noteIgnored(path, uses, need);
-      // An empty one gives nothing away. A node makes a mount's own source, if that is absent.
+      // An empty folder holds no secrets, so it is packed, unless it is a mount's source: the node creates those.
       if (need && !(need.target && need.path === path)) await this.#add(entry);
       return;
     }
@@ -218,7 +221,7 @@ class Walk {
   }
 
   async #add(entry: Entry): Promise<void> {
-    // Even one that nothing uses must not lead out of the bundle.
+    // Even a link that nothing uses must not lead out of the bundle.
     if (entry.kind === "link") await this.#request.tree.follow(entry.path);
     if (this.entries.push(entry) > LIMITS.entries) throw pastLimit(`${LIMITS.entries} files, folders and links`);
   }

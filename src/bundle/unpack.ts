@@ -78,7 +78,7 @@ export const discard: Sink = {
 export interface Contents {
   readonly sha: string;
   readonly files: readonly BundleFile[];
-  /** Apart from the sha, so that other content is called that before its manifest is believed. */
+  /** A function, so that the caller can compare the sha first and never parse the manifest of the wrong bundle. */
   summary(): BundleSummary;
 }
 

@@ -3,6 +3,8 @@ export interface Queue {
   <T>(work: () => Promise<T>): Promise<T>;
   /** Waits for a place, and gives the function that frees it. `signal` ends the wait, with its reason. */
   enter(signal?: AbortSignal): Promise<() => void>;
+  /** Whether a newcomer would have to wait. */
+  isFull(): boolean;
 }
 
 /** First come, first served, `width` at a time. Work that fails holds up nothing behind it. */
@@ -10,9 +12,11 @@ export function createQueue(width: () => number = () => 1): Queue {
   const waiting = new Set<() => void>();
   const inside = new Set<unknown>();
 
+  const isFull = (): boolean => inside.size >= width();
+
   function admit(): void {
     for (const begin of waiting) {
-      if (inside.size >= width()) return;
+      if (isFull()) return;
       waiting.delete(begin);
       inside.add(begin);
       begin();
@@ -41,5 +45,6 @@ export function createQueue(width: () => number = () => 1): Queue {
 
   return Object.assign(<T>(work: () => Promise<T>) => enter().then((leave) => (async () => work())().finally(leave)), {
     enter,
+    isFull,
   });
 }

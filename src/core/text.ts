@@ -23,7 +23,7 @@ export function tail(text: string, maxBytes: number): string {
   return firstBreak >= 0 && firstBreak < end.length - 1 ? end.slice(firstBreak + 1) : end.replace(/^\uFFFD+/, "");
 }
 
-/** The start of another's words, cut between two of them: half a credential would get past the redactor. */
+/** Shortens text from outside at a word boundary, because the redactor would not recognise half a credential. */
 export function clipped(text: string, maxLength: number): string {
   return text.length > maxLength ? text.slice(0, maxLength).replace(/(?<!\S)\S*$/, "…") : text;
 }

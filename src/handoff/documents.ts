@@ -90,7 +90,7 @@ export function jsonText(value: unknown): string {
   return `${JSON.stringify(value, null, 2)}\n`;
 }
 
-/** Replaces only an earlier document of the same kind, so a slip of the hand cannot overwrite a state file. */
+/** Replaces only an earlier document of the same kind, so a mistyped name cannot overwrite a state file. */
 export async function checkDestination(disk: Disk, path: string, schemaVersion: string): Promise<void> {
   const existing = await disk.stat(path);
   if (!existing) return;

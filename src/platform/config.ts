@@ -48,7 +48,8 @@ export function parseConfig(content: Uint8Array | string, name: string): AgentCo
       remedy: "Add it, or run `tugd enroll` to write the config.",
     });
   }
-  // Left out, these restrict nothing. So whoever deletes the last entry must get the empty list, and not that.
+  // An absent key allows everything. A key whose last entry was deleted must allow nothing, so it becomes an empty
+  // list.
   for (const key of ["trusted_keys", "privileged_stacks"] as const) if (key in config) config[key] ??= [];
   return config;
 }

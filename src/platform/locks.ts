@@ -10,7 +10,7 @@ export type ShortLock = <T>(path: string, update: () => Promise<T>) => Promise<T
 const STALE_MS = 2000;
 const RETRIES = { retries: 300, factor: 1.3, minTimeout: 5, maxTimeout: 50 };
 
-/** Judged stale by age, so a frozen holder can be robbed: use it only where a lost update can be mended. */
+/** It expires by age, so a stalled holder can lose it. Use it only where a lost update can be repaired. */
 export const fileShortLock: ShortLock = async (path, update) => {
   const { default: lockfile } = await import("proper-lockfile");
   const options = { realpath: false, stale: STALE_MS, retries: RETRIES, onCompromised: () => undefined };
@@ -39,7 +39,7 @@ export interface Locks {
   tryAcquire(path: string): Promise<Lock | undefined>;
   /** Processes that inherited this lock from a tugd that has since died. */
   orphans(path: string): { end(): void }[];
-  /** The exception: it is judged by age, and held for milliseconds. */
+  /** Not a kernel lock: it expires by age, and is held for milliseconds. */
   readonly briefly: ShortLock;
 }
 

@@ -50,7 +50,7 @@ export function createLog({
 
 type Emitter = (level: LogLevel, message: string, fields: LogFields) => void;
 
-/** The variable alone proves nothing: whatever a service starts inherits it, with any stderr. */
+/** The variable alone is not enough: whatever a service starts inherits it, with any stderr. */
 function stderrIsJournal(): boolean {
   if (!process.env.JOURNAL_STREAM) return false;
   const { dev, ino } = fstatSync(2, { bigint: true });

@@ -31,7 +31,7 @@ export async function withWorkDir<T>(purpose: string, work: (workDir: string) =>
 async function removeAbandoned(parent: string, ownNamespace: string): Promise<void> {
   for (const name of await systemDisk.list(parent)) {
     const [, namespace, pid, started] = OWNED.exec(name) ?? [];
-    // A pid of another namespace says nothing here.
+    // A folder from another PID namespace is left alone: its pid cannot be checked from here.
     if (namespace !== ownNamespace || processIdentity(Number(pid)) === `${pid}:${started}`) continue;
     const info = await systemDisk.stat(join(parent, name));
     if (info?.kind === "folder" && info.uid === process.getuid?.()) await systemDisk.remove(join(parent, name));

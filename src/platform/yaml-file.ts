@@ -131,7 +131,7 @@ function keysAt(schema: z.core.$ZodType, path: readonly PropertyKey[]): string[]
   return "innerType" in def ? keysAt(def.innerType as z.core.$ZodType, path) : [];
 }
 
-// The library's parsers, with what would exhaust the stack or the CPU given as one of a document's `errors`.
+// The library's parsers, guarded: input that would exhaust the stack or the CPU becomes one of a document's `errors`.
 
 type Options = Parameters<typeof parseDocument>[1];
 

@@ -44,7 +44,7 @@ async function check(dir: string, flags: Flags, workDir: string): Promise<Failur
   }
 }
 
-/** Without the flag the verdict is the same on every machine: a node's config only says where Compose is. */
+/** Without --config the result is the same on every machine: the local config is used only to find Compose. */
 async function configOf({ config: path }: Flags): Promise<AgentConfig> {
   if (path === undefined) {
     const local = await loadConfig(disk, nodePaths({}).configFile).catch(() => undefined);

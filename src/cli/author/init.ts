@@ -106,7 +106,7 @@ class Interview {
     if (overruledEnv) await this.#aboutFile(root, overruledEnv, true, question);
   }
 
-  /** It is packed with no line. But only by a line can a clone tell that it lacks the stack's name and settings. */
+  /** An ignored `.env` is packed anyway. A `!` line for it makes packing fail in a clone that lacks the file. */
   async aboutIgnoredEnv({ root, tree, rules, template, manifest }: StackFolder): Promise<void> {
     const secrets = [...this.result.moved, ...manifest.entries.map((entry) => entry.var)];
     if (!template?.assignments.some(({ name }) => !secrets.includes(name))) return;
@@ -208,7 +208,7 @@ class Interview {
     this.hasWritten = true;
   }
 
-  /** Pressing Enter twice settles nothing: either answer must be meant. */
+  /** Both shipping and leaving out need a yes, so that pressing Enter twice decides nothing. */
   async #aboutFile(
     root: string,
     { place, line, by }: Pick<Unpacked, "place" | "line" | "by">,

@@ -46,7 +46,7 @@ async function run(name: string, flags: BackupFlags): Promise<void> {
   print(flags, { file, bytes, holds_key: !withoutKey }, `Wrote ${file} (${bytes} bytes).\n${keys}`);
 }
 
-/** A slip of the hand must not put a backup in place of a live database, or of anything else. */
+/** A mistyped name must not overwrite a live database, or any other file, with a backup. */
 async function refuseOtherFile(file: string): Promise<void> {
   if (!(await systemDisk.realPath(dirname(file)))) {
     throw new Failure("FILE_ACCESS", `The folder ${dirname(file)} does not exist.`, {

@@ -53,7 +53,7 @@ export function define(command: Command): void {
 
 async function run(flags: ServeFlags): Promise<void> {
   const stop = stopSignal();
-  // With no listener, a reload would end the hub, and in a way that systemd takes for a clean stop.
+  // Unhandled, SIGHUP would end the hub, and systemd would take that for a clean stop and not restart it.
   process.on("SIGHUP", () => undefined);
   const log = commandLog("service");
   const transport = planTransport(flags);

@@ -10,7 +10,7 @@ export interface FailurePolicy {
 
 /** Passes by itself, and is never reported as a failed deploy. */
 export const temporary = { retry: "backoff", exitCode: EXIT.temporary } as const;
-/** Caused by the node or the vault, so it may be mended without a new publish. */
+/** Caused by the node or the vault, so it can be put right without a new publish. */
 export const mendable = { retry: "backoff", exitCode: EXIT.failed } as const;
 /** Caused by what was published. */
 export const rejected = { retry: "republish", exitCode: EXIT.failed } as const;

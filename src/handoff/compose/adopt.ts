@@ -37,7 +37,7 @@ export interface AdoptOptions {
 export function adopt(node: Node, name: string, plan: AdoptionPlan, options: AdoptOptions): Promise<AdoptionReceipt> {
   return withStack(node, name, { waitMs: LOCK_WAIT_MS, signal: options.signal }, async (stack) => {
     await refuseIfChanged(stack, plan);
-    // While this folder exists, the next holder of the lock knows to scrub what a crash here leaves.
+    // While this folder exists, the next holder of the lock knows to clean up after a crash here.
     await node.disk.remove(stack.paths.staging);
     await node.disk.makeFolder(stack.paths.staging);
     try {
@@ -90,7 +90,7 @@ async function takeOver(stack: LockedStack, plan: AdoptionPlan, options: AdoptOp
     inventory_digest: plan.inventory?.inventory_digest ?? null,
     release_plan_receipt_digest: options.releasePlanDigest ?? null,
   });
-  // Without a journal, the link alone would count as an adoption.
+  // The journal is written first: with none, the `current` link alone would count as an adoption.
   await stack.record({});
   // From here on a release receipt would no longer be true.
   await node.disk.remove(handoffReceipt(paths, "release"));
@@ -134,7 +134,7 @@ async function journalFor(stack: LockedStack, plan: AdoptionPlan): Promise<Parti
     // Not part of `history`: it is no bundle, and must not make the last one look like a step back.
     finished: { ...journal.finished, [sha]: restingServices(release, plan) },
     mounts: knownMounts(containers, journal.mounts),
-    // What became of the data while someone else ran it was theirs to decide.
+    // Data that changed or vanished while tugd did not manage the stack is not reported as lost.
     sightings: [],
     definitions: withDefinitions(journal, resourcesOf(plan.model)),
     adopted_data: { ...journal.adopted_data, ...projectPaths(hostPaths, true) },
@@ -153,7 +153,9 @@ function restingServices({ services }: Release, { containers }: AdoptionPlan): s
   });
 }
 
-/** It holds secrets and invites a second owner. It may have been edited, so it is kept for as long as the release. */
+/**
+ * The file holds secrets, and someone might run it beside tugd. It may have been edited, so it moves into the release.
+ */
 async function withdrawReleasedFile({ node, paths }: LockedStack, current: Assigned): Promise<void> {
   for (const name of Object.values(RELEASED_FILES)) {
     const path = join(releasedFolder(paths), name);

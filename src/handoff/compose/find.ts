@@ -27,7 +27,7 @@ export interface Found extends ContainerDetails {
 export async function findContainers(stack: Stack, inventory: Inventory | undefined): Promise<Found[]> {
   const { node, name, journal } = stack;
   const labelled = (await node.engine.containers(name)).filter(({ oneOff }) => !oneOff);
-  const owners = await foreignOwners(node);
+  const owners = await unlabelledOwners(node);
   // Another stack may have adopted them while this one was released.
   const stillOwn = journal.foreign.filter(({ id }) => (owners.get(id) ?? name) === name);
   const named = new Map([
@@ -74,7 +74,7 @@ async function inventoryContainers(
 }
 
 /** By container id: the stack that has adopted it, for those that carry no label to say so. */
-async function foreignOwners(node: Stack["node"]): Promise<Map<string, string>> {
+async function unlabelledOwners(node: Stack["node"]): Promise<Map<string, string>> {
   const names = await listStacks(node.disk, node.stateDir);
   const stacks = await Promise.all(names.map((name) => viewStack(node, name)));
   return new Map(

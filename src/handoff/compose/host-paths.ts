@@ -36,7 +36,7 @@ export function hostPathsOf(containers: readonly Found[], model: ComposeModel, o
 
 /** By path in the project: where it is on the host, for the paths that containers write or those that they only read. */
 export function projectPaths(paths: readonly HostPath[], writable: boolean): Record<string, string> {
-  // A project that only reads its whole folder must not draw every later data folder into it.
+  // A read-only mount of the whole project folder is left out, or every later data folder would be placed inside it.
   const chosen = paths.filter((path) => path.writable === writable && (writable || path.inProject !== ""));
   return Object.fromEntries(
     chosen.flatMap(({ inProject, source }) => (inProject === undefined ? [] : [[inProject, source]])),

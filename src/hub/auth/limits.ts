@@ -5,7 +5,8 @@ import { type Hub, perHub } from "../hub.ts";
 import type { NodeRow } from "../stacks/tables.ts";
 import type { Value } from "./limited-inputs.ts";
 
-// Only a node resolves a bundle, so it is the node that keeps a limited token within its stack. The hub remembers
+// Only a node resolves a bundle's Compose files, so it is the node that keeps a limited token within its stack. The hub
+// remembers
 // what such a token supplied, and says so in every spec that carries it, whoever changes that spec.
 
 /** By node and stack: the last generation whose withholding this hub has logged. */

@@ -2,6 +2,7 @@ import type { Manifest } from "../../bundle/manifest.ts";
 import { Failure } from "../../core/failure.ts";
 import { someOf } from "../../core/text.ts";
 import { isContainedPath } from "../../protocol/vault.ts";
+import { publishedEntries } from "../secrets/node-secrets.ts";
 import type { Db } from "../store/transaction.ts";
 import { isLimited, type OperatorCaller } from "./caller.ts";
 
@@ -33,14 +34,7 @@ export async function refuseForeignSecrets(
 ): Promise<void> {
   const outside = isLimited(caller) ? entries.filter(({ path }) => !isUnder(stack, path)) : [];
   if (outside.length === 0) return;
-  const earlier = await db
-    .selectFrom("published as p")
-    .innerJoin("bundles as b", (join) => join.onRef("b.env_id", "=", "p.env_id").onRef("b.sha", "=", "p.sha"))
-    .select("b.manifest")
-    .where("p.env_id", "=", envId)
-    .where("p.stack", "=", stack)
-    .execute();
-  const had = earlier.flatMap(({ manifest }) => (JSON.parse(manifest) as Manifest).entries);
+  const had = await publishedEntries(db, envId, { stack });
   const foreign = outside.filter(({ path, key }) => !had.some((entry) => entry.path === path && entry.key === key));
   if (foreign.length === 0) return;
   const names = someOf([...new Set(foreign.map(({ path, key }) => `${path} (key ${key})`))]);

@@ -8,8 +8,6 @@ import type { Db } from "../store/transaction.ts";
 import type { AccessTables } from "./tables.ts";
 import { newToken, storeToken } from "./tokens.ts";
 
-/** Otherwise a limited token could make itself a wider one. */
-
 function viewOf({ hash: _, revoked_at, ...row }: Selectable<AccessTables["operator_tokens"]>, now: number): TokenView {
   const unrevoked = row.expires_at !== null && row.expires_at <= now ? "expired" : "active";
   return {

@@ -52,7 +52,9 @@ export class ArchiveWriter {
     await this.put(sealChunk(this.key, { archive_id: this.id, seq: this.chunks++, written_at: this.now(), data }));
   }
 
-  /** Pruning takes old chunks for those of a dead upload, and a clock that jumps ahead makes them old. */
+  /**
+   * Pruning deletes old chunks that no bundle refers to. After a clock jump, that can hit an upload that is under way.
+   */
   async requireWhole(db: Db): Promise<void> {
     const chunks = await db.selectFrom("bundle_chunks").select("seq").where("archive_id", "=", this.id).execute();
     if (chunks.length === this.chunks) return;

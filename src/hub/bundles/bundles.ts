@@ -31,7 +31,9 @@ export interface BundleAddress {
 
 /** Uploads that are under way take room too. */
 const arrivingOf = perHub(() => ({ bytes: 0 }));
-/** The archives that a download has found damaged. Only a reply that has not begun can say so. */
+/**
+ * The archives that a download has found damaged, so that the next download gets an error before any bytes are sent.
+ */
 const damagedOf = perHub(() => new Set<string>());
 
 interface Upload {
@@ -75,7 +77,7 @@ export async function storeBundle(
   } catch (error) {
     throw isDiskFull(error) ? noRoom() : error;
   } finally {
-    // What this misses, pruning finds.
+    // If this fails, the periodic pruning removes the chunks.
     await removeUnused(hub, unused).catch(() => undefined);
   }
 }
@@ -143,7 +145,7 @@ async function removeUnused(hub: Hub, archiveIds: readonly string[]): Promise<vo
   if (removed && hub.room) await shrink(hub);
 }
 
-/** A copy that the hub has already does not count, so a full store still takes a publish of what it holds. */
+/** A stored copy of this same bundle does not count, so a full store still takes a publish of what it holds. */
 async function roomFor(hub: Hub, db: Db, { envId, sha }: BundleAddress): Promise<number> {
   const { used } = await db
     .selectFrom("bundles")
@@ -179,7 +181,14 @@ async function touch(tx: Tx, { envId, sha }: BundleAddress): Promise<void> {
     .execute();
 }
 
-async function keep(hub: Hub, tx: Tx, at: BundleAddress, upload: Upload, actor: string, mends: boolean): Promise<void> {
+async function keep(
+  hub: Hub,
+  tx: Tx,
+  at: BundleAddress,
+  upload: Upload,
+  actor: string,
+  repairs: boolean,
+): Promise<void> {
   const { summary, archive, size, refusal } = upload;
   if (refusal) throw refusal;
   // Others may have been kept meanwhile, by other hubs too.
@@ -203,7 +212,7 @@ async function keep(hub: Hub, tx: Tx, at: BundleAddress, upload: Upload, actor: 
     envId: at.envId,
     stack: at.stack,
     kind: "bundle.uploaded",
-    detail: `${shortSha(at.sha)}, ${size} bytes${signed}${mends ? ", in place of a damaged copy" : ""}.`,
+    detail: `${shortSha(at.sha)}, ${size} bytes${signed}${repairs ? ", in place of a damaged copy" : ""}.`,
   });
 }
 

@@ -7,7 +7,7 @@ import type { HubRequest, Route } from "./route.ts";
 type Buckets = Map<string, { left: number; at: number }>;
 
 const REFILL_MS = 10_000;
-/** Strangers choose their addresses, so what is remembered of them is dropped at this size. */
+/** Unauthenticated callers can use any number of addresses, so the tables are cleared at this size. */
 const MAX_REMEMBERED = 100_000;
 
 /** By actor, so there is at most one entry for each node and token. */
@@ -37,7 +37,10 @@ export function spendRequest(hub: Hub, actor: string): void {
   requestsOf(hub).set(actor, { left: left - 1, at });
 }
 
-/** Spares the database and the vault an address that keeps being refused. Working tokens at that address go on. */
+/**
+ * Turns away an address that keeps being refused, before any database or vault lookup. Tokens that have worked still
+ * pass.
+ */
 export function turnAwayStranger(hub: Hub, route: Route, request: HubRequest): void {
   const { address } = request;
   if (address === undefined) return;

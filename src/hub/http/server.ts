@@ -110,7 +110,7 @@ class SocketRequest implements HubRequest {
   }
 }
 
-/** Only the last forwarded address is the proxy's own word; the caller may have written the others. */
+/** Only the last forwarded address was written by the proxy; the caller may have made the others up. */
 function addressOf({ socket, headers }: IncomingMessage, behindProxy: boolean | undefined): string {
   const peer = socket.remoteAddress ?? "";
   const forwarded = headers["x-forwarded-for"]?.toString().split(",").at(-1)?.trim();

@@ -1,9 +1,12 @@
-import { createHash } from "node:crypto";
 import { existsSync } from "node:fs";
 import { readdir, readFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
+import { Readable } from "node:stream";
 import { gzipSync } from "node:zlib";
-import { Header } from "tar";
+import { writeTar } from "../../bundle/archive.ts";
+import type { Entry } from "../../bundle/types.ts";
+import { sha256 } from "../../core/canonical-json.ts";
+import { collect } from "../../core/chunks.ts";
 import { Failure } from "../../core/failure.ts";
 
 export interface AgentPackage {
@@ -11,19 +14,21 @@ export interface AgentPackage {
   readonly sha256: string;
 }
 
-const BLOCK_BYTES = 512;
-
 /** Packs what a node needs from the hub's own installation. Hubs of one version give the same bytes. */
 export async function packAgent(): Promise<AgentPackage> {
-  const installDir = installDirAbove(__dirname);
-  const blocks: Buffer[] = [];
+  const archive = gzipSync(await collect(writeTar(filesForNodes(installDirAbove(__dirname)))));
+  return { archive, sha256: sha256(archive) };
+}
+
+async function* filesForNodes(installDir: string): AsyncGenerator<Entry> {
   for (const folder of ["dist", "systemd"]) {
     for (const name of (await readdir(join(installDir, folder))).filter(isForNodes).sort()) {
-      blocks.push(...entry(`${folder}/${name}`, await readFile(join(installDir, folder, name))));
+      const path = `${folder}/${name}`;
+      const bytes = await readFile(join(installDir, path));
+      const content = () => Readable.from(bytes);
+      yield { kind: "file", path, executable: path === "dist/tugd.cjs", size: bytes.length, content };
     }
   }
-  const archive = gzipSync(Buffer.concat([...blocks, Buffer.alloc(2 * BLOCK_BYTES)]));
-  return { archive, sha256: createHash("sha256").update(archive).digest("hex") };
 }
 
 function installDirAbove(dir: string): string {
@@ -36,11 +41,4 @@ function installDirAbove(dir: string): string {
 
 function isForNodes(name: string): boolean {
   return /\.(cjs|service|socket|timer)$/.test(name) && !name.includes("hub");
-}
-
-function entry(path: string, content: Buffer): Buffer[] {
-  const header = Buffer.alloc(BLOCK_BYTES);
-  const mode = path === "dist/tugd.cjs" ? 0o755 : 0o644;
-  new Header({ path, type: "File", mode, uid: 0, gid: 0, size: content.length, mtime: new Date(0) }).encode(header);
-  return [header, content, Buffer.alloc((BLOCK_BYTES - (content.length % BLOCK_BYTES)) % BLOCK_BYTES)];
 }

@@ -35,7 +35,7 @@ const trust = route(hubApi.vaultTrust, async ({ hub }) => {
     namespace: outside.namespace,
   };
   const link = outsideLinkOf(hub);
-  // A vault that does not know the hub yet gives no node anything to lose.
+  // Only a vault with an earlier tugd's set-up matters: on one that is not set up, no node reads any secret yet.
   const isEarlier = link && !(await vaultNarrows(hub, link).catch(() => true));
   const obstacles = isEarlier ? obstaclesIn(await usesOf(hub.db, {})) : [];
   return { public_key: publicKeyPem((await keyringOf(hub)).signing), vault: vault ?? null, obstacles };

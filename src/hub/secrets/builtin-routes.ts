@@ -11,8 +11,8 @@ import { findToken, logInBuiltin, renewToken, revokeToken, type TokenRow } from 
 import { readablePaths } from "./node-secrets.ts";
 import { DEFAULT_KV_MOUNT, DEFAULT_MOUNT } from "./settings.ts";
 
-// The built-in store, on Vault's routes and in Vault's shapes. They are open to the hub's own checks, since each
-// carries its JWT or token in Vault's way.
+// The built-in store, on Vault's routes and in Vault's shapes. Their access is `open` because each handler
+// checks the JWT or token itself, which arrives as Vault's clients send it.
 
 const LOGIN_PATH = `auth/${DEFAULT_MOUNT}/login`;
 

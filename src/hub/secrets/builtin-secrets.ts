@@ -27,7 +27,7 @@ async function usedBytes(db: Db): Promise<number> {
   return used;
 }
 
-/** Deleted versions give way first. A refusal ends the transaction, so it erases none. */
+/** Erases deleted versions to make room. If that is not enough, the refusal rolls the erasing back too. */
 async function fitInStore(hub: Hub, tx: Tx): Promise<void> {
   const limit = hub.settings.limits.secret_store_bytes;
   await tx.lock("secret-store");

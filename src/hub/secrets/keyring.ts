@@ -79,7 +79,7 @@ export async function replaceKeyring({ dialect }: Store, tx: Tx, row: KeyringRow
 }
 
 async function generate(db: Db): Promise<{ keyring: Keyring; row?: undefined }> {
-  // New keys would open nothing that it holds.
+  // A database that holds encrypted data and no keys is damaged: new keys could not read that data.
   if (await db.selectFrom("bundle_chunks").select("seq").limit(1).executeTakeFirst()) throw damaged();
   if (await db.selectFrom("enrolments").select("node_id").limit(1).executeTakeFirst()) throw damaged();
   if (await db.selectFrom("secret_versions").select("version").limit(1).executeTakeFirst()) throw damaged();

@@ -20,7 +20,7 @@ interface Filter {
 
 /**
  * The assigned bundle may be held for a rollout, or have failed, and the one that still runs goes on looking for
- * rotated secrets. What runs is the node's own word, so it counts only if the hub had assigned it there.
+ * rotated secrets. A node could claim to run anything, so that counts only if the hub had assigned it there.
  */
 export async function usesOf(db: Db, { envId, nodeId }: Filter): Promise<Use[]> {
   const rows = await db
@@ -36,7 +36,7 @@ export async function usesOf(db: Db, { envId, nodeId }: Filter): Promise<Use[]> 
     const stillRuns = running_sha !== sha && JSON.parse(earlier_shas).includes(running_sha);
     for (const used of stillRuns ? [sha, running_sha] : [sha]) {
       const key = `${env_id} ${used}`;
-      const entries = known.get(key) ?? (await entriesOf(db, env_id, used ?? ""));
+      const entries = known.get(key) ?? (await publishedEntries(db, env_id, { sha: used ?? "" }));
       known.set(key, entries);
       if (entries.length > 0) uses.push({ nodeId: node_id, envId: env_id, stack, assigned: used === sha, entries });
     }
@@ -44,16 +44,22 @@ export async function usesOf(db: Db, { envId, nodeId }: Filter): Promise<Use[]> 
   return uses;
 }
 
-/** None for a bundle that was only uploaded: nobody has checked that its author may name them. */
-async function entriesOf(db: Db, envId: string, sha: string): Promise<Manifest["entries"]> {
-  const row = await db
+/**
+ * The secrets that a published bundle names, or all of a stack's. A bundle that was only uploaded names none: nobody
+ * has checked that its author may read them.
+ */
+export async function publishedEntries(
+  db: Db,
+  envId: string,
+  { sha, stack }: { readonly sha?: string; readonly stack?: string },
+): Promise<Manifest["entries"]> {
+  const rows = await db
     .selectFrom("published as p")
     .innerJoin("bundles as b", (join) => join.onRef("b.env_id", "=", "p.env_id").onRef("b.sha", "=", "p.sha"))
     .select("b.manifest")
-    .where("p.env_id", "=", envId)
-    .where("p.sha", "=", sha)
-    .executeTakeFirst();
-  return row ? (JSON.parse(row.manifest) as Manifest).entries : [];
+    .where((eb) => eb.and({ "p.env_id": envId, "p.sha": sha, "p.stack": stack }))
+    .execute();
+  return rows.flatMap(({ manifest }) => (JSON.parse(manifest) as Manifest).entries);
 }
 
 /** Each once, those of the assigned bundles first. */

@@ -58,7 +58,9 @@ export async function restatePaths(hub: Hub, nodeId: string, when: "always" | "c
   }
 }
 
-/** A node that has lost a stack need not call the hub, so this does not wait for it to. */
+/**
+ * For every node, so that one which never checks in again still loses the secrets of a stack that was taken from it.
+ */
 export async function restateAll(hub: Hub, link: OutsideLink): Promise<void> {
   if (!(await vaultNarrows(hub, link))) return;
   const uses = byNode(await usesOf(hub.db, {}));

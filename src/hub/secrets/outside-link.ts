@@ -25,7 +25,10 @@ import type { OutsideVault } from "./settings.ts";
 /** A hub's line to a real OpenBao or Vault. */
 export interface OutsideLink {
   readonly settings: OutsideVault;
-  /** For nodes' tokens. It names none of the hub's writes, which would have a standby answer instead of forwarding. */
+  /**
+   * For looking up nodes' tokens. It sends no `x-vault-index`, with which a standby would answer itself instead of
+   * forwarding.
+   */
   readonly vault: Vault;
   /** Calls with the hub's own token, which it gets by signing a JWT: no token of the vault's is ever stored. */
   asHub(call: Omit<VaultCall, "token">): Promise<HttpReply>;

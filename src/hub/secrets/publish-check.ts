@@ -22,8 +22,8 @@ type Verdict = <Result extends { readonly warnings: string[] }>(result: Result) 
 const READS_AT_ONCE = 8;
 
 /**
- * Looks for a bundle's secrets. That asks the vault, so it comes before the transaction. The verdict comes last in
- * it, or it would tell a limited token which of others' secrets exist.
+ * Looks for a bundle's secrets. That asks the vault, so it comes before the transaction. The result is applied after
+ * every other check, or it would tell a limited token which of other stacks' secrets exist.
  */
 export async function checkSecrets(hub: Hub, envId: string, entries: readonly Entry[]): Promise<Verdict> {
   try {
@@ -38,14 +38,14 @@ export async function checkSecrets(hub: Hub, envId: string, entries: readonly En
 
 async function warningsFor(hub: Hub, envId: string, entries: readonly Entry[]): Promise<string[]> {
   try {
-    // The node has a better name for a path that leads elsewhere.
+    // A path that leaves the environment is skipped here: the node refuses it with a clearer error.
     const contained = entries.filter(({ path }) => isContainedPath(path));
     await refuseMissing(hub, envId, contained);
     const link = outsideLinkOf(hub);
     if (link) await vaultNarrows(hub, link);
     return vaultWarnings(hub);
   } catch (error) {
-    // A vault that does not answer proves nothing, and the nodes wait for it.
+    // The secrets may well exist while the vault is down, so the publish goes ahead and the nodes wait for the vault.
     if (isFailure(error) && error.temporary) return [`The stack's secrets were not checked. ${error.message}`];
     throw error;
   }

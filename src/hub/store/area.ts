@@ -10,7 +10,10 @@ import { emptyLog } from "./room.ts";
 
 const LOOK_MS = 5000;
 
-/** What stops, shuts out or undoes something. An upload has a stricter rule of its own, and a preview stores nothing. */
+/**
+ * Routes that still work on a full disk: those that stop, revoke or undo. An upload checks for room itself, and a
+ * preview stores nothing.
+ */
 const MAY_USE_RESERVE =
   /\/(down|revoke|fence|rollback|freeze|abort|pause|recover|accept|rotate|preview|bundles\/:sha)$/;
 

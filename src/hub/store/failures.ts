@@ -1,5 +1,7 @@
 import { errnoOf, Failure, messageOf } from "../../core/failure.ts";
 
+/** How long a write waits for another before the database counts as busy. */
+export const LOCK_TIMEOUT_MS = 30_000;
 /** A standby, as during a failover. */
 export const READ_ONLY = "25006";
 

@@ -28,7 +28,7 @@ export class Unrecorded extends Failure {
 export function unrecordedBecause(hub: Hub): string | undefined {
   if (hub.room?.isFull()) return DISK_FULL;
   const { failed } = lastOf(hub);
-  // A node that is still there would have tried again by then.
+  // After that long, every node that is online has tried again, so an older failure is over.
   const isRecent = failed && hub.clock.elapsed() - failed.atMs < hub.settings.limits.offline_after_s * 1000;
   return isRecent ? failed.reason : undefined;
 }

@@ -15,8 +15,7 @@ import pg from "pg";
 import { errnoOf, Failure, messageOf } from "../../core/failure.ts";
 import { systemDisk } from "../../platform/disk.ts";
 import type { Log } from "../../platform/log.ts";
-import { isDatabaseAway, READ_ONLY } from "./failures.ts";
-import { LOCK_TIMEOUT_MS } from "./turns.ts";
+import { isDatabaseAway, LOCK_TIMEOUT_MS, READ_ONLY } from "./failures.ts";
 
 // Nothing here outlasts a transaction: behind a pooler, the next one runs in another session.
 

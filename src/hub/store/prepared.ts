@@ -13,7 +13,7 @@ export function prepared<Row, Args extends [string, ...string[]]>(
 
 // How each database best answers the same small read for a whole fleet. No result is kept, so none is ever stale.
 
-/** A read with its arguments left open. They are text, and it must not look at them: it is built with stand-ins. */
+/** A read with its arguments left open. They are text, and it must not look at them: it is built with placeholders. */
 export type OpenRead<Row> = (db: Db, ...args: string[]) => Compilable<Row>;
 export type Read<Row> = (args: readonly string[]) => Promise<Row[]>;
 

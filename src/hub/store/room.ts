@@ -7,7 +7,7 @@ import { mayBeDiskFull } from "./failures.ts";
 import type { Db } from "./transaction.ts";
 
 export const RESERVE_FILE = "hub.reserve";
-/** Lent piece by piece, so that whatever else is filling the disk cannot take it all. */
+/** The reserve is freed piece by piece, so that whatever else is filling the disk cannot take it all. */
 const PIECES = 16;
 const SHARE_OF_DISK = 1 / 8;
 const PAGE_BYTES = 4096;
@@ -41,7 +41,7 @@ export class Room {
     return blocks === 0 ? Number.POSITIVE_INFINITY : bavail * bsize;
   }
 
-  /** Nothing more may be stored that can wait. */
+  /** Whether only urgent writes, which may use the reserve, are still allowed. */
   isFull(): boolean {
     return !this.#refill() || this.freeBytes() < this.#pieceBytes / 4;
   }

@@ -10,7 +10,9 @@ import {
   SqliteQueryCompiler,
 } from "kysely";
 import { attempt } from "../../core/attempt.ts";
-import { Turns } from "./turns.ts";
+import { Failure } from "../../core/failure.ts";
+import { createQueue, type Queue } from "../../core/queue.ts";
+import { LOCK_TIMEOUT_MS } from "./failures.ts";
 
 export const IN_MEMORY = ":memory:";
 const CACHED_STATEMENTS = 200;
@@ -105,6 +107,16 @@ class Reader extends Handle {
   }
 }
 
+/** Gives the function that ends the turn. */
+function takeTurn(writers: Queue): Promise<() => void> {
+  if (!writers.isFull()) return writers.enter();
+  const busy = new AbortController();
+  const timer = setTimeout(() => {
+    busy.abort(new Failure("HUB_UNAVAILABLE", "The hub's database is busy.", { remedy: "Try again shortly." }));
+  }, LOCK_TIMEOUT_MS);
+  return writers.enter(busy.signal).finally(() => clearTimeout(timer));
+}
+
 /** Writers take turns. In memory there is only their handle, so readers do too. */
 class Session implements DatabaseConnection {
   #endTurn: (() => void) | undefined;
@@ -112,13 +124,13 @@ class Session implements DatabaseConnection {
   constructor(
     private readonly writer: Handle,
     private readonly reader: Reader | undefined,
-    private readonly turns: Turns,
+    private readonly writers: Queue,
   ) {}
 
   async executeQuery<Row>(query: CompiledQuery): Promise<QueryResult<Row>> {
     if (this.#endTurn) return this.writer.run(query);
     if (query.query.kind === "SelectQueryNode" && this.reader) return this.reader.run(query);
-    const endTurn = await this.turns.take();
+    const endTurn = await takeTurn(this.writers);
     try {
       this.reader?.letGo();
       return query.sql.startsWith("pragma wal_checkpoint") ? this.writer.runAtOnce(query) : this.writer.run(query);
@@ -132,7 +144,7 @@ class Session implements DatabaseConnection {
   }
 
   async begin(): Promise<void> {
-    this.#endTurn = await this.turns.take();
+    this.#endTurn = await takeTurn(this.writers);
     await this.executeQuery(CompiledQuery.raw("begin immediate"));
   }
 
@@ -161,19 +173,19 @@ const WRITER_PRAGMAS = [
 function sqliteDriver(file: string): Driver {
   let writer: Handle;
   let reader: Reader | undefined;
-  const turns = new Turns();
+  const writers = createQueue();
   return {
     async init() {
       writer = new Handle(file, WRITER_PRAGMAS);
       if (file !== IN_MEMORY) reader = new Reader(file, ["query_only = on"]);
     },
-    acquireConnection: async () => new Session(writer, reader, turns),
+    acquireConnection: async () => new Session(writer, reader, writers),
     beginTransaction: (session: Session) => session.begin(),
     commitTransaction: (session: Session) => session.end("commit"),
     rollbackTransaction: (session: Session) => session.end("rollback"),
     releaseConnection: (session: Session) => session.release(),
     async destroy() {
-      const endTurn = await turns.take();
+      const endTurn = await takeTurn(writers);
       reader?.letGo();
       // The library puts off closing until its statements are collected, so it would leave the log unmerged.
       // On a full disk the log stays, and the next start reads it.

@@ -12,9 +12,9 @@ import { InFlight, type Parts } from "./logins.ts";
 import { loadNodeKey } from "./node-key.ts";
 import { leasedSecrets, type SecretOptions } from "./secrets.ts";
 import { storedHolds, ttlMs } from "./timing.ts";
-import { keepUp, Rejected, Tokens } from "./tokens.ts";
+import { keepTokenAlive, Rejected, Tokens } from "./tokens.ts";
 
-/** A node's standing with its hub and vault. One process keeps one of these, for all of its stacks. */
+/** A node's credentials for its hub and vault. One process keeps one of these, for all of its stacks. */
 export interface Credentials {
   /** Sends a request to the hub with these headers. After a 401 it may send it again; the caller never sees one. */
   withBearer(
@@ -48,7 +48,9 @@ export async function openCredentials(node: Node, http: Http): Promise<Credentia
       if ((await files.grant()) && (await files.token())) await files.deleteGrant().catch(warn("Deleting the grant"));
     },
     async upkeep(signal) {
-      await keepUp(parts, tokens, signal).catch((error: unknown) => signal?.aborted || warn("Token upkeep")(error));
+      await keepTokenAlive(parts, tokens, signal).catch(
+        (error: unknown) => signal?.aborted || warn("Token upkeep")(error),
+      );
       await inFlight.settled();
     },
     async tokenTtlMs() {
@@ -61,11 +63,12 @@ export async function openCredentials(node: Node, http: Http): Promise<Credentia
 }
 
 function bearerHeaders({ node, files }: Parts): (token: Secret) => Promise<Record<string, string>> {
-  // A token that was leased stays so, which spares each report a reading of the ledger.
+  // A token that was leased stays so, which spares each report a reading of the notes.
   let leased: string | undefined;
   return async (token) => {
     if (leased !== token.reveal() && (await files.factsOf(token))?.leased) leased = token.reveal();
-    // Anyone with the grant can get a token like this one. A leased token was given to the key's holder alone.
+    // Anyone with the grant can get an unleased token, so it comes with proof of the node's key. A leased one needs
+    // none.
     const key = leased === token.reveal() ? undefined : await loadNodeKey(node);
     return { authorization: `Bearer ${token.reveal()}`, ...key?.proofFor(token) };
   };

@@ -13,7 +13,7 @@ import type { Node } from "../stack/node.ts";
 // The token and the grant are plain text, as other tools write and read them. What is known of them is kept beside.
 const TOKEN = "token";
 const GRANT = "bootstrap.jwt";
-const LEDGER = "credentials.json";
+const NOTES = "credentials.json";
 
 const factsSchema = z.object({
   leased: z.boolean(),
@@ -28,7 +28,7 @@ export type TokenFacts = z.infer<typeof factsSchema>;
 const holdSchema = z.object({ from: z.number(), until: z.number() });
 export type Hold = z.infer<typeof holdSchema>;
 
-const ledgerSchema = z.object({
+const notesSchema = z.object({
   /** With the hash of the token that they are about: the two files are not written in one step. */
   token: factsSchema.extend({ hash: z.string() }).optional(),
   /** A lease that the vault has not yet traded for a token, so that an outage there spends no second one. */
@@ -38,16 +38,16 @@ const ledgerSchema = z.object({
   /** `spacing` follows each lease, `upkeep` each failed upkeep, and the others a server's `Retry-After`. */
   holds: z.partialRecord(z.enum(["spacing", "upkeep", "hub", "vault"]), holdSchema).default({}),
 });
-export type Ledger = z.infer<typeof ledgerSchema>;
-export type HoldName = keyof Ledger["holds"];
+export type CredentialNotes = z.infer<typeof notesSchema>;
+export type HoldName = keyof CredentialNotes["holds"];
 
-export const CREDENTIALS = { version: 1, schema: ledgerSchema };
+export const CREDENTIALS = { version: 1, schema: notesSchema };
 
 /** Enrols the node anew: its next request logs in with this grant, whatever token it had. */
 export async function storeGrant(disk: Disk, stateDir: string, grant: string): Promise<void> {
   await disk.makeFolder(stateDir);
   // In this order, since a running agent deletes the grant after a check-in unless its token is gone.
-  for (const name of [TOKEN, LEDGER]) await disk.remove(join(stateDir, name));
+  for (const name of [TOKEN, NOTES]) await disk.remove(join(stateDir, name));
   await disk.write(join(stateDir, GRANT), `${grant}\n`);
 }
 
@@ -72,7 +72,7 @@ export class CredentialFiles {
     return this.#node.disk.remove(this.#path(GRANT));
   }
 
-  /** Replaces the token, and with it what the ledger says. */
+  /** Replaces the token, and with it what the notes say. */
   storeToken(token: Secret, facts: TokenFacts): Promise<void> {
     return this.#queued(async () => {
       await this.#node.disk.write(this.#path(TOKEN), token.reveal());
@@ -81,7 +81,7 @@ export class CredentialFiles {
   }
 
   async factsOf(token: Secret): Promise<TokenFacts | undefined> {
-    const facts = (await this.ledger()).token;
+    const facts = (await this.notes()).token;
     return facts?.hash === sha256(token.reveal()) ? facts : undefined;
   }
 
@@ -93,26 +93,26 @@ export class CredentialFiles {
     });
   }
 
-  ledger(): Promise<Ledger> {
-    return this.#queued(() => this.#readLedger());
+  notes(): Promise<CredentialNotes> {
+    return this.#queued(() => this.#readNotes());
   }
 
-  update(change: (ledger: Ledger) => Partial<Ledger>): Promise<void> {
+  update(change: (notes: CredentialNotes) => Partial<CredentialNotes>): Promise<void> {
     return this.#queued(() => this.#update(change));
   }
 
-  async #update(change: (ledger: Ledger) => Partial<Ledger>): Promise<void> {
-    const ledger = await this.#readLedger();
-    await writeStored(this.#node.disk, this.#path(LEDGER), CREDENTIALS, { ...ledger, ...change(ledger) });
+  async #update(change: (notes: CredentialNotes) => Partial<CredentialNotes>): Promise<void> {
+    const notes = await this.#readNotes();
+    await writeStored(this.#node.disk, this.#path(NOTES), CREDENTIALS, { ...notes, ...change(notes) });
   }
 
-  async #readLedger(): Promise<Ledger> {
-    const ledger = await readStored(this.#node.disk, this.#path(LEDGER), CREDENTIALS).catch((error: unknown) => {
+  async #readNotes(): Promise<CredentialNotes> {
+    const notes = await readStored(this.#node.disk, this.#path(NOTES), CREDENTIALS).catch((error: unknown) => {
       // All of it can be learnt again, so its loss need not stop a check-in.
       if (!isFailure(error, "STATE_DAMAGED")) throw error;
       this.#node.log.warn(`${error.code}: ${error.message}`);
     });
-    return ledger ?? { served: [], holds: {} };
+    return notes ?? { served: [], holds: {} };
   }
 
   async #readWord(name: string): Promise<Secret | undefined> {

@@ -26,7 +26,7 @@ export interface Issuer {
   secretAccess(token: Secret, key: NodeKey | undefined, signal?: AbortSignal): Promise<SecretAccess | undefined>;
 }
 
-export interface Tenancy {
+export interface HubIdentity {
   readonly url: string;
   readonly server: Server;
   readonly envId: string;
@@ -40,7 +40,7 @@ interface Options {
   readonly headers?: Readonly<Record<string, string>>;
 }
 
-export function hubIssuer(node: Node, http: Http, { url, server, envId, nodeId }: Tenancy): Issuer {
+export function hubIssuer(node: Node, http: Http, { url, server, envId, nodeId }: HubIdentity): Issuer {
   const identity = { env_id: envId, node_id: nodeId };
   /** Its calls give `undefined` for a reply that cannot be read. */
   const clientThatFailsOn = (isRefusal: (status: number) => boolean): Client<Options, undefined> =>

@@ -32,7 +32,7 @@ async function adoptAsGrant(parts: Parts, login: Login, signal?: AbortSignal): P
   const { node, files } = parts;
   const key = (await loadNodeKey(node)) ?? (await createNodeKey(node));
   const token = await adopt(parts, { ...login, headers: key.proofFor(login.jwt) }, false, signal);
-  // This token reads no secrets, and earlier leases are no reason to wait for one that does.
+  // This token reads no secrets, so the next lease may be taken at once.
   await files.update(({ holds }) => ({ served: [], holds: { ...holds, spacing: undefined } }));
   return token;
 }
@@ -40,17 +40,17 @@ async function adoptAsGrant(parts: Parts, login: Login, signal?: AbortSignal): P
 /** Takes a lease from the hub and trades it for the node's new token. */
 export async function logInWithLease(parts: Parts, ask: () => Promise<Lease>, signal?: AbortSignal): Promise<Secret> {
   const { node, files, holds } = parts;
-  // A lease that could not be stored, or traded, would be spent for nothing.
+  // Leases are rationed, so first check that the disk takes a write and that the vault has not asked for a pause.
   await holds.honouring("vault", () => files.update(() => ({ lease: undefined })));
   const lease = await holds.honouring("hub", ask);
   const spacing = holdFor(LEASE_SPACING_MS, node.clock.now());
-  await files.update((ledger) => ({ lease, served: [], holds: { ...ledger.holds, spacing } }));
+  await files.update((notes) => ({ lease, served: [], holds: { ...notes.holds, spacing } }));
   return redeem(parts, lease, signal);
 }
 
 /** Finishes a lease that a crash or an outage left untraded. `undefined` when there is none worth waiting for. */
 export async function resumeLease(parts: Parts, signal?: AbortSignal): Promise<Secret | undefined> {
-  const { lease } = await parts.files.ledger();
+  const { lease } = await parts.files.notes();
   if (!lease || (await parts.holds.leftMs("spacing")) === 0) return undefined;
   return redeem(parts, lease, signal);
 }

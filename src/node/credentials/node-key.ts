@@ -1,5 +1,6 @@
 import { createPrivateKey, createPublicKey, generateKeyPairSync, type KeyObject, sign } from "node:crypto";
 import { join } from "node:path";
+import { attempt } from "../../core/attempt.ts";
 import type { Secret } from "../../core/secret.ts";
 import { setAside } from "../../platform/stored-file.ts";
 import { PROOF_HEADERS, statements } from "../../protocol/credentials.ts";
@@ -18,8 +19,8 @@ export async function loadNodeKey(node: Node): Promise<NodeKey | undefined> {
   const path = pathOf(node);
   const pem = await node.disk.read(path);
   if (!pem) return undefined;
-  const key = parseKey(pem);
-  if (key) return nodeKey(key);
+  const key = attempt(() => createPrivateKey(pem));
+  if (key?.asymmetricKeyType === "ed25519") return nodeKey(key);
   node.log.warn(`STATE_DAMAGED: ${path} was damaged and is set aside as ${await setAside(node.disk, path)}.`);
   return undefined;
 }
@@ -29,15 +30,6 @@ export async function createNodeKey(node: Node): Promise<NodeKey> {
   const { privateKey } = generateKeyPairSync("ed25519");
   await node.disk.write(pathOf(node), privateKey.export({ type: "pkcs8", format: "pem" }));
   return nodeKey(privateKey);
-}
-
-function parseKey(pem: Buffer): KeyObject | undefined {
-  try {
-    const key = createPrivateKey(pem);
-    return key.asymmetricKeyType === "ed25519" ? key : undefined;
-  } catch {
-    return undefined;
-  }
 }
 
 function nodeKey(privateKey: KeyObject): NodeKey {

@@ -11,7 +11,7 @@ import type { Tokens } from "./tokens.ts";
 export interface SecretOptions {
   /** The check-in's `vault.mount`, which overrides the configured KV mount. */
   readonly mount?: string | null | undefined;
-  /** The same for every try at one directive, so that a retry takes no lease. */
+  /** The same for every try at one spec, so that a retry takes no lease. */
   readonly deploy?: string | undefined;
 }
 
@@ -63,7 +63,7 @@ async function heldLease({ files }: Parts): Promise<Secret | undefined> {
 /** A new deploy takes a lease if it may. A retry, or a look for rotated secrets, only if there is no leased token. */
 async function leaseFor(parts: Parts, tokens: Tokens, deploy: string | undefined, signal: AbortSignal): Promise<void> {
   const isNew = async (): Promise<boolean> =>
-    deploy !== undefined && !(await parts.files.ledger()).served.includes(deploy);
+    deploy !== undefined && !(await parts.files.notes()).served.includes(deploy);
   try {
     await tokens.lease(deploy ? "apply" : "renew", async () => !(await heldLease(parts)) || isNew(), signal);
   } catch (error) {
@@ -74,7 +74,7 @@ async function leaseFor(parts: Parts, tokens: Tokens, deploy: string | undefined
 
 /** From now on this deploy is a retry. */
 async function noteServed({ files }: Parts, deploy: string): Promise<void> {
-  if ((await files.ledger()).served.includes(deploy)) return;
+  if ((await files.notes()).served.includes(deploy)) return;
   await files.update(({ served }) => ({ served: [...served, deploy].slice(-MAX_SERVED) }));
 }
 

@@ -14,7 +14,7 @@ export function holdFor(ms: number, nowMs: number): Hold {
   return { from: nowMs, until: nowMs + ms };
 }
 
-/** How much of a hold is left. One that began in the future was stored under a wrong clock, and binds nobody. */
+/** How much of a hold is left. One that began in the future was stored under a wrong clock, and is ignored. */
 export function remainingMs(hold: Hold | undefined, nowMs: number): number {
   return hold && hold.from <= nowMs + LOW_TTL_MS ? Math.max(0, hold.until - nowMs) : 0;
 }
@@ -45,8 +45,8 @@ export interface Holds {
 
 export function storedHolds(files: CredentialFiles, clock: Clock): Holds {
   const holds: Holds = {
-    leftMs: async (name) => remainingMs((await files.ledger()).holds[name], clock.now()),
-    start: (name, ms) => files.update((ledger) => ({ holds: { ...ledger.holds, [name]: holdFor(ms, clock.now()) } })),
+    leftMs: async (name) => remainingMs((await files.notes()).holds[name], clock.now()),
+    start: (name, ms) => files.update((notes) => ({ holds: { ...notes.holds, [name]: holdFor(ms, clock.now()) } })),
     async honouring(server, call) {
       const retryAfterMs = await holds.leftMs(server);
       if (retryAfterMs > 0) {

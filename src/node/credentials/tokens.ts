@@ -41,7 +41,7 @@ export class Tokens {
   lease(reason: LeaseReason, wanted: () => Promise<boolean>, signal?: AbortSignal): Promise<void> {
     const parts = this.#parts;
     const ask = async (token: Secret): Promise<Secret | Rejected> => {
-      // Making up for a 401 takes a lease too, and then this one is needless.
+      // Recovering from a 401 may just have taken a lease, and then this one is needless.
       if ((await parts.holds.leftMs("spacing")) > 0) return token;
       const key = await loadNodeKey(parts.node);
       return logInWithLease(parts, () => parts.issuer.lease(token, key, reason, signal), signal).catch(asRejected);
@@ -105,7 +105,8 @@ export class Tokens {
     const key = await loadNodeKey(parts.node);
     const challenge = key && (await holds.honouring("hub", () => issuer.challenge(signal)));
     if (!key || !challenge) return undefined;
-    // Only a node that would otherwise be stranded leases early. With a living token, the 401 was a stray one.
+    // A lease is taken ahead of time only if the token is really dead. If the vault still knows it, the 401 was a stray
+    // one.
     const early = (await holds.leftMs("spacing")) > 0;
     if (early && old && (await lookUp(vault, old, signal))) return undefined;
     const token = await logInWithLease(parts, () => issuer.recover(key, challenge, signal), signal);
@@ -122,7 +123,7 @@ function asRejected(error: unknown): Rejected {
 const RETRY_MS = 60_000;
 
 /** Keeps the token alive. It makes no request while the token's TTL is known to be high. */
-export async function keepUp(parts: Parts, tokens: Tokens, signal?: AbortSignal): Promise<void> {
+export async function keepTokenAlive(parts: Parts, tokens: Tokens, signal?: AbortSignal): Promise<void> {
   const { files, holds, inFlight } = parts;
   const token = await files.token();
   if (!token || (await inFlight.using(token, () => prolong(parts, token, signal)))) return;

@@ -39,7 +39,7 @@ export interface Compose {
   readonly dockerConfig: string;
 }
 
-/** A Compose that was cut short has given no verdict, so its result must not be taken for one. */
+/** A Compose that timed out or was killed has not rejected the stack, so that is reported as a temporary failure. */
 export function requireFinished(result: ProcessResult, task: string): ProcessResult {
   if (!result.timedOut && !result.killed) return result;
   const how = result.timedOut ? "ran out of time" : "was killed";

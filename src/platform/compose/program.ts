@@ -43,7 +43,7 @@ export function composeProgram(configured?: string | readonly string[], env: Nod
     const now = stamp();
     if (known?.stamp === now && Math.abs(Date.now() - known.atMs) < VERSION_KEPT_MS) return known;
     const usual = findProgram(candidates(words, path), dockerConfig, words).catch((error: unknown) => {
-      // Not remembered: it may have been cut short.
+      // A failure is not cached, since the search may only have timed out.
       known = undefined;
       throw error;
     });

@@ -68,7 +68,7 @@ export interface HttpReply {
 const MAX_REPLY_BYTES = 8 * 1024 * 1024;
 /** Checking a value takes far more memory than its two bytes. A caller that allows larger replies allows any number. */
 const MAX_REPLY_VALUES = 250_000;
-/** A server's slip must not silence a node for days. */
+/** A mistaken `Retry-After` must not silence a node for days. */
 const MAX_RETRY_AFTER_MS = 3_600_000;
 
 /** Sends a request and reads its whole reply, up to a limit. */

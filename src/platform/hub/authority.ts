@@ -22,7 +22,7 @@ export type PlacementConfig = NonNullable<AgentConfig["placement"]>;
 
 /** The authority's 409. */
 export class Refusal extends Failure {
-  /** The hub says whether a refusal will pass; protocol 1 does not. */
+  /** Whether the authority said if the refusal is temporary. The hub does; other authorities do not. */
   readonly graded: boolean;
 
   constructor(code: string | undefined, detail: string) {

@@ -35,7 +35,7 @@ export function hubFailure(reply: HttpReply, what: string, nowMs: number): Failu
   return new Failure("HUB_REFUSED", fact, { remedy });
 }
 
-/** A page of HTML from a proxy says nothing that the status does not. */
+/** The reason in a JSON error. Other bodies, such as a proxy's HTML page, add nothing to the status. */
 function reasonIn({ json, text: whole }: HttpReply): string {
   const body = json as { detail?: unknown; message?: unknown; error?: unknown } | null | undefined;
   const reason = body?.detail ?? body?.message ?? body?.error;

@@ -108,7 +108,7 @@ export function kvBody({ text }: HttpReply): KvBody {
   }
 }
 
-/** A number is an object too, with the field `value`, which is the default key. */
+/** A `LosslessNumber` must not pass for a secret: it is an object with the field `value`, the default key. */
 function fieldsOf(value: unknown): Fields | null {
   const isMap = typeof value === "object" && !Array.isArray(value) && !(value instanceof LosslessNumber);
   return isMap ? (value as Fields | null) : null;

@@ -33,6 +33,7 @@ export const hubApi = {
     method: "POST",
     path: "/v1/tokens",
     summary: "Make an operator's token; the reply is the only time that it is shown",
+    // Not for an admin token that is limited to environments or stacks, which could make itself a wider one.
     access: { role: "admin", reach: "hub" },
     body: createTokenSchema,
     reply: createdTokenSchema,

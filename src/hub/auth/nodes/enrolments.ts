@@ -69,7 +69,7 @@ export function isInForce(enrolment: Enrolment | undefined, claims: NodeClaims):
 }
 
 /** A grant belongs to whoever shows it first, and afterwards only to the holder of that one's key or token. */
-export function judgeClaim(enrolment: Enrolment | undefined, claim: Claim): "first" | "repeat" | "taken" | "void" {
+export function kindOfClaim(enrolment: Enrolment | undefined, claim: Claim): "first" | "repeat" | "taken" | "void" {
   const { claims, publicKey, tokenHash } = claim;
   if (enrolment?.offered_jti === claims.grant_jti && enrolment.env_id === claims.env_id) return "first";
   if (!isInForce(enrolment, claims)) return "void";
@@ -85,7 +85,7 @@ export const REFUSALS = {
 export async function claimGrant(tx: Tx, claim: Claim): Promise<string | undefined> {
   const { env_id, node_id, grant_jti } = claim.claims;
   await tx.lock(enrolmentLock(node_id));
-  const verdict = judgeClaim(await findEnrolment(tx.db, node_id), claim);
+  const verdict = kindOfClaim(await findEnrolment(tx.db, node_id), claim);
   if (verdict === "taken" || verdict === "void") return REFUSALS[verdict];
   const token_hash = claim.tokenHash;
   if (verdict === "repeat") {

@@ -36,7 +36,7 @@ interface Signed {
 
 const LEASES_PER_HOUR = 5;
 const HOUR_MS = 3_600_000;
-/** Longer than a token lives by default. A signature names its token, so after that it is of no use. */
+/** How long a used request is remembered against replay. It names its token, which by default has expired by then. */
 export const LEASE_MEMORY_MS = 48 * HOUR_MS;
 
 const lease = route(agentApi.lease, async ({ hub, caller, body, request }) => {
@@ -79,7 +79,7 @@ export const leaseRoutes: readonly Route[] = [lease, challenge, recover];
 /** `undefined` unless the node's key signed the request, and this is its first use. */
 async function issue(hub: Hub, signed: Signed): Promise<Lease | undefined> {
   const { nodeId, envId, role } = signed;
-  // Before the write, so that a stranger cannot make the hub take a lock.
+  // Checked before the write, so that an unauthenticated caller cannot make the hub take a lock.
   const seen = await findEnrolment(hub.db, nodeId);
   if (!isSigner(seen, signed)) return undefined;
   const claims = { env_id: envId, node_id: nodeId, grant_jti: seen.grant_jti };

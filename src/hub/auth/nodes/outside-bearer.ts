@@ -6,7 +6,7 @@ import type { HubRequest } from "../../http/route.ts";
 import { type Hub, perHub } from "../../hub.ts";
 import type { OutsideLink } from "../../secrets/outside-link.ts";
 import { prepared } from "../../store/prepared.ts";
-import { claimGrant, isInForce, judgeClaim, provenKey, REFUSALS } from "./enrolments.ts";
+import { claimGrant, isInForce, kindOfClaim, provenKey, REFUSALS } from "./enrolments.ts";
 import { type NodeClaims, nodeClaimsSchema, ROLES } from "./jwts.ts";
 
 interface Identity {
@@ -40,7 +40,7 @@ export async function outsideBearer(
   const [enrolment] = await enrolmentOf(hub, claims.node_id);
   if (isInForce(enrolment, claims) && (identity.leased || enrolment.token_hash === tokenHash)) return claims;
   const claim = { claims, tokenHash, entityId, publicKey: provenKey(request.headers, bearer) };
-  const verdict = identity.leased ? "void" : judgeClaim(enrolment, claim);
+  const verdict = identity.leased ? "void" : kindOfClaim(enrolment, claim);
   const refusal =
     verdict === "taken" || verdict === "void" ? REFUSALS[verdict] : await hub.write([], (tx) => claimGrant(tx, claim));
   if (refusal) throw new Failure("AGENT_UNAUTHENTICATED", refusal);

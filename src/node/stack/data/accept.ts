@@ -16,7 +16,7 @@ export async function acceptLoss(stack: LockedStack, id: string): Promise<boolea
   if (pending?.id !== id) return false;
   const losses = [...journal.losses.deploy, ...journal.losses.start];
   const lost = new Set(losses.filter(({ kind }) => kind === "missing").map(({ mount }) => mount.source));
-  // What only the hub remembers has no sighting to forget.
+  // A loss that only the hub knew of has no entry in `sightings` to reset, so it is listed as accepted.
   const wasSeen = ({ source }: DataMount): boolean =>
     journal.sightings?.some((last) => last.source === source) ?? false;
   const left = losses.filter(({ kind, mount }) => kind === "left" || !wasSeen(mount)).map(({ mount }) => mount);

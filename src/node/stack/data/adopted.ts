@@ -14,7 +14,7 @@ const FOUND = "found:";
 
 type SeedFile = Seeds["files"][number];
 /** `found`: written here, and the bundle has the same. `live`: written here, and the bundle's may be a stale copy. */
-type Standing = "missing" | "replaceable" | "found" | "live";
+type Provenance = "missing" | "replaceable" | "found" | "live";
 
 export interface Sorted {
   readonly toPut: SeedFile[];
@@ -35,12 +35,12 @@ export async function sparingLiveData(
   seeded: Seeded,
 ): Promise<Sorted> {
   const changed = files.filter((file) => seeded.get(file.path) !== FOUND + versionOf(file));
-  const standings = new Map<SeedFile, Standing>();
+  const provenances = new Map<SeedFile, Provenance>();
   for (const file of changed) {
     if (file.kind === "folder" || adoptedRoot(stack, file.path) === undefined) continue;
-    standings.set(file, await standingOf(stack, release, file, seeded));
+    provenances.set(file, await provenanceOf(stack, release, file, seeded));
   }
-  const those = (wanted: Standing): SeedFile[] => changed.filter((file) => standings.get(file) === wanted);
+  const those = (wanted: Provenance): SeedFile[] => changed.filter((file) => provenances.get(file) === wanted);
   const spared = new Set(those("live"));
   const liveRoots = new Set([...spared].map(({ path }) => adoptedRoot(stack, path)));
   const liveFolders = new Set([...spared].map(({ path }) => dirname(path)));
@@ -51,17 +51,17 @@ export async function sparingLiveData(
   }
   if (spared.size > 0) stack.log.warn(sparedWarning([...spared]));
   return {
-    toPut: changed.filter((file) => !spared.has(file) && standings.get(file) !== "found"),
+    toPut: changed.filter((file) => !spared.has(file) && provenances.get(file) !== "found"),
     found: those("found").map((file) => [file.path, FOUND + versionOf(file)]),
   };
 }
 
-async function standingOf(
+async function provenanceOf(
   stack: Stack,
   release: Pick<Release, "sha" | "manifest">,
   file: SeedFile,
   seeded: Seeded,
-): Promise<Standing> {
+): Promise<Provenance> {
   const { node, journal } = stack;
   const place = dataPath(stack, file.path);
   const info = await node.disk.stat(place);
@@ -75,7 +75,7 @@ async function standingOf(
   if (here === versionOf(file)) return "found";
   if (last === undefined) return "live";
   if (!last.startsWith(FOUND)) return (await isBinary(stack, release, file)) ? "live" : "replaceable";
-  // A new bundle cannot have another version from here, if nothing was written here since the last one.
+  // If the file here is unchanged since the last bundle, a new bundle's version is the author's edit and no stale copy.
   return last === FOUND + here && !journal.history.includes(release.sha) ? "replaceable" : "live";
 }
 

@@ -69,7 +69,7 @@ export function isUndoing({ current, history, healthy }: Journal, sha: string): 
 export interface Clashes {
   /** The node's file stays. */
   readonly kept: SeedFile[];
-  /** Neither side may win. */
+  /** Changed both here and in the bundle, so the deploy is refused. */
   readonly conflicts: SeedFile[];
 }
 
@@ -129,7 +129,7 @@ export async function editsToKeep(
   const deploying = intent?.kind === "deploy" && intent.release === release.id && intent.step !== "restore";
   const forward = deploying && !isUndoing(journal, release.sha);
   const { kept, conflicts } = await clashesOf(stack, release, toPut, { seeded, forward });
-  // The old container has run on since the guard looked.
+  // The check before the deploy passed, but the old container has written to these files since.
   if (conflicts.length > 0) throw conflictFailure(conflicts.map(({ path }) => path));
   if (kept.length > 0)
     log.warn(`Changed on this node, and so left as it is: ${someOf(kept.map(({ path }) => `./${path}`))}.`);

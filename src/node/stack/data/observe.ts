@@ -13,7 +13,7 @@ import { lookAgain, lookAt, lookAtFolder, type Search } from "./look.ts";
 import { dataMountsOf, knownMounts, samePlace } from "./mounts.ts";
 
 /** How many files an idle tick looks at in one place. */
-const GLANCE_LIMIT = 300;
+const IDLE_TICK_FILE_LIMIT = 300;
 const MAX_REPORTED = 200;
 
 export interface DataState {
@@ -48,7 +48,7 @@ export async function observeData(
   const superseded = (old: DataMount): boolean =>
     old.kind === "anonymous" && anonymousAt(mounts, old) >= anonymousAt(journal.mounts, old);
   const places = [...mounts, ...journal.mounts.filter((old) => !superseded(old))];
-  const limit = brief ? GLANCE_LIMIT : undefined;
+  const limit = brief ? IDLE_TICK_FILE_LIMIT : undefined;
   const { edited, isGiven } = await editsOf(stack, limit);
   const sightings: Sighting[] = [];
   const absences = new Map<string, Absence>();
@@ -84,7 +84,7 @@ export function isNoted({ journal }: Stack, { sightings, edited }: DataState): b
   return hashJson([sightings, edited]) === hashJson([journal.sightings ?? [], journal.edited]);
 }
 
-/** Looks, and remembers. A disk that takes no writes does not keep it from looking. */
+/** Observes the data and records it in the journal. It still gives the result when the disk takes no writes. */
 export async function noteData(stack: LockedStack, occasion?: Occasion): Promise<DataState> {
   const state = await observeData(stack, await stackContainers(stack), occasion);
   const first = stack.journal.sightings === null && state.sightings.length > 0;
@@ -100,7 +100,7 @@ export async function noteData(stack: LockedStack, occasion?: Occasion): Promise
   return state;
 }
 
-/** The work is done and recorded, whatever becomes of this look. `before` is the journal with its intent. */
+/** Never fails, because the work is already done and recorded. `before` is the journal with its intent. */
 export async function noteDataAfterWork(stack: LockedStack, before: Journal): Promise<void> {
   await noteData(stack, { busySinceMs: deployingSinceMs(before) }).catch(() => undefined);
 }
@@ -109,7 +109,7 @@ function deployingSinceMs({ intent }: Journal): number | undefined {
   return intent?.kind === "deploy" ? intent.started_at : undefined;
 }
 
-/** For the hub, whose dry runs and moves go by it. */
+/** Where the stack has data, for the check-in. The hub's dry runs and moves rely on it. */
 export async function reportData(
   stack: Stack,
   containers: readonly Container[],
@@ -129,7 +129,7 @@ export async function reportData(
 async function lookAnew(stack: Stack, mount: DataMount, last: Sighting | undefined, search: Search): Promise<Look> {
   const look = await lookAt(stack, mount, search);
   if (look.content !== "gone" || mount.kind === "folder") return look;
-  // What a volume only stands for, a share or a host's folder, outlives it.
+  // A volume that only points to a share or a host's folder can be removed without losing the data.
   if (last?.content === "remote") return { ...look, content: "remote" };
   return last?.disk !== undefined && last.path ? lookAtFolder(stack, mount.source, last.path, search) : look;
 }
@@ -138,7 +138,7 @@ function anonymousAt(mounts: readonly DataMount[], place: DataMount): number {
   return mounts.filter((mount) => mount.kind === "anonymous" && samePlace(mount, place)).length;
 }
 
-/** A journal from before sightings knows only where the mounts were. One that has gone since may have held anything. */
+/** An older tugd's journal has mounts but no `sightings`. A mount that has gone since is presumed to have held data. */
 function presumed({ journal }: Stack, { source, content, boot }: Look): Sighting | undefined {
   const upgraded = journal.sightings === null && journal.history.length > 0;
   const known = journal.mounts.some((mount) => mount.source === source);

@@ -46,15 +46,15 @@ export async function seedData(stack: LockedStack, release: Release): Promise<vo
   found.push(...kept.map((file): [string, string] => [file.path, versionOf(file)]));
   const data_roots = [...new Set([...stack.journal.data_roots, ...roots.map(({ path }) => path)])];
   if (data_roots.length > stack.journal.data_roots.length) await stack.record({ data_roots });
-  const sower = new Sower(stack, release, seeds, new Map(seeded));
+  const seeder = new Seeder(stack, release, seeds, new Map(seeded));
 
   try {
     for (const [path, version] of stale.reverse()) {
-      await sower.withdraw(path, version);
+      await seeder.withdraw(path, version);
       seeded.delete(path);
     }
     for (const file of changed) {
-      await sower.put(file, seeded.get(file.path));
+      await seeder.put(file, seeded.get(file.path));
       seeded.set(file.path, versionOf(file));
     }
     for (const [path, version] of found) seeded.set(path, version);
@@ -65,13 +65,13 @@ export async function seedData(stack: LockedStack, release: Release): Promise<vo
   for (const root of roots) {
     const file = files.find(({ path }) => path === root.path);
     // The engine would make a folder in place of a mounted file that has gone.
-    if (!root.folder && file && !(await disk.stat(dataPath(stack, root.path)))) await sower.put(file, undefined);
-    await sower.prepareMount(root, file !== undefined);
+    if (!root.folder && file && !(await disk.stat(dataPath(stack, root.path)))) await seeder.put(file, undefined);
+    await seeder.prepareMount(root, file !== undefined);
   }
-  await sower.settleOwners();
+  await seeder.settleOwners();
 }
 
-class Sower {
+class Seeder {
   readonly #stack: LockedStack;
   readonly #release: Release;
   readonly #owners: DataOwners;

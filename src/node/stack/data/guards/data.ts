@@ -29,7 +29,7 @@ function runningServices({ journal }: Stack, release: Release): string[] {
   return expectedServices(release, journal.finished[release.sha] ?? []).map(([service]) => service);
 }
 
-/** The data that these services of a release lack. It is remembered, for an operator to accept. */
+/** The data that these services of a release lack. The losses are recorded, so that an operator can accept them. */
 async function missingFor(stack: LockedStack, release: Release, services: readonly string[]): Promise<Loss[]> {
   const state = await noteData(stack);
   let losses: Loss[] = [];

@@ -37,18 +37,23 @@ export interface Candidate extends Pick<Release, "sha" | "manifest" | "services"
 export async function guardDeploy(stack: LockedStack, release: Release, target: Target): Promise<void> {
   const seeds = await readReleaseFile(stack.node.disk, releasePaths(releaseDir(stack.paths, release.id)).seeds, SEEDS);
   const candidate = { ...release, model: await readModel(stack, release.id), seeds };
-  const { losses, refusal } = await judge(stack, candidate, target, await noteData(stack));
+  const { losses, refusal } = await findLosses(stack, candidate, target, await noteData(stack));
   await recordLosses(stack, { deploy: losses });
   if (refusal) throw refusal;
 }
 
 /** The same for a dry run: it remembers nothing. */
 export async function foreseeDeploy(stack: Stack, candidate: Candidate, target: Target): Promise<void> {
-  const { refusal } = await judge(stack, candidate, target, await observeData(stack, await stackContainers(stack)));
+  const { refusal } = await findLosses(
+    stack,
+    candidate,
+    target,
+    await observeData(stack, await stackContainers(stack)),
+  );
   if (refusal) throw refusal;
 }
 
-async function judge(
+async function findLosses(
   stack: Stack,
   candidate: Candidate,
   target: Target,
@@ -129,7 +134,7 @@ function keepOrList({ service, target }: DataMount, keep: string): string {
   return `${keep}, or add \`data_moved: ["${service}:${target}"]\` to tugd.yaml.`;
 }
 
-/** What tugd cannot look into is not known to hold the data. */
+/** False for a place that tugd cannot look into, since the data may not be there. */
 async function holdsData(stack: Stack, { search }: DataState, mount: DataMount, beneath = ""): Promise<boolean> {
   return mount.kind !== "anonymous" && (await lookAt(stack, mount, search, beneath)).content === "data";
 }

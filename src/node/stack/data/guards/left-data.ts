@@ -68,7 +68,7 @@ export function usersOf({ mounts }: Layout, old: DataMount): PlannedMount[] {
 /** `undoing`: the release is an earlier one, which need not keep the mounts that came after it. */
 export function displacements(before: readonly DataMount[], after: Layout, undoing: boolean): Displacement[] {
   return before.flatMap((from) =>
-    heirsOf(from, before, after).flatMap((service) => {
+    successorsOf(from, before, after).flatMap((service) => {
       const [had, gets] = [before.filter((old) => old.service === from.service), ownedBy(after.mounts, service)];
       const whole = wholeDisplacement(from, service, had, gets);
       const added = whole?.to?.target !== from.target;
@@ -88,7 +88,7 @@ function ownedBy<Mount extends DataMount>(mounts: readonly Mount[], service: str
 }
 
 /** A service that has gone was removed on purpose, unless a new one has the same path: then it was most likely renamed. */
-function heirsOf(old: DataMount, before: readonly DataMount[], { services, unjudged, mounts }: Layout): string[] {
+function successorsOf(old: DataMount, before: readonly DataMount[], { services, unjudged, mounts }: Layout): string[] {
   if (services.includes(old.service)) return unjudged.includes(old.service) ? [] : [old.service];
   if (mounts.some(({ source }) => source === old.source)) return [];
   return mounts

@@ -32,7 +32,7 @@ export interface Tracked {
   readonly absence?: Absence;
 }
 
-/** That of a place which is not there. */
+/** The identity of a volume or folder that does not exist. */
 export const NO_IDENTITY = "none";
 const SCRATCH_PATH = /(^|[/._-])(te?mp|caches?|scratch|spool|run|locks?)($|[/._-])/i;
 /** The engine makes a missing folder just after the time that it gives as the container's start. */
@@ -42,7 +42,7 @@ export function hasData({ content }: Pick<Look, "content">): boolean {
   return content !== "empty" && content !== "gone";
 }
 
-/** No service deletes such a file to tidy up. */
+/** A database's file or marker. No service deletes one to tidy up, so its absence means lost data. */
 export function isDatabase(path: string): boolean {
   return marksDatabase(basename(path)) || isDatabaseFile(path);
 }
@@ -59,7 +59,7 @@ export function track(last: Sighting | undefined, look: Look, circumstances: Cir
   const missing = (absence: Absence): Tracked => ({ sighting: last, absence });
   if (isUnmounted(last, look)) return missing("unmounted");
   if (look.content === "gone") {
-    // Whatever takes the place of one that tugd cannot look into is another, even if nothing tells the two apart.
+    // tugd cannot look inside, so it remembers that the place was gone: whatever appears under that name later is new.
     return { sighting: last.content === "unseen" ? { ...last, identity: NO_IDENTITY } : last, absence: "gone" };
   }
   if (look.identity === last.successor) return missing("made anew");
@@ -108,7 +108,7 @@ function emptiedItself(
   return last.scratch === true || targets.every((target) => SCRATCH_PATH.test(target));
 }
 
-/** A backup is put back before its service starts. What was all written after the start is a new beginning. */
+/** Whether the service started on an empty folder. A restored backup would have files from before that start. */
 function startedOnNothing({ ages }: Look, { runs }: Circumstances): boolean {
   if (!ages?.folderMs || runs.length === 0) return false;
   const startedMs = Math.max(...runs.map((run) => run.startedMs));

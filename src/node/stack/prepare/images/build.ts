@@ -71,7 +71,7 @@ export async function buildImages(
   }
   const trouble = registryTrouble(result.reason);
   if (trouble === "away" || (trouble === "login" && !STEP_FAILED.test(result.reason))) throw registryFailure(fact);
-  // A lost engine is not the bundle's fault.
+  // Throws if the engine has gone away, which must not be reported as a fault of the bundle.
   await node.engine.info();
   throw new Failure("BUILD_FAILED", fact, {
     remedy: "What runs was not touched. Correct the build and publish again.",

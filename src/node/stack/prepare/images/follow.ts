@@ -7,7 +7,7 @@ import { byDigest, digestsIn, isOnDockerHub } from "./names.ts";
 import { fetchedAs } from "./pins.ts";
 import { type AskRegistry, REGISTRY_TIMEOUT_MS, registryTrouble } from "./registry.ts";
 
-/** For an image that may never have been in a registry. */
+/** A shorter wait, for an image that may never have been in a registry. */
 const DOUBTFUL_TIMEOUT_MS = 4000;
 
 /** The image that a service gets unless another is fetched. */
@@ -60,7 +60,7 @@ export async function followTag(
   ask: AskRegistry,
 ): Promise<Followed> {
   const { from, digests } = originOf(reference, candidate);
-  // Anyone may own that name on Docker Hub.
+  // A local image is not replaced by one of the same name on Docker Hub, where anyone may own that name.
   if (from === "here" && isOnDockerHub(reference) && !forced) return { madeHere: true };
 
   const timeoutMs = from === "registry" || forced ? REGISTRY_TIMEOUT_MS : DOUBTFUL_TIMEOUT_MS;

@@ -91,20 +91,20 @@ export function lookFor(journal: Past, target: Target, running: Release | undefi
   if (published !== undefined)
     return isOwed(journal, published, generation) && !seenFor(journal, target) ? look : "none";
 
-  // This server does not tell a publish from a refresh, so only another bundle is surely one.
+  // Other servers do not say whether this is a publish or a refresh. Only a different bundle is surely a publish.
   if (!running || running.sha !== sha) return look;
   const sameVars = hashJson(running.vars) === hashJson(declaredVars(running.manifest.vars, target.vars));
   return sameVars ? "policy" : "none";
 }
 
-/** What the publish behind this order has found already, in a deploy that had to wait or that failed. */
+/** The images that this spec's publish has already resolved, in a deploy that had to wait or that failed. */
 export function seenFor(journal: Past, { sha, published, generation, retained }: Target): TagsSeen | undefined {
   const seen = journal.tags_seen;
   if (!published || retained || seen?.sha !== sha || seen.publish !== published) return undefined;
   return isOwed(journal, published, generation) ? seen : undefined;
 }
 
-/** The order is that publish, or the node has carried out nothing since. */
+/** Whether the node has yet to carry out that publish: this spec is the publish, or nothing was deployed since. */
 function isOwed({ current }: Past, published: number, generation: number | null): boolean {
   return published === generation || published > (current?.generation ?? 0);
 }

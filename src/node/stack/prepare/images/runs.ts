@@ -35,7 +35,10 @@ export async function movedSinceLastRun({ node, paths, journal }: Stack, release
   return earlier ? servicesWithMovedTags(earlier, release) : [];
 }
 
-/** The journal's `images_before`, once `release` is entered. With the images of another, it has that one's past. */
+/**
+ * The journal's `images_before`, with `release` added. If its images are the previous release's, it inherits that one's
+ * entry.
+ */
 export function imagesBefore(
   journal: Journal,
   { id, sha }: Release,

@@ -13,24 +13,27 @@ import type { Draft } from "../stage/draft.ts";
 import { readModel } from "../stage/model-file.ts";
 import { isNamedAfter, isOutside, keyOf, namesOf, type Thing, thingsOf } from "./reach.ts";
 
-/** Keeps an order that has limits to what is the stack's own or was before, and notes what the stack has outside itself. */
+/**
+ * Refuses a limited token's deploy if it names something new that is not the stack's own. Records what the stack
+ * shares.
+ */
 export async function guardReach(stack: LockedStack, draft: Draft, { limits }: Target): Promise<void> {
   const things = thingsOf(draft.model, stack.name);
-  if (limits) await refuseForeign(stack, draft, things, limits);
+  if (limits) await refuseOthersThings(stack, draft, things, limits);
   const outside = things.filter((thing) => isOutside(thing, stack.name));
   const shared = [...new Set(outside.map(keyOf))].slice(0, MAX_SHARED);
   if (shared.join() !== stack.journal.shared.join()) await stack.record({ shared });
 }
 
-async function refuseForeign(stack: LockedStack, draft: Draft, things: Thing[], limits: Limits): Promise<void> {
+async function refuseOthersThings(stack: LockedStack, draft: Draft, things: Thing[], limits: Limits): Promise<void> {
   const had = new Set([...limits.shared, ...stack.journal.shared, ...(await holdingsOf(stack)).things.map(keyOf)]);
   const added = things.filter((thing) => !had.has(keyOf(thing)));
   if (added.length === 0) return;
   const isTaken = await takenByOthers(stack, limits.namesakes);
-  const foreign: Thing[] = [];
-  for (const thing of added) if (isOutside(thing, stack.name) || (await isTaken(thing))) foreign.push(thing);
-  const asWritten = foreign.length > 0 && !limits.bundle ? await keysAsWritten(stack, draft, limits.values) : [];
-  const refused = foreign.filter((thing) => !asWritten.includes(keyOf(thing)));
+  const others: Thing[] = [];
+  for (const thing of added) if (isOutside(thing, stack.name) || (await isTaken(thing))) others.push(thing);
+  const asWritten = others.length > 0 && !limits.bundle ? await keysAsWritten(stack, draft, limits.values) : [];
+  const refused = others.filter((thing) => !asWritten.includes(keyOf(thing)));
   if (refused.length === 0) return;
   const places = [...new Set(refused.map((thing) => describe(thing, refused, draft)))];
   throw new Failure(
@@ -42,7 +45,7 @@ async function refuseForeign(stack: LockedStack, draft: Draft, things: Thing[], 
   );
 }
 
-/** What a wider token's bundle names whatever the limited values are. */
+/** What a wider token's bundle names by itself, with placeholders for the values that a limited token set. */
 async function keysAsWritten(stack: LockedStack, { bundle, vars }: Draft, unknownVars: string[]): Promise<string[]> {
   const { node, name, paths } = stack;
   const workDir = join(paths.staging, "limits");
@@ -81,7 +84,7 @@ export async function holdingsOf(stack: Stack): Promise<Holdings> {
       holdings.things.push(...thingsOf(await readModel(stack, id), stack.name, names));
       holdings.builtIds.push(...built.map(([, { image }]) => image.id));
     } catch {
-      // A damaged release vouches for nothing, and the engine still tells what its containers have.
+      // A damaged release is skipped. What its containers use is still learnt from the engine.
     }
   }
   return holdings;

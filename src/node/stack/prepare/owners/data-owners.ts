@@ -93,7 +93,7 @@ export class DataOwners {
     const mode = wanted?.mode ?? usual;
     const isAsGiven = info.mode === (was?.mode ?? usual);
     if (mode !== undefined && mode !== info.mode && isAsGiven) await node.disk.chmod(place, mode);
-    // Never back to root: an image that now starts as root tends to become the same user as before.
+    // Ownership never goes back to root: an image that now starts as root tends to drop to the same user as before.
     if (!wanted || (wanted.owner.every((id) => id === 0) && !wanted.needsOwner)) return;
     const isOurs = info.uid === own?.uid || info.uid === was?.owner[0];
     if (isOurs || (wanted.needsOwner && file)) await giveAway(node.disk, place, wanted, `./${path}`);

@@ -7,7 +7,10 @@ import type { ServiceImages } from "../stage/services.ts";
 export interface ContainerUser {
   /** In the container's terms. */
   readonly ids: Owner;
-  /** It is root and has kept the right to open any file, so files may stay their author's, for whom it may then become. */
+  /**
+   * It runs as root and may open any file. Files then keep their author's owner, which may be the user that it drops
+   * to.
+   */
   readonly opensAll: boolean;
   /** The host's ids for these of the container. */
   onHost(ids: Owner): Owner;

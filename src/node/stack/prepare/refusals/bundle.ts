@@ -44,7 +44,7 @@ function renderer({ manifest }: BundleSummary): Failure | undefined {
   });
 }
 
-/** A host that belongs to no environment has no other environment's secrets to misuse. */
+/** Skipped on a host with no environment, where no other environment's secrets could reach the bundle. */
 function environment({ manifest: { env_id } }: BundleSummary, { config }: BundleContext): Failure | undefined {
   if (!env_id || config.env_id === undefined || env_id === config.env_id) return undefined;
   const fact = `The bundle is for the environment ${quoted(env_id)}, not ${quoted(config.env_id)}.`;

@@ -16,7 +16,7 @@ export interface CheckRequest {
   readonly warn?: (message: string) => void;
 }
 
-/** Whether an error is a verdict on the stack, rather than trouble on this machine. */
+/** Whether an error is a fault in the stack, rather than trouble on this machine. */
 export function isRefusal(error: unknown): error is Failure {
   return isFailure(error) && /^(BUNDLE_|MANIFEST_|COMPOSE_INVALID|ENV_INCOMPLETE|PRIVILEGED_REFUSED)/.test(error.code);
 }

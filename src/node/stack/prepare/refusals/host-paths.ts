@@ -1,5 +1,5 @@
 import { basename, dirname, join, resolve } from "node:path";
-import { isPossiblePath, isWithin } from "../../../../bundle/paths.ts";
+import { isPossiblePath, isWithin, MAX_LINKS } from "../../../../bundle/paths.ts";
 import type { Disk } from "../../../../platform/disk.ts";
 
 const ENGINE_SOCKETS = ["/run/docker.sock", "/var/run/docker.sock", "/run/containerd/containerd.sock"];
@@ -31,7 +31,7 @@ function holdsEngineSocket(path: string): boolean {
 }
 
 /** Also for a path that does not exist yet. `undefined` when it cannot be told. */
-async function realPathOf(disk: Disk, path: string, linksLeft = 40): Promise<string | undefined> {
+async function realPathOf(disk: Disk, path: string, linksLeft = MAX_LINKS): Promise<string | undefined> {
   const real = await disk.realPath(path).catch(() => null);
   if (real !== undefined || path === "/") return real ?? (path === "/" ? path : undefined);
   const parent = await realPathOf(disk, dirname(path), linksLeft);

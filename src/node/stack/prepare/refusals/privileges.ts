@@ -181,18 +181,18 @@ const HARMLESS_BUILD_KEYS = words(`additional_contexts args context dockerfile d
 
 export function servicePrivileges(name: string, service: ComposeService): Finding[] {
   return [
-    ...judge(`services.${name}`, service, SERVICE_RULES, HARMLESS_SERVICE_KEYS),
-    ...judge(`services.${name}.build`, service.build ?? {}, BUILD_RULES, HARMLESS_BUILD_KEYS),
+    ...reachingKeys(`services.${name}`, service, SERVICE_RULES, HARMLESS_SERVICE_KEYS),
+    ...reachingKeys(`services.${name}.build`, service.build ?? {}, BUILD_RULES, HARMLESS_BUILD_KEYS),
     ...HOOKS.flatMap((kind) =>
       (service[kind] ?? []).flatMap((hook) =>
-        judge(`services.${name}.${kind}`, hook, SERVICE_RULES, HARMLESS_HOOK_KEYS),
+        reachingKeys(`services.${name}.${kind}`, hook, SERVICE_RULES, HARMLESS_HOOK_KEYS),
       ),
     ),
   ];
 }
 
 /** A key from a later Compose counts as reaching the host until it is listed here. */
-function judge(at: string, settings: Mapping, rules: Record<string, Rule>, harmless: Set<string>): Finding[] {
+function reachingKeys(at: string, settings: Mapping, rules: Record<string, Rule>, harmless: Set<string>): Finding[] {
   return Object.entries(settings)
     .filter(([key]) => !harmless.has(key) && !key.startsWith("x-"))
     .flatMap(([key, value]) =>

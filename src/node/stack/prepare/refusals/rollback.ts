@@ -4,7 +4,9 @@ import { shortSha } from "../../../../core/text.ts";
 import type { Target } from "../../spec.ts";
 import type { Stack } from "../../stack.ts";
 
-/** An old bundle may not understand the data that a newer one has migrated, so going back takes a word. */
+/**
+ * An old bundle may not understand the data that a newer one has migrated, so going back must be asked for explicitly.
+ */
 export function refuseRollback({ node, journal }: Stack, target: Target, manifest: Manifest): void {
   const { history, current } = journal;
   const { sha } = target;
@@ -16,7 +18,7 @@ export function refuseRollback({ node, journal }: Stack, target: Target, manifes
   if (!target.allowRollback) {
     throw new Failure("ROLLBACK_REFUSED", fact, { remedy: "To go back, use `tugd rollback` or --allow-rollback." });
   }
-  // A directive is not signed, so it may not bring back any old bundle that once was.
+  // The hub's request is not signed, so it may not bring back just any old bundle that was.
   if (node.config.trusted_keys && sha !== history.at(-2)) {
     throw new Failure(
       "ROLLBACK_REFUSED",

@@ -1,4 +1,4 @@
-// Values for the secrets and vars that are not known yet, or that must be kept out of an error.
+// Placeholders for the secrets and vars that are not known yet, or that must be kept out of an error.
 import { isFailure } from "../../../../core/failure.ts";
 import { envTexts, type Templates, type Values } from "./env-text.ts";
 import { type Loaded, loadProject, type Rejected } from "./load.ts";
