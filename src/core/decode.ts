@@ -15,3 +15,9 @@ export function decodeText(input: Uint8Array | string): string {
 export function isDecodable(bytes: Uint8Array): boolean {
   return isUtf8(bytes) || !decodeBytes(bytes).includes("\uFFFD");
 }
+
+/** The token that a file or a variable holds: one word that can go in a header. `undefined` for anything else. */
+export function tokenIn(content: Uint8Array | string | undefined): string | undefined {
+  const word = decodeText(content ?? "").trim();
+  return /^[!-~]+$/.test(word) ? word : undefined;
+}

@@ -1,9 +1,8 @@
 import { LosslessNumber, parse } from "lossless-json";
 import type { z } from "zod";
-import { hashJson } from "../core/canonical-json.ts";
+import { hashJson, jsonSize } from "../core/canonical-json.ts";
 import { decodeText } from "../core/decode.ts";
 import { Failure } from "../core/failure.ts";
-import { jsonSize } from "../core/json-size.ts";
 import type { Disk } from "../platform/disk.ts";
 
 export const DIGEST = /^sha256:[0-9a-f]{64}$/;

@@ -1,7 +1,7 @@
 import type { z } from "zod";
 import { attempt } from "../core/attempt.ts";
+import { jsonSize } from "../core/canonical-json.ts";
 import { Failure, isFailure } from "../core/failure.ts";
-import { jsonSize } from "../core/json-size.ts";
 import type { Disk } from "./disk.ts";
 
 /** A JSON file of tugd's own. On disk it also has `format`, its version. */

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { packFolder } from "../../src/bundle/pack.ts";
-import { fileSecrets } from "../../src/node/credentials/file-secrets.ts";
+import { fileSecrets } from "../../src/node/credentials/local-secrets.ts";
 import { renderModel } from "../../src/node/stack/prepare/render/model.ts";
 import { systemDisk as disk } from "../../src/platform/disk.ts";
 import { tempDir } from "../lab/index.ts";

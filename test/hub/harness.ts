@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, afterEach, beforeAll, describe } from "vitest";
 import { Redactor } from "../../src/core/redactor.ts";
-import { ensureAdminToken } from "../../src/hub/auth/admin-token.ts";
+import { ensureAdminToken } from "../../src/hub/auth/tokens.ts";
 import { serve } from "../../src/hub/http/server.ts";
 import { openHub } from "../../src/hub/open.ts";
 import { DEFAULT_LIMITS, type HubSettings, type Limits } from "../../src/hub/settings.ts";

@@ -11,7 +11,7 @@ import { systemDisk as disk } from "../../platform/disk.ts";
 import { withWorkDir } from "../../platform/work-dir.ts";
 import { commandLog, print, runnable } from "../command.ts";
 import { usage } from "../usage.ts";
-import { type PackFlags, packOptions, withPackFlags } from "./pack-flags.ts";
+import { type PackFlags, packOptions, withPackFlags } from "./pack.ts";
 
 interface Flags extends PackFlags {
   readonly config?: string;

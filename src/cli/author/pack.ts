@@ -1,8 +1,7 @@
 import type { Command } from "commander";
-import { packFolder } from "../../bundle/pack.ts";
+import { type PackOptions, packFolder } from "../../bundle/pack.ts";
 import { BUNDLE_SUFFIX } from "../../bundle/select-files.ts";
-import { commandLog, print, runnable } from "../command.ts";
-import { type PackFlags, packOptions, withPackFlags } from "./pack-flags.ts";
+import { commandLog, type JsonFlag, parsePairs, print, repeatable, runnable } from "../command.ts";
 
 export function define(command: Command): void {
   runnable(withPackFlags(command), "tugd pack ./shop -o shop.tgz", "tugd pack ./shop --sign ~/release.key")
@@ -19,4 +18,23 @@ export function define(command: Command): void {
         `Packed ${stack} into ${file}${signed ? ", signed" : ""}.\nsha ${sha}`,
       );
     });
+}
+
+export interface PackFlags extends JsonFlag {
+  readonly stack?: string;
+  readonly var?: readonly string[];
+  readonly sign?: string;
+}
+
+/** The folder, and the options that decide what its bundle holds. */
+export function withPackFlags(command: Command): Command {
+  return command
+    .argument("<dir>", "the stack's folder")
+    .option("--stack <name>", "the stack's name, instead of the one that the folder gives")
+    .option("--var <K=V>", "write a variable's value into the bundle (repeatable)", repeatable)
+    .option("--sign <keyfile>", "sign the bundle with a key from `tugd keygen`");
+}
+
+export function packOptions(flags: PackFlags): Omit<PackOptions, "outFile"> {
+  return { stack: flags.stack, values: parsePairs(flags.var), signingKey: flags.sign };
 }

@@ -4,7 +4,7 @@ import { constants } from "node:os";
 import type { Command } from "commander";
 import { SECRETS_FILE } from "../../bundle/select-files.ts";
 import { errnoOf, Failure } from "../../core/failure.ts";
-import { readSecretsFile } from "../../node/credentials/file-secrets.ts";
+import { readSecretsFile } from "../../node/credentials/local-secrets.ts";
 import { systemDisk } from "../../platform/disk.ts";
 
 export function define(command: Command): void {

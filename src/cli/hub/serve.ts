@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { type Command, Option } from "commander";
 import { Failure, toFailure } from "../../core/failure.ts";
 import { nearest } from "../../core/text.ts";
-import { ensureAdminToken } from "../../hub/auth/admin-token.ts";
+import { ensureAdminToken } from "../../hub/auth/tokens.ts";
 import { type HubPlace, openHubStore } from "../../hub/backup/place.ts";
 import { type Server, serve } from "../../hub/http/server.ts";
 import { openHub } from "../../hub/open.ts";

@@ -1,8 +1,8 @@
 import { type Command, Option } from "commander";
+import { tokenIn } from "../../core/decode.ts";
 import { backoffMs } from "../../core/duration.ts";
 import { isFailure } from "../../core/failure.ts";
 import { Secret } from "../../core/secret.ts";
-import { tokenIn } from "../../core/token.ts";
 import { systemClock } from "../../platform/clock.ts";
 import { systemDisk } from "../../platform/disk.ts";
 import { readCa, type Server } from "../../platform/http/http.ts";

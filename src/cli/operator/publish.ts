@@ -10,7 +10,7 @@ import { scratchDisk, withWorkDir } from "../../platform/work-dir.ts";
 import type { BodyOf } from "../../protocol/routes/contract.ts";
 import { fleetApi } from "../../protocol/routes/fleet.ts";
 import { stackApi } from "../../protocol/routes/stacks.ts";
-import { type PackFlags, packOptions, withPackFlags } from "../author/pack-flags.ts";
+import { type PackFlags, packOptions, withPackFlags } from "../author/pack.ts";
 import { commandLog } from "../command.ts";
 import { showPreview } from "../preview.ts";
 import { lockstepOptions, waveOptions } from "../rollout/flags.ts";

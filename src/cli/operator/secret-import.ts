@@ -4,7 +4,7 @@ import { LIMITS } from "../../bundle/limits.ts";
 import type { SecretEntry } from "../../bundle/manifest.ts";
 import { entriesOf, parseSettings, SETTINGS_FILES } from "../../bundle/settings.ts";
 import { Failure } from "../../core/failure.ts";
-import { readSecretsFile } from "../../node/credentials/file-secrets.ts";
+import { readSecretsFile } from "../../node/credentials/local-secrets.ts";
 import { systemDisk as disk } from "../../platform/disk.ts";
 import { secretApi } from "../../protocol/routes/secrets.ts";
 import { setCommand } from "../../protocol/secrets.ts";

@@ -1,7 +1,7 @@
 import { type Command, Option } from "commander";
+import { tokenIn } from "../../core/decode.ts";
 import { Failure } from "../../core/failure.ts";
 import { Secret } from "../../core/secret.ts";
-import { tokenIn } from "../../core/token.ts";
 import type { PlacementSettings } from "../../hub/placement/settings.ts";
 import { systemDisk } from "../../platform/disk.ts";
 import { stateKindSchema } from "../../protocol/placement/plan.ts";

@@ -1,7 +1,7 @@
 import { join, resolve } from "node:path";
 import { literalValue, parseEnvFile } from "../../bundle/env-template.ts";
 import { SECRETS_FILE } from "../../bundle/select-files.ts";
-import { readSecretsFile } from "../../node/credentials/file-secrets.ts";
+import { readSecretsFile } from "../../node/credentials/local-secrets.ts";
 import { WORKING_DIR_LABEL } from "../../node/stack/prepare/refusals/ownership.ts";
 import { type ComposeModel, parseModel } from "../../node/stack/prepare/render/compose-model.ts";
 import { renderEnv } from "../../node/stack/prepare/render/env-text.ts";

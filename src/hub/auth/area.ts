@@ -1,10 +1,65 @@
+import type { Selectable } from "kysely";
+import { Failure } from "../../core/failure.ts";
+import type { TokenView } from "../../protocol/fleet.ts";
 import { hubApi } from "../../protocol/routes/hub.ts";
 import type { Area } from "../area.ts";
 import { routesOf } from "../http/dispatch.ts";
 import { openApiDocument } from "../http/openapi.ts";
-import { route } from "../http/route.ts";
+import { type Route, route } from "../http/route.ts";
+import { requireEnv } from "../stacks/lookup.ts";
+import type { Db } from "../store/transaction.ts";
 import { noteShared } from "./limits.ts";
-import { tokenRoutes } from "./token-routes.ts";
+import type { AccessTables } from "./tables.ts";
+import { newToken, storeToken } from "./tokens.ts";
+
+function viewOf({ hash: _, revoked_at, ...row }: Selectable<AccessTables["operator_tokens"]>, now: number): TokenView {
+  const unrevoked = row.expires_at !== null && row.expires_at <= now ? "expired" : "active";
+  return {
+    ...row,
+    envs: JSON.parse(row.envs),
+    stacks: JSON.parse(row.stacks),
+    privileged: row.privileged === 1,
+    state: revoked_at === null ? unrevoked : "revoked",
+  };
+}
+
+async function allTokens(db: Db, now: number): Promise<TokenView[]> {
+  return (await db.selectFrom("operator_tokens").selectAll().orderBy("name").execute()).map((row) => viewOf(row, now));
+}
+
+function makesTokens({ state, role, envs, stacks }: TokenView): boolean {
+  return state === "active" && role === "admin" && envs.length + stacks.length === 0;
+}
+
+const create = route(hubApi.createToken, async ({ hub, actor, body }) => {
+  for (const envId of body.envs) await requireEnv(hub.db, envId);
+  const token = newToken();
+  await hub.write([], (tx) => storeToken(tx, token, body, actor));
+  return { name: body.name, token };
+});
+
+const list = route(hubApi.listTokens, async ({ hub }) => ({
+  now: hub.clock.now(),
+  tokens: await allTokens(hub.db, hub.clock.now()),
+}));
+
+const revoke = route(hubApi.revokeToken, ({ hub, actor, params: { name } }) =>
+  hub.write("tokens", async (tx) => {
+    const tokens = await allTokens(tx.db, tx.now);
+    const token = tokens.find((each) => each.name === name);
+    if (!token) throw new Failure("NOT_FOUND", "No token has that name.", { remedy: "See `tugd token list`." });
+    if (token.state === "revoked") return;
+    if (makesTokens(token) && tokens.filter(makesTokens).length === 1) {
+      throw new Failure("CONFLICT", `${name} is the last token that can make others.`, {
+        remedy: "Make another first, with `tugd token create NAME --role admin`.",
+      });
+    }
+    await tx.db.updateTable("operator_tokens").set({ revoked_at: tx.now }).where("name", "=", name).execute();
+    tx.event({ actor, kind: "token.revoked", detail: `Revoked the token ${name}.` });
+  }),
+);
+
+export const tokenRoutes: readonly Route[] = [create, list, revoke];
 
 const health = route(hubApi.health, async ({ hub }) => {
   await hub.db.selectFrom("environments").select("env_id").limit(1).execute();

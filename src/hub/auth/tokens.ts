@@ -1,10 +1,32 @@
 import { randomBytes } from "node:crypto";
+import { join } from "node:path";
 import { sha256 } from "../../core/canonical-json.ts";
 import { Failure } from "../../core/failure.ts";
+import type { Disk } from "../../platform/disk.ts";
 import type { CreateTokenRequest } from "../../protocol/operator.ts";
+import type { Access } from "../../protocol/routes/contract.ts";
+import type { HubRequest } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import type { Tx } from "../store/transaction.ts";
-import type { OperatorCaller } from "./caller.ts";
+import type { Caller, OperatorCaller } from "./caller.ts";
+
+export function bearerOf(request: HubRequest): string | undefined {
+  return /^Bearer +(\S+) *$/i.exec(request.headers.authorization ?? "")?.[1];
+}
+
+export async function authenticate(hub: Hub, access: Access, request: HubRequest): Promise<Caller> {
+  const bearer = bearerOf(request);
+  if (bearer && isOperatorToken(bearer)) return authenticateOperator(hub, bearer);
+  if (bearer && (access.node || access.placement || access.join)) {
+    for (const area of hub.areas) {
+      const caller = await area.authenticate?.(hub, bearer, access, request);
+      if (caller) return caller;
+    }
+  }
+  const fact = bearer ? "This hub does not accept that token here." : "The request has no bearer token.";
+  if (access.role) throw unauthenticated(fact);
+  throw new Failure("AGENT_UNAUTHENTICATED", fact, { remedy: "Enrol the node again with `tugd node add`." });
+}
 
 const PREFIX = "tugd_op_";
 
@@ -72,4 +94,22 @@ export function unauthenticated(fact: string): Failure {
     remedy:
       "Set TUGD_TOKEN or --token-file to a token from `tugd token create`, or to admin.token in the hub's data folder.",
   });
+}
+
+export const ADMIN_TOKEN_FILE = "admin.token";
+
+/** Writes `admin.token` on the first start, or when `another` is asked for because the last one was lost. */
+export async function ensureAdminToken(hub: Hub, disk: Disk, another = false): Promise<void> {
+  const path = join(hub.settings.dataDir, ADMIN_TOKEN_FILE);
+  const written = await hub.write("tokens", async (tx) => {
+    const earlier = await tx.db.selectFrom("operator_tokens").select("name").execute();
+    if (earlier.length > 0 && !another) return false;
+    const token = newToken();
+    const name = earlier.length === 0 ? "admin" : `admin-${tx.now}`;
+    await storeToken(tx, token, { name, role: "admin", envs: [], stacks: [], privileged: true }, "hub");
+    // Before the commit: a crash in between must not leave a hub that nobody can log in to.
+    await disk.write(path, `${token}\n`);
+    return true;
+  });
+  if (written) hub.log.info(`Wrote the admin token to ${path}.`);
 }

@@ -4,7 +4,7 @@ import { Failure } from "../../core/failure.ts";
 import type { Clock } from "../../platform/clock.ts";
 import { systemDisk } from "../../platform/disk.ts";
 import type { Log } from "../../platform/log.ts";
-import { ADMIN_TOKEN_FILE } from "../auth/admin-token.ts";
+import { ADMIN_TOKEN_FILE } from "../auth/tokens.ts";
 import { type KeyPlace, masterKeyPath } from "../secrets/master-key.ts";
 import { openStore, type Store } from "../store/store.ts";
 

@@ -1,12 +1,11 @@
 import { Failure, messageOf } from "../../core/failure.ts";
 import type { Log } from "../../platform/log.ts";
 import type { ErrorBody } from "../../protocol/checkin.ts";
-import { authenticate } from "../auth/authenticate.ts";
 import { actorOf, authorise, type Caller } from "../auth/caller.ts";
+import { authenticate } from "../auth/tokens.ts";
 import type { Hub } from "../hub.ts";
 import { isDatabaseAway, whyAway } from "../store/failures.ts";
-import { readText } from "./body.ts";
-import { checkParams, parseInput, parseJson, queryOf } from "./input.ts";
+import { checkParams, parseInput, parseJson, queryOf, readText } from "./input.ts";
 import { noteAnswer, spendRequest, turnAwayStranger } from "./rate-limit.ts";
 import { type HubRequest, Reply, type Route } from "./route.ts";
 

@@ -1,6 +1,6 @@
 import { sha256 } from "../../core/canonical-json.ts";
 import { Failure } from "../../core/failure.ts";
-import { bearerOf } from "../auth/authenticate.ts";
+import { bearerOf } from "../auth/tokens.ts";
 import { type Hub, perHub } from "../hub.ts";
 import type { HubRequest, Route } from "./route.ts";
 

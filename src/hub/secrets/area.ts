@@ -16,9 +16,8 @@ import { builtinRoutes } from "./builtin-routes.ts";
 import { findHolder } from "./builtin-tokens.ts";
 import { keyringOf } from "./keyring.ts";
 import { readablePaths, usesOf } from "./node-secrets.ts";
-import { obstaclesIn, restateAll, restatePaths, vaultNarrows } from "./outside-access.ts";
+import { obstaclesIn, obstacleTo, restateAll, restatePaths, vaultNarrows } from "./outside-access.ts";
 import { disableRetired, type OutsideLink, outsideLinkOf } from "./outside-link.ts";
-import { obstacleTo } from "./path-claims.ts";
 import { secretRoutes } from "./secret-routes.ts";
 import { DEFAULT_KV_MOUNT, DEFAULT_MOUNT } from "./settings.ts";
 

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { Failure } from "../../core/failure.ts";
-import { bearerOf } from "../auth/authenticate.ts";
 import { nodeClaimsSchema, ROLES } from "../auth/nodes/jwts.ts";
+import { bearerOf } from "../auth/tokens.ts";
 import { underReview } from "../backup/review-state.ts";
 import { spendRequest } from "../http/rate-limit.ts";
 import { type HubRequest, Reply, type Route, route } from "../http/route.ts";

@@ -3,7 +3,7 @@ import type { Secret } from "../../core/secret.ts";
 import type { HttpReply } from "../../platform/http/http.ts";
 import { mountPart, type Vault, type VaultCall, vaultReason } from "../../platform/vault/vault.ts";
 import { JWT_ALGORITHM, JWT_ISSUER, nodeClaimsSchema, PATHS_MARK, ROLES, type Role } from "../auth/nodes/jwts.ts";
-import { PATH_CLAIMS } from "./path-claims.ts";
+import { PATH_CLAIMS } from "./outside-access.ts";
 import { VERSIONS_KEPT } from "./secret-store.ts";
 
 export interface SetupPlan {

@@ -5,7 +5,7 @@ import { inScope, type OperatorCaller, requireReach, requireScope } from "../aut
 import { withinPrivilege } from "../auth/privilege.ts";
 import { nodeFilter } from "../auth/visible.ts";
 import { bundleReply, findBundle, storeBundle } from "../bundles/bundles.ts";
-import { boundedBody } from "../http/body.ts";
+import { boundedBody } from "../http/input.ts";
 import { type Route, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import { checkSecrets } from "../secrets/publish-check.ts";

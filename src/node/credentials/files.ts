@@ -1,10 +1,10 @@
 import { join } from "node:path";
 import { z } from "zod";
 import { sha256 } from "../../core/canonical-json.ts";
+import { tokenIn } from "../../core/decode.ts";
 import { isFailure } from "../../core/failure.ts";
 import { createQueue } from "../../core/queue.ts";
 import { Secret } from "../../core/secret.ts";
-import { tokenIn } from "../../core/token.ts";
 import type { Disk } from "../../platform/disk.ts";
 import { readStored, setAside, writeStored } from "../../platform/stored-file.ts";
 import { leaseSchema } from "../../protocol/credentials.ts";

@@ -1,9 +1,9 @@
 import { attempt } from "../../core/attempt.ts";
+import { jsonSize } from "../../core/canonical-json.ts";
 import { capped, collect } from "../../core/chunks.ts";
 import { decodeText } from "../../core/decode.ts";
 import { Failure } from "../../core/failure.ts";
 import type { FailureCode } from "../../core/failures/table.ts";
-import { jsonSize } from "../../core/json-size.ts";
 import type { Disk } from "../disk.ts";
 
 /** Who is called, and by what route. */

@@ -1,7 +1,7 @@
+import { tokenIn } from "../../core/decode.ts";
 import { Failure } from "../../core/failure.ts";
 import type { Redactor } from "../../core/redactor.ts";
 import { clipped } from "../../core/text.ts";
-import { tokenIn } from "../../core/token.ts";
 import { errorSchema } from "../../protocol/checkin.ts";
 import {
   type ActivateRequest,

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { packFolder } from "../../../src/bundle/pack.ts";
 import { collect } from "../../../src/core/chunks.ts";
 import { Failure } from "../../../src/core/failure.ts";
-import { ensureAdminToken } from "../../../src/hub/auth/admin-token.ts";
+import { ensureAdminToken } from "../../../src/hub/auth/tokens.ts";
 import { openHub } from "../../../src/hub/open.ts";
 import { DEFAULT_LIMITS } from "../../../src/hub/settings.ts";
 import { systemClock } from "../../../src/platform/clock.ts";

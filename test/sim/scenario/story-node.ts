@@ -6,7 +6,7 @@ import { openMemory } from "../../../src/node/agent/memory.ts";
 import { logFailure, logOutcome } from "../../../src/node/agent/narrate.ts";
 import { tick } from "../../../src/node/agent/tick.ts";
 import { verdictOf } from "../../../src/node/agent/verdict.ts";
-import { fileSecrets } from "../../../src/node/credentials/file-secrets.ts";
+import { fileSecrets } from "../../../src/node/credentials/local-secrets.ts";
 import { admissionOf } from "../../../src/node/gates/placement/admission.ts";
 import { applyStack, pauseStack, removeStack, resumeStack } from "../../../src/node/stack/by-hand.ts";
 import type { Node } from "../../../src/node/stack/node.ts";

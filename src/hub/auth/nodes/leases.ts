@@ -10,10 +10,10 @@ import { type Route, route } from "../../http/route.ts";
 import type { Hub } from "../../hub.ts";
 import { keyringOf } from "../../secrets/keyring.ts";
 import { readablePaths } from "../../secrets/node-secrets.ts";
-import { pathClaims } from "../../secrets/path-claims.ts";
+import { pathClaims } from "../../secrets/outside-access.ts";
 import { DEFAULT_MOUNT } from "../../secrets/settings.ts";
 import type { Tx } from "../../store/transaction.ts";
-import { bearerOf } from "../authenticate.ts";
+import { bearerOf } from "../tokens.ts";
 import {
   type Enrolment,
   enrolmentLock,

@@ -1,6 +1,6 @@
 import { join } from "node:path";
+import { tokenIn } from "../../../core/decode.ts";
 import { Secret } from "../../../core/secret.ts";
-import { tokenIn } from "../../../core/token.ts";
 import { type Http, readCa } from "../../../platform/http/http.ts";
 import { hubServer } from "../../../platform/hub/replies.ts";
 import { VAULT_SETUP_AGAIN } from "../../../protocol/secrets.ts";

@@ -1,8 +1,8 @@
 import { join } from "node:path";
+import { tokenIn } from "../../../core/decode.ts";
 import { formatAge } from "../../../core/duration.ts";
 import { isFailure } from "../../../core/failure.ts";
 import { Secret } from "../../../core/secret.ts";
-import { tokenIn } from "../../../core/token.ts";
 import { clockSkewMs, exchange, type Http, type HttpReply, readCa, urlAt } from "../../../platform/http/http.ts";
 import { hubFailure, hubServer } from "../../../platform/hub/replies.ts";
 import { lookUp } from "../../../platform/vault/tokens.ts";

@@ -1,6 +1,6 @@
 import { Failure } from "../../../core/failure.ts";
 import type { ContainerDetails } from "../../../platform/engine/engine.ts";
-import { hiddenVolumes, withVolumes } from "../data/hidden-volumes.ts";
+import { hiddenVolumes, withVolumes } from "../data/mounts.ts";
 import { containerLogs } from "../health/container-logs.ts";
 import { TIMEOUT_HINT } from "../health/deadlines.ts";
 import { type Expectation, examine, type Finding, isBroken, isGood, summarise } from "../health/examine.ts";

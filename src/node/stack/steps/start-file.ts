@@ -1,7 +1,6 @@
 import { hashJson } from "../../../core/canonical-json.ts";
 import type { Container } from "../../../platform/engine/engine.ts";
-import { hiddenVolumes, withVolumes } from "../data/hidden-volumes.ts";
-import { dataMountsOf, samePlace } from "../data/mounts.ts";
+import { dataMountsOf, hiddenVolumes, samePlace, withVolumes } from "../data/mounts.ts";
 import type { Admitted } from "../gates.ts";
 import { membersOf } from "../health/examine.ts";
 import { pinOf } from "../prepare/images/pins.ts";

@@ -8,9 +8,8 @@ import { readModel } from "../../prepare/stage/model-file.ts";
 import type { LockedStack, Stack } from "../../stack.ts";
 import type { Loss } from "../../state/data-notes.ts";
 import type { Release } from "../../state/release-record.ts";
-import { hiddenVolumes, withVolumes } from "../hidden-volumes.ts";
 import { lossFailure, missingLoss, recordLosses } from "../losses.ts";
-import { samePlace } from "../mounts.ts";
+import { hiddenVolumes, samePlace, withVolumes } from "../mounts.ts";
 import { type DataState, isNoted, noteData, observeData } from "../observe.ts";
 import { type Layout, layoutOf, type PlannedMount, usersOf } from "./left-data.ts";
 

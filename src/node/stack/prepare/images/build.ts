@@ -6,7 +6,7 @@ import { Failure } from "../../../../core/failure.ts";
 import type { Disk } from "../../../../platform/disk.ts";
 import type { Stack } from "../../stack.ts";
 import { runCompose } from "../../steps/run-compose.ts";
-import { keepPrivate } from "../owners/give.ts";
+import { keepPrivate } from "../owners/data-owners.ts";
 import type { ComposeBuild, ComposeFileSource, ComposeService } from "../render/compose-model.ts";
 import type { Draft } from "../stage/draft.ts";
 import { composeText } from "../stage/model-file.ts";

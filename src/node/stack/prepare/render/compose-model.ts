@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { attempt } from "../../../../core/attempt.ts";
+import { jsonSize } from "../../../../core/canonical-json.ts";
 import { Failure } from "../../../../core/failure.ts";
-import { jsonSize } from "../../../../core/json-size.ts";
 
 /** Far more than a stack needs, and far less than what exhausts the stack of calls. */
 const MAX_DEPTH = 500;

@@ -17,7 +17,7 @@ import {
 } from "../../state/release-record.ts";
 import { pinImages } from "../images/pins.ts";
 import { envFilesOf } from "../likely-values.ts";
-import { giveAway } from "../owners/give.ts";
+import { giveAway } from "../owners/data-owners.ts";
 import { type ComposeModel, mapValues } from "../render/compose-model.ts";
 import type { Draft } from "./draft.ts";
 import { MODEL, readModel, withoutRestart } from "./model-file.ts";

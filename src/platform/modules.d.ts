@@ -1,3 +1,19 @@
+// Types for what the build supplies, and for libraries that ship none.
+
+declare module "*.sh?raw" {
+  const text: string;
+  export default text;
+}
+
+declare module "*?bundled" {
+  export const js: string;
+  export const css: string;
+}
+
+declare module "systemd-notify" {
+  export default function notify(options: { ready?: boolean; status?: string }): Promise<unknown>;
+}
+
 // undici ships types for its index only.
 
 declare module "undici/lib/dispatcher/agent.js" {

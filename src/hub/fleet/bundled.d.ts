@@ -1,4 +1,0 @@
-declare module "*?bundled" {
-  export const js: string;
-  export const css: string;
-}
