@@ -27,6 +27,8 @@ export const FEATURES: Readonly<Record<string, Feature>> = {
   },
   folder: { what: "files from outside the stack's folder", usedBy: ({ manifest }) => manifest.folder !== undefined },
   may_be_unset: { what: "`may_be_unset`", usedBy: ({ manifest }) => manifest.may_be_unset !== undefined },
+  verify: { what: "`verify`", usedBy: ({ manifest }) => manifest.verify !== undefined },
+  watch_s: { what: "`watch_s`", usedBy: ({ manifest }) => manifest.watch_s !== undefined },
   pull: { what: "`--pull`" },
 };
 

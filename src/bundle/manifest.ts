@@ -5,6 +5,7 @@ import { someOf } from "../core/text.ts";
 import { FEATURES, lackedFeatures } from "./features.ts";
 import { invalidBundle } from "./limits.ts";
 import { modeEntrySchema } from "./modes.ts";
+import { outsideChecksSchema } from "./outside-checks.ts";
 import { cleanRelative } from "./paths.ts";
 
 /** A bundle has the second only if it `requires` something: readers from before that key refuse it by its format. */
@@ -15,6 +16,7 @@ export const MANIFEST_FILE = "bundle.json";
 /** A week: far below the 24 days at which a timer overflows and fires at once. */
 export const MAX_WAIT_S = 604_800;
 export const HEALTHY_TIMEOUT_S = 120;
+export const WATCH_S = 600;
 /** How `registries` names a secret. */
 export const SECRET_REFERENCE = /^\$\{(\w+)\}$/;
 const UPGRADE = "Upgrade tugd here, or pack it with this version.";
@@ -70,6 +72,9 @@ export const manifestSchema = z.object({
   /** The author has typed the default's own number, and means it as a limit. */
   healthy_timeout_typed: z.literal(true).optional(),
   settle_s: z.number().nonnegative().max(MAX_WAIT_S).default(5),
+  /** A crash loop that begins this soon after a deploy rolls it back. Absent means `WATCH_S`. */
+  watch_s: z.number().nonnegative().max(MAX_WAIT_S).optional(),
+  verify: outsideChecksSchema.optional(),
 });
 export type Manifest = z.output<typeof manifestSchema>;
 

@@ -2,6 +2,7 @@ import { z } from "zod";
 import { ID, STACK_NAME, VARIABLE_NAME } from "../core/names.ts";
 import { parseYamlFile, yamlFlag, yamlNumber } from "../platform/yaml-file.ts";
 import { MAX_WAIT_S, SECRET_REFERENCE, type SecretEntry } from "./manifest.ts";
+import { outsideChecksSchema } from "./outside-checks.ts";
 import { cleanRelative } from "./paths.ts";
 import { dataKey } from "./stack-paths.ts";
 
@@ -58,6 +59,8 @@ export const settingsSchema = z.strictObject({
   disk_need_bytes: yamlNumber().optional(),
   healthy_timeout_s: seconds(z.number().positive()),
   settle_s: seconds(z.number().nonnegative()),
+  watch_s: seconds(z.number().nonnegative()),
+  verify: outsideChecksSchema.transform((checks) => (checks.length > 0 ? checks : undefined)).optional(),
 });
 export type Settings = z.output<typeof settingsSchema>;
 

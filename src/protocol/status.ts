@@ -18,6 +18,8 @@ export const runningSchema = z.object({
   detail: z.string().default(""),
   /** Changes whenever one of its containers starts again, so that a bake can tell a quiet release from a restless one. */
   starts: z.string().max(64).optional(),
+  /** Why the release before may not understand the data any more, such as "it ran the job migrate". */
+  one_way: z.string().optional(),
 });
 export type Running = z.infer<typeof runningSchema>;
 

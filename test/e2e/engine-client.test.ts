@@ -1,7 +1,7 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { dockerEngine } from "../../src/platform/engine/docker.ts";
 import type { Engine } from "../../src/platform/engine/engine.ts";
-import { image, onEachEngine } from "../lab/index.ts";
+import { image, onEachEngine, until } from "../lab/index.ts";
 
 onEachEngine("the engine's client", (host) => {
   let engine: Engine;
@@ -35,6 +35,42 @@ onEachEngine("the engine's client", (host) => {
     expect(await engine.exists("network", "backend")).toBe(true);
     await engine.removeNetwork("backend");
     expect(await engine.exists("network", "backend")).toBe(false);
+  });
+
+  test("a container is asked for a page only inside its own project, and the helper is removed", async () => {
+    const run = (name: string, project: string, network: string, script = "sleep 600") => {
+      const label = `com.docker.compose.project=${project}`;
+      return host().docker([
+        "run",
+        "-d",
+        "--init",
+        "--name",
+        name,
+        "-l",
+        label,
+        "--net",
+        network,
+        image,
+        "sh",
+        "-c",
+        script,
+      ]);
+    };
+    const ask = (name: string, path = "/", port = 80) => engine.httpStatus(name, { port, path, timeoutMs: 60_000 });
+    await host().docker(["network", "create", "--internal", "inner"]);
+    await run("web", "shop", "inner", "mkdir /tmp/folder; echo up > /tmp/index.html; exec httpd -f -h /tmp");
+    await run("sidecar", "shop", "container:web");
+    await run("stranger", "other", "container:web");
+    await run("on-host", "shop", "host");
+    await until(async () => (await host().docker(["exec", "web", "netstat", "-ltn"])).includes(":80 "));
+
+    expect(await ask("sidecar")).toEqual({ status: 200 });
+    expect(await ask("web", "/folder")).toEqual({ status: 302 });
+    expect(await ask("web", "/$(reboot)%s")).toEqual({ status: expect.toBeOneOf([400, 404]) });
+    expect(await ask("web", "/", 81)).toEqual({ silence: "connection refused" });
+    expect(await ask("stranger")).toEqual({ unasked: expect.stringContaining("outside the stack") });
+    expect(await ask("on-host")).toEqual({ unasked: expect.stringContaining("host's network") });
+    expect(await host().docker(["ps", "-aq", "-f", "label=dev.tugd.helper"])).toBe("");
   });
 
   test("a container that is gone runs no command", async () => {

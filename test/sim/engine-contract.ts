@@ -133,6 +133,30 @@ const CASES: Record<string, Case> = {
     await until("loop", ({ state, restartCount }) => state === "restarting" && restartCount >= 3);
   },
 
+  async "events tell how a run ended, and a start by hand clears the count of restarts"(
+    { up, until, service },
+    { engine },
+  ) {
+    const { loop } = await up({ loop: service("sleep 1; exit 3", { restart: "always" }) });
+    const again = await until("loop", ({ state, restartCount }) => state === "running" && restartCount > 0);
+    const died = (await engine.history()).events.find((one) => one.containerId === loop.id && one.action === "die");
+    expect([died.exitCode, again.exitCode]).toEqual([3, null]);
+    expect(again.finishedAtMs).toBeGreaterThan(0);
+    expect(died.atMs).toBeLessThanOrEqual(again.startedAtMs);
+    await engine.setRestartPolicy(loop.id, "no");
+    await engine.control(loop.id, "restart");
+    expect(await engine.inspect(loop.id)).toMatchObject({ restartCount: 0 });
+  },
+
+  async "a server answers on its own port while it runs"({ up, service }, { engine, sleep }) {
+    const { web } = await up({ web: service("httpd -f -h /etc") });
+    const ask = (port: number) => engine.httpStatus(web.id, { port, path: "/group", timeoutMs: 240_000 });
+    while ("silence" in (await ask(80))) await sleep(100);
+    expect([await ask(80), await ask(81)]).toEqual([{ status: 200 }, { silence: "connection refused" }]);
+    await engine.control(web.id, "stop");
+    expect(await ask(80)).toEqual({ unasked: "it does not run" });
+  },
+
   async "a container tells its health check, and runs commands while it runs"({ up, service }, { engine }) {
     const { app } = await up({ app: service(STAYS, { healthcheck: { test: ["CMD", "true"], interval: "1h" } }) });
     const check = { command: ["true"], intervalMs: 3_600_000, timeoutMs: 30_000, startPeriodMs: 0, retries: 3 };

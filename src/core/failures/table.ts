@@ -56,6 +56,8 @@ export const failures = {
   JOB_FAILED: rejected,
   START_FAILED: rejected,
   UNHEALTHY: rejected,
+  CRASH_LOOP: rejected,
+  VERIFY_FAILED: rejected,
   RESTORE_FAILED: rejected,
   DOWN_FAILED: mendable,
 

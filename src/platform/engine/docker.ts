@@ -122,6 +122,8 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
       return { startedAtMs, events, whole: events.length < REMEMBERED_EVENTS / 2 };
     },
     exec: (id, request, signal) => execIn(socket, id, request, signal),
+    runHelper: async (request) => (await import("./helper.ts")).runHelper(socket, request),
+    httpStatus: async (id, question) => (await import("./http-status.ts")).httpStatus(socket, id, question),
     control: (id, action) => post(`/containers/${part(id)}/${action}`, { absent: action === "stop" ? [404] : [] }),
     rename: (id, name) => post(`/containers/${part(id)}/rename`, { query: { name } }),
     setRestartPolicy(id, policy) {

@@ -83,10 +83,31 @@ export interface ExecResult {
   readonly output: string;
 }
 
+/** One of the host's programs, to be run in a network namespace. It sees the host's /usr, and none of its data. */
+export interface HelperRequest {
+  /** A running container's id, or `host` for the engine's own. */
+  readonly network: string;
+  readonly command: readonly string[];
+  /** With any, it runs as root. */
+  readonly capabilities?: readonly string[];
+  readonly timeoutMs: number;
+}
+
+export interface HttpQuestion {
+  readonly port: number;
+  readonly path: string;
+  readonly timeoutMs: number;
+}
+
+/** `silence` says how the container failed to answer, and `unasked` why the request could not be made. */
+export type HttpAnswer = { readonly status: number } | { readonly silence: string } | { readonly unasked: string };
+
 export interface PastEvent extends EngineEvent {
   readonly atMs: number;
   /** The signal's number, for a `kill`. */
   readonly signal?: number | undefined;
+  /** For a `die`. */
+  readonly exitCode?: number | undefined;
 }
 
 /** What the engine remembers of its present run. */
@@ -182,6 +203,9 @@ export interface Engine {
   events(project: string | undefined, signal: AbortSignal): Promise<AsyncIterable<EngineEvent>>;
   history(): Promise<EngineHistory>;
   exec(id: string, request: ExecRequest, signal?: AbortSignal): Promise<ExecResult>;
+  runHelper(request: HelperRequest): Promise<ExecResult>;
+  /** How a container answers a GET. The request reaches nothing outside the container's project. */
+  httpStatus(id: string, question: HttpQuestion): Promise<HttpAnswer>;
   /** A container that is gone counts as stopped. */
   control(id: string, action: "stop" | "restart" | "unpause"): Promise<void>;
   rename(id: string, name: string): Promise<void>;

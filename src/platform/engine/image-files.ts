@@ -1,12 +1,11 @@
 import { posix } from "node:path";
 import { Header } from "tar/header";
 import { PROJECT_LABEL, SERVICE_LABEL } from "./engine.ts";
+import { removeLeftBehind, removeOwn } from "./helper.ts";
 import { text } from "./replies.ts";
 import type { EngineSocket } from "./socket.ts";
 
 const READER_LABEL = "dev.tugd.reads-image";
-/** A reader that is older was left by a crash. A younger one may be another stack's. */
-const LEFT_BEHIND_S = 600;
 /** The engine may first have to unpack the image, or fill its volumes. */
 const TIMEOUT_MS = 300_000;
 const MAX_LINKS = 8;
@@ -14,16 +13,7 @@ const BLOCK_BYTES = 512;
 
 /** The engine gives files only of a container, so this makes one, which is never started. */
 export async function readImageFiles(socket: EngineSocket, image: string, paths: readonly string[]): Promise<string[]> {
-  const remove = (id: string): Promise<unknown> =>
-    socket.bytes(`/containers/${id}`, { method: "DELETE", query: { v: 1 }, absent: [404, 409], timeoutMs: TIMEOUT_MS });
-  const leftBehind = await socket.json(
-    "/containers/json",
-    { query: { all: 1, filters: { label: [READER_LABEL] } } },
-    (listed: { Id: string; Created: number }[] | null) =>
-      (listed ?? []).filter(({ Created }) => Created < Date.now() / 1000 - LEFT_BEHIND_S).map(({ Id }) => text(Id)),
-  );
-  for (const id of leftBehind ?? []) await remove(encodeURIComponent(id));
-
+  await removeLeftBehind(socket, READER_LABEL);
   // An image that Compose built has its project's labels, which would make this a container of that stack.
   const Labels = { [READER_LABEL]: "true", [PROJECT_LABEL]: "", [SERVICE_LABEL]: "" };
   const json = { Image: image, Entrypoint: ["/never-started"], User: "0", Labels, HostConfig: { NetworkMode: "none" } };
@@ -35,7 +25,7 @@ export async function readImageFiles(socket: EngineSocket, image: string, paths:
     for (const path of paths) texts.push(await readFile(socket, id, path));
     return texts;
   } finally {
-    await remove(id);
+    await removeOwn(socket, id, TIMEOUT_MS);
   }
 }
 

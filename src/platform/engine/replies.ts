@@ -21,6 +21,7 @@ type RawMounts = { Type: string; Name?: string; Source: string; Destination: str
 type RawPorts = Record<string, { HostPort?: string }[] | null> | null;
 
 interface RawEndpoint {
+  NetworkID?: string;
   IPAMConfig?: { IPv4Address?: string; IPv6Address?: string } | null;
   IPAddress?: string;
   GlobalIPv6Address?: string;
@@ -281,7 +282,8 @@ export function toEvent(raw: RawEvent): EngineEvent {
 
 export function toPastEvent(raw: RawEvent): PastEvent {
   const signal = Number(raw.Actor.Attributes?.signal) || undefined;
-  return { ...toEvent(raw), atMs: Math.floor(Number(raw.timeNano) / 1e6) || 0, signal };
+  const exitCode = raw.Action === "die" ? Number(raw.Actor.Attributes?.exitCode) || 0 : undefined;
+  return { ...toEvent(raw), atMs: Math.floor(Number(raw.timeNano) / 1e6) || 0, signal, exitCode };
 }
 
 /** Without a terminal, the engine sends logs in frames: a stream byte, three zeros, a length and the text. */

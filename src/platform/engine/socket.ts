@@ -21,6 +21,7 @@ export interface EngineRequest {
   readonly method?: "GET" | "POST" | "DELETE";
   readonly query?: Record<string, string | number | object>;
   readonly json?: object;
+  readonly tar?: Buffer;
   readonly headers?: Readonly<Record<string, string>>;
   readonly timeoutMs?: number;
   readonly signal?: AbortSignal;
@@ -112,12 +113,13 @@ export class EngineSocket {
     try {
       this.#connection ??= this.#connect();
       const { agent, origin, basePath } = this.#connection;
+      const type = request.json ? "application/json" : request.tar && "application/x-tar";
       return await call.call(agent, {
         origin,
         path: `${basePath}${request.newest ? "" : `/v${version}`}${path}${query.length > 0 ? `?${query.join("&")}` : ""}`,
         method: request.method ?? "GET",
-        headers: { ...request.headers, ...(request.json && { "content-type": "application/json" }) },
-        body: request.json ? JSON.stringify(request.json) : null,
+        headers: { ...request.headers, ...(type && { "content-type": type }) },
+        body: request.json ? JSON.stringify(request.json) : (request.tar ?? null),
         headersTimeout: request.timeoutMs ?? TIMEOUT_MS,
         bodyTimeout: 0,
         signal,

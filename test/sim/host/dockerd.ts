@@ -1,4 +1,4 @@
-import type { ContainerDetails, EngineEvent, PastEvent } from "../../../src/platform/engine/engine.ts";
+import type { ContainerDetails, EngineEvent, HttpAnswer, PastEvent } from "../../../src/platform/engine/engine.ts";
 import { type Machine, wallMs } from "../kernel/process.ts";
 import type { FileSystem } from "./file-system.ts";
 
@@ -8,16 +8,20 @@ export const volumePath = (name: string) => `${DATA_ROOT}/volumes/${name}/_data`
 const SIGTERM_EXIT = 143;
 const SIGKILL_EXIT = 137;
 const FIRST_RESTART_MS = 100;
+/** After a run of this length, the wait before a restart begins at its shortest again. */
+const STEADY_RUN_MS = 10_000;
 export const REMEMBERED_EVENTS = 256;
 
 type Mutable<T> = { -readonly [Key in keyof T]: T[Key] };
 
 export interface Box extends Mutable<ContainerDetails> {
   readonly environment: Record<string, string>;
-  /** Of `echo`, `sleep` and `exit`, with `;` between them. One that starts with `trap` exits with 0 when it is stopped. */
+  /** Of `echo`, `sleep`, `httpd` and `exit`, with `;` between them. One that starts with `trap` exits with 0 when it is stopped. */
   readonly script: string;
   /** For how long after its start its health check fails. */
   readonly readyAfterMs?: number;
+  /** What its `httpd` answers for the rest of this run, in place of its `STATUS` or 200. */
+  answer?: HttpAnswer;
   output: string;
   stoppedByHand: boolean;
   /** Cancels what its present run would still do. */
@@ -53,6 +57,8 @@ export class Dockerd {
   readonly networks = new Map<string, string>();
   /** Called with nothing when the engine goes away. */
   readonly listeners = new Set<(event?: EngineEvent) => void>();
+  readonly #upstreams = new WeakMap<Box, string>();
+  readonly #quickEnds = new WeakMap<Box, number>();
   past: PastEvent[] = [];
   startedAtMs = 0;
   onAction: (box: Box, action: string) => void = () => {};
@@ -156,6 +162,17 @@ export class Dockerd {
     return box.check?.command.at(-1) !== "false" && wallMs(this.machine) - box.startedAtMs >= (box.readyAfterMs ?? 0);
   }
 
+  /** Like nginx, a server with an `UPSTREAM` knows only the container which that service had when it started. */
+  httpStatus(box: Box | undefined, port: number): HttpAnswer {
+    if (box?.state !== "running") return { unasked: "it does not run" };
+    const isReady = wallMs(this.machine) - box.startedAtMs >= (box.readyAfterMs ?? 0);
+    if (port !== 80 || !box.script.includes("httpd") || !isReady) return { silence: "connection refused" };
+    const { UPSTREAM, STATUS = "200" } = box.environment;
+    if (box.answer || !UPSTREAM) return box.answer ?? { status: Number(STATUS) };
+    const upstream = this.httpStatus(this.boxes.get(this.#upstreams.get(box)), port);
+    return "status" in upstream ? upstream : { status: 502 };
+  }
+
   /** As the execs of busy health checks do. */
   crowdOutEvents() {
     const noise = { project: "", containerId: "", action: "exec_die", atMs: wallMs(this.machine) };
@@ -190,12 +207,16 @@ export class Dockerd {
 
   #revive(box: Box) {
     Object.assign(box, { stoppedByHand: false, restartCount: 0 });
+    this.#quickEnds.delete(box);
     this.#run(box);
   }
 
   #run(box: Box) {
     const health = box.check ? "starting" : null;
     Object.assign(box, { state: "running", health, exitCode: null, startedAtMs: wallMs(this.machine) });
+    box.answer = undefined;
+    const { UPSTREAM } = box.environment;
+    if (UPSTREAM) this.#upstreams.set(box, this.of(box.project).find(({ service }) => service === UPSTREAM)?.id);
     this.#emit(box, "start");
     if (box.check) this.#checkUntilDecided(box, 0, 0);
     let runsMs = 20;
@@ -224,7 +245,10 @@ export class Dockerd {
     Object.assign(box, { exitCode, finishedAtMs: wallMs(this.machine), health: null });
     box.state = mayRestart && restarts(box) ? "restarting" : "exited";
     if (box.state === "restarting") {
-      this.#later(box, Math.min(60_000, FIRST_RESTART_MS * 2 ** box.restartCount++), () => this.#run(box));
+      const quickEnds = box.finishedAtMs - box.startedAtMs >= STEADY_RUN_MS ? 0 : (this.#quickEnds.get(box) ?? 0);
+      this.#quickEnds.set(box, quickEnds + 1);
+      box.restartCount++;
+      this.#later(box, Math.min(60_000, FIRST_RESTART_MS * 2 ** quickEnds), () => this.#run(box));
     }
     this.#emit(box, "die");
   }
@@ -239,8 +263,9 @@ export class Dockerd {
 
   #emit(box: Box, action: string, signal?: number) {
     const event = { project: box.project, containerId: box.id, action };
+    const exitCode = action === "die" ? box.exitCode : undefined;
     this.machine.world.trace(this.machine.name, `engine: ${action} ${box.name} ${box.environment.VERSION ?? ""}`);
-    this.past = [...this.past, { ...event, atMs: wallMs(this.machine), signal }].slice(-REMEMBERED_EVENTS);
+    this.past = [...this.past, { ...event, atMs: wallMs(this.machine), signal, exitCode }].slice(-REMEMBERED_EVENTS);
     this.onAction(box, action);
     if (action !== "kill") for (const listener of this.listeners) listener(event);
   }

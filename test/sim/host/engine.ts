@@ -9,7 +9,7 @@ const READ_MS = 5;
 const CHANGE_MS = 200;
 
 function detailsOf(box: Box): ContainerDetails {
-  const { environment, script, readyAfterMs, output, stoppedByHand, timers, ...details } = box;
+  const { environment, script, readyAfterMs, answer, output, stoppedByHand, timers, ...details } = box;
   return details;
 }
 
@@ -64,6 +64,8 @@ export function engineOf(process: Process, dockerd: Dockerd): Engine {
         const isCheck = command.join() === box.check?.command.join();
         return { exitCode: (isCheck ? dockerd.passes(box) : command.at(-1) !== "false") ? 0 : 1, output: "" };
       }, CHANGE_MS),
+    runHelper: notSimulated,
+    httpStatus: (id, { port }) => ask(() => dockerd.httpStatus(dockerd.boxes.get(id), port)),
     control: (id, action) =>
       change(id, (box) => {
         if (action !== "unpause") dockerd.stop(box);

@@ -4,9 +4,11 @@ import type { Manifest } from "../../../../bundle/manifest.ts";
 import { Failure } from "../../../../core/failure.ts";
 import { nearest } from "../../../../core/text.ts";
 import type { AgentConfig } from "../../../../platform/config-schema.ts";
+import type { ComposeService } from "../render/compose-model.ts";
 import type { Loaded } from "../render/load.ts";
 import { hasStandIn } from "../render/placeholders.ts";
 import type { Project } from "../render/project.ts";
+import { roleOf } from "../stage/services.ts";
 import { absentFiles, type Finding, notPacked, strayPaths } from "./bundle-paths.ts";
 import { isAllowedHostPath } from "./host-paths.ts";
 import { listed, outsideBundle } from "./outside.ts";
@@ -47,6 +49,28 @@ export async function refuseModel(project: Project, loaded: Loaded, context: Mod
   if (absent.length > 0) throw notPacked(absent.map(describe));
   refuseUnknownServices(manifest, loaded);
   refuseUnwatchable(model);
+  for (const { service } of manifest.verify ?? []) refuseUncheckable(manifest, model, service);
+}
+
+/** A check from outside needs a service that stays up, on a network where only the stack can answer. */
+function refuseUncheckable({ jobs }: Manifest, model: Loaded["model"], service: string): void {
+  const refusal = (which: string, remedy: string): Failure =>
+    new Failure("MANIFEST_INVALID", `\`verify\` names \`${service}\`, which ${which}.`, { remedy });
+  if (jobs.includes(service) || roleOf(service, model) === "one-shot")
+    throw refusal("runs only once", "Check a service that stays up.");
+  const passed = new Set<string>();
+  for (let name: string | undefined = service; name !== undefined && !passed.has(name); ) {
+    passed.add(name);
+    const { network_mode: mode = "", networks = {} }: ComposeService = model.services[name] ?? {};
+    const onHost = Object.keys(networks).some((key) => model.networks?.[key]?.name === "host");
+    if (onHost || mode === "host" || mode.startsWith("container:")) {
+      throw refusal(
+        "shares its network with something outside the stack, so that anything could answer",
+        "Give it a `healthcheck` in the Compose file instead.",
+      );
+    }
+    name = /^service:(.+)$/.exec(mode)?.[1];
+  }
 }
 
 /** tugd starts and judges containers by service, so it would pass these over and call the stack healthy. */
@@ -84,6 +108,7 @@ function refuseUnknownServices(manifest: Manifest, { model, documents }: Loaded)
   const written = [...active, ...documents.flatMap(({ document }) => servicesOf(document)).map(([name]) => name)];
   const lists = [
     { key: "jobs", names: manifest.jobs, known: active },
+    { key: "verify", names: (manifest.verify ?? []).map(({ service }) => service), known: active },
     { key: "no_heal", names: manifest.no_heal, known: written },
     { key: "data_moved", names: manifest.data_moved.map((item) => item.split(":")[0] ?? ""), known: written },
   ];

@@ -1,0 +1,98 @@
+// Some work can only be done inside a network namespace of the engine's. The agent may not enter one, and may even
+// run on another machine. So it has the engine run one of the host's own programs there, in a container.
+import { Header } from "tar/header";
+import { tail } from "../../core/text.ts";
+import type { ExecResult, HelperRequest } from "./engine.ts";
+import { text, unframeLogs } from "./replies.ts";
+import type { EngineSocket } from "./socket.ts";
+
+const IMAGE = { repo: "tugd.local/helper", tag: "1" };
+const HELPER_LABEL = "dev.tugd.helper";
+/** One that is older was left by a crash. A younger one may be another stack's. */
+const LEFT_BEHIND_S = 600;
+const SETUP_TIMEOUT_MS = 60_000;
+const KEPT_BYTES = 64 * 1024;
+const BLOCK_BYTES = 512;
+const NOBODY = "65534:65534";
+
+export async function runHelper(socket: EngineSocket, request: HelperRequest): Promise<ExecResult> {
+  await removeLeftBehind(socket, HELPER_LABEL);
+  // A prune may take the image at any time.
+  const id = (await create(socket, request, [404])) ?? (await importImage(socket).then(() => create(socket, request)));
+  const path = `/containers/${id}`;
+  try {
+    await socket.bytes(`${path}/start`, { method: "POST", timeoutMs: SETUP_TIMEOUT_MS });
+    const exitCode = await socket
+      .json(
+        `${path}/wait`,
+        { method: "POST", timeoutMs: request.timeoutMs },
+        ({ StatusCode }: { StatusCode: number }) => StatusCode,
+      )
+      // If it was the engine that failed, the next question says so.
+      .catch(() => undefined);
+    const logs = await socket.bytes(`${path}/logs`, { query: { stdout: 1, stderr: 1 } });
+    return { exitCode: exitCode ?? null, output: tail(unframeLogs(logs ?? Buffer.alloc(0)), KEPT_BYTES) };
+  } finally {
+    await removeOwn(socket, id ?? "");
+  }
+}
+
+function create(
+  socket: EngineSocket,
+  { network, command, capabilities = [] }: HelperRequest,
+  absent: number[] = [],
+): Promise<string | undefined> {
+  const administers = capabilities.length > 0;
+  const json = {
+    Image: `${IMAGE.repo}:${IMAGE.tag}`,
+    Entrypoint: command,
+    Env: ["PATH=/usr/sbin:/usr/bin", "LC_ALL=C"],
+    User: administers ? "0" : NOBODY,
+    Labels: { [HELPER_LABEL]: "true" },
+    HostConfig: {
+      NetworkMode: network === "host" ? "host" : `container:${network}`,
+      ...(network === "host" && { UsernsMode: "host" }),
+      // Debian reaches `iptables` through /etc/alternatives.
+      Binds: ["/usr", ...(administers ? ["/etc/alternatives"] : [])].map((path) => `${path}:${path}:ro`),
+      CapDrop: ["ALL"],
+      CapAdd: capabilities,
+      SecurityOpt: ["no-new-privileges"],
+      // The engine's default driver may keep nothing to read back, or send it elsewhere.
+      LogConfig: { Type: "json-file" },
+    },
+  };
+  const request = { method: "POST", json, absent, timeoutMs: SETUP_TIMEOUT_MS } as const;
+  return socket.json("/containers/create", request, ({ Id }: { Id: string }) => encodeURIComponent(text(Id)));
+}
+
+/** It holds only the links by which a Linux system finds its programs and libraries in /usr. */
+async function importImage(socket: EngineSocket): Promise<void> {
+  const links = ["bin", "sbin", "lib", "lib64"];
+  const tar = Buffer.alloc((links.length + 2) * BLOCK_BYTES);
+  for (const [index, path] of links.entries()) {
+    const link = { path, type: "SymbolicLink", linkpath: `usr/${path}`, mode: 0o777, size: 0 } as const;
+    new Header({ ...link, uid: 0, gid: 0, mtime: new Date(0) }).encode(tar, index * BLOCK_BYTES);
+  }
+  const query = { fromSrc: "-", ...IMAGE };
+  await socket.bytes("/images/create", { method: "POST", query, tar, timeoutMs: SETUP_TIMEOUT_MS });
+}
+
+/** Removes a container that tugd made for a moment, with its anonymous volumes. */
+export async function removeOwn(socket: EngineSocket, id: string, timeoutMs = SETUP_TIMEOUT_MS): Promise<void> {
+  await socket.bytes(`/containers/${id}`, {
+    method: "DELETE",
+    query: { v: 1, force: 1 },
+    absent: [404, 409],
+    timeoutMs,
+  });
+}
+
+export async function removeLeftBehind(socket: EngineSocket, label: string): Promise<void> {
+  const ids = await socket.json(
+    "/containers/json",
+    { query: { all: 1, filters: { label: [label] } } },
+    (listed: { Id: string; Created: number }[] | null) =>
+      (listed ?? []).filter(({ Created }) => Created < Date.now() / 1000 - LEFT_BEHIND_S).map(({ Id }) => text(Id)),
+  );
+  for (const id of ids ?? []) await removeOwn(socket, encodeURIComponent(id));
+}
