@@ -15,6 +15,7 @@ import {
   toDetails,
   toEvent,
   toImage,
+  toMemoryBytes,
   toPastEvent,
   toVariants,
   toVolume,
@@ -122,7 +123,6 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
       return { startedAtMs, events, whole: events.length < REMEMBERED_EVENTS / 2 };
     },
     exec: (id, request, signal) => execIn(socket, id, request, signal),
-    runHelper: async (request) => (await import("./helper.ts")).runHelper(socket, request),
     httpStatus: async (id, question) => (await import("./http-status.ts")).httpStatus(socket, id, question),
     control: (id, action) => post(`/containers/${part(id)}/${action}`, { absent: action === "stop" ? [404] : [] }),
     rename: (id, name) => post(`/containers/${part(id)}/rename`, { query: { name } }),
@@ -174,6 +174,13 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
       return list("/containers/json", { query }, (listed: RawListed[]) =>
         listed.filter((raw) => Object.hasOwn(raw.NetworkSettings?.Networks ?? {}, name)).map(toContainer),
       );
+    },
+    network: async (name) => (await import("./traffic/networks.ts")).inspectNetwork(socket, name),
+    startPlaceholder: async (wanted) => (await import("./traffic/networks.ts")).startPlaceholder(socket, wanted),
+    traffic: async (helper) => (await import("./traffic/through-helper.ts")).trafficThrough(socket, helper),
+    async memoryBytes(id) {
+      const request = { query: { stream: 0, "one-shot": 1 }, absent: [404] };
+      return (await socket.json(`/containers/${part(id)}/stats`, request, toMemoryBytes)) ?? 0;
     },
     async removeNetwork(name) {
       for (const id of await networkIds(name)) await remove(`/networks/${id}`, [404]);

@@ -1,5 +1,6 @@
 import { posix } from "node:path";
 import type { ContainerSettings } from "./container-settings.ts";
+import type { Attachment, Binding, Network, Placeholder, Traffic } from "./traffic/traffic.ts";
 
 export const PROJECT_LABEL = "com.docker.compose.project";
 export const SERVICE_LABEL = "com.docker.compose.service";
@@ -54,6 +55,12 @@ export interface ContainerDetails extends Container {
   readonly claims?: readonly string[];
   /** The addresses and host ports that it has now, in the same words. */
   readonly holds?: readonly string[];
+  /** On the engine's host. */
+  readonly pid?: number;
+  readonly attachments?: readonly Attachment[];
+  readonly bindings?: readonly Binding[];
+  /** Such as `80/tcp`. */
+  readonly exposed?: readonly string[];
 }
 
 /** With the engine's defaults filled in. */
@@ -74,6 +81,8 @@ export interface ExecRequest {
   /** Each as `NAME=value`. */
   readonly environment?: readonly string[] | undefined;
   readonly timeoutMs: number;
+  /** How much of the output's end to give, if not the usual. */
+  readonly keptBytes?: number;
 }
 
 export interface ExecResult {
@@ -81,16 +90,6 @@ export interface ExecResult {
   readonly exitCode: number | null;
   /** Its end only. */
   readonly output: string;
-}
-
-/** One of the host's programs, to be run in a network namespace. It sees the host's /usr, and none of its data. */
-export interface HelperRequest {
-  /** A running container's id, or `host` for the engine's own. */
-  readonly network: string;
-  readonly command: readonly string[];
-  /** With any, it runs as root. */
-  readonly capabilities?: readonly string[];
-  readonly timeoutMs: number;
 }
 
 export interface HttpQuestion {
@@ -203,7 +202,6 @@ export interface Engine {
   events(project: string | undefined, signal: AbortSignal): Promise<AsyncIterable<EngineEvent>>;
   history(): Promise<EngineHistory>;
   exec(id: string, request: ExecRequest, signal?: AbortSignal): Promise<ExecResult>;
-  runHelper(request: HelperRequest): Promise<ExecResult>;
   /** How a container answers a GET. The request reaches nothing outside the container's project. */
   httpStatus(id: string, question: HttpQuestion): Promise<HttpAnswer>;
   /** A container that is gone counts as stopped. */
@@ -227,6 +225,13 @@ export interface Engine {
   exists(kind: "network" | "volume", name: string): Promise<boolean>;
   /** The containers on a network, in every state and of any project or none. */
   networkUsers(name: string): Promise<Container[]>;
+  network(name: string): Promise<Network | undefined>;
+  /** Gives its id. */
+  startPlaceholder(placeholder: Placeholder): Promise<string>;
+  /** `helper` names the container that it works through. */
+  traffic(helper: string): Promise<Traffic>;
+  /** What a container's processes take, without the files that the kernel has cached for them. */
+  memoryBytes(id: string): Promise<number>;
   removeNetwork(name: string): Promise<void>;
   volume(name: string): Promise<Volume | undefined>;
   /** In the terms of a Compose file. */

@@ -13,7 +13,7 @@ const NOT_RUNNING = [404, 409];
 export async function execIn(
   socket: EngineSocket,
   id: string,
-  { command, user, privileged, workingDir, environment, timeoutMs }: ExecRequest,
+  { command, user, privileged, workingDir, environment, timeoutMs, keptBytes = KEPT_BYTES }: ExecRequest,
   signal?: AbortSignal,
 ): Promise<ExecResult> {
   const json = {
@@ -43,5 +43,5 @@ export async function execIn(
     { absent: NOT_RUNNING },
     ({ Running, ExitCode }: { Running: boolean; ExitCode: number | null }) => (Running ? null : ExitCode),
   );
-  return { exitCode: typeof exitCode === "number" ? exitCode : null, output: tail(output, KEPT_BYTES) };
+  return { exitCode: typeof exitCode === "number" ? exitCode : null, output: tail(output, keptBytes) };
 }

@@ -2,7 +2,7 @@
 // run on another machine. So it has the engine run one of the host's own programs there, in a container.
 import { Header } from "tar/header";
 import { tail } from "../../core/text.ts";
-import type { ExecResult, HelperRequest } from "./engine.ts";
+import type { ExecResult } from "./engine.ts";
 import { text, unframeLogs } from "./replies.ts";
 import type { EngineSocket } from "./socket.ts";
 
@@ -15,10 +15,22 @@ const KEPT_BYTES = 64 * 1024;
 const BLOCK_BYTES = 512;
 const NOBODY = "65534:65534";
 
+export interface HelperRequest {
+  /** The id of the running container in whose network it runs. */
+  readonly network: string;
+  readonly command: readonly string[];
+  readonly timeoutMs: number;
+}
+
+/** Runs one of the host's programs to its end. It sees the host's /usr, and none of its data. */
 export async function runHelper(socket: EngineSocket, request: HelperRequest): Promise<ExecResult> {
   await removeLeftBehind(socket, HELPER_LABEL);
-  // A prune may take the image at any time.
-  const id = (await create(socket, request, [404])) ?? (await importImage(socket).then(() => create(socket, request)));
+  const id = await createHelper(socket, undefined, {
+    Entrypoint: request.command,
+    Labels: { [HELPER_LABEL]: "true" },
+    // The engine's default driver may keep nothing to read back, or send it elsewhere.
+    HostConfig: { NetworkMode: `container:${request.network}`, LogConfig: { Type: "json-file" } },
+  });
   const path = `/containers/${id}`;
   try {
     await socket.bytes(`${path}/start`, { method: "POST", timeoutMs: SETUP_TIMEOUT_MS });
@@ -33,36 +45,37 @@ export async function runHelper(socket: EngineSocket, request: HelperRequest): P
     const logs = await socket.bytes(`${path}/logs`, { query: { stdout: 1, stderr: 1 } });
     return { exitCode: exitCode ?? null, output: tail(unframeLogs(logs ?? Buffer.alloc(0)), KEPT_BYTES) };
   } finally {
-    await removeOwn(socket, id ?? "");
+    await removeOwn(socket, id);
   }
 }
 
-function create(
+/** Makes a container that runs the host's programs. Unless `settings` say otherwise, it has no privilege at all. */
+export async function createHelper(
   socket: EngineSocket,
-  { network, command, capabilities = [] }: HelperRequest,
-  absent: number[] = [],
-): Promise<string | undefined> {
-  const administers = capabilities.length > 0;
+  name: string | undefined,
+  settings: { readonly HostConfig: object; readonly [key: string]: unknown },
+): Promise<string> {
   const json = {
     Image: `${IMAGE.repo}:${IMAGE.tag}`,
-    Entrypoint: command,
     Env: ["PATH=/usr/sbin:/usr/bin", "LC_ALL=C"],
-    User: administers ? "0" : NOBODY,
-    Labels: { [HELPER_LABEL]: "true" },
+    User: NOBODY,
+    ...settings,
     HostConfig: {
-      NetworkMode: network === "host" ? "host" : `container:${network}`,
-      ...(network === "host" && { UsernsMode: "host" }),
-      // Debian reaches `iptables` through /etc/alternatives.
-      Binds: ["/usr", ...(administers ? ["/etc/alternatives"] : [])].map((path) => `${path}:${path}:ro`),
+      Binds: ["/usr:/usr:ro"],
       CapDrop: ["ALL"],
-      CapAdd: capabilities,
       SecurityOpt: ["no-new-privileges"],
-      // The engine's default driver may keep nothing to read back, or send it elsewhere.
-      LogConfig: { Type: "json-file" },
+      LogConfig: { Type: "none" },
+      ...settings.HostConfig,
     },
   };
-  const request = { method: "POST", json, absent, timeoutMs: SETUP_TIMEOUT_MS } as const;
-  return socket.json("/containers/create", request, ({ Id }: { Id: string }) => encodeURIComponent(text(Id)));
+  const create = (absent: number[]): Promise<string | undefined> =>
+    socket.json(
+      "/containers/create",
+      { method: "POST", json, absent, query: name ? { name } : {}, timeoutMs: SETUP_TIMEOUT_MS },
+      ({ Id }: { Id: string }) => encodeURIComponent(text(Id)),
+    );
+  // A prune may take the image at any time.
+  return (await create([404])) ?? (await importImage(socket).then(() => create([]))) ?? "";
 }
 
 /** It holds only the links by which a Linux system finds its programs and libraries in /usr. */

@@ -12,16 +12,18 @@ import {
   SERVICE_LABEL,
   type Volume,
 } from "./engine.ts";
+import type { Attachment, Binding } from "./traffic/traffic.ts";
 
 // The parts of the Engine API's answers that tugd reads, and their translation.
 
 type Labels = Record<string, string> | null | undefined;
 type RawMounts = { Type: string; Name?: string; Source: string; Destination: string; RW: boolean }[] | null;
 
-type RawPorts = Record<string, { HostPort?: string }[] | null> | null;
+type RawPorts = Record<string, { HostIp?: string; HostPort?: string }[] | null> | null;
 
 interface RawEndpoint {
   NetworkID?: string;
+  Aliases?: string[] | null;
   IPAMConfig?: { IPv4Address?: string; IPv6Address?: string } | null;
   IPAddress?: string;
   GlobalIPv6Address?: string;
@@ -69,6 +71,7 @@ export interface RawInspected {
   Mounts: RawMounts;
   State: {
     Status: Container["state"];
+    Pid?: number;
     ExitCode: number;
     Error: string;
     OOMKilled: boolean;
@@ -204,8 +207,42 @@ export function toDetails(raw: RawInspected): ContainerDetails {
       ...addresses(raw, ({ IPAddress, GlobalIPv6Address }) => [IPAddress, GlobalIPv6Address]),
       ...hostPorts(raw.NetworkSettings?.Ports),
     ],
+    pid: Number(state.Pid) || 0,
+    attachments: toAttachments(raw),
+    bindings: toBindings(raw.NetworkSettings?.Ports),
+    exposed: Object.keys(raw.Config.ExposedPorts ?? {}),
     ...identity(raw.Config.Labels, raw.Mounts),
   };
+}
+
+function toAttachments({ Id, NetworkSettings }: RawInspected): Attachment[] {
+  return Object.entries(NetworkSettings?.Networks ?? {})
+    .filter(([network]) => network !== "none" && network !== "host")
+    .map(([network, endpoint]) => ({
+      network,
+      addresses: [endpoint?.IPAddress, endpoint?.GlobalIPv6Address].flatMap((address) =>
+        address ? text(address) : [],
+      ),
+      aliases: (endpoint?.Aliases ?? []).map(text).filter((alias) => alias !== Id.slice(0, 12)),
+    }));
+}
+
+function toBindings(ports: RawPorts | undefined): Binding[] {
+  return Object.entries(ports ?? {})
+    .filter(([inner]) => inner.endsWith("/tcp"))
+    .flatMap(([inner, bindings]) =>
+      (bindings ?? []).map(({ HostIp, HostPort }) => ({
+        hostAddress: text(HostIp || "0.0.0.0"),
+        hostPort: Number(HostPort),
+        port: Number.parseInt(inner, 10),
+      })),
+    );
+}
+
+export function toMemoryBytes(raw: { memory_stats?: { usage?: number; stats?: Record<string, number> } }): number {
+  const { usage, stats } = raw.memory_stats ?? {};
+  // Each version of cgroups has its own word for it.
+  return Number(stats?.anon ?? stats?.total_rss ?? usage) || 0;
 }
 
 function toCheck({ Healthcheck: check, Shell }: RawCheck): HealthCheck | undefined {

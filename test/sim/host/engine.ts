@@ -64,7 +64,6 @@ export function engineOf(process: Process, dockerd: Dockerd): Engine {
         const isCheck = command.join() === box.check?.command.join();
         return { exitCode: (isCheck ? dockerd.passes(box) : command.at(-1) !== "false") ? 0 : 1, output: "" };
       }, CHANGE_MS),
-    runHelper: notSimulated,
     httpStatus: (id, { port }) => ask(() => dockerd.httpStatus(dockerd.boxes.get(id), port)),
     control: (id, action) =>
       change(id, (box) => {

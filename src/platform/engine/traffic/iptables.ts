@@ -1,0 +1,133 @@
+// Rules as data, turned into lines for `iptables-restore`. No I/O.
+import { isIPv6 } from "node:net";
+import type { Binding, Rules, Running } from "./traffic.ts";
+
+export type Family = 4 | 6;
+
+/** One namespace's rules in one address family. */
+export interface RuleText {
+  readonly where: Running | "host";
+  readonly family: Family;
+  readonly nat: string;
+  readonly filter: string;
+}
+
+/** What the host has now, in one family. */
+export interface HostTables {
+  /** The engine's chain `DOCKER` in the nat table, and the jumps to it. */
+  readonly nat: readonly string[];
+  /** The filter rules that name a port, each with its place in its chain. */
+  readonly filter: readonly { readonly place: number; readonly line: string }[];
+}
+
+type Rule = readonly [chain: string, match: string, target: string];
+
+// Only a first packet is looked at. The kernel would take any packet of a connection that it did not track for a new one.
+const OPENING = "-p tcp --syn";
+/** It matches nothing. Without any such rule the kernel stops translating, also for the connections that are open. */
+const KEEP_TRANSLATING: Rule = ["OUTPUT", "-p tcp --dport 0", "REDIRECT"];
+const PORT_MATCH = /(?<!! )-m (?:tcp|multiport) --dports? (\S+)/;
+
+const familyOf = (address: string): Family => (isIPv6(address) ? 6 : 4);
+const isAny = (address: string): boolean => address === "0.0.0.0" || address === "::";
+const isLoopback = (address: string): boolean => address.startsWith("127.") || address === "::1";
+
+/** `tables` has the families in which the host can make rules. */
+export function ruleTexts(name: string, rules: Rules, tables: ReadonlyMap<Family, HostTables>): RuleText[] {
+  const comment = `-m comment --comment ${name}`;
+  // Each goes to the top of its chain, so the last is written first.
+  const text = (list: readonly Rule[]): string[] =>
+    list.toReversed().map(([chain, match, target]) => `-I ${chain} ${match} ${comment} -j ${target}`);
+  return [...tables].flatMap(([family, host]) => {
+    const own = (address: string): boolean => familyOf(address) === family;
+    const detours = (rules.detours ?? []).filter(({ from }) => own(from));
+    const ports = (rules.ports ?? []).filter(({ from }) => own(from.hostAddress));
+    const nat = detours.flatMap(({ from, to }): Rule[] =>
+      to ? [["OUTPUT", `-d ${from} ${OPENING}`, `DNAT --to-destination ${to}`]] : [],
+    );
+    const refused = detours.flatMap(({ from, to }): Rule[] =>
+      to ? [] : [["OUTPUT", `-d ${from} ${OPENING}`, "REJECT --reject-with tcp-reset"]],
+    );
+    const held = (rules.held?.addresses ?? []).filter(own).map((to): Rule => ["OUTPUT", `-d ${to} ${OPENING}`, "DROP"]);
+    const hostFilter = [
+      ...refused,
+      ...(rules.held?.onHost ? held : []),
+      ...(rules.held?.ports ?? []).filter(({ hostAddress }) => own(hostAddress)).flatMap(holdPort),
+      ...(rules.closed ?? []).flatMap((port) => dropPort(`--ctorigdstport ${port}`, "! -i lo ")),
+    ];
+    const clients = rules.clients.filter(({ attachments = [] }) => attachments.some((one) => one.addresses.some(own)));
+    return [
+      {
+        where: "host",
+        family,
+        nat: text([...ports.flatMap((port) => movePort(port, host)), ...nat, KEEP_TRANSLATING]).join("\n"),
+        filter: [...firewallTwins(ports, host, comment), ...text(hostFilter)].join("\n"),
+      },
+      ...clients.map((where) => ({
+        where,
+        family,
+        nat: text([...nat, KEEP_TRANSLATING]).join("\n"),
+        filter: text([...refused, ...held]).join("\n"),
+      })),
+    ];
+  });
+}
+
+function holdPort({ hostAddress, hostPort }: Binding): Rule[] {
+  return dropPort(`${isAny(hostAddress) ? "" : `--ctorigdst ${hostAddress} `}--ctorigdstport ${hostPort}`);
+}
+
+/** By the port that the client asked for, whether the engine then forwards it or its `docker-proxy` takes it. */
+function dropPort(asked: string, from = ""): Rule[] {
+  return [
+    ["INPUT", `${from}${OPENING} -m conntrack ${asked}`, "DROP"],
+    ["FORWARD", `${OPENING} -m conntrack --ctstate DNAT ${asked}`, "DROP"],
+  ];
+}
+
+/**
+ * Treats a connection to `from` exactly as the engine treats one to `to`. What the engine would forward is forwarded,
+ * through the same filters and with the client's address. The rest, such as loopback, goes to the `docker-proxy` of `to`.
+ */
+function movePort({ from, to }: { from: Binding; to: Binding }, { nat }: HostTables): Rule[] {
+  const local = isAny(from.hostAddress) ? "-m addrtype --dst-type LOCAL" : `-d ${from.hostAddress}`;
+  const match = `${local} ${OPENING} --dport ${from.hostPort}`;
+  const toProxy = `DNAT --to-destination :${to.hostPort}`;
+  const engines = nat.find((line) => line.includes(` --dport ${to.hostPort} -j DNAT `)) ?? "";
+  const forward = /-j (DNAT .*)/.exec(engines)?.[1];
+  const conditions = (pattern: RegExp): string => `${pattern.exec(engines)?.[0] ?? ""}${match}`;
+  const notLoopback = /! -d \S+ /.exec(nat.find((line) => line.startsWith("-A OUTPUT ")) ?? "")?.[0] ?? "";
+  const forwardsOwn = isAny(from.hostAddress) || !notLoopback || !isLoopback(from.hostAddress);
+  const own: Rule[] = [
+    ...(forward && forwardsOwn
+      ? [["OUTPUT", (isAny(from.hostAddress) ? notLoopback : "") + match, forward] as const]
+      : []),
+    ["OUTPUT", match, toProxy],
+  ];
+  if (isLoopback(from.hostAddress)) return own;
+  const bridges = nat.flatMap((line) => /^-A DOCKER (-i \S+) -j RETURN$/.exec(line)?.[1] ?? []);
+  return [
+    ...own,
+    ...(forward ? bridges : []).map((bridge): Rule => ["PREROUTING", `${bridge} ${match}`, toProxy]),
+    ...(forward ? [["PREROUTING", conditions(/(! -s \S+ )?! -i \S+ /), forward] as const] : []),
+    ["PREROUTING", match, toProxy],
+  ];
+}
+
+/** The host's firewall sees the other port when `docker-proxy` takes a connection, and must say the same of it. */
+function firewallTwins(ports: NonNullable<Rules["ports"]>, { filter }: HostTables, comment: string): string[] {
+  const covers = (list: string, port: number): boolean =>
+    list.split(",").some((range) => {
+      const [first = 0, last = first] = range.split(":").map(Number);
+      return first <= port && port <= last;
+    });
+  return filter
+    .toReversed()
+    .flatMap(({ place, line }) =>
+      ports
+        .filter(({ from }) => covers(PORT_MATCH.exec(line)?.[1] ?? "", from.hostPort))
+        .map(({ to }) =>
+          line.replace(/^-A (\S+)/, `-I $1 ${place}`).replace(PORT_MATCH, `-m tcp --dport ${to.hostPort} ${comment}`),
+        ),
+    );
+}

@@ -1,0 +1,59 @@
+// The engine's networks: who is on one, which addresses come next, and containers that only hold some.
+import { isIP } from "node:net";
+import { createHelper, removeOwn } from "../helper.ts";
+import { text } from "../replies.ts";
+import type { EngineSocket } from "../socket.ts";
+import { bare, freeIn, type RawPool } from "./addresses.ts";
+import type { Network, Placeholder } from "./traffic.ts";
+
+const START_TIMEOUT_MS = 60_000;
+
+export interface RawNetwork {
+  Name: string;
+  Driver: string;
+  IPAM?: { Config?: RawPool[] | null } | null;
+  Containers?: Record<string, { IPv4Address?: string; IPv6Address?: string }> | null;
+}
+
+export function inspectNetwork(socket: EngineSocket, name: string): Promise<Network | undefined> {
+  return socket.json(`/networks/${encodeURIComponent(name)}`, { absent: [404] }, toNetwork);
+}
+
+export function toNetwork({ Name, Driver, IPAM, Containers }: RawNetwork): Network {
+  const members = Object.entries(Containers ?? {}).map(([id, { IPv4Address, IPv6Address }]) => ({
+    id,
+    addresses: [bare(IPv4Address), bare(IPv6Address)].filter(isIP),
+  }));
+  const taken = members.flatMap(({ addresses }) => addresses);
+  const pools = (IPAM?.Config ?? []).filter(({ Subnet }) => isIP(bare(Subnet)));
+  const free = [4, 6]
+    .map((family) => pools.filter(({ Subnet }) => isIP(bare(Subnet)) === family).flatMap((one) => freeIn(one, taken)))
+    .filter((addresses) => addresses.length > 0);
+  return { name: text(Name), driver: text(Driver), members, free };
+}
+
+export async function startPlaceholder(socket: EngineSocket, placeholder: Placeholder): Promise<string> {
+  const { name, labels, networks, exposed = [] } = placeholder;
+  const [first, ...others] = networks.map(({ network, aliases }) => ({ network, settings: { Aliases: aliases } }));
+  if (!first) throw new Error("A placeholder needs a network");
+  const id = await createHelper(socket, name, {
+    Entrypoint: ["sleep", "infinity"],
+    Labels: labels,
+    ExposedPorts: Object.fromEntries(exposed.map((port) => [port, {}])),
+    StopSignal: "SIGKILL",
+    HostConfig: { NetworkMode: first.network },
+    NetworkingConfig: { EndpointsConfig: { [first.network]: first.settings } },
+  });
+  try {
+    // Before Engine 25, a container is created on one network only.
+    for (const { network, settings } of others) {
+      const json = { Container: id, EndpointConfig: settings };
+      await socket.bytes(`/networks/${encodeURIComponent(network)}/connect`, { method: "POST", json });
+    }
+    await socket.bytes(`/containers/${id}/start`, { method: "POST", timeoutMs: START_TIMEOUT_MS });
+    return id;
+  } catch (error) {
+    await removeOwn(socket, id);
+    throw error;
+  }
+}

@@ -1,0 +1,135 @@
+// What the helper container runs, with the host's own bash. Values reach it only as arguments.
+
+/** A namespace is `host`, or `PID:ID` of a container. A file under /run/rules tells when a name's rules end, and where they are. */
+const LIBRARY = String.raw`
+shopt -s nullglob
+mkdir -p /run/rules
+# The process id may have gone to another process since the engine told it.
+lives() { local pid id; IFS=: read -r pid id <<<"$1"; [[ $(<"/proc/$pid/cgroup") == *"$id"* ]]; } 2>/dev/null
+enter() {
+  local where=$1; shift
+  if [[ $where == host ]]; then "$@"; elif lives "$where"; then nsenter "--net=/proc/$(cut -d: -f1 <<<"$where")/ns/net" "$@"; fi
+}
+now() { local up rest; read -r up rest </proc/uptime; IFS=. read -r up rest <<<"$up"; NOW=$((up * 100 + 10#$rest)); }
+# Name, namespace, program, nat rules, filter rules. The old rules go and the new ones come in one step.
+put() {
+  local saved text table new old
+  saved=$(enter "$2" "$3-save" 2>/dev/null)
+  for table in nat filter; do
+    [[ $table == nat ]] && new=$4 || new=$5
+    old=$(sed -n "/^\*$table/,/^COMMIT/{/--comment \"\?$1\"\? /s/^-A/-D/p}" <<<"$saved")
+    [[ $old$new ]] && text+="*$table"$'\n'"$old"$'\n'"$new"$'\nCOMMIT\n'
+  done
+  [[ -z $text ]] || enter "$2" "$3-restore" --wait --noflush <<<"$text" || { [[ $2 != host ]] && ! lives "$2"; }
+}
+finish() { local job status=0; for job; do wait "$job" || status=1; done; return $status; }
+places() { [[ ! -e /run/rules/$1 ]] || tail -n +3 "/run/rules/$1"; }
+wipe() {
+  local name=$1 where jobs=(); shift
+  for where in $({ places "$name"; printf '%s\n' host "$@"; } | sort -u); do
+    put "$name" "$where" iptables & jobs+=($!)
+    put "$name" "$where" ip6tables & jobs+=($!)
+  done
+  finish "$@{jobs[@]}" && rm -f "/run/rules/$name"
+}
+lock() { exec 9>/run/lock; flock 9; }
+now; echo $NOW >/run/used
+`;
+
+/** JavaScript would read bash's own `$` before a brace as its own. */
+const script = (body: string): string => (LIBRARY + body).replaceAll("$@{", "${");
+
+/** The helper's own process. It ends rules whose time or container is gone, and itself once it has long been of no use. */
+export const WATCHDOG = script(String.raw`
+trap 'lock; for file in /run/rules/*; do wipe "$(basename "$file")"; done; exit' TERM
+due() {
+  local until containers one
+  { read -r until; read -r containers; } <"$1" || return 1
+  ((until > 0 && NOW >= until)) && return 0
+  for one in $containers; do [[ -e /proc/$@{one%:*}/ns/net ]] || return 0; done
+  return 1
+}
+while sleep 0.1; do
+  now; files=(/run/rules/*)
+  for file in "$@{files[@]}"; do due "$file" && (lock; due "$file" && wipe "$(basename "$file")"); done
+  read -r used </run/used && (($@{#files[@]} == 0 && NOW - used > 6000)) && exit
+done`);
+
+/** Name, hundredths of a second or 0, containers; then namespace, program, nat rules and filter rules, many times. */
+export const SET_RULES = script(String.raw`
+lock; name=$1 until=$(($2 > 0 ? NOW + $2 : 0)) containers=$3; shift 3
+earlier=$(places "$name"); jobs=(); set=" "
+while (($#)); do put "$name" "$1" "$2" "$3" "$4" & jobs+=($!); set+="$1 "; shift 4; done
+for where in $earlier; do
+  [[ $set == *" $where "* ]] || { put "$name" "$where" iptables; put "$name" "$where" ip6tables; }
+done
+{ echo "$until"; echo "$containers"; printf '%s\n' $set | sort -u; } >/run/next; mv /run/next "/run/rules/$name"
+finish "$@{jobs[@]}"`);
+
+/** Name, namespaces. */
+export const CLEAR_RULES = script(`lock; wipe "$@"`);
+
+export const HOST = script(String.raw`
+for program in iptables-save iptables-restore nsenter flock ss awk timeout; do
+  command -v $program >/dev/null || { echo "lacks $program"; exit; }
+done
+iptables --wait -t nat -S DOCKER >/dev/null 2>&1 && echo chain
+ip6tables --wait -t nat -S OUTPUT >/dev/null 2>&1 && echo ipv6
+grep MemAvailable /proc/meminfo
+ss -Htln | awk '{ print "port", $4 }'`);
+
+/** Name, programs. A rule's place is the one that it has once the name's own rules have gone. */
+export const HOST_TABLES = script(String.raw`
+name=$1; shift
+for program; do
+  "$program-save" 2>/dev/null | grep -v -- "--comment \"\?$name\"\? " | awk -v program="$program" '
+    /^\*/ { table = $1 }
+    table == "*nat" && /^-A DOCKER | -j DOCKER$/ { print program, "nat", 0, $0 }
+    table == "*filter" && /^-A / {
+      place[$2]++
+      if (/ -p tcp .*--dports? / && $2 !~ /^(DOCKER|FORWARD)/ && !/--comment "?tugd-/) print program, "filter", place[$2], $0
+    }'
+done`);
+
+/** Namespace. */
+export const PROC_NET = script(`lives "$1" && cd "/proc/$@{1%:*}/net" && cat tcp tcp6 arp 2>/dev/null`);
+
+/** Namespace, published ports. After the container's sockets come those that `docker-proxy` has for it. */
+export const SOCKETS = script(`
+enter "$1" ss -Htani exclude time-wait exclude fin-wait-2; shift
+echo proxied
+for port; do ss -Htn "sport = :$port"; done`);
+
+/** Name, addresses, namespaces. */
+export const CALLERS = script(String.raw`
+name=$1 addresses=$2; shift 2
+for where; do
+  {
+    saved=$(enter "$where" iptables-save -c -t nat; enter "$where" ip6tables-save -c -t nat)
+    dialled=$(enter "$where" ss -Htn state syn-sent | tr -d '[]')
+    for address in $addresses; do
+      grep -F -- " -d $address/" <<<"$saved" | grep -F -- "$name" | sed "s/^\[\([0-9]*\):.*/$where calls \1/"
+      [[ $dialled == *[\ :]"$address:"* ]] && echo "$where waiting"
+    done
+  } 2>/dev/null &
+done
+wait`);
+
+/** The start of a TLS handshake that offers one old cipher. A server that refuses it still does so in TLS. */
+const CLIENT_HELLO = String.raw`\x16\x03\x01\x00\x2d\x01\x00\x00\x29\x03\x03${"0".repeat(32)}\x00\x00\x02\x00\x2f\x01\x00`;
+
+/** Namespace, address, ports. It prints each port with the first bytes of its answers, in hex. */
+export const GREET = script(String.raw`
+where=$1 address=$2; shift 2
+ask() {
+  enter "$where" timeout 2 bash --norc -c 'exec 3<>"/dev/tcp/$0/$1" && printf "$2" >&3 && head -c 5 <&3' \
+    "$address" "$1" "$2" 2>/dev/null | od -An -tx1 | tr -d ' \n'
+}
+for port; do
+  {
+    answer=$(ask "$port" 'OPTIONS / HTTP/1.0\r\nUser-Agent: tugd\r\n\r\n')
+    [[ $answer ]] || answer=$(ask "$port" '${CLIENT_HELLO}')
+    echo "$port $answer"
+  } &
+done
+wait`);

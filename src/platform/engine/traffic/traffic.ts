@@ -1,0 +1,119 @@
+// What tugd can see of the connections on an engine's host, and how it redirects them for a moment.
+
+/** A container on one network. */
+export interface Attachment {
+  readonly network: string;
+  /** IPv4, IPv6 or both. A container that does not run has none. */
+  readonly addresses: readonly string[];
+  /** What its neighbours can look up, besides the container's own name. */
+  readonly aliases: readonly string[];
+}
+
+/** A published TCP port, in one address family. */
+export interface Binding {
+  /** `0.0.0.0` and `::` stand for all of the host's addresses. */
+  readonly hostAddress: string;
+  readonly hostPort: number;
+  readonly port: number;
+}
+
+export interface Network {
+  readonly name: string;
+  readonly driver: string;
+  /** The running containers on it, of any project or none. */
+  readonly members: readonly { readonly id: string; readonly addresses: readonly string[] }[];
+  /** For each address family, the first addresses that the engine would hand out, in that order. */
+  readonly free: readonly (readonly string[])[];
+}
+
+/** A container that does nothing but hold addresses, names and labels. */
+export interface Placeholder {
+  readonly name?: string;
+  readonly labels: Readonly<Record<string, string>>;
+  readonly networks: readonly Pick<Attachment, "network" | "aliases">[];
+  /** Such as `80/tcp`. */
+  readonly exposed?: readonly string[];
+}
+
+/** A running container, as far as it takes to enter its network namespace. */
+export interface Running {
+  readonly id: string;
+  readonly pid?: number | undefined;
+  readonly attachments?: readonly Attachment[] | undefined;
+  readonly bindings?: readonly Binding[] | undefined;
+}
+
+export interface HostState {
+  /** Why no rules can be made here, in words. */
+  readonly obstacle?: string | undefined;
+  readonly freeMemoryBytes: number;
+  readonly usedPorts: readonly number[];
+}
+
+export interface Listening {
+  /** The TCP ports on which others can reach it, so none that is on loopback only. */
+  readonly ports: readonly number[];
+  /** It listens on one of its addresses, and not on all. */
+  readonly bound: boolean;
+  /** The IPv4 addresses with which it has exchanged packets. */
+  readonly neighbours: readonly string[];
+}
+
+/** A connection that another container or machine has opened to a container. */
+export interface Connection {
+  /** Bytes are still on their way, or the client has spoken last. */
+  readonly pending: boolean;
+  readonly quietMs: number;
+  /** For how long the container went on sending after the client had last spoken. */
+  readonly streamedMs: number;
+}
+
+/** What becomes of new TCP connections. Those that are open stay as they are. */
+export interface Rules {
+  /** `detours` and `held` apply to what these containers open, and `detours` also to what the host does. */
+  readonly clients: readonly Running[];
+  /** `null` refuses. */
+  readonly detours?: readonly { readonly from: string; readonly to: string | null }[];
+  /** Published ports that are served by another container's. */
+  readonly ports?: readonly { readonly from: Binding; readonly to: Binding }[];
+  /** Published ports that other machines and containers reach only through `ports`. */
+  readonly closed?: readonly number[];
+  /** Connections to these wait, as if the network had lost their first packet. */
+  readonly held?: {
+    readonly addresses: readonly string[];
+    readonly ports: readonly Binding[];
+    readonly onHost: boolean;
+  };
+  /** The rules end by themselves when one of these containers does, or after so long, even if tugd has been killed. */
+  readonly whileRunning?: readonly Running[];
+  readonly forMs?: number;
+}
+
+export interface Caller {
+  /** A container's id, or `host`. */
+  readonly id: string;
+  /** The connections that took the detour since the rules were set. */
+  readonly calls: number;
+  /** It is still trying to open one. */
+  readonly waiting: boolean;
+}
+
+/** The host would not take the rules. The engine itself did answer. */
+export class RulesRefused extends Error {}
+
+/** Works through a helper container, which it starts when it is first needed. Rules have a name, and are set whole. */
+export interface Traffic {
+  host(): Promise<HostState>;
+  /** Needs no helper if the container has `cat`. Where neither can tell, it listens on nothing. */
+  listening(container: Running): Promise<Listening>;
+  /** Those of `ports` that answer HTTP or TLS. */
+  webPorts(container: Running, ports: readonly number[]): Promise<number[]>;
+  connections(container: Running): Promise<Connection[]>;
+  /** Who takes the detours from these addresses. */
+  callers(name: string, clients: readonly Running[], addresses: readonly string[]): Promise<Caller[]>;
+  /** Rules that say nothing still keep the connections that earlier ones redirected. */
+  setRules(name: string, rules: Rules): Promise<void>;
+  clearRules(name: string, clients: readonly Running[]): Promise<void>;
+  /** Removes the helper. All rules must have been cleared. */
+  close(): Promise<void>;
+}
