@@ -135,11 +135,11 @@ scenario("with the registry away a publish goes on with what is present, and say
 scenario("an image that was made on the node is not looked up on Docker Hub, nor replaced elsewhere", async (story) => {
   const { node, registry } = story;
   for (const name of ["mine:1", APP]) node.dockerd.tag(`sha256:${name.length}`, name);
-  const { notes } = await published(story, {
+  const { about } = await published(story, {
     services: { own: server("1", { image: "mine:1" }), web: server("1", { image: APP }) },
   });
   expect([registry.asked, imageOf(node, "web")]).toEqual([[APP], `sha256:${APP.length}`]);
-  expect(notes).toEqual([expect.stringContaining("was built or loaded on this node")]);
+  expect(about.notes).toEqual([expect.stringContaining("was built or loaded on this node")]);
 });
 
 for (const [how, fields] of Object.entries({ waves: { waves: { sizes: "1,100%" } }, lockstep: { lockstep: {} } })) {
@@ -233,6 +233,6 @@ scenario("a database comes back from a `down` with the image that wrote its data
   await node.tick();
   prune(node);
   const [app] = [registry.push(APP), registry.push(DB)];
-  const { notes } = await published(story);
+  const { notes } = (await published(story)).about;
   expect([imageOf(node, "web"), imageOf(node, "db"), notes]).toEqual([app, old.db, [expect.stringContaining(DB)]]);
 });

@@ -98,7 +98,7 @@ scenario("a restore that fails too is named as such", async ({ hub, node, when }
 
   expect(await node.tick()).toMatchObject({
     code: "RESTORE_FAILED",
-    detail: expect.stringMatching(/exited with code 7.*failed too.*No healthy release is running/),
+    detail: expect.stringMatching(/exited with code 7.*failed too.*was left as the current release/),
   });
 });
 

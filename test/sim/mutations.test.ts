@@ -48,7 +48,7 @@ const MUTATIONS = [
     invariant: "clearance",
     steering: { orders: { lockstep: 1 }, stacks: ["web"] },
     edits: [
-      { file: "src/node/gates/lockstep/member.ts", from: ' && member.seat.stage === "switch"', to: "" },
+      { file: "src/node/gates/lockstep/member.ts", from: ' && member.hold.stage === "switch"', to: "" },
       { file: "src/node/stack/steps/deploy.ts", from: "await target.gate?.confirm(release, signal);", to: "" },
     ],
   },

@@ -1,7 +1,7 @@
 import { EXIT } from "../../core/failures/policy.ts";
 import { printable } from "../../core/text.ts";
 import type { Node } from "../../node/stack/node.ts";
-import type { StackResult } from "../../node/stack/spec.ts";
+import type { StackResult } from "../../node/stack/result.ts";
 import type { NodeFlags } from "../../platform/config.ts";
 import { createLog } from "../../platform/log.ts";
 import { type JsonFlag, print, redactor, stopSignal } from "../command.ts";
@@ -12,7 +12,7 @@ export interface StackFlags extends NodeFlags, JsonFlag {
   readonly yes?: boolean;
 }
 
-/** Runs a person's command on one stack: progress on stderr, then the outcome and its exit code. */
+/** Runs a person's command on one stack: progress on stderr, then the result and its exit code. */
 export async function runByHand(
   flags: StackFlags,
   work: (open: OpenNode, signal: AbortSignal) => Promise<StackResult>,
@@ -27,13 +27,13 @@ export async function runByHand(
   const open = await openNode(flags, createLog({ redactor, format: "lines", write }));
   const progress: Node["progress"] = (stack, text) => status.show(redactor.redact(`${stack}: ${text}`));
   const node = status.live ? { ...open.node, progress } : open.node;
-  const outcome = await work({ ...open, node }, stopSignal()).finally(status.clear);
-  showOutcome(flags, outcome, status.live && process.stdout.isTTY ? lastLine : "");
+  const told = await work({ ...open, node }, stopSignal()).finally(status.clear);
+  showResult(flags, told, status.live && process.stdout.isTTY ? lastLine : "");
 }
 
-/** `onScreen` is the line of progress that would stand just above the outcome, and may have told it already. */
-function showOutcome(flags: JsonFlag, outcome: StackResult, onScreen: string): void {
-  const { stack, result, sha, runningSha, failure, detail, containers, containerLogs } = outcome;
+/** `onScreen` is the line of progress that would stand just above the result, and may have told it already. */
+function showResult(flags: JsonFlag, told: StackResult, onScreen: string): void {
+  const { stack, result, sha, runningSha, failure, detail, containers, containerLogs } = told;
   const value = {
     ok: !failure,
     stack,
@@ -42,7 +42,7 @@ function showOutcome(flags: JsonFlag, outcome: StackResult, onScreen: string): v
     running_sha: runningSha,
     code: failure?.code ?? null,
     detail,
-    notes: outcome.notes ?? [],
+    notes: told.about.notes ?? [],
     containers,
   };
   if (failure) process.stderr.write(printable(`${containerLogs ?? ""}error: ${stack}: ${detail}\n`));

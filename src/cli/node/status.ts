@@ -1,6 +1,7 @@
 import type { Command } from "commander";
 import { formatAge } from "../../core/duration.ts";
 import { shortSha } from "../../core/text.ts";
+import { peekAgentState, storedSpecs } from "../../node/agent/memory.ts";
 import { enforcerOf } from "../../node/gates/placement/enforcer.ts";
 import { describeStanding, standingOf } from "../../node/gates/placement/standing.ts";
 import { type MountPlace, mountPlaces } from "../../node/stack/data/places.ts";
@@ -14,8 +15,9 @@ export function define(command: Command): void {
   runnable(nodeOptions(command), "tugd status").action(async (flags: NodeFlags & JsonFlag) => {
     const { node } = await openNode(flags, commandLog());
     const { node_id = null, env_id = null, hub } = node.config;
+    const specs = storedSpecs(await peekAgentState(node).catch(() => undefined));
     const stacks = await Promise.all(
-      (await readStatus(node)).map(async (stack) => ({ ...stack, mounts: await mountPlaces(node, stack.name) })),
+      (await readStatus(node, specs)).map(async (stack) => ({ ...stack, mounts: await mountPlaces(node, stack.name) })),
     );
     const heading = hub ? `Node ${node_id} in ${env_id}, with the hub ${hub.url}.\n` : "";
     const rows = stacks.map((stack) => row(stack, node.clock.now()));

@@ -1,8 +1,7 @@
 import type { Command } from "commander";
 import { EXIT } from "../../core/failures/policy.ts";
-import { logFailure, logOutcome } from "../../node/agent/narrate.ts";
-import { type TickResult, tick } from "../../node/agent/tick.ts";
-import { verdictOf } from "../../node/agent/verdict.ts";
+import { logFailure, logResult } from "../../node/agent/narrate.ts";
+import { exitOf, type TickResult, tick } from "../../node/agent/tick.ts";
 import type { Node } from "../../node/stack/node.ts";
 import type { NodeFlags } from "../../platform/config.ts";
 import { undiciHttp } from "../../platform/http/undici.ts";
@@ -29,7 +28,7 @@ async function run(flags: Flags): Promise<void> {
     if (result) return show(node, flags, result);
     node.log.info("Skipped: another tick or the daemon holds the agent lock.");
     if (flags.prune) {
-      await (await import("../../node/stack/prune.ts")).pruneStacks(node, signal);
+      await (await import("../../node/stack/by-hand.ts")).pruneStacks(node, signal);
       node.log.info("Pruned the old releases.");
     }
     print(flags, { ok: true, skipped: true, stacks: [], failures: [] }, "");
@@ -42,22 +41,22 @@ function show(node: Node, flags: Flags, result: TickResult): void {
   const { config, redactor, log } = node;
   // Every stack's report fails alike when the hub goes away in mid-tick.
   const failures = [...new Map(result.failures.map((failure) => [String(failure), failure])).values()];
-  for (const outcome of result.outcomes) logOutcome(node, outcome);
+  for (const told of result.stacks) logResult(node, told);
   for (const failure of failures) logFailure(node, failure);
-  if (result.outcomes.length + failures.length === 0) log.info("Idle: nothing is applied on this node.");
+  if (result.stacks.length + failures.length === 0) log.info("Idle: nothing is applied on this node.");
 
-  if (result.outcomes.some(({ work }) => work)) markUntypicalRun();
+  if (result.stacks.some(({ work }) => work)) markUntypicalRun();
 
-  const { exitCode, failure } = verdictOf(result, config.laptop_mode);
+  const { exitCode, failure } = exitOf(result, config.laptop_mode);
   process.exitCode = exitCode;
-  const stacks = result.outcomes.map((outcome) => ({
-    stack: outcome.stack,
-    result: outcome.result,
-    sha: outcome.sha,
-    running_sha: outcome.runningSha,
-    code: outcome.failure?.code ?? null,
-    detail: outcome.detail,
-    containers: outcome.containers,
+  const stacks = result.stacks.map((told) => ({
+    stack: told.stack,
+    result: told.result,
+    sha: told.sha,
+    running_sha: told.runningSha,
+    code: told.failure?.code ?? null,
+    detail: told.detail,
+    containers: told.containers,
   }));
   const value = {
     ok: exitCode === EXIT.done,

@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import { type Failure, toFailure } from "../../core/failure.ts";
 import { checkedUrl, type Http, readCa } from "../../platform/http/http.ts";
 import { hubServer } from "../../platform/hub/replies.ts";
 import type { Lock } from "../../platform/locks.ts";
@@ -25,7 +26,7 @@ export async function lockAgent({ disk, locks, stateDir }: Node): Promise<Lock |
 }
 
 export async function openAgent(node: Node, http: Http, memory: Memory): Promise<Agent> {
-  return { node, http, memory, outbox: new Outbox(memory, node.log), hub: await linkHub(node, http, memory.state) };
+  return { node, http, memory, outbox: new Outbox(memory, node), hub: await linkHub(node, http, memory.state) };
 }
 
 /** The same agent under a new config. Work that is under way keeps the old one. */
@@ -49,4 +50,20 @@ export async function linkHub(
   const server = hubServer(config, await readCa(disk, ca_file));
   checkedUrl(url, server);
   return new HubLink({ url, server, http, clock, state, credentials: kept ?? (await openCredentials(node, http)) });
+}
+
+/** What ends every round, whatever came of it. Only a state that cannot be saved counts as a failure. */
+export async function wrapUp(agent: Agent, signal: AbortSignal): Promise<Failure | undefined> {
+  const { hub, memory, node } = agent;
+  // The hub is often the vault too, and its Retry-After covers both.
+  if (hub?.quietMs() === 0 && !signal.aborted) await hub.credentials.upkeep(signal);
+  await writeTextfile(agent).catch((error: unknown) => node.log.warn(`No metrics were written. ${toFailure(error)}`));
+  return memory.save();
+}
+
+async function writeTextfile(agent: Agent): Promise<void> {
+  const { config, disk } = agent.node;
+  if (!config.metrics.textfile) return;
+  const { renderMetrics } = await import("./metrics.ts");
+  await disk.write(config.metrics.textfile, await renderMetrics(agent), 0o644);
 }

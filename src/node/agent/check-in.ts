@@ -1,48 +1,64 @@
 import { type Failure, toFailure } from "../../core/failure.ts";
 import { VERSION } from "../../core/version.ts";
 import { isHubAuthority } from "../../platform/config-schema.ts";
-import type { Container } from "../../platform/engine/engine.ts";
 import type { Checkin, StackStatus } from "../../protocol/checkin.ts";
-import { type Instructions, readCheckinReply } from "../../protocol/checkin-reply.ts";
+import { type Reply, readSpecsReply } from "../../protocol/checkin-reply.ts";
 import { agentApi } from "../../protocol/routes/agent.ts";
 import type { Node } from "../stack/node.ts";
-import { surveyStacks } from "../stack/survey.ts";
+import { observeNode, type View } from "../stack/observe.ts";
 import type { Agent } from "./agent.ts";
 import { hostFacts } from "./host-facts.ts";
 import { HUB_TIMEOUT_MS } from "./hub-link.ts";
 
 /** What the node saw, and what the hub said to it. */
 export interface Round {
-  readonly stacks: readonly StackStatus[];
-  readonly containers: Container[] | undefined;
+  readonly views: readonly View[];
   /** Absent with no hub, and when `failure` says why there was no usable reply. */
-  readonly instructions?: Instructions | undefined;
+  readonly reply?: Reply | undefined;
   readonly failure?: Failure | undefined;
 }
 
 export type LongPoll = Pick<Checkin, "wait_s" | "cursor">;
 
+const otherServers = (): Promise<typeof import("./other-servers.ts")> => import("./other-servers.ts");
+
 /** Observes the stacks and tells the hub. A hub that fails is part of the result: the stacks are kept regardless. */
-export async function checkIn(agent: Agent, signal: AbortSignal, poll: LongPoll = {}): Promise<Round> {
+export async function checkIn(
+  agent: Agent,
+  statusOf: (view: View) => StackStatus,
+  signal: AbortSignal,
+  poll: LongPoll = {},
+): Promise<Round> {
   const { node, hub, memory } = agent;
-  if (!hub) return surveyStacks(node);
-  const survey = await surveyStacks(node, memory.state.baking);
-  const facts = await hostFacts(agent, survey.containers !== undefined);
+  const observed_at = node.clock.now();
+  const { views, engineAnswers } = await observeNode(node);
+  if (!hub) return { views };
+  const statuses = views.map(statusOf);
+  const stacks = memory.state.baking?.length
+    ? await (await otherServers()).withUptimes(agent, views, statuses)
+    : statuses;
+  const facts = await hostFacts(agent, engineAnswers);
   // The daemon's long polls follow one another, whatever its interval.
   const host = poll.wait_s === undefined ? { ...facts, interval_s: node.config.interval_s } : facts;
   try {
     const call = { what: "the check-in", signal, timeoutMs: HUB_TIMEOUT_MS + (poll.wait_s ?? 0) * 1000 };
-    const body = { ...describe(node, survey.stacks), host, ...poll };
+    const body = { ...describe(node, stacks), observed_at, host, ...poll };
     const json = await hub.call(agentApi.checkIn, { body, ...call });
-    const instructions = readCheckinReply(json, node.config.compose_project);
+    const own = readSpecsReply(json);
+    if (own) memory.state.baking = undefined;
+    const reply = own ?? (await otherServers()).readOtherReply(agent, json);
+    // Admission holds a stack that is being moved here back once it is pulled. Without it, the stack would start.
+    const specs = reply.specs.filter(
+      ({ holds }) => isHubAuthority(node.config) || !holds.some(({ kind }) => kind === "placement"),
+    );
+    memory.state.specs = specs;
     memory.state.last_checkin_ms = node.clock.now();
-    memory.state.baking = instructions.directives.flatMap(({ name, baking }) => (baking ? name : []));
     memory.state.quiet = hub.quietMs() > 0 ? memory.state.quiet : undefined;
     // A grant that cannot be deleted now, on a read-only disk, goes after a later check-in.
     await hub.credentials.confirmEnrolled().catch((error: unknown) => node.log.warn(String(toFailure(error))));
-    return { ...survey, instructions };
+    return { views, reply: { ...reply, specs } };
   } catch (error) {
-    return { ...survey, failure: toFailure(error) };
+    return { views, failure: toFailure(error) };
   }
 }
 

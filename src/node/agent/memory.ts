@@ -3,7 +3,9 @@ import { z } from "zod";
 import { type Failure, isFailure, toFailure } from "../../core/failure.ts";
 import { peekStored, readStored, writeStored } from "../../platform/stored-file.ts";
 import { reportSchema } from "../../protocol/checkin.ts";
+import { nodeSpecSchema } from "../../protocol/spec.ts";
 import type { Node } from "../stack/node.ts";
+import type { Spec } from "../stack/spec.ts";
 
 const totalsSchema = z.object({
   stack: z.string(),
@@ -23,7 +25,8 @@ const stateSchema = z.object({
   /** The hub's `Retry-After`. With its start, so that a clock that is set back does not prolong it. */
   quiet: z.object({ from_ms: z.number(), until_ms: z.number() }).optional(),
   /** Reports that the hub has not taken yet, oldest first. */
-  outbox: z.array(z.object({ report: reportSchema, tries: z.number() })),
+  outbox: z.array(z.object({ report: reportSchema, tries: z.number(), kept_ms: z.number().optional() })),
+  last_report: z.number().optional(),
   engine: z
     .object({
       version: z.string(),
@@ -35,7 +38,9 @@ const stateSchema = z.object({
     .optional(),
   compose: z.object({ version: z.string(), asked_ms: z.number(), context: z.string() }).optional(),
   totals: z.array(totalsSchema),
-  /** The stacks whose last directive said so. */
+  /** From the hub's last reply. The next one replaces them, so a version that cannot read them does without. */
+  specs: z.array(nodeSpecSchema).optional().catch(undefined),
+  /** The stacks whose uptime a server without specs has asked for. */
   baking: z.array(z.string()).optional(),
 });
 export type AgentState = z.infer<typeof stateSchema>;
@@ -76,6 +81,12 @@ export async function openMemory({ disk, stateDir }: Node): Promise<Memory> {
       return saving;
     },
   };
+}
+
+/** What the hub last wanted, of one stack or of all. */
+export function storedSpecs(state: AgentState | undefined, name?: string): Spec[] {
+  const specs = state?.specs?.filter(({ stack }) => stack === (name ?? stack)) ?? [];
+  return specs.map((spec) => ({ ...spec, origin: "hub", fresh: false }));
 }
 
 /** For commands that run beside the agent. */

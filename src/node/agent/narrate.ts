@@ -1,8 +1,12 @@
 import type { Failure } from "../../core/failure.ts";
 import { shortSha } from "../../core/text.ts";
 import type { Node } from "../stack/node.ts";
-import type { StackResult } from "../stack/spec.ts";
-import { isExcused } from "./verdict.ts";
+import type { StackResult } from "../stack/result.ts";
+
+/** A laptop is often offline, and that is no fault. */
+export function isExcused(failure: Failure, laptopMode: boolean): boolean {
+  return laptopMode && failure.unreachable;
+}
 
 export function logFailure({ log, config }: Node, failure: Failure): void {
   const { code } = failure;
@@ -10,8 +14,7 @@ export function logFailure({ log, config }: Node, failure: Failure): void {
   else log[failure.temporary ? "warn" : "error"](String(failure), { code });
 }
 
-export function logOutcome({ log }: Node, outcome: StackResult): void {
-  const { stack, result, sha, failure, detail } = outcome;
+export function logResult({ log }: Node, { stack, result, sha, failure, detail }: StackResult): void {
   const level = result === "failed" ? "error" : failure ? "warn" : "info";
   const unnamed = sha && !detail.includes(shortSha(sha));
   const message = [unnamed ? `${result} ${shortSha(sha)}` : result, detail].filter(Boolean).join(": ");

@@ -1,7 +1,7 @@
 import { type Failure, toFailure } from "../../core/failure.ts";
-import type { Log } from "../../platform/log.ts";
 import type { Report } from "../../protocol/checkin.ts";
 import { agentApi } from "../../protocol/routes/agent.ts";
+import type { Node } from "../stack/node.ts";
 import type { HubLink } from "./hub-link.ts";
 import type { AgentState, Memory } from "./memory.ts";
 
@@ -14,15 +14,15 @@ const MAX_REFUSALS = 3;
 type Entry = AgentState["outbox"][number];
 type Sender = Pick<HubLink, "call">;
 
-/** Reports of events are kept until the hub has them, and go in order. A heartbeat is true only now, so it is never kept. */
+/** Reports are kept until the hub has them, and go in order. */
 export class Outbox {
   readonly #memory: Memory;
-  readonly #log: Log;
+  readonly #node: Pick<Node, "log" | "clock">;
   #flushing: Promise<Failure | undefined> | undefined;
 
-  constructor(memory: Memory, log: Log) {
+  constructor(memory: Memory, node: Pick<Node, "log" | "clock">) {
     this.#memory = memory;
-    this.#log = log;
+    this.#node = node;
   }
 
   get #entries(): Entry[] {
@@ -31,7 +31,11 @@ export class Outbox {
 
   keep(report: Report): void {
     const entries = this.#entries;
-    entries.push({ report, tries: 0 });
+    const { state } = this.#memory;
+    const kept_ms = this.#node.clock.now();
+    // From the clock, so that a count which a crash has lost is not given twice.
+    state.last_report = Math.max(Math.floor(kept_ms), (state.last_report ?? 0) + 1);
+    entries.push({ report: { ...report, number: state.last_report }, tries: 0, kept_ms });
     if (entries.length <= MAX_KEPT_REPORTS) return;
     // A stack that flaps gives up its own older reports before another loses its only one.
     const outdated = entries.findIndex((entry, at) =>
@@ -52,8 +56,8 @@ export class Outbox {
     return failure;
   }
 
-  /** Held back while an older report of its stack is kept, which would otherwise have the last word. */
-  async heartbeat(hub: Sender, report: Report, signal: AbortSignal): Promise<Failure | undefined> {
+  /** For what is true only now. It is dropped while an older report of its stack is kept, which would have the last word. */
+  async sendNow(hub: Sender, report: Report, signal: AbortSignal): Promise<Failure | undefined> {
     if (this.#entries.some((entry) => entry.report.stack === report.stack)) return undefined;
     return this.#send(hub, report, signal);
   }
@@ -61,9 +65,10 @@ export class Outbox {
   async #sendOldest(hub: Sender, signal: AbortSignal): Promise<Failure | undefined> {
     const [entry] = this.#entries;
     if (!entry) return undefined;
-    const failure = await this.#send(hub, entry.report, signal);
+    const age_ms = entry.kept_ms && Math.max(0, Math.round(this.#node.clock.now() - entry.kept_ms));
+    const failure = await this.#send(hub, { ...entry.report, ...(age_ms ? { age_ms } : {}) }, signal);
     if (failure && ++entry.tries < (failure.code === "HUB_REFUSED" ? MAX_REFUSALS : MAX_TRIES)) return failure;
-    if (failure) this.#log.warn(`Gave up on a report: ${failure.message}`, { stack: entry.report.stack });
+    if (failure) this.#node.log.warn(`Gave up on a report: ${failure.message}`, { stack: entry.report.stack });
     this.#memory.state.outbox = this.#entries.filter((other) => other !== entry);
     return undefined;
   }

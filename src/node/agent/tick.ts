@@ -1,15 +1,17 @@
 import { setMaxListeners } from "node:events";
 import type { Failure } from "../../core/failure.ts";
+import { EXIT } from "../../core/failures/policy.ts";
+import { createQueue } from "../../core/queue.ts";
 import type { Http } from "../../platform/http/http.ts";
 import type { Node } from "../stack/node.ts";
-import type { StackResult } from "../stack/spec.ts";
-import { type Agent, lockAgent, openAgent } from "./agent.ts";
-import { type Assignment, assign } from "./assignments.ts";
-import { checkIn, type Round } from "./check-in.ts";
-import { createLanes, laneOf } from "./lanes.ts";
+import type { StackResult } from "../stack/result.ts";
+import { type Agent, lockAgent, openAgent, wrapUp } from "./agent.ts";
+import type { Round } from "./check-in.ts";
+import { Loop } from "./loop.ts";
 import { openMemory } from "./memory.ts";
-import { reportTurn, takeTurn } from "./turn.ts";
-import { wrapUp } from "./wrap-up.ts";
+import { isExcused } from "./narrate.ts";
+
+const GRAVEST_FIRST: readonly number[] = [EXIT.configuration, EXIT.failed, EXIT.temporary];
 
 export interface TickOptions {
   readonly signal: AbortSignal;
@@ -17,61 +19,69 @@ export interface TickOptions {
 }
 
 export interface TickResult {
-  readonly outcomes: readonly StackResult[];
-  /** Of the node and its dealings with the hub. A stack's own failure is in its outcome. */
+  readonly stacks: readonly StackResult[];
+  /** Of the node and its dealings with the hub. A stack's own failure is in its result. */
   readonly failures: readonly Failure[];
 }
 
-/** One reconcile pass. `undefined` when another tick or the daemon holds the agent lock. */
+/** The daemon's loop, run once. `undefined` when another tick or the daemon holds the agent lock. */
 export async function tick(node: Node, http: Http, options: TickOptions): Promise<TickResult | undefined> {
   setMaxListeners(0, options.signal);
   const lock = await lockAgent(node);
   if (!lock) return undefined;
   try {
-    return await reconcile(await openAgent(node, http, await openMemory(node)), options);
+    return await runOnce(await openAgent(node, http, await openMemory(node)), options);
   } finally {
     lock.release();
   }
 }
 
-async function reconcile(agent: Agent, options: TickOptions): Promise<TickResult> {
+async function runOnce(agent: Agent, { signal, prune }: TickOptions): Promise<TickResult> {
   const { hub, memory, outbox } = agent;
-  const { signal } = options;
-  const round = await checkIn(agent, signal);
+  const failures: (Failure | undefined)[] = [];
+  // Changes are told beside the work, one check-in at a time. Their replies are the next tick's business.
+  const updates = createQueue();
+  let lastUpdate: Promise<Round> | undefined;
+  let isQueued = false;
+  const onChange = (): void => {
+    if (isQueued || !loop.reply || loop.reply.wantsHeartbeats || signal.aborted) return;
+    isQueued = true;
+    lastUpdate = updates(() => {
+      isQueued = false;
+      return loop.checkIn(signal);
+    });
+  };
+  const onDelivery = (failure: Failure | undefined): void => void failures.push(failure);
+  const loop: Loop = new Loop({ agent: () => agent, signal, prune, once: true, onChange, onDelivery });
+
+  const round = await loop.checkIn(signal);
   const evicted = await evictMisplaced(agent, signal);
-  const undelivered = hub && round.instructions && (await outbox.flush(hub, signal));
-  const remaining = assign(agent, round).filter(({ stack }) => !evicted.outcomes.some((done) => done.stack === stack));
+  failures.push(memory.loadFailure, round.failure, ...(round.reply?.faults ?? []), ...evicted.failures);
+  if (hub && round.reply) failures.push(await outbox.flush(hub, signal));
+  loop.follow(round, { except: evicted.stacks.map(({ stack }) => stack) });
+  if (evicted.stacks.length > 0) onChange();
   // Saved meanwhile, so that an idle tick has no disk left to wait for at its end.
-  const [turns] = await Promise.all([takeTurns(agent, round, remaining, options), memory.save()]);
-  const unfinished = await wrapUp(agent, signal);
-
-  const ofCheckIn = [memory.loadFailure, round.failure, ...(round.instructions?.faults ?? []), undelivered];
-  const failures = [...ofCheckIn, ...turns.failures, ...evicted.failures, unfinished];
-  return { outcomes: [...evicted.outcomes, ...turns.outcomes], failures: failures.filter((one) => one !== undefined) };
-}
-
-/** Side by side, and each is reported as soon as it ends. */
-async function takeTurns(
-  agent: Agent,
-  round: Round,
-  assignments: readonly Assignment[],
-  { signal, prune }: TickOptions,
-): Promise<TickResult> {
-  const inLane = createLanes(() => agent.node.config.max_parallel_stacks);
-  const failures: Failure[] = [];
-  const turns = assignments.map(async (assignment) =>
-    inLane(await laneOf(agent.node, assignment), async () => {
-      const turn = await takeTurn(agent, assignment, { signal, prune, containers: round.containers });
-      const failure = round.instructions && (await reportTurn(agent, turn, signal));
-      if (failure) failures.push(failure);
-      return turn.outcome;
-    }),
-  );
-  return { outcomes: await Promise.all(turns), failures };
+  await Promise.all([loop.idle(), memory.save()]);
+  failures.push((await lastUpdate)?.failure, await wrapUp(agent, signal));
+  return { stacks: [...evicted.stacks, ...loop.summaries], failures: failures.filter((one) => one !== undefined) };
 }
 
 /** A node with no placement never loads its code. */
 async function evictMisplaced(agent: Agent, signal: AbortSignal): Promise<TickResult> {
-  if (!agent.node.config.placement) return { outcomes: [], failures: [] };
-  return (await import("../gates/placement/duty.ts")).enforcePlacement(agent, signal);
+  if (!agent.node.config.placement) return { stacks: [], failures: [] };
+  return (await import("../gates/placement/sweep.ts")).enforcePlacement(agent, signal);
+}
+
+/** The tick's exit code, and the failure that decided it. */
+export function exitOf(
+  { stacks, failures }: TickResult,
+  laptopMode: boolean,
+): { exitCode: number; failure?: Failure | undefined } {
+  const counted = [...failures, ...stacks.flatMap(({ failure }) => failure ?? [])].filter(
+    (failure) => !isExcused(failure, laptopMode),
+  );
+  const codes = counted.map((failure) => failure.policy.exitCode);
+  if (stacks.some(({ result }) => result === "failed")) codes.push(EXIT.failed);
+  const exitCode = GRAVEST_FIRST.find((code) => codes.includes(code)) ?? (codes.length > 0 ? EXIT.failed : EXIT.done);
+  return { exitCode, failure: counted.find((failure) => failure.policy.exitCode === exitCode) };
 }

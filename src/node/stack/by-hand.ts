@@ -7,15 +7,15 @@ import { pendingLoss } from "./data/losses.ts";
 import type { Node } from "./node.ts";
 import { refuseForeignProject } from "./prepare/refusals/ownership.ts";
 import { reconcileStack } from "./reconcile.ts";
-import { conclude, type StepResult } from "./result.ts";
-import type { SecretSource, StackResult, Target } from "./spec.ts";
-import { type LockedStack, type Stack, viewStack, withStack } from "./stack.ts";
+import { describeResult, type StackResult, type StepResult } from "./result.ts";
+import { localSpec, type SecretSource, type Target } from "./spec.ts";
+import { type LockedStack, viewStack, withStack } from "./stack.ts";
 import { listStacks } from "./state/paths.ts";
 import { isPaused, liftPause, recordPause } from "./state/pause.ts";
 import { readRelease } from "./state/release-record.ts";
 import { cleanUp } from "./steps/clean-up.ts";
 import { removeContainers, takeDown } from "./steps/down.ts";
-import { recover } from "./steps/finish.ts";
+import { finish } from "./steps/finish.ts";
 import { repairStack } from "./steps/repair.ts";
 import { overruleStops } from "./steps/stopped.ts";
 
@@ -34,16 +34,12 @@ export async function applyStack(
 ): Promise<StackResult> {
   await warnOfHub(node, name);
   for (;;) {
-    const outcome = await reconcileStack(
-      node,
-      name,
-      { kind: "apply", target, secrets },
-      { signal, lockWaitMs: LOCK_WAIT_MS },
-    );
-    if (outcome.result === "released") throw releasedFailure(name);
-    if (outcome.result === "paused") throw pausedFailure(name);
-    // No later tick would try again; the pipeline turns the third miss into IMAGE_NOT_FOUND.
-    if (outcome.failure?.code !== "IMAGE_PENDING") return outcome;
+    const options = { fetch: target.fetch, secrets, signal, lockWaitMs: LOCK_WAIT_MS };
+    const { summary } = await reconcileStack(node, localSpec(name, target), options);
+    if (summary.result === "released" || summary.result === "paused")
+      throw handsOffFailure(name, summary.result === "released");
+    // A person should not wait for a tick; the deploy turns the third miss into IMAGE_NOT_FOUND.
+    if (summary.failure?.code !== "IMAGE_PENDING") return summary;
     await node.clock.sleep(IMAGE_RETRY_MS, signal);
   }
 }
@@ -56,9 +52,13 @@ export function removeStack(
 ): Promise<StackResult> {
   return changeStack(node, name, signal, async (stack) => {
     await warnOfHub(node, name);
-    const turn = await takeDown(stack, { purgeVolumes, generation: null }, signal);
+    const done = await takeDown(
+      stack,
+      { purge: purgeVolumes || node.config.volumes_on_absent === "purge", generation: null },
+      signal,
+    );
     await liftPause(node.disk, stack.paths);
-    return turn;
+    return done;
   });
 }
 
@@ -79,8 +79,8 @@ export function resumeStack(node: Node, name: string, signal: AbortSignal): Prom
     await liftPause(node.disk, stack.paths);
     await overruleStops(stack);
     stack.log.debug("Resumed.");
-    const turn = (await recover(stack, { kind: "keep" }, signal)) ?? (await repairStack(stack, signal, "resume"));
-    return turn.result === "idle" ? { ...turn, detail: "Resumed; nothing is applied." } : turn;
+    const done = (await finish(stack, undefined, signal)) ?? (await repairStack(stack, signal, "resume"));
+    return done.result === "idle" ? { ...done, detail: "Resumed; nothing is applied." } : done;
   });
 }
 
@@ -113,11 +113,11 @@ export function acceptLossOf(node: Node, name: string, id: string, signal: Abort
     }
     if (await isPaused(node.disk, stack.paths))
       return { result: "paused", detail: `Accepted. \`tugd resume ${name}\` starts it.` };
-    const turn = (await recover(stack, { kind: "keep" }, signal)) ?? (await repairStack(stack, signal, "resume"));
-    if (!refused) return turn;
+    const done = (await finish(stack, undefined, signal)) ?? (await repairStack(stack, signal, "resume"));
+    if (!refused) return done;
     const next = stack.journal.hub_sha ? "What the hub sent follows at the next tick." : "Now apply it again.";
     // A release that had failed anyway is no reason to call the acceptance a failure.
-    return { result: turn.failure ? "idle" : turn.result, work: turn.work, detail: `Accepted. ${next}` };
+    return { result: done.failure ? "idle" : done.result, work: done.work, detail: `Accepted. ${next}` };
   });
 }
 
@@ -150,17 +150,20 @@ async function changeStack(
   await requireStack(node, name);
   return withStack(node, name, { waitMs: LOCK_WAIT_MS, signal }, async (stack) => {
     if (stack.journal.released) throw releasedFailure(name);
-    return conclude(stack, await change(stack).finally(() => cleanUp(stack)), { beganMs });
+    return describeResult(stack, await change(stack).finally(() => cleanUp(stack)), { beganMs });
   });
 }
 
-/** The refusals of `applyStack` that do not depend on the bundle. */
-export async function refuseHandsOff({ node, name, paths, journal }: Stack): Promise<void> {
-  if (journal.released) throw releasedFailure(name);
-  if (await isPaused(node.disk, paths)) throw pausedFailure(name);
+/** Prunes every stack under its own lock alone, so it works beside the daemon. */
+export async function pruneStacks(node: Node, signal: AbortSignal): Promise<void> {
+  for (const name of await listStacks(node.disk, node.stateDir)) {
+    await withStack(node, name, { waitMs: LOCK_WAIT_MS, signal }, (stack) => cleanUp(stack, true));
+  }
 }
 
-function pausedFailure(name: string): Failure {
+/** Why nothing is applied to a stack that is handed back, or else paused. */
+export function handsOffFailure(name: string, released: boolean): Failure {
+  if (released) return releasedFailure(name);
   return new Failure("STACK_PAUSED", `${name} is paused, so nothing was applied.`, {
     remedy: `Run \`tugd resume ${name}\` first.`,
   });

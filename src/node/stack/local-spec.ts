@@ -1,90 +1,52 @@
-// A `tugd apply` that had to wait is an order like the hub's: ticks try it again until it ends, or something overrules it.
+// A `tugd apply` that has to wait is stored, with its bundle and secrets, so that ticks can carry it out.
 import { join } from "node:path";
-import { Failure } from "../../core/failure.ts";
-import { EXIT } from "../../core/failures/policy.ts";
-import { failures } from "../../core/failures/table.ts";
+import type { Failure } from "../../core/failure.ts";
 import { Secret } from "../../core/secret.ts";
 import type { Disk } from "../../platform/disk.ts";
 import { writeStored } from "../../platform/stored-file.ts";
-import { nextAttempt, orderKey } from "./next-step.ts";
-import { type StepResult, storeFailure } from "./result.ts";
-import type { Order, SecretSource, Target } from "./spec.ts";
+import type { StackResult } from "./result.ts";
+import { keyOf, revisionOf, type SecretSource, type Sources, type Spec, type Target } from "./spec.ts";
 import type { LockedStack, Stack } from "./stack.ts";
-import type { Journal } from "./state/journal.ts";
 import { readReleaseFile, SECRETS } from "./state/release-record.ts";
+import { nextAttempt } from "./steps/attempt.ts";
 
-function targetOf({ sha, allow_rollback, pull, unpacked }: NonNullable<Journal["waiting_apply"]>): Target {
-  const lost = (): never => {
-    throw new Failure("STATE_DAMAGED", "This node's copy of the bundle is damaged.", { remedy: "Apply it again." });
-  };
+export function storedSecrets({ node, paths }: Stack): SecretSource {
   return {
-    sha,
-    origin: "local",
-    generation: null,
-    allowRollback: allow_rollback,
-    vars: {},
-    pull,
-    unpacked,
-    fetch: lost,
+    async read() {
+      const { values } = await readReleaseFile(node.disk, paths.waitingSecrets, SECRETS);
+      return new Map(Object.entries(values).map(([name, value]) => [name, new Secret(value)]));
+    },
   };
 }
 
-/** It waits for as long as its temporary failure is the stack's last. A deploy, a `down` or a handoff clears that. */
-export function stillWaits({ waiting_apply: waiting, attempt }: Journal): boolean {
-  if (!waiting || attempt?.order !== orderKey(targetOf(waiting))) return false;
-  return failures[attempt.failure.code].exitCode === EXIT.temporary;
-}
-
-/** The waiting `apply`, to be followed in place of `order`, unless that overrules it. */
-export function waitingOrder({ node, paths, journal }: Stack, order: Order): Order | undefined {
-  const { waiting_apply: waiting, current } = journal;
-  // With secrets the order is the hub's word that what it sent is to go on running.
-  const overruled = order.kind !== "keep" || (order.secrets !== undefined && current?.origin === "hub");
-  if (!waiting || overruled || !stillWaits(journal)) return undefined;
-  const read: SecretSource["read"] = async () => {
-    const { values } = await readReleaseFile(node.disk, paths.waitingSecrets, SECRETS);
-    return new Map(Object.entries(values).map(([name, value]) => [name, new Secret(value)]));
-  };
-  return { kind: "apply", target: targetOf(waiting), secrets: { read } };
-}
-
-/** Forgets the `apply`, and with `overruled` also that it was waiting. */
-export async function endWaitingApply(stack: LockedStack, overruled = false): Promise<void> {
-  const { node, paths, journal } = stack;
-  if (!journal.waiting_apply) return;
-  await node.disk.remove(paths.waitingSecrets);
-  await stack.record({ waiting_apply: undefined, ...(overruled && stillWaits(journal) && { attempt: null }) });
-}
-
-/** After a person's `apply`: keeps what a tick needs to try it again, and says whether one will. */
-export async function keepIfWaiting(
+/** After a person's `apply`: keeps what a tick needs to try it again, and adds to `summary` whether one will. */
+export async function storeIfWaiting(
   stack: LockedStack,
-  order: Order,
-  turn: StepResult,
-  signal: AbortSignal,
-): Promise<StepResult> {
+  spec: Spec,
+  summary: StackResult,
+  { fetch, secrets, signal }: Sources & { readonly signal: AbortSignal },
+): Promise<StackResult> {
   const { intent } = stack.journal;
-  const { failure } = turn;
-  if (order.kind !== "apply" || order.target.origin !== "local" || turn.result !== "waiting" || !failure) return turn;
+  const { result, failure } = summary;
+  const revision = spec.origin === "local" && revisionOf(spec);
+  if (!revision || !fetch || result !== "waiting" || !failure) return summary;
   // A person who interrupts it wants it no more. One that has begun is finished from its intent.
-  const begun = intent?.kind === "deploy" && intent.origin === "local" && intent.sha === order.target.sha;
-  if (failure.code === "INTERRUPTED" || signal.aborted || begun) return turn;
-  const outlook = await keep(stack, order.target, order.secrets, failure, signal).then(
+  const begun = intent?.kind === "deploy" && intent.origin === "local" && intent.sha === revision.sha;
+  if (failure.code === "INTERRUPTED" || signal.aborted || begun) return summary;
+  const outlook = await store(stack, spec, { ...revision, fetch }, { secrets, failure, signal }).then(
     () => "The next tick tries it again.",
     () => "No tick can try it again, for its secrets or files could not be kept: run `tugd apply` once more.",
   );
-  return { ...turn, detail: [turn.detail, outlook].filter(Boolean).join(" ") };
+  return { ...summary, detail: `${summary.detail} ${outlook}` };
 }
 
-async function keep(
+async function store(
   stack: LockedStack,
+  { origin, fresh, unpacked = [], ...spec }: Spec,
   target: Target,
-  source: SecretSource | undefined,
-  failure: Failure,
-  signal: AbortSignal,
+  { secrets: source, failure, signal }: { secrets: SecretSource | undefined; failure: Failure; signal: AbortSignal },
 ): Promise<void> {
   const { node, paths } = stack;
-  const { sha, allowRollback, pull = false, unpacked = [] } = target;
   const { obtainBundle } = await import("./prepare/stage/bundles.ts");
   await node.disk.makeFolder(paths.staging);
   const { dir, manifest } = await obtainBundle(stack, target, signal);
@@ -94,13 +56,12 @@ async function keep(
   const secrets = entries.length > 0 ? await source?.read(entries, "apply", signal) : new Map<string, Secret>();
   if (!secrets) throw new Error("There is nowhere to read its secrets");
 
-  const { journal } = stack;
-  const setback = { order: orderKey(target), sha, failure: storeFailure(stack, failure) };
-  const isEntered = journal.attempt?.order === setback.order && journal.attempt.failure.code === failure.code;
+  const { attempt } = stack.journal;
+  const isEntered = attempt?.order === keyOf(target) && attempt.failure.code === failure.code;
   // The journal first, so that no crash leaves secrets that nothing would remove.
   await stack.record({
-    waiting_apply: { sha, allow_rollback: allowRollback, pull, unpacked: [...unpacked] },
-    ...(!isEntered && { attempt: nextAttempt(journal, setback, node.clock.now(), node.random) }),
+    local_spec: { ...spec, unpacked: [...unpacked] },
+    ...(!isEntered && { attempt: nextAttempt(stack, { ...target, order: keyOf(target) }, failure) }),
   });
   const values = Object.fromEntries([...secrets].map(([name, secret]) => [name, secret.reveal()]));
   if (secrets.size > 0) await writeStored(node.disk, paths.waitingSecrets, SECRETS, { values });

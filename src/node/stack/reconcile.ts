@@ -1,170 +1,177 @@
-import { isFailure } from "../../core/failure.ts";
-import type { Container } from "../../platform/engine/engine.ts";
+// Runs a stack's plan.
+import { Failure, toFailure } from "../../core/failure.ts";
+import type { Queue } from "../../core/queue.ts";
+import type { Attempt, StepName } from "../../protocol/status.ts";
 import { acceptLoss } from "./data/accept.ts";
-import { isDataAsNoted } from "./data/guards/data.ts";
-import { pendingLoss } from "./data/losses.ts";
 import { noteData } from "./data/observe.ts";
-import { plainlyHealthy } from "./health/examine.ts";
-import { endWaitingApply, keepIfWaiting, waitingOrder } from "./local-spec.ts";
-import { nextStep } from "./next-step.ts";
+import { storedSecrets, storeIfWaiting } from "./local-spec.ts";
 import type { Node } from "./node.ts";
-import { conclude, failedResult, type StepResult } from "./result.ts";
-import type { Order, StackResult } from "./spec.ts";
-import { type LockedStack, type Stack, stackOf, viewStack, withStack } from "./stack.ts";
-import { appliedRelease } from "./state/journal.ts";
-import { isPaused } from "./state/pause.ts";
-import { type Release, readRelease } from "./state/release-record.ts";
-import { cleanUp } from "./steps/clean-up.ts";
-import { deploy } from "./steps/deploy.ts";
-import { isDown, takeDown } from "./steps/down.ts";
-import { recover } from "./steps/finish.ts";
-import { healthyResult, repairStack } from "./steps/repair.ts";
-import { followRotation, rotationDueInMs } from "./steps/rotation.ts";
+import { observe, observeStack, type View } from "./observe.ts";
+import { governingSpec, plan, type Step, waitsMs } from "./plan.ts";
+import { describeResult, failedResult, type StackResult, type StepResult, type Subject } from "./result.ts";
+import { revisionOf, type Sources, type Spec, type Target } from "./spec.ts";
+import { type LockedStack, withStack } from "./stack.ts";
+import { summarise } from "./status.ts";
+import { guardAttempt } from "./steps/attempt.ts";
+import { cleanUp, forget } from "./steps/clean-up.ts";
+import { type DeployOptions, deploy } from "./steps/deploy.ts";
+import { takeDown } from "./steps/down.ts";
+import { finish } from "./steps/finish.ts";
+import { repairStack } from "./steps/repair.ts";
+import { followRotation } from "./steps/rotation.ts";
 
 /** Long enough to outlast a probe of the lock, too short to hold up a tick. */
 const LOCK_WAIT_MS = 1000;
+const CERTIFY_RETRY_MS = 5000;
 
-export interface ReconcileOptions {
-  /** Stops the work at a safe point; the next turn finishes it. */
-  readonly signal: AbortSignal;
-  /** Abandons a deploy that has not changed anything yet. */
-  readonly supersede?: AbortSignal | undefined;
-  /** A recent list of the engine's containers, of any project. */
-  readonly containers?: readonly Container[] | undefined;
+export interface ReconcileOptions extends Sources, Omit<DeployOptions, "secrets"> {
+  /** An observation that has just been made. */
+  readonly view?: View | undefined;
+  /** Bounds how many stacks are repaired at once. */
+  readonly repairs?: Queue | undefined;
+  /** Hears of each step of an attempt, and with `undefined` of its end. */
+  readonly onAttempt?: ((attempt: Attempt | undefined) => void) | undefined;
+  /** Hears of each step that has something to tell. */
+  readonly onResult?: ((result: StackResult) => void) | undefined;
   /** Keep only the current release and the rollback targets. */
   readonly prune?: boolean | undefined;
   readonly lockWaitMs?: number | undefined;
 }
 
-/** One stack's part of a tick. It never throws, and takes the stack lock only when there may be work. */
-export async function reconcileStack(
-  node: Node,
-  name: string,
-  order: Order,
-  options: ReconcileOptions,
-): Promise<StackResult> {
-  const beganMs = node.clock.elapsed();
-  const about = order.kind === "apply" ? order.target : order.kind === "down" ? { sha: null, ...order } : undefined;
-  let seen = stackOf(node, name);
-  try {
-    const view = await viewStack(node, name).catch((error: unknown) => {
-      // Setting a damaged journal aside needs the lock.
-      if (!isFailure(error, "STATE_DAMAGED")) throw error;
-    });
-    seen = view ?? seen;
-    const quiet = view && !options.prune && (await glance(view, order, options));
-    if (quiet) return await conclude(seen, quiet.turn, { beganMs, containers: quiet.containers });
+export interface Reconciled {
+  /** How the stack stands, in one line. */
+  readonly summary: StackResult;
+  /** The stack as it was left. */
+  readonly view: View;
+  /** A retry, a repair or a secret check is due then, so a daemon should come back. */
+  readonly dueInMs: number | undefined;
+}
 
+/** Brings one stack in line with its spec. It never throws, and takes the stack lock only if the plan has steps. */
+export async function reconcileStack(node: Node, spec: Spec, options: ReconcileOptions): Promise<Reconciled> {
+  const view = options.view ?? (await observeStack(node, spec.stack));
+  const { stack, observed, damage } = view;
+  try {
+    // Setting a damaged journal aside needs the lock.
+    if (damage && damage.code !== "STATE_DAMAGED") throw damage;
+    const isIdle = !damage && !options.prune && plan(spec, stack.journal, observed, node.clock.now()).length === 0;
+    if (isIdle) return await sumUp(spec, view, [], []);
     const wait = { waitMs: options.lockWaitMs ?? LOCK_WAIT_MS, signal: options.signal };
-    return await withStack(node, name, wait, async (stack) => {
-      const acted = await act(stack, order, options).catch((error: unknown) => failedResult(error, about));
-      const turn = await keepIfWaiting(stack, order, acted, options.signal);
-      await cleanUp(stack, options.prune);
-      return conclude(stack, turn, { beganMs });
-    });
+    return await withStack(node, spec.stack, wait, (locked) => runPlan(locked, spec, options));
   } catch (error) {
-    return conclude(seen, failedResult(error, about), { beganMs });
+    const { containers = [] } = observed;
+    const summary = await describeResult(stack, failedResult(error), { containers, asked: subjectOf(spec) });
+    return { summary, view, dueInMs: undefined };
   }
 }
 
-/** Whether a turn would start on the order now. A stack that cannot be read is taken to. */
-export async function isDeployDue(node: Node, name: string, order: Order): Promise<boolean> {
-  try {
-    const stack = await viewStack(node, name);
-    if (await handsOffTurn(stack)) return false;
-    return nextStep(stack.journal, await currentRelease(stack), order, node.clock.now()).kind === "deploy";
-  } catch {
-    return true;
+/** Plans again after each step, since each changes what the next one finds. No kind of step runs twice. */
+async function runPlan(stack: LockedStack, given: Spec, options: ReconcileOptions): Promise<Reconciled> {
+  const { clock } = stack.node;
+  const over = new Set<Step["kind"]>(["clean-up"]);
+  const results: StackResult[] = [];
+  const waits: number[] = [];
+  let view = await observe(stack);
+  for (;;) {
+    const step = plan(given, stack.journal, view.observed, clock.now()).find(({ kind }) => !over.has(kind));
+    if (!step) break;
+    over.add(step.kind);
+    const spec = governingSpec(given, stack.journal);
+    const asked = askedBy(step, spec, stack);
+    const beganMs = clock.elapsed();
+    const onStep = (name: StepName): void =>
+      asked && options.onAttempt?.({ ...asked, state: "working", step: name, detail: "" });
+    const result = await stack.tracking(onStep, () => runStep(stack, step, spec, options)).catch(failedResult);
+    if (step.kind !== "certify" && step.kind !== "forget") view = await observe(stack);
+    if (result?.dueInMs !== undefined) waits.push(result.dueInMs);
+    if (result && result.result !== "idle") {
+      // Work that is still under way holds up the spec behind it, so its failure is that spec's.
+      const about = (stack.journal.intent && asked && subjectOf(spec)) || asked;
+      const { containers = [] } = view.observed;
+      const told = await describeResult(stack, result, { containers, asked: about, beganMs });
+      results.push(told);
+      options.onResult?.(told);
+    }
+    options.onAttempt?.(undefined);
+    // What has just been started has also just been checked.
+    if (result?.work) over.add("repair");
+    if (step.kind === "certify" || step.kind === "forget" || step.kind === "accept-loss") continue;
+    if (stack.journal.intent || options.signal.aborted || options.supersede?.aborted) break;
   }
+  const reconciled = await sumUp(given, view, results, waits);
+  const summary = await storeIfWaiting(stack, given, reconciled.summary, options);
+  await cleanUp(stack, options.prune);
+  return { ...reconciled, summary };
 }
 
-async function act(stack: LockedStack, given: Order, options: ReconcileOptions): Promise<StepResult> {
-  const handsOff = await handsOffTurn(stack);
-  if (handsOff?.result === "paused") await noteData(stack).catch(() => undefined);
-  if (handsOff) return handsOff;
-  const waiting = waitingOrder(stack, given);
-  if (!waiting) await endWaitingApply(stack, given.kind !== "apply" || given.target.origin === "hub");
-  const order = waiting ?? given;
-  if (order.kind !== "down" && order.acceptLoss) await acceptLoss(stack, order.acceptLoss);
-  const recovered = await recover(stack, order, options.signal);
-  const turn = await follow(stack, order, options);
-  const nothingNewer = !turn.work && (!turn.failure || turn.failure.code === recovered?.failure?.code);
-  return recovered && nothingNewer ? recovered : turn;
-}
-
-async function follow(stack: LockedStack, order: Order, options: ReconcileOptions): Promise<StepResult> {
-  const step = nextStep(stack.journal, await currentRelease(stack), order, stack.node.clock.now());
-  if (step.kind === "down") return takeDown(stack, step, options.signal);
-  const secrets = order.kind === "down" ? undefined : order.secrets;
-  const answer = step.kind === "deploy" ? await deploy(stack, step.target, { ...options, secrets }) : step.blocked;
-  if (answer?.work || stack.journal.intent || options.signal.aborted) return answer ?? { result: "waiting" };
-
-  // An order that is refused, held or waiting must not keep the running release from being looked after.
-  const before = appliedRelease(stack.journal);
-  const upkeep = await repairStack(stack, options.signal).catch(failedResult);
-  const provedLate = !before && appliedRelease(stack.journal)?.sha === answer?.about?.sha;
-  if (answer && !provedLate) return alongside(answer, upkeep);
-  return upkeep.result === "applied" && !upkeep.work ? followRotation(stack, order, upkeep, options.signal) : upkeep;
-}
-
-/** The order's own failure stays the headline, and must not hide that what runs is in trouble too. */
-function alongside(answer: StepResult, upkeep: StepResult): StepResult {
-  const due = [answer.dueInMs, upkeep.dueInMs].filter((ms) => ms !== undefined);
-  const dueInMs = due.length > 0 ? Math.min(...due) : undefined;
-  if (upkeep.failure?.code === "CONTAINER_STOPPED" && answer.result === "failed")
-    return { ...answer, detail: upkeep.failure.message, dueInMs };
-  if (upkeep.result !== "failed" || upkeep.failure?.code === answer.failure?.code) return { ...answer, dueInMs };
-  return answer.result === "waiting" ? { ...upkeep, dueInMs } : { ...answer, detail: upkeep.failure?.message, dueInMs };
-}
-
-/** The turn, if it can be told without the lock. This is all that an idle tick does for a stack. */
-async function glance(
-  stack: Stack,
-  given: Order,
+async function runStep(
+  stack: LockedStack,
+  step: Step,
+  spec: Spec,
   options: ReconcileOptions,
-): Promise<{ turn: StepResult; containers?: Container[] } | undefined> {
-  const { node, name, paths, journal } = stack;
-  if (await node.disk.stat(paths.staging)) return undefined;
-  const handsOff = await handsOffTurn(stack);
-  if (handsOff?.result === "released") return { turn: handsOff };
-  const listed = async (): Promise<Container[]> =>
-    (options.containers ?? (await node.engine.containers(name))).filter(({ project }) => project === name);
-  if (handsOff) {
-    // A paused stack's containers go on writing. An engine that is away does not end a pause.
-    const noted = await listed()
-      .then((all) => isDataAsNoted(stack, undefined, all))
-      .catch(() => true);
-    return noted ? { turn: handsOff } : undefined;
+): Promise<StepResult | undefined> {
+  const { signal, rollout, repairs = (work: () => Promise<StepResult>) => work() } = options;
+  switch (step.kind) {
+    case "certify":
+      return rollout?.certify(stack, signal).then(
+        () => undefined,
+        (error: unknown) => {
+          // The stack must be looked after regardless.
+          if (!signal.aborted) stack.log.warn(String(toFailure(error)));
+          return { result: "idle", dueInMs: CERTIFY_RETRY_MS };
+        },
+      );
+    case "forget":
+      return void (await forget(stack, step.parts));
+    case "note-data":
+      return void (await noteData(stack).catch(() => undefined));
+    case "accept-loss":
+      return void (await acceptLoss(stack, step.id));
+    case "finish":
+      return guardAttempt(stack, spec, () => finish(stack, targetOf(stack, spec, options), signal));
+    case "down":
+      return guardAttempt(stack, spec, () => takeDown(stack, step, signal));
+    case "deploy": {
+      const secrets = spec.fresh ? options.secrets : storedSecrets(stack);
+      const target = targetOf(stack, spec, options);
+      return target && deploy(stack, target, { ...options, secrets, byHand: spec.fresh && spec.origin === "local" });
+    }
+    case "repair":
+      return repairs(() => repairStack(stack, signal));
+    case "rotate":
+      return followRotation(stack, spec, step.refreshed, options);
+    case "clean-up":
+      // Whoever takes the lock cleans up last.
+      return undefined;
   }
-  const order = journal.waiting_apply ? waitingOrder(stack, given) : given;
-  if (!order) return undefined;
-  if (journal.intent || (order.kind !== "down" && order.acceptLoss && order.acceptLoss === pendingLoss(stack)?.id))
-    return undefined;
-
-  const release = await currentRelease(stack);
-  const step = nextStep(journal, release, order, node.clock.now());
-  if (step.kind === "deploy") return undefined;
-  if (step.kind === "keep" && !journal.current) return { turn: step.blocked ?? { result: "idle" } };
-
-  const containers = await listed();
-  if (step.kind === "down")
-    return isDown(stack, step) && containers.length === 0 ? { turn: { result: "down" }, containers } : undefined;
-  if (!release || !appliedRelease(journal) || !plainlyHealthy(release, journal, containers)) return undefined;
-  if (!(await isDataAsNoted(stack, release, containers))) return undefined;
-  if (step.blocked) return { turn: step.blocked, containers };
-  const dueInMs = rotationDueInMs(stack, release, order);
-  return dueInMs === 0 ? undefined : { turn: { ...healthyResult(stack), dueInMs }, containers };
 }
 
-async function handsOffTurn({ node, paths, journal }: Stack): Promise<StepResult | undefined> {
-  if (journal.released) return { result: "released", detail: "Handed back; `tugd adopt` takes it over again." };
-  if (await isPaused(node.disk, paths)) return { result: "paused", detail: "Paused; `tugd resume` goes on." };
-  return undefined;
+function targetOf(stack: LockedStack, spec: Spec, { fetch, rollout }: Sources): Target | undefined {
+  const lost = (): never => {
+    throw new Failure("STATE_DAMAGED", "This node's copy of the bundle is damaged.", { remedy: "Apply it again." });
+  };
+  const revision = revisionOf(spec);
+  const isGated = spec.holds.some((hold) => hold.kind === "lockstep" && !hold.witness);
+  return (
+    revision && { ...revision, fetch: (spec.fresh && fetch) || lost, gate: isGated ? rollout?.gate(stack) : undefined }
+  );
 }
 
-function currentRelease({ node, paths, journal }: Stack): Promise<Release | undefined> {
-  // A damaged release must not block the deploy that replaces it; upkeep names the damage.
-  return journal.current
-    ? readRelease(node.disk, paths, journal.current.release).catch(() => undefined)
-    : Promise.resolve(undefined);
+/** What a step tries to carry out. Looking after the release that runs is no attempt. */
+function askedBy({ kind }: Step, spec: Spec, { journal: { intent } }: LockedStack): Subject | undefined {
+  if (kind === "deploy" || kind === "down") return subjectOf(spec);
+  if (kind !== "finish" || !intent || (intent.kind === "deploy" && intent.rotation)) return undefined;
+  return { sha: intent.kind === "deploy" ? intent.sha : null, generation: intent.generation };
+}
+
+function subjectOf({ revision, generation, origin, fresh }: Spec): Subject | undefined {
+  if (!revision || (origin === "hub" && !fresh)) return undefined;
+  return { sha: revision === "absent" ? null : revision.sha, generation };
+}
+
+async function sumUp(spec: Spec, view: View, results: StackResult[], waits: number[]): Promise<Reconciled> {
+  const { node, journal } = view.stack;
+  const due = [...waits, ...waitsMs(spec, journal, view.observed, node.clock.now())];
+  const summary = await summarise(view, governingSpec(spec, journal), results);
+  return { summary, view, dueInMs: due.length > 0 ? Math.min(...due) : undefined };
 }

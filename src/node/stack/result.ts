@@ -1,27 +1,57 @@
 import { Failure, type FailureOptions, toFailure } from "../../core/failure.ts";
 import type { FailureCode } from "../../core/failures/table.ts";
+import { shortSha } from "../../core/text.ts";
 import type { Container } from "../../platform/engine/engine.ts";
-import type { ContainerReport } from "../../protocol/checkin.ts";
+import type { ContainerReport, Report } from "../../protocol/checkin.ts";
 import { pendingLoss } from "./data/losses.ts";
+import { endedServices } from "./health/examine.ts";
 import { stackContainers } from "./health/unlabelled.ts";
 import { releaseBeforeNewImages } from "./prepare/images/runs.ts";
-import type { StackResult } from "./spec.ts";
 import type { Stack } from "./stack.ts";
 import type { StoredFailure } from "./state/journal.ts";
 import { readStackLog } from "./state/stack-log.ts";
+import { endedNote } from "./steps/stopped.ts";
 
 export const LOG_TAIL_BYTES = 16 * 1024;
 
-/** How a stack's turn ended. `conclude` adds what can be observed, and makes it an `StackResult`. */
+/** How a step ended. */
 export interface StepResult {
-  readonly result: StackResult["result"];
-  /** The order that it answers, when that is not the one behind the current release. */
-  readonly about?: { readonly sha: string | null; readonly generation: number | null } | undefined;
+  /** The first three are reported. `waiting` is a temporary failure or hold, named by `failure` if it is one. */
+  readonly result: "applied" | "failed" | "down" | "waiting" | "paused" | "released" | "idle";
   readonly failure?: Failure | undefined;
   readonly detail?: string | undefined;
-  readonly work?: NonNullable<StackResult["work"]>["kind"] | undefined;
+  /** What it did; absent when it only looked. A `rollback` is a failed deploy that was undone. */
+  readonly work?: "deploy" | "rollback" | "heal" | "down" | undefined;
+  /** It wants another go after this long. */
   readonly dueInMs?: number | undefined;
 }
+
+/** The spec that a result is about. Its `sha` is null for a `down`. */
+export interface Subject {
+  readonly sha: string | null;
+  readonly generation: number | null;
+}
+
+/** A step's result with what was observed after it, for reports and for people. Its texts are already redacted. */
+export interface StackResult extends Subject {
+  readonly stack: string;
+  readonly result: StepResult["result"];
+  /** It tells of a try at a spec, and not of the release that runs. */
+  readonly isAttempt: boolean;
+  readonly runningSha: string | null;
+  readonly releaseId: string | null;
+  readonly failure?: Failure | undefined;
+  readonly detail: string;
+  readonly about: AboutRelease;
+  readonly containers: ContainerReport[];
+  /** Empty when nothing happened and nothing is wrong. */
+  readonly logTail: string;
+  /** The part of `logTail` that failing containers wrote. */
+  readonly containerLogs?: string | undefined;
+  readonly work?: { readonly kind: NonNullable<StepResult["work"]>; readonly durationMs: number } | undefined;
+}
+
+type AboutRelease = Pick<Report, "notes" | "kept_images" | "previous_release_id" | "loss">;
 
 /** A failure with the last words of the containers that caused it. */
 export class ContainerFailure extends Failure {
@@ -33,18 +63,27 @@ export class ContainerFailure extends Failure {
   }
 }
 
-export function failedResult(error: unknown, about?: StepResult["about"]): StepResult {
+export function failedResult(error: unknown): StepResult {
   const failure = toFailure(error);
-  return { result: failure.temporary ? "waiting" : "failed", failure, about };
+  return { result: failure.temporary ? "waiting" : "failed", failure };
 }
 
-export function storeFailure({ node }: Stack, failure: Failure): StoredFailure {
+export function healthyResult({ journal }: Stack): StepResult {
+  const { current, rotation } = journal;
+  const sha = current?.sha ?? "";
+  const pending = rotation.pending.length > 0 ? `Rotated secrets are pending: ${rotation.pending.join(", ")}.` : "";
+  const parts = [`${shortSha(sha)} is running and healthy.`, endedNote(endedServices(journal, sha)), pending];
+  return { result: "applied", detail: parts.filter(Boolean).join(" ") };
+}
+
+export function storeFailure({ node, step }: Stack, failure: Failure): StoredFailure {
   return {
     code: failure.code,
     fact: node.redactor.redact(failure.message),
     remedy: failure.remedy && node.redactor.redact(failure.remedy),
     unreachable: failure.unreachable || undefined,
     container_logs: failure instanceof ContainerFailure ? failure.logs : "",
+    step,
   };
 }
 
@@ -65,59 +104,65 @@ export function reportContainers({ node }: Pick<Stack, "node">, containers: read
     }));
 }
 
-/** What the publish behind the running release found. Its notes end with the next change. */
-function aboutImages({ journal }: Stack, { result }: StepResult): Pick<StackResult, "notes" | "keptImages"> {
-  const { tags_seen: seen, current } = journal;
-  if (!seen || seen.sha !== current?.sha) return {};
-  const hasNotes = result === "applied" && seen.generation === current.generation && seen.notes.length > 0;
+/** What check-ins and reports both say of the running release. A publish's notes end with the next change. */
+export function aboutRelease(stack: Stack): AboutRelease {
+  const { tags_seen, current } = stack.journal;
+  const seen = tags_seen?.sha === current?.sha ? tags_seen : undefined;
+  const previous = releaseBeforeNewImages(stack.journal);
+  const loss = pendingLoss(stack);
   return {
-    ...(hasNotes && { notes: seen.notes }),
-    ...(Object.keys(seen.kept).length > 0 && { keptImages: seen.kept }),
+    ...(seen?.notes.length && seen.generation === current?.generation ? { notes: seen.notes } : {}),
+    ...(seen && Object.keys(seen.kept).length > 0 && { kept_images: seen.kept }),
+    ...(previous && { previous_release_id: previous }),
+    ...(loss && { loss }),
   };
 }
 
-export interface Observation {
-  readonly beganMs: number;
+export interface Circumstances {
+  readonly beganMs?: number;
   /** Asked of the engine when absent. */
   readonly containers?: readonly Container[] | undefined;
+  /** The spec that the step tried to carry out. Without one, the result is about the current release. */
+  readonly asked?: Subject | undefined;
 }
 
-/** The one place where an outcome is made, so that each is redacted and tells what runs. */
-export async function conclude(stack: Stack, turn: StepResult, observed: Observation): Promise<StackResult> {
+/** The one place where a `StackResult` is made, so that each is redacted and tells what runs. */
+export async function describeResult(
+  stack: Stack,
+  { result, work, detail = "", failure: cause }: StepResult,
+  { beganMs = 0, containers, asked }: Circumstances,
+): Promise<StackResult> {
   const { node, name, journal } = stack;
   const { current, down } = journal;
-  const containers = observed.containers ?? (await stackContainers(stack).catch(() => []));
-  const stored = turn.failure && storeFailure(stack, turn.failure);
+  const stored = cause && storeFailure(stack, cause);
   const failure =
     stored &&
     new Failure(stored.code, stored.fact, {
       remedy: stored.remedy,
-      retryAfterMs: turn.failure?.retryAfterMs,
+      retryAfterMs: cause?.retryAfterMs,
       unreachable: stored.unreachable,
-      cause: turn.failure?.cause,
+      cause: cause?.cause,
     });
   let logTail = "";
-  if (turn.work || failure) {
+  if (work || failure) {
     await stack.log.flush();
     logTail = (await readStackLog(node.disk, stack.paths, LOG_TAIL_BYTES)) + (stored?.container_logs ?? "");
   }
+  const { notes, ...about } = aboutRelease(stack);
   return {
     stack: name,
-    result: turn.result,
-    sha: turn.about ? turn.about.sha : (current?.sha ?? null),
-    generation: turn.about ? turn.about.generation : ((current ?? down)?.generation ?? null),
+    result,
+    isAttempt: asked !== undefined,
+    sha: asked ? asked.sha : (current?.sha ?? null),
+    generation: (asked ?? current ?? down)?.generation ?? null,
     runningSha: current?.sha ?? null,
     releaseId: current?.release ?? null,
     failure,
-    detail: [failure, node.redactor.redact(turn.detail ?? "")].filter(Boolean).join(" "),
-    ...aboutImages(stack, turn),
-    previousReleaseId: releaseBeforeNewImages(journal),
-    loss: pendingLoss(stack),
-    containers: reportContainers(stack, containers),
+    detail: [failure, node.redactor.redact(detail)].filter(Boolean).join(" "),
+    about: result === "applied" && notes ? { ...about, notes } : about,
+    containers: reportContainers(stack, containers ?? (await stackContainers(stack).catch(() => []))),
     logTail,
     containerLogs: stored?.container_logs,
-    work: turn.work && { kind: turn.work, durationMs: node.clock.elapsed() - observed.beganMs },
-    gated: journal.held !== null || journal.attempt?.gated,
-    dueInMs: turn.dueInMs,
+    work: work && { kind: work, durationMs: node.clock.elapsed() - beganMs },
   };
 }

@@ -1,21 +1,25 @@
+// What a stack should run, and where the node gets what that takes.
 import type { SecretEntry } from "../../bundle/manifest.ts";
-import type { Failure } from "../../core/failure.ts";
+import { hashJson } from "../../core/canonical-json.ts";
 import type { SecretValues } from "../../core/secret.ts";
-import type { ContainerReport, DataPlace, KeptImages, Limits, PendingLoss } from "../../protocol/checkin.ts";
+import type { DataPlace, Limits } from "../../protocol/checkin.ts";
+import type { Hold, NodeSpec } from "../../protocol/spec.ts";
 import type { SwitchGate } from "./gates.ts";
+import type { LockedStack } from "./stack.ts";
 
-/** Where a release's secret values come from: a vault, or a file. */
-export interface SecretSource {
-  /** Every value, or SECRET_MISSING. `check` is the periodic look for rotated secrets, with the token in hand. */
-  read(entries: readonly SecretEntry[], purpose: "apply" | "check", signal: AbortSignal): Promise<SecretValues>;
-  /** The same values if they cost no lease, else `undefined`. Absent where no read ever costs one. */
-  readUnleased?(entries: readonly SecretEntry[], signal: AbortSignal): Promise<SecretValues | undefined>;
+export interface Spec extends NodeSpec {
+  /** `local` is a `tugd apply`. `none` is a stack that nobody has mentioned, which is left as it is. */
+  readonly origin: "hub" | "local" | "none";
+  /** It is from the hub's latest reply, or from a person who is waiting. Otherwise it was stored earlier. */
+  readonly fresh: boolean;
+  readonly unpacked?: Revision["unpacked"];
 }
 
-/** What a stack should run. */
-export interface Target {
+export type LockstepHold = Extract<Hold, { kind: "lockstep" }>;
+
+/** A spec's revision, as a deploy reads it. */
+export interface Revision {
   readonly sha: string;
-  /** `local` is `tugd apply`: a person is waiting, so no earlier failure holds it back. */
   readonly origin: "hub" | "local";
   readonly generation: number | null;
   readonly allowRollback: boolean;
@@ -35,60 +39,80 @@ export interface Target {
   readonly unpacked?: readonly { readonly path: string; readonly place: string }[] | undefined;
   /** Where the hub last knew this node to have data, if the node has since forgotten the stack. */
   readonly hadData?: readonly DataPlace[] | undefined;
+  /** It is the release that runs, with rotated secrets. No spec asked for it. */
+  readonly rotation?: boolean | undefined;
+}
+
+/** A revision, with the means to deploy it. */
+export interface Target extends Revision {
   readonly gate?: SwitchGate | undefined;
   /** The gzipped bundle. Not called when the node already has it. */
   fetch(signal: AbortSignal): Promise<AsyncIterable<Uint8Array>>;
 }
 
-interface Upkeep {
-  /** Absent with no hub or vault: the stack is then kept running on the values that it has. */
+/** Where a release's secret values come from: a vault, or a file. */
+export interface SecretSource {
+  /** Every value, or SECRET_MISSING. `check` is the periodic look for rotated secrets, with the token in hand. */
+  read(entries: readonly SecretEntry[], purpose: "apply" | "check", signal: AbortSignal): Promise<SecretValues>;
+  /** The same values if they cost no lease, else `undefined`. Absent where no read ever costs one. */
+  readUnleased?(entries: readonly SecretEntry[], signal: AbortSignal): Promise<SecretValues | undefined>;
+}
+
+/** What the author of a fresh spec provides. */
+export interface Sources {
+  readonly fetch?: Target["fetch"] | undefined;
   readonly secrets?: SecretSource | undefined;
-  /** Rotated secrets do not roll out. */
-  readonly frozen?: boolean | undefined;
-  /** The id of a loss of data that an operator has accepted. */
-  readonly acceptLoss?: string | undefined;
+  /** For a spec with a lockstep hold. */
+  readonly rollout?:
+    | { certify(stack: LockedStack, signal: AbortSignal): Promise<void>; gate(stack: LockedStack): SwitchGate }
+    | undefined;
 }
 
-/** An `apply` that was already carried out is the same as `keep`, which is also the order when nobody gave one. */
-export type Order =
-  | ({ readonly kind: "apply"; readonly target: Target } & Upkeep)
-  | ({ readonly kind: "keep" } & Upkeep)
-  | ({ readonly kind: "down" } & DownOrder);
-
-/** What was observed at the end of a stack's turn. Its texts are already redacted. */
-export interface StackResult {
-  readonly stack: string;
-  /** The first three are reported. `waiting` is a temporary failure or hold, named by `failure` if it is one. */
-  readonly result: "applied" | "failed" | "down" | "waiting" | "paused" | "released" | "idle";
-  /** The sha that the result is about. */
-  readonly sha: string | null;
-  readonly runningSha: string | null;
-  readonly releaseId: string | null;
-  readonly generation: number | null;
-  readonly failure?: Failure | undefined;
-  readonly detail: string;
-  readonly loss?: PendingLoss | undefined;
-  /** What the operator should know although it went well. */
-  readonly notes?: readonly string[] | undefined;
-  /** The release of the running bundle that had the images before. */
-  readonly previousReleaseId?: string | undefined;
-  readonly keptImages?: KeptImages | undefined;
-  readonly containers: ContainerReport[];
-  /** Empty in a healthy heartbeat. */
-  readonly logTail: string;
-  /** The part of `logTail` that failing containers wrote. */
-  readonly containerLogs?: string | undefined;
-  /** What this turn did; absent when it only looked. A `rollback` is a failed deploy that was undone. */
-  readonly work?: { readonly kind: "deploy" | "rollback" | "heal" | "down"; readonly durationMs: number } | undefined;
-  /** It holds a release for a lockstep rollout, or is still trying to stage one. */
-  readonly gated?: boolean | undefined;
-  /** Something is due then (a retry, a repair, a secret check), so a daemon should come back. */
-  readonly dueInMs?: number | undefined;
+export function noSpec(stack: string, fresh = false): Spec {
+  return { stack, generation: null, revision: null, holds: [], frozen: false, origin: "none", fresh };
 }
 
-export interface DownOrder {
-  readonly purgeVolumes: boolean;
-  readonly generation: number | null;
-  /** Overrules `volumes_on_absent: purge`, where nobody asked for the stack to go: in a move, or a rollout's return. */
-  readonly neverPurge?: boolean | undefined;
+/** The spec that a `tugd apply` gives. */
+export function localSpec(stack: string, { sha, vars, allowRollback, pull, unpacked }: Revision): Spec {
+  const revision = { sha, bundle_url: "", vars, allow_rollback: allowRollback, pull };
+  return { ...noSpec(stack, true), origin: "local", revision, unpacked };
+}
+
+/** `undefined` for a spec that asks for nothing to run. */
+export function revisionOf({ revision, generation, origin, unpacked, had_data }: Spec): Revision | undefined {
+  if (!revision || revision === "absent") return undefined;
+  const { sha, vars, retained, limits, published, pull } = revision;
+  return {
+    sha,
+    origin: origin === "local" ? origin : "hub",
+    generation,
+    allowRollback: revision.allow_rollback,
+    vars,
+    retained: retained && { releaseId: retained.release_id ?? undefined, withSecrets: retained.with_secrets },
+    limits,
+    published,
+    pull,
+    unpacked,
+    hadData: had_data,
+  };
+}
+
+export function lockstepOf({ holds }: Pick<NodeSpec, "holds">): LockstepHold | undefined {
+  return holds.find((hold) => hold.kind === "lockstep");
+}
+
+/** What failed for one revision would fail for another with its key. The journal stores it as `order`. */
+export function keyOf({ sha, origin, generation, allowRollback, vars }: Revision): string {
+  return hashJson({ sha, origin, generation, allowRollback, vars }).slice(0, 32);
+}
+
+/** Whether the two ask for the same thing to run, or for the same `down`. */
+export function asksTheSame(a: NodeSpec, b: NodeSpec): boolean {
+  const asked = ({ revision }: NodeSpec): string | undefined => (revision === "absent" ? revision : revision?.sha);
+  return a.generation === b.generation && asked(a) === asked(b);
+}
+
+/** Only the variables that the manifest names reach a stack. */
+export function declaredVars(declared: readonly string[], vars: Revision["vars"]): Record<string, string> {
+  return Object.fromEntries(Object.entries(vars).filter(([name]) => declared.includes(name)));
 }

@@ -1,13 +1,15 @@
 import { basename } from "node:path";
 import { Failure, isFailure } from "../../core/failure.ts";
+import type { Redactor } from "../../core/redactor.ts";
 import type { Lock } from "../../platform/locks.ts";
 import { peekStored, readStored, writeStored } from "../../platform/stored-file.ts";
+import type { StepName } from "../../protocol/status.ts";
 import type { Node } from "./node.ts";
 import { learnStoredValues } from "./prepare/likely-values.ts";
 import { emptyJournal, JOURNAL, type Journal } from "./state/journal.ts";
 import { COPY_NAMES, readCopy, writeCopies } from "./state/journal-copies.ts";
 import { handoffReceipt, type StackPaths, stackPaths } from "./state/paths.ts";
-import { type Release, readRelease, readSecrets } from "./state/release-record.ts";
+import { type Release, readRelease, readSecrets, releaseDir } from "./state/release-record.ts";
 import { openStackLog, type StackLog } from "./state/stack-log.ts";
 
 /** One stack, to look at. */
@@ -17,6 +19,10 @@ export interface Stack {
   readonly paths: StackPaths;
   readonly log: StackLog;
   readonly journal: Journal;
+  /** The step that its work is in. */
+  readonly step?: StepName | undefined;
+  /** Says that this step begins. */
+  enter(step: StepName): void;
 }
 
 /** One stack, to change. */
@@ -24,6 +30,8 @@ export interface LockedStack extends Stack {
   readonly lock: Lock;
   /** Stores the change durably; only then does `journal` show it. */
   record(change: Partial<Journal>): Promise<void>;
+  /** Runs `work`, and tells `onStep` of each step that it enters. */
+  tracking<T>(onStep: (step: StepName) => void, work: () => Promise<T>): Promise<T>;
 }
 
 export interface LockWait {
@@ -39,7 +47,7 @@ const ORPHAN_END_MS = 60_000;
 
 export function stackOf(node: Node, name: string, journal: Journal = emptyJournal()): Stack {
   const paths = stackPaths(node.stateDir, name);
-  return { node, name, paths, log: openStackLog(node, paths, name), journal };
+  return { node, name, paths, log: openStackLog(node, paths, name), journal, enter: () => undefined };
 }
 
 /** Reads a stack's state without its lock, and changes nothing. */
@@ -61,12 +69,29 @@ export async function withStack<T>(
   const lock = await takeLock(stack, wait);
   try {
     let journal = await loadJournal(stack);
+    let step: StepName | undefined;
+    let listener: ((step: StepName) => void) | undefined;
     await learnSecrets(stack);
     return await work({
       ...stack,
       lock,
       get journal() {
         return journal;
+      },
+      get step() {
+        return step;
+      },
+      enter(next) {
+        // A rollback starts containers and waits for them too, and stays a rollback throughout.
+        if (step === next || step === "rollback") return;
+        step = next;
+        listener?.(next);
+      },
+      tracking(onStep, tracked) {
+        listener = onStep;
+        return tracked().finally(() => {
+          step = listener = undefined;
+        });
       },
       async record(change) {
         const next = { ...journal, ...change };
@@ -155,13 +180,25 @@ async function rebuild({ node, paths, log }: Stack): Promise<Journal> {
   };
 }
 
+/** A release never changes, so it is read once for each redactor. Often enough that none forgets its values. */
+const learnt = new WeakMap<Redactor, Map<string, number>>();
+const RELEARN_MS = 60_000;
+
 /** Containers print what they were given, so every retained value must be known before their logs are read. */
 export async function learnSecrets(stack: Stack): Promise<void> {
   const { node, paths } = stack;
+  const { redactor, clock } = node;
+  const known = learnt.get(redactor) ?? new Map<string, number>();
+  learnt.set(redactor, known);
+  for (const [dir, atMs] of known) if (clock.elapsed() - atMs > RELEARN_MS) known.delete(dir);
   for (const id of await node.disk.list(paths.releases)) {
+    if (known.has(releaseDir(paths, id))) continue;
     const secrets = await readSecrets(node.disk, paths, id).catch(() => undefined);
-    node.redactor.add(...(secrets?.values() ?? []));
-    await learnStoredValues(stack, id).catch(() => undefined);
+    redactor.add(...(secrets?.values() ?? []));
+    await learnStoredValues(stack, id).then(
+      () => secrets && known.set(releaseDir(paths, id), clock.elapsed()),
+      () => undefined,
+    );
   }
 }
 

@@ -1,31 +1,201 @@
-import { toFailure } from "../../core/failure.ts";
+// How a stack stands: `statusOf` decides it, and the check-in, `tugd status` and a tick's output only word it.
+import { Failure } from "../../core/failure.ts";
 import { shortSha } from "../../core/text.ts";
-import type { Container } from "../../platform/engine/engine.ts";
-import type { ContainerReport } from "../../protocol/checkin.ts";
+import type { ContainerReport, StackStatus } from "../../protocol/checkin.ts";
+import type { Attempt, Running } from "../../protocol/status.ts";
 import { lossFailure } from "./data/losses.ts";
-import { explainEndings } from "./health/endings.ts";
-import {
-  completedServices,
-  endedServices,
-  examine,
-  type Finding,
-  isBroken,
-  isGood,
-  isLeftStopped,
-  runningExpectation,
-  summarise,
-} from "./health/examine.ts";
-import { inspectStack } from "./health/watch.ts";
+import { dataReport } from "./data/observe.ts";
+import { endedServices } from "./health/examine.ts";
+import type { HealthNow } from "./health/now.ts";
 import type { Node } from "./node.ts";
-import { reportContainers, reviveFailure } from "./result.ts";
-import { learnSecrets, type Stack, viewStack } from "./stack.ts";
-import { appliedRelease } from "./state/journal.ts";
-import { listStacks } from "./state/paths.ts";
-import { isPaused } from "./state/pause.ts";
-import { type Release, readRelease } from "./state/release-record.ts";
-import { waitsForStopped } from "./steps/repair-policy.ts";
-import { finishedOf } from "./steps/start.ts";
-import { endedNote, stoppedFailure } from "./steps/stopped.ts";
+import { observeNode, type View } from "./observe.ts";
+import { isCarriedOut } from "./plan.ts";
+import {
+  aboutRelease,
+  describeResult,
+  failedResult,
+  healthyResult,
+  reportContainers,
+  reviveFailure,
+  type StackResult,
+  type StepResult,
+} from "./result.ts";
+import { keyOf, noSpec, revisionOf, type Spec } from "./spec.ts";
+import { appliedRelease, type Journal } from "./state/journal.ts";
+import { withDependencies } from "./steps/dependencies.ts";
+
+export interface Status {
+  readonly running: Running | null;
+  readonly attempt: Attempt | null;
+}
+
+const STEP_NAMES = { jobs: "job", switch: "starting", restore: "rollback" } as const;
+
+/** What runs, and apart from that, how the last attempt went. `working` is an attempt that this process is at. */
+export function statusOf(view: View, spec: Spec, working?: Attempt): Status {
+  const { node, journal } = view.stack;
+  const { current } = journal;
+  const health = healthOf(view);
+  const running = current &&
+    health && {
+      sha: current.sha,
+      generation: current.generation,
+      release_id: current.release,
+      health: health.health,
+      code: health.code,
+      detail: node.redactor.redact(health.detail),
+    };
+  const recorded = attemptOf(view, spec);
+  // Most retries end where they begin, and must not make a failure come and go.
+  const isRetry = working?.step === "preparing" && recorded?.code && isSame(working, recorded);
+  return { running: running ?? null, attempt: (!isRetry && working) || recorded };
+}
+
+function isSame(a: Pick<Attempt, "sha" | "generation">, b: Pick<Attempt, "sha" | "generation">): boolean {
+  return a.sha === b.sha && a.generation === b.generation;
+}
+
+/** The intent of work that has met no obstacle since it began. */
+function underWay({ intent, attempt }: Journal): Journal["intent"] {
+  const beganMs = intent?.kind === "deploy" ? intent.started_at : undefined;
+  const isStalled = attempt && (beganMs === undefined ? attempt.sha === "" : attempt.at >= beganMs);
+  return isStalled ? null : intent;
+}
+
+function healthOf({ stack, observed }: View): HealthNow | undefined {
+  const { health, release, paused, containers } = observed;
+  const { journal } = stack;
+  if (!health || health.health === "unknown") return health;
+  const instead = (word: HealthNow["health"], detail: string, failure?: Failure): HealthNow => ({
+    ...health,
+    health: word,
+    code: failure?.code,
+    detail,
+    failure,
+  });
+  if (journal.losses.start.length > 0) {
+    const failure = lossFailure(stack, journal.losses.start);
+    return instead("unhealthy", failure.detail, failure);
+  }
+  if (paused && containers?.length === 0) return instead("stopped", health.detail);
+  // The containers that tugd is replacing are not ill, and may already be the next release's.
+  const intent = paused ? null : underWay(journal);
+  if (intent?.kind === "down") return instead("unknown", "Being taken down.");
+  if (intent && release) {
+    const replaced = withDependencies(release, release.manifest.jobs);
+    const isByJobs = health.ailing.length > 0 && health.ailing.every((service) => replaced.includes(service));
+    if (intent.step !== "jobs" || isByJobs) return instead("starting", "Its containers are being replaced.");
+  }
+  const isUnproven = health.health === "healthy" && !appliedRelease(journal);
+  return isUnproven ? instead("starting", "It has yet to pass a deploy's checks.") : health;
+}
+
+function attemptOf({ stack, damage }: View, spec: Spec): Attempt | null {
+  const { attempt, held, down, current } = stack.journal;
+  const revision = revisionOf(spec);
+  const failed = (failure: Failure) =>
+    ({ state: failure.temporary ? "waiting" : "failed", code: failure.code, detail: failure.detail }) as const;
+  if (damage) return { sha: revision?.sha ?? null, generation: spec.generation, ...failed(damage) };
+  const intent = underWay(stack.journal);
+  if (intent?.kind === "down")
+    return { sha: null, generation: intent.generation, state: "working", step: "down", detail: "" };
+  if (intent && !intent.rotation)
+    return {
+      sha: intent.sha,
+      generation: intent.generation,
+      state: "working",
+      step: STEP_NAMES[intent.step],
+      detail: "",
+    };
+  if (attempt) {
+    // tugd 0.1 did not note the generation.
+    const generation = revision && keyOf(revision) === attempt.order ? revision.generation : attempt.generation;
+    const { failure } = attempt;
+    return {
+      sha: attempt.sha || null,
+      generation: generation ?? null,
+      step: failure.step,
+      ...failed(reviveFailure(failure)),
+    };
+  }
+  if (held) {
+    const detail = `${shortSha(held.sha)} waits for its rollout.`;
+    return { sha: held.sha, generation: held.generation, state: "held", detail };
+  }
+  const done = appliedRelease(stack.journal) ?? (down && !current ? { sha: null, ...down } : null);
+  return done && { sha: done.sha, generation: done.generation, state: "succeeded", detail: "" };
+}
+
+/** A stack's entry in a check-in. */
+export function checkinStatus(view: View, spec: Spec, working?: Attempt): StackStatus {
+  const { stack, observed } = view;
+  const { name, journal } = stack;
+  const { down, released, rotation, healthy, shared, intent } = journal;
+  const { containers, paused, data, health } = observed;
+  const status = statusOf(view, spec, working);
+  const applied = appliedRelease(journal);
+  const obstacle = journal.attempt && reviveFailure(journal.attempt.failure);
+  const ended = endedServices(journal, applied?.sha ?? "");
+  // During a deploy, the stops are Compose's.
+  const stopped = paused || intent ? [] : [...(health?.stopped ?? [])];
+  return {
+    name,
+    ...status,
+    applied_sha: applied?.sha ?? null,
+    containers: containers ? reportContainers(stack, containers) : null,
+    // What `tugd apply` started answers no generation; 0 keeps a server from judging it by its sha alone.
+    generation: applied?.origin === "local" ? 0 : ((applied ?? down)?.generation ?? null),
+    release_id: applied?.release ?? null,
+    previous_sha: healthy.findLast(({ sha }) => sha !== applied?.sha)?.sha,
+    paused,
+    ...(stopped.length > 0 && { stopped }),
+    ...(ended.length > 0 && { ended }),
+    ...(shared.length > 0 && { shared }),
+    released,
+    ...(data && dataReport(data)),
+    secrets_pending: rotation.pending,
+    waiting: obstacle?.temporary ? `${obstacle.code}: ${obstacle.message}` : null,
+    ...aboutRelease(stack),
+  };
+}
+
+/** A stack's one line in a tick's output, after steps with these `results`. `spec` is the one that counts. */
+export async function summarise(view: View, spec: Spec, results: readonly StackResult[]): Promise<StackResult> {
+  const { stack, observed } = view;
+  const { journal } = stack;
+  const { containers = [] } = observed;
+  if (journal.released || observed.paused) return describeResult(stack, handsOff(journal), { containers });
+  const revision = revisionOf(spec);
+  const { attempt } = journal;
+  const isBlocked = revision && attempt?.order === keyOf(revision) && !isCarriedOut(revision, journal, observed);
+  const tried =
+    results.findLast(({ isAttempt }) => isAttempt) ??
+    (isBlocked &&
+      (await describeResult(stack, failedResult(reviveFailure(attempt.failure)), { containers, asked: revision })));
+  const runs =
+    results.findLast(({ isAttempt }) => !isAttempt) ??
+    (await describeResult(stack, runningResult(view, spec), { containers }));
+  if (!tried) return runs;
+  // One line must do for both facts, so the graver one leads.
+  if (tried.work || !tried.failure || !runs.failure || runs.failure.code === tried.failure.code) return tried;
+  if (tried.result === "failed") return { ...tried, detail: `${tried.detail} ${runs.failure.message}` };
+  return runs.result === "failed" ? runs : tried;
+}
+
+function handsOff({ released }: Journal): StepResult {
+  return released
+    ? { result: "released", detail: "Handed back; `tugd adopt` takes it over again." }
+    : { result: "paused", detail: "Paused; `tugd resume` goes on." };
+}
+
+function runningResult(view: View, spec: Spec): StepResult {
+  const health = healthOf(view);
+  if (!health) return { result: spec.revision === "absent" ? "down" : "idle" };
+  if (health.health === "healthy") return healthyResult(view.stack);
+  if (health.failure) return failedResult(health.failure);
+  if (health.health === "unhealthy") return failedResult(new Failure("UNHEALTHY", health.detail));
+  return { result: "waiting", detail: `Starting: ${health.detail}` };
+}
 
 /** Trouble first. */
 const STATES = [
@@ -44,7 +214,8 @@ const STATES = [
   "down",
 ] as const;
 
-export interface StackState {
+/** A stack's row in `tugd status`. */
+export interface StackState extends Status {
   readonly name: string;
   readonly state: (typeof STATES)[number];
   readonly detail: string;
@@ -54,6 +225,8 @@ export interface StackState {
   readonly release_id: string | null;
   readonly released_at: string | null;
   readonly origin: "hub" | "local" | null;
+  /** What the hub last asked for. Its `sha` is null for a `down`. */
+  readonly spec: { readonly sha: string | null; readonly generation: number | null } | null;
   readonly paused: boolean;
   readonly secrets_pending: readonly string[];
   readonly containers: ContainerReport[] | null;
@@ -61,110 +234,62 @@ export interface StackState {
   readonly finished: readonly string[];
 }
 
-/** Every stack as it is now. It takes no lock and changes nothing. */
-export async function readStatus(node: Node): Promise<StackState[]> {
-  const states = await Promise.all((await listStacks(node.disk, node.stateDir)).map((name) => stateOf(node, name)));
+/** Every stack as it is now, beside its stored spec. It takes no lock and changes nothing. */
+export async function readStatus(node: Node, specs: readonly Spec[] = []): Promise<StackState[]> {
+  const states = (await observeNode(node)).views.map((view) => {
+    const { name } = view.stack;
+    return stateOf(view, specs.find(({ stack }) => stack === name) ?? noSpec(name));
+  });
   return states.sort((a, b) => STATES.indexOf(a.state) - STATES.indexOf(b.state));
 }
 
-async function stateOf(node: Node, name: string): Promise<StackState> {
-  try {
-    const stack = await viewStack(node, name);
-    const { current, rotation } = stack.journal;
-    await learnSecrets(stack);
-    const release = current ? await readRelease(node.disk, stack.paths, current.release) : undefined;
-    const paused = await isPaused(node.disk, stack.paths);
-    const observed = await observe(stack, release);
-    const [state, detail] = stateFrom(stack, paused, observed.verdict);
-    return {
-      name,
-      state,
-      detail: node.redactor.redact(detail),
-      sha: current?.sha ?? null,
-      applied_sha: appliedRelease(stack.journal)?.sha ?? null,
-      release_id: current?.release ?? null,
-      released_at: release?.created_at ?? null,
-      origin: current?.origin ?? null,
-      paused,
-      secrets_pending: rotation.pending,
-      containers: observed.containers ? reportContainers(stack, observed.containers) : null,
-      finished: observed.finished ?? [],
-    };
-  } catch (error) {
-    const unknown = {
-      sha: null,
-      applied_sha: null,
-      release_id: null,
-      released_at: null,
-      origin: null,
-      containers: null,
-      finished: [],
-    };
-    return { name, state: "damaged", detail: String(toFailure(error)), paused: false, secrets_pending: [], ...unknown };
-  }
+function stateOf(view: View, spec: Spec): StackState {
+  const { stack, observed } = view;
+  const { node, name, journal } = stack;
+  const { current } = journal;
+  const status = statusOf(view, spec);
+  const [state, detail] = inOneWord(view, status);
+  return {
+    name,
+    state,
+    detail: node.redactor.redact(detail),
+    ...status,
+    sha: current?.sha ?? null,
+    applied_sha: appliedRelease(journal)?.sha ?? null,
+    release_id: current?.release ?? null,
+    released_at: observed.release?.created_at ?? null,
+    origin: current?.origin ?? null,
+    spec: spec.revision && { sha: revisionOf(spec)?.sha ?? null, generation: spec.generation },
+    paused: observed.paused,
+    secrets_pending: journal.rotation.pending,
+    containers: observed.containers ? reportContainers(stack, observed.containers) : null,
+    finished: observed.health?.finished ?? [],
+  };
 }
 
-type Verdict = [StackState["state"], string];
-
-async function observe(
-  stack: Stack,
-  release: Release | undefined,
-): Promise<{ verdict: Verdict; containers?: Container[]; finished?: string[] }> {
-  try {
-    const containers = await inspectStack(stack);
-    if (!release) return { verdict: ["down", ""], containers };
-    const expected = runningExpectation(release, finishedOf(stack, release), containers);
-    const findings = await explainEndings(stack, release, examine(expected, containers, stack.node.clock.now()));
-    const ended = [
-      ...endedServices(stack.journal, release.sha).filter(
-        (name) => !containers.some(({ service, state }) => service === name && state === "running"),
-      ),
-      ...new Set(findings.filter(({ unexplained }) => unexplained).map(({ service }) => service)),
-    ];
-    const [state, detail] = verdictOn(stack, release, findings);
-    return {
-      finished: [...new Set([...release.manifest.jobs, ...expected.finished, ...completedServices(findings)])],
-      verdict: [state, `${detail} ${endedNote(ended)}`.trim()],
-      containers,
-    };
-  } catch (error) {
-    return { verdict: ["unknown", String(toFailure(error))] };
-  }
-}
-
-function verdictOn(stack: Stack, release: Release, findings: readonly Finding[]): Verdict {
-  const bad = findings.filter((finding) => !isGood(finding));
-  const stopped = bad.filter(isLeftStopped);
-  if (bad.length === 0) return ["healthy", ""];
-  if (bad.some((finding) => isBroken(finding) && !waitsForStopped(release, finding, stopped)))
-    return ["unhealthy", summarise(bad)];
-  if (stopped.length === 0) return ["starting", summarise(bad)];
-  const { message, remedy } = stoppedFailure(stack, stopped);
-  const waits = stack.journal.attempt?.failure.code === "CONTAINER_STOPPED" ? " A deploy waits for it." : "";
-  return ["stopped", `${message}${waits} ${remedy}`];
-}
-
-function stateFrom(stack: Stack, paused: boolean, observed: Verdict): Verdict {
-  const { journal } = stack;
-  const { released, intent, attempt, held, rotation } = journal;
+function inOneWord(view: View, { attempt }: Status): [StackState["state"], string] {
+  const { stack, observed } = view;
+  const { released, intent, losses, rotation } = stack.journal;
+  const health = healthOf(view);
+  const damage = view.damage ?? (health && !observed.release ? health.failure : undefined);
+  if (damage) return ["damaged", String(damage)];
   if (released) return ["released", "Handed back."];
-  if (paused) return ["paused", observed[1]];
-  if (journal.losses.start.length > 0) return ["failed", String(lossFailure(stack, journal.losses.start))];
-  if (intent)
-    return [
-      "deploying",
-      intent.kind === "down" ? "Being taken down." : `${shortSha(intent.sha)}, in its step "${intent.step}".`,
-    ];
-  const failure = attempt && reviveFailure(attempt.failure);
-  if (
-    observed[0] === "unknown" ||
-    observed[0] === "stopped" ||
-    (observed[0] === "unhealthy" && appliedRelease(journal))
-  )
-    return observed;
-  if (failure) return [failure.temporary ? "waiting" : "failed", String(failure)];
-  if (held) return ["held", `${shortSha(held.sha)} waits for its rollout.`];
-  return observed[0] === "healthy" && rotation.pending.length > 0
-    ? ["healthy", `${observed[1]} Rotated secrets are pending: ${rotation.pending.join(", ")}.`.trim()]
-    : observed;
+  if (observed.paused) return ["paused", health?.detail ?? ""];
+  if (losses.start.length > 0) return ["failed", String(lossFailure(stack, losses.start))];
+  if (intent?.kind === "down") return ["deploying", "Being taken down."];
+  if (intent) return ["deploying", `${shortSha(intent.sha)}, in its step "${intent.step}".`];
+  if (!observed.containers || health?.health === "unknown")
+    return ["unknown", String(health?.failure ?? "The engine does not answer.")];
+  if (health?.health === "stopped") {
+    const waits = attempt?.code === "CONTAINER_STOPPED" ? " A deploy waits for it." : "";
+    return ["stopped", `${health.failure?.message}${waits} ${health.failure?.remedy}`];
+  }
+  if (health?.health === "unhealthy" && appliedRelease(stack.journal)) return ["unhealthy", health.detail];
+  if (attempt?.state === "failed" || attempt?.state === "waiting")
+    return [attempt.state, `${attempt.code}: ${attempt.detail}`];
+  if (attempt?.state === "held") return ["held", attempt.detail];
+  if (!health) return ["down", ""];
+  const isPending = health.health === "healthy" && rotation.pending.length > 0;
+  const pending = isPending ? ` Rotated secrets are pending: ${rotation.pending.join(", ")}.` : "";
+  return [health.health, `${health.detail}${pending}`.trim()];
 }

@@ -77,7 +77,7 @@ for (const [engine, compose] of [
       const broken = project(2)["compose.yaml"].replace(/(web: .*)sleep 3000/, "$1sh -c false");
       writeFiles(dir, { "compose.yaml": broken, "site.conf": "broken" });
       const failed = await host.tugd(["apply", dir]);
-      expect(failed.stderr).toContain("was restored and now runs");
+      expect(failed.stderr).toContain("was restored");
       expect(await me.sh("shop-web-1", "echo $VERSION $(cat /site.conf)")).toBe("1 conf 1");
       expect(await data()).toBe("abc");
     });

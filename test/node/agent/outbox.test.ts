@@ -16,7 +16,7 @@ function setUp() {
       hub.taken.push(sent.detail);
     },
   };
-  return { hub, outbox: new Outbox({ state: { outbox: [] } }, silentLog) };
+  return { hub, outbox: new Outbox({ state: { outbox: [] } }, { log: silentLog, clock: { now: () => 1000 } }) };
 }
 
 test("kept reports arrive once and in order, however many stacks flush at a time", async () => {
@@ -32,11 +32,11 @@ test("kept reports arrive once and in order, however many stacks flush at a time
 test("a heartbeat is never replayed, and never overtakes a kept report", async () => {
   const { hub, outbox } = setUp();
   hub.failureFor = () => "HUB_UNAVAILABLE";
-  await outbox.heartbeat(hub, report("shop", "lost"), signal);
+  await outbox.sendNow(hub, report("shop", "lost"), signal);
   outbox.keep(report("shop", "deployed"));
   expect(await outbox.flush(hub, signal)).toMatchObject({ code: "HUB_UNAVAILABLE" });
   hub.failureFor = () => undefined;
-  await outbox.heartbeat(hub, report("shop", "early"), signal);
+  await outbox.sendNow(hub, report("shop", "early"), signal);
   await outbox.flush(hub, signal);
   expect(hub.taken).toEqual(["deployed"]);
 });

@@ -3,7 +3,7 @@ import { lockAgent, openAgent } from "../../../src/node/agent/agent.ts";
 import { Daemon } from "../../../src/node/agent/daemon/daemon.ts";
 import { enrol } from "../../../src/node/agent/enrol.ts";
 import { openMemory } from "../../../src/node/agent/memory.ts";
-import { logFailure, logOutcome } from "../../../src/node/agent/narrate.ts";
+import { logFailure, logResult } from "../../../src/node/agent/narrate.ts";
 import { tick } from "../../../src/node/agent/tick.ts";
 import { admissionOf } from "../../../src/node/gates/placement/admission.ts";
 import { answer } from "../../../src/node/gates/placement/endpoint.ts";
@@ -128,7 +128,7 @@ export class Host extends Computer {
   async #tick(process: Process, signal: AbortSignal) {
     const { node, http } = this.#open(process);
     const result = await tick(node, http, { signal, prune: this.world.random.chance(0.05) });
-    for (const outcome of result?.outcomes ?? []) logOutcome(node, outcome);
+    for (const outcome of result?.stacks ?? []) logResult(node, outcome);
     for (const failure of result?.failures ?? []) logFailure(node, failure);
   }
 

@@ -3,14 +3,13 @@ import { lockAgent, openAgent } from "../../../src/node/agent/agent.ts";
 import { Daemon } from "../../../src/node/agent/daemon/daemon.ts";
 import { enrol } from "../../../src/node/agent/enrol.ts";
 import { openMemory } from "../../../src/node/agent/memory.ts";
-import { logFailure, logOutcome } from "../../../src/node/agent/narrate.ts";
-import { tick } from "../../../src/node/agent/tick.ts";
-import { verdictOf } from "../../../src/node/agent/verdict.ts";
+import { logFailure, logResult } from "../../../src/node/agent/narrate.ts";
+import { exitOf, tick } from "../../../src/node/agent/tick.ts";
 import { fileSecrets } from "../../../src/node/credentials/local-secrets.ts";
 import { admissionOf } from "../../../src/node/gates/placement/admission.ts";
 import { applyStack, pauseStack, removeStack, resumeStack } from "../../../src/node/stack/by-hand.ts";
 import type { Node } from "../../../src/node/stack/node.ts";
-import type { StackResult } from "../../../src/node/stack/spec.ts";
+import type { StackResult } from "../../../src/node/stack/result.ts";
 import { stackPaths } from "../../../src/node/stack/state/paths.ts";
 import { readStatus } from "../../../src/node/stack/status.ts";
 import { defaultConfig, loadConfig } from "../../../src/platform/config.ts";
@@ -76,18 +75,18 @@ export class StoryNode extends Computer {
     this.files.store(CONFIG_FILE, stringify({ ...parse(this.files.text(CONFIG_FILE) ?? ""), ...settings }));
   }
 
-  /** Gives the outcome of one stack with its failure's `code`, and the tick's `exitCode`, `outcomes` and `failures`. */
+  /** Gives the outcome of one stack with its failure's `code`, and the tick's `exitCode`, `stacks` and `failures`. */
   tick({ prune = false, stack = STACK } = {}) {
     return this.run(async (node, signal, http) => {
       const ticked = await tick(node, http, { signal, prune });
       if (!ticked) return { result: "skipped" };
-      for (const outcome of ticked.outcomes) logOutcome(node, outcome);
+      for (const outcome of ticked.stacks) logResult(node, outcome);
       for (const failure of ticked.failures) logFailure(node, failure);
-      const outcome = ticked.outcomes.find((one) => one.stack === stack);
+      const outcome = ticked.stacks.find((one) => one.stack === stack);
       return {
         ...(outcome && withCode(outcome)),
         ...ticked,
-        exitCode: verdictOf(ticked, node.config.laptop_mode).exitCode,
+        exitCode: exitOf(ticked, node.config.laptop_mode).exitCode,
       };
     });
   }

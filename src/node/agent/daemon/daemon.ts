@@ -5,31 +5,35 @@ import { EXIT } from "../../../core/failures/policy.ts";
 import { STACK_NAME } from "../../../core/names.ts";
 import type { Supervisor } from "../../../platform/systemd.ts";
 import { PlacementKeeper } from "../../gates/placement/keeper.ts";
-import type { Agent } from "../agent.ts";
-import { assign } from "../assignments.ts";
-import { checkIn, type Round } from "../check-in.ts";
-import { logFailure } from "../narrate.ts";
-import { wrapUp } from "../wrap-up.ts";
-import { Crew } from "./crew.ts";
+import { type Agent, wrapUp } from "../agent.ts";
+import { Loop } from "../loop.ts";
+import { logFailure, logResult } from "../narrate.ts";
 import { watchEngine } from "./engine-watch.ts";
 import { Pace } from "./pace.ts";
 import { Watchdog } from "./watchdog.ts";
 
 /** More than the deadlines of all that one step asks of engine, hub and vault, added up. */
 const STEP_ALLOWANCE_MS = 180_000;
+/** One change to a container makes a burst of events, and a deploy's first steps follow one another closely. */
+const BURST_MS = 100;
 
-/** The tick, for as long as the process lives: check-ins go on while each stack takes its turns at its own pace. */
+/** Repeats the agent's loop: check-ins go on while each stack is worked on at its own pace. */
 export class Daemon {
   readonly #supervisor: Supervisor;
   readonly #pace: Pace;
   readonly #watchdog: Watchdog;
-  readonly #crew: Crew;
+  readonly #loop: Loop;
   readonly #placement: PlacementKeeper;
   readonly #stop = new AbortController();
   #agent: Agent;
   /** Ends the long poll or the pause that the loop is in. */
   #nudge = new AbortController();
-  #latest: Round | undefined;
+  /** When the latest check-in began, and when every stack was last looked at. */
+  #sentMs = 0;
+  #sweptMs = 0;
+  /** The stacks with engine events that are about to be looked at. */
+  readonly #stirred = new Set<string>();
+  #undelivered: string | undefined;
   #troubles: Failure[] = [];
 
   constructor(agent: Agent, supervisor: Supervisor) {
@@ -43,9 +47,19 @@ export class Daemon {
       () => this.#agent,
       () => this.#onChange(),
     );
-    this.#crew = new Crew({
+    this.#loop = new Loop({
       agent: () => this.#agent,
-      hubAnswers: () => this.#latest?.instructions !== undefined,
+      onSummary: (summary, isNews) => {
+        if (!isNews) return;
+        logResult(this.#agent.node, summary);
+        this.#showStatus();
+      },
+      onDelivery: (failure) => {
+        // When the hub goes away, every stack's report fails alike.
+        if (failure && failure.code !== this.#undelivered && !this.#stop.signal.aborted)
+          logFailure(this.#agent.node, failure);
+        this.#undelivered = failure?.code;
+      },
       onChange: () => this.#onChange(),
       signal: this.#stop.signal,
     });
@@ -72,7 +86,7 @@ export class Daemon {
   /** Returns once stopped. Throws only for a configuration that no retry can fix. */
   async run(): Promise<void> {
     const { signal } = this.#stop;
-    const listener = { onEvent: (name: string) => void this.#onEvent(name), onReconnect: () => this.#crew.wakeAll() };
+    const listener = { onEvent: (name: string) => void this.#onEvent(name), onReconnect: () => this.#loop.wakeAll() };
     this.#watchdog.expectProgressWithin(STEP_ALLOWANCE_MS);
     const helpers = [
       watchEngine(this.#agent.node, listener, signal),
@@ -84,7 +98,7 @@ export class Daemon {
       while (!signal.aborted) await this.#round();
     } finally {
       this.stop();
-      await Promise.all([this.#crew.stop(), ...helpers]);
+      await Promise.all([this.#loop.stop(), ...helpers]);
       await this.#agent.memory.save();
     }
   }
@@ -100,18 +114,20 @@ export class Daemon {
     const poll = this.#pace.poll(clock.elapsed(), config.interval_s);
 
     this.#watchdog.expectProgressWithin(STEP_ALLOWANCE_MS + poll.wait_s * 1000);
-    const round = await checkIn(agent, nudged, poll);
+    this.#sentMs = clock.elapsed();
+    const round = await this.#loop.checkIn(nudged, poll);
     if (signal.aborted || agent !== this.#agent || (round.failure && nudged.aborted)) return;
     if (round.failure?.policy.exitCode === EXIT.configuration) throw round.failure;
     const pauseMs = this.#pace.pauseMs(round, clock.elapsed(), config.interval_s);
 
-    this.#latest = round;
     // News of one stack ends a poll early. Looking at all the others then would only hold up its deploy.
-    const isNews = poll.cursor !== undefined && poll.cursor !== (round.instructions?.cursor ?? poll.cursor);
-    this.#crew.assignAll(assign(agent, round), isNews ? (config.interval_s * 1000) / 2 : 0);
+    const isNews = poll.cursor !== undefined && poll.cursor !== (round.reply?.cursor ?? poll.cursor);
+    const onlyChanged = isNews && clock.elapsed() - this.#sweptMs < (config.interval_s * 1000) / 2;
+    if (!onlyChanged) this.#sweptMs = clock.elapsed();
+    this.#loop.follow(round, { onlyChanged, isRecent: clock.elapsed() - this.#sentMs < BURST_MS });
     this.#watchdog.expectProgressWithin(STEP_ALLOWANCE_MS);
-    const undelivered = agent.hub && round.instructions && (await agent.outbox.flush(agent.hub, signal));
-    this.#tell([round.failure, ...(round.instructions?.faults ?? []), undelivered, await wrapUp(agent, signal)]);
+    const undelivered = agent.hub && round.reply && (await agent.outbox.flush(agent.hub, signal));
+    this.#tell([round.failure, ...(round.reply?.faults ?? []), undelivered, await wrapUp(agent, signal)]);
     await this.#pause(pauseMs, nudged);
   }
 
@@ -122,19 +138,30 @@ export class Daemon {
 
   /** The hub's picture of the node comes from check-ins, so one that it is holding is replaced. */
   #onChange(): void {
-    if (this.#latest?.instructions?.cursor !== undefined) this.#nudge.abort();
-    this.#showStatus();
+    if (this.#loop.reply?.cursor === undefined) return;
+    const { clock } = this.#agent.node;
+    const nudge = this.#nudge;
+    const end = (): void => nudge.abort();
+    // One that has only just gone out gets the time to arrive.
+    const waitMs = this.#sentMs + BURST_MS - clock.elapsed();
+    if (waitMs > 0) clock.sleep(waitMs, this.#stop.signal).then(end, end);
+    else end();
   }
 
-  /** A stack that `tugd apply` has just made is not known until the next round. */
   async #onEvent(project: string): Promise<void> {
+    const { disk, stateDir, clock, log } = this.#agent.node;
     this.#placement.notice(project);
-    if (this.#crew.wake(project) || !STACK_NAME.test(project)) return;
-    const { disk, stateDir, log } = this.#agent.node;
-    const folder = await disk
-      .stat(join(stateDir, "stacks", project))
-      .catch((error) => log.debug(`${toFailure(error)}`));
-    if (folder) this.#crew.add(project);
+    if (!STACK_NAME.test(project) || this.#stirred.has(project)) return;
+    this.#stirred.add(project);
+    try {
+      await clock.sleep(BURST_MS, this.#stop.signal).finally(() => this.#stirred.delete(project));
+      // A stack that `tugd apply` has just made is not known until the next round.
+      if (!this.#loop.has(project) && !(await disk.stat(join(stateDir, "stacks", project)))) return;
+      this.#loop.wake(project);
+      if (this.#loop.reply) await this.#loop.lookForChange(project);
+    } catch (error) {
+      log.debug(`${toFailure(error)}`);
+    }
   }
 
   /** Logs a trouble when it begins and when all have ended, not at every round of an outage. */
@@ -151,6 +178,9 @@ export class Daemon {
 
   #showStatus(): void {
     const link = this.#troubles[0]?.code ?? (this.#agent.hub ? "Checked in" : "No hub");
-    void this.#supervisor.status(`${link}; ${this.#crew.summary()}`);
+    const counts = new Map<string, number>();
+    for (const { result } of this.#loop.summaries) counts.set(result, (counts.get(result) ?? 0) + 1);
+    const stacks = [...counts].map(([result, count]) => `${count} ${result}`);
+    void this.#supervisor.status(`${link}; ${stacks.sort().join(", ") || "no stacks"}`);
   }
 }

@@ -21,7 +21,7 @@ export async function watchEngine(node: Node, listener: EngineListener, signal: 
       if (misses > 0) listener.onReconnect();
       for await (const { project, action } of events) if (SIGNIFICANT.test(action)) listener.onEvent(project);
     } catch (error) {
-      // Each stack's own turn names an engine that is away.
+      // Each stack's status names an engine that is away.
       log.debug(`The engine's events cannot be followed: ${error}`);
     }
     if (clock.elapsed() - startedMs > RETRY.capMs) misses = 0;

@@ -35,18 +35,14 @@ export class Pace {
   }
 
   /** The pause after a round whose check-in ended at `nowMs`. */
-  pauseMs(
-    { instructions, failure }: Pick<Round, "instructions" | "failure">,
-    nowMs: number,
-    intervalS: number,
-  ): number {
+  pauseMs({ reply, failure }: Pick<Round, "reply" | "failure">, nowMs: number, intervalS: number): number {
     const intervalMs = intervalS * 1000;
     const retryMs = (): number =>
       backoffMs(++this.#misses, { firstMs: FIRST_RETRY_MS, capMs: intervalMs }, this.#random);
     const { wait_s: leftS, cursor: sent } = this.poll(nowMs, intervalS);
     const early = leftS > Math.min(intervalS, MAX_WAIT_S) / 2;
     this.#beganMs = undefined;
-    this.#cursor = instructions?.cursor;
+    this.#cursor = reply?.cursor;
     // Spread out, or a fleet that was told the same Retry-After would come back at the same instant.
     if (failure) return (failure.retryAfterMs ?? 0) + retryMs();
     // No news and no wait: a hub that is shutting down, or a server that gives cursors and holds nothing.

@@ -2,29 +2,37 @@ import { randomUUID } from "node:crypto";
 import { Failure, isFailure } from "../../../core/failure.ts";
 import { failures } from "../../../core/failures/table.ts";
 import { INSTALLATION_PROTOCOL_VERSION } from "../../../protocol/rollouts/log.ts";
-import type { Seat } from "../../../protocol/rollouts/member.ts";
+import type { HubLink } from "../../agent/hub-link.ts";
 import type { SwitchGate } from "../../stack/gates.ts";
 import { longestStartMs } from "../../stack/health/longest-start.ts";
 import { usableRelease } from "../../stack/prepare/stage/retained.ts";
+import type { LockstepHold, Sources } from "../../stack/spec.ts";
 import type { LockedStack, Stack } from "../../stack/stack.ts";
 import { type Installation, readInstallations, writeInstallation } from "../../stack/state/installations.ts";
 import { appliedRelease } from "../../stack/state/journal.ts";
-import type { RolloutAuthority } from "./authority.ts";
+import { type RolloutAuthority, rolloutAuthority } from "./authority.ts";
 
 /** This node's part in one operation. Every function here needs the stack lock. */
-export interface Member {
-  readonly seat: Seat;
+interface Member {
+  readonly hold: LockstepHold;
+  /** Of the spec that has the hold. */
+  readonly generation: number | null;
   readonly authority: RolloutAuthority;
 }
 
-/** What the pipeline asks once it really holds the release, and again just before it promotes. */
-export function gateOf(stack: Stack, member: Member): SwitchGate {
+export function joinRollout(hub: HubLink, hold: LockstepHold, generation: number | null): Sources["rollout"] {
+  const member = { hold, generation, authority: rolloutAuthority(hub, hold.operation) };
+  return { certify: (stack, signal) => attend(stack, member, signal), gate: (stack) => gateOf(stack, member) };
+}
+
+/** What the deploy asks once it really holds the release, and again just before it promotes. */
+function gateOf(stack: Stack, member: Member): SwitchGate {
   return {
     cleared: async (release, signal) =>
-      (await certify(stack, member, release.id, signal)) && member.seat.stage === "switch",
+      (await certify(stack, member, release.id, signal)) && member.hold.stage === "switch",
     async confirm(release, signal) {
-      const { operation, round } = member.seat;
-      const own = (await runtimeOf(stack, member.seat, release.id)).find(({ receipt }) => receipt.round === round);
+      const { operation, round } = member.hold;
+      const own = (await runtimeOf(stack, member.hold, release.id)).find(({ receipt }) => receipt.round === round);
       if (!own)
         throw new Failure("ROLLOUT_FENCED", `This boot has no receipt in round ${round} of rollout ${operation}.`);
       const startS = (await longestStartMs(stack, release)) / 1000;
@@ -34,43 +42,41 @@ export function gateOf(stack: Stack, member: Member): SwitchGate {
   };
 }
 
-/** The duties that the pipeline never comes to: a witness's, those after the switch, and owning up to a loss. */
-export async function attend(stack: LockedStack, member: Member, signal: AbortSignal): Promise<void> {
-  const { seat } = member;
-  if (!seat.directive) return void (await certify(stack, member, null, signal));
+/** The duties that no deploy ever comes to: a witness's, those after the switch, and owning up to a loss. */
+async function attend(stack: LockedStack, member: Member, signal: AbortSignal): Promise<void> {
+  const { hold } = member;
+  if (hold.witness) return void (await certify(stack, member, null, signal));
   const { held, attempt } = stack.journal;
   const candidates = [appliedRelease(stack.journal), held];
-  const mine = candidates.find(
-    (release) => release?.sha === seat.sha && release.generation === seat.directive?.generation,
-  );
+  const mine = candidates.find((release) => release?.sha === hold.sha && release.generation === member.generation);
   const release = mine && (await usableRelease(stack, mine.release));
   if (release && mine !== held) await certify(stack, member, release.id, signal);
   // A release that was dropped because it failed is told of by its report.
-  const failed = attempt?.sha === seat.sha && failures[attempt.failure.code].retry === "republish";
+  const failed = attempt?.sha === hold.sha && failures[attempt.failure.code].retry === "republish";
   // Said now, because staging it again may take long or fail.
-  if (!release && !failed && seat.boot_id === stack.node.bootId) await disown(stack, member, signal);
+  if (!release && !failed && hold.boot_id === stack.node.bootId) await disown(stack, member, signal);
 }
 
 /** True once the hub has this round's receipt for `release`. */
 async function certify(stack: Stack, member: Member, release: string | null, signal: AbortSignal): Promise<boolean> {
-  const { seat, authority } = member;
+  const { hold, authority } = member;
   const { node, paths, log } = stack;
   // The hub has seen the new boot in the check-in, and will open a recovery round for it.
-  if (seat.boot_id !== node.bootId) return false;
-  const written = await runtimeOf(stack, seat, release);
+  if (hold.boot_id !== node.bootId) return false;
+  const written = await runtimeOf(stack, hold, release);
   const runtimeId = written[0]?.receipt.runtime_id;
-  if (seat.runtime_id && seat.runtime_id !== runtimeId) {
+  if (hold.runtime_id && hold.runtime_id !== runtimeId) {
     await disown(stack, member, signal);
     return false;
   }
   const own =
-    written.find(({ receipt }) => receipt.round === seat.round) ?? (await install(stack, seat, release, runtimeId));
-  if (own.anchor && seat.stage === "switch") return true;
+    written.find(({ receipt }) => receipt.round === hold.round) ?? (await install(stack, hold, release, runtimeId));
+  if (own.anchor && hold.stage === "switch") return true;
   try {
     const anchor = await authority.certify(own.receipt, signal);
     if (own.anchor) return true;
     await writeInstallation(node.disk, paths, { ...own, anchor });
-    log.info(`Certified for round ${seat.round} of rollout ${seat.operation} (sequence ${anchor.sequence}).`);
+    log.info(`Certified for round ${hold.round} of rollout ${hold.operation} (sequence ${anchor.sequence}).`);
     return true;
   } catch (error) {
     if (!isFailure(error, "ROLLOUT_FENCED")) throw error;
@@ -80,9 +86,13 @@ async function certify(stack: Stack, member: Member, release: string | null, sig
 }
 
 /** The receipts of the runtime that stands for `release` in this boot, one for each round that it has seen. */
-async function runtimeOf({ node, paths, log }: Stack, seat: Seat, release: string | null): Promise<Installation[]> {
+async function runtimeOf(
+  { node, paths, log }: Stack,
+  hold: LockstepHold,
+  release: string | null,
+): Promise<Installation[]> {
   const read = (): Promise<Installation[]> =>
-    readInstallations(node.disk, paths, seat.operation).catch((error: unknown) => {
+    readInstallations(node.disk, paths, hold.operation).catch((error: unknown) => {
       if (!isFailure(error, "STATE_DAMAGED")) throw error;
       // It is set aside now. A runtime with no receipt counts as lost, and a recovery round replaces it.
       log.warn(String(error));
@@ -93,11 +103,11 @@ async function runtimeOf({ node, paths, log }: Stack, seat: Seat, release: strin
 
 async function install(
   { node, paths }: Stack,
-  seat: Seat,
+  hold: LockstepHold,
   release: string | null,
   runtimeId: string = randomUUID(),
 ): Promise<Installation> {
-  const { operation, round, sha, plan_revision } = seat;
+  const { operation, round, sha, plan_revision } = hold;
   const receipt = {
     operation,
     round,
@@ -113,8 +123,8 @@ async function install(
   return installation;
 }
 
-async function disown({ log }: Stack, { seat, authority }: Member, signal: AbortSignal): Promise<void> {
-  if (!seat.runtime_id) return;
-  log.warn(`The release that was certified for rollout ${seat.operation} is no longer held; telling the hub.`);
-  await authority.declareLoss(seat.runtime_id, signal);
+async function disown({ log }: Stack, { hold, authority }: Member, signal: AbortSignal): Promise<void> {
+  if (!hold.runtime_id) return;
+  log.warn(`The release that was certified for rollout ${hold.operation} is no longer held; telling the hub.`);
+  await authority.declareLoss(hold.runtime_id, signal);
 }

@@ -3,8 +3,7 @@ import type { Listing } from "../../../protocol/placement/authority.ts";
 import { ownersOf } from "../../../protocol/placement/ownership.ts";
 import type { Node } from "../../stack/node.ts";
 import { ownsProject } from "../../stack/prepare/refusals/ownership.ts";
-import { conclude } from "../../stack/result.ts";
-import type { StackResult } from "../../stack/spec.ts";
+import { describeResult, type StackResult } from "../../stack/result.ts";
 import { type LockedStack, withStack } from "../../stack/stack.ts";
 import { cleanUp } from "../../stack/steps/clean-up.ts";
 import { removeContainers, takeDown } from "../../stack/steps/down.ts";
@@ -33,7 +32,11 @@ export async function evict(
         for (const { id } of await node.engine.containers(name)) await dismiss(stack, id);
         await remove(stack, signal);
       });
-      return conclude(stack, { result: "down", work: "down", detail: `${reason} Its data is kept.` }, { beganMs });
+      return describeResult(
+        stack,
+        { result: "down", work: "down", detail: `${reason} Its data is kept.` },
+        { beganMs },
+      );
     };
     if (listing.draining.includes(name)) {
       const confirmed = (await enforcer.authority.list(signal)).draining.includes(name);
@@ -47,7 +50,7 @@ export async function evict(
 
 async function remove(stack: LockedStack, signal: AbortSignal): Promise<void> {
   if (ownsProject(stack, await stack.node.engine.containers(stack.name))) {
-    await takeDown(stack, { purgeVolumes: false, neverPurge: true, generation: null }, signal);
+    await takeDown(stack, { purge: false, generation: null }, signal);
     return cleanUp(stack);
   }
   // Where someone else's containers kept their data is not for tugd to guard, or ever to purge.

@@ -3,11 +3,10 @@ import { toFailure } from "../../../core/failure.ts";
 import { isHubAuthority } from "../../../platform/config-schema.ts";
 import { ownersOf } from "../../../protocol/placement/ownership.ts";
 import type { Agent } from "../../agent/agent.ts";
-import { logFailure, logOutcome } from "../../agent/narrate.ts";
-import { enforcePlacement } from "./duty.ts";
+import { logFailure, logResult } from "../../agent/narrate.ts";
 import { enforcerOf } from "./enforcer.ts";
 import { pollHub } from "./poll.ts";
-import type { Sweep } from "./sweep.ts";
+import { enforcePlacement, type Sweep } from "./sweep.ts";
 
 /** One change to a container makes a burst of events. */
 const SETTLE_MS = 250;
@@ -60,14 +59,14 @@ export class PlacementKeeper {
   async #sweep(signal: AbortSignal): Promise<boolean> {
     const agent = this.#agent();
     const swept = await enforcePlacement(agent, signal).catch(
-      (error: unknown): Sweep => ({ outcomes: [], failures: [toFailure(error)], unfinished: true }),
+      (error: unknown): Sweep => ({ stacks: [], failures: [toFailure(error)], unfinished: true }),
     );
     const known = new Set(this.#last?.failures.map(({ code }) => code));
     this.#last = swept;
     for (const failure of swept.failures)
       if (!known.has(failure.code) && !signal.aborted) logFailure(agent.node, failure);
-    for (const outcome of swept.outcomes) logOutcome(agent.node, outcome);
-    if (swept.outcomes.length > 0) this.#onChange();
+    for (const evicted of swept.stacks) logResult(agent.node, evicted);
+    if (swept.stacks.length > 0) this.#onChange();
     return !swept.unfinished;
   }
 

@@ -2,7 +2,7 @@ import type { ContainerDetails } from "../../../platform/engine/engine.ts";
 import { peekStored } from "../../../platform/stored-file.ts";
 import type { ContainerReport } from "../../../protocol/checkin.ts";
 import { type DeploymentState, PLACEMENT_PROTOCOL } from "../../../protocol/placement/authority.ts";
-import { reportData } from "../../stack/data/observe.ts";
+import { dataReport, observeData } from "../../stack/data/observe.ts";
 import { admitAll } from "../../stack/gates.ts";
 import { withForeign } from "../../stack/health/unlabelled.ts";
 import { viewStack } from "../../stack/stack.ts";
@@ -47,7 +47,9 @@ export async function deploymentState({ host, nodeId, config }: Enforcer, servic
 /** Absent when there is none, or it cannot be told: that must not cost the authority its answer. */
 function dataOf(host: Host, name: string, containers: readonly ContainerDetails[]): Promise<DeploymentState["data"]> {
   return viewStack({ ...host, admission: admitAll }, name)
-    .then(async (stack) => (await reportData(stack, await withForeign(stack, containers))).data)
+    .then(
+      async (stack) => dataReport(await observeData(stack, await withForeign(stack, containers), { brief: true })).data,
+    )
     .then((data) => (data.length > 0 ? data : undefined))
     .catch(() => undefined);
 }

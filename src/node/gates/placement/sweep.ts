@@ -2,13 +2,15 @@ import { type Failure, isFailure, toFailure } from "../../../core/failure.ts";
 import { STACK_NAME } from "../../../core/names.ts";
 import type { Activation, Listing } from "../../../protocol/placement/authority.ts";
 import { isExcluded, isOwner } from "../../../protocol/placement/ownership.ts";
+import type { Agent } from "../../agent/agent.ts";
+import { keepReport } from "../../agent/reports.ts";
 import type { Node } from "../../stack/node.ts";
-import type { StackResult } from "../../stack/spec.ts";
+import type { StackResult } from "../../stack/result.ts";
 import { isManaged, type LockedStack, viewStack, withStack } from "../../stack/stack.ts";
 import { listStacks, stackPaths } from "../../stack/state/paths.ts";
 import type { MirrorEntry } from "../../stack/state/reservations.ts";
 import { checkLatch, clearLatch, readLatch, setLatch, usableLatch } from "../../stack/state/restart-permit.ts";
-import type { Enforcer } from "./enforcer.ts";
+import { type Enforcer, enforcerOf } from "./enforcer.ts";
 import { pinContainers, unpinnedContainers } from "./pin.ts";
 import { containersOf, mayRun } from "./state.ts";
 
@@ -19,7 +21,7 @@ export interface Sweep {
   /** Absent when the authority could not be read, in which case nothing was touched. */
   readonly listing?: Listing;
   /** The stacks that were taken down. */
-  readonly outcomes: StackResult[];
+  readonly stacks: StackResult[];
   readonly failures: Failure[];
   /** Work on some stack was in the way, so there is more to do. */
   readonly unfinished: boolean;
@@ -32,21 +34,31 @@ interface Pass {
   readonly signal: AbortSignal;
 }
 
+/** Placement's part of a tick. What it takes down is reported to the hub with the next delivery. */
+export async function enforcePlacement(agent: Agent, signal: AbortSignal): Promise<Sweep> {
+  const { node, http } = agent;
+  const enforcer = enforcerOf(node, http);
+  if (!enforcer) return { stacks: [], failures: [], unfinished: false };
+  const swept = await sweep(node, enforcer, signal);
+  for (const evicted of swept.stacks) keepReport(agent, evicted);
+  return swept;
+}
+
 /** Brings this node in line with a freshly read plan: frees its reservations, and pins or evicts placed stacks. */
-export async function sweep(node: Node, enforcer: Enforcer, signal: AbortSignal): Promise<Sweep> {
+async function sweep(node: Node, enforcer: Enforcer, signal: AbortSignal): Promise<Sweep> {
   const errors: unknown[] = [];
   const orNote = <T>(work: Promise<T>): Promise<T | undefined> => work.catch((error) => void errors.push(error));
   const listing = await orNote(enforcer.authority.list(signal));
-  const outcomes: StackResult[] = [];
+  const stacks: StackResult[] = [];
   if (listing) {
     const pass = { node, enforcer, listing, signal };
     for (const name of (await orNote(reservedStacks(pass))) ?? []) await orNote(settle(pass, name));
     const names = (await orNote(concernedStacks(pass))) ?? [];
     const ended = await Promise.all(names.map((name) => orNote(align(pass, name))));
-    outcomes.push(...ended.filter((outcome) => outcome !== undefined));
+    stacks.push(...ended.filter((evicted) => evicted !== undefined));
   }
   const failures = errors.filter((error) => !isFailure(error, "STACK_BUSY")).map(toFailure);
-  return { ...(listing && { listing }), outcomes, failures, unfinished: errors.length > 0 };
+  return { ...(listing && { listing }), stacks, failures, unfinished: errors.length > 0 };
 }
 
 function locked<T>({ node, signal }: Pass, name: string, work: (stack: LockedStack) => Promise<T>): Promise<T> {

@@ -110,11 +110,10 @@ function deployingSinceMs({ intent }: Journal): number | undefined {
 }
 
 /** Where the stack has data, for the check-in. The hub's dry runs and moves rely on it. */
-export async function reportData(
-  stack: Stack,
-  containers: readonly Container[],
-): Promise<{ data: DataPlace[]; edited?: string[] }> {
-  const { mounts, sightings, edited, absences } = await observeData(stack, containers, { brief: true });
+export function dataReport({ mounts, sightings, edited, absences }: DataState): {
+  data: DataPlace[];
+  edited?: string[];
+} {
   const data = mounts
     .filter((mount, index) => mounts.findIndex((other) => samePlace(other, mount)) === index)
     .flatMap(({ service, target, source }): DataPlace[] => {

@@ -1,28 +1,34 @@
 import { join } from "node:path";
 import { openBundle } from "../../../bundle/unpack.ts";
-import { refuseHandsOff } from "../by-hand.ts";
+import { handsOffFailure } from "../by-hand.ts";
 import { type Candidate, foreseeDeploy } from "../data/guards/deploy-data.ts";
 import { membersOf } from "../health/examine.ts";
 import type { Node } from "../node.ts";
+import { observe } from "../observe.ts";
+import { plan as planSteps, type Step } from "../plan.ts";
 import { refuseAbsent } from "../prepare/images/obtain.ts";
 import { type ImageNeed, planImages } from "../prepare/images/plan.ts";
-import { servicesWithMovedTags } from "../prepare/images/runs.ts";
-import { render } from "../prepare/prepare.ts";
-import { awaitExternals } from "../prepare/refusals/host.ts";
+import { hasHadItsRun, servicesWithMovedTags } from "../prepare/images/runs.ts";
+import { refuseUnfitHost, render } from "../prepare/prepare.ts";
 import { type Draft, withOwners } from "../prepare/stage/draft.ts";
 import { readModel } from "../prepare/stage/model-file.ts";
 import { bundleDir } from "../prepare/stage/places.ts";
 import type { ServiceImage } from "../prepare/stage/services.ts";
-import type { Target } from "../spec.ts";
+import { localSpec, type Target } from "../spec.ts";
 import { learnSecrets, type Stack, viewStack } from "../stack.ts";
 import { readRelease } from "../state/release-record.ts";
 import type { DeployOptions } from "../steps/deploy.ts";
-import { refuseBlockedChanges } from "../steps/resources.ts";
 import { type Difference, diffRelease, type ImageStep, type Side, sideOf } from "./diff.ts";
 
 export interface LocalPreview extends Difference {
   readonly runningSha: string | null;
 }
+
+/** The steps beside the deploy that a person would notice. The deploy is told service by service. */
+const STEP_NOTES: Partial<Record<Step["kind"], string>> = {
+  forget: "An earlier apply is waiting; a real apply takes its place.",
+  finish: "A change is under way or was interrupted; a real apply lets it end first.",
+};
 
 /** What `applyStack` would do, or its refusal. It takes no lock, and writes only in `workDir`. */
 export async function previewApply(
@@ -33,7 +39,9 @@ export async function previewApply(
 ): Promise<LocalPreview> {
   const stack = await viewStack(node, name);
   const { journal } = stack;
-  await refuseHandsOff(stack);
+  const { observed } = await observe(stack);
+  const steps = planSteps(localSpec(name, target), journal, observed, node.clock.now());
+  if (!steps.some(({ kind }) => kind === "deploy")) throw handsOffFailure(name, journal.released);
   await learnSecrets(stack);
   const scratch: Stack = {
     ...stack,
@@ -42,8 +50,7 @@ export async function previewApply(
   };
   await node.disk.makeFolder(scratch.paths.staging);
   const rendered = await render(scratch, target, options);
-  await awaitExternals(scratch, rendered.externals);
-  await refuseBlockedChanges(scratch, rendered.model);
+  await refuseUnfitHost(scratch, rendered);
   const plan = await planImages(scratch, rendered, target, options.signal);
   refuseAbsent(plan);
   const needs = plan.needs.filter(({ side }) => !side);
@@ -61,13 +68,13 @@ export async function previewApply(
     images,
     steps: Object.fromEntries(needs.map((need) => [need.service, stepOf(need)])),
     finished: (journal.finished[target.sha] ?? []).filter(
-      (each) => (journal.current || records[each]?.role === "job") && !again.includes(each),
+      (each) => hasHadItsRun(journal, target.sha, each, records[each]?.role === "job") && !again.includes(each),
     ),
     composeVersion: await node.compose.version(),
     containers: (service) => membersOf(containers, service),
   });
-  const busy = journal.intent ? ["A change is under way or was interrupted; a real apply lets it end first."] : [];
-  return { runningSha: journal.current?.sha ?? null, services, notes: [...notes, ...plan.notes, ...busy] };
+  const others = steps.flatMap(({ kind }) => STEP_NOTES[kind] ?? []);
+  return { runningSha: journal.current?.sha ?? null, services, notes: [...notes, ...plan.notes, ...others] };
 }
 
 function imageOf({ reference, source, image, record, newer, digest, buildHash }: ImageNeed): ServiceImage {

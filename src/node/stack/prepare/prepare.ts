@@ -4,12 +4,10 @@ import type { SecretEntry, SecretValues } from "../../../core/secret.ts";
 import { shortSha } from "../../../core/text.ts";
 import { together } from "../../../core/together.ts";
 import { guardDeploy } from "../data/guards/deploy-data.ts";
-import { declaredVars } from "../next-step.ts";
-import type { SecretSource, Target } from "../spec.ts";
+import { declaredVars, type SecretSource, type Target } from "../spec.ts";
 import type { LockedStack, Stack } from "../stack.ts";
 import type { Release } from "../state/release-record.ts";
 import type { DeployOptions } from "../steps/deploy.ts";
-import { keepingUp } from "../steps/meanwhile.ts";
 import { refuseBlockedChanges } from "../steps/resources.ts";
 import { obtainImages } from "./images/obtain.ts";
 import { envFilesOf, learnLikelyValues } from "./likely-values.ts";
@@ -22,37 +20,42 @@ import { obtainBundle } from "./stage/bundles.ts";
 import { type Draft, draftRelease, withOwners } from "./stage/draft.ts";
 import { retainedId, retainedRelease } from "./stage/retained.ts";
 import { hasReplacedSecrets, keepsRunningSecrets, rollbackSecrets } from "./stage/running-secrets.ts";
+import type { ServiceImages } from "./stage/services.ts";
 import { storeRelease } from "./stage/store.ts";
 
-/** Everything before promotion. It ends with a release on disk and its images present, and replaces nothing that runs. */
-export async function prepare(stack: LockedStack, target: Target, options: DeployOptions): Promise<Release> {
-  const { disk } = stack.node;
-  // While this folder exists, the next holder of the lock knows to scrub.
-  await disk.remove(stack.paths.staging);
-  await disk.makeFolder(stack.paths.staging);
+/** A release that the node kept, or the makings of a new one. Either way its images are present. */
+export type Obtained = Release | { readonly draft: Draft; readonly images: ServiceImages };
 
-  const release = await releaseFor(stack, target, options);
-  await guardDeploy(stack, release, target);
-  return release;
-}
-
-async function releaseFor(stack: LockedStack, target: Target, options: DeployOptions): Promise<Release> {
+/** The part of a deploy that can take long. It replaces nothing that runs. */
+export async function obtain(stack: LockedStack, target: Target, options: DeployOptions): Promise<Obtained> {
   const retained = await retainedRelease(stack, target, options.signal);
-  if (!keepsRunningSecrets(target)) return retained ?? newRelease(stack, target, options);
+  if (!keepsRunningSecrets(target)) return retained ?? obtainAnew(stack, target, options);
   if (retained && !(await hasReplacedSecrets(stack, retained.id))) return retained;
   const secrets = rollbackSecrets(stack, retainedId(stack, target), options.secrets);
-  return newRelease(stack, { ...target, vars: retained?.vars ?? target.vars }, { ...options, secrets });
+  return obtainAnew(stack, { ...target, vars: retained?.vars ?? target.vars }, { ...options, secrets });
 }
 
-async function newRelease(stack: LockedStack, target: Target, options: DeployOptions): Promise<Release> {
-  const { draft, images } = await keepingUp(stack, options.signal, async () => {
-    const draft = await render(stack, target, options);
-    await guardReach(stack, draft, target);
-    await awaitExternals(stack, draft.externals);
-    await refuseBlockedChanges(stack, draft.model);
-    return { draft, images: await obtainImages(stack, draft, target, options.signal) };
-  });
-  return storeRelease(stack, await withOwners(stack, draft, images), images);
+async function obtainAnew(stack: LockedStack, target: Target, options: DeployOptions): Promise<Obtained> {
+  const draft = await render(stack, target, options);
+  await guardReach(stack, draft, target);
+  await refuseUnfitHost(stack, draft);
+  return { draft, images: await obtainImages(stack, draft, target, options.signal) };
+}
+
+/** What the engine's networks and volumes have against a draft. */
+export async function refuseUnfitHost(stack: Stack, draft: Draft): Promise<void> {
+  await awaitExternals(stack, draft.externals);
+  await refuseBlockedChanges(stack, draft.model);
+}
+
+/** Puts the release on disk, and refuses it if it would lose or leave data. */
+export async function stage(stack: LockedStack, obtained: Obtained, target: Target): Promise<Release> {
+  const release =
+    "draft" in obtained
+      ? await storeRelease(stack, await withOwners(stack, obtained.draft, obtained.images), obtained.images)
+      : obtained;
+  await guardDeploy(stack, release, target);
+  return release;
 }
 
 /** The steps that need no image: fetch, verify, refuse, read secrets and render. */

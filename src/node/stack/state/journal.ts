@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { type FailureCode, isFailureCode } from "../../../core/failures/table.ts";
 import type { StoredFormat } from "../../../platform/stored-file.ts";
+import { nodeSpecSchema } from "../../../protocol/spec.ts";
 import { dataMountSchema, lossesSchema, NO_LOSSES, sightingSchema } from "./data-notes.ts";
 import { tagsSeenSchema } from "./image-record.ts";
 
@@ -8,22 +9,26 @@ export type { DataMount } from "./data-notes.ts";
 
 export const releaseIdSchema = z.string().regex(/^[\w-]+$/);
 
-/** A release, with the order that it answers. */
+/** A release, with the spec that it answers. */
 const assignedSchema = z.object({
   release: releaseIdSchema,
   sha: z.string(),
   generation: z.number().nullable(),
   origin: z.enum(["hub", "local"]),
+  /** The key of that spec's revision. */
+  order: z.string().optional(),
 });
 export type Assigned = z.infer<typeof assignedSchema>;
 
 const storedFailureSchema = z
   .object({
     code: z.string(),
-    fact: z.string(),
+    // tugd 0.1 ended it with a claim that does not stay true.
+    fact: z.string().transform((fact) => fact.replace(/ and now runs\.$/, ".")),
     remedy: z.string().optional(),
     unreachable: z.boolean().optional(),
     container_logs: z.string().default(""),
+    step: z.string().optional(),
   })
   // Another version may have written it, and codes come and go without a new format.
   .transform(({ code, ...rest }): typeof rest & { code: FailureCode } =>
@@ -36,10 +41,12 @@ const deployIntentSchema = assignedSchema.extend({
   kind: z.literal("deploy"),
   step: z.enum(["jobs", "switch", "restore"]),
   started_at: z.number(),
-  /** Names the order, so that its failure is remembered: see `attempt`. */
+  /** The key under which its failure is remembered: see `attempt`. */
   order: z.string(),
   /** It may go on only with a fresh confirmation from its rollout. */
   gated: z.boolean(),
+  /** It only brings rotated secrets to the release that runs. */
+  rotation: z.boolean().optional(),
   /** The containers of the release before that were running and may be one-shots. */
   earlier: z.array(z.string()).optional(),
   /** The jobs and one-shots that had run for this bundle, and run again because their tags have moved. */
@@ -69,15 +76,14 @@ const journalSchema = z.object({
   /** The last sha applied for the hub, which may bring it back after a local `apply`. */
   hub_sha: z.string().nullable().default(null),
   intent: z.discriminatedUnion("kind", [deployIntentSchema, downIntentSchema]).nullable().default(null),
-  /** The last order that failed. */
+  /** The last attempt, if it failed or has to wait. Its `sha` is empty for a `down`. */
   attempt: waitSchema
     .extend({
       order: z.string(),
       sha: z.string(),
       tries: z.number(),
       same_code: z.number(),
-      /** It was for a lockstep rollout, and means nothing once that has ended. */
-      gated: z.boolean().optional(),
+      generation: z.number().nullish(),
       failure: storedFailureSchema,
     })
     .nullable()
@@ -88,16 +94,13 @@ const journalSchema = z.object({
   images_before: z.record(z.string(), releaseIdSchema).default({}),
   tags_seen: tagsSeenSchema.optional(),
   /** A `tugd apply` that had to wait, and that ticks try again. Its secrets are in a file of their own. */
-  waiting_apply: z
-    .object({
-      sha: z.string(),
-      allow_rollback: z.boolean(),
-      pull: z.boolean(),
-      unpacked: z.array(z.object({ path: z.string(), place: z.string() })),
-    })
+  local_spec: nodeSpecSchema
+    .extend({ unpacked: z.array(z.object({ path: z.string(), place: z.string() })) })
     .optional(),
   /** The last `down`, until something is applied again. */
   down: z.object({ generation: z.number().nullable(), purged: z.boolean() }).nullable().default(null),
+  /** The generation of the hub's last `down`, which outlasts that. */
+  hub_down: z.number().optional(),
   /** By sha: the jobs and one-shots that have run to their end. */
   finished: z.record(z.string(), z.array(z.string())).default({}),
   /** By sha: those of `finished` that ended after their deploy, and may be servers after all. */
@@ -129,7 +132,13 @@ const journalSchema = z.object({
   /** By service: when it was repaired lately, and how long to wait after the last time. */
   repairs: z.record(z.string(), z.array(waitSchema)).default({}),
   rotation: z
-    .object({ checked_at: z.number(), pending: z.array(z.string()), failed: z.string().nullable() })
+    .object({
+      checked_at: z.number(),
+      pending: z.array(z.string()),
+      failed: z.string().nullable(),
+      /** The generation of the last `tugd refresh` whose secrets went to the running release, its spec having failed. */
+      refreshed: z.number().optional(),
+    })
     .default({ checked_at: 0, pending: [], failed: null }),
   /** Writable bundle paths whose data stays in the folder that an adopted project had. */
   adopted_data: z.record(z.string(), z.string()).default({}),

@@ -6,12 +6,13 @@ import { reviveFailure, type StepResult, storeFailure } from "../result.ts";
 import type { LockedStack } from "../stack.ts";
 import { type DeployIntent, wasHealthy } from "../state/journal.ts";
 import { type Release, readRelease } from "../state/release-record.ts";
+import { type EngineWatch, watchForRestart } from "./attempt.ts";
 import { runJobs } from "./jobs.ts";
 import { withJobsThatRan } from "./jobs-that-ran.ts";
 import { promote, recordFailure, recordSuccess } from "./record.ts";
 import { recordEndingsSince, type Starting, startRelease } from "./start.ts";
 
-/** These are verdicts on the release. Anything else, such as a lost engine, leaves the intent for the next turn. */
+/** These are the release's own fault. Anything else, such as a lost engine, leaves the intent for the next tick. */
 function condemns(error: unknown): error is Failure {
   return isFailure(error, "UNHEALTHY", "START_FAILED", "JOB_FAILED", "BUNDLE_PATH", "DATA_CONFLICT");
 }
@@ -19,11 +20,12 @@ function condemns(error: unknown): error is Failure {
 /** Carries the recorded deploy to its end, from whichever step it has reached: a crash and a first run are one path. */
 export async function activate(stack: LockedStack, admitted: Admitted, signal: AbortSignal): Promise<StepResult> {
   const intent = deployIntent(stack);
+  const going = { admitted, signal, engine: watchForRestart(stack.node) };
   try {
-    if (intent.step === "restore") return await restore(stack, admitted, signal);
+    if (intent.step === "restore") return await restore(stack, going);
     const release = await readRelease(stack.node.disk, stack.paths, intent.release);
-    const failure = await advance(stack, { release, admitted, signal });
-    return failure ? await retreat(stack, failure, { release, admitted, signal }) : await recordSuccess(stack, intent);
+    const failure = await advance(stack, release, going);
+    return failure ? await rollBack(stack, failure, release, going) : await recordSuccess(stack, intent);
   } catch (error) {
     if (!isFailure(error, "DOCKER_MISSING", "ENGINE_UNAVAILABLE", "INTERRUPTED") && !signal.aborted) throw error;
     const [code, fact] = signal.aborted
@@ -33,24 +35,31 @@ export async function activate(stack: LockedStack, admitted: Admitted, signal: A
   }
 }
 
+interface Going extends Pick<Starting, "admitted" | "signal"> {
+  readonly engine: EngineWatch;
+}
+
 function deployIntent({ journal }: LockedStack): DeployIntent {
   if (journal.intent?.kind !== "deploy") throw new Error("No deploy is under way");
   return journal.intent;
 }
 
-async function advance(stack: LockedStack, starting: Starting): Promise<Failure | undefined> {
-  const { release } = starting;
+/** Jobs, promotion, `compose up` and health. Gives the failure that condemns the release, if any. */
+async function advance(stack: LockedStack, release: Release, going: Going): Promise<Failure | undefined> {
+  const starting = { ...going, release };
   try {
     await retireForeign(stack);
     if (deployIntent(stack).step === "jobs") {
       await runJobs(stack, deployIntent(stack), starting);
       await stack.record({ intent: { ...deployIntent(stack), step: "switch" } });
     }
+    stack.enter("starting");
     stack.log.info(`Starting ${shortSha(release.sha)}.`);
     await promote(stack, release.id);
     await startRelease(stack, starting);
     return undefined;
-  } catch (error) {
+  } catch (cause) {
+    const error = await going.engine.excuse(cause);
     if (!condemns(error)) throw error;
     // A full disk must not keep the old release from being restored.
     await recordEndingsSince(stack, release, deployIntent(stack).started_at).catch(() => undefined);
@@ -58,11 +67,7 @@ async function advance(stack: LockedStack, starting: Starting): Promise<Failure 
   }
 }
 
-async function retreat(
-  stack: LockedStack,
-  failure: Failure,
-  { release, admitted, signal }: Starting,
-): Promise<StepResult> {
+async function rollBack(stack: LockedStack, failure: Failure, release: Release, going: Going): Promise<StepResult> {
   const intent = deployIntent(stack);
   const stored = storeFailure(stack, await withJobsThatRan(stack, failure, release, intent));
   stack.log.warn(`${shortSha(release.sha)} failed: ${failure.message}`);
@@ -72,19 +77,19 @@ async function retreat(
       await stack.record({ intent: { ...intent, step: "restore", restore: { release: fallback, failure: stored } } });
     } catch (error) {
       // The bad release may itself have filled the disk. Starting the old one again takes no space, and the
-      // intent stays, so a later turn puts the records right.
+      // intent stays, so a later tick puts the records right.
       const previous = await readRelease(stack.node.disk, stack.paths, fallback);
-      await startRelease(stack, { release: previous, admitted, signal });
+      await startRelease(stack, { ...going, release: previous });
       throw error;
     }
-    return restore(stack, admitted, signal);
+    return restore(stack, going);
   }
   const { current, healthy } = stack.journal;
   if (intent.step === "jobs" && current) {
     return recordFailure(stack, intent, {
       failure: stored,
       runs: current,
-      outlook: `${shortSha(current.sha)} was left as it is, but for what the jobs depend on.`,
+      outlook: `${shortSha(current.sha)} was left as it was, but for what the jobs depend on.`,
     });
   }
   await promote(stack, release.id);
@@ -97,7 +102,7 @@ async function retreat(
   return recordFailure(stack, intent, {
     failure: stored,
     runs: intent,
-    outlook: `${shortSha(release.sha)} stays for inspection: ${why}.`,
+    outlook: `${shortSha(release.sha)} was left for inspection: ${why}.`,
   });
 }
 
@@ -111,19 +116,21 @@ function fallbackFor({ journal }: LockedStack, intent: DeployIntent, release: Re
 }
 
 /** Needs nothing but this node: the release's files, secrets and images are all here. */
-async function restore(stack: LockedStack, admitted: Admitted, signal: AbortSignal): Promise<StepResult> {
+async function restore(stack: LockedStack, going: Going): Promise<StepResult> {
   const intent = deployIntent(stack);
   const { current, healthy } = stack.journal;
   if (!intent.restore) throw new Error("The intent names nothing to restore");
   const { release: id, failure } = intent.restore;
   const sha = healthy.find((entry) => entry.release === id)?.sha ?? "";
   const runs = current?.release === id ? current : { release: id, sha, generation: null, origin: intent.origin };
+  stack.enter("rollback");
   stack.log.info(`Restoring ${shortSha(sha)}.`);
   try {
     const release = await readRelease(stack.node.disk, stack.paths, id);
     await promote(stack, id);
-    await startRelease(stack, { release, admitted, signal });
-  } catch (error) {
+    await startRelease(stack, { ...going, release });
+  } catch (cause) {
+    const error = await going.engine.excuse(cause);
     if (!condemns(error) && !isFailure(error, "STATE_DAMAGED")) throw error;
     const fact = `${shortSha(intent.sha)} failed (${reviveFailure(failure)}) and restoring ${shortSha(sha)} failed too: ${error.message}`;
     const both = {
@@ -133,13 +140,13 @@ async function restore(stack: LockedStack, admitted: Admitted, signal: AbortSign
     return recordFailure(stack, intent, {
       failure: both,
       runs,
-      outlook: `No healthy release is running; ${shortSha(sha)} is current.`,
+      outlook: `${shortSha(sha)} was left as the current release.`,
     });
   }
-  const turn = await recordFailure(stack, intent, {
+  const result = await recordFailure(stack, intent, {
     failure,
     runs,
-    outlook: `${shortSha(sha)} was restored and now runs.`,
+    outlook: `${shortSha(sha)} was restored.`,
   });
-  return { ...turn, work: "rollback" };
+  return { ...result, work: "rollback" };
 }

@@ -2,8 +2,9 @@ import { join } from "node:path";
 import { isWithin } from "../../../bundle/paths.ts";
 import { toFailure } from "../../../core/failure.ts";
 import { failures } from "../../../core/failures/table.ts";
+import { shortSha } from "../../../core/text.ts";
 import { TEMP_SUFFIX } from "../../../platform/disk.ts";
-import { endWaitingApply, stillWaits } from "../local-spec.ts";
+import { type Forgotten, waitingSpec } from "../plan.ts";
 import { freeImages } from "../prepare/images/free.ts";
 import type { LockedStack } from "../stack.ts";
 import type { Journal } from "../state/journal.ts";
@@ -22,14 +23,29 @@ function retainedEntries({ healthy, current, images_before }: Journal, keep: num
   );
 }
 
-/** Removes staging, and whatever no retained release needs. It never fails the turn that it ends. */
+/** Drops what was kept for a spec that no longer stands. A rollout's receipts stay. */
+export async function forget(stack: LockedStack, parts: readonly Forgotten[]): Promise<void> {
+  const { node, paths, journal, log } = stack;
+  const has = (part: Forgotten): boolean => parts.includes(part);
+  if (has("held")) log.info(`Its rollout has ended, so ${shortSha(journal.held?.sha ?? "")} is no longer held.`);
+  // The folder asks for a clean-up, of the next holder of the lock too if this one is killed.
+  await node.disk.makeFolder(paths.staging);
+  if (has("local_spec")) await node.disk.remove(paths.waitingSecrets);
+  await stack.record({
+    ...(has("local_spec") && { local_spec: undefined }),
+    ...(has("held") && { held: null }),
+    ...(has("attempt") && { attempt: null }),
+  });
+}
+
+/** Removes staging, and whatever no retained release needs. It never fails the work that it ends. */
 export async function cleanUp(stack: LockedStack, prune = false): Promise<void> {
   const { node, paths, journal, log } = stack;
   const { disk } = node;
   try {
-    if (!stillWaits(journal)) await endWaitingApply(stack);
+    if (journal.local_spec && !waitingSpec(journal)) await forget(stack, ["local_spec"]);
     if (!prune && !(await disk.stat(paths.staging))) return;
-    // Staged secrets go first. The empty folder goes last, so that a scrub which is cut short is repeated.
+    // Staged secrets go first. The empty folder goes last, so that a clean-up which is cut short is repeated.
     for (const name of await disk.list(paths.staging)) await disk.remove(join(paths.staging, name));
     for (const name of await disk.list(paths.root))
       if (name.endsWith(TEMP_SUFFIX)) await disk.remove(join(paths.root, name));

@@ -1,14 +1,16 @@
-import { Failure, toFailure } from "../../../core/failure.ts";
+import { Failure, isFailure, toFailure } from "../../../core/failure.ts";
+import type { Queue } from "../../../core/queue.ts";
 import { shortSha } from "../../../core/text.ts";
-import { nextAttempt, orderKey } from "../next-step.ts";
-import { imagesBefore, movedSinceLastRun } from "../prepare/images/runs.ts";
+import { hasHadItsRun, imagesBefore, movedSinceLastRun } from "../prepare/images/runs.ts";
 import { keepsRunningSecrets, stillPending } from "../prepare/stage/running-secrets.ts";
-import { failedResult, type StepResult, storeFailure } from "../result.ts";
-import type { SecretSource, Target } from "../spec.ts";
+import { failedResult, type StepResult } from "../result.ts";
+import { keyOf, type SecretSource, type Target } from "../spec.ts";
 import type { LockedStack } from "../stack.ts";
 import type { Assigned } from "../state/journal.ts";
 import type { Release } from "../state/release-record.ts";
 import { activate } from "./activate.ts";
+import { nextAttempt, outlastsRotation, watchForRestart } from "./attempt.ts";
+import { repairingMeanwhile } from "./repair.ts";
 import { recordLateEndings } from "./start.ts";
 import { waitForStopped } from "./stopped.ts";
 
@@ -16,8 +18,16 @@ const IMAGE_TRIES = 3;
 
 export interface DeployOptions {
   readonly secrets: SecretSource | undefined;
+  /** Stops the work at a safe point; the next tick finishes it. */
   readonly signal: AbortSignal;
+  /** Abandons a deploy that has not changed anything yet. */
   readonly supersede?: AbortSignal | undefined;
+  /** Asks the hub whether it still wants this spec. */
+  readonly isSuperseded?: (() => Promise<boolean>) | undefined;
+  /** Bounds how many stacks are deployed at once. */
+  readonly deploys?: Queue | undefined;
+  /** A person is waiting for it. */
+  readonly byHand?: boolean | undefined;
 }
 
 /** Brings the stack to `target`. `undefined` means that the release is staged and held for its rollout. */
@@ -26,27 +36,57 @@ export async function deploy(
   target: Target,
   options: DeployOptions,
 ): Promise<StepResult | undefined> {
+  const { node, name } = stack;
   const { signal, supersede } = options;
   const untilPromoted = supersede ? AbortSignal.any([signal, supersede]) : signal;
+  const engine = watchForRestart(node);
+  let leaveQueue: (() => void) | undefined;
   try {
-    const { attempt } = stack.journal;
-    // The first try has met the refusals and pulled the images. Later ones cost no lease while they still have to wait.
-    if (attempt?.order === orderKey(target) && attempt.failure.code === "CONTAINER_STOPPED")
-      await waitForStopped(stack);
-    const { prepare } = await import("../prepare/prepare.ts");
-    const release = await prepare(stack, target, { ...options, signal: untilPromoted });
+    await beginPreparing(stack, target);
+    const { obtain, stage } = await import("../prepare/prepare.ts");
+    // Fetch, verify, refusals, secrets, render, pull and build. Nothing that runs is touched.
+    const obtained = await repairingMeanwhile(stack, untilPromoted, async () => {
+      leaveQueue = await options.deploys?.enter(untilPromoted);
+      return obtain(stack, target, { ...options, signal: untilPromoted });
+    });
+    const release = await stage(stack, obtained, target);
     if (!(await cleared(stack, release, target, untilPromoted))) return undefined;
     untilPromoted.throwIfAborted();
     await waitForStopped(stack);
     const earlier = await recordLateEndings(stack);
-    return await stack.node.admission.admit(stack.name, "deploy", async (admitted) => {
+    return await node.admission.admit(name, "deploy", async (admitted) => {
       await target.gate?.confirm(release, signal);
       await recordIntent(stack, release, target, earlier);
+      // Jobs, promotion, `compose up` and health; or else the rollback.
       return activate(stack, admitted, signal);
     });
   } catch (error) {
-    return remember(stack, target, toFailure(error));
+    if (await wasSuperseded(stack, error, options))
+      return { result: "waiting", detail: `${shortSha(target.sha)} was superseded before it changed anything.` };
+    // A person whose host has no engine is told so, and not kept waiting.
+    const isPlain = options.byHand && !(await engine.answered);
+    return await recordSetback(stack, target, toFailure(isPlain ? error : await engine.excuse(error)));
+  } finally {
+    leaveQueue?.();
   }
+}
+
+async function beginPreparing(stack: LockedStack, target: Target): Promise<void> {
+  const { node, paths, journal } = stack;
+  stack.enter("preparing");
+  // The first try has met the refusals and pulled the images. Later ones cost no lease while they still have to wait.
+  if (journal.attempt?.order === keyOf(target) && journal.attempt.failure.code === "CONTAINER_STOPPED")
+    await waitForStopped(stack);
+  // While this folder exists, the next holder of the lock knows to clean up.
+  await node.disk.remove(paths.staging);
+  await node.disk.makeFolder(paths.staging);
+}
+
+/** The hub gives out a bundle and its secrets only while it wants them here, so a refusal can mean a newer publish. */
+async function wasSuperseded({ journal }: LockedStack, error: unknown, options: DeployOptions): Promise<boolean> {
+  if (journal.intent) return false;
+  if (options.supersede?.aborted) return true;
+  return isFailure(error, "HUB_REFUSED", "SECRET_MISSING") && (await options.isSuperseded?.()) === true;
 }
 
 function assign({ id, sha }: Release, { generation, origin }: Target): Assigned {
@@ -64,9 +104,10 @@ async function cleared(stack: LockedStack, release: Release, target: Target, sig
 }
 
 async function recordIntent(stack: LockedStack, release: Release, target: Target, earlier: string[]): Promise<void> {
-  const { current, finished } = stack.journal;
-  // After a `down` the containers start from nothing, so one-shots run again; jobs stay once per bundle.
-  const ran = (finished[release.sha] ?? []).filter((name) => current || release.services[name]?.role === "job");
+  const { finished } = stack.journal;
+  const ran = (finished[release.sha] ?? []).filter((name) =>
+    hasHadItsRun(stack.journal, release.sha, name, release.services[name]?.role === "job"),
+  );
   const moved = target.retained ? [] : await movedSinceLastRun(stack, release);
   const done = ran.filter((name) => !moved.includes(name));
   const due = Object.entries(release.services).some(([name, { role }]) => role === "job" && !done.includes(name));
@@ -79,7 +120,8 @@ async function recordIntent(stack: LockedStack, release: Release, target: Target
       kind: "deploy",
       step: due ? "jobs" : "switch",
       started_at: stack.node.clock.now(),
-      order: orderKey(target),
+      order: keyOf(target),
+      rotation: target.rotation,
       gated: target.gate !== undefined,
       earlier,
       pending: keepsRunningSecrets(target) ? await stillPending(stack, release.manifest.entries) : undefined,
@@ -88,25 +130,19 @@ async function recordIntent(stack: LockedStack, release: Release, target: Target
   });
 }
 
-async function remember(stack: LockedStack, target: Target, cause: Failure): Promise<StepResult> {
-  const { node, journal, log } = stack;
-  if (cause.code === "INTERRUPTED") return failedResult(cause, target);
-  const order = orderKey(target);
-  const before =
-    journal.attempt?.order === order && journal.attempt.failure.code === cause.code ? journal.attempt.same_code : 0;
-  const failure =
-    cause.code === "IMAGE_PENDING" && before + 1 >= IMAGE_TRIES
-      ? new Failure("IMAGE_NOT_FOUND", cause.message, {
-          remedy: `It was tried ${IMAGE_TRIES} times. Push the image, or correct its name or the credentials, and publish again.`,
-        })
-      : cause;
+async function recordSetback(stack: LockedStack, target: Target, cause: Failure): Promise<StepResult> {
+  const { journal, log } = stack;
+  if (cause.code === "INTERRUPTED") return failedResult(cause);
+  const attempted = { ...target, order: keyOf(target) };
+  const isLastTry = cause.code === "IMAGE_PENDING" && nextAttempt(stack, attempted, cause).same_code >= IMAGE_TRIES;
+  const failure = isLastTry
+    ? new Failure("IMAGE_NOT_FOUND", cause.message, {
+        remedy: `It was tried ${IMAGE_TRIES} times. Push the image, or correct its name or the credentials, and publish again.`,
+      })
+    : cause;
   log.debug(`${shortSha(target.sha)} was not deployed: ${failure}`);
-  const setback = { order, sha: target.sha, failure: storeFailure(stack, failure), retryAfterMs: failure.retryAfterMs };
-  const attempt = { ...nextAttempt(journal, setback, node.clock.now(), node.random), gated: target.gate && true };
+  const attempt = nextAttempt(stack, attempted, failure);
   // On a disk that takes no writes, the failure at hand is the one to tell.
-  await stack.record({ attempt }).catch(() => undefined);
-  return {
-    ...failedResult(failure, target),
-    dueInMs: failure.policy.retry === "republish" ? undefined : attempt.wait_ms,
-  };
+  if (!target.rotation || !outlastsRotation(journal)) await stack.record({ attempt }).catch(() => undefined);
+  return { ...failedResult(failure), dueInMs: failure.policy.retry === "republish" ? undefined : attempt.wait_ms };
 }

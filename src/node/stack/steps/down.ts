@@ -4,8 +4,7 @@ import { noteData } from "../data/observe.ts";
 import { retireForeign } from "../health/unlabelled.ts";
 import { refuseForeignProject } from "../prepare/refusals/ownership.ts";
 import type { StepResult } from "../result.ts";
-import type { DownOrder } from "../spec.ts";
-import type { LockedStack, Stack } from "../stack.ts";
+import type { LockedStack } from "../stack.ts";
 import { NO_LOSSES } from "../state/data-notes.ts";
 import type { Journal } from "../state/journal.ts";
 import { releasePaths } from "../state/paths.ts";
@@ -16,36 +15,27 @@ import { composeFiles } from "./start-file.ts";
 
 const DOWN_ALLOWANCE_MS = 120_000;
 
-function asksPurge({ node }: Stack, order: DownOrder): boolean {
-  return !order.neverPurge && (order.purgeVolumes || node.config.volumes_on_absent === "purge");
-}
-
-function mayPurge(stack: Stack, order: DownOrder): boolean {
-  return asksPurge(stack, order) && !stack.node.config.production;
-}
-
-/** Whether the journal says that this order has been carried out. */
-export function isDown(stack: Stack, order: DownOrder): boolean {
-  const { down, current, intent } = stack.journal;
-  return !current && !intent && down?.generation === order.generation && (down.purged || !mayPurge(stack, order));
+export interface Down {
+  /** Its data is to go too. */
+  readonly purge: boolean;
+  readonly generation: number | null;
 }
 
 /** Removes the containers, the releases and their secrets. Data goes only on request, and never in production. */
-export async function takeDown(stack: LockedStack, order: DownOrder, signal: AbortSignal): Promise<StepResult> {
+export async function takeDown(stack: LockedStack, down: Down, signal: AbortSignal): Promise<StepResult> {
   const { node, paths, log, journal } = stack;
+  const mayPurge = down.purge && !node.config.production;
+  stack.enter("down");
   await refuseForeignProject(stack);
   // Volumes that merely carry the project's name may be someone else's.
   const purge =
-    mayPurge(stack, order) &&
-    (journal.history.length > 0 || journal.mounts.length > 0 || Boolean(journal.current || journal.intent));
+    mayPurge && (journal.history.length > 0 || journal.mounts.length > 0 || Boolean(journal.current || journal.intent));
   const warning =
-    asksPurge(stack, order) && node.config.production
-      ? "This is a production node, so its volumes and data are kept."
-      : undefined;
+    down.purge && node.config.production ? "This is a production node, so its volumes and data are kept." : undefined;
   if (warning) log.warn(warning);
 
   await node.disk.makeFolder(paths.staging);
-  await stack.record({ intent: { kind: "down", purge, generation: order.generation } });
+  await stack.record({ intent: { kind: "down", purge, generation: down.generation } });
   await removeContainers(stack, { volumes: purge, signal });
   await node.disk.remove(paths.current);
   const forgotten = purge ? await purgeData(stack) : {};
@@ -53,14 +43,15 @@ export async function takeDown(stack: LockedStack, order: DownOrder, signal: Abo
     ...forgotten,
     current: null,
     healthy: [],
-    hub_sha: order.generation === null ? journal.hub_sha : null,
+    hub_sha: down.generation === null ? journal.hub_sha : null,
+    hub_down: down.generation ?? journal.hub_down,
     intent: null,
     attempt: null,
     held: null,
     repairs: {},
     losses: NO_LOSSES,
     rotation: { checked_at: 0, pending: [], failed: null },
-    down: { generation: order.generation, purged: mayPurge(stack, order) },
+    down: { generation: down.generation, purged: mayPurge },
   });
   const detail = `Taken down. ${warning ?? (purge ? "Its volumes and data are removed." : "Its volumes and data are kept.")}`;
   log.debug(detail);

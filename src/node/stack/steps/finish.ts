@@ -2,7 +2,7 @@ import { isFailure } from "../../../core/failure.ts";
 import { shortSha } from "../../../core/text.ts";
 import type { Admitted } from "../gates.ts";
 import type { StepResult } from "../result.ts";
-import type { Order } from "../spec.ts";
+import type { Target } from "../spec.ts";
 import type { LockedStack } from "../stack.ts";
 import { appliedRelease, type DeployIntent } from "../state/journal.ts";
 import { readRelease } from "../state/release-record.ts";
@@ -12,37 +12,38 @@ import { promote } from "./record.ts";
 import { recordEndingsSince, startRelease } from "./start.ts";
 
 /** Finishes or undoes the work that the journal says was under way. The lock proves that nothing else still is at it. */
-export async function recover(stack: LockedStack, order: Order, signal: AbortSignal): Promise<StepResult | undefined> {
+export async function finish(
+  stack: LockedStack,
+  wanted: Target | undefined,
+  signal: AbortSignal,
+): Promise<StepResult | undefined> {
   const { intent } = stack.journal;
   if (!intent) return undefined;
-  if (intent.kind === "down") {
-    // Whether to purge was settled when it began, and `volumes_on_absent` must not overrule that now.
-    return takeDown(
-      stack,
-      { purgeVolumes: intent.purge, neverPurge: !intent.purge, generation: intent.generation },
-      signal,
-    );
-  }
-  // Nothing is started only to be taken down.
-  if (order.kind === "down") return undefined;
+  // Whether to purge was settled when it began.
+  if (intent.kind === "down") return takeDown(stack, intent, signal);
 
-  // This write also proves that the disk can record the outcome, before any container is touched.
+  // This write also proves that the disk can record the result, before any container is touched.
   await stack.node.disk.makeFolder(stack.paths.staging);
   await stack.record({});
-  // An accepted loss leaves an intent with no order, so that its jobs run again.
+  // An accepted loss leaves an intent with no key, so that its jobs run again.
   if (intent.order !== "" || intent.step !== "jobs") {
     stack.log.warn(
       `The deploy of ${shortSha(intent.sha)} was interrupted in its step "${intent.step}"; going on from there.`,
     );
   }
   return stack.node.admission.admit(stack.name, "recover", async (admitted) => {
-    if (intent.step !== "restore" && !(await mayGoOn(stack, intent, order, signal)))
+    if (intent.step !== "restore" && !(await mayGoOn(stack, intent, wanted, signal)))
       return undo(stack, admitted, signal);
     return activate(stack, admitted, signal);
   });
 }
 
-async function mayGoOn(stack: LockedStack, intent: DeployIntent, order: Order, signal: AbortSignal): Promise<boolean> {
+async function mayGoOn(
+  stack: LockedStack,
+  intent: DeployIntent,
+  wanted: Target | undefined,
+  signal: AbortSignal,
+): Promise<boolean> {
   // It brings the code that reads bundles, which an idle tick has no use for.
   const { usableRelease } = await import("../prepare/stage/retained.ts");
   const release = await usableRelease(stack, intent.release);
@@ -51,7 +52,7 @@ async function mayGoOn(stack: LockedStack, intent: DeployIntent, order: Order, s
   await recordEndingsSince(stack, release, intent.started_at);
   if (!intent.gated) return true;
 
-  const gate = order.kind === "apply" && order.target.sha === intent.sha ? order.target.gate : undefined;
+  const gate = wanted?.sha === intent.sha ? wanted.gate : undefined;
   return gate
     ? gate.confirm(release, signal).then(
         () => true,
@@ -60,7 +61,7 @@ async function mayGoOn(stack: LockedStack, intent: DeployIntent, order: Order, s
     : false;
 }
 
-/** Goes back without a verdict on the new release, which stays held if it was. */
+/** Goes back without blaming the new release, which stays held if it was. */
 async function undo(stack: LockedStack, admitted: Admitted, signal: AbortSignal): Promise<undefined> {
   const { node, paths, journal, log } = stack;
   const previous = appliedRelease(journal);
@@ -72,7 +73,7 @@ async function undo(stack: LockedStack, admitted: Admitted, signal: AbortSignal)
     try {
       await startRelease(stack, { release: await readRelease(node.disk, paths, previous.release), admitted, signal });
     } catch (error) {
-      // Upkeep reports a release that is damaged or not healthy; the intent must end either way.
+      // A repair reports a release that is damaged or not healthy; the intent must end either way.
       if (!isFailure(error) || (error.policy.retry !== "republish" && error.code !== "STATE_DAMAGED")) throw error;
     }
   } else {

@@ -2,12 +2,12 @@ import { join } from "node:path";
 import { shortSha } from "../../../core/text.ts";
 import { knownMounts, samePlace } from "../data/mounts.ts";
 import { noteDataAfterWork } from "../data/observe.ts";
-import { nextAttempt } from "../next-step.ts";
 import { reviveFailure, type StepResult } from "../result.ts";
 import type { LockedStack } from "../stack.ts";
 import { NO_LOSSES } from "../state/data-notes.ts";
 import type { Assigned, DeployIntent, Journal, StoredFailure } from "../state/journal.ts";
 import { readRelease } from "../state/release-record.ts";
+import { nextAttempt, outlastsRotation } from "./attempt.ts";
 
 const MAX_HISTORY = 1000;
 /** A bundle that failed after its jobs had run may be published again. */
@@ -36,18 +36,18 @@ async function observeMounts(stack: LockedStack, id: string): Promise<Pick<Journ
   return { mounts, reattached: [...journal.reattached, ...lost] };
 }
 
-function assigned({ release, sha, generation, origin }: Assigned): Assigned {
-  return { release, sha, generation, origin };
+function assigned({ release, sha, generation, origin, order }: Assigned): Assigned {
+  return { release, sha, generation, origin, order };
 }
 
 export async function recordSuccess(stack: LockedStack, deployed: Assigned): Promise<StepResult> {
   const { journal, node } = stack;
   const { release, sha, origin } = deployed;
-  const pending = journal.intent?.kind === "deploy" ? journal.intent.pending : undefined;
+  const { pending = [], rotation = false } = journal.intent?.kind === "deploy" ? journal.intent : {};
   const history = [...journal.history.filter((other) => other !== sha), sha].slice(-MAX_HISTORY);
   await stack.record({
     ...(await observeMounts(stack, release)),
-    current: assigned(deployed),
+    current: assigned(rotation ? { ...deployed, order: journal.current?.order } : deployed),
     healthy: [...journal.healthy.filter((entry) => entry.release !== release), { release, sha }],
     history,
     finished: Object.fromEntries(
@@ -57,11 +57,11 @@ export async function recordSuccess(stack: LockedStack, deployed: Assigned): Pro
     ),
     hub_sha: origin === "hub" ? sha : journal.hub_sha,
     intent: null,
-    attempt: null,
+    attempt: rotation && outlastsRotation(journal) ? journal.attempt : null,
     held: null,
     repairs: {},
     losses: NO_LOSSES,
-    rotation: { checked_at: node.clock.now(), pending: pending ?? [], failed: null },
+    rotation: { ...journal.rotation, checked_at: node.clock.now(), pending, failed: null },
   });
   await noteDataAfterWork(stack, journal);
   stack.log.info(`${shortSha(sha)} is running and healthy.`);
@@ -72,7 +72,7 @@ export interface Defeat {
   readonly failure: StoredFailure;
   /** What `current` points to now. */
   readonly runs: Assigned;
-  /** Says so in words. */
+  /** What was done about it. It is stored, so it must stay true whatever happens later. */
   readonly outlook: string;
 }
 
@@ -81,19 +81,14 @@ export async function recordFailure(
   intent: DeployIntent,
   { failure, runs, outlook }: Defeat,
 ): Promise<StepResult> {
-  const { journal, node } = stack;
+  const { journal } = stack;
   const told = { ...failure, fact: `${failure.fact} ${outlook}` };
-  const attempt = nextAttempt(
-    journal,
-    { order: intent.order, sha: intent.sha, failure: told },
-    node.clock.now(),
-    node.random,
-  );
+  const attempt = intent.rotation && outlastsRotation(journal) ? journal.attempt : nextAttempt(stack, intent, told);
   // A failed release must not make tugd forget where the last good one kept its data.
   const mounts =
     journal.healthy.length === 0 || runs.release !== intent.release ? await observeMounts(stack, runs.release) : {};
   await stack.record({ ...mounts, current: assigned(runs), intent: null, held: null, attempt, losses: NO_LOSSES });
   await noteDataAfterWork(stack, journal);
   stack.log.debug(outlook);
-  return { result: "failed", work: "deploy", about: intent, failure: reviveFailure(told) };
+  return { result: "failed", work: "deploy", failure: reviveFailure(told) };
 }

@@ -11,6 +11,8 @@ export interface RepairPlan {
   readonly repairs: Finding[];
   /** Why the other findings are only reported. */
   readonly notes: string[];
+  /** Those of the notes that do not change with time. */
+  readonly leftAlone: string[];
   readonly dueInMs: number | undefined;
 }
 
@@ -32,6 +34,7 @@ export function recentRepairs({ history, now }: Pick<RepairLimits, "history" | "
 export function planRepairs(release: Release, broken: readonly Finding[], limits: RepairLimits): RepairPlan {
   const repairs: Finding[] = [];
   const notes = new Set<string>();
+  const delays = new Set<string>();
   const due: number[] = [];
   const resting = broken.filter(isLeftStopped);
   due.push(...resting.map(({ leftForMs = 0 }) => leftForMs));
@@ -50,7 +53,7 @@ export function planRepairs(release: Release, broken: readonly Finding[], limits
       notes.add(`${service} has reached the cap of ${limits.cap} repairs in an hour, and is left as it is.`);
       if (first) due.push(first.at + WINDOW_MS - limits.now);
     } else if (waitMs > 0) {
-      notes.add(`The next repair of ${service} is in ${formatAge(waitMs + 999)}.`);
+      delays.add(`The next repair of ${service} is in ${formatAge(waitMs + 999)}.`);
       due.push(waitMs);
     } else repairs.push(finding);
   }
@@ -60,7 +63,12 @@ export function planRepairs(release: Release, broken: readonly Finding[], limits
       (finding) => finding.service === host && !repairs.includes(finding) && finding.container?.state !== "running",
     );
   const possible = repairs.filter(({ service }) => !release.services[service]?.joins.some(staysDown));
-  return { repairs: possible, notes: [...notes], dueInMs: due.length > 0 ? Math.min(...due) : undefined };
+  return {
+    repairs: possible,
+    notes: [...notes, ...delays],
+    leftAlone: [...notes],
+    dueInMs: due.length > 0 ? Math.min(...due) : undefined,
+  };
 }
 
 /**

@@ -1,6 +1,5 @@
 import { backoffMs } from "../../../core/duration.ts";
-import { isFailure } from "../../../core/failure.ts";
-import { shortSha } from "../../../core/text.ts";
+import { isFailure, toFailure } from "../../../core/failure.ts";
 import { missingForUpkeep } from "../data/guards/data.ts";
 import { lossFailure } from "../data/losses.ts";
 import { noteDataAfterWork } from "../data/observe.ts";
@@ -8,7 +7,6 @@ import { explainEndings } from "../health/endings.ts";
 import {
   completedServices,
   type Expectation,
-  endedServices,
   examine,
   expectedServices,
   type Finding,
@@ -21,7 +19,8 @@ import {
 } from "../health/examine.ts";
 import { isForeign } from "../health/unlabelled.ts";
 import { awaitVerdict, inspectStack } from "../health/watch.ts";
-import { failedResult, reviveFailure, type StepResult } from "../result.ts";
+import { observe } from "../observe.ts";
+import { failedResult, healthyResult, reviveFailure, type StepResult } from "../result.ts";
 import type { LockedStack, Stack } from "../stack.ts";
 import { appliedRelease } from "../state/journal.ts";
 import { type Release, readRelease } from "../state/release-record.ts";
@@ -30,21 +29,13 @@ import { freeNames } from "./in-the-way.ts";
 import { recordSuccess } from "./record.ts";
 import { planRepairs, recentRepairs, waitsForStopped } from "./repair-policy.ts";
 import { finishedOf, readyToStart, recordFinished } from "./start.ts";
-import { endedNote, noticeRestarted, recordEndings, stopForNow, stoppedFailure } from "./stopped.ts";
+import { noticeRestarted, recordEndings, stopForNow, stoppedFailure } from "./stopped.ts";
 
 const REPAIR_BACKOFF = { firstMs: 1000, capMs: 60_000 };
 /** A slow start after a reboot must not hold up the node's other work for all of its start period. */
 const PATIENCE = { heal: { atMostMs: 120_000 }, resume: {} };
 const LOOK_AGAIN_MS = 5000;
 type Purpose = "heal" | "resume";
-
-export function healthyResult({ journal }: Stack): StepResult {
-  const { current, rotation } = journal;
-  const sha = current?.sha ?? "";
-  const pending = rotation.pending.length > 0 ? `Rotated secrets are pending: ${rotation.pending.join(", ")}.` : "";
-  const parts = [`${shortSha(sha)} is running and healthy.`, endedNote(endedServices(journal, sha)), pending];
-  return { result: "applied", detail: parts.filter(Boolean).join(" ") };
-}
 
 /** Looks at the current release, and repairs what was stopped, removed or stays unhealthy. It needs only this node. */
 export async function repairStack(
@@ -57,11 +48,15 @@ export async function repairStack(
   const release = await readRelease(stack.node.disk, stack.paths, current.release);
   const losses = await missingForUpkeep(stack, release);
   if (losses.length > 0 && !appliedRelease(stack.journal)) return failedResult(lossFailure(stack, losses));
-  const turn = await lookAfter(stack, release, { signal, purpose, withheld: losses.map(({ mount }) => mount.service) });
-  if (turn.work) await noteDataAfterWork(stack, stack.journal);
+  const result = await lookAfter(stack, release, {
+    signal,
+    purpose,
+    withheld: losses.map(({ mount }) => mount.service),
+  });
+  if (result.work) await noteDataAfterWork(stack, stack.journal);
   return losses.length > 0
-    ? { ...failedResult(lossFailure(stack, losses)), work: turn.work, dueInMs: turn.dueInMs }
-    : turn;
+    ? { ...failedResult(lossFailure(stack, losses)), work: result.work, dueInMs: result.dueInMs }
+    : result;
 }
 
 /** The `withheld` services lack their data. The others are looked after all the same. */
@@ -80,7 +75,7 @@ async function lookAfter(
   if (!findings.every(isGood) && !findings.some(isBroken)) {
     findings = await noteEndings(stack, release, await awaitVerdict(stack, expected, signal, PATIENCE[purpose]));
   }
-  if (!findings.some(isBroken)) return turnFor(stack, release, findings);
+  if (!findings.some(isBroken)) return resultFor(stack, release, findings);
 
   const limits = {
     history: stack.journal.repairs,
@@ -91,7 +86,7 @@ async function lookAfter(
   };
   const plan = planRepairs(release, findings.filter(isBroken), limits);
   const notes = { detail: plan.notes.join(" "), dueInMs: plan.dueInMs };
-  if (plan.repairs.length === 0) return { ...(await turnFor(stack, release, findings)), ...notes };
+  if (plan.repairs.length === 0) return { ...(await resultFor(stack, release, findings)), ...notes };
 
   const after = await repair(stack, { ...expected, finished: finishedOf(stack, release) }, plan.repairs, {
     signal,
@@ -117,7 +112,7 @@ async function noteEndings(stack: LockedStack, release: Release, seen: readonly 
 }
 
 /** How the stack stands when nothing more is done about these findings. */
-async function turnFor(stack: Stack, release: Release, findings: readonly Finding[]): Promise<StepResult> {
+async function resultFor(stack: Stack, release: Release, findings: readonly Finding[]): Promise<StepResult> {
   const bad = findings.filter((finding) => !isGood(finding));
   if (bad.length === 0) return healthyResult(stack);
   const stopped = bad.filter(isLeftStopped);
@@ -168,7 +163,7 @@ async function repair(
     // Counted first, so that a repair which kills the agent is counted too.
     await countRepairs(stack, services, true);
     try {
-      await mend(stack, repairs);
+      await clearAway(stack, repairs);
       await freeNames(stack, release, services);
       await releaseJoiners(stack, release, services);
       const before = await readyToStart(stack, { release, admitted, signal, services });
@@ -185,11 +180,11 @@ async function repair(
     if (!own.every(isGood)) return failedResult(await unhealthy(stack, own));
     await countRepairs(stack, services, false);
     const rest = await awaitVerdict(stack, expected, signal, PATIENCE[purpose]);
-    return turnFor(stack, release, await noteEndings(stack, release, rest));
+    return resultFor(stack, release, await noteEndings(stack, release, rest));
   });
 }
 
-async function mend(stack: LockedStack, broken: readonly Finding[]): Promise<void> {
+async function clearAway(stack: LockedStack, broken: readonly Finding[]): Promise<void> {
   const { node, journal } = stack;
   for (const { container, state } of broken) {
     if (!container) continue;
@@ -224,4 +219,36 @@ function countRepairs(stack: LockedStack, services: readonly string[], starting:
     return [service, [...(starting ? recent : recent.slice(0, -1)), { at: now, wait_ms }]];
   });
   return stack.record({ repairs: { ...journal.repairs, ...Object.fromEntries(entries) } });
+}
+
+/** A queue, a download, a pull or a build can hold the stack's lock for an hour. What runs is repaired meanwhile. */
+export async function repairingMeanwhile<T>(
+  stack: LockedStack,
+  signal: AbortSignal,
+  work: () => Promise<T>,
+): Promise<T> {
+  const over = new AbortController();
+  const end = (): void => over.abort();
+  signal.addEventListener("abort", end);
+  const looking = (async () => {
+    while (!signal.aborted && !over.signal.aborted) {
+      await stack.node.clock.sleep(LOOK_AGAIN_MS, over.signal).then(
+        () => repairIfBroken(stack, over.signal).catch((error) => stack.log.debug(`No repair: ${toFailure(error)}`)),
+        () => undefined,
+      );
+    }
+  })();
+  try {
+    return await work();
+  } finally {
+    signal.removeEventListener("abort", end);
+    end();
+    await looking;
+  }
+}
+
+async function repairIfBroken(stack: LockedStack, signal: AbortSignal): Promise<void> {
+  if (!appliedRelease(stack.journal) || (await observe(stack)).observed.health?.settled) return;
+  const { work, detail } = await repairStack(stack, signal);
+  if (work && detail) stack.log.info(detail);
 }

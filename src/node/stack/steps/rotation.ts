@@ -2,38 +2,26 @@ import { hashJson } from "../../../core/canonical-json.ts";
 import { Failure, toFailure } from "../../../core/failure.ts";
 import type { SecretValues } from "../../../core/secret.ts";
 import type { StepResult } from "../result.ts";
-import type { Order, Target } from "../spec.ts";
-import type { LockedStack, Stack } from "../stack.ts";
-import { remainingMs } from "../state/journal.ts";
+import { revisionOf, type Sources, type Spec, type Target } from "../spec.ts";
+import type { LockedStack } from "../stack.ts";
+import type { Journal } from "../state/journal.ts";
 import { type Release, readRelease, readSecrets } from "../state/release-record.ts";
 import { deploy } from "./deploy.ts";
-import { healthyResult } from "./repair.ts";
 
-/** When to look for rotated secrets next; `undefined` if there is nothing to look for, or nowhere. */
-export function rotationDueInMs({ node, journal }: Stack, release: Release, order: Order): number | undefined {
-  const watched = order.kind !== "down" && order.secrets && journal.current?.origin === "hub" && !journal.held;
-  if (!watched || release.manifest.entries.every(({ version }) => version)) return undefined;
-  return remainingMs({ at: journal.rotation.checked_at, wait_ms: node.config.secret_check_s * 1000 }, node.clock.now());
-}
-
-/** Notices rotated secrets of a healthy stack, and rolls them out or shows them as pending. */
+/** Notices rotated secrets of the running release, and rolls them out or shows them as pending. */
 export async function followRotation(
   stack: LockedStack,
-  order: Order,
-  healthy: StepResult,
-  signal: AbortSignal,
-): Promise<StepResult> {
+  spec: Spec,
+  refreshed: number | undefined,
+  { secrets: vault, fetch, signal }: Sources & { readonly signal: AbortSignal },
+): Promise<StepResult | undefined> {
   const { node, paths, log } = stack;
   const { current, rotation } = stack.journal;
-  if (!current || order.kind === "down" || !order.secrets) return healthy;
+  if (!current || !vault) return undefined;
   const release = await readRelease(node.disk, paths, current.release);
-  const dueInMs = rotationDueInMs(stack, release, order);
-  if (dueInMs !== 0) return { ...healthy, dueInMs };
-
-  const next = { dueInMs: node.config.secret_check_s * 1000 };
   const running = await readSecrets(node.disk, paths, release.id);
   const unpinned = release.manifest.entries.filter(({ version }) => !version);
-  const latest = await order.secrets.read(unpinned, "check", signal).catch((error: unknown) => {
+  const latest = await vault.read(unpinned, "check", signal).catch((error: unknown) => {
     // The stack runs on the values that it has; a vault in trouble is no reason to call it failed.
     log.warn(`Could not look for rotated secrets: ${toFailure(error)}`);
   });
@@ -41,26 +29,30 @@ export async function followRotation(
   const pending = latest
     ? [...latest].filter(([name, value]) => value.reveal() !== running.get(name)?.reveal()).map(([name]) => name)
     : rotation.pending;
-  await stack.record({ rotation: { ...rotation, checked_at: node.clock.now(), pending } });
+  await recordRotation(stack, { checked_at: node.clock.now(), pending, ...(latest && refreshed && { refreshed }) });
 
   const values: SecretValues = new Map([...running, ...(latest ?? [])]);
   const fingerprint = hashJson([release.id, [...values].map(([name, value]) => [name, value.reveal()])]);
   const automatic = (release.manifest.on_secret_change ?? (node.config.production ? "manual" : "auto")) === "auto";
-  if (!latest || pending.length === 0 || !automatic || order.frozen || fingerprint === rotation.failed)
-    return { ...healthyResult(stack), ...next };
+  const isWanted = refreshed !== undefined || (automatic && !spec.frozen && fingerprint !== rotation.failed);
+  if (!latest || pending.length === 0 || !isWanted) return undefined;
 
   log.info(`Rolling out the rotated ${pending.join(", ")}.`);
   // Entered beforehand, so that values which fail are not tried again even if a crash comes between.
-  await stack.record({ rotation: { ...stack.journal.rotation, failed: fingerprint } });
-  const secrets = { read: () => Promise.resolve(values) };
-  const turn = await deploy(stack, sameBundle(release, current.generation, order), { secrets, signal });
-  if (turn && !turn.work && turn.failure?.policy.retry !== "republish" && !stack.journal.intent) {
-    await stack.record({ rotation: { ...stack.journal.rotation, failed: null } });
-  }
-  return { ...(turn ?? healthy), ...next };
+  await recordRotation(stack, { failed: fingerprint });
+  const target = sameBundle(release, current.generation, revisionOf(spec)?.sha === release.sha ? fetch : undefined);
+  const result = await deploy(stack, target, { secrets: { read: () => Promise.resolve(values) }, signal });
+  if (result && !result.work && result.failure?.policy.retry !== "republish" && !stack.journal.intent)
+    await recordRotation(stack, { failed: null, refreshed: rotation.refreshed });
+  // The next look for rotated secrets is the retry.
+  return result && { ...result, dueInMs: undefined };
 }
 
-function sameBundle({ sha, vars }: Release, generation: number | null, order: Order): Target {
+function recordRotation(stack: LockedStack, change: Partial<Journal["rotation"]>): Promise<void> {
+  return stack.record({ rotation: { ...stack.journal.rotation, ...change } });
+}
+
+function sameBundle({ sha, vars }: Release, generation: number | null, fetch: Sources["fetch"]): Target {
   const lost = (): never => {
     throw new Failure("STATE_DAMAGED", "This node's copy of the bundle is damaged.", { remedy: "Run `tugd refresh`." });
   };
@@ -69,10 +61,11 @@ function sameBundle({ sha, vars }: Release, generation: number | null, order: Or
     vars,
     generation,
     origin: "hub",
+    rotation: true,
     allowRollback: false,
     published: 0,
-    // Nobody gave this order, and a token that is limited to the stack may have set the values.
+    // No operator asked for this, and a token that is limited to the stack may have set the values.
     limits: { bundle: true, values: [], shared: [], namesakes: [] },
-    fetch: order.kind === "apply" ? order.target.fetch : lost,
+    fetch: fetch ?? lost,
   };
 }

@@ -144,6 +144,7 @@ export async function startRelease(stack: LockedStack, starting: Starting): Prom
   }
   if (services.length > 0) await composeUp(stack, { expected, services, mode: "replace", before, signal });
 
+  stack.enter("health");
   const findings = await awaitVerdict(stack, expected, signal);
   if (!findings.every(isGood)) throw await unhealthy(stack, findings);
   await recordFinished(stack, release, completedServices(findings));

@@ -109,13 +109,6 @@ async function leftStopped(stack: Stack, listed: readonly Container[]): Promise<
   return (await explainEndings(stack, release, exited)).filter(isLeftStopped);
 }
 
-/** Their names, for a check-in. */
-export async function stoppedNames(stack: Stack, listed: readonly Container[]): Promise<string[]> {
-  // During a deploy, the stops are Compose's.
-  if (stack.journal.intent || stack.journal.released) return [];
-  return (await leftStopped(stack, listed).catch(() => [])).flatMap(({ container }) => container?.name ?? []);
-}
-
 /** A deploy would start it, or replace it, in the middle of the copy that it was stopped for. */
 export async function waitForStopped(stack: LockedStack): Promise<void> {
   const stopped = await leftStopped(stack, await stackContainers(stack));
@@ -135,7 +128,7 @@ export function stoppedFailure({ name }: Stack, stopped: readonly Finding[]): Fa
   return new Failure("CONTAINER_STOPPED", fact, { remedy: `\`tugd resume ${name}\` starts it now.` });
 }
 
-function whoIsStopped(stopped: readonly Finding[]): string {
+export function whoIsStopped(stopped: readonly Finding[]): string {
   const names = stopped.map(({ container }) => container?.name).join(", ");
   return `someone stopped ${names}, which ${stopped.length === 1 ? "has" : "have"} data`;
 }

@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { Failure } from "../../../../src/core/failure.ts";
 import { Pace } from "../../../../src/node/agent/daemon/pace.ts";
 
-const answered = (cursor) => ({ instructions: { cursor } });
+const answered = (cursor) => ({ reply: { cursor } });
 const failed = (retryAfterMs) => ({ failure: new Failure("HUB_UNAVAILABLE", "Away.", { retryAfterMs }) });
 
 test("a hub that holds the poll is asked again at once", () => {

@@ -2,7 +2,6 @@
 // healthy, so no health check would catch this. Every start passes here; a new release also passes `guardDeploy`.
 import type { Container } from "../../../../platform/engine/engine.ts";
 import { expectedServices } from "../../health/examine.ts";
-import { withForeign } from "../../health/unlabelled.ts";
 import type { ComposeModel } from "../../prepare/render/compose-model.ts";
 import { readModel } from "../../prepare/stage/model-file.ts";
 import type { LockedStack, Stack } from "../../stack.ts";
@@ -10,7 +9,7 @@ import type { Loss } from "../../state/data-notes.ts";
 import type { Release } from "../../state/release-record.ts";
 import { lossFailure, missingLoss, recordLosses } from "../losses.ts";
 import { hiddenVolumes, samePlace, withVolumes } from "../mounts.ts";
-import { type DataState, isNoted, noteData, observeData } from "../observe.ts";
+import { type DataState, isNoted, noteData } from "../observe.ts";
 import { type Layout, layoutOf, type PlannedMount, usersOf } from "./left-data.ts";
 
 /** Refuses to start these services of a release if one would lack its data. */
@@ -41,13 +40,8 @@ async function missingFor(stack: LockedStack, release: Release, services: readon
 }
 
 /** An idle tick's question: is all as the journal has it, with nothing missing that a running service needs? */
-export async function isDataAsNoted(
-  stack: Stack,
-  release: Release | undefined,
-  containers: readonly Container[],
-): Promise<boolean> {
+export function isDataAsNoted(stack: Stack, release: Release | undefined, state: DataState): boolean {
   const { journal } = stack;
-  const state = await observeData(stack, await withForeign(stack, containers), { brief: true });
   if (!isNoted(stack, state)) return false;
   if (!release) return true;
   const expected = runningServices(stack, release);

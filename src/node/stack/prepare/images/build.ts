@@ -46,6 +46,7 @@ export async function buildImages(
   fetching: Fetching,
 ): Promise<void> {
   const { node, paths, log } = stack;
+  stack.enter("building");
   log.info(`Building ${names.join(", ")}.`);
   await keepPrivate(node.disk, draft.bundle);
   const built = Object.entries(draft.model.services).filter(([, { build }]) => build);

@@ -1,8 +1,7 @@
 // What a Compose file says about when its images change.
 import { isWithin } from "../../../../bundle/paths.ts";
 import { hashJson } from "../../../../core/canonical-json.ts";
-import { declaredVars } from "../../next-step.ts";
-import type { Target } from "../../spec.ts";
+import { declaredVars, type Target } from "../../spec.ts";
 import type { TagsSeen } from "../../state/image-record.ts";
 import type { Journal } from "../../state/journal.ts";
 import type { Release } from "../../state/release-record.ts";

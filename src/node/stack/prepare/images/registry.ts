@@ -103,6 +103,7 @@ export async function pullImages(stack: Stack, wanted: readonly Wanted[], fetchi
   if (wanted.length === 0) return;
   const { node, paths, log } = stack;
   const names = [...new Set(wanted.map(({ reference }) => reference))].join(", ");
+  stack.enter("pulling");
   log.info(`Pulling ${names}.`);
   const services = wanted.map(({ reference, platform }, index) => [
     `image-${index + 1}`,

@@ -1,0 +1,239 @@
+import { type Failure, toFailure } from "../../core/failure.ts";
+import { createQueue, type Queue } from "../../core/queue.ts";
+import type { StackStatus } from "../../protocol/checkin.ts";
+import type { Reply } from "../../protocol/checkin-reply.ts";
+import type { Attempt } from "../../protocol/status.ts";
+import { observeStack, type View } from "../stack/observe.ts";
+import { reconcileStack } from "../stack/reconcile.ts";
+import type { StackResult } from "../stack/result.ts";
+import { asksTheSame, lockstepOf, noSpec, type Sources, type Spec } from "../stack/spec.ts";
+import { checkinStatus } from "../stack/status.ts";
+import type { Agent } from "./agent.ts";
+import { checkIn, type LongPoll, type Round } from "./check-in.ts";
+import { downloadBundle } from "./download.ts";
+import { storedSpecs } from "./memory.ts";
+import { countEvent, keepReport } from "./reports.ts";
+import { type Pass, StackWorker } from "./worker.ts";
+
+const MAX_PARALLEL_REPAIRS = 16;
+
+export interface LoopOptions {
+  /** The agent under the latest config. */
+  agent(): Agent;
+  readonly signal: AbortSignal;
+  /** There is only one round, so no worker waits for a retry. */
+  readonly once?: boolean;
+  readonly prune?: boolean | undefined;
+  /** A stack is no longer as the last check-in described it. */
+  onChange(): void;
+  /** `isNews` unless it only says again what the stack's last pass said. */
+  onSummary?(summary: StackResult, isNews: boolean): void;
+  /** With `undefined` when a report has been delivered. */
+  onDelivery(failure: Failure | undefined): void;
+}
+
+/** What the agent knows of one stack between check-ins. */
+interface Tracked {
+  readonly worker: StackWorker;
+  working?: Attempt | undefined;
+  summary?: StackResult;
+}
+
+/** The agent's loop: check in, then `follow` the reply. The daemon repeats that, and a tick does it once. */
+export class Loop {
+  readonly #options: LoopOptions;
+  readonly #deploys: Queue;
+  readonly #repairs = createQueue(() => MAX_PARALLEL_REPAIRS);
+  readonly #stacks = new Map<string, Tracked>();
+  /** By stack: its status in the last check-in. */
+  readonly #told = new Map<string, string>();
+  #reply: Reply | undefined;
+
+  constructor(options: LoopOptions) {
+    this.#options = options;
+    this.#deploys = createQueue(() => options.agent().node.config.max_parallel_stacks);
+  }
+
+  /** The reply that is being followed. Absent while the hub is away. */
+  get reply(): Reply | undefined {
+    return this.#reply;
+  }
+
+  get summaries(): StackResult[] {
+    return [...this.#stacks.values()].flatMap(({ summary }) => summary ?? []);
+  }
+
+  checkIn(signal: AbortSignal, poll?: LongPoll): Promise<Round> {
+    const tell = (view: View): StackStatus => {
+      const status = this.#statusOf(view);
+      this.#told.set(status.name, JSON.stringify(status));
+      return status;
+    };
+    return checkIn(this.#options.agent(), tell, signal, poll);
+  }
+
+  /**
+   * Gives each stack that the hub names or that is on this node its spec, and sets it to work.
+   * With `onlyChanged`, one whose spec is as before is left in peace. `isRecent` says that the views still hold.
+   */
+  follow({ views, reply }: Round, { onlyChanged = false, isRecent = true, except = [] as string[] } = {}): void {
+    this.#reply = reply;
+    const seen = new Map(views.map((view) => [view.stack.name, view]));
+    const specs = new Map([...seen.keys()].map((name) => [name, this.#storedSpec(name)]));
+    if (reply) for (const name of seen.keys()) specs.set(name, noSpec(name, true));
+    for (const spec of reply?.specs ?? []) specs.set(spec.stack, { ...spec, origin: "hub", fresh: true });
+    for (const name of except) specs.delete(name);
+
+    for (const [name, { worker }] of this.#stacks) {
+      if (specs.has(name)) continue;
+      worker.assign(noSpec(name));
+      if (worker.running) continue;
+      void worker.stop();
+      this.#stacks.delete(name);
+      this.#told.delete(name);
+    }
+    for (const [name, spec] of specs) {
+      const { worker } = this.#track(name);
+      const isDue = worker.assign(spec) || spec.holds.length > 0 || !onlyChanged;
+      if (isDue) worker.request({ polled: true, view: isRecent ? seen.get(name) : undefined });
+    }
+  }
+
+  has(name: string): boolean {
+    return this.#stacks.has(name);
+  }
+
+  /** Something happened to one of its containers. */
+  wake(name: string): void {
+    if (!this.#options.signal.aborted) this.#track(name).worker.wake();
+  }
+
+  wakeAll(): void {
+    for (const name of this.#stacks.keys()) this.wake(name);
+  }
+
+  /** Calls `onChange` if that is due. It needs no lock, so it works while the stack is being repaired or deployed. */
+  async lookForChange(name: string): Promise<void> {
+    this.#compare(await observeStack(this.#options.agent().node, name));
+  }
+
+  /** Resolves when no stack has work left. */
+  async idle(): Promise<void> {
+    await Promise.all([...this.#stacks.values()].map(({ worker }) => worker.running));
+  }
+
+  async stop(): Promise<void> {
+    await Promise.all([...this.#stacks.values()].map(({ worker }) => worker.stop()));
+  }
+
+  #track(name: string): Tracked {
+    const work = (pass: Pass): Promise<void> =>
+      this.#reconcile(tracked, pass).catch((error) => this.#options.onDelivery(toFailure(error)));
+    const tracked: Tracked = this.#stacks.get(name) ?? {
+      worker: new StackWorker(noSpec(name), this.#options.agent().node.clock, work),
+    };
+    this.#stacks.set(name, tracked);
+    return tracked;
+  }
+
+  #storedSpec(name: string): Spec {
+    return storedSpecs(this.#options.agent().memory.state, name)[0] ?? noSpec(name);
+  }
+
+  #statusOf(view: View): StackStatus {
+    const { name } = view.stack;
+    return checkinStatus(view, this.#storedSpec(name), this.#stacks.get(name)?.working);
+  }
+
+  #compare(view: View): void {
+    const status = this.#statusOf(view);
+    const told = this.#told.get(status.name);
+    const isNews = told === undefined ? status.running || status.attempt : told !== JSON.stringify(status);
+    if (isNews) this.#options.onChange();
+  }
+
+  async #reconcile(tracked: Tracked, { spec, view, polled, supersede }: Pass): Promise<void> {
+    const { signal, once, prune, onChange, onSummary } = this.#options;
+    if (signal.aborted && !once) return;
+    const agent = this.#options.agent();
+    const isMentioned = spec.origin === "hub" && spec.fresh;
+    const events: StackResult[] = [];
+    let delivered: Promise<unknown> = Promise.resolve();
+    const onResult = (result: StackResult): void => {
+      if (events.includes(result) || !countEvent(agent.memory.state, result)) return;
+      events.push(result);
+      // Kept at once, so that no outage loses it.
+      keepReport(agent, result, isMentioned);
+      delivered = Promise.all([delivered, this.#deliver(agent), agent.memory.save()]);
+    };
+    const onAttempt = (attempt: Attempt | undefined): void => {
+      const { working } = tracked;
+      const show = (): void => {
+        if (tracked.working !== working) return;
+        tracked.working = attempt;
+        if (this.#reply && !this.#reply.wantsHeartbeats) onChange();
+      };
+      // The hub gets an attempt's cause, which is in the report, before it learns that the attempt has ended.
+      if (attempt) show();
+      else if (working) delivered = delivered.then(show);
+    };
+    const reconciled = await reconcileStack(agent.node, spec, {
+      ...(isMentioned && (await sourcesOf(agent, spec, this.#reply?.kvMount))),
+      ...{ view, signal, supersede, prune, onResult, onAttempt, deploys: this.#deploys, repairs: this.#repairs },
+      isSuperseded: () => this.#isSuperseded(tracked.worker, spec),
+    });
+    const { summary, dueInMs } = reconciled;
+    onResult(summary);
+    await delivered;
+
+    const isNews = events.length > 0 || gistOf(summary) !== gistOf(tracked.summary);
+    tracked.summary = summary;
+    onSummary?.(summary, isNews);
+    const reply = this.#reply;
+    // Events can come thick and fast, so between check-ins such a server hears only of changes.
+    if (reply?.wantsHeartbeats && isMentioned && (polled || isNews) && events.at(-1) !== summary && !signal.aborted) {
+      const { sendHeartbeat } = await import("./other-servers.ts");
+      this.#options.onDelivery(await sendHeartbeat(agent, reply, summary, signal));
+    }
+    if (reconciled.view !== view) this.#compare(reconciled.view);
+    if (dueInMs !== undefined && !once) tracked.worker.wake(dueInMs);
+    // Only the hub repeats a `down`: an event must not, for the stack may have been applied by hand since.
+    if (summary.result === "down" && tracked.worker.spec === spec) tracked.worker.assign({ ...spec, fresh: false });
+  }
+
+  async #deliver({ hub, outbox }: Agent): Promise<void> {
+    const { signal, onDelivery } = this.#options;
+    if (hub && this.#reply && !signal.aborted) onDelivery(await outbox.flush(hub, signal));
+  }
+
+  async #isSuperseded(worker: StackWorker, spec: Spec): Promise<boolean> {
+    const { signal, once } = this.#options;
+    // Only tugd's hubs, which give a cursor, withhold what they no longer want here.
+    if (spec.origin !== "hub" || this.#reply?.cursor === undefined) return false;
+    const { reply } = await this.checkIn(signal, once ? {} : { wait_s: 0 });
+    const next = reply?.specs.find(({ stack }) => stack === spec.stack);
+    if (!reply || (next ? asksTheSame(next, spec) : reply.faults.length > 0)) return false;
+    // The daemon's long poll brings it the same news.
+    if (once && next && worker.assign({ ...next, origin: "hub", fresh: true })) worker.request({ polled: true });
+    return true;
+  }
+}
+
+function gistOf(summary: StackResult | undefined): string {
+  const { result, sha, releaseId, generation, failure } = summary ?? {};
+  return JSON.stringify([result, sha, releaseId, generation, failure?.code]);
+}
+
+async function sourcesOf(agent: Agent, spec: Spec, mount: string | undefined): Promise<Sources> {
+  const { hub } = agent;
+  if (!hub) return {};
+  const { stack, generation } = spec;
+  const { sha, bundle_url: url } = (spec.revision !== "absent" && spec.revision) || {};
+  const hold = lockstepOf(spec);
+  return {
+    secrets: hub.credentials.secrets({ mount, deploy: `${stack} ${sha} ${generation}` }),
+    fetch: sha && url ? (signal) => downloadBundle(agent, hub, { stack, sha, url }, signal) : undefined,
+    // A stack in no lockstep rollout never loads that code.
+    rollout: hold && (await import("../gates/lockstep/member.ts")).joinRollout(hub, hold, generation),
+  };
+}

@@ -1,0 +1,167 @@
+// The one place that decides what a node does about a stack. It does no I/O.
+import { hashJson } from "../../core/canonical-json.ts";
+import { EXIT } from "../../core/failures/policy.ts";
+import { failures } from "../../core/failures/table.ts";
+import { isApplied } from "../../protocol/status.ts";
+import type { Observed } from "./observe.ts";
+import { declaredVars, keyOf, lockstepOf, type Revision, revisionOf, type Spec } from "./spec.ts";
+import { appliedRelease, type Journal, remainingMs } from "./state/journal.ts";
+
+export type Step =
+  /** Tell a lockstep rollout what this node holds. */
+  | { readonly kind: "certify" }
+  /** Drop what was kept for a spec that no longer stands. */
+  | { readonly kind: "forget"; readonly parts: readonly Forgotten[] }
+  | { readonly kind: "note-data" }
+  | { readonly kind: "accept-loss"; readonly id: string }
+  /** Finish or undo what the journal says was under way. */
+  | { readonly kind: "finish" }
+  | { readonly kind: "down"; readonly purge: boolean; readonly generation: number | null }
+  | { readonly kind: "deploy"; readonly revision: Revision }
+  | { readonly kind: "repair" }
+  /** Look for rotated secrets. `refreshed` is the generation of a `tugd refresh` that wants them rolled out. */
+  | { readonly kind: "rotate"; readonly refreshed?: number | undefined }
+  | { readonly kind: "clean-up" };
+
+export type Forgotten = "local_spec" | "held" | "attempt";
+
+/** What is to be done, in order. With no steps, nothing is locked and no process is started. */
+export function plan(given: Spec, journal: Journal, observed: Observed, now: number): Step[] {
+  const spec = governingSpec(given, journal);
+  const parts = outdated(given, spec, journal, observed);
+  const { accept_loss: id } = spec;
+  const change = changeFor(spec, journal, observed, now);
+  const goesDown = change?.kind === "down";
+  const own: (Step | false | undefined)[] = observed.paused
+    ? [observed.dataChanged && { kind: "note-data" }]
+    : [
+        id !== undefined && id === observed.lossId && !goesDown && { kind: "accept-loss", id },
+        // Nothing is started only to be taken down.
+        journal.intent !== null && (journal.intent.kind === "down" || !goesDown) && { kind: "finish" },
+        change,
+        // A spec that is refused, held or waiting must not keep the running release from being looked after.
+        !goesDown && needsRepair(journal, observed) && { kind: "repair" },
+        rotationFor(spec, journal, observed, now),
+      ];
+  const steps: typeof own = [
+    lockstepOf(spec) && { kind: "certify" },
+    parts.length > 0 && { kind: "forget", parts },
+    ...(journal.released ? [] : own),
+    observed.leftovers && { kind: "clean-up" },
+  ];
+  return steps.filter((step) => step !== false && step !== undefined);
+}
+
+/**
+ * The spec that counts now. What the hub said earlier asks for nothing while the hub is away, since an operator may
+ * have taken it back. A stored `tugd apply` counts until the hub asks for something, if only for its own to go on.
+ */
+export function governingSpec(given: Spec, journal: Journal): Spec {
+  const spec: Spec =
+    given.fresh && !isRemovedAlready(given, journal)
+      ? given
+      : { ...given, revision: null, holds: [], accept_loss: undefined };
+  const overrules =
+    spec.revision !== null || (spec.fresh && spec.origin === "hub" && journal.current?.origin === "hub");
+  return (!overrules && waitingSpec(journal)) || spec;
+}
+
+/** A `down` is carried out once, so that it does not meet what is applied by hand later. */
+function isRemovedAlready({ revision, generation }: Spec, { hub_down, down }: Journal): boolean {
+  return revision === "absent" && generation === hub_down && down?.generation !== generation;
+}
+
+/** The stored `tugd apply`, for as long as its temporary failure is the stack's last. */
+export function waitingSpec({ local_spec, attempt }: Journal): Spec | undefined {
+  const spec: Spec | undefined = local_spec && { ...local_spec, origin: "local", fresh: false };
+  const revision = spec && revisionOf(spec);
+  const waits = revision && attempt?.order === keyOf(revision);
+  return waits && failures[attempt.failure.code].exitCode === EXIT.temporary ? spec : undefined;
+}
+
+function outdated(given: Spec, spec: Spec, journal: Journal, { paused }: Observed): Forgotten[] {
+  const { local_spec, held, attempt, current, intent } = journal;
+  const localEnds = local_spec !== undefined && !paused && (spec.origin !== "local" || spec.fresh);
+  const hubSpoke = given.fresh && given.origin !== "local" && !intent;
+  const isHeld = lockstepOf(given)?.witness === false;
+  const generation = attempt?.generation ?? null;
+  const isWithdrawn = generation !== null && generation !== given.generation && generation !== current?.generation;
+  const parts: Record<Forgotten, boolean> = {
+    local_spec: localEnds,
+    held: held !== null && hubSpoke && !isHeld,
+    // One that a newer spec is about to replace stays until then.
+    attempt:
+      (localEnds && hubSpoke && waitingSpec(journal) !== undefined) ||
+      (hubSpoke && isWithdrawn && given.revision === null),
+  };
+  return (Object.keys(parts) as Forgotten[]).filter((part) => parts[part]);
+}
+
+function changeFor(spec: Spec, journal: Journal, observed: Observed, now: number): Step | undefined {
+  const { current, intent, down } = journal;
+  if (spec.revision === "absent") {
+    const { generation, volumes = observed.config.volumes_on_absent } = spec;
+    const purge = volumes === "purge";
+    const isRecorded = !current && !intent && down?.generation === generation;
+    const isDone = isRecorded && (down.purged || !purge || observed.config.production) && !observed.containers?.length;
+    return isDone ? undefined : { kind: "down", purge, generation };
+  }
+  const revision = revisionOf(spec);
+  // A person is waiting, so no earlier failure holds it back, and applying the same again starts what is stopped.
+  if (revision?.origin === "local" && spec.fresh) return { kind: "deploy", revision };
+  if (!revision || isCarriedOut(revision, journal, observed)) return undefined;
+  return retryInMs(revision, journal, now) === 0 ? { kind: "deploy", revision } : undefined;
+}
+
+export function isCarriedOut(revision: Revision, journal: Journal, { release }: Pick<Observed, "release">): boolean {
+  const applied = appliedRelease(journal);
+  if (revision.origin !== "hub" || applied?.origin !== "hub" || !isApplied(revision, applied)) return false;
+  if (revision.generation !== null) return true;
+  // A server that counts no generations shows a change only in the values themselves.
+  return (
+    release !== undefined && hashJson(release.vars) === hashJson(declaredVars(release.manifest.vars, revision.vars))
+  );
+}
+
+/** When it may be tried next; `undefined` if only a new spec can help. */
+function retryInMs(revision: Revision, { attempt }: Journal, now: number): number | undefined {
+  if (attempt?.order !== keyOf(revision)) return 0;
+  // Asking again costs one look at the engine, so it never has to wait longer than the container is stopped.
+  if (attempt.failure.code === "CONTAINER_STOPPED") return 0;
+  return failures[attempt.failure.code].retry === "republish" ? undefined : remainingMs(attempt, now);
+}
+
+function needsRepair(journal: Journal, { health, dataChanged }: Observed): boolean {
+  if (!health || health.health === "unknown") return false;
+  return !health.settled || dataChanged || !appliedRelease(journal);
+}
+
+function rotationFor(spec: Spec, journal: Journal, observed: Observed, now: number): Step | undefined {
+  const inMs = rotationInMs(spec, journal, observed, now);
+  if (inMs === undefined) return undefined;
+  // A refresh brings the spec's revision again. If that has failed, the secrets go to the release that runs instead.
+  const revision = revisionOf(spec);
+  const { refreshed = 0 } = spec;
+  const hasFailed = revision !== undefined && journal.attempt?.order === keyOf(revision);
+  const isOwed = hasFailed && refreshed > Math.max(journal.current?.generation ?? 0, journal.rotation.refreshed ?? 0);
+  if (isOwed) return { kind: "rotate", refreshed };
+  return inMs === 0 ? { kind: "rotate" } : undefined;
+}
+
+/** When to look for rotated secrets next; `undefined` if there is nothing to look for, or nowhere. */
+function rotationInMs(spec: Spec, journal: Journal, observed: Observed, now: number): number | undefined {
+  const { release, health, config } = observed;
+  const isWatched = spec.origin === "hub" && spec.fresh && spec.revision !== "absent" && !journal.held;
+  const isWell = health?.health === "healthy" && journal.losses.start.length === 0;
+  if (!isWatched || !isWell || appliedRelease(journal)?.origin !== "hub") return undefined;
+  if (release?.manifest.entries.every(({ version }) => version)) return undefined;
+  return remainingMs({ at: journal.rotation.checked_at, wait_ms: config.secret_check_s * 1000 }, now);
+}
+
+/** The waits after which time alone brings another step. */
+export function waitsMs(given: Spec, journal: Journal, observed: Observed, now: number): number[] {
+  const spec = governingSpec(given, journal);
+  const revision = revisionOf(spec);
+  const waits = [revision && retryInMs(revision, journal, now), rotationInMs(spec, journal, observed, now)];
+  return waits.flatMap((ms) => (ms ? [ms] : []));
+}
