@@ -51,6 +51,21 @@ export type PendingLoss = z.infer<typeof pendingLossSchema>;
 export const MAX_SHARED = 200;
 const sharedSchema = z.array(z.string().max(64)).max(MAX_SHARED);
 
+/** The services whose images do not follow their tags: for their data, or because they were made on the node. */
+export const keptImagesSchema = z.record(z.string(), z.enum(["data", "local"]));
+export type KeptImages = z.infer<typeof keptImagesSchema>;
+
+/** An agent with `specs` tells these in each check-in, and any other in each report. */
+const details = {
+  /** What the operator should know although it went well. */
+  notes: z.array(z.string()).optional().catch(undefined),
+  /** A release of the running bundle, from before a publish brought new images. A rollback goes there first. */
+  previous_release_id: z.string().nullish(),
+  kept_images: keptImagesSchema.optional().catch(undefined),
+  loss: pendingLossSchema.optional().catch(undefined),
+};
+export type Details = z.infer<z.ZodObject<typeof details>>;
+
 const stackStatusSchema = z.object({
   name: stackNameSchema,
   /** null when nothing runs or nothing was tried. Agents that do not support `specs` leave both out. */
@@ -83,6 +98,7 @@ const stackStatusSchema = z.object({
   data: dataPlacesSchema.optional().catch(undefined),
   /** The bundle's files that containers have changed. */
   edited: z.array(z.string()).max(1000).optional().catch(undefined),
+  ...details,
 });
 export type StackStatus = z.infer<typeof stackStatusSchema>;
 
@@ -114,6 +130,8 @@ export const checkinSchema = z.object({
     });
   },
   stacks: z.array(stackStatusSchema).default([]),
+  /** When the node looked, by its own clock. Tells a check-in that a later one has overtaken. */
+  observed_at: z.number().optional().catch(undefined),
   /** For servers that know one stack per node. */
   applied_sha: z.string().nullish(),
   containers: fact(z.array(containerSchema)),
@@ -183,10 +201,6 @@ export interface CheckinReply {
   cursor?: string;
 }
 
-/** The services whose images do not follow their tags: for their data, or because they were made on the node. */
-export const keptImagesSchema = z.record(z.string(), z.enum(["data", "local"]));
-export type KeptImages = z.infer<typeof keptImagesSchema>;
-
 export const reportSchema = z.object({
   stack: stackNameSchema,
   /** The sha that the result is about. */
@@ -203,16 +217,13 @@ export const reportSchema = z.object({
   /** Set when this report ends a piece of work; a heartbeat has none. */
   work: z.enum(["deploy", "rollback", "heal", "down"]).nullish(),
   duration_ms: z.number().nullish(),
-  /** What the operator should know although it went well. Heartbeats repeat them. */
-  notes: z.array(z.string()).optional().catch(undefined),
-  /** A release of the running bundle, from before a publish brought new images. A rollback goes there first. */
-  previous_release_id: z.string().nullish(),
-  kept_images: keptImagesSchema.optional().catch(undefined),
-  loss: pendingLossSchema.optional().catch(undefined),
+  ...details,
   /** The last lines of the container or job that failed. `log_tail` ends with them too. */
   cause: z.string().optional().catch(undefined),
   /** The same in every copy of this report, and different in the node's next one. */
   number: z.number().optional().catch(undefined),
+  /** How long the node has kept it for a hub that it could not reach. */
+  age_ms: z.number().optional().catch(undefined),
 });
 export type Report = z.infer<typeof reportSchema>;
 

@@ -2,6 +2,8 @@ import { z } from "zod";
 import { checkinSchema, containerSchema, idSchema, reportSchema, stackNameSchema } from "./checkin.ts";
 import { EVENT_LEVELS } from "./events.ts";
 import { CHANGE_KINDS, ROLES } from "./operator.ts";
+import { ROLLOUT_OUTCOMES } from "./rollouts/operator.ts";
+import { attemptSchema, HEALTHS, STATES } from "./status.ts";
 
 // What the hub shows an operator. Times are milliseconds since the epoch; `now` is the hub's, for working out ages.
 
@@ -34,27 +36,35 @@ export const addedNodeSchema = z.object({
   install: z.string(),
 });
 
-/** The most troubling comes first. */
-export const STACK_STATES = [
-  "failed",
-  "unknown",
-  "stopped",
-  "waiting",
-  "pending",
-  "paused",
-  "released",
-  "local",
-  "healthy",
-  "down",
-] as const;
-export type StackState = (typeof STACK_STATES)[number];
+/** The hub's `state` has fewer words than a node's. `running` and `attempt` tell the rest. */
+const stackStateSchema = z.enum(STATES).exclude(["damaged", "unhealthy", "deploying", "starting", "held"]);
+export const STACK_STATES = stackStateSchema.options;
+export type StackState = z.output<typeof stackStateSchema>;
 
-/** One stack on one node, as that node last told it. */
+const runningViewSchema = z.object({
+  sha: z.string(),
+  /** `unknown` while the node is offline or revoked. */
+  health: z.enum(HEALTHS),
+  code: z.string().nullable(),
+  detail: z.string(),
+  since: z.number().nullable(),
+});
+
+/** The last attempt. While the node has not begun with its spec, that is of an earlier generation. */
+const attemptViewSchema = attemptSchema.extend({
+  step: z.string().nullable(),
+  code: z.string().nullable(),
+  at: z.number(),
+  /** The last lines of the container or job that failed. */
+  cause: z.string().nullable(),
+});
+
+/** One stack on one node. `state`, `code` and `detail` sum up `running` and `attempt`. */
 export const nodeStackSchema = z.object({
   node_id: z.string(),
   env_id: z.string(),
   stack: z.string(),
-  state: z.enum(STACK_STATES),
+  state: stackStateSchema,
   online: z.boolean(),
   seen_at: z.number().nullable(),
   /** These three are null for a stack that the hub did not assign. */
@@ -62,6 +72,8 @@ export const nodeStackSchema = z.object({
   desired_sha: z.string().nullable(),
   generation: z.number().nullable(),
   running_sha: z.string().nullable(),
+  running: runningViewSchema.nullable().default(null),
+  attempt: attemptViewSchema.nullable().default(null),
   since: z.number().nullable(),
   code: z.string().nullable(),
   detail: z.string(),
@@ -101,6 +113,9 @@ export const historySchema = z.object({
       sha: z.string().nullable(),
       actor: z.string(),
       at: z.number(),
+      /** The rollout that carried it out, and how that ended. */
+      rollout_id: z.string().nullable().default(null),
+      outcome: z.enum(ROLLOUT_OUTCOMES).nullable().default(null),
       node_count: z.number(),
       succeeded: z.number(),
       failed: z.number(),

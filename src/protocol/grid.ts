@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { nodeSchema, nodeStackSchema, STACK_STATES, scopeQuerySchema } from "./fleet.ts";
+import { attemptSchema, HEALTHS } from "./status.ts";
 
 // One page of the fleet as a grid of nodes by stacks. Its size does not grow with the fleet's.
 
@@ -14,6 +15,13 @@ export type GridQuery = z.output<typeof gridQuerySchema>;
 
 const counts = z.record(z.string(), z.number());
 
+const cellSchema = nodeStackSchema.pick({ state: true, code: true, running_sha: true }).extend({
+  /** Of what runs, and of the attempt at the node's present spec. */
+  health: z.enum(HEALTHS).nullable(),
+  attempt: attemptSchema.shape.state.nullable(),
+});
+export type GridCell = z.output<typeof cellSchema>;
+
 export const gridSchema = z.object({
   now: z.number(),
   /** What is wrong with the hub itself. */
@@ -21,7 +29,7 @@ export const gridSchema = z.object({
   /** What the filters may name. */
   envs: z.array(z.string()),
   stacks: z.array(z.string()),
-  /** By state, under every filter but `state`. A stack on an offline node counts as `unknown`, unless it failed. */
+  /** By state, under every filter but `state`. A stack on an offline node is `unknown`, unless its deploy is what failed or waits. */
   node_counts: counts,
   stack_counts: counts,
   matching: z.number(),
@@ -33,7 +41,7 @@ export const gridSchema = z.object({
   rows: z.array(
     nodeSchema.pick({ node_id: true, env_id: true, labels: true, state: true, seen_at: true }).extend({
       /** One for each column. */
-      cells: z.array(nodeStackSchema.pick({ state: true, code: true, running_sha: true }).nullable()),
+      cells: z.array(cellSchema.nullable()),
     }),
   ),
 });

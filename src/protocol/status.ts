@@ -6,6 +6,29 @@ import { z } from "zod";
 export const HEALTHS = ["unhealthy", "unknown", "stopped", "starting", "healthy"] as const;
 export type Health = (typeof HEALTHS)[number];
 
+/**
+ * Every word for how a stack stands, the most troubling first. `tugd status` on a node and `tugd fleet` each use those
+ * that they can know.
+ */
+export const STATES = [
+  "damaged",
+  "unhealthy",
+  "failed",
+  "unknown",
+  "stopped",
+  "waiting",
+  "deploying",
+  "starting",
+  "held",
+  "pending",
+  "paused",
+  "released",
+  "local",
+  "healthy",
+  "down",
+] as const;
+export type State = (typeof STATES)[number];
+
 /** The release that runs, as it is observed now. Nothing in it changes with time alone. */
 export const runningSchema = z.object({
   sha: z.string(),

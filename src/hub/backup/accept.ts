@@ -1,5 +1,6 @@
 import { Failure } from "../../core/failure.ts";
 import { someOf } from "../../core/text.ts";
+import { statusesOf } from "../checkin/status.ts";
 import type { Hub } from "../hub.ts";
 import { flushPresence } from "../nodes/presence.ts";
 import { assign, assignmentsOf, keepReleased, type NodeOrder } from "../reconcile/assign.ts";
@@ -46,16 +47,11 @@ function refuseSilent(nodeIds: readonly string[]): void {
 async function reissue(tx: Tx, actor: string, takenAt: number): Promise<void> {
   await tx.db.updateTable("targets").set({ allow_rollback: 0 }).execute();
   for (const { env_id: envId, stack } of await tx.db.selectFrom("stacks").select(["env_id", "stack"]).execute()) {
-    const reported = await tx.db
-      .selectFrom("node_stacks")
-      .select(["node_id", "status"])
-      .where((eb) => eb.and({ env_id: envId, stack }))
-      .execute();
-    const statuses = new Map(reported.map(({ node_id, status }) => [node_id, status]));
+    const statuses = await statusesOf(tx.db, envId, stack);
     const orders = (await assignmentsOf(tx.db, envId, stack)).map((assigned): NodeOrder => {
       const { node_id: nodeId, action, sha, published } = assigned;
       if (action !== "apply" || !sha) return { nodeId, action: "down", volumes: "keep" };
-      const keeps = keepsItsValues(assigned, JSON.parse(statuses.get(nodeId) ?? "null"), takenAt);
+      const keeps = keepsItsValues(assigned, statuses.get(nodeId), takenAt);
       return { nodeId, action, sha, published, retained: keeps ? "kept" : "no" };
     });
     if (orders.length === 0) continue;

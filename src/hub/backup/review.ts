@@ -1,6 +1,6 @@
 import { shortSha } from "../../core/text.ts";
 import type { Review } from "../../protocol/backup.ts";
-import type { StackStatus } from "../../protocol/checkin.ts";
+import { provenRelease, readStatus, type StatusRecord } from "../checkin/status.ts";
 import type { Hub } from "../hub.ts";
 import { flushPresence } from "../nodes/presence.ts";
 import { gatedMember } from "../rollouts/gated.ts";
@@ -66,7 +66,7 @@ async function differences(db: Db, heard: ReadonlySet<string>, takenAt: number):
     const row = assigned.get(key) ?? reported.get(key);
     if (!row || !heard.has(row.node_id)) continue;
     const { env_id, node_id, stack } = row;
-    const detail = difference(assigned.get(key), JSON.parse(reported.get(key)?.status ?? "null"), takenAt);
+    const detail = difference(assigned.get(key), readStatus(reported.get(key)?.status), takenAt);
     if (!detail) continue;
     const abandoned = await gatedMember(db, stack, node_id);
     found.push({
@@ -82,10 +82,10 @@ async function differences(db: Db, heard: ReadonlySet<string>, takenAt: number):
 /** What accepting the backup would mean for one stack on one node, if it would mean anything. */
 function difference(
   assigned: AssignmentRow | undefined,
-  status: StackStatus | null,
+  status: StatusRecord | undefined,
   takenAt: number,
 ): string | undefined {
-  const running = status?.applied_sha && shortSha(status.applied_sha);
+  const running = shortSha(provenRelease(status)?.sha ?? "");
   if (!assigned) return running ? `runs ${running}, which the backup does not know: it is left alone` : undefined;
   if (assigned.action === "down")
     return running ? `runs ${running}, but the backup says down: it will be stopped, keeping its data` : undefined;
@@ -100,11 +100,12 @@ function difference(
     : `${fact}: it gets the vars and secrets that the hub has now`;
 }
 
-function isChangedSince({ sha, generation }: AssignmentRow, status: StackStatus | null): boolean {
-  return status?.applied_sha === sha && (status.generation ?? 0) > generation;
+function isChangedSince({ sha, generation }: AssignmentRow, status: StatusRecord | undefined): boolean {
+  const running = provenRelease(status);
+  return running?.sha === sha && (running.generation ?? 0) > generation;
 }
 
 /** What changed may be a password that the backup has never seen. An order given during the review is meant, though. */
-export function keepsItsValues(assigned: AssignmentRow, status: StackStatus | null, takenAt: number): boolean {
+export function keepsItsValues(assigned: AssignmentRow, status: StatusRecord | undefined, takenAt: number): boolean {
   return isChangedSince(assigned, status) && assigned.assigned_at <= takenAt;
 }

@@ -1,6 +1,6 @@
 import { prepared } from "../store/prepared.ts";
 
-// All that an unchanged check-in or heartbeat asks of the database.
+// All that an unchanged check-in asks of the database.
 
 export const nodeById = prepared((db, nodeId: string) =>
   db.selectFrom("nodes").selectAll().where("node_id", "=", nodeId),
@@ -13,9 +13,16 @@ export const specRowsOf = prepared((db, nodeId: string) =>
     .leftJoin("node_stacks as o", (join) => join.onRef("o.node_id", "=", "a.node_id").onRef("o.stack", "=", "a.stack"))
     .select(["a.stack", "a.generation", "a.sha", "a.vars", "a.allow_rollback", "a.purge_volumes"])
     .select(["a.retained", "a.release_id", "a.published", "a.pull"])
-    .select(["s.frozen", "o.verdict_generation", "o.released_generation", "o.accepted_loss"])
-    .select((eb) => eb.case().when("a.sha", "is", null).then(eb.ref("o.verdict")).end().as("verdict"))
-    .select((eb) => eb.case().when("o.running_sha", "is", null).then(eb.ref("o.status")).end().as("status"))
+    .select(["s.frozen", "o.released_generation", "o.accepted_loss"])
+    // A status is large, and only matters where nothing is to run or nothing does.
+    .select((eb) =>
+      eb
+        .case()
+        .when(eb.or([eb("a.sha", "is", null), eb("o.running_sha", "is", null)]))
+        .then(eb.ref("o.status"))
+        .end()
+        .as("status"),
+    )
     .where("a.node_id", "=", nodeId)
     .orderBy("a.stack"),
 );
@@ -31,17 +38,4 @@ export const rolloutsOf = prepared((db, nodeId: string) =>
     .where("outcome", "is", null)
     .where("node_id", "=", nodeId)
     .orderBy("id"),
-);
-
-export const lastReportOf = prepared((db, nodeId: string, stack: string) =>
-  db
-    .selectFrom("node_stacks as o")
-    .leftJoin("assignments as a", (join) => join.onRef("o.node_id", "=", "a.node_id").onRef("o.stack", "=", "a.stack"))
-    .select(["o.report", "o.running_sha", "a.generation", "a.sha"])
-    // An aborted rollout brings back an earlier generation, whose verdict may be older than the last report.
-    .select((eb) =>
-      eb.case().when("o.verdict", "=", eb.ref("o.report")).then(eb.ref("o.verdict_generation")).end().as("answered"),
-    )
-    .where("o.node_id", "=", nodeId)
-    .where("o.stack", "=", stack),
 );

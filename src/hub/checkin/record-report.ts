@@ -1,42 +1,66 @@
-import { SHA } from "../../core/names.ts";
-import { shortSha, tail } from "../../core/text.ts";
+import { sha256 } from "../../core/canonical-json.ts";
+import { tail } from "../../core/text.ts";
 import type { Report } from "../../protocol/checkin.ts";
+import { SPECS_FEATURE } from "../../protocol/spec.ts";
 import type { Hub } from "../hub.ts";
-import { recordApplied } from "../stacks/applied-releases.ts";
+import { supportsOf } from "../nodes/agent-features.ts";
 import type { NodeRow } from "../stacks/tables.ts";
-import { topics } from "../store/bus.ts";
-import { writeGrouped } from "../store/group-commit.ts";
+import { prepared } from "../store/prepared.ts";
 import { storable } from "../store/storable.ts";
-import type { NewEvent, Tx } from "../store/transaction.ts";
-import { lastReportOf } from "./hot-queries.ts";
-import { eventBy, observationLock, refuseTooManyStacks } from "./record-checkin.ts";
-import { answers, type StoredReport, verdictOf } from "./verdict.ts";
+import type { Db, Tx } from "../store/transaction.ts";
+import { fromReport } from "./inbound.ts";
+import { causeIn, type Heard, MAX_DETAIL_CHARS, MAX_NAME_CHARS, type StoredReport, withReport } from "./next-status.ts";
+import { recordFailure, recordOutcome } from "./outcomes.ts";
+import {
+  endingEvent,
+  eventBy,
+  expectNews,
+  refuseTooManyStacks,
+  type Subject,
+  saveStatus,
+  sentence,
+  writeFor,
+} from "./record-status.ts";
+import { logsOf, readStatus, type StatusRecord } from "./status.ts";
 
-const MAX_DETAIL_CHARS = 8000;
-const MAX_NAME_CHARS = 200;
 const MAX_CONTAINERS_CHARS = 16_000;
+const REPORTS_RECOGNISED = 8;
+
+function selectStored(db: Db, nodeId: string, stack: string) {
+  return db
+    .selectFrom("nodes as n")
+    .leftJoin("node_stacks as o", (join) => join.onRef("o.node_id", "=", "n.node_id").on("o.stack", "=", stack))
+    .leftJoin("assignments as a", (join) => join.onRef("a.node_id", "=", "n.node_id").on("a.stack", "=", stack))
+    .select(["o.status", "a.sha", "a.generation", "a.assigned_at"])
+    .where("n.node_id", "=", nodeId);
+}
+const storedOf = prepared(selectStored);
+type Stored = Awaited<ReturnType<typeof storedOf>>[number];
 
 export async function receiveReport(hub: Hub, node: NodeRow, report: Report): Promise<void> {
   const said = storedForm(report);
-  const changed = !(await isRepeat(hub, node, said));
+  const [stored] = await storedOf(hub, node.node_id, said.stack);
+  const changed = hear(subjectOf(node, said, stored, hub.clock.now()), node, said) !== undefined;
   let isNews = false;
-  const store = async (tx: Tx): Promise<void> => {
-    isNews = await record(hub, tx, node, said, report.log_tail);
-  };
-  if (changed && (await cannotWait(hub, node, said))) await hub.write(observationLock(node.node_id), store);
-  else if (changed) await writeGrouped(hub, observationLock(node.node_id), store);
+  const downed = (): string[] => (said.result === "down" ? [said.stack] : []);
+  if (changed) {
+    await writeFor(hub, node.node_id, downed, async (tx) => {
+      isNews = await record(hub, tx, node, said, report);
+    });
+  }
   if (isNews) for (const area of hub.areas) area.onNews?.(hub, node, report);
   for (const area of hub.areas) if (area.onReport) await area.onReport(hub, node, report, changed);
 }
 
 /** Cut down, not refused: the hub keeps many reports for each stack, but must hear how each deploy went. */
-function storedForm({ log_tail: _, ...said }: Report): StoredReport {
+function storedForm({ log_tail, age_ms: _, ...said }: Report): StoredReport {
   said.detail = storable(said.detail, MAX_DETAIL_CHARS);
   for (const field of ["sha", "code", "running_sha", "release_id", "previous_release_id"] as const) {
     const text = said[field];
     if (text) said[field] = text.slice(0, MAX_NAME_CHARS);
   }
   said.notes &&= [storable(said.notes.join(" "), MAX_DETAIL_CHARS)];
+  said.cause = said.result === "failed" ? causeIn(said.cause ?? (said.work ? log_tail : "")) : undefined;
   if (JSON.stringify(said.kept_images ?? {}).length > MAX_DETAIL_CHARS) said.kept_images = undefined;
   let roomChars = MAX_CONTAINERS_CHARS;
   said.containers = said.containers.filter((container) => {
@@ -46,83 +70,59 @@ function storedForm({ log_tail: _, ...said }: Report): StoredReport {
   return said;
 }
 
-async function isRepeat(hub: Hub, node: NodeRow, said: StoredReport): Promise<boolean> {
-  const [last] = await lastReportOf(hub, node.node_id, said.stack);
-  if (last?.report !== JSON.stringify(said) || last.running_sha !== runningSha(said, last.running_sha)) return false;
-  const { generation, sha } = last;
-  return generation === null || last.answered === generation || !answers(said, { generation, sha });
+function subjectOf(node: NodeRow, { stack }: StoredReport, stored: Stored | undefined, now: number): Subject {
+  const { status, sha = null, generation, assigned_at } = stored ?? {};
+  const spec = typeof generation === "number" ? { sha, generation, assigned_at: assigned_at ?? 0 } : undefined;
+  return { node, stack, before: readStatus(status), spec, now };
 }
 
-/** Also on a full disk, `tugd down` learns that it has worked. A node sends its earlier reports first. */
-async function cannotWait({ db, room }: Hub, node: NodeRow, said: StoredReport): Promise<boolean> {
-  if (!room?.isFull()) return false;
-  const awaited = await db
-    .selectFrom("assignments as a")
-    .leftJoin("node_stacks as s", (on) => on.onRef("s.node_id", "=", "a.node_id").onRef("s.stack", "=", "a.stack"))
-    .select("a.stack")
-    .where("a.node_id", "=", node.node_id)
-    .where("a.action", "=", "down")
-    .whereRef("s.verdict_generation", "is distinct from", "a.generation")
-    .execute();
-  return awaited.some(({ stack }) => room.hasSpareReserve() || (stack === said.stack && said.result === "down"));
+/** Nothing, for a report that has come before and for a heartbeat that changes nothing. */
+function hear(subject: Subject, { host }: NodeRow, said: StoredReport): Heard | undefined {
+  const { before } = subject;
+  const heard = (supportsOf(host).includes(SPECS_FEATURE) ? withReport : fromReport)(subject, said);
+  const isOneOff = said.work || said.number !== undefined || (heard.late && heard.ended?.state === "failed");
+  if (!isOneOff) return JSON.stringify(heard.status) === JSON.stringify(before) ? undefined : heard;
+  const id = sha256(JSON.stringify(said)).slice(0, 12);
+  if (before.heard?.includes(id)) return undefined;
+  return { ...heard, status: { ...heard.status, heard: [...(before.heard ?? []), id].slice(-REPORTS_RECOGNISED) } };
 }
 
-function runningSha(said: StoredReport, before: string | null): string | null {
-  if (said.result === "down") return null;
-  const sha = said.result === "applied" ? said.sha : said.running_sha;
-  return sha === undefined ? before : sha && storable(sha, MAX_NAME_CHARS);
-}
+/** Tells whether it was news, which is kept with its log. */
+async function record(hub: Hub, tx: Tx, node: NodeRow, said: StoredReport, report: Report): Promise<boolean> {
+  const stored = await selectStored(tx.db, node.node_id, said.stack).executeTakeFirst();
+  const subject = subjectOf(node, said, stored, tx.now);
+  const heard = hear(subject, node, said);
+  if (!heard) return false;
+  if (!stored?.status) refuseTooManyStacks(hub, (await stackCount(tx, node)) + 1);
+  const { before } = subject;
+  const { ended, ailing, late } = heard;
+  const isWork = heard.status.heard !== before.heard;
+  const told = { sha: said.sha, generation: heard.generation, code: said.code, detail: said.detail };
+  const detail = [
+    ended?.state === "failed" ? ended.detail : said.detail,
+    ...((said.work === "deploy" && said.notes) || []),
+  ].join(" ");
 
-/** Tells whether it was news for the event log. */
-async function record(hub: Hub, tx: Tx, node: NodeRow, said: StoredReport, log: string): Promise<boolean> {
-  const key = { node_id: node.node_id, stack: said.stack };
-  const row = await tx.db
-    .selectFrom("node_stacks")
-    .selectAll()
-    .where((eb) => eb.and(key))
-    .executeTakeFirst();
-  if (!row) refuseTooManyStacks(hub, (await stackCount(tx, node)) + 1);
-  const assignment = await tx.db
-    .selectFrom("assignments")
-    .select(["generation", "sha"])
-    .where((eb) => eb.and(key))
-    .executeTakeFirst();
-  const earlier = assignment && verdictOf(row, assignment.generation);
-  const generation = assignment && answers(said, assignment) ? assignment.generation : null;
-  const last: StoredReport | undefined = generation === null ? JSON.parse(row?.report ?? "null") : earlier;
-  const isNews =
-    !last ||
-    Boolean(said.work) ||
-    (["result", "sha", "code"] as const).some((field) => (said[field] ?? null) !== (last[field] ?? null));
+  const isEnding = ended && (await recordOutcome(tx, subject, ended, { isWork, undone: heard.undone }));
+  const isNews = isWork || isEnding || (ailing === true && before.running?.code !== heard.status.running?.code);
+  if (ailing && isNews) await recordFailure(tx, subject, told);
+  if (isEnding) tx.event({ ...endingEvent(subject, { ...ended, detail }), ageMs: report.age_ms });
+  if (said.work === "heal" && said.result === "applied")
+    tx.event({
+      ...eventBy(node, "stack.healed", sentence(told), said.stack),
+      generation: told.generation,
+      ageMs: report.age_ms,
+    });
 
-  const body = JSON.stringify(said);
-  const columns = {
-    report: body,
-    running_sha: runningSha(said, row?.running_sha ?? null),
-    ...(isNews && { report_at: tx.now }),
-    ...(generation !== null && { verdict: body, verdict_generation: generation }),
-  };
-  await tx.db
-    .insertInto("node_stacks")
-    .values({ ...key, env_id: node.env_id, ...columns })
-    .onConflict((conflict) => conflict.columns(["node_id", "stack"]).doUpdateSet(columns))
-    .execute();
-  if (said.result === "applied" && said.sha && SHA.test(said.sha)) {
-    const release_id = said.release_id ? storable(said.release_id, MAX_NAME_CHARS) : null;
-    const applied = { ...key, env_id: node.env_id, sha: said.sha, release_id };
-    await recordApplied(tx, applied, { isOrdered: generation !== null });
-  }
+  let { status } = heard;
   if (isNews) {
-    const log_tail = storable(tail(log, hub.settings.limits.log_tail_bytes), Number.POSITIVE_INFINITY);
-    await tx.db
-      .insertInto("reports")
-      .values({ ...key, env_id: node.env_id, at: tx.now, generation, result: said.result, body, log_tail })
-      .execute();
-    await trimReports(tx, key, hub.settings.limits.reports_per_node_stack);
-    tx.event(eventOf(node, said));
+    const id = await keepReport(hub, tx, subject, said, report.log_tail);
+    const about = ailing ? "running" : "attempt";
+    if (said.result === "failed" && !late) status = { ...status, logs: { ...status.logs, [about]: id } };
+    await trimReports(tx, subject, status, hub.settings.limits.reports_per_node_stack);
   }
-  tx.wake(topics.stack(node.env_id, said.stack));
-  tx.wake(topics.fleet);
+  if (status.inbound?.replaced !== before.inbound?.replaced) await expectNews(tx, node.node_id);
+  await saveStatus(tx, subject, status);
   return isNews;
 }
 
@@ -130,7 +130,27 @@ async function stackCount(tx: Tx, node: NodeRow): Promise<number> {
   return (await tx.db.selectFrom("node_stacks").select("stack").where("node_id", "=", node.node_id).execute()).length;
 }
 
-async function trimReports(tx: Tx, key: { node_id: string; stack: string }, keep: number): Promise<void> {
+async function keepReport(
+  hub: Hub,
+  tx: Tx,
+  { node, stack }: Subject,
+  said: StoredReport,
+  log: string,
+): Promise<number> {
+  const { id } = await tx.db
+    .insertInto("reports")
+    .values({
+      ...{ env_id: node.env_id, node_id: node.node_id, stack, at: tx.now },
+      body: JSON.stringify(said),
+      log_tail: storable(tail(log, hub.settings.limits.log_tail_bytes), Number.POSITIVE_INFINITY),
+    })
+    .returning("id")
+    .executeTakeFirstOrThrow();
+  return id;
+}
+
+async function trimReports(tx: Tx, { node, stack }: Subject, status: StatusRecord, keep: number): Promise<void> {
+  const key = { node_id: node.node_id, stack };
   const firstTooOld = tx.db
     .selectFrom("reports")
     .select("id")
@@ -142,14 +162,6 @@ async function trimReports(tx: Tx, key: { node_id: string; stack: string }, keep
     .deleteFrom("reports")
     .where((eb) => eb.and(key))
     .where("id", "<=", firstTooOld)
+    .where("id", "not in", [0, ...logsOf(status)])
     .execute();
-}
-
-function eventOf(node: NodeRow, said: StoredReport): NewEvent {
-  const kind = said.result === "applied" && said.work === "heal" ? "healed" : said.result;
-  const code = said.code && !said.detail.startsWith(said.code) ? `${said.code}: ` : "";
-  const sha = said.sha && !said.detail.startsWith(shortSha(said.sha)) ? `${shortSha(said.sha)} ` : "";
-  const notes = said.work === "deploy" ? (said.notes ?? []) : [];
-  const detail = [`${sha}${code}${said.detail}`, ...notes].join(" ").trim();
-  return { ...eventBy(node, `stack.${kind}`, detail, said.stack), generation: said.generation, code: said.code };
 }

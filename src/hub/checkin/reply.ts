@@ -12,9 +12,8 @@ import { awaitsPaths, restatePaths } from "../secrets/outside-access.ts";
 import { DEFAULT_KV_MOUNT } from "../secrets/settings.ts";
 import { type NodeRow, RETAINED, VOLUMES } from "../stacks/tables.ts";
 import { documentedReply, isCarriedOut } from "./documented-reply.ts";
-import { hadData } from "./had-data.ts";
 import { rolloutsOf, specRowsOf } from "./hot-queries.ts";
-import { verdictOf } from "./verdict.ts";
+import { attemptAt, hadData, readStatus } from "./status.ts";
 
 type SpecRow = Awaited<ReturnType<typeof specRowsOf>>[number];
 type Membership = Awaited<ReturnType<typeof rolloutsOf>>[number];
@@ -57,7 +56,7 @@ async function specsOf(
   for (const row of rows) {
     if (row.released_generation !== null && row.generation <= row.released_generation) continue;
     const status = statuses.get(row.stack);
-    const spec = specOf(row, status, hub.settings.publicUrl);
+    const spec = specOf(row, hub.settings.publicUrl);
     if (spec.revision && spec.revision !== "absent") {
       const isNew = !isCarriedOut(spec, status);
       if (isExcluded(placement.plan, row.stack, nodeId) || isDraining(placement, row.stack, nodeId)) {
@@ -92,15 +91,13 @@ function isSame(a: SpecRow, b: SpecRow): boolean {
 }
 
 // Each object is written out: adding to a spread copy is many times slower, and every check-in comes here.
-function specOf(row: SpecRow, status: StackStatus | undefined, publicUrl: string): NodeSpec {
+function specOf(row: SpecRow, publicUrl: string): NodeSpec {
   const { stack, generation, sha, release_id } = row;
   const frozen = row.frozen === 1;
+  const status = readStatus(row.status);
   if (sha === null) {
     // Said only until it is done: whatever is started under that name later is not the hub's to stop or purge.
-    // A crash can take the node's report, so while there is nothing to stop, it is said again to draw another.
-    // An engine that cannot be asked may have something to stop.
-    const startedSince = status?.generation === generation && status.containers?.length !== 0;
-    const done = startedSince || verdictOf(row, generation)?.result === "down";
+    const done = attemptAt(row, status)?.state === "succeeded";
     const volumes =
       row.purge_volumes === VOLUMES.purge ? "purge" : row.purge_volumes === VOLUMES.keep ? "keep" : undefined;
     return { stack, generation, revision: done ? null : "absent", volumes, holds: [], frozen };
@@ -122,7 +119,7 @@ function specOf(row: SpecRow, status: StackStatus | undefined, publicUrl: string
     holds: [],
     frozen,
     accept_loss: row.accepted_loss ?? undefined,
-    had_data: hadData(row.status),
+    had_data: hadData(status),
   };
 }
 

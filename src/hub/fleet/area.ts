@@ -4,6 +4,7 @@ import { fleetApi } from "../../protocol/routes/fleet.ts";
 import type { Area } from "../area.ts";
 import { inScope, type OperatorCaller, requireReach, requireScope } from "../auth/caller.ts";
 import { nodeFilter } from "../auth/visible.ts";
+import { logsOf, readStatus } from "../checkin/status.ts";
 import { route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import { vaultWarnings } from "../secrets/outside-access.ts";
@@ -52,19 +53,21 @@ const node = route(fleetApi.showNode, async ({ hub, caller, params: { node: node
     .select(["stack", "status"])
     .where("node_id", "=", node_id)
     .execute();
-  const containers = new Map(observed.map((row) => [row.stack, JSON.parse(row.status ?? "{}").containers]));
-  const reports = await hub.db
+  const statuses = new Map(observed.map((row) => [row.stack, readStatus(row.status)]));
+  const visible = hub.db
     .selectFrom("reports")
-    .select(["at", "body", "log_tail"])
     .where("node_id", "=", node_id)
     .$if(caller.stacks.length > 0, (select) => select.where("stack", "in", caller.stacks))
-    .orderBy("id", "desc")
-    .limit(REPORTS_SHOWN)
+    .orderBy("id", "desc");
+  const latest = (await visible.select("id").limit(REPORTS_SHOWN).execute()).map(({ id }) => id);
+  const reports = await visible
+    .select(["at", "body", "log_tail"])
+    .where("id", "in", [0, ...latest, ...[...statuses.values()].flatMap(logsOf)])
     .execute();
   return {
     now: hub.clock.now(),
     node: views[0] as NodeView,
-    stacks: stacks.map((view) => ({ ...view, containers: containers.get(view.stack) ?? null })),
+    stacks: stacks.map((view) => ({ ...view, containers: statuses.get(view.stack)?.containers ?? null })),
     reports: reports.map(({ body, ...rest }) => ({ ...JSON.parse(body), ...rest })),
   };
 });

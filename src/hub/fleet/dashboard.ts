@@ -4,8 +4,7 @@ import type { Area } from "../area.ts";
 import { requireScope } from "../auth/caller.ts";
 import { Reply, type Route, route } from "../http/route.ts";
 import { hubWarnings } from "../store/area.ts";
-import { gridOf } from "./grid.ts";
-import { fleetSnapshot } from "./snapshot.ts";
+import { fleetSnapshot, gridOf } from "./grid.ts";
 
 /** With trusted types and no policy, the browser refuses every way of turning a string into markup or code. */
 const POLICY = [

@@ -1,13 +1,61 @@
 import { byCodePoint } from "../../core/canonical-json.ts";
 import type { NodeView } from "../../protocol/fleet.ts";
-import type { Grid, GridQuery } from "../../protocol/grid.ts";
-import { type Cell, calmOf, type NodeStanding } from "./snapshot.ts";
+import type { Grid, GridCell, GridQuery } from "../../protocol/grid.ts";
+import { inScope, type OperatorCaller } from "../auth/caller.ts";
+import { type Hub, perHub } from "../hub.ts";
+import { calmOf, nodeStackViews, nodeViews } from "./views.ts";
 
+type Cell = GridCell & { readonly stack: string };
+
+export interface NodeCells {
+  readonly node: NodeView;
+  readonly cells: readonly Cell[];
+}
+
+/** A large fleet's snapshot is kept for longer, so that watchers take a fixed share of the hub's time. */
+const KEEP_MS_PER_THOUSAND_ROWS = 150;
 const ROWS_PER_PAGE = 100;
 const MAX_COLUMNS = 30;
 const MAX_STACK_CHOICES = 1000;
 
-export function gridOf(fleet: readonly NodeStanding[], query: GridQuery, now: number): Omit<Grid, "warnings"> {
+const keptOf = perHub((): { snapshot?: Promise<NodeCells[]>; untilMs: number } => ({ untilMs: 0 }));
+
+/** The nodes that are not revoked, and their stacks, as far as the caller may see. All callers share one reading. */
+export async function fleetSnapshot(hub: Hub, caller: OperatorCaller): Promise<NodeCells[]> {
+  const kept = keptOf(hub);
+  if (!kept.snapshot || hub.clock.elapsed() >= kept.untilMs) {
+    kept.untilMs = Number.POSITIVE_INFINITY;
+    kept.snapshot = read(hub);
+    kept.snapshot.then(
+      (all) => {
+        const rows = all.reduce((sum, { cells }) => sum + 1 + cells.length, 0);
+        kept.untilMs = hub.clock.elapsed() + Math.floor(rows / 1000) * KEEP_MS_PER_THOUSAND_ROWS;
+      },
+      () => {
+        kept.untilMs = 0;
+      },
+    );
+  }
+  const visible = (await kept.snapshot).filter(({ node }) => inScope(caller, node.env_id));
+  if (caller.stacks.length === 0) return visible;
+  return visible
+    .map(({ node, cells }) => ({ node, cells: cells.filter(({ stack }) => inScope(caller, null, stack)) }))
+    .filter(({ cells }) => cells.length > 0);
+}
+
+async function read(hub: Hub): Promise<NodeCells[]> {
+  const nodes = (await nodeViews(hub, {})).filter(({ state }) => state !== "revoked");
+  const byId = new Map(nodes.map((node) => [node.node_id, { node, cells: [] as Cell[] }]));
+  for (const view of await nodeStackViews(hub, nodes, {})) {
+    const { stack, state, code, running_sha, running, attempt, generation } = view;
+    const isPresent = generation === null || attempt?.generation === generation || state === "waiting";
+    const facts = { health: running?.health ?? null, attempt: isPresent ? (attempt?.state ?? null) : null };
+    byId.get(view.node_id)?.cells.push({ stack, state, code, running_sha, ...facts });
+  }
+  return [...byId.values()];
+}
+
+export function gridOf(fleet: readonly NodeCells[], query: GridQuery, now: number): Omit<Grid, "warnings"> {
   const inEnv = fleet.filter(({ node }) => !query.env || node.env_id === query.env);
   const found = narrow(inEnv, query);
   const matching = found
@@ -36,13 +84,15 @@ export function gridOf(fleet: readonly NodeStanding[], query: GridQuery, now: nu
       ...{ node_id, env_id, labels, state, seen_at },
       cells: columns.map((column) => {
         const cell = cells.find(({ stack }) => stack === column);
-        return cell ? { state: cell.state, code: cell.code, running_sha: cell.running_sha } : null;
+        if (!cell) return null;
+        const { stack: _, ...shown } = cell;
+        return shown;
       }),
     })),
   };
 }
 
-function narrow(fleet: readonly NodeStanding[], { q, stack }: GridQuery): readonly NodeStanding[] {
+function narrow(fleet: readonly NodeCells[], { q, stack }: GridQuery): readonly NodeCells[] {
   const words = q.toLowerCase().split(/\s+/).filter(Boolean);
   const named = words.length > 0 ? fleet.filter(({ node }) => matches(node, words)) : fleet;
   if (!stack) return named;
@@ -56,12 +106,12 @@ function matches({ node_id, labels }: NodeView, words: readonly string[]): boole
   return words.every((word) => text.includes(word));
 }
 
-function calmOfNode({ node, cells }: NodeStanding): number {
+function calmOfNode({ node, cells }: NodeCells): number {
   const own = calmOf(node.state === "offline" ? "unknown" : node.state === "new" ? "pending" : "healthy");
   return cells.reduce((least, { state }) => Math.min(least, calmOf(state)), own);
 }
 
-function cellsOf(fleet: readonly NodeStanding[]): Cell[] {
+function cellsOf(fleet: readonly NodeCells[]): Cell[] {
   return fleet.flatMap(({ cells }) => cells);
 }
 

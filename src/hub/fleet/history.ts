@@ -1,47 +1,68 @@
 import type { History } from "../../protocol/fleet.ts";
-import type { StoredReport } from "../checkin/verdict.ts";
 import type { Db } from "../store/transaction.ts";
+
+type Change = History["changes"][number];
 
 const FAILURES_SHOWN = 5;
 
-/** A stack's changes, each with what its nodes last said of it, as far as their reports are still kept. */
-export async function historyOf(db: Db, env_id: string, stack: string): Promise<History["changes"]> {
-  const changes = await db
+/** A stack's changes, the newest first, each with how it ended on its nodes. The waves of a rollout are one change. */
+export async function historyOf(db: Db, env_id: string, stack: string): Promise<Change[]> {
+  const ofStack = { env_id, stack };
+  const rows = await db
     .selectFrom("changes")
     .selectAll()
-    .where((eb) => eb.and({ env_id, stack }))
-    .orderBy("generation", "desc")
+    .where((eb) => eb.and(ofStack))
+    .orderBy("generation")
     .execute();
-  const lastAnswers = db
-    .selectFrom("reports")
-    .select((eb) => eb.fn.max("id").as("id"))
-    .where((eb) => eb.and({ env_id, stack }))
-    .where("generation", "is not", null)
-    .groupBy(["generation", "node_id"]);
-  const answers = await db
-    .selectFrom("reports")
-    .select((eb) => [
-      "generation",
-      "node_id",
-      eb.case().when("result", "=", "failed").then(eb.ref("body")).end().as("failure"),
-    ])
-    .where("id", "in", lastAnswers)
-    .orderBy("id")
-    .execute();
-
-  const byGeneration = new Map<number | null, History["changes"][number]>(
-    changes.map(({ generation, kind, sha, actor, at, node_count }) => [
-      generation,
-      { generation, kind, sha, actor, at, node_count, succeeded: 0, failed: 0, failures: [] },
-    ]),
-  );
-  for (const { generation, node_id, failure } of answers) {
-    const change = byGeneration.get(generation);
-    if (!change) continue;
-    change[failure ? "failed" : "succeeded"]++;
-    if (!failure || change.failures.length === FAILURES_SHOWN) continue;
-    const { code, detail }: StoredReport = JSON.parse(failure);
-    change.failures.push({ node_id, code: code ?? null, detail });
+  const rollouts = await rolloutsByGeneration(db, env_id, stack);
+  const byGeneration = new Map<number, Change>();
+  const byRollout = new Map<string | undefined, Change>();
+  for (const { generation, kind, sha, actor, at, node_count } of rows) {
+    const { id, outcome = null } = rollouts.get(generation) ?? {};
+    const change = byRollout.get(id) ?? {
+      ...{ generation, kind, sha, actor, at, rollout_id: id ?? null, outcome },
+      ...{ node_count: 0, succeeded: 0, failed: 0, failures: [] },
+    };
+    change.node_count += node_count;
+    byGeneration.set(generation, change);
+    if (id) byRollout.set(id, change);
   }
-  return [...byGeneration.values()];
+
+  const outcomes = db.selectFrom("outcomes").where((eb) => eb.and(ofStack));
+  const counts = await outcomes
+    .select((eb) => ["generation", "failed", eb.fn.countAll().as("count")])
+    .groupBy(["generation", "failed"])
+    .execute();
+  for (const { generation, failed, count } of counts) {
+    const change = byGeneration.get(generation);
+    if (change) change[failed ? "failed" : "succeeded"] += Number(count);
+  }
+  for (const { generation } of counts.filter(({ failed }) => failed)) {
+    const failures = byGeneration.get(generation)?.failures;
+    if (!failures) continue;
+    const first = await outcomes
+      .select(["node_id", "code", "detail"])
+      .where((eb) => eb.and({ generation, failed: 1 }))
+      .orderBy("failed_at")
+      .orderBy("node_id")
+      .limit(FAILURES_SHOWN - failures.length)
+      .execute();
+    failures.push(...first.map((failure) => ({ ...failure, detail: failure.detail ?? "" })));
+  }
+  return [...new Set(byGeneration.values())].reverse();
+}
+
+async function rolloutsByGeneration(
+  db: Db,
+  env_id: string,
+  stack: string,
+): Promise<Map<number | null, { id: string; outcome: Change["outcome"] }>> {
+  const rows = await db
+    .selectFrom("rollouts")
+    .innerJoin("rollout_members as member", "member.rollout_id", "rollouts.id")
+    .select(["rollouts.id", "outcome", "member.generation"])
+    .distinct()
+    .where((eb) => eb.and({ env_id, stack }))
+    .execute();
+  return new Map(rows.map((row) => [row.generation, row]));
 }

@@ -1,59 +1,86 @@
-import { someOf } from "../../core/text.ts";
-import type { StackStatus } from "../../protocol/checkin.ts";
-import type { NodeStackView, StackState } from "../../protocol/fleet.ts";
-import { type StoredReport, verdictOf } from "../checkin/verdict.ts";
-import type { AssignmentRow, NodeStackRow } from "../stacks/tables.ts";
+// The one word for how a stack stands on a node, and the two facts behind it. Every view takes them from here.
+import type { NodeStackView, NodeView, StackState } from "../../protocol/fleet.ts";
+import { attemptAt, isAbout, runsSpec, type SpecKey, type StatusRecord } from "../checkin/status.ts";
 
-type Judged = Pick<NodeStackView, "state" | "code" | "detail" | "since" | "secrets_pending">;
-type Assigned = Pick<AssignmentRow, "generation" | "sha" | "assigned_at">;
+type Word = Pick<NodeStackView, "state" | "code" | "detail" | "since">;
+export type Standing = Word & Pick<NodeStackView, "running" | "attempt" | "running_sha" | "secrets_pending">;
 
-/** How a stack stands on a node. Only what the node observed counts; an order alone makes it `pending`. */
-export function judge(assignment: Assigned | undefined, observed: NodeStackRow | undefined): Judged {
-  const status: StackStatus | undefined = observed?.status ? JSON.parse(observed.status) : undefined;
-  const secrets_pending = status?.secrets_pending ?? [];
-  const is = (state: StackState, detail = "", since: number | null = null): Judged => ({
-    state,
-    code: null,
-    detail,
-    since,
-    secrets_pending,
-  });
+export interface Known {
+  readonly node: NodeView["state"];
+  readonly spec: (SpecKey & { readonly assigned_at: number }) | undefined;
+  readonly status: StatusRecord;
+  /** The generation that the node was assigned when it released the stack. */
+  readonly releasedAt: number | null;
+}
 
-  const releasedAt = observed?.released_generation ?? null;
-  if (releasedAt !== null && (assignment?.generation ?? 0) <= releasedAt)
+const UNMANAGED =
+  "Its node is revoked, so it runs on unmanaged. If the host is gone, say so with `tugd node fence --destroyed`.";
+
+export function standingOf(known: Known): Standing {
+  const { node, spec, status } = known;
+  const attempt = (spec && attemptAt(spec, status)) ?? status.attempt;
+  const { running } = status;
+  const isHeard = node === "online";
+  const silence = node === "revoked" ? UNMANAGED : `Its node is offline. It was ${running?.health} when last heard.`;
+  const word = wordFor(known);
+  // Whatever rests on the health of a silent node's containers is no longer known to hold.
+  const isKnown = isHeard || (node !== "revoked" && !word.ofHealth);
+  const { state, code, detail, since } = isKnown ? word : is("unknown", running || node === "revoked" ? silence : "");
+  return {
+    ...{ state, code, detail, since },
+    running_sha: running?.sha ?? null,
+    running: running && {
+      sha: running.sha,
+      health: isHeard ? running.health : "unknown",
+      code: (isHeard && running.code) || null,
+      detail: isHeard ? running.detail : silence,
+      since: isHeard ? running.since : null,
+    },
+    attempt: attempt && {
+      sha: attempt.sha,
+      generation: attempt.generation,
+      state: attempt.state,
+      step: attempt.step ?? null,
+      code: attempt.code ?? null,
+      detail: attempt.detail,
+      at: attempt.at,
+      cause: attempt.state === "failed" && isAbout(attempt, status.cause) ? (status.cause?.text ?? null) : null,
+    },
+    secrets_pending: node === "revoked" ? [] : (status.secrets_pending ?? []),
+  };
+}
+
+function is(state: StackState, detail = "", since: number | null = null, code: string | null = null): Word {
+  return { state, code, detail, since };
+}
+
+/** Only what the node observed counts; a spec alone makes it `pending`. */
+function wordFor({ spec: ordered, status, releasedAt }: Known): Word & { readonly ofHealth?: true } {
+  if (releasedAt !== null && (ordered?.generation ?? 0) <= releasedAt)
     return is("released", "Handed back; `tugd adopt` on the node takes it again.");
-  const said: StoredReport | undefined = assignment
-    ? verdictOf(observed, assignment.generation)
-    : JSON.parse(observed?.report ?? "null");
-  const reportedAt = observed?.report_at ?? null;
-  // Only containers that were seen outweigh the report: an engine that cannot be asked does not.
-  // A check-in from before the `down` lists containers too, but under an earlier generation.
-  const isSeenSince = status?.containers?.length && (!assignment || status.generation === assignment.generation);
-  if (said?.result === "down" && !observed?.running_sha && !isSeenSince) return is("down", "", reportedAt);
-  // Taken down as ordered, and since started by hand.
-  if (said?.result === "down" && assignment) return judge(undefined, observed);
-  if (status?.paused) return is("paused", "`tugd resume` on the node ends the pause.");
-  // `tugd remove` sends no report, so only the check-in shows that nothing is left.
-  if (!assignment && isEmpty(status) && (!observed?.running_sha || said?.result === "failed")) return is("down");
-  if (said?.result === "failed") return { ...is("failed", said.detail, reportedAt), code: said.code ?? null };
-  if (assignment && (!said || observed?.running_sha !== assignment.sha)) {
-    return is(status?.waiting ? "waiting" : "pending", status?.waiting ?? "", assignment.assigned_at);
+  const { running, containers } = status;
+  const attempt = ordered ? attemptAt(ordered, status) : status.attempt;
+  const isTakenDown = attempt?.sha === null && attempt.state === "succeeded";
+  const isEmpty = !running && !containers?.length;
+  if (isTakenDown && isEmpty) return is("down", "", attempt.at);
+  // What runs after a `down` was started by hand.
+  const spec = isTakenDown ? undefined : ordered;
+  if (status.paused) return is("paused", "`tugd resume` on the node ends the pause.");
+  if (!spec && isEmpty && containers) return is("down");
+  if (attempt?.state === "failed") return is("failed", attempt.detail, attempt.at, attempt.code);
+  if (spec && !(attempt?.state === "succeeded" && runsSpec(spec, status))) {
+    const isWaiting = attempt?.state === "waiting";
+    return is(isWaiting ? "waiting" : "pending", isWaiting ? attempt.detail : "", spec.assigned_at);
   }
-  if (status?.containers === null) return is("unknown", "The node cannot reach its Docker engine.");
-  if (status?.stopped?.length) return is("stopped", stoppedDetail(status.stopped));
-  if (!assignment) return is("local", "Not assigned by the hub.", reportedAt);
-  // The last check-in may be from before the deploy, and then tells of another bundle's run.
-  const ended =
-    status?.ended?.length && status.applied_sha === assignment.sha
-      ? [`${someOf(status.ended)} ended, cause unknown.`]
-      : [];
-  return is("healthy", [...ended, ...(said?.notes ?? [])].join(" "), reportedAt);
+  return { ...wordForHealth(spec, status), ofHealth: true };
 }
 
-function stoppedDetail(names: readonly string[]): string {
-  return `Someone stopped ${someOf(names)}. The node starts it an hour later, or at \`tugd resume\`.`;
-}
-
-function isEmpty(status: StackStatus | undefined): boolean {
-  return status?.applied_sha === null && status.containers?.length === 0;
+function wordForHealth(spec: SpecKey | undefined, { running, containers, notes }: StatusRecord): Word {
+  if (!running && containers === null) return is("unknown", "The node cannot reach its Docker engine.");
+  const { health, detail = "", since = null, code } = running ?? {};
+  if (health === "unhealthy") return is("failed", detail, since, code ?? "UNHEALTHY");
+  if (health === "unknown" || health === "stopped") return is(health, detail, since);
+  if (!spec) return is("local", "Not assigned by the hub.", since);
+  if (health === "starting") return is("waiting", detail, since);
+  return is("healthy", [detail, notes?.generation === spec.generation && notes.text].filter(Boolean).join(" "), since);
 }

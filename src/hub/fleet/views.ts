@@ -1,9 +1,11 @@
 import { byCodePoint } from "../../core/canonical-json.ts";
-import { type NodeStackView, type NodeView, STACK_STATES } from "../../protocol/fleet.ts";
+import { type NodeStackView, type NodeView, STACK_STATES, type StackState } from "../../protocol/fleet.ts";
+import { readStatus } from "../checkin/status.ts";
+import type { NodeStackRow } from "../checkin/tables.ts";
 import type { Hub } from "../hub.ts";
 import { isOnline, seenAt } from "../nodes/presence.ts";
-import type { AssignmentRow, NodeStackRow } from "../stacks/tables.ts";
-import { judge } from "./state.ts";
+import type { AssignmentRow } from "../stacks/tables.ts";
+import { standingOf } from "./state.ts";
 
 /** Which rows to show. A key that is left out matches all. */
 export interface Filter {
@@ -11,16 +13,6 @@ export interface Filter {
   readonly node_id?: string | undefined;
   readonly stack?: string | undefined;
 }
-
-/** A stack on a revoked node. Nobody stopped it, and nobody reports on it. */
-const UNMANAGED: ReturnType<typeof judge> = {
-  state: "unknown",
-  code: null,
-  detail:
-    "Its node is revoked, so it runs on unmanaged. If the host is gone, say so with `tugd node fence --destroyed`.",
-  since: null,
-  secrets_pending: [],
-};
 
 export async function nodeViews(hub: Hub, { env_id, node_id }: Filter): Promise<NodeView[]> {
   const rows = await hub.db
@@ -79,8 +71,9 @@ export async function nodeStackViews(hub: Hub, nodes: readonly NodeView[], filte
   const nodesById = new Map(nodes.map((node) => [node.node_id, node]));
   const views = [...pairs.values()].flatMap(({ node_id, stack, assignment, observed }): NodeStackView[] => {
     const node = nodesById.get(node_id);
-    const revoked = node?.state === "revoked";
-    if (!node || (revoked && !mayStillRun(observed))) return [];
+    const status = readStatus(observed?.status);
+    // Nobody stopped a revoked node's stacks.
+    if (!node || (node.state === "revoked" && !status.running && !status.containers?.length)) return [];
     return [
       {
         node_id,
@@ -91,9 +84,13 @@ export async function nodeStackViews(hub: Hub, nodes: readonly NodeView[], filte
         action: assignment?.action ?? null,
         desired_sha: assignment?.sha ?? null,
         generation: assignment?.generation ?? null,
-        running_sha: observed?.running_sha ?? null,
         frozen: frozenKeys.has(`${node.env_id}/${stack}`),
-        ...(revoked ? UNMANAGED : judge(assignment, observed)),
+        ...standingOf({
+          node: node.state,
+          spec: assignment,
+          status,
+          releasedAt: observed?.released_generation ?? null,
+        }),
       },
     ];
   });
@@ -106,13 +103,14 @@ export async function nodeStackViews(hub: Hub, nodes: readonly NodeView[], filte
   );
 }
 
-function mayStillRun(observed: NodeStackRow | undefined): boolean {
-  return Boolean(observed?.running_sha || JSON.parse(observed?.status ?? "{}").containers?.length);
+/** The lower, the sooner an operator should look. */
+export function calmOf(state: StackState): number {
+  return STACK_STATES.indexOf(state);
 }
 
-/** The lower, the sooner an operator should look. */
-function calm({ state, online, secrets_pending }: NodeStackView): number {
-  const rank = (of: NodeStackView["state"]): number => STACK_STATES.indexOf(of);
-  if (!online && state !== "down") return Math.min(rank(state), rank("unknown"));
-  return secrets_pending.length > 0 ? Math.min(rank(state), rank("pending")) : rank(state);
+function calm({ state, online, secrets_pending, running }: NodeStackView): number {
+  // A failed deploy beside a release that is well can wait for the stacks that are down.
+  if (running?.health === "unhealthy" && state !== "paused") return -1;
+  if (!online && state !== "down") return Math.min(calmOf(state), calmOf("unknown"));
+  return secrets_pending.length > 0 ? Math.min(calmOf(state), calmOf("pending")) : calmOf(state);
 }

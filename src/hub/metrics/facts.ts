@@ -1,6 +1,6 @@
 import { isFailure } from "../../core/failure.ts";
 import { inScope, type OperatorCaller } from "../auth/caller.ts";
-import { fleetSnapshot, type NodeStanding } from "../fleet/snapshot.ts";
+import { fleetSnapshot, type NodeCells } from "../fleet/grid.ts";
 import type { Hub } from "../hub.ts";
 import type { Reservation } from "../placement/rules/state.ts";
 import { readLedger } from "../placement/stored-state.ts";
@@ -8,7 +8,7 @@ import { summaryOf } from "../rollouts/status.ts";
 
 export interface EnvFacts {
   readonly env: string;
-  readonly nodes: readonly NodeStanding[];
+  readonly nodes: readonly NodeCells[];
   /** Unknown when the environment's placement data is damaged. */
   readonly reservations: readonly Reservation[] | undefined;
 }

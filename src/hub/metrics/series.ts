@@ -1,6 +1,7 @@
 import { Counter, Gauge, Registry } from "prom-client";
 import { VERSION } from "../../core/version.ts";
 import { STACK_STATES } from "../../protocol/fleet.ts";
+import { HEALTHS } from "../../protocol/status.ts";
 import { DURATION_BOUNDS_S } from "./counters.ts";
 import type { Facts } from "./facts.ts";
 
@@ -55,16 +56,25 @@ function addNodes(series: Series, { now, envs }: Facts): void {
 
 function addStackStates(series: Series, { envs, stacks }: Facts): void {
   const nodes = series.gauge("stack_nodes", "Nodes, by the state of this stack on them.", [...STACK, "state"]);
+  const running = series.gauge("stack_running_nodes", "Nodes, by the health of what they run.", [...STACK, "health"]);
+  const failed = series.gauge("stack_failed_attempts", "Nodes on which the stack's last change failed.", STACK);
   const rollouts = series.gauge("rollout_state", "1 for the state of the stack's latest rollout.", [...STACK, "state"]);
   const counts = new Map<string, number>();
   for (const { node, cells } of envs.flatMap((each) => each.nodes)) {
-    for (const { stack, state } of cells) {
-      const key = `${node.env_id}/${stack}/${state}`;
-      counts.set(key, (counts.get(key) ?? 0) + 1);
+    for (const { stack, state, health, attempt } of cells) {
+      // Someone is at work on a paused stack, and a released one is no longer tugd's.
+      const facts = state === "paused" || state === "released" ? [] : [`health/${health}`, `attempt/${attempt}`];
+      for (const fact of [state, ...facts]) {
+        const key = `${node.env_id}/${stack}/${fact}`;
+        counts.set(key, (counts.get(key) ?? 0) + 1);
+      }
     }
   }
   for (const { env, stack, rolloutState } of stacks) {
-    for (const state of STACK_STATES) nodes.set({ env, stack, state }, counts.get(`${env}/${stack}/${state}`) ?? 0);
+    const count = (fact: string): number => counts.get(`${env}/${stack}/${fact}`) ?? 0;
+    for (const state of STACK_STATES) nodes.set({ env, stack, state }, count(state));
+    for (const health of HEALTHS) running.set({ env, stack, health }, count(`health/${health}`));
+    failed.set({ env, stack }, count("attempt/failed"));
     if (rolloutState) rollouts.set({ env, stack, state: rolloutState }, 1);
   }
 }

@@ -30,6 +30,6 @@ export async function requireFeatures(db: Db, nodeIds: readonly string[], requir
   refuseOldAgents(nodes, required);
 }
 
-function supportsOf(host: string): readonly string[] {
-  return (JSON.parse(host) as Checkin["host"]).supports ?? [];
+export function supportsOf(host: NodeRow["host"]): readonly string[] {
+  return (JSON.parse(host ?? "{}") as Checkin["host"]).supports ?? [];
 }

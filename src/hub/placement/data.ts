@@ -1,9 +1,10 @@
 // No data goes with a stack from one node to another, so a stack that has some changes nodes only on an operator's word.
+
 import { Failure } from "../../core/failure.ts";
 import { someOf } from "../../core/text.ts";
-import type { StackStatus } from "../../protocol/checkin.ts";
 import { ownersOf } from "../../protocol/placement/ownership.ts";
 import type { Plan } from "../../protocol/placement/plan.ts";
+import { readStatus } from "../checkin/status.ts";
 import type { Db } from "../store/transaction.ts";
 import type { Evidence } from "./rules/probes.ts";
 import type { Move } from "./rules/state.ts";
@@ -46,9 +47,12 @@ async function placesOf(
     .select("status")
     .where((eb) => eb.and({ env_id: envId, node_id: from, stack }))
     .executeTakeFirst();
-  const status: StackStatus | null = JSON.parse(row?.status ?? "null");
+  const status = readStatus(row?.status);
   const answer = sightings.find(({ node, service }) => node === from && service === stack);
-  const data = (answer && "state" in answer ? answer.state.data : undefined) ?? (status ? status.data : []);
+  const data =
+    (answer && "state" in answer ? answer.state.data : undefined) ??
+    status.data ??
+    (status.containers === undefined ? [] : undefined);
   return data?.filter(({ shared }) => !shared).map(({ service, target }) => `${service} at ${target}`);
 }
 

@@ -2,11 +2,11 @@ import { Failure } from "../../core/failure.ts";
 import type { Activation, Fenced, FenceRequest, RecoverRequest } from "../../protocol/placement/authority.ts";
 import { isRegistered, own, stacksOf } from "../../protocol/placement/ownership.ts";
 import { passingRefusal } from "../../protocol/placement/refusals.ts";
+import { recordNothingRuns } from "../checkin/record-status.ts";
 import type { Hub } from "../hub.ts";
 import { revokeNode } from "../nodes/nodes.ts";
 import { envLock, findNode } from "../stacks/lookup.ts";
 import type { NodeRow } from "../stacks/tables.ts";
-import type { Tx } from "../store/transaction.ts";
 import { inspect } from "./inspect.ts";
 import { findMember, unbindHost } from "./members.ts";
 import type { Doer } from "./orders.ts";
@@ -74,26 +74,6 @@ export function fenceNode(hub: Hub, { envId, actor }: Doer, node: string, word: 
     const freed = before.reservations.filter((held) => held.node === node).map(({ service }) => service);
     return { node, env_id: envId, freed, owns, unpinned };
   });
-}
-
-/** The node will never say so itself. What data it had stays known, for a move to name. */
-async function recordNothingRuns({ db }: Tx, env_id: string, node_id: string): Promise<void> {
-  const ofNode = { env_id, node_id };
-  const rows = await db
-    .selectFrom("node_stacks")
-    .select(["stack", "status"])
-    .where((eb) => eb.and(ofNode))
-    .execute();
-  for (const { stack, status } of rows) {
-    const stopped = status && JSON.stringify({ ...JSON.parse(status), applied_sha: null, containers: [] });
-    await db
-      .updateTable("node_stacks")
-      .set({ running_sha: null, status: stopped })
-      .where((eb) => eb.and({ ...ofNode, stack }))
-      .execute();
-  }
-  // Should it enrol again after all, its first check-in must count as news.
-  await db.updateTable("nodes").set({ checkin_hash: null }).where("node_id", "=", node_id).execute();
 }
 
 /** Fencing revoked the node, so a check-in or a placement token since then means that it has enrolled again, perhaps elsewhere. */

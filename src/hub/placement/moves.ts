@@ -119,8 +119,8 @@ async function drive(hub: Hub, doer: Doer, move: Move): Promise<void> {
 
 async function watchPull(hub: Hub, doer: Doer, move: Move): Promise<void> {
   const order = await orderOn(hub.db, doer.envId, move.service, move.to);
-  if (order && order.verdict?.result !== "failed") return;
-  const reason = order?.verdict?.detail ?? "its order was withdrawn.";
+  if (order && order.attempt?.state !== "failed") return;
+  const reason = order?.attempt?.detail ?? "its order was withdrawn.";
   await abandon(hub, doer, move, `Node ${move.to} could not prepare it: ${reason}`);
 }
 
@@ -193,7 +193,7 @@ export async function moveProgress(hub: Hub, envId: string, service: string, to:
     return at(move.phase, move.phase === "pulling" ? (order?.waiting ?? "") : move.note);
   }
   if (!order) return at("done", `The hub has nothing to start on node ${to}: publish ${service}, or apply it there.`);
-  if (!order.verdict) return at("starting", order.waiting ?? "");
-  if (order.verdict.result === "applied") return at("done", `It is healthy on node ${to}.`);
-  return at("failed", `The plan now gives it to node ${to}, where it failed: ${order.verdict.detail}`);
+  if (order.attempt?.state === "succeeded") return at("done", `It is healthy on node ${to}.`);
+  if (order.attempt?.state !== "failed") return at("starting", order.waiting ?? "");
+  return at("failed", `The plan now gives it to node ${to}, where it failed: ${order.attempt.detail}`);
 }

@@ -1,6 +1,5 @@
-import type { StackStatus } from "../../protocol/checkin.ts";
 import { ownersOf, stacksOf } from "../../protocol/placement/ownership.ts";
-import { type StoredReport, verdictOf } from "../checkin/verdict.ts";
+import { type AttemptRecord, attemptAt, readStatus, type StatusRecord } from "../checkin/status.ts";
 import { assign, assignmentsOf, unassign } from "../reconcile/assign.ts";
 import { gatedMember } from "../rollouts/gated.ts";
 import type { NodeRow } from "../stacks/tables.ts";
@@ -68,7 +67,7 @@ export async function shaOf(
   for (const source of sources) {
     const order = await orderOn(db, envId, stack, source);
     // A bundle that failed there and was rolled back would fail on the next node too, with nothing to go back to.
-    const survivor = order?.verdict?.result === "failed" ? order.verdict.running_sha : undefined;
+    const survivor = order?.attempt?.state === "failed" ? order.runningSha : undefined;
     const stranded = ledger.stranded.find(({ service, node }) => service === stack && node === source);
     // A node outside a rollout would start its bundle with no clearance, or ahead of the canary's bake.
     const gated = await gatedMember(db, stack, source);
@@ -108,7 +107,8 @@ export async function unstrand(tx: Tx, { node_id: node, env_id: envId }: NodeRow
 
 export interface OrderProgress {
   readonly sha: string;
-  readonly verdict: StoredReport | undefined;
+  readonly attempt: AttemptRecord | undefined;
+  readonly runningSha: string | undefined;
   /** What holds it back for now. */
   readonly waiting: string | undefined;
 }
@@ -120,18 +120,20 @@ export async function orderOn(db: Db, envId: string, stack: string, node: string
     .leftJoin("node_stacks as said", (join) =>
       join.onRef("said.node_id", "=", "order.node_id").onRef("said.stack", "=", "order.stack"),
     )
-    .select(["sha", "generation", "status", "verdict", "verdict_generation"])
+    .select(["sha", "generation", "status"])
     .where("order.env_id", "=", envId)
     .where("order.node_id", "=", node)
     .where("order.stack", "=", stack)
     .executeTakeFirst();
   if (!row?.sha) return undefined;
-  const status: StackStatus | null = JSON.parse(row.status ?? "null");
-  return { sha: row.sha, verdict: verdictOf(row, row.generation), waiting: status ? holdOn(node, status) : undefined };
+  const status = readStatus(row.status);
+  const attempt = attemptAt(row, status);
+  const waiting = holdOn(node, stack, status) ?? (attempt?.state === "waiting" ? attempt.detail : undefined);
+  return { sha: row.sha, attempt, runningSha: status.running?.sha, waiting };
 }
 
 /** A pause outlasts the stack's eviction, so it can meet a move back. */
-function holdOn(node: string, { name, paused, released, waiting }: StackStatus): string | undefined {
-  if (released) return `It was handed back on node ${node}: run \`tugd adopt ${name}\` there.`;
-  return paused ? `It is paused on node ${node}: run \`tugd resume ${name}\` there.` : (waiting ?? undefined);
+function holdOn(node: string, stack: string, { paused, released }: StatusRecord): string | undefined {
+  if (released) return `It was handed back on node ${node}: run \`tugd adopt ${stack}\` there.`;
+  return paused ? `It is paused on node ${node}: run \`tugd resume ${stack}\` there.` : undefined;
 }

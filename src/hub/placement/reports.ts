@@ -1,5 +1,4 @@
-import type { Report as StackReport, StackStatus } from "../../protocol/checkin.ts";
-import { verdictOf } from "../checkin/verdict.ts";
+import { attemptAt, readStatus, type StatusRecord } from "../checkin/status.ts";
 import { batches } from "../store/batches.ts";
 import type { Db } from "../store/transaction.ts";
 import type { Report } from "./rules/state.ts";
@@ -36,15 +35,16 @@ async function ordersWhere(db: Db, envId: string, column: "stack" | "node_id", n
     .leftJoin("node_stacks as said", (join) =>
       join.onRef("said.node_id", "=", "order.node_id").onRef("said.stack", "=", "order.stack"),
     )
-    .select(["order.node_id", "order.stack", "generation", "status", "verdict", "verdict_generation"])
+    .select(["order.node_id", "order.stack", "sha", "generation", "status"])
     .where("order.env_id", "=", envId)
     .where(`order.${column}`, "in", names)
     .where("enrolled_at", "is not", null)
     .execute();
   return rows
     .filter((row) => {
-      const status: StackStatus | null = JSON.parse(row.status ?? "null");
-      return !status?.paused && !status?.released && verdictOf(row, row.generation)?.result !== "down";
+      const status = readStatus(row.status);
+      const isDown = row.sha === null && attemptAt(row, status)?.state === "succeeded";
+      return !status.paused && !status.released && !isDown;
     })
     .map(({ node_id, stack }) => ({ service: stack, node: node_id, ordered: true }));
 }
@@ -53,21 +53,17 @@ async function reportsWhere(db: Db, envId: string, column: "stack" | "node_id", 
   const rows = await db
     .selectFrom("node_stacks as said")
     .innerJoin("nodes", "nodes.node_id", "said.node_id")
-    .select(["said.node_id", "stack", "running_sha", "status", "report", "revoked_at"])
+    .select(["said.node_id", "stack", "status", "revoked_at"])
     .where("said.env_id", "=", envId)
     .where(`said.${column}`, "in", names)
     .execute();
   return rows
-    .filter(({ running_sha, status, report }) =>
-      runs(running_sha, JSON.parse(status ?? "null"), JSON.parse(report ?? "null")),
-    )
+    .filter(({ status }) => runs(readStatus(status)))
     .map(({ node_id, stack, revoked_at }) => ({ service: stack, node: node_id, revoked: revoked_at !== null }));
 }
 
 /** An agent restarts what it has applied, and an engine that cannot be asked proves nothing. */
-function runs(sha: string | null, status: StackStatus | null, report: StackReport | null): boolean {
-  const alive = status?.containers?.some(({ state }) => ALIVE.has(state));
-  // A tick checks in before it works, so its report of a down is the newer word.
-  if (sha === null) return alive === true && report?.result !== "down";
-  return !status?.paused || alive !== false;
+function runs({ running, containers, paused }: StatusRecord): boolean {
+  const alive = containers?.some(({ state }) => ALIVE.has(state));
+  return running ? !paused || alive !== false : alive === true;
 }

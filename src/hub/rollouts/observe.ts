@@ -1,6 +1,5 @@
 import { CLOCK_SLACK_MS } from "../../platform/clock.ts";
-import type { ContainerReport, StackStatus } from "../../protocol/checkin.ts";
-import { type StoredReport, verdictOf } from "../checkin/verdict.ts";
+import { type AttemptRecord, attemptAt, readStatus, runsSpec, type StatusRecord } from "../checkin/status.ts";
 import type { Hub } from "../hub.ts";
 import { isOnline, seenAt } from "../nodes/presence.ts";
 import { assignmentsOf } from "../reconcile/assign.ts";
@@ -17,12 +16,12 @@ export interface Observed {
   readonly seenAtMs: number;
   /** When the release was last repaired, restarted or not healthy, or 0. */
   readonly healedAtMs: number;
-  readonly status: StackStatus | undefined;
+  readonly status: StatusRecord;
   readonly assignment: AssignmentRow | undefined;
-  /** Its answer to `assignment`. */
-  readonly verdict: StoredReport | undefined;
-  /** Its last failure with what the rollout gave it. A later recovery does not undo it. */
-  readonly failure: (Pick<StoredReport, "code" | "detail"> & { readonly atMs: number }) | undefined;
+  /** How `assignment` went, or is going. */
+  readonly attempt: AttemptRecord | undefined;
+  /** The last failure of what the rollout gave it, in the deploy or later. A recovery does not undo it. */
+  readonly failure: { readonly code: string | null; readonly detail: string; readonly atMs: number } | undefined;
 }
 
 export async function observe(hub: Hub, db: Db, rollout: RolloutRow): Promise<Observed[]> {
@@ -35,64 +34,53 @@ export async function observe(hub: Hub, db: Db, rollout: RolloutRow): Promise<Ob
       join.onRef("seen.node_id", "=", "member.node_id").on("seen.stack", "=", stack),
     )
     .selectAll("member")
-    .select(["revoked_at", "host", "seen_at", "status", "verdict", "verdict_generation"])
+    .select(["revoked_at", "host", "seen_at", "status"])
     .where("rollout_id", "=", id)
     .execute();
   const assignments = new Map((await assignmentsOf(db, env_id, stack)).map((row) => [row.node_id, row]));
-  const troubles = await troublesOf(db, rollout);
-  return rows.map(({ revoked_at, host, seen_at, status: said, verdict, verdict_generation, ...member }) => {
+  const failures = await failuresOf(db, rollout);
+  return rows.map(({ revoked_at, host, seen_at, status: stored, ...member }) => {
     const assignment = assignments.get(member.node_id);
     const seenAtMs = seenAt(hub, member.node_id, seen_at);
-    const own = troubles.get(member.node_id)?.filter(({ generation }) => isRollouts(member, generation)) ?? [];
-    const failure = own.findLast(({ result }) => result === "failed");
-    // One that a wrong clock dated would keep the bake from ending; `steady_ms` tells of it too.
-    const repair = own.findLast(({ result, at }) => result === "applied" && at <= hub.clock.now() + CLOCK_SLACK_MS);
-    const status: StackStatus | undefined = said ? JSON.parse(said) : undefined;
-    const { steady_ms, crash_loop } = (isRollouts(member, status?.generation ?? null) && status?.steadiness) || {};
-    const timeOf = (agoMs = Number.POSITIVE_INFINITY): number => Math.max(0, Math.floor((seenAtMs ?? 0) - agoMs));
-    const crash = crash_loop && { detail: crash_loop.detail, atMs: timeOf(crash_loop.ago_ms) };
-    // A container that the release left alone may have its restarts from before.
-    const ownCrash = crash && crash.atMs > (assignment?.assigned_at ?? 0) ? crash : undefined;
+    const status = readStatus(stored);
+    const steadySince = status.running?.steady_since ?? 0;
     return {
       member,
       host,
       revoked: revoked_at !== null,
       online: revoked_at === null && isOnline(hub, seenAtMs, host),
       seenAtMs: seenAtMs ?? 0,
-      healedAtMs: Math.max(repair?.at ?? 0, timeOf(steady_ms)),
+      // One that a wrong clock dated would keep the bake from ending.
+      healedAtMs: steadySince <= hub.clock.now() + CLOCK_SLACK_MS ? steadySince : 0,
       status,
       assignment,
-      verdict: assignment && verdictOf({ verdict, verdict_generation }, assignment.generation),
-      failure: failure ? { ...JSON.parse(failure.body), atMs: failure.at } : ownCrash,
+      attempt: assignment && attemptAt(assignment, status),
+      failure: failures.get(member.node_id)?.findLast(({ generation }) => isRollouts(member, generation)),
     };
   });
 }
 
 /** Not only the generation that the rollout gave: a change of `vars` gives the same bundle a later one. */
-function isRollouts(member: MemberRow, generation: number | null): boolean {
-  if (generation === null || member.generation === null) return false;
+function isRollouts(member: MemberRow, generation: number): boolean {
+  if (member.generation === null) return false;
   return generation >= member.generation && generation < (member.return_generation ?? Number.POSITIVE_INFINITY);
 }
 
-type Trouble = { generation: number | null; at: number; result: string; body: string };
+type Failed = NonNullable<Observed["failure"]> & { readonly generation: number };
 
-/** The reports of failures and of repairs since the rollout began, by node. */
-async function troublesOf(
-  db: Db,
-  { env_id, stack, generation, ended_at }: RolloutRow,
-): Promise<Map<string, Trouble[]>> {
+/** By node, those from the rollout's first generation until its end. */
+async function failuresOf(db: Db, { env_id, stack, generation, ended_at }: RolloutRow): Promise<Map<string, Failed[]>> {
   const rows = await db
-    .selectFrom("reports")
-    .select(["node_id", "generation", "at", "result", "body"])
-    .where("env_id", "=", env_id)
-    .where("stack", "=", stack)
+    .selectFrom("outcomes")
+    .select(["node_id", "generation", "failed_at", "code", "detail"])
+    .where((eb) => eb.and({ env_id, stack }))
     .where("generation", ">=", generation)
-    .where((eb) => eb.or([eb("result", "=", "failed"), eb("body", "like", '%"work":"heal"%')]))
-    .where("at", "<=", ended_at ?? Number.MAX_SAFE_INTEGER)
-    .orderBy("id")
+    .where("failed_at", "<=", ended_at ?? Number.MAX_SAFE_INTEGER)
+    .orderBy("generation")
     .execute();
-  const byNode = new Map<string, Trouble[]>();
-  for (const row of rows) byNode.set(row.node_id, [...(byNode.get(row.node_id) ?? []), row]);
+  const byNode = new Map<string, Failed[]>();
+  for (const { node_id, failed_at, detail, ...row } of rows)
+    byNode.set(node_id, [...(byNode.get(node_id) ?? []), { ...row, detail: detail ?? "", atMs: failed_at ?? 0 }]);
   return byNode;
 }
 
@@ -107,18 +95,14 @@ export function isReached(seen: Observed): boolean {
 }
 
 /** Why the node does not count as healthy with its assignment, if it does not. */
-export function doubtAbout({ online, status, verdict }: Observed): string | undefined {
+export function doubtAbout({ online, status, assignment, attempt }: Observed): string | undefined {
+  const { paused, stopped, released, running } = status;
   if (!online) return "offline";
-  if (status?.paused) return "paused on the node";
-  if (status?.stopped?.length) return `someone stopped ${status.stopped[0]}`;
-  if (status?.released) return "released by the node";
-  if (verdict?.result !== "applied") return verdict?.detail || status?.waiting || "has not reported yet";
-  if (status?.containers === null) return "its engine cannot be asked";
-  // The check-in that proves a node alive comes a moment before the report that would tell of this.
-  const ailing = status?.generation === verdict.generation ? status?.containers.find(isAiling) : undefined;
-  return ailing && `${ailing.name} is ${ailing.health === "unhealthy" ? ailing.health : ailing.state}`;
-}
-
-function isAiling({ state, health, exit_code }: ContainerReport): boolean {
-  return state === "running" ? health === "unhealthy" : state !== "exited" || Boolean(exit_code);
+  if (paused) return "paused on the node";
+  if (stopped?.length) return `someone stopped ${stopped[0]}`;
+  if (released) return "released by the node";
+  if (attempt?.state !== "succeeded" || !assignment || !runsSpec(assignment, status))
+    return attempt?.detail || (attempt?.state === "working" && attempt.step) || "has not reported yet";
+  if (status.containers === null) return "its engine cannot be asked";
+  return running?.health === "healthy" ? undefined : running?.detail || running?.health;
 }

@@ -1,6 +1,7 @@
 import { hashJson } from "../../core/canonical-json.ts";
 import type { Round } from "../../protocol/rollouts/operation.ts";
 import type { RolloutNode, RolloutStatus, RolloutSummary, RoundStatus } from "../../protocol/rollouts/operator.ts";
+import { hasEnded } from "../checkin/status.ts";
 import type { Hub } from "../hub.ts";
 import { readLog } from "./log.ts";
 import { doubtAbout, isDiverted, type Observed, observe } from "./observe.ts";
@@ -66,20 +67,21 @@ function meanwhile(rollout: RolloutRow, seen: Observed): Standing {
 
 /** Once a rollout has ended, later changes to the stack must not rewrite its story. */
 function afterwards(rollout: RolloutRow, seen: Observed): Standing {
-  const { member, failure, assignment, verdict } = seen;
+  const { member, failure, assignment, attempt } = seen;
   if (member.witness) return [member.runtime_id ? "certified" : "unchanged"];
   const mended = rollout.kind === "lockstep" && rollout.outcome === "completed";
   if (failure && !mended) return ["failed", failure.detail];
   if (rollout.outcome === "completed") return member.generation === null ? ["unchanged"] : ["healthy", notesOf(seen)];
   if (member.return_generation === null) return ["unchanged"];
   if (assignment?.generation !== member.return_generation) return ["returned", "it has had new orders since"];
-  if (!verdict && seen.status?.released) return ["returning", "released by the node; it goes back if adopted again"];
-  if (!verdict) return ["returning", seen.online ? "" : "offline; it goes back on contact"];
-  return isBack(seen) ? ["returned"] : ["failed", `while going back: ${verdict.detail}`];
+  if (!hasEnded(attempt) && seen.status?.released)
+    return ["returning", "released by the node; it goes back if adopted again"];
+  if (!hasEnded(attempt)) return ["returning", seen.online ? "" : "offline; it goes back on contact"];
+  return isBack(seen) ? ["returned"] : ["failed", `while going back: ${attempt?.detail}`];
 }
 
-function notesOf({ member, assignment, verdict }: Observed): string | undefined {
-  return assignment?.generation === member.generation ? verdict?.notes?.join(" ") : undefined;
+function notesOf({ member, status: { notes } }: Observed): string | undefined {
+  return notes?.generation === member.generation ? notes.text : undefined;
 }
 
 function roundStatus({ number, term, cause, roster, receipts, faults, clearance }: Round): RoundStatus {

@@ -1,4 +1,5 @@
 import type { RolloutOutcome } from "../../protocol/rollouts/operator.ts";
+import { hasEnded } from "../checkin/status.ts";
 import type { Hub } from "../hub.ts";
 import { selectNodes } from "../nodes/select.ts";
 import {
@@ -132,18 +133,18 @@ function hasReleased({ status }: Observed): boolean {
   return status?.released === true;
 }
 
-export function isBack({ member, verdict }: Observed): boolean {
-  return verdict?.result === (member.prior_sha ? "applied" : "down");
+export function isBack({ member, attempt }: Observed): boolean {
+  return attempt?.state === "succeeded" && (attempt.sha === null) === (member.prior_sha === null);
 }
 
 /** Ends a stopped rollout once each reachable node has answered, if it is `waiting` for that, and names the rest. */
 export async function settle(hub: Hub, tx: Tx, rollout: RolloutRow, { waiting }: { waiting: boolean }): Promise<void> {
   const sentBack = (await observe(hub, tx.db, rollout)).filter(({ member }) => member.return_generation !== null);
-  const silent = sentBack.filter(({ verdict, revoked }) => !verdict && !revoked);
+  const silent = sentBack.filter(({ attempt, revoked }) => !hasEnded(attempt) && !revoked);
   const released = silent.filter(hasReleased);
   const away = silent.filter((seen) => !hasReleased(seen));
   if (waiting && away.some(({ online }) => online) && tx.now < (rollout.deadline_at ?? 0)) return;
-  const failed = sentBack.filter((seen) => seen.verdict && !isBack(seen));
+  const failed = sentBack.filter((seen) => hasEnded(seen.attempt) && !isBack(seen));
   const names = (list: Observed[]): string => listNodes(list.map(({ member }) => member.node_id));
   const notes = [
     failed.length > 0 && `Going back failed on ${names(failed)}.`,

@@ -1,5 +1,5 @@
-import type { StackStatus } from "../../protocol/checkin.ts";
 import type { NodeGroup } from "../../protocol/preview.ts";
+import { readStatus } from "../checkin/status.ts";
 import type { Db } from "../store/transaction.ts";
 import { NEVER_APPLIED } from "./applied-releases.ts";
 
@@ -17,7 +17,7 @@ export async function dataFacts(db: Db, env_id: string, stack: string, sha: stri
     .execute();
   return new Map(
     rows.map(({ node_id, status, running_sha, position }) => {
-      const { data, edited }: Partial<StackStatus> = JSON.parse(status ?? "{}");
+      const { data, edited } = readStatus(status);
       const undoing = position !== null && position > NEVER_APPLIED && running_sha !== sha;
       return [node_id, { ...(data?.length && { data }), edited, ...(undoing && { undoing }) }];
     }),

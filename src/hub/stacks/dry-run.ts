@@ -3,7 +3,7 @@ import type { NodeStackView, NodeView } from "../../protocol/fleet.ts";
 import type { NodeGroup, PreviewReply, PreviewRequest } from "../../protocol/preview.ts";
 import { stackApi } from "../../protocol/routes/stacks.ts";
 import type { Area, Change } from "../area.ts";
-import type { StoredReport } from "../checkin/verdict.ts";
+import { statusesOf } from "../checkin/status.ts";
 import { nodeStackViews, nodeViews } from "../fleet/views.ts";
 import { route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
@@ -61,12 +61,7 @@ async function groupsOf(
   const versions = new Map(nodes.map(({ node_id, host }) => [node_id, host.compose_version]));
   const varsOf = varsResolver(await db.selectFrom("vars").selectAll().where("env_id", "=", envId).execute(), stack);
   const assigned = new Map((await assignmentsOf(db, envId, stack)).map((row) => [row.node_id, row]));
-  const observed = await db
-    .selectFrom("node_stacks")
-    .select(["node_id", "report"])
-    .where((eb) => eb.and({ env_id: envId, stack }))
-    .execute();
-  const reports = new Map(observed.map(({ node_id, report }) => [node_id, report]));
+  const statuses = await statusesOf(db, envId, stack);
   const namesBySha = new Map<string | null, readonly string[]>([[null, []]]);
   const dataOf = await dataFacts(db, envId, stack, sha ?? "");
   const groups = new Map<string, NodeGroup>();
@@ -81,7 +76,7 @@ async function groupsOf(
       running_vars,
       vars: varsOf(nodeId, names),
       compose_version: versions.get(nodeId) ?? null,
-      kept_images: (JSON.parse(reports.get(nodeId) ?? "{}") as StoredReport).kept_images,
+      kept_images: statuses.get(nodeId)?.kept_images,
       ...dataOf.get(nodeId),
     };
     const key = JSON.stringify(facts);

@@ -1,10 +1,11 @@
 // A node reports the data that it will not start without. An operator's yes goes back to it by that loss's id, which
 // no later loss has, so it holds once however often the node hears it.
+
 import { Failure } from "../../core/failure.ts";
 import type { PendingLoss } from "../../protocol/checkin.ts";
 import { stackApi } from "../../protocol/routes/stacks.ts";
-import { observationLock } from "../checkin/record-checkin.ts";
-import type { StoredReport } from "../checkin/verdict.ts";
+import { observationLock } from "../checkin/record-status.ts";
+import { readStatus } from "../checkin/status.ts";
 import { type Route, route } from "../http/route.ts";
 import { topics } from "../store/bus.ts";
 import { storable } from "../store/storable.ts";
@@ -15,7 +16,7 @@ async function reportedLoss(db: Db, params: { env: string; stack: string; node: 
   const row = await db
     .selectFrom("assignments as a")
     .leftJoin("node_stacks as o", (join) => join.onRef("o.node_id", "=", "a.node_id").onRef("o.stack", "=", "a.stack"))
-    .select("o.report")
+    .select("o.status")
     .where((eb) => eb.and({ "a.env_id": env, "a.node_id": node, "a.stack": stack }))
     .executeTakeFirst();
   if (!row) {
@@ -23,8 +24,8 @@ async function reportedLoss(db: Db, params: { env: string; stack: string; node: 
       remedy: `See \`tugd fleet\`. For a stack that the hub does not manage there, run \`tugd accept-loss ${stack}\` on the node.`,
     });
   }
-  const report: StoredReport | null = JSON.parse(row.report ?? "null");
-  if (report?.loss) return report.loss;
+  const { loss } = readStatus(row.status);
+  if (loss) return loss;
   throw new Failure("CONFLICT", `${node} has not reported that ${stack} lacks any data.`, {
     remedy: `See \`tugd fleet --env ${env} --stack ${stack}\`.`,
   });

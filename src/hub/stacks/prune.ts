@@ -66,12 +66,19 @@ async function pruneChanges(tx: Tx, env_id: string, keep: number): Promise<void>
         .select("generation")
         .where((eb) => eb.and({ env_id, stack }))
         .where("kind", is, "join");
-      await tx.db
+      const pruned = await tx.db
         .deleteFrom("changes")
         .where((eb) => eb.and({ env_id, stack }))
         .where("kind", is, "join")
         .where("generation", "<=", ofKind.orderBy("generation", "desc").limit(1).offset(keep))
+        .returning("generation")
         .execute();
+      for (const { generation } of pruned) {
+        await tx.db
+          .deleteFrom("outcomes")
+          .where((eb) => eb.and({ env_id, stack, generation }))
+          .execute();
+      }
     }
   }
 }

@@ -1,8 +1,8 @@
 import { Failure } from "../../core/failure.ts";
 import { SHA } from "../../core/names.ts";
 import { shortSha, someOf } from "../../core/text.ts";
-import type { StackStatus } from "../../protocol/checkin.ts";
 import type { ChangeResult, RollbackRequest } from "../../protocol/operator.ts";
+import { provenRelease, statusesOf } from "../checkin/status.ts";
 import { assign, type NodeOrder, setTarget } from "../reconcile/assign.ts";
 import { targetsWithin } from "../reconcile/targets.ts";
 import { type Applied, markWithdrawn, NEVER_APPLIED } from "./applied-releases.ts";
@@ -113,21 +113,16 @@ function stepsBack(
 async function stepsToOwnPast({ tx, envId, stack }: StackCall, nodes: readonly Running[]): Promise<Step[]> {
   if (nodes.length === 0) return [];
   const ofStack = { env_id: envId, stack };
-  const observed = await tx.db
-    .selectFrom("node_stacks")
-    .select(["node_id", "status"])
-    .where((eb) => eb.and(ofStack))
-    .execute();
   const bundles = await tx.db
     .selectFrom("bundles")
     .select("sha")
     .where((eb) => eb.and(ofStack))
     .execute();
-  const statuses = new Map(observed.map(({ node_id, status }) => [node_id, status]));
+  const statuses = await statusesOf(tx.db, envId, stack);
   const isOwn = (sha: string): boolean => SHA.test(sha) && !bundles.some((bundle) => bundle.sha === sha);
   return nodes.flatMap((from) => {
-    const status: Partial<StackStatus> = JSON.parse(statuses.get(from.node_id) ?? "{}");
-    const sha = [status.applied_sha, status.previous_sha].find((known) => known && known !== from.sha);
+    const status = statuses.get(from.node_id);
+    const sha = [provenRelease(status)?.sha, status?.previous_sha].find((known) => known && known !== from.sha);
     return sha && isOwn(sha) ? [{ from, sha, releaseId: null }] : [];
   });
 }

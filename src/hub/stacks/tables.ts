@@ -1,5 +1,4 @@
 import type { Generated, Selectable } from "kysely";
-import type { Report } from "../../protocol/checkin.ts";
 import type { ChangeKind } from "../../protocol/operator.ts";
 
 export interface TenancyTables {
@@ -85,26 +84,6 @@ export interface TenancyTables {
     at: number;
   };
 
-  /** What each node says of each stack. */
-  node_stacks: {
-    node_id: string;
-    stack: string;
-    env_id: string;
-    /** JSON `StoredStatus` from the last check-in; null if that did not list the stack, and no data is remembered. */
-    status: string | null;
-    /** From the check-in or the report that last brought news of it. */
-    running_sha: string | null;
-    /** The generation that the node was assigned when it released the stack. */
-    released_generation: number | null;
-    /** JSON `Report`, less its log: the last one, and when it first said so. */
-    report: string | null;
-    report_at: number | null;
-    /** JSON `Report`, less its log: the last one that answered the assignment of `verdict_generation`. */
-    verdict: string | null;
-    verdict_generation: number | null;
-    /** The id of the last loss of data that an operator accepted. */
-    accepted_loss: string | null;
-  };
   /** The shas that were healthy on a node, or were withdrawn from it first. The highest `position` is the latest. */
   applied_releases: {
     node_id: string;
@@ -116,25 +95,10 @@ export interface TenancyTables {
     /** A rollback or a stopped rollout took the node back from it, so a further rollback does not return to it. */
     withdrawn: number;
   };
-  /** Reports that said something new. */
-  reports: {
-    id: Generated<number>;
-    at: number;
-    env_id: string;
-    node_id: string;
-    stack: string;
-    /** The generation that it answered, if any. */
-    generation: number | null;
-    result: Report["result"];
-    /** JSON `Report`, less its log. */
-    body: string;
-    log_tail: string;
-  };
 }
 
 export type NodeRow = Selectable<TenancyTables["nodes"]>;
 export type AssignmentRow = Selectable<TenancyTables["assignments"]>;
-export type NodeStackRow = Selectable<TenancyTables["node_stacks"]>;
 
 /** What a `down` does to a stack's data. One that no operator asked for keeps it, even on a node that is set to purge. */
 export const VOLUMES = { keep: -1, asNodeIsSet: 0, purge: 1 } as const;

@@ -2,6 +2,7 @@ import { accessMigrations } from "../auth/migrations.ts";
 import type { AccessTables } from "../auth/tables.ts";
 import { type BackupTables, backupMigrations } from "../backup/tables.ts";
 import { archiveMigrations } from "../bundles/plain-archives.ts";
+import { type StatusTables, statusMigrations } from "../checkin/tables.ts";
 import { type TlsTables, tlsMigrations } from "../http/tls/tables.ts";
 import { type MetricsTables, metricsMigrations } from "../metrics/tables.ts";
 import { type PlacementTables, placementMigrations } from "../placement/tables.ts";
@@ -18,6 +19,7 @@ import { wakeupMigrations } from "./wakeups.ts";
 /** Every area's tables. Both databases hold times as milliseconds, flags as 0 or 1, and structures as JSON text. */
 export interface Tables
   extends TenancyTables,
+    StatusTables,
     AccessTables,
     EventTables,
     TlsTables,
@@ -40,4 +42,5 @@ export const migrations: Migrations = {
   ...metricsMigrations,
   ...wakeupMigrations,
   ...archiveMigrations,
+  ...statusMigrations,
 };

@@ -24,8 +24,8 @@ export const lockstepRequestSchema = z.strictObject({
 export type LockstepRequest = z.output<typeof lockstepRequestSchema>;
 
 /** `halted` by a failure; `aborted` by an operator, or before any node could change. */
-const OUTCOMES = ["completed", "halted", "aborted"] as const;
-export type RolloutOutcome = (typeof OUTCOMES)[number];
+export const ROLLOUT_OUTCOMES = ["completed", "halted", "aborted"] as const;
+export type RolloutOutcome = (typeof ROLLOUT_OUTCOMES)[number];
 
 const rolloutSummarySchema = z.object({
   id: z.string(),
@@ -34,7 +34,7 @@ const rolloutSummarySchema = z.object({
   kind: z.enum(["waves", "lockstep"]),
   /** null for a refresh: each node keeps its own. */
   sha: z.string().nullable(),
-  state: z.enum(["running", "committed", "activating", "active", "paused", "reverting", ...OUTCOMES]),
+  state: z.enum(["running", "committed", "activating", "active", "paused", "reverting", ...ROLLOUT_OUTCOMES]),
   /** What it waits for, or why it ended. */
   detail: z.string(),
   actor: z.string(),

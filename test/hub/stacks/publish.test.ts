@@ -146,7 +146,7 @@ onBothDatabases("publishing", (open) => {
     };
     expect(await shown(sha, [])).toBe("local");
     await node.report({ sha, result, generation: null });
-    expect(await shown(null, null)).toBe(result === "failed" ? "failed" : "unknown");
+    expect(await shown(null, null)).toBe("unknown");
     expect(await shown(null, [])).toBe("down");
   });
 
@@ -167,7 +167,7 @@ onBothDatabases("publishing", (open) => {
     expect(await states(hub)).toEqual({ a: "local" });
   });
 
-  test("a down whose report was lost is ordered again, unless something has been started since", async () => {
+  test("a down whose report was lost is known from the check-in, and is not ordered again", async () => {
     const hub = await open();
     const node = await addNode(hub, "a");
     await publish(hub, await bundleOf("1"));
@@ -176,7 +176,8 @@ onBothDatabases("publishing", (open) => {
     node.stacks.set("shop", { ...status, containers: [{ name: "shop-app-1", service: "app", state: "running" }] });
     expect(await node.directive()).toMatchObject({ action: "none" });
     node.stacks.set("shop", { ...status, containers: [] });
-    expect(await node.directive()).toMatchObject({ action: "down" });
+    expect(await node.directive()).toMatchObject({ action: "none" });
+    expect(await states(hub)).toEqual({ a: "down" });
   });
 
   test("vars go node over environment, and renew only the nodes whose values change", async () => {
