@@ -6,7 +6,7 @@ import { keyringOf } from "../../src/hub/secrets/keyring.ts";
 import { MAX_PATHS, restateAll } from "../../src/hub/secrets/outside-access.ts";
 import { addressOf, disableRetired, outsideLinkOf } from "../../src/hub/secrets/outside-link.ts";
 import { setUpVault } from "../../src/hub/secrets/setup.ts";
-import { checkSecrets } from "../../src/node/agent/doctor/secrets-check.ts";
+import { checkSecrets } from "../../src/node/agent/doctor/server-checks.ts";
 import { vaultSecrets } from "../../src/node/credentials/local-secrets.ts";
 import { type Clock, systemClock } from "../../src/platform/clock.ts";
 import { undiciHttp } from "../../src/platform/http/undici.ts";

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { HubLink } from "../../src/node/agent/hub-link.ts";
-import { rolloutAuthority } from "../../src/node/gates/lockstep/authority.ts";
+import { rolloutAuthority } from "../../src/node/gates/lockstep/member.ts";
 import { readReply } from "../../src/platform/http/http.ts";
 import { authorityClient } from "../../src/platform/hub/authority.ts";
 import { kvBody } from "../../src/platform/vault/kv.ts";

@@ -31,7 +31,7 @@ const MUTATIONS = [
         from: "placed ? withoutRestart(service) : service",
         to: "service",
       },
-      { file: "src/node/gates/placement/pin.ts", from: 'await host.engine.setRestartPolicy(id, "no");', to: "" },
+      { file: "src/node/gates/placement/state.ts", from: 'await host.engine.setRestartPolicy(id, "no");', to: "" },
     ],
   },
   {

@@ -1,7 +1,7 @@
 import { devNull } from "node:os";
 import type { Command } from "commander";
 import { EXIT } from "../../core/failures/policy.ts";
-import { examine } from "../../node/agent/doctor/doctor.ts";
+import { runChecks } from "../../node/agent/doctor/doctor.ts";
 import { type Finding, failed, ok, skip } from "../../node/agent/doctor/finding.ts";
 import { type NodeFlags, nodePaths } from "../../platform/config.ts";
 import { undiciHttp } from "../../platform/http/undici.ts";
@@ -35,7 +35,7 @@ async function findings(flags: NodeFlags): Promise<Finding[]> {
     async (error: unknown) => ({ ...(await openNode({ ...flags, config: devNull }, log)), verdict: failed(error) }),
   );
   const http = undiciHttp();
-  const rest = await examine(node, http, configFile).finally(() => Promise.all([http.close(), node.engine.close()]));
+  const rest = await runChecks(node, http, configFile).finally(() => Promise.all([http.close(), node.engine.close()]));
   const moot = ({ name }: Finding): boolean => verdict.status === "fail" && NEED_CONFIG.includes(name);
   return [
     { name: "config", ...verdict },

@@ -3,7 +3,7 @@ import fc from "fast-check";
 import { isFailure } from "../../../src/core/failure.ts";
 import { Secret } from "../../../src/core/secret.ts";
 import { HubLink } from "../../../src/node/agent/hub-link.ts";
-import { rolloutAuthority } from "../../../src/node/gates/lockstep/authority.ts";
+import { rolloutAuthority } from "../../../src/node/gates/lockstep/member.ts";
 import { readReply } from "../../../src/platform/http/http.ts";
 import { authorityClient } from "../../../src/platform/hub/authority.ts";
 import { hubFailure } from "../../../src/platform/hub/replies.ts";

@@ -1,16 +1,16 @@
 import { setMaxListeners } from "node:events";
 import { join } from "node:path";
+import { backoffMs } from "../../../core/duration.ts";
 import { type Failure, toFailure } from "../../../core/failure.ts";
 import { EXIT } from "../../../core/failures/policy.ts";
 import { STACK_NAME } from "../../../core/names.ts";
 import type { Supervisor } from "../../../platform/systemd.ts";
 import { PlacementKeeper } from "../../gates/placement/keeper.ts";
+import type { Node } from "../../stack/node.ts";
 import { type Agent, wrapUp } from "../agent.ts";
 import { Loop } from "../loop.ts";
 import { logFailure, logResult } from "../narrate.ts";
-import { watchEngine } from "./engine-watch.ts";
-import { Pace } from "./pace.ts";
-import { Watchdog } from "./watchdog.ts";
+import { Pace, Watchdog } from "./pace.ts";
 
 /** More than the deadlines of all that one step asks of engine, hub and vault, added up. */
 const STEP_ALLOWANCE_MS = 180_000;
@@ -182,5 +182,33 @@ export class Daemon {
     for (const { result } of this.#loop.summaries) counts.set(result, (counts.get(result) ?? 0) + 1);
     const stacks = [...counts].map(([result, count]) => `${count} ${result}`);
     void this.#supervisor.status(`${link}; ${stacks.sort().join(", ") || "no stacks"}`);
+  }
+}
+
+const RETRY = { firstMs: 500, capMs: 10_000 };
+/** Health checks fire `exec_*` events all day, and those mean nothing. */
+const SIGNIFICANT = /^(start|die|destroy|pause|unpause|health_status)/;
+
+interface EngineListener {
+  onEvent(project: string): void;
+  /** Events may have been missed. */
+  onReconnect(): void;
+}
+
+/** Follows the engine's events until `signal` fires, across restarts of the engine. */
+async function watchEngine(node: Node, listener: EngineListener, signal: AbortSignal): Promise<void> {
+  const { engine, clock, random, log } = node;
+  for (let misses = 0; !signal.aborted; misses++) {
+    const startedMs = clock.elapsed();
+    try {
+      const events = await engine.events(undefined, signal);
+      if (misses > 0) listener.onReconnect();
+      for await (const { project, action } of events) if (SIGNIFICANT.test(action)) listener.onEvent(project);
+    } catch (error) {
+      // Each stack's status names an engine that is away.
+      log.debug(`The engine's events cannot be followed: ${error}`);
+    }
+    if (clock.elapsed() - startedMs > RETRY.capMs) misses = 0;
+    await clock.sleep(backoffMs(misses + 1, RETRY, random), signal).catch(() => undefined);
   }
 }

@@ -1,4 +1,6 @@
 import { backoffMs } from "../../../core/duration.ts";
+import type { Clock } from "../../../platform/clock.ts";
+import type { Supervisor } from "../../../platform/systemd.ts";
 import type { Round } from "../check-in.ts";
 
 const FIRST_RETRY_MS = 1000;
@@ -57,5 +59,26 @@ export class Pace {
     const waitMs = oldest === undefined ? 0 : Math.max(0, oldest + BURST.windowMs - nowMs);
     this.#recentMs.push(nowMs + waitMs);
     return waitMs;
+  }
+}
+
+/** Feeds systemd's watchdog only while the loop keeps its word: before each step, it says how long that can take. */
+export class Watchdog {
+  readonly #clock: Clock;
+  #deadlineMs = 0;
+
+  constructor(clock: Clock) {
+    this.#clock = clock;
+  }
+
+  expectProgressWithin(ms: number): void {
+    this.#deadlineMs = this.#clock.elapsed() + ms;
+  }
+
+  async feed(supervisor: Supervisor, signal: AbortSignal): Promise<void> {
+    while (supervisor.feedEveryMs !== undefined && !signal.aborted) {
+      if (this.#clock.elapsed() <= this.#deadlineMs) await supervisor.feed();
+      await this.#clock.sleep(supervisor.feedEveryMs, signal).catch(() => undefined);
+    }
   }
 }

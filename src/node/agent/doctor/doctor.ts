@@ -1,14 +1,13 @@
 import type { Http } from "../../../platform/http/http.ts";
 import type { Node } from "../../stack/node.ts";
-import { type Finding, failed, type Verdict } from "./finding.ts";
+import { type Checked, type Finding, failed } from "./finding.ts";
 import { checkCompose, checkDisk, checkEngine, checkPermissions } from "./host-checks.ts";
-import { checkSecrets } from "./secrets-check.ts";
-import { checkClock, checkHub, checkVault, probeHub } from "./server-checks.ts";
+import { checkClock, checkHub, checkSecrets, checkVault, probeHub } from "./server-checks.ts";
 
 /** Looks at all that a tick needs, beside a running agent if there is one. One failure hides no other. */
-export function examine(node: Node, http: Http, configFile: string): Promise<Finding[]> {
+export function runChecks(node: Node, http: Http, configFile: string): Promise<Finding[]> {
   const probe = probeHub(node, http);
-  const checks: Record<string, Promise<Verdict>> = {
+  const checks: Record<string, Promise<Checked>> = {
     permissions: checkPermissions(node, configFile),
     engine: checkEngine(node),
     compose: checkCompose(node),

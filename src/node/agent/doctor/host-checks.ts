@@ -2,14 +2,14 @@ import { join } from "node:path";
 import { isOlder } from "../../../platform/compose/program.ts";
 import type { Node } from "../../stack/node.ts";
 import { peekAgentState } from "../memory.ts";
-import { fail, ok, skip, type Verdict, warn } from "./finding.ts";
+import { type Checked, fail, ok, skip, warn } from "./finding.ts";
 
 const PRIVATE_FILES = ["token", "node.key", "bootstrap.jwt", "credentials.json"];
 const MIB = 1024 * 1024;
 /** From this version on, Compose refuses to build with an older Buildx. With none it uses the classic builder. */
 const BUILDS_NEED = { fromCompose: "2.40.2", buildx: "0.17" };
 
-export async function checkPermissions({ disk, stateDir, config }: Node, configFile: string): Promise<Verdict> {
+export async function checkPermissions({ disk, stateDir, config }: Node, configFile: string): Promise<Checked> {
   const follow = async (path: string) => disk.stat((await disk.realPath(path)) ?? path);
   if (((await follow(configFile))?.mode ?? 0) & 0o002) {
     return fail(`Anyone can change ${configFile}.`, `Run \`chmod o-w ${configFile}\`.`);
@@ -32,11 +32,11 @@ export async function checkPermissions({ disk, stateDir, config }: Node, configF
   return ok(`${stateDir} and its credentials are private.`);
 }
 
-export async function checkEngine({ engine }: Node): Promise<Verdict> {
+export async function checkEngine({ engine }: Node): Promise<Checked> {
   return ok(`Docker Engine ${(await engine.info()).version} answers.`);
 }
 
-export async function checkCompose({ compose }: Pick<Node, "compose">): Promise<Verdict> {
+export async function checkCompose({ compose }: Pick<Node, "compose">): Promise<Checked> {
   const version = await compose.version();
   const buildx = isOlder(version, BUILDS_NEED.fromCompose) ? undefined : await compose.buildxVersion();
   if (!buildx || !isOlder(buildx, BUILDS_NEED.buildx)) return ok(`Compose ${version}.`);
@@ -46,7 +46,7 @@ export async function checkCompose({ compose }: Pick<Node, "compose">): Promise<
   );
 }
 
-export async function checkDisk(node: Node): Promise<Verdict> {
+export async function checkDisk(node: Node): Promise<Checked> {
   const { disk, engine, stateDir, config } = node;
   const hasState = (await disk.stat(stateDir)) !== undefined;
   if (hasState) {

@@ -7,10 +7,13 @@ import { clockSkewMs, exchange, type Http, type HttpReply, readCa, urlAt } from 
 import { hubFailure, hubServer } from "../../../platform/hub/replies.ts";
 import { lookUp } from "../../../platform/vault/tokens.ts";
 import { configuredVault, vaultAt } from "../../../platform/vault/vault.ts";
+import { VAULT_SETUP_AGAIN } from "../../../protocol/secrets.ts";
+import { hubIssuer } from "../../credentials/issuer.ts";
+import { loadNodeKey } from "../../credentials/node-key.ts";
 import { ENROL } from "../../credentials/tokens.ts";
 import type { Node } from "../../stack/node.ts";
 import { peekAgentState } from "../memory.ts";
-import { fail, ok, skip, type Verdict, warn } from "./finding.ts";
+import { type Checked, fail, ok, skip, warn } from "./finding.ts";
 
 const TIMEOUT_MS = 10_000;
 /** Vault refuses a JWT when clocks differ by more. */
@@ -28,7 +31,7 @@ export async function probeHub({ config, disk, clock }: Node, http: Http): HubPr
   return { reply, atMs: clock.now() };
 }
 
-export async function checkClock(probe: HubProbe): Promise<Verdict> {
+export async function checkClock(probe: HubProbe): Promise<Checked> {
   const answer = await probe.catch((error: unknown) => {
     if (isFailure(error, "CLOCK_WRONG")) throw error;
   });
@@ -39,7 +42,7 @@ export async function checkClock(probe: HubProbe): Promise<Verdict> {
   return { ...fail(fact, "Set the one that is wrong (`timedatectl set-ntp true`)."), code: "CLOCK_WRONG" };
 }
 
-export async function checkHub(node: Node, probe: HubProbe): Promise<Verdict> {
+export async function checkHub(node: Node, probe: HubProbe): Promise<Checked> {
   const answer = await probe;
   if (!answer) return NO_HUB;
   const { status } = answer.reply;
@@ -51,7 +54,7 @@ export async function checkHub(node: Node, probe: HubProbe): Promise<Verdict> {
   return ok(`${fact}; the last check-in was ${formatAge(answer.atMs - lastMs)} ago.`);
 }
 
-export async function checkVault(node: Node, http: Http): Promise<Verdict> {
+export async function checkVault(node: Node, http: Http): Promise<Checked> {
   const { config, disk, clock, stateDir, redactor } = node;
   if (!config.hub) return NO_HUB;
   const address = await configuredVault(disk, config, config.hub.url);
@@ -74,4 +77,20 @@ export async function checkVault(node: Node, http: Http): Promise<Verdict> {
     return ok(`${where} accepts this node's token${facts.ttl ? ` for another ${formatAge(facts.ttl * 1000)}` : ""}.`);
   const remedy = `Run \`tugd tick\`, which gets a new one unless the node was revoked. If it was: ${ENROL}`;
   return { ...fail(`${where} no longer accepts this node's token.`, remedy), code: "AGENT_UNAUTHENTICATED" };
+}
+
+/** Whether the node reads the secrets of its stacks, and no others. The other checks tell of a hub or token that fails. */
+export async function checkSecrets(node: Node, http: Http): Promise<Checked> {
+  const { config, disk, stateDir, redactor } = node;
+  const { hub, env_id: envId = "", node_id: nodeId = "" } = config;
+  const token = hub && tokenIn(await disk.read(join(stateDir, "token")));
+  if (!hub || !token) return skip("This node has no token from a hub.");
+  redactor.add(token);
+  const server = hubServer(config, await readCa(disk, hub.ca_file));
+  const issuer = hubIssuer(node, http, { url: hub.url, server, envId, nodeId });
+  const access = await issuer.secretAccess(new Secret(token), await loadNodeKey(node));
+  if (!access) return skip("The hub did not say which secrets this node reads.");
+  if (access.whole_environment) return warn(VAULT_SETUP_AGAIN.fact, VAULT_SETUP_AGAIN.remedy);
+  if (access.obstacle) return fail(access.obstacle, "Keep several values in one secret, or rename such paths.");
+  return ok(`This node reads only the secrets that its stacks name (${access.paths.length}).`);
 }

@@ -1,7 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { Failure, isFailure } from "../../../core/failure.ts";
 import { failures } from "../../../core/failures/table.ts";
-import { INSTALLATION_PROTOCOL_VERSION } from "../../../protocol/rollouts/log.ts";
+import { clipped } from "../../../core/text.ts";
+import { type Anchor, INSTALLATION_PROTOCOL_VERSION, type Receipt } from "../../../protocol/rollouts/log.ts";
+import { lockstepApi } from "../../../protocol/routes/rollouts.ts";
 import type { HubLink } from "../../agent/hub-link.ts";
 import type { SwitchGate } from "../../stack/gates.ts";
 import { longestStartMs } from "../../stack/health/longest-start.ts";
@@ -10,7 +12,6 @@ import type { LockstepHold, Sources } from "../../stack/spec.ts";
 import type { LockedStack, Stack } from "../../stack/stack.ts";
 import { type Installation, readInstallations, writeInstallation } from "../../stack/state/installations.ts";
 import { appliedRelease } from "../../stack/state/journal.ts";
-import { type RolloutAuthority, rolloutAuthority } from "./authority.ts";
 
 /** This node's part in one operation. Every function here needs the stack lock. */
 interface Member {
@@ -127,4 +128,29 @@ async function disown({ log }: Stack, { hold, authority }: Member, signal: Abort
   if (!hold.runtime_id) return;
   log.warn(`The release that was certified for rollout ${hold.operation} is no longer held; telling the hub.`);
   await authority.declareLoss(hold.runtime_id, signal);
+}
+
+const MAX_REASON_LENGTH = 1000;
+
+/** A member's line to the rollout authority. A refusal is thrown as ROLLOUT_FENCED. Each call is safe to repeat. */
+export interface RolloutAuthority {
+  certify(receipt: Receipt, signal: AbortSignal): Promise<Anchor>;
+  confirm(receipt: Receipt, startS: number, signal: AbortSignal): Promise<Anchor>;
+  declareLoss(runtimeId: string, signal: AbortSignal): Promise<Anchor>;
+}
+
+export function rolloutAuthority(hub: HubLink, operation: string): RolloutAuthority {
+  const about = { params: { id: operation }, what: `a request for rollout ${operation}`, refusal: fenced };
+  return {
+    certify: (body, signal) => hub.call(lockstepApi.certify, { ...about, body, signal }),
+    confirm: (receipt, start_s, signal) =>
+      hub.call(lockstepApi.confirm, { ...about, body: { ...receipt, start_s }, signal }),
+    declareLoss: (runtime_id, signal) => hub.call(lockstepApi.declareLoss, { ...about, body: { runtime_id }, signal }),
+  };
+}
+
+function fenced(reason: string): Failure {
+  return new Failure("ROLLOUT_FENCED", clipped(reason, MAX_REASON_LENGTH), {
+    remedy: "The release stays held, and the next check-in tells how to go on.",
+  });
 }

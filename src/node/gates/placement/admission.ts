@@ -4,10 +4,10 @@ import { Refusal } from "../../../platform/hub/authority.ts";
 import { isExcluded, ownersOf } from "../../../protocol/placement/ownership.ts";
 import { excludedRefusal, refusal, unlistedRefusal } from "../../../protocol/placement/refusals.ts";
 import { type Admission, type Admitted, admitAll, type StartPurpose } from "../../stack/gates.ts";
-import { clearLatch, setLatch, usableLatch } from "../../stack/state/restart-permit.ts";
+import { clearPermit, grantPermit, usablePermit } from "../../stack/state/restart-permit.ts";
 import { type Enforcer, enforcerOf, type Host } from "./enforcer.ts";
-import { pinContainers } from "./pin.ts";
 import { withReservation } from "./reservation.ts";
+import { pinContainers } from "./state.ts";
 
 /** A restart that can do without the authority does not wait long for it. */
 const RESTART_TIMEOUT_MS = 3000;
@@ -23,7 +23,7 @@ export function admissionOf(host: Host, http: Http): Admission {
       const against = unlistedRefusal(plan, enforcer.nodeId) ?? excludedRefusal(plan, stack, enforcer.nodeId);
       if (against) throw against;
     },
-    stopped: (stack) => clearLatch(host, stack),
+    stopped: (stack) => clearPermit(host, stack),
   };
 }
 
@@ -33,7 +33,7 @@ async function admit<T>(
   purpose: StartPurpose,
   start: (admitted: Admitted) => Promise<T>,
 ): Promise<T> {
-  const latch = purpose === "heal" || purpose === "recover" ? await usableLatch(enforcer.host, stack) : undefined;
+  const permit = purpose === "heal" || purpose === "recover" ? await usablePermit(enforcer.host, stack) : undefined;
   let started = false;
   const begin = async (placed: boolean): Promise<T> => {
     started = true;
@@ -42,15 +42,15 @@ async function admit<T>(
     return start({ placed });
   };
   try {
-    return await withReservation(enforcer, { service: stack, timeoutMs: latch && RESTART_TIMEOUT_MS }, async () => {
+    return await withReservation(enforcer, { service: stack, timeoutMs: permit && RESTART_TIMEOUT_MS }, async () => {
       const placed = await isPlaced(enforcer, stack);
-      await setLatch(enforcer.host, stack, placed);
+      await grantPermit(enforcer.host, stack, placed);
       return begin(placed);
     });
   } catch (error) {
-    if (started || !latch || !(await mayGoOn(enforcer, stack, error))) throw error;
+    if (started || !permit || !(await mayGoOn(enforcer, stack, error))) throw error;
     enforcer.host.log.warn(`Restarting it as admitted earlier in this boot: ${toFailure(error).message}`, { stack });
-    return begin(latch.placed);
+    return begin(permit.placed);
   }
 }
 
@@ -65,7 +65,7 @@ async function isPlaced({ authority, nodeId }: Enforcer, stack: string): Promise
 }
 
 /**
- * While the latch is set this node answers `running: true`, so no other can have been given the stack. Only a
+ * While the restart permit is set this node answers `running: true`, so no other can have been given the stack. Only a
  * refusal that is known to be about this node's right to it holds a restart back, not another node's outage.
  */
 async function mayGoOn({ authority, nodeId }: Enforcer, stack: string, error: unknown): Promise<boolean> {

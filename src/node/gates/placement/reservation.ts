@@ -7,39 +7,39 @@ import type { Enforcer } from "./enforcer.ts";
 /** Longer than an authority takes to give up on a silent node, so that its refusal arrives. */
 const ASK_TIMEOUT_MS = 20_000;
 
-export interface Wish {
+export interface Wanted {
   readonly service: string;
   readonly stopRevision?: number;
   readonly timeoutMs?: number | undefined;
 }
 
 /** Runs `work` under a reservation, which is given back whatever happens. Hold the stack lock. */
-export async function withReservation<T>(enforcer: Enforcer, wish: Wish, work: () => Promise<T>): Promise<T> {
+export async function withReservation<T>(enforcer: Enforcer, wanted: Wanted, work: () => Promise<T>): Promise<T> {
   const { host, mirror } = enforcer;
   const intent: MirrorEntry = {
-    service: wish.service,
+    service: wanted.service,
     state: "asking",
     token: null,
-    stop_revision: wish.stopRevision ?? null,
+    stop_revision: wanted.stopRevision ?? null,
     boot_id: host.bootId,
     pid: process.pid,
     since: new Date(host.clock.now()).toISOString(),
   };
-  await mirror.set(wish.service, intent);
-  const token = await ask(enforcer, wish).catch(async (error: unknown) => {
+  await mirror.set(wanted.service, intent);
+  const token = await ask(enforcer, wanted).catch(async (error: unknown) => {
     // With no refusal in hand, the request may yet commit.
-    await mirror.set(wish.service, error instanceof Refusal ? undefined : { ...intent, state: "releasing" });
+    await mirror.set(wanted.service, error instanceof Refusal ? undefined : { ...intent, state: "releasing" });
     throw error;
   });
   try {
-    await mirror.set(wish.service, { ...intent, state: "held", token });
+    await mirror.set(wanted.service, { ...intent, state: "held", token });
     return await work();
   } finally {
     await giveBack(enforcer, { ...intent, state: "releasing", token });
   }
 }
 
-async function ask({ authority, nodeId }: Enforcer, { service, stopRevision, timeoutMs }: Wish): Promise<string> {
+async function ask({ authority, nodeId }: Enforcer, { service, stopRevision, timeoutMs }: Wanted): Promise<string> {
   const request = { service, node: nodeId, stop_revision: stopRevision ?? null };
   const activate = (): Promise<string> => authority.activate(request, timeoutMs ?? ASK_TIMEOUT_MS);
   try {
@@ -60,7 +60,7 @@ async function ask({ authority, nodeId }: Enforcer, { service, stopRevision, tim
   }
 }
 
-/** Never fails: the work's own outcome counts, and the next tick repeats a release that was not confirmed. */
+/** Never fails: the work's own result counts, and the next tick repeats a release that was not confirmed. */
 async function giveBack({ host, authority, mirror }: Enforcer, entry: MirrorEntry & { token: string }): Promise<void> {
   const warn = (error: unknown): void =>
     host.log.warn(`The next tick settles its reservation: ${toFailure(error).message}`, { stack: entry.service });

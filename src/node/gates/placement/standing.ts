@@ -3,13 +3,13 @@ import type { Listing } from "../../../protocol/placement/authority.ts";
 import { isExcluded, isRegistered, stacksOf } from "../../../protocol/placement/ownership.ts";
 import { listStacks } from "../../stack/state/paths.ts";
 import { type MirrorEntry, peekMirror } from "../../stack/state/reservations.ts";
-import { usableLatch } from "../../stack/state/restart-permit.ts";
+import { usablePermit } from "../../stack/state/restart-permit.ts";
 import type { Enforcer } from "./enforcer.ts";
 
 const AUTHORITY_WAIT_MS = 3000;
 
 /** What `tugd status` says of placement. It leaves out the tokens. */
-export interface Standing {
+export interface PlacementStatus {
   readonly coordinator_url: string;
   /** null when the authority could not be read. */
   readonly revision: number | null;
@@ -21,7 +21,7 @@ export interface Standing {
   readonly problems: string[];
 }
 
-export async function standingOf(enforcer: Enforcer): Promise<Standing> {
+export async function standingOf(enforcer: Enforcer): Promise<PlacementStatus> {
   const { host, authority, config, nodeId } = enforcer;
   const problems: string[] = [];
   const note = (error: unknown): undefined => void problems.push(host.redactor.redact(toFailure(error).message));
@@ -57,14 +57,14 @@ function reservationDisagreements({ activations }: Listing, mirror: readonly Mir
 async function planDisagreements({ host, nodeId }: Enforcer, { plan }: Listing): Promise<string[]> {
   const found = isRegistered(plan, nodeId) ? [] : ["The plan does not list this node, so nothing can start here."];
   for (const name of await listStacks(host.disk, host.stateDir)) {
-    if (isExcluded(plan, name, nodeId) && (await usableLatch(host, name))) {
+    if (isExcluded(plan, name, nodeId) && (await usablePermit(host, name))) {
       found.push(`${name} was admitted here, but the plan now gives it to others.`);
     }
   }
   return found;
 }
 
-export function describeStanding({ coordinator_url, revision, placed_here, ...rest }: Standing): string {
+export function describeStanding({ coordinator_url, revision, placed_here, ...rest }: PlacementStatus): string {
   const plan =
     revision === null ? "" : `, revision ${revision}, which places ${placed_here.join(", ") || "nothing"} here`;
   return [

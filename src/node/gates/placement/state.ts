@@ -9,14 +9,14 @@ import { viewStack } from "../../stack/stack.ts";
 import { JOURNAL } from "../../stack/state/journal.ts";
 import { stackPaths } from "../../stack/state/paths.ts";
 import { peekMirror } from "../../stack/state/reservations.ts";
-import { readLatch } from "../../stack/state/restart-permit.ts";
+import { readPermit } from "../../stack/state/restart-permit.ts";
 import type { Enforcer, Host } from "./enforcer.ts";
 
 export interface StateAnswer extends DeploymentState {
   readonly containers: (ContainerReport & { restart_policy: string })[];
 }
 
-/** A heartbeat holds the stack lock too, but only for a moment. */
+/** A look at its health holds the stack lock too, but only for a moment. */
 const LOCK_PATIENCE_MS = 750;
 const LOCK_RETRY_MS = 50;
 
@@ -24,8 +24,8 @@ const LOCK_RETRY_MS = 50;
 export async function deploymentState({ host, nodeId, config }: Enforcer, service: string): Promise<StateAnswer> {
   const work = await workOn(host, service);
   const containers = await containersOf(host, service);
-  // After the engine: the latch is set before any start, so no start can fall between the two.
-  const running = containers.some(mayRun) || (await readLatch(host, service)) !== undefined;
+  // After the engine: the restart permit is set before any start, so no start can fall between the two.
+  const running = containers.some(mayRun) || (await readPermit(host, service)) !== undefined;
   return {
     protocol: PLACEMENT_PROTOCOL,
     node: nodeId,
@@ -90,5 +90,18 @@ async function staysLocked({ disk, locks, clock }: Host, path: string, patienceM
     lock?.release();
     if (lock || clock.elapsed() >= deadline) return !lock;
     await clock.sleep(LOCK_RETRY_MS);
+  }
+}
+
+/** The stack's containers that the engine would restart by itself, now or once they have been started. */
+export async function unpinnedContainers(host: Host, stack: string): Promise<ContainerDetails[]> {
+  return (await containersOf(host, stack)).filter(({ restartPolicy }) => !["no", ""].includes(restartPolicy));
+}
+
+/** Gives them the restart policy `no` in place, which restarts nothing. Hold the stack lock. */
+export async function pinContainers(host: Host, stack: string): Promise<void> {
+  for (const { id, name } of await unpinnedContainers(host, stack)) {
+    await host.engine.setRestartPolicy(id, "no");
+    host.log.info(`It is placed, so ${name} now has the restart policy "no".`, { stack });
   }
 }

@@ -9,10 +9,9 @@ import type { StackResult } from "../../stack/result.ts";
 import { isManaged, type LockedStack, viewStack, withStack } from "../../stack/stack.ts";
 import { listStacks, stackPaths } from "../../stack/state/paths.ts";
 import type { MirrorEntry } from "../../stack/state/reservations.ts";
-import { checkLatch, clearLatch, readLatch, setLatch, usableLatch } from "../../stack/state/restart-permit.ts";
+import { checkPermit, clearPermit, grantPermit, readPermit, usablePermit } from "../../stack/state/restart-permit.ts";
 import { type Enforcer, enforcerOf } from "./enforcer.ts";
-import { pinContainers, unpinnedContainers } from "./pin.ts";
-import { containersOf, mayRun } from "./state.ts";
+import { containersOf, mayRun, pinContainers, unpinnedContainers } from "./state.ts";
 
 /** Outlasts a probe of the lock, and no real work. */
 const LOCK_WAIT_MS = 150;
@@ -98,7 +97,7 @@ async function concernedStacks({ node, listing }: Pass): Promise<string[]> {
 
 async function align(pass: Pass, name: string): Promise<StackResult | undefined> {
   const { node, enforcer, listing, signal } = pass;
-  await tendLatch(pass, name);
+  await dropIdlePermit(pass, name);
   if (isExcluded(listing.plan, name, enforcer.nodeId) || listing.draining.includes(name)) {
     if (await isPresent(node, name))
       return (await import("./evict.ts")).evict(node, enforcer, { name, listing, signal });
@@ -109,30 +108,30 @@ async function align(pass: Pass, name: string): Promise<StackResult | undefined>
 
 /** It runs, could come back unasked, or is a release that the agent would go on trying to start. */
 async function isPresent(node: Node, name: string): Promise<boolean> {
-  if ((await containersOf(node, name)).some(mayRun) || (await usableLatch(node, name))) return true;
+  if ((await containersOf(node, name)).some(mayRun) || (await usablePermit(node, name))) return true;
   return isManaged(await viewStack(node, name));
 }
 
-/** A first deploy that ended before it started anything leaves a latch with nothing to restart. */
-async function tendLatch(pass: Pass, name: string): Promise<void> {
+/** A first deploy that ended before it started anything leaves a restart permit with nothing to restart. */
+async function dropIdlePermit(pass: Pass, name: string): Promise<void> {
   const { node } = pass;
   const damaged = Symbol();
-  const latch = await readLatch(node, name).catch(() => damaged);
-  if (!latch || (latch !== damaged && isManaged(await viewStack(node, name)))) return;
+  const permit = await readPermit(node, name).catch(() => damaged);
+  if (!permit || (permit !== damaged && isManaged(await viewStack(node, name)))) return;
   await locked(pass, name, async (stack) => {
-    await checkLatch(node, name);
-    if (!isManaged(stack)) await clearLatch(node, name);
+    await checkPermit(node, name);
+    if (!isManaged(stack)) await clearPermit(node, name);
   });
 }
 
-/** The latch goes first, so that no restart in between can bring the old policy back. */
+/** The restart permit goes first, so that no restart in between can bring the old policy back. */
 async function pin(pass: Pass, name: string): Promise<undefined> {
   const { node, listing } = pass;
   const awaited = listing.unpinned.includes(name);
-  const stale = async (): Promise<boolean> => (await usableLatch(node, name))?.placed === false;
+  const stale = async (): Promise<boolean> => (await usablePermit(node, name))?.placed === false;
   if (!awaited && !(await stale()) && (await unpinnedContainers(node, name)).length === 0) return;
   await locked(pass, name, async () => {
-    if (await stale()) await setLatch(node, name, true);
+    if (await stale()) await grantPermit(node, name, true);
     await pinContainers(node, name);
   });
   if (awaited) await reportPinned(pass, name);

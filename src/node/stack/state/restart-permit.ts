@@ -5,13 +5,13 @@ import type { Disk } from "../../../platform/disk.ts";
 import { peekStored, readStored, type StoredFormat, writeStored } from "../../../platform/stored-file.ts";
 import { stackPaths } from "./paths.ts";
 
-// The latch is the agent's leave to restart a stack without asking, and its promise to answer `running: true`
+// The restart permit is the agent's leave to restart a stack without asking, and its promise to answer `running: true`
 // for as long as it has that leave. It changes only under the stack lock, and lapses with the boot.
 
-const latchSchema = z.object({ boot_id: z.string(), placed: z.boolean() });
-export type Latch = z.infer<typeof latchSchema>;
+const permitSchema = z.object({ boot_id: z.string(), placed: z.boolean() });
+export type RestartPermit = z.infer<typeof permitSchema>;
 
-export const LATCH: StoredFormat<Latch> = { version: 1, schema: latchSchema };
+export const RESTART_PERMIT: StoredFormat<RestartPermit> = { version: 1, schema: permitSchema };
 
 interface Host {
   readonly disk: Disk;
@@ -19,37 +19,37 @@ interface Host {
   readonly bootId: string;
 }
 
-function latchPath({ stateDir }: Host, stack: string): string {
+function permitPath({ stateDir }: Host, stack: string): string {
   return join(stackPaths(stateDir, stack).root, "latch.json");
 }
 
-/** The latch of this boot. Fails if the file is damaged. */
-export async function readLatch(host: Host, stack: string): Promise<Latch | undefined> {
-  const latch = await peekStored(host.disk, latchPath(host, stack), LATCH);
-  return latch?.boot_id === host.bootId ? latch : undefined;
+/** The restart permit of this boot. Fails if the file is damaged. */
+export async function readPermit(host: Host, stack: string): Promise<RestartPermit | undefined> {
+  const permit = await peekStored(host.disk, permitPath(host, stack), RESTART_PERMIT);
+  return permit?.boot_id === host.bootId ? permit : undefined;
 }
 
-/** A damaged latch gives no leave. */
-export async function usableLatch(host: Host, stack: string): Promise<Latch | undefined> {
+/** A damaged restart permit gives no leave. */
+export async function usablePermit(host: Host, stack: string): Promise<RestartPermit | undefined> {
   try {
-    return await readLatch(host, stack);
+    return await readPermit(host, stack);
   } catch (error) {
     if (isFailure(error, "STATE_DAMAGED")) return undefined;
     throw error;
   }
 }
 
-/** Sets a damaged latch aside, and fails to name it. Until then the endpoint answers 503. Hold the stack lock. */
-export async function checkLatch(host: Host, stack: string): Promise<void> {
-  await readStored(host.disk, latchPath(host, stack), LATCH);
+/** Sets a damaged restart permit aside, and fails to name it. Until then the endpoint answers 503. Hold the stack lock. */
+export async function checkPermit(host: Host, stack: string): Promise<void> {
+  await readStored(host.disk, permitPath(host, stack), RESTART_PERMIT);
 }
 
-export function setLatch(host: Host, stack: string, placed: boolean): Promise<void> {
-  return writeStored(host.disk, latchPath(host, stack), LATCH, { boot_id: host.bootId, placed });
+export function grantPermit(host: Host, stack: string, placed: boolean): Promise<void> {
+  return writeStored(host.disk, permitPath(host, stack), RESTART_PERMIT, { boot_id: host.bootId, placed });
 }
 
-export async function clearLatch(host: Host, stack: string): Promise<void> {
-  const path = latchPath(host, stack);
+export async function clearPermit(host: Host, stack: string): Promise<void> {
+  const path = permitPath(host, stack);
   if (!(await host.disk.stat(path))) return;
   await host.disk.remove(path);
   await host.disk.sync(dirname(path));

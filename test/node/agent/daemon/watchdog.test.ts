@@ -1,5 +1,5 @@
 import { expect, test, vi } from "vitest";
-import { Watchdog } from "../../../../src/node/agent/daemon/watchdog.ts";
+import { Watchdog } from "../../../../src/node/agent/daemon/pace.ts";
 import { manualClock } from "./clock.ts";
 
 test("the watchdog is fed only while the loop makes progress", async () => {
