@@ -120,3 +120,11 @@ export function textsOf(value: unknown): string[] {
 export function servicesOf(document: Mapping): [name: string, service: Mapping][] {
   return Object.entries(mappingOf(document.services)).map(([name, service]) => [name, mappingOf(service)]);
 }
+
+/** Every text of these documents. A part that anchors repeat is given once. */
+export function* textsIn(value: unknown, seen = new Set<unknown>()): Generator<string> {
+  if (typeof value === "string") yield value;
+  if (typeof value !== "object" || value === null || seen.has(value)) return;
+  seen.add(value);
+  for (const item of Object.values(value)) yield* textsIn(item, seen);
+}

@@ -8,7 +8,10 @@ import { modeEntrySchema } from "./modes.ts";
 import { outsideChecksSchema } from "./outside-checks.ts";
 import { cleanRelative } from "./paths.ts";
 
-/** A bundle has the second only if it `requires` something: readers from before that key refuse it by its format. */
+/**
+ * Format 2 is used only by a bundle with `requires`, so that an older tugd, which would ignore that key, refuses the
+ * bundle.
+ */
 export const BUNDLE_FORMAT = { plain: 1, withRequires: 2 } as const;
 export const RENDERER = "compose";
 export const MANIFEST_FILE = "bundle.json";
@@ -67,9 +70,9 @@ export const manifestSchema = z.object({
   allow_rollback: z.boolean().default(false),
   auto_rollback: z.boolean().default(true),
   disk_need_bytes: z.number().nonnegative().default(0),
-  /** The default follows the health checks, and is only the least that they get. */
+  /** Unless the author sets it, this is only a minimum: slow health checks get the time that they need. */
   healthy_timeout_s: z.number().positive().max(MAX_WAIT_S).default(HEALTHY_TIMEOUT_S),
-  /** The author has typed the default's own number, and means it as a limit. */
+  /** The author set `healthy_timeout_s` to the same number as the default, so it is a limit and not a minimum. */
   healthy_timeout_typed: z.literal(true).optional(),
   settle_s: z.number().nonnegative().max(MAX_WAIT_S).default(5),
   /** A crash loop that begins this soon after a deploy rolls it back. Absent means `WATCH_S`. */

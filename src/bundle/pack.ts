@@ -5,9 +5,12 @@ import { Failure } from "../core/failure.ts";
 import { someOf } from "../core/text.ts";
 import { type Disk, systemDisk } from "../platform/disk.ts";
 import { gzip, writeTar } from "./archive.ts";
+import { textsIn } from "./compose-files.ts";
 import { packedEnvFiles } from "./env-files.ts";
 import { ENV_FILE, refuseGarbledValues } from "./env-template.ts";
 import { isPlaceholder } from "./file-kinds.ts";
+import { envValues } from "./interpolation.ts";
+import { isLikelySecret } from "./likely-secrets.ts";
 import { inMib, LIMITS, pastLimit } from "./limits.ts";
 import { Listing } from "./listing.ts";
 import { MANIFEST_FILE, type Manifest } from "./manifest.ts";
@@ -15,10 +18,9 @@ import { notPacked } from "./not-packed.ts";
 import { isWithin } from "./paths.ts";
 import { BUNDLE_SUFFIX } from "./select-files.ts";
 import { readSigningKey, SIGNATURE_FILE, signBundle } from "./signature.ts";
-import { type FolderOptions, readStackFolder, type StackFolder } from "./stack-folder.ts";
+import { type FolderOptions, readStackFolder, type StackFolder, type StackProject } from "./stack-folder.ts";
 import { writtenPath } from "./stack-paths.ts";
 import type { Entry } from "./types.ts";
-import { varDefaults } from "./var-defaults.ts";
 
 export interface PackOptions extends FolderOptions {
   /** By default a file in the working folder, named after the stack. */
@@ -142,4 +144,34 @@ async function mountsWarning(folder: StackFolder): Promise<string[]> {
     ...(ignored.length > 0 ? [`Left out of writable mounts, as Git ignores them: ${someOf(ignored)}.`] : []),
   ];
   return facts.length > 0 ? [`${facts.join(" ")} \`tugd init\` asks what is to be shipped and what is \`data\`.`] : [];
+}
+
+const MAX_SHOWN = 200;
+
+/** For each name under `vars`, in words: what a node uses when nobody has set it. */
+export function varDefaults({ manifest, template, documents }: StackProject): Map<string, string> {
+  const secrets = manifest.entries.map((entry) => entry.var);
+  const assignments = template?.assignments ?? [];
+  const given = new Map([...Object.entries(manifest.values), ...secrets.map((name) => [name, null] as const)]);
+  const values = envValues(assignments, given);
+  const instead = (name: string): string => {
+    const shown = (value: string): string =>
+      isLikelySecret(name, value) || value.length > MAX_SHOWN ? "the value" : JSON.stringify(value);
+    const value = values.get(name);
+    if (given.has(name)) return `it is ${shown(value ?? "")} from --var`;
+    // With references it is shown as written, since another var or a secret may fill them.
+    const written = assignments.findLast((line) => line.name === name && line.value !== undefined)?.value;
+    if (written !== undefined) {
+      const isPlain = typeof value === "string" && !/^[^'].*\$|^\$/s.test(written);
+      return `it is ${shown(isPlain ? value : written)} from ${template?.file}`;
+    }
+    const text = [...textsIn(documents), ...assignments.map((line) => line.value)].join("\n").replaceAll("$$", "");
+    if (new RegExp(`\\$${name}\\b|\\$\\{${name}(\\}|:?\\?)`).test(text)) return "nodes will refuse the stack";
+    const defaults = [...text.matchAll(new RegExp(`\\$\\{${name}:?-((?:[^{}]|\\{[^{}]*\\})*)\\}`, "g"))];
+    const distinct = [...new Set(defaults.map(([, fallback = ""]) => shown(fallback)))];
+    return distinct.length > 0
+      ? `it is ${distinct.join(" or ")} from the default in the Compose file`
+      : "it stays unset";
+  };
+  return new Map(manifest.vars.filter((name) => !secrets.includes(name)).map((name) => [name, instead(name)]));
 }

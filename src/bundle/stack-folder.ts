@@ -5,7 +5,6 @@ import { checkStackName, normaliseStackName, STACK_NAME } from "../core/names.ts
 import type { Disk } from "../platform/disk.ts";
 import { composeFilesOf, type Mapping } from "./compose-files.ts";
 import { type Assignment, ENV_FILE, parseEnvFile, TEMPLATE_FILES } from "./env-template.ts";
-import { featuresUsedBy } from "./features.ts";
 import { readFirst } from "./folder.ts";
 import { workTreeOf } from "./git.ts";
 import { IgnoreRules } from "./ignore-rules.ts";
@@ -19,6 +18,7 @@ import { composeFilesIn, profilesIn, projectNameIn } from "./project-settings.ts
 import { type Selection, selectFiles } from "./select-files.ts";
 import { entriesOf, parseSettings, SETTINGS_FILES, type Settings } from "./settings.ts";
 import { writtenPath } from "./stack-paths.ts";
+import { featuresUsedBy } from "./used-features.ts";
 import { activeServices, type Definition, loadProject, Scope } from "./uses/services.ts";
 import { SourceTree } from "./uses/source-tree.ts";
 import { type Use, usesOf } from "./uses/uses.ts";

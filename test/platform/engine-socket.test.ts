@@ -1,6 +1,6 @@
 import { describe, expect, onTestFinished, test } from "vitest";
 import { dockerEngine } from "../../src/platform/engine/docker.ts";
-import { engineEndpoint } from "../../src/platform/engine/endpoint.ts";
+import { engineEndpoint } from "../../src/platform/engine/socket.ts";
 import { tempDir } from "../lab/index.ts";
 import { listen } from "./servers.ts";
 

@@ -4,7 +4,7 @@ import { shortSha } from "../../core/text.ts";
 import { peekAgentState, storedSpecs } from "../../node/agent/memory.ts";
 import { enforcerOf } from "../../node/gates/placement/enforcer.ts";
 import { describeStanding, standingOf } from "../../node/gates/placement/standing.ts";
-import { type MountPlace, mountPlaces } from "../../node/stack/data/places.ts";
+import { type MountPlace, mountPlaces } from "../../node/stack/data/observe.ts";
 import { readStatus, type StackState } from "../../node/stack/status.ts";
 import type { NodeFlags } from "../../platform/config.ts";
 import { undiciHttp } from "../../platform/http/undici.ts";

@@ -1,3 +1,5 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
 import type { Readable } from "node:stream";
 import type { Dispatcher } from "undici";
 import call from "undici/lib/api/api-request.js";
@@ -7,7 +9,6 @@ import { capped, collect } from "../../core/chunks.ts";
 import { errnoOf, Failure, messageOf } from "../../core/failure.ts";
 import { clipped } from "../../core/text.ts";
 import { engineAddress } from "../compose/program.ts";
-import { type EngineEndpoint, engineEndpoint } from "./endpoint.ts";
 
 const TIMEOUT_MS = 20_000;
 /** Engine 20.10's, the oldest that tugd supports. Only a `newest` request goes beyond it. */
@@ -96,7 +97,7 @@ export class EngineSocket {
     if (first.statusCode !== 400 || own === tried || !/^\d+\.\d+$/.test(own)) return first;
     await first.body.dump().catch(() => undefined);
     const second = await this.#sendIn(own, path, request, signal);
-    // Refused again, it was the request that was wrong.
+    // If that is refused too, the request was wrong and not the version.
     if (second.statusCode !== 400) this.#version = own;
     return second;
   }
@@ -165,4 +166,44 @@ function refusal(status: number, body: string): Failure {
     .trim()
     .replace(/\.$/, "");
   return new Failure("ENGINE_UNAVAILABLE", `The Docker engine answered ${status}${reason && `: ${reason}`}.`);
+}
+
+/** What Docker's own clients take for a `tcp://` address with no port. */
+const TCP_PORT = 2375;
+
+export interface EngineEndpoint {
+  readonly origin: string;
+  /** Comes before every route, for an engine behind a proxy. */
+  readonly basePath: string;
+  readonly connect: { socketPath: string } | Partial<Record<"ca" | "cert" | "key", Buffer>>;
+}
+
+/** Reads `DOCKER_HOST` and the variables for TLS. */
+export function engineEndpoint(address: string, env: NodeJS.ProcessEnv): EngineEndpoint {
+  const socketPath = /^unix:\/\/(.+)$/.exec(address)?.[1];
+  if (socketPath) return { origin: "http://docker", basePath: "", connect: { socketPath } };
+  const [, host, port = TCP_PORT, path = ""] =
+    /^(?:tcp:\/\/)?(\[[\da-f:.]+\]|[\w.-]*)(?::(\d+))?(\/.*)?$/i.exec(address) ?? [];
+  if (host === undefined || address.startsWith("/")) {
+    throw new Failure("DOCKER_MISSING", `tugd cannot use the engine at ${address}.`, {
+      remedy: "Run tugd on the engine's own host, with a unix:// or tcp:// address in DOCKER_HOST.",
+    });
+  }
+  return {
+    origin: `${env.DOCKER_TLS_VERIFY ? "https" : "http"}://${host || "localhost"}:${port}`,
+    basePath: path.replace(/\/+$/, ""),
+    connect: env.DOCKER_TLS_VERIFY ? certificates(env) : {},
+  };
+}
+
+function certificates(env: NodeJS.ProcessEnv): EngineEndpoint["connect"] {
+  const folder = env.DOCKER_CERT_PATH || env.DOCKER_CONFIG || join(env.HOME ?? "/", ".docker");
+  try {
+    return Object.fromEntries(["ca", "cert", "key"].map((name) => [name, readFileSync(join(folder, `${name}.pem`))]));
+  } catch (error) {
+    throw new Failure("DOCKER_MISSING", `The certificates for the Docker engine cannot be read: ${messageOf(error)}.`, {
+      remedy: "Put ca.pem, cert.pem and key.pem in DOCKER_CERT_PATH, or unset DOCKER_TLS_VERIFY.",
+      cause: error,
+    });
+  }
 }

@@ -1,12 +1,14 @@
 // Keeps the journal's knowledge of the data up to date.
 import { join } from "node:path";
 import { hashJson } from "../../../core/canonical-json.ts";
+import { toFailure } from "../../../core/failure.ts";
 import type { Container } from "../../../platform/engine/engine.ts";
 import type { DataPlace } from "../../../protocol/checkin.ts";
 import { stackContainers } from "../health/unlabelled.ts";
-import type { LockedStack, Stack } from "../stack.ts";
-import type { DataMount, Sighting } from "../state/data-notes.ts";
-import type { Journal } from "../state/journal.ts";
+import type { Node } from "../node.ts";
+import { type LockedStack, learnSecrets, type Stack, viewStack } from "../stack.ts";
+import type { Sighting } from "../state/data-notes.ts";
+import type { DataMount, Journal } from "../state/journal.ts";
 import { editsOf } from "./edits.ts";
 import { type Absence, type Circumstances, hasData, isPlain, type Look, track } from "./guards/missing-data.ts";
 import { lookAgain, lookAt, lookAtFolder, type Search } from "./look.ts";
@@ -158,4 +160,31 @@ async function witnessRemains({ node }: Stack, last: Sighting | undefined): Prom
   if (last?.path === undefined || last.witness === undefined) return false;
   const info = await node.disk.stat(join(last.path, last.witness)).catch(() => undefined);
   return info !== undefined && info.size > 0;
+}
+
+export interface MountPlace extends DataMount {
+  /** `null` for a volume that is gone, or whose files are out of sight, as on a share. */
+  readonly host_path: string | null;
+}
+
+/** Where on the host a stack's containers write, also while they are down. `null` when that cannot be told. */
+export async function mountPlaces(node: Node, name: string): Promise<MountPlace[] | null> {
+  try {
+    const stack = await viewStack(node, name);
+    await learnSecrets(stack);
+    const mounts = knownMounts(await stackContainers(stack), stack.journal.mounts);
+    // Replicas have the same mounts, but for their anonymous volumes.
+    const distinct = new Map(mounts.map((mount) => [[mount.service, mount.target, mount.source].join("\0"), mount]));
+    const places: MountPlace[] = [];
+    for (const [, { service, target, kind, source }] of [...distinct].sort(([a], [b]) => (a < b ? -1 : 1))) {
+      const path = kind === "folder" ? source : ((await node.engine.volume(source))?.path ?? null);
+      const shown = (text: string): string => node.redactor.redact(text);
+      places.push({ service, target: shown(target), kind, source: shown(source), host_path: path && shown(path) });
+    }
+    return places;
+  } catch (error) {
+    // The stack's state names the cause.
+    node.log.debug(`Could not list the mounts of ${name}: ${toFailure(error)}`);
+    return null;
+  }
 }

@@ -5,7 +5,7 @@ import { failures } from "../../../core/failures/table.ts";
 import { shortSha } from "../../../core/text.ts";
 import { TEMP_SUFFIX } from "../../../platform/disk.ts";
 import { type Forgotten, waitingSpec } from "../plan.ts";
-import { freeImages } from "../prepare/images/free.ts";
+import { freeImages } from "../prepare/images/pins.ts";
 import type { LockedStack } from "../stack.ts";
 import type { Journal } from "../state/journal.ts";
 import { type Release, readRelease } from "../state/release-record.ts";

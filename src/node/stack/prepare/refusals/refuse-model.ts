@@ -1,12 +1,13 @@
 import { relative } from "node:path";
 import { servicesOf } from "../../../../bundle/compose-files.ts";
+import { literalValue } from "../../../../bundle/env-template.ts";
 import type { Manifest } from "../../../../bundle/manifest.ts";
+import { canonicalJson } from "../../../../core/canonical-json.ts";
 import { Failure } from "../../../../core/failure.ts";
 import { nearest } from "../../../../core/text.ts";
 import type { AgentConfig } from "../../../../platform/config-schema.ts";
-import type { ComposeService } from "../render/compose-model.ts";
-import type { Loaded } from "../render/load.ts";
-import { hasStandIn } from "../render/placeholders.ts";
+import type { ComposeModel, ComposeService } from "../render/compose-model.ts";
+import { hasPlaceholder, type Loaded, type Variables } from "../render/load.ts";
 import type { Project } from "../render/project.ts";
 import { roleOf } from "../stage/services.ts";
 import { absentFiles, type Finding, notPacked, strayPaths } from "./bundle-paths.ts";
@@ -18,24 +19,24 @@ export interface ModelContext {
   readonly config: AgentConfig;
   /** Any value in the model may then hold a secret, or part of one. */
   readonly withSecrets: boolean;
-  /** Only then is a value that looks like a stand-in one: an author can write that word too. */
-  readonly withStandIns: boolean;
+  /** Only then is a value that looks like a placeholder one: an author can write that word too. */
+  readonly withPlaceholders: boolean;
 }
 
 /** The refusals that are judged on Compose's resolved model. */
 export async function refuseModel(project: Project, loaded: Loaded, context: ModelContext): Promise<void> {
   const { model } = loaded;
   const { manifest } = project.bundle;
-  const isKnown = ({ value }: Finding): boolean => !context.withStandIns || !hasStandIn(value);
+  const isKnown = ({ value }: Finding): boolean => !context.withPlaceholders || !hasPlaceholder(value);
   const describe = ({ where, value }: Finding): string => {
-    if (!value || context.withSecrets || hasStandIn(value)) return where;
+    if (!value || context.withSecrets || hasPlaceholder(value)) return where;
     const nearProject = where.includes("build") || where.endsWith(".file");
     return `${where} (${nearProject && value.startsWith("/") ? shortPath(project, value) : value})`;
   };
   const strays = strayPaths(project, model);
   if (strays.length > 0) throw outsideBundle(strays.map(describe));
 
-  // What a stand-in decides is judged again when the real value is in.
+  // What a placeholder decides is judged again when the real value is in.
   const privileges = manifest.allow_privileged
     ? []
     : (await refusedPrivileges(project, loaded, context.config)).filter(isKnown);
@@ -120,4 +121,45 @@ function refuseUnknownServices(manifest: Manifest, { model, documents }: Loaded)
       : `Did you mean \`${nearest(unknown.slice(0, 100), known)}\`?`;
     throw new Failure("MANIFEST_INVALID", `\`${key}\` names \`${unknown}\`, which is not a service.`, { remedy });
   }
+}
+
+// Under `trusted_keys` a hub chooses secrets and vars, and must not be able to choose code with them.
+
+const SIGNED_KEYS = [
+  ...["image", "platform", "build", "command", "entrypoint", "healthcheck"],
+  ...["pre_start", "post_start", "pre_stop", "provider"],
+];
+
+/** The secrets, and the vars whose value is not the bundle's own. */
+export function outsideValues(manifest: Manifest, { template, given, hidden }: Variables): Variables["hidden"] {
+  const own = new Map([
+    ...template.map((line) => [line.name, literalValue(line)] as const),
+    ...Object.entries(manifest.values),
+  ]);
+  return new Map([...[...given].filter(([name, value]) => value !== own.get(name)), ...hidden]);
+}
+
+/** `asSigned` was resolved with placeholders for every outside value, so what differs from it depends on one. */
+export function refuseAltered(asSigned: ComposeModel | undefined, model: ComposeModel): void {
+  const remedy = "Put the value in the bundle (`publish --var`), or pass it through `environment` or a Compose secret.";
+  if (!asSigned) {
+    const fact = "This node has `trusted_keys`, and Compose cannot resolve the stack without its secrets and vars";
+    throw new Failure("BUNDLE_UNSIGNED", `${fact}, so tugd cannot tell what they alter.`, { remedy });
+  }
+  const altered = Object.keys({ ...asSigned.services, ...model.services }).flatMap((name) => {
+    const [signed, actual] = [asSigned.services[name], model.services[name]];
+    if (!signed || !actual) return [`services.${name}`];
+    const [expected, found] = [codeOf(signed), codeOf(actual)];
+    return Object.keys(expected)
+      .filter((key) => hasPlaceholder(expected[key]) || canonicalJson(expected[key]) !== canonicalJson(found[key]))
+      .map((key) => `services.${name}.${key}`);
+  });
+  if (altered.length === 0) return;
+  const fact = `This node has \`trusted_keys\`, and a secret or var would alter what was signed: ${listed(altered)}.`;
+  throw new Failure("BUNDLE_UNSIGNED", fact, { remedy });
+}
+
+function codeOf(service: ComposeService): Record<string, unknown> {
+  const images = (service.volumes ?? []).filter(({ type }) => type === "image");
+  return { ...Object.fromEntries(SIGNED_KEYS.map((key) => [key, service[key]])), volumes: images };
 }

@@ -6,28 +6,26 @@ import { projectAssignments } from "../../../../bundle/stack-folder.ts";
 import { decodeText } from "../../../../core/decode.ts";
 import { Failure, isFailure } from "../../../../core/failure.ts";
 import type { SecretValues } from "../../../../core/secret.ts";
-import { refuseModel } from "../refusals/refuse-model.ts";
-import { outsideValues, refuseAltered } from "../refusals/signed-parts.ts";
+import { outsideValues, refuseAltered, refuseModel } from "../refusals/refuse-model.ts";
 import { envIncomplete } from "./compose-errors.ts";
 import type { ComposeModel } from "./compose-model.ts";
 import { envTexts } from "./env-text.ts";
-import { type Loaded, loadProject } from "./load.ts";
-import { loadWithStandIns, type StoodIn, type Variables } from "./placeholders.ts";
+import { type EnvAndModel, type Loaded, loadProject, loadWithPlaceholders, type Variables } from "./load.ts";
 import { Project, type ProjectPlace, type RenderTools } from "./project.ts";
 
 export interface RenderRequest extends ProjectPlace {
-  /** Only those that the manifest lists are used. `undefined` gives them stand-ins, as no node is known. */
+  /** Only those that the manifest lists are used. `undefined` gives them placeholders, as no node is known. */
   readonly vars: Readonly<Record<string, string>> | undefined;
-  /** These of them get stand-ins all the same. */
+  /** These of them get placeholders all the same. */
   readonly unknownVars?: readonly string[];
-  /** `undefined` before the lease: they get stand-ins, and the model is good for its refusals alone. */
+  /** `undefined` before the lease: they get placeholders, and the model is good for its refusals alone. */
   readonly secrets: SecretValues | undefined;
 }
 
 export interface Rendered {
   /**
    * Holds secret values, with `$` unescaped. Every path into the bundle is absolute, under `projectDir`. With
-   * stand-ins it has no services when Compose cannot resolve it without the real values.
+   * placeholders it has no services when Compose cannot resolve it without the real values.
    */
   readonly model: ComposeModel;
   readonly envText: string;
@@ -41,16 +39,16 @@ export async function renderModel(tools: RenderTools, request: RenderRequest): P
   await project.layOut();
   // First, so that the real `.env` is the one that stays in the project.
   const outside = request.config.trusted_keys ? outsideValues(request.bundle.manifest, variables) : undefined;
-  const asSigned = outside?.size ? await loadWithStandIns(project, { ...variables, hidden: outside }) : undefined;
+  const asSigned = outside?.size ? await loadWithPlaceholders(project, { ...variables, hidden: outside }) : undefined;
 
   const withSecrets = request.secrets !== undefined && request.secrets.size > 0;
   const { loaded, envText } = withSecrets
     ? await loadWithSecrets(project, variables)
-    : await loadWithStandIns(project, variables);
+    : await loadWithPlaceholders(project, variables);
   if (loaded) {
     if (asSigned) refuseAltered(asSigned.loaded?.model, loaded.model);
-    const withStandIns = !withSecrets && variables.hidden.size > 0;
-    await refuseModel(project, loaded, { config: request.config, withSecrets, withStandIns });
+    const withPlaceholders = !withSecrets && variables.hidden.size > 0;
+    await refuseModel(project, loaded, { config: request.config, withSecrets, withPlaceholders });
   }
   return { model: loaded?.model ?? { name: request.stack, services: {} }, envText, projectDir: project.dir };
 }
@@ -99,7 +97,7 @@ function withProjectName(variables: Variables, stack: string): Variables {
 }
 
 /** Compose's errors quote values, whole or in part. So a failure is told in the words of a run without the secrets. */
-async function loadWithSecrets(project: Project, variables: Variables): Promise<StoodIn & { loaded: Loaded }> {
+async function loadWithSecrets(project: Project, variables: Variables): Promise<EnvAndModel & { loaded: Loaded }> {
   const secrets = [...variables.hidden].map(([name, value]): [string, string] => [name, value ?? ""]);
   const env = envTexts(variables, new Map([...variables.given, ...secrets]));
   const result = await loadProject(project, env).catch((error: unknown) => {
@@ -108,7 +106,7 @@ async function loadWithSecrets(project: Project, variables: Variables): Promise<
   });
   if ("model" in result) return { loaded: result, envText: env.rendered };
 
-  await loadWithStandIns(project, variables);
+  await loadWithPlaceholders(project, variables);
   const { message } = result.failure;
   const names = secrets.map(([name]) => name);
   const empty = secrets.filter(([name, value]) => value === "" && message.includes(name)).map(([name]) => name);

@@ -5,7 +5,7 @@ import { followLinks, isPossiblePath, isWithin } from "../../../../bundle/paths.
 import { envPathOf } from "../../../../bundle/stack-paths.ts";
 import type { BundleFile, VerifiedBundle } from "../../../../bundle/types.ts";
 import { errnoOf } from "../../../../core/failure.ts";
-import { together } from "../../../../core/together.ts";
+import { together } from "../../../../core/queue.ts";
 import { CONFIG_TIMEOUT_MS, type Compose, requireFinished } from "../../../../platform/compose/compose.ts";
 import type { AgentConfig } from "../../../../platform/config-schema.ts";
 import type { Disk } from "../../../../platform/disk.ts";

@@ -6,8 +6,7 @@ import type { Stack } from "../../stack.ts";
 import { releasePaths } from "../../state/paths.ts";
 import { type Release, readRelease, readReleaseFile, releaseDir, SECRETS, SEEDS } from "../../state/release-record.ts";
 import { requireImages } from "../images/restore.ts";
-import { awaitExternals } from "../refusals/host.ts";
-import { refuseRollback } from "../refusals/rollback.ts";
+import { awaitExternals, refuseRollback } from "../refusals/host.ts";
 import { obtainBundle } from "./bundles.ts";
 import { MODEL } from "./model-file.ts";
 

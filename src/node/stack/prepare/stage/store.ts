@@ -1,7 +1,7 @@
 import { dirname, join } from "node:path";
 import { hashJson } from "../../../../core/canonical-json.ts";
+import { together } from "../../../../core/queue.ts";
 import { shortSha } from "../../../../core/text.ts";
-import { together } from "../../../../core/together.ts";
 import type { Disk } from "../../../../platform/disk.ts";
 import { writeStored } from "../../../../platform/stored-file.ts";
 import type { LockedStack } from "../../stack.ts";

@@ -1,12 +1,32 @@
 import { posix } from "node:path";
-import { listOf, mappingOf, servicesOf } from "./compose-files.ts";
+import { listOf, mappingOf, servicesOf, textsIn } from "./compose-files.ts";
 import { ENV_FILE, isComposeSetting } from "./env-template.ts";
+import { type Feature, LIMITS_FEATURE } from "./features.ts";
+import { isEssential } from "./modes.ts";
 import { isProjectSetting } from "./project-settings.ts";
 import type { StackProject } from "./stack-folder.ts";
-import { textsIn } from "./var-defaults.ts";
+
+/** What goes under a bundle's `requires`. It is apart from features.ts, which every tick loads for the names alone. */
+export function featuresUsedBy(project: StackProject): string[] {
+  const { manifest } = project;
+  const used: Record<Feature, boolean> = {
+    modes: manifest.modes?.some(isEssential) ?? false,
+    "all-variables": needsAllVariables(project),
+    folder: manifest.folder !== undefined,
+    may_be_unset: manifest.may_be_unset !== undefined,
+    verify: manifest.verify !== undefined,
+    watch_s: manifest.watch_s !== undefined,
+    // The hub asks these of an agent; no bundle does.
+    [LIMITS_FEATURE]: false,
+    pull: false,
+  };
+  return Object.entries(used)
+    .flatMap(([name, isUsed]) => (isUsed ? name : []))
+    .sort();
+}
 
 /** Whether an agent that drops COMPOSE_* and DOCKER_* variables, and reads one `.env`, would give containers other values. */
-export function needsAllVariables({ manifest, template, documents, variables }: StackProject): boolean {
+function needsAllVariables({ manifest, template, documents, variables }: StackProject): boolean {
   const assignments = template?.assignments ?? [];
   const given = [...manifest.vars, ...Object.keys(manifest.values), ...manifest.entries.map((entry) => entry.var)];
   const own = new Set([...given, ...assignments.map(({ name }) => name)]);
