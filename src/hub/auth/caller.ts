@@ -2,6 +2,7 @@ import { Failure } from "../../core/failure.ts";
 import type { Join } from "../../protocol/join.ts";
 import { ROLES, type Role } from "../../protocol/operator.ts";
 import type { Access } from "../../protocol/routes/contract.ts";
+import type { Db } from "../store/transaction.ts";
 
 export interface OperatorCaller {
   readonly kind: "operator";
@@ -95,4 +96,17 @@ function limited(caller: OperatorCaller, what: string, names: readonly string[])
 
 function forbidden(fact: string): Failure {
   return new Failure("FORBIDDEN", fact, { remedy: "Use another token; an admin makes one with `tugd token create`." });
+}
+
+/** Tells the nodes that a token may see: if it is limited to stacks, those that are assigned one of them or have it. */
+export async function nodeFilter(db: Db, caller: OperatorCaller): Promise<(nodeId: string) => boolean> {
+  if (!isLimited(caller)) return () => true;
+  const rows = await db
+    .selectFrom("assignments")
+    .select("node_id")
+    .where("stack", "in", caller.stacks)
+    .union(db.selectFrom("node_stacks").select("node_id").where("stack", "in", caller.stacks))
+    .execute();
+  const visible = new Set(rows.map((row) => row.node_id));
+  return (nodeId) => visible.has(nodeId);
 }

@@ -11,7 +11,7 @@ import { ADMIN_TOKEN_FILE, ensureAdminToken } from "../auth/tokens.ts";
 import { Reply, type Route, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import { keyringOf } from "../secrets/keyring.ts";
-import { usedBytes } from "../store/shrink.ts";
+import { usedBytes } from "../store/room.ts";
 import { acceptRestore } from "./accept.ts";
 import { withScratch } from "./place.ts";
 import { reviewOf } from "./review.ts";

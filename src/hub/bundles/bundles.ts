@@ -9,7 +9,7 @@ import { keyringOf } from "../secrets/keyring.ts";
 import { envLock } from "../stacks/lookup.ts";
 import type { TenancyTables } from "../stacks/tables.ts";
 import { diskFull, isDiskFull } from "../store/failures.ts";
-import { shrink } from "../store/shrink.ts";
+import { shrink } from "../store/room.ts";
 import type { Db, Tx } from "../store/transaction.ts";
 import {
   ArchiveWriter,

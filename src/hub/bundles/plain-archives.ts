@@ -3,7 +3,7 @@ import { messageOf } from "../../core/failure.ts";
 import type { Log } from "../../platform/log.ts";
 import type { TenancyTables } from "../stacks/tables.ts";
 import { hasTable, type Migrations, required } from "../store/migrate.ts";
-import { shrink, usedBytes } from "../store/shrink.ts";
+import { shrink, usedBytes } from "../store/room.ts";
 import type { Store } from "../store/store.ts";
 import type { Db, Tx } from "../store/transaction.ts";
 import { isKept, sealChunk } from "./archives.ts";

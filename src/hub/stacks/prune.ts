@@ -1,7 +1,7 @@
 import { removeArchive } from "../bundles/archives.ts";
 import { pruneEvents } from "../fleet/events.ts";
 import type { Hub } from "../hub.ts";
-import { shrink } from "../store/shrink.ts";
+import { shrink } from "../store/room.ts";
 import type { Tx } from "../store/transaction.ts";
 import { envLock } from "./lookup.ts";
 

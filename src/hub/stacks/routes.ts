@@ -1,9 +1,8 @@
 import type { Manifest } from "../../bundle/manifest.ts";
 import { Failure } from "../../core/failure.ts";
 import { stackApi } from "../../protocol/routes/stacks.ts";
-import { inScope, type OperatorCaller, requireReach, requireScope } from "../auth/caller.ts";
+import { inScope, nodeFilter, type OperatorCaller, requireReach, requireScope } from "../auth/caller.ts";
 import { withinPrivilege } from "../auth/privilege.ts";
-import { nodeFilter } from "../auth/visible.ts";
 import { bundleReply, findBundle, storeBundle } from "../bundles/bundles.ts";
 import { boundedBody } from "../http/input.ts";
 import { type Route, route } from "../http/route.ts";

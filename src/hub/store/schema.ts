@@ -1,5 +1,4 @@
-import { accessMigrations } from "../auth/migrations.ts";
-import type { AccessTables } from "../auth/tables.ts";
+import { type AccessTables, accessMigrations } from "../auth/tables.ts";
 import { type BackupTables, backupMigrations } from "../backup/tables.ts";
 import { archiveMigrations } from "../bundles/plain-archives.ts";
 import { type StatusTables, statusMigrations } from "../checkin/tables.ts";
@@ -8,8 +7,7 @@ import { type MetricsTables, metricsMigrations } from "../metrics/tables.ts";
 import { type PlacementTables, placementMigrations } from "../placement/tables.ts";
 import { rolloutMigrations } from "../rollouts/migrations.ts";
 import type { RolloutTables } from "../rollouts/tables.ts";
-import { vaultMigrations } from "../secrets/migrations.ts";
-import type { VaultTables } from "../secrets/tables.ts";
+import { type VaultTables, vaultMigrations } from "../secrets/tables.ts";
 import { tenancyMigrations } from "../stacks/migrations.ts";
 import type { TenancyTables } from "../stacks/tables.ts";
 import { type EventTables, eventMigrations } from "./event-log.ts";
