@@ -57,7 +57,6 @@ export const failures = {
   START_FAILED: rejected,
   UNHEALTHY: rejected,
   CRASH_LOOP: rejected,
-  VERIFY_FAILED: rejected,
   RESTORE_FAILED: rejected,
   DOWN_FAILED: mendable,
 

@@ -5,7 +5,6 @@ import { createQueue, type Queue } from "../../core/queue.ts";
 import type { Directive, StackStatus } from "../../protocol/checkin.ts";
 import { type Reply, readCheckinReply } from "../../protocol/checkin-reply.ts";
 import type { NodeSpec } from "../../protocol/spec.ts";
-import { steadinessOf } from "../stack/health/steadiness.ts";
 import type { View } from "../stack/observe.ts";
 import { LOG_TAIL_BYTES, type StackResult } from "../stack/result.ts";
 import { stackPaths } from "../stack/state/paths.ts";
@@ -61,18 +60,14 @@ function specOf(directive: Directive): NodeSpec {
 }
 
 /** Adds what a rollout of such a hub asks of the stacks that it is watching. */
-export function withUptimes(
-  { memory }: Agent,
-  views: readonly View[],
-  statuses: StackStatus[],
-): Promise<StackStatus[]> {
-  return Promise.all(
-    statuses.map(async (status, index) => {
-      const stack = views[index]?.stack;
-      if (!stack || !status.release_id || !memory.state.baking?.includes(status.name)) return status;
-      return { ...status, steadiness: await steadinessOf(stack, status.release_id).catch(() => ({ steady_ms: 0 })) };
-    }),
-  );
+export function withUptimes({ node, memory }: Agent, views: readonly View[], statuses: StackStatus[]): StackStatus[] {
+  return statuses.map((status, index) => {
+    if (!status.release_id || !memory.state.baking?.includes(status.name)) return status;
+    const { health, starts, loops } = views[index]?.observed.health ?? {};
+    const upMs = node.clock.now() - (starts?.lastMs ?? 0);
+    const crash_loop = loops && { detail: loops.fact, ago_ms: upMs };
+    return { ...status, steadiness: { steady_ms: health === "healthy" ? upMs : 0, crash_loop } };
+  });
 }
 
 /** Heartbeats go one after another. Side by side, each stack would keep a connection of its own open on the server. */

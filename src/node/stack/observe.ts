@@ -5,6 +5,7 @@ import { isDataAsNoted } from "./data/guards/data.ts";
 import { pendingLoss } from "./data/losses.ts";
 import { type DataState, observeData } from "./data/observe.ts";
 import { type HealthNow, observeHealth, unknownHealth } from "./health/now.ts";
+import { askOnce } from "./health/outside-checks.ts";
 import { withForeign } from "./health/unlabelled.ts";
 import type { Node } from "./node.ts";
 import { type Stack, stackOf, viewStack } from "./stack.ts";
@@ -88,4 +89,13 @@ export async function observe(stack: Stack, all?: Promise<Container[]>): Promise
     health: health ?? (current ? unknownHealth(errors.map(toFailure)[0]) : undefined),
   };
   return { stack, observed };
+}
+
+/** Adds the checks from outside. One that fails decides nothing yet, but calls for a closer look. */
+export async function observeAnswers({ stack, observed }: View): Promise<Observed> {
+  const { release, health, containers = [], paused } = observed;
+  if (!release?.manifest.verify || !health?.isUp || paused) return observed;
+  // An engine that is away is named by the next look at the containers.
+  const failed = await askOnce(stack, release, containers).catch(() => []);
+  return failed.length > 0 ? { ...observed, health: { ...health, settled: false } } : observed;
 }

@@ -3,9 +3,10 @@ import { hashJson } from "../../core/canonical-json.ts";
 import { EXIT } from "../../core/failures/policy.ts";
 import { failures } from "../../core/failures/table.ts";
 import { isApplied } from "../../protocol/status.ts";
+import type { CrashLoops } from "./health/crash-loops.ts";
 import type { Observed } from "./observe.ts";
 import { declaredVars, keyOf, lockstepOf, type Revision, revisionOf, type Spec } from "./spec.ts";
-import { appliedRelease, type Journal, remainingMs } from "./state/journal.ts";
+import { type Assigned, appliedRelease, type Journal, remainingMs } from "./state/journal.ts";
 
 export type Step =
   /** Tell a lockstep rollout what this node holds. */
@@ -18,6 +19,8 @@ export type Step =
   | { readonly kind: "finish" }
   | { readonly kind: "down"; readonly purge: boolean; readonly generation: number | null }
   | { readonly kind: "deploy"; readonly revision: Revision }
+  /** Undo the last deploy, which has ended in a crash loop. */
+  | { readonly kind: "roll-back"; readonly loops: CrashLoops; readonly back: Assigned }
   | { readonly kind: "repair" }
   /** Look for rotated secrets. `refreshed` is the generation of a `tugd refresh` that wants them rolled out. */
   | { readonly kind: "rotate"; readonly refreshed?: number | undefined }
@@ -40,6 +43,7 @@ export function plan(given: Spec, journal: Journal, observed: Observed, now: num
         journal.intent !== null && (journal.intent.kind === "down" || !goesDown) && { kind: "finish" },
         change,
         // A spec that is refused, held or waiting must not keep the running release from being looked after.
+        !goesDown && rollbackFor(journal, observed),
         !goesDown && needsRepair(journal, observed) && { kind: "repair" },
         rotationFor(spec, journal, observed, now),
       ];
@@ -131,6 +135,13 @@ function retryInMs(revision: Revision, { attempt }: Journal, now: number): numbe
   return failures[attempt.failure.code].retry === "republish" ? undefined : remainingMs(attempt, now);
 }
 
+function rollbackFor(journal: Journal, { health }: Observed): Step | undefined {
+  const { loops, stopped = [] } = health ?? {};
+  // It would start a container that is stopped for a backup, or whose data is missing.
+  const isFree = !journal.intent && stopped.length === 0 && journal.losses.start.length === 0;
+  return isFree && appliedRelease(journal) && loops?.back ? { kind: "roll-back", loops, back: loops.back } : undefined;
+}
+
 function needsRepair(journal: Journal, { health, dataChanged }: Observed): boolean {
   if (!health || health.health === "unknown") return false;
   return !health.settled || dataChanged || !appliedRelease(journal);
@@ -152,7 +163,8 @@ function rotationFor(spec: Spec, journal: Journal, observed: Observed, now: numb
 function rotationInMs(spec: Spec, journal: Journal, observed: Observed, now: number): number | undefined {
   const { release, health, config } = observed;
   const isWatched = spec.origin === "hub" && spec.fresh && spec.revision !== "absent" && !journal.held;
-  const isWell = health?.health === "healthy" && journal.losses.start.length === 0;
+  // An outdated secret may be the very reason why it crashes or answers wrongly.
+  const isWell = health?.isUp && journal.losses.start.length === 0;
   if (!isWatched || !isWell || appliedRelease(journal)?.origin !== "hub") return undefined;
   if (release?.manifest.entries.every(({ version }) => version)) return undefined;
   return remainingMs({ at: journal.rotation.checked_at, wait_ms: config.secret_check_s * 1000 }, now);
@@ -162,6 +174,10 @@ function rotationInMs(spec: Spec, journal: Journal, observed: Observed, now: num
 export function waitsMs(given: Spec, journal: Journal, observed: Observed, now: number): number[] {
   const spec = governingSpec(given, journal);
   const revision = revisionOf(spec);
-  const waits = [revision && retryInMs(revision, journal, now), rotationInMs(spec, journal, observed, now)];
+  const waits = [
+    revision && retryInMs(revision, journal, now),
+    rotationInMs(spec, journal, observed, now),
+    observed.health?.dueInMs,
+  ];
   return waits.flatMap((ms) => (ms ? [ms] : []));
 }

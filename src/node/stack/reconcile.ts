@@ -6,7 +6,7 @@ import { acceptLoss } from "./data/accept.ts";
 import { noteData } from "./data/observe.ts";
 import { storedSecrets, storeIfWaiting } from "./local-spec.ts";
 import type { Node } from "./node.ts";
-import { observe, observeStack, type View } from "./observe.ts";
+import { type Observed, observe, observeAnswers, observeStack, type View } from "./observe.ts";
 import { governingSpec, plan, type Step, waitsMs } from "./plan.ts";
 import { describeResult, failedResult, type StackResult, type StepResult, type Subject } from "./result.ts";
 import { revisionOf, type Sources, type Spec, type Target } from "./spec.ts";
@@ -17,6 +17,7 @@ import { cleanUp, forget } from "./steps/clean-up.ts";
 import { type DeployOptions, deploy } from "./steps/deploy.ts";
 import { takeDown } from "./steps/down.ts";
 import { finish } from "./steps/finish.ts";
+import { rollBackLate } from "./steps/late-rollback.ts";
 import { repairStack } from "./steps/repair.ts";
 import { followRotation } from "./steps/rotation.ts";
 
@@ -54,7 +55,7 @@ export async function reconcileStack(node: Node, spec: Spec, options: ReconcileO
   try {
     // Setting a damaged journal aside needs the lock.
     if (damage && damage.code !== "STATE_DAMAGED") throw damage;
-    const isIdle = !damage && !options.prune && plan(spec, stack.journal, observed, node.clock.now()).length === 0;
+    const isIdle = !damage && !options.prune && !(await nextStep(spec, view));
     if (isIdle) return await sumUp(spec, view, [], []);
     const wait = { waitMs: options.lockWaitMs ?? LOCK_WAIT_MS, signal: options.signal };
     return await withStack(node, spec.stack, wait, (locked) => runPlan(locked, spec, options));
@@ -65,6 +66,18 @@ export async function reconcileStack(node: Node, spec: Spec, options: ReconcileO
   }
 }
 
+/** The checks from outside are made only when there is nothing else to do, so they hold up no deploy. */
+async function nextStep(
+  spec: Spec,
+  view: View,
+  over: ReadonlySet<Step["kind"]> = new Set(),
+): Promise<Step | undefined> {
+  const { node, journal } = view.stack;
+  const first = (observed: Observed): Step | undefined =>
+    plan(spec, journal, observed, node.clock.now()).find(({ kind }) => !over.has(kind));
+  return first(view.observed) ?? (over.has("repair") ? undefined : first(await observeAnswers(view)));
+}
+
 /** Plans again after each step, since each changes what the next one finds. No kind of step runs twice. */
 async function runPlan(stack: LockedStack, given: Spec, options: ReconcileOptions): Promise<Reconciled> {
   const { clock } = stack.node;
@@ -73,7 +86,7 @@ async function runPlan(stack: LockedStack, given: Spec, options: ReconcileOption
   const waits: number[] = [];
   let view = await observe(stack);
   for (;;) {
-    const step = plan(given, stack.journal, view.observed, clock.now()).find(({ kind }) => !over.has(kind));
+    const step = await nextStep(given, { stack, observed: view.observed }, over);
     if (!step) break;
     over.add(step.kind);
     const spec = governingSpec(given, stack.journal);
@@ -136,6 +149,8 @@ async function runStep(
       const target = targetOf(stack, spec, options);
       return target && deploy(stack, target, { ...options, secrets, byHand: spec.fresh && spec.origin === "local" });
     }
+    case "roll-back":
+      return rollBackLate(stack, step.loops, step.back, signal);
     case "repair":
       return repairs(() => repairStack(stack, signal));
     case "rotate":
@@ -158,7 +173,10 @@ function targetOf(stack: LockedStack, spec: Spec, { fetch, rollout }: Sources): 
 }
 
 /** What a step tries to carry out. Looking after the release that runs is no attempt. */
-function askedBy({ kind }: Step, spec: Spec, { journal: { intent } }: LockedStack): Subject | undefined {
+function askedBy({ kind }: Step, spec: Spec, { journal }: LockedStack): Subject | undefined {
+  const { intent, current, watch } = journal;
+  if (kind === "roll-back" && current && !watch.deploy?.rotation)
+    return { sha: current.sha, generation: current.generation };
   if (kind === "deploy" || kind === "down") return subjectOf(spec);
   if (kind !== "finish" || !intent || (intent.kind === "deploy" && intent.rotation)) return undefined;
   return { sha: intent.kind === "deploy" ? intent.sha : null, generation: intent.generation };

@@ -44,6 +44,8 @@ export function statusOf(view: View, spec: Spec, working?: Attempt): Status {
       health: health.health,
       code: health.code,
       detail: node.redactor.redact(health.detail),
+      starts: health.starts?.hash,
+      one_way: health.oneWay,
     };
   const recorded = attemptOf(view, spec);
   // Most retries end where they begin, and must not make a failure come and go.

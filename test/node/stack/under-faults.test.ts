@@ -1,17 +1,19 @@
 import { expect, test } from "vitest";
 import { seedData } from "../../../src/node/stack/data/seed.ts";
-import { steadinessOf } from "../../../src/node/stack/health/steadiness.ts";
+import { observeHealth } from "../../../src/node/stack/health/now.ts";
 import { awaitVerdict } from "../../../src/node/stack/health/watch.ts";
 import { stackOf } from "../../../src/node/stack/stack.ts";
-import { releasePaths } from "../../../src/node/stack/state/paths.ts";
-import { releaseDir } from "../../../src/node/stack/state/release-record.ts";
+import { defaultConfig } from "../../../src/platform/config.ts";
 import { Computer } from "../../sim/host/computer.ts";
 import { World } from "../../sim/kernel/world.ts";
 
 function simulatedStack() {
   const world = new World(1);
   const computer = new Computer(world, "host");
-  const stack = stackOf({ ...computer.toolsOf(computer.spawn()), stateDir: "/var/lib/tugd" }, "shop");
+  const stack = stackOf(
+    { ...computer.toolsOf(computer.spawn()), stateDir: "/var/lib/tugd", config: defaultConfig() },
+    "shop",
+  );
   return { stack, computer, scheduler: world.scheduler };
 }
 
@@ -30,7 +32,7 @@ function startedBeforeTheClockWasSetBack() {
     vars: {},
     files: [],
     externals: [],
-    manifest: { stack: "shop", renderer: "compose", format: 1, settle_s: 5, healthy_timeout_s: 120 },
+    manifest: { stack: "shop", renderer: "compose", format: 1, jobs: [], settle_s: 5, healthy_timeout_s: 120 },
     services: { app: { ...service, writes_data: false, stop_grace_ms: 0 } },
   };
   return { stack, computer, scheduler, release };
@@ -38,9 +40,8 @@ function startedBeforeTheClockWasSetBack() {
 
 test("a container counts as steady for a bake, though the clock was set back after its start", async () => {
   const { stack, computer, scheduler, release } = startedBeforeTheClockWasSetBack();
-  const { record } = releasePaths(releaseDir(stack.paths, release.id));
-  computer.files.store(record, JSON.stringify({ format: 1, ...release }));
-  expect((await scheduler.drive(steadinessOf(stack, release.id))).steady_ms).toBeGreaterThan(3_600_000);
+  const { starts } = await scheduler.drive(observeHealth(stack, release, computer.dockerd.of("shop")));
+  expect(stack.node.clock.now() - starts.lastMs).toBeGreaterThan(3_600_000);
 });
 
 test("a container that stays up is healthy, though the clock was set back after its start", async () => {

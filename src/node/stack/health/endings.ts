@@ -35,7 +35,7 @@ export function causeOf(container: ContainerDetails, history: EngineHistory, sto
   return { kind: died ? "itself" : "unknown" };
 }
 
-function asksToStop({ action, signal = 0 }: PastEvent): boolean {
+export function asksToStop({ action, signal = 0 }: PastEvent): boolean {
   return action === "stop" || (action === "kill" && POLITE_SIGNALS.includes(signal));
 }
 

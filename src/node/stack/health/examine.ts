@@ -5,6 +5,8 @@ import type { Observed, Stop } from "./runs.ts";
 
 /** Docker restarts after 100, 200 and 400 ms, so a loop shows within a second, while one false start is forgiven. */
 export const CRASH_LOOP_RESTARTS = 3;
+/** After a run of this length the engine restarts a container at once, however often it has done so before. */
+const STEADY_RUN_MS = 10_000;
 const MAX_COMPLAINT_CHARS = 200;
 
 export interface Expectation {
@@ -26,6 +28,8 @@ export interface Finding {
     | "stopped"
     | "unhealthy"
     | "crashing"
+    /** It fails a check from outside, in a way that a restart cannot change. */
+    | "failing"
     | "frozen"
     | "hook-due"
     | "cut-off";
@@ -62,14 +66,16 @@ export function expectedServices(release: Release, finished: readonly string[]):
   return Object.entries(release.services).filter(([name, { role }]) => role !== "job" && !finished.includes(name));
 }
 
-/** For a release that has been running: a container with restarts behind it is in a loop as soon as it is seen to crash again. */
+/** For a release that has been running: a container with restarts behind it is in a loop as soon as it is seen to end quickly again. */
 export function runningExpectation(
   release: Release,
   finished: readonly string[],
   containers: readonly ContainerDetails[],
 ): Expectation {
-  const forgiven = ({ state, restartCount }: ContainerDetails): number =>
-    state === "restarting" ? 0 : Math.max(0, restartCount - CRASH_LOOP_RESTARTS + 1);
+  const forgiven = ({ state, restartCount, startedAtMs, finishedAtMs }: ContainerDetails): number =>
+    state === "restarting" && finishedAtMs - startedAtMs < STEADY_RUN_MS
+      ? 0
+      : Math.max(0, restartCount - CRASH_LOOP_RESTARTS + 1);
   return {
     release,
     finished,

@@ -4,20 +4,11 @@ import type { StoredFormat } from "../../../platform/stored-file.ts";
 import { nodeSpecSchema } from "../../../protocol/spec.ts";
 import { dataMountSchema, lossesSchema, NO_LOSSES, sightingSchema } from "./data-notes.ts";
 import { tagsSeenSchema } from "./image-record.ts";
+import { assignedSchema, NOTHING_WATCHED, releaseIdSchema, watchSchema } from "./watch.ts";
 
 export type { DataMount } from "./data-notes.ts";
+export { releaseIdSchema };
 
-export const releaseIdSchema = z.string().regex(/^[\w-]+$/);
-
-/** A release, with the spec that it answers. */
-const assignedSchema = z.object({
-  release: releaseIdSchema,
-  sha: z.string(),
-  generation: z.number().nullable(),
-  origin: z.enum(["hub", "local"]),
-  /** The key of that spec's revision. */
-  order: z.string().optional(),
-});
 export type Assigned = z.infer<typeof assignedSchema>;
 
 const storedFailureSchema = z
@@ -114,6 +105,7 @@ const journalSchema = z.object({
   passed: z.array(z.string()).default([]),
   /** The services whose `post_start` hooks have not ended well, each with the runs that are clear of that. */
   hooks_due: z.record(z.string(), z.array(z.string())).default({}),
+  watch: watchSchema.default(NOTHING_WATCHED),
   /** Where containers were last seen to keep their data. It outlives them. */
   mounts: z.array(dataMountSchema).default([]),
   /** What those places held. `null` until the first look, as in a journal that tugd 0.1 wrote. */

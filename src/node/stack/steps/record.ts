@@ -8,6 +8,7 @@ import { NO_LOSSES } from "../state/data-notes.ts";
 import type { Assigned, DeployIntent, Journal, StoredFailure } from "../state/journal.ts";
 import { readRelease } from "../state/release-record.ts";
 import { nextAttempt, outlastsRotation } from "./attempt.ts";
+import { watchAfterDeploy } from "./late-rollback.ts";
 
 const MAX_HISTORY = 1000;
 /** A bundle that failed after its jobs had run may be published again. */
@@ -60,6 +61,7 @@ export async function recordSuccess(stack: LockedStack, deployed: Assigned): Pro
     attempt: rotation && outlastsRotation(journal) ? journal.attempt : null,
     held: null,
     repairs: {},
+    watch: await watchAfterDeploy(stack, deployed),
     losses: NO_LOSSES,
     rotation: { ...journal.rotation, checked_at: node.clock.now(), pending, failed: null },
   });
@@ -87,7 +89,16 @@ export async function recordFailure(
   // A failed release must not make tugd forget where the last good one kept its data.
   const mounts =
     journal.healthy.length === 0 || runs.release !== intent.release ? await observeMounts(stack, runs.release) : {};
-  await stack.record({ ...mounts, current: assigned(runs), intent: null, held: null, attempt, losses: NO_LOSSES });
+  const watch = await watchAfterDeploy(stack, runs);
+  await stack.record({
+    ...mounts,
+    current: assigned(runs),
+    intent: null,
+    held: null,
+    attempt,
+    watch,
+    losses: NO_LOSSES,
+  });
   await noteDataAfterWork(stack, journal);
   stack.log.debug(outlook);
   return { result: "failed", work: "deploy", failure: reviveFailure(told) };

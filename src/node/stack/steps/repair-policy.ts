@@ -77,7 +77,7 @@ export function planRepairs(release: Release, broken: readonly Finding[], limits
  */
 export function waitsForStopped(release: Release, finding: Finding, resting: readonly Finding[]): boolean {
   const { service, state, stop } = finding;
-  const follows = ["unhealthy", "crashing", "cut-off"].includes(state) || (stop !== undefined && !stop.ours);
+  const follows = ["unhealthy", "crashing", "failing", "cut-off"].includes(state) || (stop !== undefined && !stop.ours);
   const needs = follows ? withDependencies(release, [service]) : [service];
   return resting.some((stopped) => needs.includes(stopped.service));
 }
@@ -90,6 +90,7 @@ function standsInForEngine({ services }: Release, { service, state, container }:
 function exemptionOf({ manifest, services }: Release, { service, state }: Finding): string | undefined {
   if (manifest.no_heal.includes(service)) return "it is listed under no_heal";
   if (state === "frozen") return "someone paused it";
+  if (state === "failing") return "a restart would not help";
   if (state === "crashing") return "the engine is restarting it";
   // A database that fails its check may be in the middle of a recovery.
   if ((state === "unhealthy" || state === "hook-due") && services[service]?.writes_data)

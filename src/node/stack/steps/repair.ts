@@ -3,6 +3,8 @@ import { isFailure, toFailure } from "../../../core/failure.ts";
 import { missingForUpkeep } from "../data/guards/data.ts";
 import { lossFailure } from "../data/losses.ts";
 import { noteDataAfterWork } from "../data/observe.ts";
+import { containerLogs } from "../health/container-logs.ts";
+import { crashLoops } from "../health/crash-loops.ts";
 import { explainEndings } from "../health/endings.ts";
 import {
   completedServices,
@@ -17,10 +19,13 @@ import {
   runningExpectation,
   summarise,
 } from "../health/examine.ts";
-import { isForeign } from "../health/unlabelled.ts";
+import { awaitNextExit, recordRuns } from "../health/exits.ts";
+import { observeHealth } from "../health/now.ts";
+import { checkFromOutside } from "../health/outside-checks.ts";
+import { isForeign, stackContainers } from "../health/unlabelled.ts";
 import { awaitVerdict, inspectStack } from "../health/watch.ts";
 import { observe } from "../observe.ts";
-import { failedResult, healthyResult, reviveFailure, type StepResult } from "../result.ts";
+import { ContainerFailure, failedResult, healthyResult, reviveFailure, type StepResult } from "../result.ts";
 import type { LockedStack, Stack } from "../stack.ts";
 import { appliedRelease } from "../state/journal.ts";
 import { type Release, readRelease } from "../state/release-record.ts";
@@ -48,15 +53,29 @@ export async function repairStack(
   const release = await readRelease(stack.node.disk, stack.paths, current.release);
   const losses = await missingForUpkeep(stack, release);
   if (losses.length > 0 && !appliedRelease(stack.journal)) return failedResult(lossFailure(stack, losses));
-  const result = await lookAfter(stack, release, {
-    signal,
-    purpose,
-    withheld: losses.map(({ mount }) => mount.service),
-  });
+  const withheld = losses.map(({ mount }) => mount.service);
+  const looked = await lookAfter(stack, release, { signal, purpose, withheld });
+  if (purpose === "heal") await awaitNextExit(stack, release, signal);
+  const result = await withCrashLoops(stack, release, looked);
   if (result.work) await noteDataAfterWork(stack, stack.journal);
   return losses.length > 0
     ? { ...failedResult(lossFailure(stack, losses)), work: result.work, dueInMs: result.dueInMs }
     : result;
+}
+
+function isLooping({ journal, node }: Stack, release: Release): boolean {
+  return crashLoops(journal.watch, { release, finished: [], ailing: [], now: node.clock.now() }) !== undefined;
+}
+
+/** A container that runs again is not healthy for that, if it keeps crashing. */
+async function withCrashLoops(stack: Stack, release: Release, result: StepResult): Promise<StepResult> {
+  if (!appliedRelease(stack.journal) || !isLooping(stack, release)) return result;
+  const containers = await stackContainers(stack);
+  const { loops, detail } = await observeHealth(stack, release, containers);
+  if (!loops) return result;
+  const crashing = containers.filter(({ service }) => loops.services.includes(service));
+  const failure = new ContainerFailure("UNHEALTHY", detail, { logs: await containerLogs(stack, crashing) });
+  return { ...result, result: "failed", failure, detail: result.failure && result.detail };
 }
 
 /** The `withheld` services lack their data. The others are looked after all the same. */
@@ -67,14 +86,17 @@ async function lookAfter(
 ): Promise<StepResult> {
   const containers = await inspectStack(stack);
   await noticeRestarted(stack, release, containers);
+  await recordRuns(stack, release, containers);
   const expected = runningExpectation(release, finishedOf(stack, release), containers);
   const now = examine(expected, containers, stack.node.clock.now());
-  if (!appliedRelease(stack.journal)) return inspectFailed(stack, release, now);
+  if (!appliedRelease(stack.journal))
+    return inspectFailed(stack, release, await checkFromOutside(stack, release, now, { signal }));
 
   let findings = await noteEndings(stack, release, now);
   if (!findings.every(isGood) && !findings.some(isBroken)) {
     findings = await noteEndings(stack, release, await awaitVerdict(stack, expected, signal, PATIENCE[purpose]));
   }
+  findings = await checkFromOutside(stack, release, findings, { signal });
   if (!findings.some(isBroken)) return resultFor(stack, release, findings);
 
   const limits = {
@@ -108,6 +130,7 @@ async function lookAfter(
 async function noteEndings(stack: LockedStack, release: Release, seen: readonly Finding[]): Promise<Finding[]> {
   const findings = await explainEndings(stack, release, seen);
   await recordEndings(stack, release, findings);
+  await recordRuns(stack, release, await inspectStack(stack));
   return findings;
 }
 
@@ -133,7 +156,7 @@ async function inspectFailed(stack: LockedStack, release: Release, findings: rea
     ({ state, service }) =>
       state === "well" || (state === "complete" && release.services[service]?.role === "one-shot"),
   );
-  if (current && jobsDone && up && findings.length > 0) {
+  if (current && jobsDone && up && findings.length > 0 && !isLooping(stack, release)) {
     await recordFinished(stack, release, completedServices(findings));
     return recordSuccess(stack, current);
   }
@@ -179,8 +202,8 @@ async function repair(
     const own = await noteEndings(stack, release, await awaitVerdict(stack, expected, signal, { only: services }));
     if (!own.every(isGood)) return failedResult(await unhealthy(stack, own));
     await countRepairs(stack, services, false);
-    const rest = await awaitVerdict(stack, expected, signal, PATIENCE[purpose]);
-    return resultFor(stack, release, await noteEndings(stack, release, rest));
+    const rest = await noteEndings(stack, release, await awaitVerdict(stack, expected, signal, PATIENCE[purpose]));
+    return resultFor(stack, release, await checkFromOutside(stack, release, rest, { signal, restarted: services }));
   });
 }
 

@@ -9,10 +9,12 @@ import {
   type Expectation,
   examine,
   expectedServices,
+  type Finding,
   isGood,
   lostHost,
   membersOf,
 } from "../health/examine.ts";
+import { awaitChecks } from "../health/outside-checks.ts";
 import { awaitVerdict, inspectStack, restartCounts } from "../health/watch.ts";
 import { requireImages } from "../prepare/images/restore.ts";
 import { readModel } from "../prepare/stage/model-file.ts";
@@ -111,6 +113,7 @@ export async function readyToStart(
 /** Makes the containers those of `release`, and waits until they are healthy. Safe to repeat after a crash. */
 export async function startRelease(stack: LockedStack, starting: Starting): Promise<void> {
   const { release, signal } = starting;
+  const sinceMs = stack.node.clock.now();
   // A full disk must not keep a release from being restored.
   await recordLateEndings(stack).catch(() => undefined);
   await guardStart(
@@ -145,7 +148,13 @@ export async function startRelease(stack: LockedStack, starting: Starting): Prom
   if (services.length > 0) await composeUp(stack, { expected, services, mode: "replace", before, signal });
 
   stack.enter("health");
-  const findings = await awaitVerdict(stack, expected, signal);
+  const awaitHealth = (): Promise<Finding[]> => awaitVerdict(stack, expected, signal);
+  const restart = async (stale: readonly ContainerDetails[]): Promise<void> => {
+    for (const container of stale) await stopForNow(stack, container);
+    const names = [...new Set(stale.map(({ service }) => service))];
+    await composeUp(stack, { expected, services: names, mode: "add", before: await inspectStack(stack), signal });
+  };
+  const findings = await awaitChecks(stack, release, { signal, sinceMs, awaitHealth, restart });
   if (!findings.every(isGood)) throw await unhealthy(stack, findings);
   await recordFinished(stack, release, completedServices(findings));
 }
