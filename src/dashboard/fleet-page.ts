@@ -103,14 +103,18 @@ function gridTable({ now, rows, columns }: Grid): Child {
 /** Tab goes from node to node; the arrow keys reach the cells. */
 function cell({ node_id, env_id }: Row, stack: string, found: Row["cells"][number] | undefined): Child {
   if (!found) return undefined;
-  const { state, code, running_sha } = found;
+  const { state, code, running_sha, health } = found;
   const attributes = {
     class: `cell ${toneOf(state)}`,
     href: href(["stacks", env_id, stack], { node: node_id }),
     tabindex: -1,
     "aria-label": `${stack} on ${node_id}: ${state}`,
   };
-  return h("a", attributes, h("b", {}, state), h("small", {}, code ?? running_sha?.slice(0, 7) ?? "–"));
+  // `failed` alone does not say whether the release before still serves.
+  const runs = running_sha
+    ? [running_sha.slice(0, 7), health !== state && health].filter(Boolean).join(" ")
+    : "nothing runs";
+  return h("a", attributes, h("b", {}, state), code && h("small", {}, code), h("small", {}, runs));
 }
 
 function pager({ page, pages, columns_left_out }: Grid, query: Query): Child {

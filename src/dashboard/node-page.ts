@@ -30,12 +30,16 @@ export const nodePage: Page = async ([id = ""]) => {
     each.stack,
     each.service,
     h("code", {}, each.image),
-    containerState(each),
+    node.state === "online" ? containerState(each) : badge("unknown"),
   ];
   return {
     title: id,
     content: [
-      heading(id, badge(node.state), node.state === "offline" && quiet("Everything below is what it last reported.")),
+      heading(
+        id,
+        badge(node.state),
+        node.state === "offline" && quiet("What runs there now is unknown. The rest is what it last reported."),
+      ),
       nodeFacts(detail),
       section("Stacks", table(["Stack", ...STANDING], stacks, stackRow, "It has no stacks.")),
       section(
@@ -52,16 +56,22 @@ export const nodePage: Page = async ([id = ""]) => {
   };
 };
 
-export const STANDING = ["State", "Running", "Assigned", "Since", "Detail"];
+export const STANDING = ["State", "Running", "Last attempt", "Assigned", "Since", "Detail"];
 
 export function standing(now: number, view: NodeStack): Child[] {
   const rotated = view.secrets_pending.length > 0 ? ` Waiting for a refresh: ${view.secrets_pending.join(", ")}.` : "";
+  const { running, attempt } = view;
   return [
     [badge(view.state), view.frozen && [" ", badge("frozen")]],
-    sha(view.running_sha),
+    running ? [sha(running.sha), " ", badge(running.health)] : quiet("nothing"),
+    attempt ? [attempt.sha ? sha(attempt.sha) : "down", " ", badge(attempt.state), " ", attempt.step] : quiet("–"),
     sha(view.desired_sha),
     view.since === null ? quiet("–") : ago(now, view.since),
-    reason(view.code, view.detail + rotated),
+    [
+      reason(view.code, view.detail + rotated),
+      running?.health === "unhealthy" && !view.detail.includes(running.detail) && reason(running.code, running.detail),
+      attempt?.cause && h("pre", { tabindex: 0, "aria-label": "Cause" }, attempt.cause),
+    ],
   ];
 }
 

@@ -17,8 +17,8 @@ export type Page = (params: readonly string[], query: Query) => Promise<View>;
 const TONES = {
   bad: "failed halted error unhealthy dead restarting violation fenced",
   warn: "unknown offline stopped waiting paused reverting returning returned aborted warn exited frozen",
-  busy: "pending running committed activating active certified starting pulling pulled draining reserved",
-  good: "healthy online completed applied done up cleared selected",
+  busy: "working held pending running committed activating active certified starting pulling pulled draining reserved",
+  good: "succeeded healthy online completed applied done up cleared selected",
 };
 
 export function toneOf(state: string): string {

@@ -42,18 +42,21 @@ function noneIfNeverPublished(error: unknown): Pick<History, "changes"> {
 }
 
 function changeRow(now: number, change: History["changes"][number]): Child[] {
-  const { succeeded, failed, failures } = change;
+  const { succeeded, failed, failures, rollout_id } = change;
   const outcome = [
     failed > 0 && [badge("failed", `${failed} failed`), " "],
     succeeded > 0 && badge("done", `${succeeded} succeeded`),
-    failed + succeeded === 0 && quiet("no reports"),
+    failed + succeeded === 0 && quiet("no answers"),
     failures.map(({ node_id, code, detail }) =>
       h("div", { class: "failure" }, nodeLink(node_id), reason(code, detail)),
     ),
   ];
   return [
     change.generation,
-    change.kind,
+    [
+      change.kind,
+      rollout_id && [" ", h("a", { href: href(["rollouts", rollout_id]) }, badge(change.outcome ?? "running"))],
+    ],
     sha(change.sha),
     change.actor,
     ago(now, change.at),

@@ -8,6 +8,11 @@ export interface NodeProgress {
   readonly state: NodeStackView["state"] | "superseded" | "revoked";
   readonly code: string | null;
   readonly detail: string;
+  /** The step that it is in, or failed in. */
+  readonly step?: string | null;
+  /** The last lines of the container or job that failed. */
+  readonly cause?: string | null;
+  readonly running?: NodeStackView["running"];
 }
 
 /**
@@ -23,14 +28,16 @@ export function progressOf(change: ChangeResult, views: readonly NodeStackView[]
     if (view.desired_sha !== sha || view.generation < (change.generation ?? 0)) {
       return { ...lost, state: "superseded", detail: `Generation ${view.generation} took this change's place.` };
     }
-    const { state, code, detail } = view;
-    const unfinished = view.online ? "pending" : "offline";
-    const outcome =
-      state === (sha ? "healthy" : "down")
-        ? "done"
-        : state === "failed" || state === "released"
-          ? "failed"
-          : unfinished;
-    return { node_id, outcome, state, code, detail };
+    const { state, code, detail, running, online } = view;
+    // An attempt at an earlier change says nothing of this one.
+    const attempt = view.attempt?.generation === view.generation ? view.attempt : null;
+    const cause = state === "failed" ? (view.attempt?.cause ?? null) : null;
+    const told = { node_id, state, code, detail, running, step: attempt?.step ?? null, cause };
+    // What runs on a silent node is unknown, but an answer that it gave before stands.
+    const hasAnswered = !online && state === "unknown" && attempt?.state === "succeeded";
+    if (state === (sha ? "healthy" : "down") || hasAnswered)
+      return { ...told, outcome: "done", detail: hasAnswered ? "" : detail };
+    if (state === "failed" || state === "released") return { ...told, outcome: "failed" };
+    return { ...told, outcome: online ? "pending" : "offline" };
   });
 }

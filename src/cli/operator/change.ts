@@ -7,7 +7,8 @@ import { commandLog, parsePairs, print, repeatable } from "../command.ts";
 import { type RolloutFlags, rolloutRequest } from "../rollout/flags.ts";
 import { usage } from "../usage.ts";
 import type { OperatorFlags } from "./connect.ts";
-import { count, notesOf } from "./format.ts";
+import { count } from "./format.ts";
+import { byNodes } from "./progress.ts";
 import type { WaitOptions } from "./wait.ts";
 
 // What `publish`, `rollback`, `refresh` and `down` share.
@@ -95,7 +96,7 @@ export async function followChange(
   }
   const { waitFor } = await import("./wait.ts");
   const { progress, failure } = await waitFor(hub, change, wait);
-  for (const note of notesOf(progress.filter(({ outcome }) => outcome === "done"))) log.warn(note);
+  for (const note of byNodes(progress.filter(({ outcome }) => outcome === "done"))) log.warn(`On ${note}`);
   const value = { ok: !failure, code: failure?.code, detail: failure?.detail, ...extra, ...change, progress };
   const offline = progress.filter((node) => node.outcome === "offline").map((node) => node.node_id);
   if (!failure && offline.length > 0) log.warn(`Offline, and to follow when they are back: ${someOf(offline)}.`);

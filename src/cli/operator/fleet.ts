@@ -4,9 +4,9 @@ import type { Fleet, NodeStackView, NodeView } from "../../protocol/fleet.ts";
 import { fleetApi } from "../../protocol/routes/fleet.ts";
 import { print, table } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
-import { age, brief, reason, shaCell } from "./format.ts";
+import { age, attemptWord, brief, reason, shaCell } from "./format.ts";
 
-const HEADER = ["ENV", "STACK", "NODE", "STATE", "FOR", "RUNNING", "SEEN", "DETAIL"];
+const HEADER = ["ENV", "STACK", "NODE", "STATE", "FOR", "RUNNING", "HEALTH", "ATTEMPT", "SEEN", "DETAIL"];
 
 export function define(command: Command): void {
   operatorCommand(command, "tugd fleet", "tugd fleet --env prod --stack shop")
@@ -41,7 +41,8 @@ export function stackTable(now: number, node: NodeView, views: readonly NodeStac
 
 function stackRow(now: number, view: NodeStackView, revoked: boolean): string[] {
   const notes = [
-    !view.online && !revoked && (view.seen_at === null ? "Has not checked in yet." : `Last known as ${view.state}.`),
+    view.seen_at === null && "Has not checked in yet.",
+    !view.online && view.seen_at !== null && view.state !== "unknown" && `Last known as ${view.state}.`,
     view.frozen && "Frozen.",
     view.action === "down" && view.state !== "down" && "Should be down.",
     view.desired_sha &&
@@ -50,6 +51,7 @@ function stackRow(now: number, view: NodeStackView, revoked: boolean): string[] 
       `Should run ${shaCell(view.desired_sha)}.`,
     view.secrets_pending.length > 0 && `Secrets pending \`tugd refresh\`: ${view.secrets_pending.join(", ")}.`,
     brief(reason(view)),
+    view.running?.health === "unhealthy" && !view.detail.includes(view.running.detail) && brief(reason(view.running)),
   ];
   // What a silent node last said may no longer be true.
   const [state, since] = view.online ? [view.state, view.since] : [revoked ? "unmanaged" : "offline", view.seen_at];
@@ -60,6 +62,8 @@ function stackRow(now: number, view: NodeStackView, revoked: boolean): string[] 
     state,
     age(now, since),
     shaCell(view.running_sha),
+    view.running?.health ?? "-",
+    view.attempt ? attemptWord(view.attempt) : "-",
     age(now, view.seen_at),
     notes.filter(Boolean).join(" "),
   ];
@@ -74,8 +78,7 @@ function idleRows({ now, nodes, stacks }: Fleet): string[][] {
       "-",
       node.node_id,
       node.state === "online" ? "idle" : node.state,
-      "-",
-      "-",
+      ...["-", "-", "-", "-"],
       age(now, node.seen_at),
       "",
     ]);

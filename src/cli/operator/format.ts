@@ -1,8 +1,8 @@
 import { formatAge } from "../../core/duration.ts";
-import { shortSha, someOf } from "../../core/text.ts";
+import { shortSha } from "../../core/text.ts";
+import type { NodeStackView } from "../../protocol/fleet.ts";
 
 const BRIEF_CHARS = 120;
-const NOTES_SHOWN = 20;
 
 export function age(now: number, at: number | null): string {
   return at === null ? "-" : formatAge(now - at);
@@ -40,11 +40,12 @@ export function count(number: number, noun: string): string {
   return `${number} ${noun}${number === 1 ? "" : "s"}`;
 }
 
-/** What nodes that succeeded had to add. Most say the same, and share a line. */
-export function notesOf(nodes: readonly { readonly node_id: string; readonly detail: string }[]): string[] {
-  const sayers = new Map<string, string[]>();
-  for (const { node_id, detail } of nodes) {
-    if (detail && !sayers.get(detail)?.push(node_id)) sayers.set(detail, [node_id]);
-  }
-  return [...sayers].slice(0, NOTES_SHOWN).map(([detail, ids]) => `On ${someOf(ids)}: ${detail}`);
+/** What runs there now, whatever became of the last attempt. */
+export function runningText(running: NodeStackView["running"] | undefined): string {
+  return running ? `${shortSha(running.sha)}, ${running.health}` : "nothing";
+}
+
+/** How an attempt went, or the step that it is in. */
+export function attemptWord({ state, step }: NonNullable<NodeStackView["attempt"]>): string {
+  return state === "working" ? (step ?? state) : state;
 }

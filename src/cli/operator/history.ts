@@ -14,7 +14,7 @@ export function define(command: Command): void {
       const rows = history.changes.map((change) => [
         String(change.generation),
         age(history.now, change.at),
-        change.kind,
+        change.rollout_id ? `${change.kind} (${change.rollout_id}, ${change.outcome ?? "open"})` : change.kind,
         shaCell(change.sha),
         change.actor,
         `${change.succeeded}/${change.node_count}`,

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { type NodeDetail, nodeSchema } from "../../protocol/fleet.ts";
+import { type NodeDetail, type NodeStackView, nodeSchema } from "../../protocol/fleet.ts";
 import type { AddNodeRequest } from "../../protocol/operator.ts";
 import { fleetApi } from "../../protocol/routes/fleet.ts";
 import { commandLog, confirmForGood, parsePairs, print, repeatable, table } from "../command.ts";
@@ -7,7 +7,8 @@ import { define as defineFence } from "../placement/fence.ts";
 import { usage } from "../usage.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
 import { stacksRunningOn, stackTable } from "./fleet.ts";
-import { age, pairsCell, reason, shaCell } from "./format.ts";
+import { age, pairsCell, reason, runningText, shaCell } from "./format.ts";
+import { quoted } from "./progress.ts";
 
 export function define(command: Command): void {
   command.addHelpText("after", "\nExample:\n  tugd node add web1 --env prod");
@@ -17,7 +18,7 @@ export function define(command: Command): void {
     .option("--env <env>", "only this environment")
     .action(list);
   operatorCommand(command.command("show <node>"), "tugd node show web1")
-    .description("Show a node's facts, its containers, and the log of what is failing")
+    .description("Show what fails on a node and why, then its facts, containers and logs")
     .action(async (nodeId: string, flags: OperatorFlags) => {
       const detail = await withHub(flags, (hub) => hub.call(fleetApi.showNode, { params: { node: nodeId } }));
       print(flags, detail, describe(detail));
@@ -91,24 +92,51 @@ function describe({ now, node, stacks, reports }: NodeDetail): string {
   };
   const factRows = Object.entries(facts).flatMap(([name, value]) => (value === null ? [] : [[name, String(value)]]));
   const containers = stacks.flatMap(({ stack, containers }) =>
-    (containers ?? []).map((each) => [stack, each.name, each.state, each.health ?? "-", each.image ?? "-"]),
+    (containers ?? []).map(({ name, state, health, image }) => [
+      ...[stack, name],
+      ...(node.state === "online" ? [state, health ?? "-"] : ["unknown", "-"]),
+      image ?? "-",
+    ]),
   );
-  const failures = stacks.flatMap(({ stack, state }) => {
-    // A rollback's report follows the failure at once, and must not hide why it was needed.
-    const recent = reports.filter((each) => each.stack === stack).slice(0, state === "failed" ? undefined : 2);
-    const report = recent.find((each) => each.result === "failed");
-    return report
-      ? [
-          `${stack} ${shaCell(report.sha)} failed ${age(now, report.at)} ago: ${reason(report)}\n${report.log_tail}`.trimEnd(),
-        ]
-      : [];
-  });
+  const failures = stacks.map((view) => ({ view, report: failedReport(view, reports) }));
+  const logs = failures.map(
+    ({ report }) => report?.log_tail && `The log of ${report.stack}:\n${report.log_tail.trimEnd()}`,
+  );
   return [
+    ...failures.map(({ view, report }) => troubleOf(now, view, report)),
     table(["node", node.node_id], factRows),
     ...(stacks.length > 0 ? [stackTable(now, node, stacks)] : []),
     ...(containers.length > 0 ? [table(["STACK", "CONTAINER", "STATE", "HEALTH", "IMAGE"], containers)] : []),
-    ...failures,
-  ].join("\n\n");
+    ...logs,
+  ]
+    .filter(Boolean)
+    .join("\n\n");
+}
+
+type NodeReport = NodeDetail["reports"][number];
+
+function failedReport(
+  { stack, state, attempt }: NodeStackView,
+  reports: readonly NodeReport[],
+): NodeReport | undefined {
+  const own = reports.filter((report) => report.stack === stack);
+  // A rollback's report follows the failure at once, and must not hide why it was needed.
+  const recent = state === "failed" || attempt?.state === "failed" ? own : own.slice(0, 2);
+  return recent.find(({ result }) => result === "failed");
+}
+
+/** What is wrong with the release that runs, and why the last attempt failed. Empty when neither is so. */
+function troubleOf(now: number, { stack, running, attempt }: NodeStackView, report: NodeReport | undefined): string {
+  const failed = attempt?.state === "failed" ? attempt : report;
+  const output = failed?.cause || report?.log_tail;
+  const isUnhealthy = running?.health === "unhealthy";
+  const lines = [
+    failed && `${stack} ${shaCell(failed.sha)} failed ${age(now, failed.at)} ago: ${reason(failed)}`,
+    output && quoted(output),
+    (failed || isUnhealthy) &&
+      `${stack} is running now: ${runningText(running)}. ${isUnhealthy ? reason(running) : ""}`,
+  ];
+  return lines.filter(Boolean).join("\n").trimEnd();
 }
 
 interface AddFlags extends OperatorFlags {

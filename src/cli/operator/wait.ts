@@ -9,7 +9,8 @@ import { fleetApi } from "../../protocol/routes/fleet.ts";
 import { commandLog } from "../command.ts";
 import { statusLine } from "../terminal.ts";
 import { untilAnswered } from "./connect.ts";
-import { count, reason } from "./format.ts";
+import { count, reason, runningText } from "./format.ts";
+import { byNodes, causeRemedy, type NodeStep, progressDisplay } from "./progress.ts";
 
 export interface WaitOptions {
   readonly timeoutMs: number;
@@ -23,16 +24,14 @@ export interface Waited {
 
 /** Short enough to notice soon that a node has fallen silent, which wakes no poll. */
 const POLL_S = 10;
-/** Above this, only failures get a line of their own. */
-const FEW_NODES = 20;
+const PENDING_NAMED = 20;
 /** Each look makes the hub read the whole stack, so a large fleet is looked at less often. */
 const PAUSE_MS_PER_NODE = 0.2;
-const FAILURES_SHOWN = 10;
 
 /** Follows a change until every node has answered it, or the time is up. */
 export async function waitFor(hub: OperatorClient, change: ChangeResult, options: WaitOptions): Promise<Waited> {
   const signal = AbortSignal.timeout(Math.min(options.timeoutMs, MAX_TIMER_MS));
-  const display = progressDisplay();
+  const display = progressDisplay(commandLog(), statusLine(), systemClock.elapsed);
   let progress = change.nodes.map(
     ({ node_id }): NodeProgress => ({ node_id, outcome: "pending", state: "pending", code: null, detail: "" }),
   );
@@ -50,7 +49,7 @@ export async function waitFor(hub: OperatorClient, change: ChangeResult, options
       if (!page) break;
       cursor = page.cursor;
       progress = progressOf(change, page.nodes);
-      display.show(progress);
+      display.show(progress.map(stepOf));
     }
   } finally {
     display.end();
@@ -74,52 +73,35 @@ function failureOf(
   options: WaitOptions,
 ): Failure | undefined {
   const failed = having(progress, "failed");
-  if (failed.length > 0) {
-    const lines = failed.slice(0, FAILURES_SHOWN).map((node) => `  ${node.node_id}: ${reason(node)}`);
-    return new Failure(
-      "DEPLOY_FAILED",
-      [`${stack} failed on ${failed.length} of ${count(progress.length, "node")}.`, ...lines].join("\n"),
-      {
-        remedy: `\`tugd node show ${failed[0]?.node_id}\` has the log.`,
-      },
+  const [first] = failed;
+  if (first) {
+    const lines = byNodes(
+      failed.map(({ running, ...node }) => ({
+        node_id: node.node_id,
+        detail: running === undefined ? reason(node) : `${reason(node)} Running now: ${runningText(running)}.`,
+      })),
     );
+    const heading = `${stack} failed on ${failed.length} of ${count(progress.length, "node")}.`;
+    const { node_id, cause } = failed.find((node) => node.cause) ?? first;
+    return new Failure("DEPLOY_FAILED", [heading, ...lines].join("\n  "), { remedy: causeRemedy(node_id, cause) });
   }
   if (isSettled(progress, options)) return undefined;
   const pending = having(progress, "pending", "offline").map((node) => `${node.node_id} (${wordFor(node)})`);
   return new Failure(
     "WAIT_TIMEOUT",
-    `The time is up, and ${stack} is still pending on ${someOf(pending, FEW_NODES)}.`,
+    `The time is up, and ${stack} is still pending on ${someOf(pending, PENDING_NAMED)}.`,
     {
       remedy: `The change stands. Follow it with \`tugd fleet --env ${env_id} --stack ${stack}\`.`,
     },
   );
 }
 
-function wordFor({ outcome, state }: NodeProgress): string {
-  return outcome === "offline" ? outcome : state;
+function wordFor({ outcome, state, step }: NodeProgress): string {
+  if (outcome === "offline") return outcome;
+  return state === "pending" ? (step ?? state) : state;
 }
 
-/** A line for each node that moves on. On a terminal, the tally stays beneath them. */
-function progressDisplay(): { show(progress: readonly NodeProgress[]): void; end(): void } {
-  const log = commandLog();
-  const status = statusLine();
-  const shown = new Map<string, string>();
-  const say = (key: string, line: string): void => {
-    if (shown.get(key) !== line) log.info(line);
-    shown.set(key, line);
-  };
-  return {
-    end: status.clear,
-    show(progress) {
-      status.clear();
-      for (const node of progress.length > FEW_NODES ? having(progress, "failed") : progress) {
-        const why = node.outcome === "pending" && node.detail ? `: ${node.detail}` : node.code ? `: ${node.code}` : "";
-        say(node.node_id, `${node.node_id}: ${wordFor(node)}${why}`);
-      }
-      const outcomes = ["done", "failed", "pending", "offline"] as const;
-      const tally = outcomes.map((outcome) => `${having(progress, outcome).length} ${outcome}`).join(", ");
-      if (status.live) status.show(tally);
-      else if (progress.length > FEW_NODES) say("", tally);
-    },
-  };
+function stepOf(node: NodeProgress): NodeStep {
+  const { node_id, outcome, code, detail } = node;
+  return { node_id, word: wordFor(node), detail: outcome === "pending" ? detail : (code ?? "") };
 }

@@ -1,20 +1,30 @@
 import { formatAge, MAX_TIMER_MS } from "../../core/duration.ts";
 import { Failure } from "../../core/failure.ts";
+import { someOf } from "../../core/text.ts";
 import { systemClock as clock } from "../../platform/clock.ts";
 import type { OperatorClient } from "../../platform/hub/operator.ts";
-import type { RolloutStatus } from "../../protocol/rollouts/operator.ts";
+import type { NodeStackView } from "../../protocol/fleet.ts";
+import type { RolloutNode, RolloutStatus } from "../../protocol/rollouts/operator.ts";
+import { fleetApi } from "../../protocol/routes/fleet.ts";
 import { rolloutApi } from "../../protocol/routes/rollouts.ts";
 import { commandLog, type JsonFlag, print } from "../command.ts";
 import { untilAnswered } from "../operator/connect.ts";
-import { notesOf } from "../operator/format.ts";
-import { type StatusLine, statusLine } from "../terminal.ts";
-import { showStatus } from "./show.ts";
+import { byNodes, causeRemedy, type NodeStep, type ProgressDisplay, progressDisplay } from "../operator/progress.ts";
+import { statusLine } from "../terminal.ts";
+import { type ShownRollout, showStatus } from "./show.ts";
 
 /** Short, because a node going offline signals nothing. */
 const POLL_S = 5;
 const REPLY_MS = 30_000;
 /** Keeps a large, busy rollout from being read again for every report. */
 const PAUSE_MS = 200;
+const PAUSE_MS_PER_NODE = 1;
+const RETRY_MS = 1000;
+/** For what is only added to the result. */
+const EXTRA_MS = 5000;
+const PENDING_NAMED = 20;
+
+type Views = ReadonlyMap<string, NodeStackView>;
 
 /** Shows each node's progress until the rollout ends, prints its status with `extra`, and fails unless it completed. */
 export async function waitForRollout(
@@ -23,29 +33,48 @@ export async function waitForRollout(
   flags: JsonFlag & { readonly timeoutMs: number; readonly timeout?: string | undefined },
   extra: object = {},
 ): Promise<void> {
-  const line = statusLine();
-  const tell = teller();
+  const display = progressDisplay(commandLog(), statusLine(), clock.elapsed);
   let waitedMs = 0;
   let status: RolloutStatus;
   // A lockstep that has begun to switch ends by its own deadline, which allows for a slow start.
   do {
-    status = await follow(hub, id, flags.timeoutMs, line, tell).finally(line.clear);
+    status = await follow(hub, id, flags.timeoutMs, display).finally(display.end);
     waitedMs += flags.timeoutMs;
   } while (flags.timeout === undefined && status.state === "active" && status.deadline_at);
-  const failure = failureOf(status, waitedMs);
-  for (const note of notesOf(status.nodes.filter(({ state }) => state === "healthy"))) commandLog().warn(note);
+  const failure = await failureOf(hub, status, waitedMs);
+  for (const note of byNodes(status.nodes.filter(({ state }) => state === "healthy"))) commandLog().warn(`On ${note}`);
   const verdict = { ok: !failure, code: failure?.code };
-  print(flags, { ...verdict, ...extra, ...status }, showStatus(status, clock.now()));
+  const shown = await withRunning(hub, status);
+  print(flags, { ...verdict, ...extra, ...shown }, showStatus(shown, clock.now(), { troubleOnly: true }));
   if (failure) throw failure;
 }
 
-function failureOf(status: RolloutStatus, timeoutMs: number): Failure | undefined {
+/** A rollout's record says how it went for each node. This adds what runs there now, if the hub can be asked. */
+export async function withRunning(hub: OperatorClient, status: RolloutStatus): Promise<ShownRollout> {
+  const params = { env: status.env_id, stack: status.stack };
+  const page = await hub.call(fleetApi.progress, { params, timeoutMs: EXTRA_MS }).catch(() => undefined);
+  const views = byNode(page?.nodes ?? []);
+  return { ...status, nodes: status.nodes.map((node) => ({ ...node, running: views.get(node.node_id)?.running })) };
+}
+
+function byNode(views: readonly NodeStackView[]): Views {
+  return new Map(views.map((view) => [view.node_id, view]));
+}
+
+async function failureOf(hub: OperatorClient, status: RolloutStatus, timeoutMs: number): Promise<Failure | undefined> {
   const { id, state, detail } = status;
   if (state === "completed") return undefined;
-  if (status.ended_at || state === "reverting")
-    return new Failure("ROLLOUT_FAILED", `Rollout ${id} did not complete. ${detail}`);
+  if (status.ended_at || state === "reverting") {
+    const failed = status.nodes.find((node) => node.state === "failed");
+    const remedy = failed && causeRemedy(failed.node_id, await causeOn(hub, failed.node_id, status));
+    return new Failure("ROLLOUT_FAILED", `Rollout ${id} did not complete. ${detail}`, { remedy });
+  }
   const pending = status.nodes.filter(({ state }) => ["queued", "waiting", "certified"].includes(state));
-  const names = pending.map((node) => node.node_id).join(", ") || "no node";
+  const names =
+    someOf(
+      pending.map((node) => node.node_id),
+      PENDING_NAMED,
+    ) || "no node";
   return new Failure(
     "WAIT_TIMEOUT",
     `Rollout ${id} is still ${state} after ${formatAge(timeoutMs)}. Pending: ${names}.`,
@@ -55,12 +84,20 @@ function failureOf(status: RolloutStatus, timeoutMs: number): Failure | undefine
   );
 }
 
+/** From the node's reports, for its last attempt is by now the way back. */
+async function causeOn(hub: OperatorClient, node: string, { stack, sha }: RolloutStatus): Promise<string | undefined> {
+  const shown = await hub.call(fleetApi.showNode, { params: { node }, timeoutMs: EXTRA_MS }).catch(() => undefined);
+  const own = shown?.reports.filter((report) => report.stack === stack && (!sha || report.sha === sha));
+  const report = own?.find(({ result }) => result === "failed");
+  return report?.cause || report?.log_tail;
+}
+
+/** The rollout says when it is over. The stack's status, which is followed beside it, only adds the nodes' steps. */
 async function follow(
   hub: OperatorClient,
   id: string,
   timeoutMs: number,
-  line: StatusLine,
-  tell: ReturnType<typeof teller>,
+  display: ProgressDisplay,
 ): Promise<RolloutStatus> {
   const signal = AbortSignal.timeout(Math.min(timeoutMs, MAX_TIMER_MS));
   const look = (after?: string, until?: AbortSignal): Promise<RolloutStatus> =>
@@ -71,31 +108,49 @@ async function follow(
       signal: until,
     });
   let status = (await untilAnswered(() => look(undefined, signal), signal)) ?? (await look());
-  while (!status.ended_at) {
-    const { cursor, nodes } = status;
-    line.clear();
-    tell(`Rollout ${id}`, `${status.state}. ${status.detail}`);
-    for (const { node_id, state, detail } of nodes) tell(`  ${node_id}`, detail ? `${state} (${detail})` : state);
-    line.show(tally(nodes));
-    await clock.sleep(PAUSE_MS);
-    const next = await untilAnswered(() => look(cursor, signal), signal);
-    if (!next) break;
-    status = next;
+  if (status.ended_at) return status;
+  let views: Views = new Map();
+  const show = (): void => display.show(status.nodes.map((node) => stepOf(node, views.get(node.node_id))));
+  const over = new AbortController();
+  void followStack(hub, status, over.signal, (latest) => {
+    views = latest;
+    show();
+  });
+  try {
+    while (!status.ended_at) {
+      const { cursor } = status;
+      display.say(`Rollout ${id}`, `${status.state}. ${status.detail}`);
+      show();
+      await clock.sleep(PAUSE_MS);
+      const next = await untilAnswered(() => look(cursor, signal), signal);
+      if (!next) break;
+      status = next;
+    }
+    show();
+    return status;
+  } finally {
+    over.abort();
   }
-  return status;
 }
 
-function tally(nodes: RolloutStatus["nodes"]): string {
-  const states = [...new Set(nodes.map(({ state }) => state))].sort();
-  return states.map((state) => `${nodes.filter((node) => node.state === state).length} ${state}`).join(", ");
+async function followStack(
+  hub: OperatorClient,
+  { env_id: env, stack }: RolloutStatus,
+  signal: AbortSignal,
+  onViews: (views: Views) => void,
+): Promise<void> {
+  for (let cursor: string | undefined; !signal.aborted; ) {
+    const input = { params: { env, stack }, query: { cursor, wait_s: POLL_S }, signal };
+    // The rollout's own poll tells of a hub that is away.
+    const page = await hub.call(fleetApi.progress, input).catch(() => undefined);
+    cursor = page?.cursor;
+    if (page && !signal.aborted) onViews(byNode(page.nodes));
+    await clock.sleep(page ? page.nodes.length * PAUSE_MS_PER_NODE : RETRY_MS, signal).catch(() => undefined);
+  }
 }
 
-/** Logs a subject's line when it differs from its last. */
-function teller(): (subject: string, text: string) => void {
-  const log = commandLog();
-  const told = new Map<string, string>();
-  return (subject, text) => {
-    if (told.get(subject) !== text) log.info(`${subject}: ${text}`);
-    told.set(subject, text);
-  };
+function stepOf({ node_id, state, detail }: RolloutNode, view: NodeStackView | undefined): NodeStep {
+  const attempt = view?.online && ["waiting", "certified", "returning"].includes(state) ? view.attempt : null;
+  if (attempt?.state === "working" && attempt.step) return { node_id, word: attempt.step, detail: attempt.detail };
+  return { node_id, word: state, detail };
 }

@@ -8,7 +8,7 @@ import { rolloutApi } from "../../protocol/routes/rollouts.ts";
 import { confirm, print } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "../operator/connect.ts";
 import { usage } from "../usage.ts";
-import { waitForRollout } from "./follow.ts";
+import { waitForRollout, withRunning } from "./follow.ts";
 import { defineReceipts } from "./receipts.ts";
 import { showAudit, showList, showStatus } from "./show.ts";
 
@@ -76,13 +76,13 @@ async function choose(hub: OperatorClient, flags: Flags): Promise<string> {
 
 async function status(hub: OperatorClient, id: string, flags: Flags): Promise<void> {
   if (flags.wait) return waitForRollout(hub, id, { ...flags, timeoutMs: parseDurationMs(flags.timeout ?? "15m") });
-  const reply = await hub.call(rolloutApi.status, { params: { id } });
+  const reply = await withRunning(hub, await hub.call(rolloutApi.status, { params: { id } }));
   print(flags, reply, showStatus(reply, Date.now()));
 }
 
 function control(verb: "pause" | "resume" | "abort"): Action {
   return async (hub, id, flags) => {
-    const reply = await hub.call(rolloutApi[verb], { params: { id } });
+    const reply = await withRunning(hub, await hub.call(rolloutApi[verb], { params: { id } }));
     print(flags, reply, showStatus(reply, Date.now()));
   };
 }

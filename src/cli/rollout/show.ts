@@ -1,10 +1,19 @@
 import { formatAge } from "../../core/duration.ts";
 import { shortSha } from "../../core/text.ts";
-import type { Audit, RolloutStatus, RolloutSummary, RoundStatus } from "../../protocol/rollouts/operator.ts";
+import type { NodeStackView } from "../../protocol/fleet.ts";
+import type {
+  Audit,
+  RolloutNode,
+  RolloutStatus,
+  RolloutSummary,
+  RoundStatus,
+} from "../../protocol/rollouts/operator.ts";
 import { table } from "../command.ts";
-import { brief } from "../operator/format.ts";
+import { brief, shaCell } from "../operator/format.ts";
+import { FEW_NODES, tally } from "../operator/progress.ts";
 
 const DETAIL_CHARS = 100;
+const TROUBLE = ["failed", "returning", "waiting"];
 
 function releaseOf({ sha }: RolloutSummary): string {
   return sha ? shortSha(sha) : "refresh";
@@ -28,7 +37,15 @@ export function showList(rollouts: readonly RolloutSummary[], nowMs: number): st
   return table(["ID", "ENV", "STACK", "KIND", "RELEASE", "STATE", "AGE", "DETAIL"], rows);
 }
 
-export function showStatus(status: RolloutStatus, nowMs: number): string {
+/** `running` is missing where it is not known. */
+export interface ShownRollout extends RolloutStatus {
+  readonly nodes: (RolloutNode & { readonly running?: NodeStackView["running"] })[];
+}
+
+/** With `troubleOnly`, many nodes are counted, and only the first that failed or are on their way get a row. */
+export function showStatus(status: ShownRollout, nowMs: number, { troubleOnly = false } = {}): string {
+  const counted = troubleOnly && status.nodes.length > FEW_NODES;
+  const troubled = TROUBLE.flatMap((word) => status.nodes.filter((node) => node.state === word));
   const { id, stack, env_id, kind, state, waves, deadline_at } = status;
   const left = (at: string): string => formatAge(Date.parse(at) - nowMs);
   const heading = [
@@ -37,15 +54,19 @@ export function showStatus(status: RolloutStatus, nowMs: number): string {
     waves && `Wave ${waves.begun} of ${waves.count}${waves.baked_at ? `, baked in ${left(waves.baked_at)}` : ""}.`,
     deadline_at && `Its deadline is in ${left(deadline_at)}.`,
     ...status.rounds.map(showRound),
+    counted && `Nodes: ${tally(status.nodes.map((node) => node.state))}.`,
   ];
-  const rows = status.nodes.map((node) => [
+  const rows = (counted ? troubled.slice(0, FEW_NODES) : status.nodes).map((node) => [
     node.node_id,
     String(node.wave ?? (node.witness ? "witness" : "member")),
     node.state,
-    node.prior_sha ? shortSha(node.prior_sha) : "-",
+    shaCell(node.prior_sha),
+    shaCell(node.running?.sha ?? null),
+    node.running?.health ?? "-",
     brief(node.detail, DETAIL_CHARS),
   ]);
-  return `${heading.filter(Boolean).join("\n")}\n\n${table(["NODE", waves ? "WAVE" : "ROLE", "STATE", "PRIOR", "DETAIL"], rows)}`;
+  const header = ["NODE", waves ? "WAVE" : "ROLE", "STATE", "PRIOR", "RUNNING", "HEALTH", "DETAIL"];
+  return heading.filter(Boolean).join("\n") + (rows.length > 0 ? `\n\n${table(header, rows)}` : "");
 }
 
 function showRound({ round, term, cause, roster, receipts, faults, clearance }: RoundStatus): string {

@@ -72,10 +72,11 @@ test("--wait exits 1 on a failure, and every view tells why, with what the node 
     expect(text).toContain("UNHEALTHY: web said \\u001b[2Jboom");
     expect(text).not.toContain("\u001b");
   }
-  expect(fleet.split("\n")[1]).toMatch(/^prod +shop +b +failed +\d+[sm] /);
+  expect(fleet.split("\n")[1]).toMatch(/^prod +shop +b +failed +\d+[sm] +[0-9a-f]{12} +healthy +failed /);
+  expect(stderr).toMatch(/Running now: [0-9a-f]{12}, healthy\.\n.*\n {2}\| the log\n$/);
   expect(events.trimEnd().split("\n").at(-1)).toMatch(/^\d+[sm] +error +node:b +stack.failed/);
   expect(history.split("\n")[1]).toMatch(/^3 +\d+[sm] +publish +[0-9a-f]{12} +admin +1\/2 +b: /);
-  expect(node).toContain("the log");
+  expect(node).toMatch(/^shop [0-9a-f]{12} failed .*\n {2}\| the log\n/);
 });
 
 test("a frozen stack refuses a publish and a change of vars, and still rolls back", async () => {
