@@ -2,14 +2,23 @@
 groups:
   - name: tugd
     rules:
-      - alert: TugdDeployFailed
-        expr: max by (env, stack) (tugd_stack_nodes{state="failed"}) > 0
+      - alert: TugdStackUnhealthy
+        expr: max by (env, stack) (tugd_stack_running_nodes{health="unhealthy"}) > 0
         for: 1m
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.stack }} has failed on {{ $value }} node(s) of {{ $labels.env }}."
+          summary: "{{ $labels.stack }} is unhealthy on {{ $value }} node(s) of {{ $labels.env }}."
           description: "`tugd fleet --env {{ $labels.env }}` says where and why."
+
+      - alert: TugdDeployFailed
+        expr: max by (env, stack) (tugd_stack_failed_attempts) > 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The last change to {{ $labels.stack }} has failed on {{ $value }} node(s) of {{ $labels.env }}."
+          description: "`tugd fleet --env {{ $labels.env }}` says why, and what runs there instead."
 
       - alert: TugdRolloutHalted
         expr: max by (env, stack) (tugd_rollout_state{state="halted"}) == 1

@@ -44,6 +44,11 @@ describeWith(["promtool"], "the alert rules", () => {
     expect((await scene.reserve("db", "placed")).status).toBe(200);
     await expectAlerts(await scrape(hub), []);
 
+    const heartbeat = (result: string) => a.report({ sha: fleet.old.sha, generation: 1, result });
+    await heartbeat("failed");
+    await expectAlerts(await scrape(hub), ['alertname="TugdStackUnhealthy", env="default", stack="shop"']);
+    await heartbeat("applied");
+
     await fleet.start({ waves: { sizes: "1,100%" } });
     await a.fail();
     await fleet.status();

@@ -15,7 +15,7 @@ import {
   withFacts,
   withReported,
 } from "./next-status.ts";
-import { attemptAt, CRASH_LOOP, isAbout, provenRelease, type SpecKey, type StatusRecord } from "./status.ts";
+import { CRASH_LOOP, isAbout, provenRelease, type SpecKey, type StatusRecord } from "./status.ts";
 
 type Release = Pick<Running, "sha" | "generation">;
 type Health = Pick<Running, "health" | "code" | "detail">;
@@ -42,13 +42,10 @@ export function fromCheckin(basis: Basis, told: StackStatus | undefined): Status
 
   const isNew = keyOf(release) !== keyOf(provenRelease(before));
   const attempt = attemptFrom(basis, told, isNew ? release : undefined);
-  const isBeingReplaced =
-    !told.paused &&
-    spec &&
-    !isAbout(spec, release) &&
-    !attemptAt(spec, { running: null, attempt: attempt && { ...attempt, at: 0 } });
+  const isHeldUp = told.paused || attempt?.state === "waiting" || isAbout(spec, attempt);
+  const isBeingReplaced = spec !== undefined && !isAbout(spec, release) && !isHeldUp;
   const known = isNew && isAbout(spec, release) ? serversIn(told.containers ?? []) : servers;
-  const health = healthFrom(basis, told, { servers: known, isNew, isBeingReplaced: Boolean(isBeingReplaced) });
+  const health = healthFrom(basis, told, { servers: known, isNew, isBeingReplaced });
   const steady_since = told.steadiness && Math.floor(basis.now - told.steadiness.steady_ms);
   // A check-in names no release that failed, though its containers are still there.
   const failed = before.running?.proven === false && told.containers?.length !== 0 ? before.running : null;
@@ -79,7 +76,7 @@ function releaseIn(spec: SpecKey | undefined, told: StackStatus | undefined): Re
     : undefined;
 }
 
-/** An agent that counts no generations is judged by its sha. 0 stands for what `tugd apply` started. */
+/** An agent that counts no generations is known by its sha. 0 stands for what `tugd apply` started. */
 function generationOf(spec: SpecKey | undefined, sha: string | null, told: number | null | undefined): number | null {
   return told === undefined && spec?.sha === sha ? spec.generation : told || null;
 }
@@ -233,7 +230,7 @@ function runningFrom({ before }: Basis, report: StoredReport, isOfHealth: boolea
 }
 
 /** Released agents end a failure with what ran at that moment, and repeat it for as long as the failure stands. */
-function inThePast(detail: string): string {
+export function inThePast(detail: string): string {
   return detail
     .replace(" was restored and now runs.", " was restored.")
     .replace(" stays for inspection:", " was left for inspection:")

@@ -19,7 +19,7 @@ export const MAX_NAME_CHARS = 200;
 /** Every row of the fleet may carry a cause. */
 const MAX_CAUSE_BYTES = 2000;
 
-/** A record, and what it is to be judged by. */
+/** A record, with the spec that it is to answer. */
 export interface Basis {
   readonly before: StatusRecord;
   readonly spec: (SpecKey & { readonly assigned_at: number }) | undefined;
@@ -144,9 +144,11 @@ export function isOvertaken({ before, spec }: Omit<Basis, "now">, { generation, 
 
 /** What only a report tells: the cause of a failure, and that there was a repair. */
 export function withReported(status: StatusRecord, report: StoredReport, now: number): StatusRecord {
-  const { sha, generation = null, work, cause } = report;
+  const { sha, generation = null, result, work, number, cause } = report;
   if (work === "heal") return { ...status, running: status.running && { ...status.running, steady_since: now } };
-  return cause ? { ...status, cause: { sha: work === "down" ? null : sha, generation, text: cause } } : status;
+  // A heartbeat repeats a failure without its cause.
+  if (!cause && (result !== "failed" || (!work && number === undefined))) return status;
+  return { ...status, cause: cause ? { sha: work === "down" ? null : sha, generation, text: cause } : undefined };
 }
 
 export function detailsIn(told: Details | undefined, generation: number | null): Pick<StatusRecord, keyof Details> {

@@ -38,7 +38,7 @@ const storedOf = prepared(selectStored);
 type Stored = Awaited<ReturnType<typeof storedOf>>[number];
 
 export async function receiveReport(hub: Hub, node: NodeRow, report: Report): Promise<void> {
-  const said = storedForm(report);
+  const said = storedForm(report, tellsStatus(node));
   const [stored] = await storedOf(hub, node.node_id, said.stack);
   const changed = hear(subjectOf(node, said, stored, hub.clock.now()), node, said) !== undefined;
   let isNews = false;
@@ -52,15 +52,19 @@ export async function receiveReport(hub: Hub, node: NodeRow, report: Report): Pr
   for (const area of hub.areas) if (area.onReport) await area.onReport(hub, node, report, changed);
 }
 
+function tellsStatus({ host }: NodeRow): boolean {
+  return supportsOf(host).includes(SPECS_FEATURE);
+}
+
 /** Cut down, not refused: the hub keeps many reports for each stack, but must hear how each deploy went. */
-function storedForm({ log_tail, age_ms: _, ...said }: Report): StoredReport {
+function storedForm({ log_tail, age_ms: _, ...said }: Report, namesCause: boolean): StoredReport {
   said.detail = storable(said.detail, MAX_DETAIL_CHARS);
   for (const field of ["sha", "code", "running_sha", "release_id", "previous_release_id"] as const) {
     const text = said[field];
     if (text) said[field] = text.slice(0, MAX_NAME_CHARS);
   }
   said.notes &&= [storable(said.notes.join(" "), MAX_DETAIL_CHARS)];
-  said.cause = said.result === "failed" ? causeIn(said.cause ?? (said.work ? log_tail : "")) : undefined;
+  said.cause = said.result === "failed" ? causeIn(said.cause ?? (said.work && !namesCause ? log_tail : "")) : undefined;
   if (JSON.stringify(said.kept_images ?? {}).length > MAX_DETAIL_CHARS) said.kept_images = undefined;
   let roomChars = MAX_CONTAINERS_CHARS;
   said.containers = said.containers.filter((container) => {
@@ -77,10 +81,11 @@ function subjectOf(node: NodeRow, { stack }: StoredReport, stored: Stored | unde
 }
 
 /** Nothing, for a report that has come before and for a heartbeat that changes nothing. */
-function hear(subject: Subject, { host }: NodeRow, said: StoredReport): Heard | undefined {
+function hear(subject: Subject, node: NodeRow, said: StoredReport): Heard | undefined {
   const { before } = subject;
-  const heard = (supportsOf(host).includes(SPECS_FEATURE) ? withReport : fromReport)(subject, said);
-  const isOneOff = said.work || said.number !== undefined || (heard.late && heard.ended?.state === "failed");
+  const sendsNoHeartbeats = tellsStatus(node);
+  const heard = (sendsNoHeartbeats ? withReport : fromReport)(subject, said);
+  const isOneOff = sendsNoHeartbeats || said.work || (heard.late && heard.ended?.state === "failed");
   if (!isOneOff) return JSON.stringify(heard.status) === JSON.stringify(before) ? undefined : heard;
   const id = sha256(JSON.stringify(said)).slice(0, 12);
   if (before.heard?.includes(id)) return undefined;

@@ -88,7 +88,8 @@ export async function saveStatus(tx: Tx, subject: Subject, status: StatusRecord)
   const isNews =
     attempt && hasEnded(attempt) && !(isAbout(attempt, before.attempt) && before.attempt?.state === attempt.state);
   if (isNews && (await recordOutcome(tx, subject, attempt))) tx.event(endingEvent(subject, attempt));
-  if (running?.code === CRASH_LOOP && before.running?.code !== CRASH_LOOP) await recordFailure(tx, subject, running);
+  if (running?.code === CRASH_LOOP && !(before.running?.code === CRASH_LOOP && isAbout(running, before.running)))
+    await recordFailure(tx, subject, running);
   for (const event of differences(before, status))
     tx.event({ ...eventBy(node, event.kind, event.detail, stack), ...event });
   tx.wake(topics.stack(env_id, stack));

@@ -1,7 +1,7 @@
 import type { Generated, Kysely, Selectable } from "kysely";
 import type { StackStatus } from "../../protocol/checkin.ts";
 import { type Migrations, required } from "../store/migrate.ts";
-import { fromCheckin, fromReport } from "./inbound.ts";
+import { fromCheckin, fromReport, inThePast } from "./inbound.ts";
 import { causeIn, type StoredReport } from "./next-status.ts";
 import { failureColumns } from "./outcomes.ts";
 import { readStatus, type StatusRecord } from "./status.ts";
@@ -119,7 +119,7 @@ async function outcomesFromReports(
       sha,
       failed: Number(failed),
       reported: 1,
-      ...(failed && failureColumns(said, at)),
+      ...(failed && failureColumns({ ...said, detail: inThePast(said.detail) }, at)),
     });
   }
   if (outcomes.size > 0)

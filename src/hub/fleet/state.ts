@@ -3,7 +3,7 @@ import type { NodeStackView, NodeView, StackState } from "../../protocol/fleet.t
 import { attemptAt, isAbout, runsSpec, type SpecKey, type StatusRecord } from "../checkin/status.ts";
 
 type Word = Pick<NodeStackView, "state" | "code" | "detail" | "since">;
-export type Standing = Word & Pick<NodeStackView, "running" | "attempt" | "running_sha" | "secrets_pending">;
+export type StatusView = Word & Pick<NodeStackView, "running" | "attempt" | "running_sha" | "secrets_pending">;
 
 export interface Known {
   readonly node: NodeView["state"];
@@ -16,7 +16,7 @@ export interface Known {
 const UNMANAGED =
   "Its node is revoked, so it runs on unmanaged. If the host is gone, say so with `tugd node fence --destroyed`.";
 
-export function standingOf(known: Known): Standing {
+export function statusView(known: Known): StatusView {
   const { node, spec, status } = known;
   const attempt = (spec && attemptAt(spec, status)) ?? status.attempt;
   const { running } = status;

@@ -5,7 +5,7 @@ import type { NodeStackRow } from "../checkin/tables.ts";
 import type { Hub } from "../hub.ts";
 import { isOnline, seenAt } from "../nodes/presence.ts";
 import type { AssignmentRow } from "../stacks/tables.ts";
-import { standingOf } from "./state.ts";
+import { statusView } from "./state.ts";
 
 /** Which rows to show. A key that is left out matches all. */
 export interface Filter {
@@ -85,7 +85,7 @@ export async function nodeStackViews(hub: Hub, nodes: readonly NodeView[], filte
         desired_sha: assignment?.sha ?? null,
         generation: assignment?.generation ?? null,
         frozen: frozenKeys.has(`${node.env_id}/${stack}`),
-        ...standingOf({
+        ...statusView({
           node: node.state,
           spec: assignment,
           status,
