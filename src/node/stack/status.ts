@@ -2,7 +2,7 @@
 import { Failure } from "../../core/failure.ts";
 import { shortSha } from "../../core/text.ts";
 import type { ContainerReport, StackStatus } from "../../protocol/checkin.ts";
-import type { Attempt, Running } from "../../protocol/status.ts";
+import { type Attempt, type Running, STATES, type State } from "../../protocol/status.ts";
 import { lossFailure } from "./data/losses.ts";
 import { dataReport } from "./data/observe.ts";
 import { endedServices } from "./health/examine.ts";
@@ -199,27 +199,10 @@ function runningResult(view: View, spec: Spec): StepResult {
   return { result: "waiting", detail: `Starting: ${health.detail}` };
 }
 
-/** Trouble first. */
-const STATES = [
-  "damaged",
-  "unhealthy",
-  "failed",
-  "unknown",
-  "stopped",
-  "waiting",
-  "deploying",
-  "starting",
-  "held",
-  "paused",
-  "healthy",
-  "released",
-  "down",
-] as const;
-
 /** A stack's row in `tugd status`. */
 export interface StackState extends Status {
   readonly name: string;
-  readonly state: (typeof STATES)[number];
+  readonly state: State;
   readonly detail: string;
   /** What `current` points to, healthy or not. */
   readonly sha: string | null;
