@@ -1,29 +1,11 @@
 import type { Checkin, Report } from "../protocol/checkin.ts";
-import type { AddNodeRequest, ChangeKind, PublishRequest } from "../protocol/operator.ts";
+import type { AddNodeRequest } from "../protocol/operator.ts";
 import type { Access } from "../protocol/routes/contract.ts";
 import type { Caller } from "./auth/caller.ts";
 import type { HubRequest, Route } from "./http/route.ts";
 import type { Hub } from "./hub.ts";
 import type { NodeRow } from "./stacks/tables.ts";
 import type { Tx } from "./store/transaction.ts";
-
-/** An operator's wish to change what a stack's nodes run. */
-export interface Change {
-  readonly kind: ChangeKind;
-  readonly envId: string;
-  readonly stack: string;
-  readonly actor: string;
-  /** The nodes that it reaches, sorted. */
-  readonly nodeIds: readonly string[];
-  /** The bundle, for a publish. */
-  readonly sha?: string | undefined;
-  /** The request, for a publish or a refresh. */
-  readonly request?: Partial<PublishRequest> | undefined;
-  /** Nodes with these labels get the bundle when they join later. Absent when it goes to the listed nodes only. */
-  readonly laterLabels?: Readonly<Record<string, string>> | undefined;
-  /** The rollout that it has stopped, and whose nodes are already on their way back. */
-  readonly overruled?: string | undefined;
-}
 
 /** A part of the hub: its routes, and where it has a say in the rest. Areas are asked in the order of `areas.ts`. */
 export interface Area {
@@ -36,14 +18,6 @@ export interface Area {
   authenticate?(hub: Hub, bearer: string, access: Access, request: HubRequest): Promise<Caller | undefined>;
   /** Refuses, by throwing, a request that its caller is otherwise allowed to make. */
   guard?(hub: Hub, route: Route, caller: Caller): Promise<void>;
-
-  /** Narrows a change, or refuses it by throwing. A dry run calls it too, and rolls the transaction back. */
-  shapeChange?(hub: Hub, tx: Tx, change: Change): Promise<Change>;
-  /** Carries a checked change out in steps of its own, and gives that rollout's id; or leaves it to the hub. */
-  takeChange?(hub: Hub, tx: Tx, change: Change): Promise<string | undefined>;
-
-  /** The shas that this area still needs, which are therefore not pruned. */
-  bundlesInUse?(hub: Hub, tx: Tx, envId: string): Promise<readonly string[]>;
 
   /** In the transaction of `node add`, also for a node that is there already. Gives fields of the join string. */
   onNodeAdded?(hub: Hub, tx: Tx, node: NodeRow, request: AddNodeRequest, actor: string): Promise<object | undefined>;

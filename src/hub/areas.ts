@@ -9,10 +9,9 @@ import { placementArea } from "./placement/area.ts";
 import { rolloutArea } from "./rollouts/area.ts";
 import { vaultArea } from "./secrets/area.ts";
 import { tenancyArea } from "./stacks/area.ts";
-import { previewArea } from "./stacks/dry-run.ts";
 import { storeArea } from "./store/area.ts";
 
-/** Placement narrows a change before a rollout takes it, and knows its own bearers before the vault is asked. */
+/** Placement knows its own bearers before the vault is asked. */
 export const areas: readonly Area[] = [
   storeArea,
   accessArea,
@@ -20,7 +19,6 @@ export const areas: readonly Area[] = [
   fleetArea,
   dashboardArea,
   metricsArea,
-  previewArea,
   installArea,
   placementArea,
   rolloutArea,

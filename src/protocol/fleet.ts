@@ -128,12 +128,30 @@ export type History = z.output<typeof historySchema>;
 
 export const varListSchema = z.object({
   vars: z.array(
-    z.object({ name: z.string(), value: z.string(), stack: z.string().nullable(), node_id: z.string().nullable() }),
+    z.object({
+      name: z.string(),
+      value: z.string(),
+      stack: z.string().nullable(),
+      node_id: z.string().nullable(),
+      /** A rollback left it, to keep a wider value from this stack. With `unset`, the var has no value there. */
+      rolled_back: z.boolean().optional(),
+      unset: z.boolean().optional(),
+    }),
   ),
 });
+export type VarList = z.output<typeof varListSchema>;
+
 /** The stacks that get a new release because of the change. */
 export const varsSetSchema = z.object({
-  stacks: z.array(z.object({ stack: z.string(), generation: z.number(), node_count: z.number() })),
+  stacks: z.array(
+    z.object({
+      stack: z.string(),
+      generation: z.number(),
+      node_count: z.number(),
+      rollout_id: z.string().nullable().default(null),
+      nodes: z.array(z.object({ node_id: z.string(), sha: z.string().nullable() })).default([]),
+    }),
+  ),
   warnings: z.array(z.string()),
 });
 export type VarsSet = z.output<typeof varsSetSchema>;

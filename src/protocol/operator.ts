@@ -15,6 +15,7 @@ export const CHANGE_KINDS = [
   "rollback",
   "refresh",
   "down",
+  "up",
   "vars",
   "join",
   "rollout",
@@ -46,6 +47,9 @@ export const labelNodeSchema = z.strictObject({
   unset: z.array(z.string()).default([]),
 });
 
+/** Gives the reply, or the refusal, and changes nothing. */
+const dryRun = z.boolean().optional();
+
 export const setVarsSchema = z.strictObject({
   stack: stackNameSchema.optional(),
   node_id: idSchema.optional(),
@@ -58,10 +62,13 @@ export const setVarsSchema = z.strictObject({
       .refine((value) => !value.includes("\0"), "a value cannot hold NUL")
       .nullable(),
   ),
+  /** Each stack that the values change gets a rollout of its own. */
+  waves: wavesRequestSchema.optional(),
+  dry_run: dryRun,
 });
 export type SetVarsRequest = z.output<typeof setVarsSchema>;
 
-/** With neither, every node. With both, the named nodes, which must have the labels. */
+/** With neither, wherever the stack is. With both, the named nodes, which must have the labels. */
 const selection = { nodes: z.array(idSchema).default([]), labels: labelsSchema.default({}) };
 export interface Selection {
   readonly nodes: readonly string[];
@@ -71,6 +78,8 @@ export interface Selection {
 export const publishSchema = z.strictObject({
   sha: shaSchema,
   ...selection,
+  /** The whole environment. Without it or a selection, only a stack's first publish means that. */
+  all_nodes: z.boolean().optional(),
   allow_rollback: z.boolean().default(false),
   /** Also takes newer images for services with data. */
   pull: z.boolean().optional(),
@@ -81,7 +90,7 @@ export const publishSchema = z.strictObject({
 });
 export type PublishRequest = z.output<typeof publishSchema>;
 
-export const refreshSchema = z.strictObject({ ...selection, waves: wavesRequestSchema.optional() });
+export const refreshSchema = z.strictObject({ ...selection, waves: wavesRequestSchema.optional(), dry_run: dryRun });
 export type RefreshRequest = z.output<typeof refreshSchema>;
 
 export const rollbackSchema = z.strictObject({
@@ -96,11 +105,13 @@ export type RollbackRequest = z.output<typeof rollbackSchema>;
 export const downSchema = z.strictObject({ ...selection, purge_volumes: z.boolean().default(false) });
 export type DownRequest = z.output<typeof downSchema>;
 
-/** The answer to a publish, rollback, refresh or down. */
+export const upSchema = z.strictObject(selection);
+
+/** The answer to a publish, rollback, refresh, down or up. */
 export const changeResultSchema = z.object({
   env_id: z.string(),
   stack: z.string(),
-  /** null when a rollout carries the change out, and gives each step a generation of its own. */
+  /** null when a rollout carries the change out, and gives each step a generation of its own; and when nothing changed. */
   generation: z.number().nullable(),
   rollout_id: z.string().nullable(),
   /** `sha` is what the node is to run; null for down. */

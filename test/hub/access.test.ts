@@ -160,6 +160,7 @@ const TABLE: Record<string, Row> = {
   [`POST ${STACK}/freeze`]: { allowed: STACK_DEPLOYER },
   [`POST ${STACK}/unfreeze`]: { allowed: STACK_DEPLOYER },
   [`POST ${STACK}/down`]: { allowed: STACK_DEPLOYER },
+  [`POST ${STACK}/up`]: { allowed: STACK_DEPLOYER },
 
   ...coordinator,
   ...Object.fromEntries(Object.entries(coordinator).map(([name, row]) => [name.replace(" ", " /envs/:env"), row])),

@@ -3,7 +3,9 @@ import { someOf } from "../../core/text.ts";
 import { statusesOf } from "../checkin/status.ts";
 import type { Hub } from "../hub.ts";
 import { flushPresence } from "../nodes/presence.ts";
-import { assign, assignmentsOf, keepReleased, type NodeOrder } from "../reconcile/assign.ts";
+import { reconcile } from "../reconcile/reconcile.ts";
+import type { Goal, Target } from "../reconcile/spec.ts";
+import { nextGeneration, openStack } from "../reconcile/stack.ts";
 import { topics } from "../store/bus.ts";
 import type { Tx } from "../store/transaction.ts";
 import { keepsItsValues, silentNodes } from "./review.ts";
@@ -45,18 +47,16 @@ function refuseSilent(nodeIds: readonly string[]): void {
 
 /** A purge or a rollback was meant for what ran then. What runs now may be newer, and hold newer data. */
 async function reissue(tx: Tx, actor: string, takenAt: number): Promise<void> {
-  await tx.db.updateTable("targets").set({ allow_rollback: 0 }).execute();
-  for (const { env_id: envId, stack } of await tx.db.selectFrom("stacks").select(["env_id", "stack"]).execute()) {
-    const statuses = await statusesOf(tx.db, envId, stack);
-    const orders = (await assignmentsOf(tx.db, envId, stack)).map((assigned): NodeOrder => {
-      const { node_id: nodeId, action, sha, published } = assigned;
-      if (action !== "apply" || !sha) return { nodeId, action: "down", volumes: "keep" };
-      const keeps = keepsItsValues(assigned, statuses.get(nodeId), takenAt);
-      return { nodeId, action, sha, published, retained: keeps ? "kept" : "no" };
-    });
-    if (orders.length === 0) continue;
-    const generation = await assign(tx, { envId, stack, kind: "restore", actor }, orders);
-    const nodeIds = orders.map(({ nodeId }) => nodeId);
-    await keepReleased(tx, stack, nodeIds, generation);
+  for (const { env_id, stack: name } of await tx.db.selectFrom("stacks").select(["env_id", "stack"]).execute()) {
+    const stack = await openStack(tx, env_id, name);
+    const statuses = await statusesOf(tx.db, env_id, name);
+    const keeping = stack.nodes.filter(
+      ({ id, spec }) => spec && keepsItsValues({ ...spec, assigned_at: spec.givenAt }, statuses.get(id), takenAt),
+    );
+    const releases = Object.fromEntries(keeping.map(({ id }) => [id, statuses.get(id)?.running?.release_id ?? null]));
+    const back = keeping.length > 0 ? { withSecrets: false, releases } : undefined;
+    const anew: Omit<Goal, "revision"> = { at: nextGeneration(stack), allowRollback: false, volumes: "keep", back };
+    const targets = stack.spec.targets.map((target): Target => ({ ...target, ...anew }));
+    await reconcile(tx, stack, { ...stack.spec, targets }, { kind: "restore", actor });
   }
 }

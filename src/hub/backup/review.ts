@@ -1,10 +1,9 @@
 import { shortSha } from "../../core/text.ts";
 import type { Review } from "../../protocol/backup.ts";
-import { provenRelease, readStatus, type StatusRecord } from "../checkin/status.ts";
+import { provenRelease, readStatus, type SpecKey, type StatusRecord } from "../checkin/status.ts";
 import type { Hub } from "../hub.ts";
 import { flushPresence } from "../nodes/presence.ts";
-import { gatedMember } from "../rollouts/gated.ts";
-import type { AssignmentRow } from "../stacks/tables.ts";
+import type { SpecRow } from "../reconcile/tables.ts";
 import type { Db } from "../store/transaction.ts";
 
 const NO_REVIEW = { silent_nodes: [], differences: [], trusted_nodes: [], trusted_tokens: [], notes: [] };
@@ -61,6 +60,14 @@ async function differences(db: Db, heard: ReadonlySet<string>, takenAt: number):
   const assigned = new Map((await db.selectFrom("assignments").selectAll().execute()).map((row) => [keyOf(row), row]));
   const statuses = await db.selectFrom("node_stacks").select(["env_id", "node_id", "stack", "status"]).execute();
   const reported = new Map(statuses.map((row) => [keyOf(row), row]));
+  const members = await db
+    .selectFrom("rollouts")
+    .innerJoin("rollout_members as member", "rollout_id", "id")
+    .select(["node_id", "stack"])
+    .where("member.generation", "is not", null)
+    .where("outcome", "is", null)
+    .execute();
+  const rolling = new Set(members.map(keyOf));
   const found: Review["differences"] = [];
   for (const key of [...new Set([...assigned.keys(), ...reported.keys()])].sort()) {
     const row = assigned.get(key) ?? reported.get(key);
@@ -68,7 +75,7 @@ async function differences(db: Db, heard: ReadonlySet<string>, takenAt: number):
     const { env_id, node_id, stack } = row;
     const detail = difference(assigned.get(key), readStatus(reported.get(key)?.status), takenAt);
     if (!detail) continue;
-    const abandoned = await gatedMember(db, stack, node_id);
+    const abandoned = rolling.has(key);
     found.push({
       env_id,
       node_id,
@@ -81,7 +88,7 @@ async function differences(db: Db, heard: ReadonlySet<string>, takenAt: number):
 
 /** What accepting the backup would mean for one stack on one node, if it would mean anything. */
 function difference(
-  assigned: AssignmentRow | undefined,
+  assigned: SpecRow | undefined,
   status: StatusRecord | undefined,
   takenAt: number,
 ): string | undefined {
@@ -100,12 +107,16 @@ function difference(
     : `${fact}: it gets the vars and secrets that the hub has now`;
 }
 
-function isChangedSince({ sha, generation }: AssignmentRow, status: StatusRecord | undefined): boolean {
+function isChangedSince({ sha, generation }: SpecKey, status: StatusRecord | undefined): boolean {
   const running = provenRelease(status);
   return running?.sha === sha && (running.generation ?? 0) > generation;
 }
 
 /** What changed may be a password that the backup has never seen. An order given during the review is meant, though. */
-export function keepsItsValues(assigned: AssignmentRow, status: StatusRecord | undefined, takenAt: number): boolean {
+export function keepsItsValues(
+  assigned: SpecKey & Pick<SpecRow, "assigned_at">,
+  status: StatusRecord | undefined,
+  takenAt: number,
+): boolean {
   return isChangedSince(assigned, status) && assigned.assigned_at <= takenAt;
 }

@@ -1,18 +1,21 @@
 // The one writer of a status record. Events and a change's outcomes follow from how the record differs from the last.
+
 import { Failure } from "../../core/failure.ts";
 import { SHA } from "../../core/names.ts";
 import { shortSha, someOf } from "../../core/text.ts";
 import type { EventKind } from "../../protocol/events.ts";
 import type { Attempt } from "../../protocol/status.ts";
 import type { Hub } from "../hub.ts";
-import { recordApplied } from "../stacks/applied-releases.ts";
 import type { NodeRow } from "../stacks/tables.ts";
 import { topics } from "../store/bus.ts";
 import { writeGrouped } from "../store/group-commit.ts";
+import type { Tables } from "../store/schema.ts";
 import type { NewEvent, Tx } from "../store/transaction.ts";
 import type { Basis } from "./next-status.ts";
 import { recordFailure, recordOutcome } from "./outcomes.ts";
 import { attemptAt, CRASH_LOOP, hasEnded, isAbout, provenRelease, readStatus, type StatusRecord } from "./status.ts";
+
+const SHAS_KEPT = 100;
 
 /** One stack on one node, as it is stored. */
 export interface Subject extends Basis {
@@ -80,9 +83,16 @@ export async function saveStatus(tx: Tx, subject: Subject, status: StatusRecord)
     .execute();
 
   const [ran, runs] = [provenRelease(before), provenRelease(status)];
-  const isOrdered = isAbout(spec, runs);
   if (runs && SHA.test(runs.sha) && !(ran && isAbout(ran, runs) && ran.release_id === runs.release_id)) {
-    await recordApplied(tx, { node_id, stack, env_id, sha: runs.sha, release_id: runs.release_id }, { isOrdered });
+    const { sha, generation, release_id } = runs;
+    await recordApplied(tx, {
+      node_id,
+      stack,
+      env_id,
+      sha,
+      generation: Number.isSafeInteger(generation) ? generation : null,
+      release_id,
+    });
   }
   const { attempt, running } = status;
   const isNews =
@@ -118,6 +128,32 @@ export async function recordNothingRuns(tx: Tx, env_id: string, node_id: string)
 /** Has the node's next check-in read even if it is like its last, because the record no longer is. */
 export async function expectNews({ db }: Tx, nodeId: string): Promise<void> {
   await db.updateTable("nodes").set({ checkin_hash: null }).where("node_id", "=", nodeId).execute();
+}
+
+/** Makes a bundle the latest that was healthy on its node. */
+async function recordApplied(tx: Tx, applied: Omit<Tables["applied_releases"], "position">): Promise<void> {
+  const { node_id, stack, sha, generation, release_id } = applied;
+  const latest = await tx.db
+    .selectFrom("applied_releases")
+    .select(["sha", "position"])
+    .where((eb) => eb.and({ node_id, stack }))
+    .orderBy("position", "desc")
+    .limit(1)
+    .executeTakeFirst();
+  const position = (latest?.position ?? 0) + (latest?.sha === sha ? 0 : 1);
+  await tx.db
+    .insertInto("applied_releases")
+    .values({ ...applied, position })
+    .onConflict((conflict) =>
+      conflict.columns(["node_id", "stack", "sha"]).doUpdateSet({ generation, release_id, position }),
+    )
+    .execute();
+  if (position <= SHAS_KEPT) return;
+  await tx.db
+    .deleteFrom("applied_releases")
+    .where((eb) => eb.and({ node_id, stack }))
+    .where("position", "<=", position - SHAS_KEPT)
+    .execute();
 }
 
 export function endingEvent({ node, stack }: Subject, { sha, generation, state, code, detail }: Attempt): NewEvent {

@@ -1,16 +1,14 @@
 import { sha256 } from "../../core/canonical-json.ts";
 import type { Checkin, CheckinReply, StackStatus } from "../../protocol/checkin.ts";
-import { isExcluded } from "../../protocol/placement/ownership.ts";
 import { type Hold, type NodeSpec, SPECS_FEATURE, type SpecsReply } from "../../protocol/spec.ts";
 import { limitsFor } from "../auth/limits.ts";
 import { underReview } from "../backup/review-state.ts";
 import type { Hub } from "../hub.ts";
-import { isDraining, moveOf } from "../placement/rules/state.ts";
-import { currentLedger } from "../placement/stored-state.ts";
+import type { Terms } from "../reconcile/desired.ts";
 import { settingsOf } from "../rollouts/records.ts";
 import { awaitsPaths, restatePaths } from "../secrets/outside-access.ts";
 import { DEFAULT_KV_MOUNT } from "../secrets/settings.ts";
-import { type NodeRow, RETAINED, VOLUMES } from "../stacks/tables.ts";
+import type { NodeRow } from "../stacks/tables.ts";
 import { documentedReply, isCarriedOut } from "./documented-reply.ts";
 import { rolloutsOf, specRowsOf } from "./hot-queries.ts";
 import { attemptAt, hadData, readStatus } from "./status.ts";
@@ -50,27 +48,21 @@ async function specsOf(
   rollouts: readonly Membership[],
   statuses: ReadonlyMap<string, StackStatus>,
 ): Promise<NodeSpec[]> {
-  const { node_id: nodeId } = node;
-  const placement = await currentLedger(hub, node.env_id);
   const specs: NodeSpec[] = [];
   for (const row of rows) {
-    if (row.released_generation !== null && row.generation <= row.released_generation) continue;
-    const status = statuses.get(row.stack);
+    if (row.hold === "draining" || (row.released_generation !== null && row.named <= row.released_generation)) continue;
     const spec = specOf(row, hub.settings.publicUrl);
-    if (spec.revision && spec.revision !== "absent") {
-      const isNew = !isCarriedOut(spec, status);
-      if (isExcluded(placement.plan, row.stack, nodeId) || isDraining(placement, row.stack, nodeId)) {
-        if (moveOf(placement, row.stack)?.to === nodeId) spec.holds.push({ kind: "placement" });
-        else if (isNew) continue;
-      }
+    if (row.hold === "placement") spec.holds.push({ kind: "placement" });
+    if (row.hold === "lockstep") {
       const lockstep = rollouts.find(
-        ({ kind, stack, witness, generation }) =>
-          kind === "lockstep" && stack === row.stack && !witness && generation <= row.generation,
+        ({ stack, sha, generation }) => stack === row.stack && sha === row.sha && generation <= row.generation,
       );
-      if (lockstep && lockstep.sha !== row.sha) continue;
-      if (lockstep) spec.holds.push(lockstepHold(lockstep));
-      // A lockstep that stopped between the two reads is not among `rollouts`, and its release would go out unheld.
-      else if (isNew && !(await specRowsOf(hub, nodeId)).some((now) => isSame(now, row))) continue;
+      // It has stopped between the two reads, and its release must not go out unheld.
+      if (!lockstep) continue;
+      spec.holds.push(lockstepHold(lockstep));
+    }
+    if (spec.revision && spec.revision !== "absent") {
+      const isNew = !isCarriedOut(spec, statuses.get(row.stack));
       const limits = await limitsFor(hub, node, checkin, { ...row, sha: spec.revision.sha }, isNew);
       if (limits === "withheld") continue;
       spec.revision.limits = limits;
@@ -86,23 +78,17 @@ async function specsOf(
   return specs;
 }
 
-function isSame(a: SpecRow, b: SpecRow): boolean {
-  return a.stack === b.stack && a.generation === b.generation;
-}
-
 // Each object is written out: adding to a spread copy is many times slower, and every check-in comes here.
 function specOf(row: SpecRow, publicUrl: string): NodeSpec {
-  const { stack, generation, sha, release_id } = row;
+  const { stack, generation, sha } = row;
+  const terms: Terms = JSON.parse(row.terms);
   const frozen = row.frozen === 1;
   const status = readStatus(row.status);
   if (sha === null) {
     // Said only until it is done: whatever is started under that name later is not the hub's to stop or purge.
     const done = attemptAt(row, status)?.state === "succeeded";
-    const volumes =
-      row.purge_volumes === VOLUMES.purge ? "purge" : row.purge_volumes === VOLUMES.keep ? "keep" : undefined;
-    return { stack, generation, revision: done ? null : "absent", volumes, holds: [], frozen };
+    return { stack, generation, revision: done ? null : "absent", volumes: terms.volumes, holds: [], frozen };
   }
-  const goesBack = row.retained === RETAINED.kept || row.retained === RETAINED.whole;
   return {
     stack,
     generation,
@@ -110,14 +96,16 @@ function specOf(row: SpecRow, publicUrl: string): NodeSpec {
       sha,
       bundle_url: `${publicUrl}/v1/agent/bundles/${sha}`,
       vars: JSON.parse(row.vars),
-      allow_rollback: row.allow_rollback === 1,
-      published: row.published ?? undefined,
-      pull: row.pull === 1 || undefined,
-      retained: goesBack ? { release_id, with_secrets: row.retained === RETAINED.whole } : undefined,
+      allow_rollback: terms.allow_rollback ?? false,
+      published: terms.published,
+      pull: terms.pull,
+      retained: terms.retained,
       limits: undefined,
     },
     holds: [],
     frozen,
+    refreshed: terms.refreshed,
+    several_nodes: row.several_nodes === 1,
     accept_loss: row.accepted_loss ?? undefined,
     had_data: hadData(status),
   };

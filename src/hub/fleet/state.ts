@@ -7,7 +7,7 @@ export type StatusView = Word & Pick<NodeStackView, "running" | "attempt" | "run
 
 export interface Known {
   readonly node: NodeView["state"];
-  readonly spec: (SpecKey & { readonly assigned_at: number }) | undefined;
+  readonly spec: (SpecKey & { readonly assigned_at: number; readonly named: number }) | undefined;
   readonly status: StatusRecord;
   /** The generation that the node was assigned when it released the stack. */
   readonly releasedAt: number | null;
@@ -56,7 +56,7 @@ function is(state: StackState, detail = "", since: number | null = null, code: s
 
 /** Only what the node observed counts; a spec alone makes it `pending`. */
 function wordFor({ spec: ordered, status, releasedAt }: Known): Word & { readonly ofHealth?: true } {
-  if (releasedAt !== null && (ordered?.generation ?? 0) <= releasedAt)
+  if (releasedAt !== null && (ordered?.named ?? 0) <= releasedAt)
     return is("released", "Handed back; `tugd adopt` on the node takes it again.");
   const { running, containers } = status;
   const attempt = ordered ? attemptAt(ordered, status) : status.attempt;

@@ -4,8 +4,8 @@ import { readStatus } from "../checkin/status.ts";
 import type { NodeStackRow } from "../checkin/tables.ts";
 import type { Hub } from "../hub.ts";
 import { isOnline, seenAt } from "../nodes/presence.ts";
-import type { AssignmentRow } from "../stacks/tables.ts";
 import { statusView } from "./state.ts";
+import type { SpecRow } from "../reconcile/tables.ts";
 
 /** Which rows to show. A key that is left out matches all. */
 export interface Filter {
@@ -43,10 +43,7 @@ export async function nodeStackViews(hub: Hub, nodes: readonly NodeView[], filte
   const { db } = hub;
   const frozen = await db.selectFrom("stacks").select(["env_id", "stack"]).where("frozen", "=", 1).execute();
   const frozenKeys = new Set(frozen.map((row) => `${row.env_id}/${row.stack}`));
-  const pairs = new Map<
-    string,
-    { node_id: string; stack: string; assignment?: AssignmentRow; observed?: NodeStackRow }
-  >();
+  const pairs = new Map<string, { node_id: string; stack: string; assignment?: SpecRow; observed?: NodeStackRow }>();
   for (const assignment of await db
     .selectFrom("assignments")
     .selectAll()

@@ -3,7 +3,7 @@ import { Failure } from "../../core/failure.ts";
 import { type Join, joinSchema } from "../../protocol/join.ts";
 import type { AddNodeRequest } from "../../protocol/operator.ts";
 import type { Hub } from "../hub.ts";
-import { catchUp } from "../reconcile/targets.ts";
+import { reconcileNode, reconcileRevoked } from "../reconcile/nodes.ts";
 import { envLock, findNode, requireEnv, requireNode } from "../stacks/lookup.ts";
 import type { NodeRow } from "../stacks/tables.ts";
 import { topics } from "../store/bus.ts";
@@ -53,7 +53,7 @@ export async function addNode(hub: Hub, tx: Tx, envId: string, request: AddNodeR
     hub: { url, ca },
   };
   for (const area of hub.areas) Object.assign(join, await area.onNodeAdded?.(hub, tx, node, request, actor));
-  await catchUp(hub, tx, node, isLive ? kept.labels : undefined, actor);
+  await reconcileNode(tx, node, isLive ? JSON.parse(kept.labels) : undefined, actor);
   return joinSchema.parse(join);
 }
 
@@ -70,7 +70,6 @@ async function forget(tx: Tx, { node_id, env_id, revoked_at }: NodeRow): Promise
 }
 
 export async function labelNode(
-  hub: Hub,
   tx: Tx,
   node: NodeRow,
   labels: Readonly<Record<string, string>>,
@@ -86,18 +85,17 @@ export async function labelNode(
     detail: `Its labels are now ${relabelled.labels}.`,
   });
   tx.wake(topics.fleet);
-  if (node.revoked_at === null) await catchUp(hub, tx, relabelled, node.labels, actor);
+  if (node.revoked_at === null) await reconcileNode(tx, node, JSON.parse(node.labels), actor);
 }
 
-/** Ends a node's access and its assignments. What it runs goes on running: the hub can no longer tell it anything. */
+/** Ends a node's access and its specs. What it runs goes on running: the hub can no longer tell it anything. */
 export async function revokeNode(hub: Hub, tx: Tx, nodeId: string, actor: string): Promise<void> {
   await tx.lock(envLock((await requireNode(tx.db, nodeId)).env_id));
   const node = await requireNode(tx.db, nodeId);
   if (node.revoked_at !== null) return;
   await tx.db.updateTable("nodes").set({ revoked_at: tx.now }).where("node_id", "=", nodeId).execute();
   for (const area of hub.areas) await area.onNodeRevoked?.(hub, tx, node, actor);
-  const dropped = await tx.db.deleteFrom("assignments").where("node_id", "=", nodeId).returning("stack").execute();
-  for (const { stack } of dropped) tx.wake(topics.stack(node.env_id, stack));
+  await reconcileRevoked(tx, node, actor);
   tx.event({ actor, envId: node.env_id, nodeId, kind: "node.revoked", detail: "Revoked." });
   tx.wake(topics.node(nodeId));
   tx.wake(topics.fleet);

@@ -61,7 +61,7 @@ const label = route(fleetApi.labelNode, async ({ hub, caller, actor, params, bod
     const all = Object.entries<string>({ ...JSON.parse(node.labels), ...body.set });
     const kept = Object.fromEntries(all.filter(([key]) => !body.unset.includes(key)));
     const labels = parseInput(labelNodeSchema.shape.set, kept, "node's set of labels");
-    await labelNode(hub, tx, node, labels, actor);
+    await labelNode(tx, node, labels, actor);
     return labels;
   });
 });

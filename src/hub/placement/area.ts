@@ -8,12 +8,10 @@ import { addMember, authenticateMember, dropTokens, type Member } from "./member
 import { abandonMovesTo, driveMoves, skipPulls } from "./moves.ts";
 import { nodeRoutes } from "./node-routes.ts";
 import { operatorRoutes } from "./operator-routes.ts";
-import { strand, unstrand } from "./orders.ts";
 import { acceptRestore, reviewRestore } from "./restore.ts";
 import { isFenced } from "./rules/state.ts";
 import { httpOf } from "./settings.ts";
-import { currentLedger, placementTopics, readLedger } from "./stored-state.ts";
-import { narrowChange } from "./targets.ts";
+import { currentLedger, placementTopics } from "./stored-state.ts";
 
 const ROUND_MS = 500;
 
@@ -39,18 +37,14 @@ export const placementArea: Area = {
   stop: (hub) => httpOf(hub).close(),
   authenticate: async (hub, bearer, access, request) =>
     access.placement ? authenticateMember(hub, bearer, request, welcomeBack) : undefined,
-  shapeChange: (_hub, tx, change) => narrowChange(tx, change),
-  async onNodeAdded(hub, tx, node, request, actor) {
-    await unstrand(tx, node, actor);
+  async onNodeAdded(hub, tx, node, request) {
     return addMember(hub, tx, node, request.placement);
   },
   async onNodeRevoked(_hub, tx, node) {
-    await strand(tx, node);
     await markOrders(tx, node);
     await abandonMovesTo(tx, node);
     await dropTokens(tx, node.node_id);
   },
-  bundlesInUse: async (_hub, tx, envId) => (await readLedger(tx.db, envId)).stranded.map(({ sha }) => sha),
   reviewRestore,
   onRestored: (_hub, tx, jump, reviewedFromMs) => acceptRestore(tx, jump, reviewedFromMs),
   async onCheckin(hub, node, checkin, changed) {

@@ -7,7 +7,6 @@ import type { Hub } from "../hub.ts";
 import type { Tx } from "../store/transaction.ts";
 import { refuseReplanningData } from "./data.ts";
 import { inspect } from "./inspect.ts";
-import { retarget } from "./orders.ts";
 import { ordersOf, reportsOf } from "./reports.ts";
 import { type Evidence, probeKey } from "./rules/probes.ts";
 import { reserve, vetReservation } from "./rules/reserve.ts";
@@ -31,23 +30,28 @@ export interface Decision {
  * Inspects with no lock held, then decides under the lock if the ledger still has the same basis and asks for
  * no other answers. Otherwise it inspects again, so a reservation and a save cannot slip past each other.
  */
-export async function decide(hub: Hub, envId: string, decision: Decision): Promise<Ledger> {
+export async function decide(hub: Hub, envId: string, decision: Decision, actor?: string): Promise<Ledger> {
   for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
     const seen = await readLedger(hub.db, envId);
     const answers = new Map((await inspect(hub, envId, decision.vet(seen))).map((one) => [probeKey(one), one]));
     let decided = false;
-    const after = await changeLedger(hub, envId, async (ledger, tx) => {
-      const probes = decision.vet(ledger);
-      const sightings = probes.flatMap((probe) => answers.get(probeKey(probe)) ?? []);
-      const current = sightings.length === probes.length && decision.basis(ledger) === decision.basis(seen);
-      decided = current || probes.length === 0;
-      if (!decided) return ledger;
-      const stacks = [...new Set(probes.map(({ service }) => service))];
-      // Once a stack is placed, its orders go to its instances only.
-      const unplaced = stacks.filter((stack) => !ownersOf(ledger.plan, stack));
-      const reports = [...(await reportsOf(tx.db, envId, stacks)), ...(await ordersOf(tx.db, envId, unplaced))];
-      return decision.decide(ledger, { coordinatorUrl: coordinatorUrl(hub, envId), sightings, reports }, tx);
-    });
+    const after = await changeLedger(
+      hub,
+      envId,
+      async (ledger, tx) => {
+        const probes = decision.vet(ledger);
+        const sightings = probes.flatMap((probe) => answers.get(probeKey(probe)) ?? []);
+        const current = sightings.length === probes.length && decision.basis(ledger) === decision.basis(seen);
+        decided = current || probes.length === 0;
+        if (!decided) return ledger;
+        const stacks = [...new Set(probes.map(({ service }) => service))];
+        // Once a stack is placed, its orders go to its instances only.
+        const unplaced = stacks.filter((stack) => !ownersOf(ledger.plan, stack));
+        const reports = [...(await reportsOf(tx.db, envId, stacks)), ...(await ordersOf(tx.db, envId, unplaced))];
+        return decision.decide(ledger, { coordinatorUrl: coordinatorUrl(hub, envId), sightings, reports }, tx);
+      },
+      actor,
+    );
     if (decided) return after;
   }
   throw passingRefusal("Other reservations or saves kept coming while the nodes were inspected.", "Try again.");
@@ -76,18 +80,22 @@ export interface Saving {
 
 export async function savePlan(hub: Hub, envId: string, { actor, plan, moved, withoutData }: Saving): Promise<Plan> {
   const settled = (ledger: Ledger): Ledger => (moved ? withMove(ledger, moved, undefined) : ledger);
-  const saved = await decide(hub, envId, {
-    vet: (ledger) => vetSave(settled(ledger), plan(ledger)),
-    // Any reservation since may have started a stack that a node had called stopped.
-    basis: (ledger) => `${ledger.plan.revision} ${ledger.granted}`,
-    async decide(ledger, evidence, tx) {
-      const after = save(settled(ledger), plan(ledger), evidence);
-      if (!moved && !withoutData) await refuseReplanningData(tx.db, envId, ledger.plan, after.plan, evidence);
-      await retarget(tx, { envId, actor }, ledger, after);
-      const detail = `Saved revision ${after.plan.revision} of the plan${moved ? `, which moves ${moved}` : ""}.`;
-      tx.event({ actor, kind: "plan.saved", envId, stack: moved ?? null, detail });
-      return after;
+  const saved = await decide(
+    hub,
+    envId,
+    {
+      vet: (ledger) => vetSave(settled(ledger), plan(ledger)),
+      // Any reservation since may have started a stack that a node had called stopped.
+      basis: (ledger) => `${ledger.plan.revision} ${ledger.granted}`,
+      async decide(ledger, evidence, tx) {
+        const after = save(settled(ledger), plan(ledger), evidence);
+        if (!moved && !withoutData) await refuseReplanningData(tx.db, envId, ledger.plan, after.plan, evidence);
+        const detail = `Saved revision ${after.plan.revision} of the plan${moved ? `, which moves ${moved}` : ""}.`;
+        tx.event({ actor, kind: "plan.saved", envId, stack: moved ?? null, detail });
+        return after;
+      },
     },
-  });
+    actor,
+  );
   return saved.plan;
 }

@@ -2,14 +2,16 @@ import { isFailure } from "../../core/failure.ts";
 import type { ActivateRequest, MoveProgress, MoveRequest } from "../../protocol/placement/authority.ts";
 import { isOwner } from "../../protocol/placement/ownership.ts";
 import { passingRefusal, refusal } from "../../protocol/placement/refusals.ts";
+import { type AttemptRecord, attemptAt, readStatus, type StatusRecord } from "../checkin/status.ts";
 import type { Hub } from "../hub.ts";
-import { unassign } from "../reconcile/assign.ts";
+import { revisionToCarry } from "../reconcile/nodes.ts";
+import { openStack } from "../reconcile/stack.ts";
 import { findNode } from "../stacks/lookup.ts";
 import type { NodeRow } from "../stacks/tables.ts";
-import type { Tx } from "../store/transaction.ts";
+import type { Db, Tx } from "../store/transaction.ts";
 import { decide, savePlan } from "./authority.ts";
 import { refuseMovingData } from "./data.ts";
-import { type Doer, give, orderOn, shaOf } from "./orders.ts";
+import type { Doer } from "./follow.ts";
 import { movedPlan, planMove, rehearse, vetRehearsal } from "./rules/move.ts";
 import { isFenced, type Ledger, type Move, moveOf, withMove } from "./rules/state.ts";
 import { changeLedger, currentLedger, readLedger, updateLedger } from "./stored-state.ts";
@@ -30,33 +32,38 @@ export async function beginMove(hub: Hub, doer: Doer, request: MoveRequest): Pro
     const done = isOwner(ledger.plan, service, to) && !isOwner(ledger.plan, service, request.from ?? "");
     return open || done ? undefined : planMove(ledger, request);
   };
-  await decide(hub, doer.envId, {
-    vet(ledger) {
-      const move = wanted(ledger);
-      return move ? vetRehearsal(ledger, move) : [];
+  await decide(
+    hub,
+    doer.envId,
+    {
+      vet(ledger) {
+        const move = wanted(ledger);
+        return move ? vetRehearsal(ledger, move) : [];
+      },
+      basis: ({ plan }) => String(plan.revision),
+      async decide(ledger, evidence, tx) {
+        const move = wanted(ledger);
+        if (!move) return ledger;
+        const node = await findNode(tx.db, to);
+        // Its endpoint still answers, but it could be given no spec and no reservation.
+        if (node?.env_id === doer.envId && node.revoked_at !== null) {
+          throw refusal(`Node ${to} is revoked.`, `Enrol it with \`tugd node add ${to} --placement\`.`);
+        }
+        rehearse(ledger, move, evidence);
+        if (!request.without_data) await refuseMovingData(tx.db, doer.envId, move, evidence);
+        const stack = await openStack(tx, doer.envId, service, [move.from]);
+        const pulling = node?.env_id === doer.envId && (await revisionToCarry(tx, stack, [move.from]));
+        tx.event({
+          ...doer,
+          kind: "move.begun",
+          stack: service,
+          detail: `Moving from node ${move.from} to ${to}${request.without_data ? ", without its data" : ""}.`,
+        });
+        return withMove(ledger, service, { ...move, phase: pulling ? "pulling" : "draining" });
+      },
     },
-    basis: ({ plan }) => String(plan.revision),
-    async decide(ledger, evidence, tx) {
-      const move = wanted(ledger);
-      if (!move) return ledger;
-      const node = await findNode(tx.db, to);
-      // Its endpoint still answers, but it could be given no order and no reservation.
-      if (node?.env_id === doer.envId && node.revoked_at !== null) {
-        throw refusal(`Node ${to} is revoked.`, `Enrol it with \`tugd node add ${to} --placement\`.`);
-      }
-      rehearse(ledger, move, evidence);
-      if (!request.without_data) await refuseMovingData(tx.db, doer.envId, move, evidence);
-      const sha = await shaOf(tx.db, doer.envId, ledger, service, [move.from]);
-      const pulling = await give(tx, doer, { stack: service, sha }, [to]);
-      tx.event({
-        ...doer,
-        kind: "move.begun",
-        stack: service,
-        detail: `Moving from node ${move.from} to ${to}${request.without_data ? ", without its data" : ""}.`,
-      });
-      return withMove(ledger, service, { ...move, phase: pulling ? "pulling" : "draining" });
-    },
-  });
+    doer.actor,
+  );
 }
 
 /** A node asks for its reservation only when it has verified, rendered and pulled. */
@@ -74,19 +81,20 @@ export async function skipPulls(hub: Hub, { moves }: Ledger, { node_id: node, en
 }
 
 export async function cancelMove(hub: Hub, doer: Doer, service: string): Promise<void> {
-  await changeLedger(hub, doer.envId, async (ledger, tx) => {
-    const move = ledger.moves.find((other) => other.service === service);
-    if (!move) throw refusal(`${service} is not being moved.`, "`tugd placement status` lists the moves.");
-    if (move.phase !== "failed") await undo(tx, doer, ledger, move, "It was cancelled.");
-    return withMove(ledger, service, undefined);
-  });
+  await changeLedger(
+    hub,
+    doer.envId,
+    (ledger, tx) => {
+      const move = ledger.moves.find((other) => other.service === service);
+      if (!move) throw refusal(`${service} is not being moved.`, "`tugd placement status` lists the moves.");
+      if (move.phase !== "failed") announceEnd(tx, doer, move, "It was cancelled.");
+      return withMove(ledger, service, undefined);
+    },
+    doer.actor,
+  );
 }
 
-async function undo(tx: Tx, doer: Doer, ledger: Ledger, move: Move, why: string): Promise<void> {
-  const { service, from, to, phase } = move;
-  await unassign(tx, doer.envId, service, [to]);
-  const sha = phase === "draining" ? await shaOf(tx.db, doer.envId, ledger, service, [from]) : undefined;
-  await give(tx, doer, { stack: service, sha }, [from]);
+function announceEnd(tx: Tx, doer: Doer, { service, from }: Move, why: string): void {
   tx.event({ ...doer, kind: "move.ended", stack: service, detail: `It stays on node ${from}. ${why}` });
 }
 
@@ -118,9 +126,9 @@ async function drive(hub: Hub, doer: Doer, move: Move): Promise<void> {
 }
 
 async function watchPull(hub: Hub, doer: Doer, move: Move): Promise<void> {
-  const order = await orderOn(hub.db, doer.envId, move.service, move.to);
-  if (order && order.attempt?.state !== "failed") return;
-  const reason = order?.attempt?.detail ?? "its order was withdrawn.";
+  const start = await startOn(hub.db, doer.envId, move.service, move.to);
+  if (start && start.attempt?.state !== "failed") return;
+  const reason = start?.attempt?.detail ?? "it is no longer to run it.";
   await abandon(hub, doer, move, `Node ${move.to} could not prepare it: ${reason}`);
 }
 
@@ -128,17 +136,17 @@ async function abandon(hub: Hub, doer: Doer, move: Move, note: string): Promise<
   await changeLedger(hub, doer.envId, (ledger, tx) => fail(tx, doer, ledger, move, note));
 }
 
-async function fail(tx: Tx, doer: Doer, ledger: Ledger, move: Move, note: string): Promise<Ledger> {
-  if (isCurrent(ledger, move)) await undo(tx, doer, ledger, move, note);
+function fail(tx: Tx, doer: Doer, ledger: Ledger, move: Move, note: string): Ledger {
+  if (isCurrent(ledger, move)) announceEnd(tx, doer, move, note);
   return amend(ledger, move, { phase: "failed", note });
 }
 
 /** A revoked node can start nothing, so no stack is taken down for it. */
 export async function abandonMovesTo(tx: Tx, { node_id: node, env_id: envId }: NodeRow): Promise<void> {
-  await updateLedger(tx, envId, async (before) => {
+  await updateLedger(tx, envId, (before) => {
     let ledger = before;
     for (const move of before.moves.filter(({ to }) => to === node)) {
-      ledger = await fail(tx, { envId, actor: "hub" }, ledger, move, `Node ${node} was revoked.`);
+      ledger = fail(tx, { envId, actor: "hub" }, ledger, move, `Node ${node} was revoked.`);
     }
     return ledger;
   });
@@ -182,18 +190,47 @@ function amend(ledger: Ledger, move: Move, change: Partial<Move>): Ledger {
   return open && isCurrent(ledger, move) ? withMove(ledger, move.service, { ...open, ...change }) : ledger;
 }
 
-/** After the save, a move's progress is that of the new owner's order. */
+/** After the save, a move's progress is that of the new owner's deploy. */
 export async function moveProgress(hub: Hub, envId: string, service: string, to: string): Promise<MoveProgress> {
   const ledger = await readLedger(hub.db, envId);
-  const order = await orderOn(hub.db, envId, service, to);
+  const start = await startOn(hub.db, envId, service, to);
   const at = (phase: MoveProgress["phase"], detail: string): MoveProgress => ({ service, to, phase, detail });
   if (!isOwner(ledger.plan, service, to)) {
     const move = ledger.moves.find((other) => other.service === service && other.to === to);
     if (!move) return at("failed", "The move was cancelled.");
-    return at(move.phase, move.phase === "pulling" ? (order?.waiting ?? "") : move.note);
+    return at(move.phase, move.phase === "pulling" ? (start?.waiting ?? "") : move.note);
   }
-  if (!order) return at("done", `The hub has nothing to start on node ${to}: publish ${service}, or apply it there.`);
-  if (order.attempt?.state === "succeeded") return at("done", `It is healthy on node ${to}.`);
-  if (order.attempt?.state !== "failed") return at("starting", order.waiting ?? "");
-  return at("failed", `The plan now gives it to node ${to}, where it failed: ${order.attempt.detail}`);
+  if (!start) return at("done", `The hub has nothing to start on node ${to}: publish ${service}, or apply it there.`);
+  if (start.attempt?.state === "succeeded") return at("done", `It is healthy on node ${to}.`);
+  if (start.attempt?.state !== "failed") return at("starting", start.waiting ?? "");
+  return at("failed", `The plan now gives it to node ${to}, where it failed: ${start.attempt.detail}`);
+}
+
+interface Start {
+  readonly attempt: AttemptRecord | undefined;
+  /** What holds it back for now. */
+  readonly waiting: string | undefined;
+}
+
+/** How far a node has come with a stack that it is to run. */
+async function startOn(db: Db, env_id: string, stack: string, node: string): Promise<Start | undefined> {
+  const row = await db
+    .selectFrom("assignments as a")
+    .leftJoin("node_stacks as o", (join) => join.onRef("o.node_id", "=", "a.node_id").onRef("o.stack", "=", "a.stack"))
+    .select(["sha", "generation", "status"])
+    .where((eb) => eb.and({ "a.env_id": env_id, "a.node_id": node, "a.stack": stack }))
+    .executeTakeFirst();
+  if (!row?.sha) return undefined;
+  const status = readStatus(row.status);
+  const attempt = attemptAt(row, status);
+  return {
+    attempt,
+    waiting: holdOn(node, stack, status) ?? (attempt?.state === "waiting" ? attempt.detail : undefined),
+  };
+}
+
+/** A pause outlasts the stack's eviction, so it can meet a move back. */
+function holdOn(node: string, stack: string, { paused, released }: StatusRecord): string | undefined {
+  if (released) return `It was handed back on node ${node}: run \`tugd adopt ${stack}\` there.`;
+  return paused ? `It is paused on node ${node}: run \`tugd resume ${stack}\` there.` : undefined;
 }

@@ -1,6 +1,5 @@
 import { isExcluded, isRegistered, ownersOf } from "../../protocol/placement/ownership.ts";
 import type { Hub } from "../hub.ts";
-import { unassign } from "../reconcile/assign.ts";
 import type { Db, Tx } from "../store/transaction.ts";
 import { reportsOf } from "./reports.ts";
 import { type Fence, type Ledger, moveOf } from "./rules/state.ts";
@@ -51,9 +50,7 @@ export async function reviewRestore({ db }: Hub): Promise<string[]> {
 /** Reservations stay, for no restore proves that their work has ended. */
 export async function acceptRestore(tx: Tx, jump: number, reviewedFromMs: number): Promise<void> {
   for (const envId of await plannedEnvs(tx.db)) {
-    await updateLedger(tx, envId, async (ledger) => {
-      for (const { service, to, phase } of ledger.moves)
-        if (phase !== "failed") await unassign(tx, envId, service, [to]);
+    await updateLedger(tx, envId, (ledger) => {
       const stale = staleFences(ledger, reviewedFromMs);
       return {
         ...ledger,

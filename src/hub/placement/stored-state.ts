@@ -7,6 +7,7 @@ import { envLock } from "../stacks/lookup.ts";
 import { topics } from "../store/bus.ts";
 import { prepared } from "../store/prepared.ts";
 import type { Db, Tx } from "../store/transaction.ts";
+import { followPlan } from "./follow.ts";
 import { EMPTY_LEDGER, type Ledger, type Move, moveOf, type Reservation } from "./rules/state.ts";
 
 export const placementTopics = {
@@ -48,6 +49,7 @@ export async function updateLedger(
   tx: Tx,
   envId: string,
   change: (ledger: Ledger) => Ledger | Promise<Ledger>,
+  actor = "hub",
 ): Promise<Ledger> {
   await tx.lock(envLock(envId));
   const before = await readLedger(tx.db, envId);
@@ -60,6 +62,7 @@ export async function updateLedger(
     .values({ env_id: envId, ...row })
     .onConflict((conflict) => conflict.column("env_id").doUpdateSet(row))
     .execute();
+  await followPlan(tx, { envId, actor }, before, after);
   if (after.plan !== before.plan || phasesOf(after) !== phasesOf(before)) await wakeNodes(tx, envId);
   return after;
 }
@@ -68,8 +71,9 @@ export function changeLedger(
   hub: Hub,
   envId: string,
   change: (ledger: Ledger, tx: Tx) => Ledger | Promise<Ledger>,
+  actor?: string,
 ): Promise<Ledger> {
-  return hub.write(envLock(envId), (tx) => updateLedger(tx, envId, (ledger) => change(ledger, tx)));
+  return hub.write(envLock(envId), (tx) => updateLedger(tx, envId, (ledger) => change(ledger, tx), actor));
 }
 
 function phasesOf({ moves }: Ledger): string {

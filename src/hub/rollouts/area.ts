@@ -1,6 +1,4 @@
 import type { Area } from "../area.ts";
-import type { Tx } from "../store/transaction.ts";
-import { beginRollout, makeWay } from "./begin.ts";
 import { driveRollouts } from "./drive.ts";
 import { BEAT_MS, campaign, LEADERSHIP, resign } from "./leader.ts";
 import { memberRoutes } from "./member-routes.ts";
@@ -19,23 +17,6 @@ export const rolloutArea: Area = {
     hub.every("Driving rollouts", { pauseMs: DRIVE_MS, topic: ROLLOUTS_TOPIC }, () => driveRollouts(hub));
   },
   stop: resign,
-  shapeChange: makeWay,
-  takeChange: beginRollout,
-  bundlesInUse: (_hub, tx, envId) => shasOfOpenRollouts(tx, envId),
   reviewRestore: reviewRollouts,
   onRestored: abandonRollouts,
 };
-
-async function shasOfOpenRollouts(tx: Tx, envId: string): Promise<string[]> {
-  const rows = await tx.db
-    .selectFrom("rollouts")
-    .innerJoin("rollout_members", "rollout_id", "id")
-    .select(["rollouts.sha", "prior_sha", "earlier"])
-    .distinct()
-    .where("env_id", "=", envId)
-    .where("ended_at", "is", null)
-    .execute();
-  return rows.flatMap(({ sha, prior_sha, earlier }) =>
-    [sha, prior_sha, JSON.parse(earlier ?? "null")?.sha].filter(Boolean),
-  );
-}

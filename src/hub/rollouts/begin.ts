@@ -1,78 +1,95 @@
 import { randomBytes } from "node:crypto";
 import { Failure } from "../../core/failure.ts";
-import type { WavesRequest } from "../../protocol/rollouts/operator.ts";
-import type { Change } from "../area.ts";
+import type { LockstepRequest, WavesRequest } from "../../protocol/rollouts/operator.ts";
+import type { OperatorCaller } from "../auth/caller.ts";
 import type { Hub } from "../hub.ts";
+import { requireMayDeploy } from "../reconcile/reconcile.ts";
+import { follower, type Rollout } from "../reconcile/spec.ts";
+import type { Stack } from "../reconcile/stack.ts";
 import type { Tx } from "../store/transaction.ts";
 import { commitLockstep } from "./commit.ts";
 import { beginWave } from "./drive-waves.ts";
-import { observe } from "./observe.ts";
-import { newMember, openRollout, saveMembers } from "./records.ts";
+import { newMember, openRollout, saveMembers, settingsOf } from "./records.ts";
 import { dealWaves, parseWaves } from "./rules/waves.ts";
 import { settle, stop } from "./stop.ts";
 import type { RolloutRow, RolloutSettings } from "./tables.ts";
 
 const ENDED_KEPT_PER_STACK = 50;
 
-/** A stack has one rollout at a time. `rollback` and `down` overrule it; other changes wait for its end. */
-export async function makeWay(hub: Hub, tx: Tx, change: Change): Promise<Change> {
-  const { kind, actor, stack } = change;
-  const open = await openRollout(tx.db, change.envId, stack);
-  const overrules = kind === "rollback" || kind === "down";
-  const competes = kind === "publish" || kind === "refresh";
-  if (open && !open.outcome && (competes || (kind === "vars" && open.kind === "lockstep"))) {
-    throw new Failure("CONFLICT", `Rollout ${open.id} of ${stack} is still under way.`, {
-      remedy: `Wait for it with \`tugd rollout status ${open.id} --wait\`, or end it with \`tugd rollout abort ${open.id}\`.`,
-    });
-  }
-  const overruled = overrules && open && !open.outcome ? open.id : undefined;
-  if (open && (overrules || competes)) {
-    const reason = `${actor} overruled it with \`tugd ${kind}\`.`;
-    if (overruled) await stop(hub, tx, open, { outcome: "aborted", actor, reason });
-    if (open.ended_at === null) await settle(hub, tx, open, { waiting: false });
-  }
-  const witnesses = change.request?.lockstep?.witnesses ?? [];
-  const both = witnesses.find((nodeId) => change.request?.nodes?.includes(nodeId));
-  if (both) {
-    throw new Failure("INPUT_INVALID", `${both} is named as a target and as a witness.`, {
-      remedy: "A witness runs nothing.",
-    });
-  }
-  return { ...change, overruled, nodeIds: change.nodeIds.filter((nodeId) => !witnesses.includes(nodeId)) };
+interface Command {
+  readonly hub: Hub;
+  readonly tx: Tx;
+  readonly caller: OperatorCaller;
+  readonly envId: string;
+  readonly stack: string;
 }
 
-/** Starts the rollout that a publish or a refresh asks for, if it asks for one. */
-export async function beginRollout(hub: Hub, tx: Tx, change: Change): Promise<string | undefined> {
-  const { waves, lockstep, allow_rollback = false, pull } = change.request ?? {};
-  if (!waves && !lockstep) return undefined;
-  if (waves && lockstep) throw new Failure("INPUT_INVALID", "A rollout goes in waves or in lockstep, not in both.");
-  if (change.nodeIds.length === 0) {
-    throw new Failure("CONFLICT", `No node of ${change.envId} is a target, so there is nothing to roll out to.`, {
-      remedy: `See \`tugd node list --env ${change.envId}\`.`,
-    });
-  }
-  const rollout = await insertRollout(tx, change, {
-    allow_rollback,
-    pull,
-    later_labels: change.laterLabels,
-    ...(waves && { bake_ms: Math.ceil(waves.bake_s * 1000), max_failures: waves.max_failures }),
+/** A stack has one rollout at a time, and other changes wait for its end. Only vars may change `beside` waves of a bundle. */
+export async function requireNoRollout({ hub, tx, envId, stack }: Command, { beside = false } = {}): Promise<void> {
+  const open = await openRollout(tx.db, envId, stack);
+  if (!open || (beside && (open.outcome || (open.kind === "waves" && settingsOf(open).change !== "vars")))) return;
+  if (open.outcome) return settle(hub, tx, open, { waiting: false });
+  throw new Failure("CONFLICT", `Rollout ${open.id} of ${stack} is still under way.`, {
+    remedy: `Wait for it with \`tugd rollout status ${open.id} --wait\`, or end it with \`tugd rollout abort ${open.id}\`.`,
   });
-  if (waves) await beginWaves(hub, tx, rollout, change, waves);
-  if (lockstep) await commitLockstep(hub, tx, rollout, change.nodeIds, lockstep);
-  await forgetOld(tx, rollout);
-  return rollout.id;
 }
 
-async function insertRollout(tx: Tx, change: Change, settings: RolloutSettings): Promise<RolloutRow> {
-  const waves = change.request?.waves !== undefined;
+/** `rollback` and `down` abort the rollout that is under way. Gives its id. */
+export async function overrule({ hub, tx, caller, envId, stack }: Command, verb: string): Promise<string | undefined> {
+  const open = await openRollout(tx.db, envId, stack);
+  if (!open) return undefined;
+  const id = open.outcome ? undefined : open.id;
+  const reason = `${caller.name} overruled it with \`tugd ${verb}\`.`;
+  if (id) await stop(hub, tx, open, { outcome: "aborted", actor: caller.name, caller, reason });
+  if (open.ended_at === null) await settle(hub, tx, open, { waiting: false });
+  return id;
+}
+
+/** Whoever starts a rollout, or lets one go on, deploys all that it has yet to bring. */
+export function requireMayRollOut(stack: Stack, caller: OperatorCaller, rolling = stack.spec.rollout): void {
+  if (!rolling) return;
+  const [now, next] = [follower(stack.spec.targets), follower(rolling.targets)];
+  const changing = stack.nodes.filter((node) => now(node).revision !== next(node).revision);
+  requireMayDeploy(
+    stack,
+    caller,
+    changing.map((node) => next(node).revision),
+  );
+}
+
+export interface Start extends Pick<Rollout, "targets" | "replicas"> {
+  readonly kind: "publish" | "refresh" | "vars";
+  readonly sha?: string | undefined;
+  /** The nodes that it reaches, and those that the operator named, in that order. */
+  readonly nodeIds: readonly string[];
+  readonly named: readonly string[];
+  readonly waves?: WavesRequest | undefined;
+  readonly lockstep?: LockstepRequest | undefined;
+}
+
+/** Gives the rollout's id. */
+export async function beginRollout({ hub, tx, caller }: Command, stack: Stack, start: Start): Promise<string> {
+  const { targets, replicas, nodeIds, named, waves, lockstep } = start;
+  if (waves && lockstep) throw new Failure("INPUT_INVALID", "A rollout goes in waves or in lockstep, not in both.");
+  if (nodeIds.length === 0) {
+    throw new Failure("CONFLICT", `No node of ${stack.envId} is a target, so there is nothing to roll out to.`, {
+      remedy: `See \`tugd node list --env ${stack.envId}\`.`,
+    });
+  }
+  const rolling: Rollout = { strategy: waves ? "waves" : "lockstep", targets, replicas, admitted: {} };
+  requireMayRollOut(stack, caller, rolling);
+  const settings: RolloutSettings = {
+    change: start.kind,
+    ...(waves && { bake_ms: Math.ceil(waves.bake_s * 1000), max_failures: waves.max_failures }),
+  };
   const rollout: RolloutRow = {
     id: `ro-${randomBytes(5).toString("hex")}`,
-    env_id: change.envId,
-    stack: change.stack,
-    kind: waves ? "waves" : "lockstep",
-    sha: change.sha ?? null,
+    env_id: stack.envId,
+    stack: stack.name,
+    kind: rolling.strategy,
+    sha: start.sha ?? null,
     generation: 0,
-    actor: change.actor,
+    actor: caller.name,
     settings: JSON.stringify(settings),
     phase: waves ? "running" : "committed",
     stage: "install",
@@ -88,24 +105,19 @@ async function insertRollout(tx: Tx, change: Change, settings: RolloutSettings):
     ended_at: null,
   };
   await tx.db.insertInto("rollouts").values(rollout).execute();
-  return rollout;
-}
-
-async function beginWaves(
-  hub: Hub,
-  tx: Tx,
-  rollout: RolloutRow,
-  change: Change,
-  { sizes }: WavesRequest,
-): Promise<void> {
-  // Naming the nodes is the way to choose the canary.
-  const targets = new Set(change.nodeIds);
-  const ordered = [...new Set([...(change.request?.nodes ?? []), ...targets])].filter((nodeId) => targets.has(nodeId));
-  const members = dealWaves(parseWaves(sizes), ordered).flatMap((wave, at) =>
-    wave.map((nodeId) => ({ ...newMember(rollout, nodeId), wave: at + 1 })),
-  );
-  await saveMembers(tx, rollout, members);
-  await beginWave(tx, rollout, await observe(hub, tx.db, rollout));
+  if (waves) {
+    // Naming the nodes is the way to choose the canary.
+    const reached = new Set(nodeIds);
+    const ordered = [...new Set([...named, ...nodeIds])].filter((nodeId) => reached.has(nodeId));
+    const members = dealWaves(parseWaves(waves.sizes), ordered).flatMap((wave, at) =>
+      wave.map((nodeId) => ({ ...newMember(rollout, nodeId), wave: at + 1 })),
+    );
+    await saveMembers(tx, rollout, members);
+    await beginWave(tx, stack, rollout, members, { rolling, named });
+  }
+  if (lockstep) await commitLockstep(hub, tx, stack, rollout, { ...lockstep, rolling, nodeIds, named });
+  await forgetOld(tx, rollout);
+  return rollout.id;
 }
 
 async function forgetOld(tx: Tx, { env_id, stack }: RolloutRow): Promise<void> {

@@ -4,14 +4,14 @@ import { begin } from "../../protocol/rollouts/operation.ts";
 import type { LockstepRequest } from "../../protocol/rollouts/operator.ts";
 import type { Hub } from "../hub.ts";
 import { intervalS } from "../nodes/presence.ts";
-import { selectNodes } from "../nodes/select.ts";
-import { assign } from "../reconcile/assign.ts";
+import type { Rollout } from "../reconcile/spec.ts";
+import type { Stack } from "../reconcile/stack.ts";
 import type { Tx } from "../store/transaction.ts";
+import { admit } from "./admit.ts";
 import { append, compareAndAppend } from "./log.ts";
 import { observe } from "./observe.ts";
 import { placementOf } from "./placement.ts";
 import { readPresent } from "./present.ts";
-import { earlierOf, priorOf } from "./prior.ts";
 import { amend, listNodes, newMember, saveMembers, settingsOf } from "./records.ts";
 import { nextRound } from "./rules/authority.ts";
 import type { RolloutRow, RolloutSettings } from "./tables.ts";
@@ -23,20 +23,23 @@ const DEADLINE_S = 600;
 const DEADLINE_TICKS = 5;
 const SLOWEST_S = 86_400;
 
-/** Fixes the topology and opens the first round. The targets are assigned the release now, behind their seats. */
+interface Commit extends LockstepRequest {
+  readonly rolling: Rollout;
+  readonly nodeIds: readonly string[];
+  readonly named: readonly string[];
+}
+
+/** Fixes the topology and opens the first round. The targets get the release now, and a hold on it. */
 export async function commitLockstep(
   hub: Hub,
   tx: Tx,
+  stack: Stack,
   rollout: RolloutRow,
-  targets: readonly string[],
-  request: LockstepRequest,
+  request: Commit,
 ): Promise<void> {
-  const { id, env_id, stack, actor } = rollout;
+  const { id, env_id } = rollout;
   const sha = rollout.sha ?? "";
-  const witnesses =
-    request.witnesses.length > 0
-      ? (await selectNodes(tx.db, env_id, stack, { nodes: request.witnesses, labels: {} })).nodeIds
-      : [];
+  const [targets, witnesses] = [request.nodeIds, [...new Set(request.witnesses)]];
   const nodeIds = [...targets, ...witnesses].sort();
   if (nodeIds.length > MAX_ROSTER) {
     throw new Failure(
@@ -65,24 +68,16 @@ export async function commitLockstep(
   }
 
   const members = await observe(hub, tx.db, rollout);
-  const before = members.filter(({ member }) => !member.witness);
   const usualS = Math.max(
     DEADLINE_S,
     ...members.map(({ host }) => DEADLINE_TICKS * Math.min(intervalS(host), SLOWEST_S)),
   );
-  const { allow_rollback: allowRollback, pull } = settingsOf(rollout);
-  const orders = targets.map((nodeId) => ({ nodeId, action: "apply", sha, allowRollback, pull }) as const);
-  const generation = await assign(tx, { envId: env_id, stack, kind: "publish", actor }, orders);
-  await saveMembers(
+  await admit(
     tx,
+    stack,
     rollout,
-    before.map((seen) => ({
-      ...seen.member,
-      ...priorOf(seen),
-      earlier: JSON.stringify(earlierOf(seen)),
-      sha,
-      generation,
-    })),
+    members.flatMap(({ member }) => (member.witness ? [] : member)),
+    request,
   );
 
   const { revision: plan_revision, digest: placement } = await placementOf(tx, rollout);
@@ -95,7 +90,6 @@ export async function commitLockstep(
     switch_slack_ms: request.switch_deadline_s === undefined ? Math.ceil(usualS * 1000) : undefined,
   };
   await amend(tx, rollout, {
-    generation,
     settings: JSON.stringify(settings),
     deadline_at: tx.now + deadline_ms,
     detail: "Committed.",
@@ -108,7 +102,7 @@ export async function commitLockstep(
   const commit: EntryOf<"commit"> = {
     kind: "commit",
     operation: id,
-    topology: { env_id, stack, sha, plan_revision, placement, roster },
+    topology: { env_id, stack: stack.name, sha, plan_revision, placement, roster },
   };
   const operation = begin(commit, await compareAndAppend(tx, rollout, commit));
   await append(tx, rollout, operation, nextRound(operation, "commit", present));

@@ -1,7 +1,7 @@
 import { isFailure } from "../../core/failure.ts";
 import { failures, isFailureCode } from "../../core/failures/table.ts";
 import type { Hub } from "../hub.ts";
-import { isFrozen } from "../stacks/freeze.ts";
+import { isFrozen } from "../reconcile/in-use.ts";
 import type { Tx } from "../store/transaction.ts";
 import { append, requireOperation } from "./log.ts";
 import { doubtAbout, isDiverted, type Observed, observe } from "./observe.ts";

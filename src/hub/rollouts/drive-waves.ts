@@ -1,15 +1,13 @@
 import type { Hub } from "../hub.ts";
-import { assign, type NodeOrder } from "../reconcile/assign.ts";
-import { isRunning, reapply } from "../stacks/change.ts";
-import { isFrozen } from "../stacks/freeze.ts";
+import { isFrozen } from "../reconcile/in-use.ts";
+import { openStack, type Stack } from "../reconcile/stack.ts";
 import type { Tx } from "../store/transaction.ts";
+import { admit } from "./admit.ts";
 import { doubtAbout, isReached, type Observed, observe } from "./observe.ts";
-import { placementOf } from "./placement.ts";
-import { priorOf } from "./prior.ts";
-import { amend, announce, listNodes, saveMembers, settingsOf, wakeNodes } from "./records.ts";
+import { amend, announce, listNodes, settingsOf, wakeNodes } from "./records.ts";
 import { nextWaveStep, type WaveNode } from "./rules/waves.ts";
 import { complete, stop } from "./stop.ts";
-import type { RolloutRow } from "./tables.ts";
+import type { MemberRow, RolloutRow } from "./tables.ts";
 
 /** The leader's one step for a rollout in waves. */
 export async function driveWaves(hub: Hub, tx: Tx, rollout: RolloutRow): Promise<void> {
@@ -31,7 +29,15 @@ export async function driveWaves(hub: Hub, tx: Tx, rollout: RolloutRow): Promise
     nowMs: tx.now,
   });
   const wave = `Wave ${rollout.step}`;
-  if (step.kind === "next") return beginWave(tx, rollout, members);
+  if (step.kind === "next") {
+    const stack = await openStack(tx, rollout.env_id, rollout.stack);
+    return beginWave(
+      tx,
+      stack,
+      rollout,
+      members.map(({ member }) => member),
+    );
+  }
   if (step.kind === "wait") {
     return amend(tx, rollout, { since: null, stage: "install", detail: `${wave} waits for ${listNodes(step.nodes)}.` });
   }
@@ -61,41 +67,23 @@ function waveNode(seen: Observed): WaveNode {
   return { node: seen.member.node_id, health, seenAtMs: seen.seenAtMs, healedAtMs: seen.healedAtMs };
 }
 
-/** Gives the next wave its release, and records what each of its nodes would go back to. */
-export async function beginWave(tx: Tx, rollout: RolloutRow, members: readonly Observed[]): Promise<void> {
-  const { env_id: envId, stack, sha, actor } = rollout;
+/** `first` is for the wave that begins with the rollout. */
+export async function beginWave(
+  tx: Tx,
+  stack: Stack,
+  rollout: RolloutRow,
+  members: readonly MemberRow[],
+  first?: Parameters<typeof admit>[4],
+): Promise<void> {
   const step = rollout.step + 1;
-  // The plan may have changed since the nodes were chosen.
-  const { allows } = await placementOf(tx, rollout);
-  // The first wave was chosen just now, so a node in it that has released the stack was asked for by name.
-  const hasLeft = ({ revoked, status }: Observed): boolean => revoked || (step > 1 && status?.released === true);
-  const wave = members.flatMap((seen) => {
-    const order = seen.member.wave === step && !hasLeft(seen) && allows(seen.member.node_id) && orderFor(rollout, seen);
-    return order
-      ? [{ order, member: { ...seen.member, ...priorOf(seen), sha: sha ?? seen.assignment?.sha ?? null } }]
-      : [];
-  });
-  const orders = wave.map(({ order }) => order);
-  const generation = await assign(tx, { envId, stack, kind: sha ? "publish" : "refresh", actor }, orders);
-  await saveMembers(
+  const nodeIds = await admit(
     tx,
+    stack,
     rollout,
-    wave.map(({ member }) => ({ ...member, generation })),
+    members.filter(({ wave }) => wave === step),
+    first,
   );
-  const detail = `Wave ${step} began, on ${listNodes(orders.map(({ nodeId }) => nodeId)) || "no node"}.`;
-  await amend(tx, rollout, {
-    generation: rollout.generation || generation,
-    step,
-    since: null,
-    stage: "install",
-    detail,
-  });
+  const detail = `Wave ${step} began, on ${listNodes(nodeIds) || "no node"}.`;
+  await amend(tx, rollout, { step, since: null, stage: "install", detail });
   announce(tx, rollout, { actor: "hub", kind: "rollout.advanced", detail });
-}
-
-function orderFor(rollout: RolloutRow, { member, assignment }: Observed): NodeOrder | undefined {
-  const { sha } = rollout;
-  const { allow_rollback: allowRollback, pull } = settingsOf(rollout);
-  if (sha) return { nodeId: member.node_id, action: "apply", sha, allowRollback, pull };
-  return assignment && isRunning(assignment) ? reapply(assignment) : undefined;
 }

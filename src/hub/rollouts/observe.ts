@@ -1,9 +1,16 @@
 import { CLOCK_SLACK_MS } from "../../platform/clock.ts";
-import { type AttemptRecord, attemptAt, readStatus, runsSpec, type StatusRecord } from "../checkin/status.ts";
+import {
+  type AttemptRecord,
+  attemptAt,
+  readStatus,
+  runsSpec,
+  type SpecKey,
+  type StatusRecord,
+} from "../checkin/status.ts";
 import type { Hub } from "../hub.ts";
 import { isOnline, seenAt } from "../nodes/presence.ts";
-import { assignmentsOf } from "../reconcile/assign.ts";
-import type { AssignmentRow, NodeRow } from "../stacks/tables.ts";
+import { specRowsIn } from "../reconcile/stack.ts";
+import type { NodeRow } from "../stacks/tables.ts";
 import type { Db } from "../store/transaction.ts";
 import type { MemberRow, RolloutRow } from "./tables.ts";
 
@@ -17,7 +24,7 @@ export interface Observed {
   /** When the release was last repaired, restarted or not healthy, or 0. */
   readonly healedAtMs: number;
   readonly status: StatusRecord;
-  readonly assignment: AssignmentRow | undefined;
+  readonly assignment: SpecKey | undefined;
   /** How `assignment` went, or is going. */
   readonly attempt: AttemptRecord | undefined;
   /** The last failure of what the rollout gave it, in the deploy or later. A recovery does not undo it. */
@@ -37,7 +44,7 @@ export async function observe(hub: Hub, db: Db, rollout: RolloutRow): Promise<Ob
     .select(["revoked_at", "host", "seen_at", "status"])
     .where("rollout_id", "=", id)
     .execute();
-  const assignments = new Map((await assignmentsOf(db, env_id, stack)).map((row) => [row.node_id, row]));
+  const assignments = new Map((await specRowsIn(db, env_id, stack)).map((row) => [row.node_id, row]));
   const failures = await failuresOf(db, rollout);
   return rows.map(({ revoked_at, host, seen_at, status: stored, ...member }) => {
     const assignment = assignments.get(member.node_id);

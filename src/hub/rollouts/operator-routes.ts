@@ -1,11 +1,12 @@
 import { Failure } from "../../core/failure.ts";
 import { rolloutApi } from "../../protocol/routes/rollouts.ts";
 import { type OperatorCaller, requireScope } from "../auth/caller.ts";
-import { withinPrivilege } from "../auth/privilege.ts";
 import { type Route, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
+import { openStack } from "../reconcile/stack.ts";
 import { requireEnv } from "../stacks/lookup.ts";
 import type { Tx } from "../store/transaction.ts";
+import { requireMayRollOut } from "./begin.ts";
 import { readLog, transact } from "./log.ts";
 import { amend, announce, ROLLOUTS_TOPIC, requireRollout } from "./records.ts";
 import { describeEntry } from "./rules/describe.ts";
@@ -63,13 +64,12 @@ const audit = route(rolloutApi.audit, async ({ hub, caller, params }) => {
   return { id, ok: log.ok, problem: log.ok ? null : log.problem, appends };
 });
 
-type Control = (hub: Hub, tx: Tx, rollout: RolloutRow, actor: string) => Promise<void>;
+type Control = (hub: Hub, tx: Tx, rollout: RolloutRow, caller: OperatorCaller) => Promise<void>;
 
 function control(verb: "pause" | "resume" | "abort", act: Control): Route {
-  return route(rolloutApi[verb], async ({ hub, caller, actor, params }) => {
+  return route(rolloutApi[verb], async ({ hub, caller, params }) => {
     const changed = await transact(hub, await visibleRollout(hub, caller, params.id), async (tx, rollout) => {
-      const scope = { tx, caller, envId: rollout.env_id, stack: rollout.stack };
-      if (!rollout.outcome) await withinPrivilege(scope, () => act(hub, tx, rollout, actor));
+      if (!rollout.outcome) await act(hub, tx, rollout, caller);
       else if (verb !== "abort" || rollout.outcome === "completed") {
         throw new Failure("CONFLICT", `Rollout ${rollout.id} has already ${rollout.outcome}.`, {
           remedy: "Publish again to go on, or use `tugd rollback` to go back.",
@@ -81,7 +81,7 @@ function control(verb: "pause" | "resume" | "abort", act: Control): Route {
   });
 }
 
-const pause = control("pause", async (_, tx, rollout, actor) => {
+const pause = control("pause", async (_, tx, rollout, { name: actor }) => {
   if (rollout.phase === "active") {
     throw new Failure("CONFLICT", `Rollout ${rollout.id} has its clearance, which cannot be withdrawn.`, {
       remedy: `\`tugd rollout abort ${rollout.id}\` takes every member back.`,
@@ -92,15 +92,16 @@ const pause = control("pause", async (_, tx, rollout, actor) => {
   announce(tx, rollout, { actor, kind: "rollout.paused", detail: "Paused." });
 });
 
-const resume = control("resume", async (_, tx, rollout, actor) => {
+const resume = control("resume", async (_, tx, rollout, caller) => {
   const { paused_at, deadline_at } = rollout;
   if (paused_at === null) return;
+  requireMayRollOut(await openStack(tx, rollout.env_id, rollout.stack), caller);
   await amend(tx, rollout, { paused_at: null, deadline_at: deadline_at && deadline_at + tx.now - paused_at });
-  announce(tx, rollout, { actor, kind: "rollout.resumed", detail: "Resumed." });
+  announce(tx, rollout, { actor: caller.name, kind: "rollout.resumed", detail: "Resumed." });
 });
 
-const abort = control("abort", (hub, tx, rollout, actor) =>
-  stop(hub, tx, rollout, { outcome: "aborted", actor, reason: `${actor} aborted it.` }),
+const abort = control("abort", (hub, tx, rollout, caller) =>
+  stop(hub, tx, rollout, { outcome: "aborted", actor: caller.name, caller, reason: `${caller.name} aborted it.` }),
 );
 
 export const operatorRoutes: readonly Route[] = [list, status, audit, pause, resume, abort];

@@ -8,7 +8,6 @@ export interface Placement {
   /** Of this stack's entry alone, so that a save which leaves it alone fences nothing. null when it is not placed. */
   readonly digest: string | null;
   readonly competing: readonly string[];
-  allows(nodeId: string): boolean;
 }
 
 /** What the plan means for a rollout. It holds for as long as `tx` has the environment's lock. */
@@ -21,6 +20,5 @@ export async function placementOf(tx: Tx, { env_id, stack }: Pick<RolloutRow, "e
       ...reservations.map(({ node }) => `${node} holds a reservation for ${stack}`),
       ...(move ? [`${stack} is moving from ${move.from} to ${move.to}`] : []),
     ],
-    allows: (nodeId) => deployment?.instances.some(({ node }) => node === nodeId) ?? true,
   };
 }

@@ -1,11 +1,11 @@
 import type { Hub } from "../hub.ts";
-import { unassign } from "../reconcile/assign.ts";
+import { LEAVE_ALONE } from "../reconcile/spec.ts";
+import { openStack } from "../reconcile/stack.ts";
 import { envLock } from "../stacks/lookup.ts";
 import type { Tx } from "../store/transaction.ts";
 import { LEADERSHIP } from "./leader.ts";
-import { observe } from "./observe.ts";
 import { amend, openRollouts } from "./records.ts";
-import { closeLog } from "./stop.ts";
+import { closeLog, endWith } from "./stop.ts";
 
 export async function reviewRollouts(hub: Hub): Promise<string[]> {
   return (await openRollouts(hub.db))
@@ -17,7 +17,7 @@ export async function reviewRollouts(hub: Hub): Promise<string[]> {
 }
 
 /** A backup cannot know how an open rollout ended, so its nodes are neither sent on nor sent back. */
-export async function abandonRollouts(hub: Hub, tx: Tx, jump: number): Promise<void> {
+export async function abandonRollouts(_hub: Hub, tx: Tx, jump: number): Promise<void> {
   await tx.db
     .updateTable("leadership")
     .set((eb) => ({ term: eb("term", "+", jump), holder: null }))
@@ -27,13 +27,9 @@ export async function abandonRollouts(hub: Hub, tx: Tx, jump: number): Promise<v
     await tx.lock(envLock(rollout.env_id));
     if (!rollout.outcome) {
       const detail = "The hub was restored from a backup. Its nodes keep what they run until the next publish.";
-      const reached = (await observe(hub, tx.db, rollout)).filter(({ member }) => member.generation !== null);
-      await unassign(
-        tx,
-        rollout.env_id,
-        rollout.stack,
-        reached.map(({ member }) => member.node_id),
-      );
+      const stack = await openStack(tx, rollout.env_id, rollout.stack);
+      const members = Object.keys(stack.spec.rollout?.admitted ?? {}).map((node_id) => ({ node_id }));
+      await endWith(tx, stack, members, () => LEAVE_ALONE, { kind: "restore", actor: "hub" });
       await closeLog(tx, rollout, false, detail);
       await amend(tx, rollout, { outcome: "aborted", detail, paused_at: null });
     }

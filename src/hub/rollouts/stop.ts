@@ -1,92 +1,83 @@
 import type { RolloutOutcome } from "../../protocol/rollouts/operator.ts";
-import { hasEnded } from "../checkin/status.ts";
+import type { OperatorCaller } from "../auth/caller.ts";
+import { hasEnded, runsSpec } from "../checkin/status.ts";
 import type { Hub } from "../hub.ts";
-import { selectNodes } from "../nodes/select.ts";
-import {
-  assign,
-  assignmentsOf,
-  keepReleased,
-  type NodeOrder,
-  reinstate,
-  setTarget,
-  unassign,
-} from "../reconcile/assign.ts";
-import { markWithdrawn } from "../stacks/applied-releases.ts";
+import { type Cause, reconcile } from "../reconcile/reconcile.ts";
+import { varsFor } from "../reconcile/revision.ts";
+import { follower, type Goal, LEAVE_ALONE, pin, withoutRollout } from "../reconcile/spec.ts";
+import { loadRevisions, nextGeneration, openStack, revisionOf, type Stack } from "../reconcile/stack.ts";
+import { undoVars } from "../reconcile/undo-vars.ts";
 import type { Tx } from "../store/transaction.ts";
+import type { Earlier } from "./admit.ts";
 import { returnMs } from "./clock-jumps.ts";
 import { append, readLog } from "./log.ts";
 import { isDiverted, isReached, type Observed, observe } from "./observe.ts";
-import { placementOf } from "./placement.ts";
-import { amend, announce, listNodes, saveMembers, settingsOf, wakeNodes } from "./records.ts";
-import type { RolloutRow } from "./tables.ts";
+import { amend, announce, listNodes, saveMembers, wakeNodes } from "./records.ts";
+import type { MemberRow, RolloutRow } from "./tables.ts";
 
 export interface Stop {
   readonly outcome: Exclude<RolloutOutcome, "completed">;
   readonly actor: string;
+  /** The operator who stops it, whose rights must cover what nodes go back to. */
+  readonly caller?: OperatorCaller;
   readonly reason: string;
 }
 
 export async function complete(hub: Hub, tx: Tx, rollout: RolloutRow, reason: string): Promise<void> {
   await closeLog(tx, rollout, true, reason);
   const members = await observe(hub, tx.db, rollout);
-  // Their assignments no longer show it later, and nothing has shown that the release is healthy on them.
+  // Their specs no longer show it later, and nothing has shown that the release is healthy on them.
   const lost = members.filter((seen) => isDiverted(seen) && !seen.failure);
   await saveMembers(
     tx,
     rollout,
     lost.map(({ member }) => ({ ...member, generation: null })),
   );
-  await includeLatecomers(tx, rollout, members);
-  const behind = await instancesBehind(tx, rollout);
+  const stack = await openStack(tx, rollout.env_id, rollout.stack);
+  const { rollout: rolling, ...spec } = stack.spec;
+  const passedOver = stack.nodes.filter(({ id, released }) => released && !Object.hasOwn(rolling?.admitted ?? {}, id));
+  // The rollout's targets are now the stack's, also for nodes that joined, or came back, in the meantime.
+  const targets = pin(rolling?.targets ?? spec.targets, passedOver, follower(spec.targets));
+  await reconcile(tx, stack, { ...spec, targets, replicas: rolling?.replicas }, { kind: "join", actor: rollout.actor });
+  // Such as those that the plan has added meanwhile.
+  const behind = stack.nodes.flatMap((node) =>
+    spec.placement && rollout.sha && node.spec?.sha && node.spec.sha !== rollout.sha ? node.id : [],
+  );
   const detail = behind.length > 0 ? `${reason} It did not reach the instances on ${listNodes(behind)}.` : reason;
   await amend(tx, rollout, { outcome: "completed", detail, ended_at: tx.now, deadline_at: null, paused_at: null });
   announce(tx, rollout, { actor: "hub", kind: "rollout.completed", detail });
 }
 
-/** Such as those that the plan has added meanwhile. */
-async function instancesBehind(tx: Tx, rollout: RolloutRow): Promise<string[]> {
-  if (!rollout.sha || (await placementOf(tx, rollout)).digest === null) return [];
-  const assignments = await assignmentsOf(tx.db, rollout.env_id, rollout.stack);
-  return assignments.flatMap(({ node_id, sha }) => (sha && sha !== rollout.sha ? node_id : []));
-}
-
-/** The bundle is now the one for nodes that join, and for those that joined, or came back, while it rolled out. */
-async function includeLatecomers(tx: Tx, rollout: RolloutRow, members: readonly Observed[]): Promise<void> {
-  const { env_id: envId, stack, sha, generation, actor } = rollout;
-  const { later_labels: labels, allow_rollback: allowRollback, pull } = settingsOf(rollout);
-  if (!labels || !sha || (await placementOf(tx, rollout)).digest !== null) return;
-  await setTarget(tx, { envId, stack, labels, sha, generation, allowRollback });
-  const served = new Set(
-    members.filter((seen) => seen.member.witness || isReached(seen)).map(({ member }) => member.node_id),
-  );
-  const { nodeIds } = await selectNodes(tx.db, envId, stack, { nodes: [], labels });
-  const orders = nodeIds
-    .filter((nodeId) => !served.has(nodeId))
-    .map((nodeId): NodeOrder => ({ nodeId, action: "apply", sha, allowRollback, pull }));
-  if (orders.length > 0) await assign(tx, { envId, stack, kind: "join", actor }, orders);
-}
-
 /** Stops a rollout and undoes it. It needs no sound log: going back is always allowed. */
-export async function stop(hub: Hub, tx: Tx, rollout: RolloutRow, { outcome, actor, reason }: Stop): Promise<void> {
+export async function stop(
+  hub: Hub,
+  tx: Tx,
+  rollout: RolloutRow,
+  { outcome, actor, caller, reason }: Stop,
+): Promise<void> {
   const members = await observe(hub, tx.db, rollout);
-  const reached = members.filter(isReached).map(({ member }) => member);
+  const stack = await openStack(tx, rollout.env_id, rollout.stack);
+  const reached = members.filter(
+    (seen) => isReached(seen) && Object.hasOwn(stack.spec.rollout?.admitted ?? {}, seen.member.node_id),
+  );
   const untouched = rollout.kind === "lockstep" && rollout.phase !== "active";
+  const oneWay = outcome === "halted" && oneWayAmong(reached);
   await closeLog(tx, rollout, false, reason);
-  if (untouched) {
-    await unassign(
-      tx,
-      rollout.env_id,
-      rollout.stack,
-      reached.map((member) => member.node_id),
-    );
-    await reinstate(
-      tx,
-      reached.flatMap(({ earlier }) => JSON.parse(earlier ?? "null") ?? []),
-    );
-  } else await sendBack(tx, rollout, members.filter(isReached), actor);
 
-  const detail = untouched ? `${reason} Nothing was changed on any node.` : reason;
-  const ending = untouched ? { ended_at: tx.now, deadline_at: null } : { deadline_at: tx.now + returnMs(rollout) };
+  const cause = { kind: "rollout", actor, caller } as const;
+  const returning = reached.map(({ member }) => member);
+  if (untouched) await takeBack(tx, stack, returning, cause);
+  else if (oneWay) await endWith(tx, stack, returning, follower(stack.spec.rollout?.targets ?? []), cause);
+  else await sendBack(tx, stack, rollout, returning, cause);
+  await undoVars(tx, stack, new Set(stack.nodes.flatMap(({ id, released }) => (released ? [] : id))), cause);
+
+  const detail = untouched
+    ? `${reason} Nothing was changed on any node.`
+    : oneWay
+      ? `${reason} The updated nodes were left as they are, because ${oneWay}. \`tugd rollback\` takes them back.`
+      : reason;
+  const ending =
+    untouched || oneWay ? { ended_at: tx.now, deadline_at: null } : { deadline_at: tx.now + returnMs(rollout) };
   await amend(tx, rollout, { outcome, detail, paused_at: null, ...ending });
   wakeNodes(
     tx,
@@ -105,27 +96,91 @@ export async function closeLog(tx: Tx, rollout: RolloutRow, completed: boolean, 
   );
 }
 
-async function sendBack(tx: Tx, rollout: RolloutRow, reached: readonly Observed[], actor: string): Promise<void> {
-  if (reached.length === 0) return;
-  const members = reached.map(({ member }) => member);
-  const orders = members.map(
-    ({ node_id: nodeId, prior_sha: sha, prior_release_id: releaseId }): NodeOrder =>
-      sha
-        ? { nodeId, action: "apply", sha, releaseId, retained: "whole", allowRollback: true }
-        : { nodeId, action: "down", volumes: "keep" },
+/** A release that came up and failed later may have migrated data by then, which the old code must not meet unasked. */
+function oneWayAmong(reached: readonly Observed[]): string | undefined {
+  if (!reached.some(({ failure, attempt }) => failure && attempt?.state === "succeeded")) return undefined;
+  const seen = reached.find(
+    ({ assignment, status }) => assignment && runsSpec(assignment, status) && status.running?.one_way,
   );
-  const generation = await assign(tx, { envId: rollout.env_id, stack: rollout.stack, kind: "rollout", actor }, orders);
-  const released = reached.filter(hasReleased).map(({ member }) => member.node_id);
-  if (released.length > 0) await keepReleased(tx, rollout.stack, released, generation);
+  return seen && `on ${seen.member.node_id} ${seen.status.running?.one_way}`;
+}
+
+/** Drops the rollout from the stack's spec, and gives its members these goals. */
+export async function endWith(
+  tx: Tx,
+  stack: Stack,
+  members: readonly Pick<MemberRow, "node_id">[],
+  goalOf: (node: Stack["nodes"][number]) => Goal,
+  cause: Cause,
+): Promise<void> {
+  const ids = new Set(members.map(({ node_id }) => node_id));
+  const spec = withoutRollout(stack.spec);
+  await reconcile(
+    tx,
+    stack,
+    {
+      ...spec,
+      targets: pin(
+        spec.targets,
+        stack.nodes.filter(({ id }) => ids.has(id)),
+        goalOf,
+      ),
+    },
+    cause,
+  );
+}
+
+function earlierOn({ earlier }: MemberRow): Earlier {
+  return JSON.parse(earlier ?? "{}");
+}
+
+/** With no clearance, nothing has started. The members get their earlier specs again, and so do nothing. */
+async function takeBack(tx: Tx, stack: Stack, members: readonly MemberRow[], cause: Cause): Promise<void> {
+  const unspent = new Map(members.map((member) => [member.node_id, earlierOn(member).spec]));
+  const goalOf = ({ id }: { id: string }): Goal => {
+    const spec = unspent.get(id);
+    return spec
+      ? { revision: spec.revision ?? "absent", at: spec.issued, allowRollback: spec.terms.allow_rollback }
+      : LEAVE_ALONE;
+  };
+  await endWith(tx, stack, members, goalOf, { ...cause, unspent });
+}
+
+async function sendBack(
+  tx: Tx,
+  stack: Stack,
+  rollout: RolloutRow,
+  members: readonly MemberRow[],
+  cause: Cause,
+): Promise<void> {
+  const admitted = stack.spec.rollout?.admitted ?? {};
+  await loadRevisions(
+    tx.db,
+    stack,
+    members.flatMap((member) => earlierOn(member).revision ?? []),
+  );
+  // A `var set` meanwhile stays in force, and the release that the node kept does not have it.
+  const kept = members.filter((member) => {
+    const [then, now] = [stack.revisions.get(earlierOn(member).revision ?? 0), admitted[member.node_id]];
+    return then && now && varsFor(then, member.node_id) === varsFor(revisionOf(stack, now), member.node_id);
+  });
+  // The new secret values may be what has failed.
+  const back = {
+    withSecrets: true,
+    releases: Object.fromEntries(kept.map((member) => [member.node_id, member.prior_release_id])),
+  };
+  const at = nextGeneration(stack);
+  await endWith(
+    tx,
+    stack,
+    members,
+    ({ id }) => ({ revision: admitted[id] ?? "absent", at, allowRollback: true, volumes: "keep", back }),
+    cause,
+  );
   await saveMembers(
     tx,
     rollout,
-    members.map((member) => ({ ...member, return_generation: generation })),
-  );
-  await markWithdrawn(
-    tx,
-    { envId: rollout.env_id, stack: rollout.stack },
-    members.flatMap(({ node_id, sha, prior_sha }) => (sha && sha !== prior_sha ? [{ node_id, sha }] : [])),
+    members.map((member) => ({ ...member, return_generation: at })),
   );
 }
 

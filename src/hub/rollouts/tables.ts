@@ -6,9 +6,9 @@ export interface RolloutRow {
   env_id: string;
   stack: string;
   kind: "waves" | "lockstep";
-  /** null for a refresh. */
+  /** null for a refresh or a change of vars. */
   sha: string | null;
-  /** The stack's generation when it began; everything that it assigns has this one or a later one. */
+  /** The stack's generation when it began; every spec that it gives has this one or a later one. */
   generation: number;
   actor: string;
   /** JSON `RolloutSettings`. */
@@ -33,10 +33,8 @@ export interface RolloutRow {
 }
 
 export interface RolloutSettings {
-  readonly allow_rollback: boolean;
-  readonly pull?: boolean | undefined;
-  /** Nodes that join with these labels get the bundle, once the rollout has completed. */
-  readonly later_labels?: Readonly<Record<string, string>> | undefined;
+  /** The command that began it. Before this was kept, one without a `sha` was a refresh. */
+  readonly change?: "publish" | "refresh" | "vars";
   readonly bake_ms?: number;
   readonly max_failures?: number;
   readonly deadline_ms?: number;
@@ -57,7 +55,7 @@ export interface MemberRow {
   generation: number | null;
   prior_sha: string | null;
   prior_release_id: string | null;
-  /** JSON `AssignmentRow`: what a lockstep replaced, to be put back if it never gets clearance. */
+  /** JSON `Earlier`. */
   earlier: string | null;
   /** The generation that sent it back. */
   return_generation: number | null;

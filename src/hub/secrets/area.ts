@@ -11,7 +11,7 @@ import { LEASE_MEMORY_MS, leaseRoutes } from "../auth/nodes/leases.ts";
 import { outsideBearer } from "../auth/nodes/outside-bearer.ts";
 import { route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
-import { ASSIGNMENTS_TOPIC } from "../reconcile/assign.ts";
+import { topics } from "../store/bus.ts";
 import { builtinRoutes } from "./builtin-routes.ts";
 import { findHolder } from "./builtin-tokens.ts";
 import { keyringOf } from "./keyring.ts";
@@ -92,7 +92,7 @@ export const vaultArea: Area = {
 
 function keepPathsStated(hub: Hub, link: OutsideLink): void {
   const name = "Telling the vault which secrets nodes may read";
-  hub.every(name, { pauseMs: FIRST_ROUND_MS, topic: ASSIGNMENTS_TOPIC }, async () => {
+  hub.every(name, { pauseMs: FIRST_ROUND_MS, topic: topics.specs }, async () => {
     await restateAll(hub, link).catch((error: unknown) => hub.log.warn(`${name} failed: ${messageOf(error)}`));
     return "idle";
   });

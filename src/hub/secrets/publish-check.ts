@@ -2,7 +2,6 @@ import type { Manifest } from "../../bundle/manifest.ts";
 import { Failure, isFailure } from "../../core/failure.ts";
 import { setCommand } from "../../protocol/secrets.ts";
 import { isContainedPath } from "../../protocol/vault.ts";
-import type { Change } from "../area.ts";
 import type { Hub } from "../hub.ts";
 import { batches } from "../store/batches.ts";
 import type { Tx } from "../store/transaction.ts";
@@ -74,7 +73,12 @@ async function refuseMissing(hub: Hub, envId: string, entries: readonly Entry[])
 }
 
 /** Refuses what would leave a node with paths that a real vault cannot give it. */
-export async function refuseUnreadable(hub: Hub, tx: Tx, change: Change, entries: Entry[]): Promise<void> {
+export async function refuseUnreadable(
+  hub: Hub,
+  tx: Tx,
+  change: { envId: string; stack: string; nodeIds: readonly string[] },
+  entries: Entry[],
+): Promise<void> {
   if (entries.length === 0 || !vaultNarrowed(hub)) return;
   const { envId, stack, nodeIds } = change;
   const reached = new Set(nodeIds);

@@ -8,9 +8,8 @@ import { maySeeSecret, noteValues, requireOwnSecret } from "../auth/limited-inpu
 import { type Route, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import { requireFeatures } from "../nodes/agent-features.ts";
-import { readsSecret, refuseFrozenSecret } from "../stacks/freeze.ts";
+import { readsSecret, refuseFrozenSecret, refusePrivilegedInput } from "../reconcile/in-use.ts";
 import { requireEnv } from "../stacks/lookup.ts";
-import { refusePrivilegedInput } from "../stacks/privileged-inputs.ts";
 import type { NewEvent } from "../store/transaction.ts";
 import { usesOf } from "./node-secrets.ts";
 import { changedKeys, deleteSecret, rewrite, storeOf, undeleteSecret, wayBack } from "./secret-changes.ts";
@@ -106,7 +105,7 @@ async function requireChangeable(call: Call, ref: SecretRef, keys: readonly (str
   await hub.write([], async (tx) => {
     for (const key of keys) {
       await refuseFrozenSecret(tx, envId, path, key);
-      await refusePrivilegedInput({ hub, tx, caller, envId }, (manifest) => readsSecret(manifest, path, key));
+      await refusePrivilegedInput({ tx, caller, envId }, (manifest) => readsSecret(manifest, path, key));
     }
     if (!isLimited(caller)) return;
     const readers = (await usesOf(tx.db, { envId })).filter(({ entries }) => entries.some((e) => e.path === path));

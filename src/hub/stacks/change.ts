@@ -1,16 +1,17 @@
-import type { Manifest } from "../../bundle/manifest.ts";
+// What the commands that edit a stack's spec share.
 import { Failure } from "../../core/failure.ts";
 import { someOf } from "../../core/text.ts";
 import type { EventKind } from "../../protocol/events.ts";
 import type { ChangeResult, Selection } from "../../protocol/operator.ts";
-import type { Change } from "../area.ts";
 import type { OperatorCaller } from "../auth/caller.ts";
 import type { Hub } from "../hub.ts";
-import { selectNodes } from "../nodes/select.ts";
-import { assignmentsOf, type NodeOrder } from "../reconcile/assign.ts";
+import type { NodeState, StoredSpec } from "../reconcile/desired.ts";
+import { reconcile } from "../reconcile/reconcile.ts";
+import { follower, type Goal, hasLabels, pin, repoint, type Target } from "../reconcile/spec.ts";
+import { openStack, type Stack } from "../reconcile/stack.ts";
+import { beginRollout, type Start } from "../rollouts/begin.ts";
 import type { Tx } from "../store/transaction.ts";
 import { requireStack } from "./lookup.ts";
-import { type AssignmentRow, RETAINED } from "./tables.ts";
 
 /** An operator's request about one stack, inside the transaction that holds its environment's lock. */
 export interface StackCall {
@@ -21,103 +22,124 @@ export interface StackCall {
   readonly stack: string;
 }
 
-export async function shapeChange(hub: Hub, tx: Tx, wish: Change): Promise<Change> {
-  let change = wish;
-  for (const area of hub.areas) change = (await area.shapeChange?.(hub, tx, change)) ?? change;
-  return change;
-}
-
-/** The id of the rollout that carries the change out, if an area starts one. */
-export async function takeChange(hub: Hub, tx: Tx, change: Change): Promise<string | null> {
-  for (const area of hub.areas) {
-    const rolloutId = await area.takeChange?.(hub, tx, change);
-    if (rolloutId) return rolloutId;
-  }
-  return null;
-}
-
-export function wishOf({ envId, stack, caller }: StackCall, kind: Change["kind"], nodeIds: readonly string[]): Change {
-  return { kind, envId, stack, actor: caller.name, nodeIds };
-}
-
-export type Running = AssignmentRow & { readonly sha: string };
-
-export function isRunning(assignment: AssignmentRow): assignment is Running {
-  return assignment.sha !== null;
-}
-
-/** The same bundle again, rendered anew. A node that was going back still is, and one that owed a publish still does. */
-export function reapply({ node_id, sha, allow_rollback, retained, published, pull }: Running): NodeOrder {
-  const way = retained === RETAINED.no ? "no" : "anew";
-  return {
-    nodeId: node_id,
-    action: "apply",
-    sha,
-    allowRollback: allow_rollback === 1,
-    retained: way,
-    published,
-    pull: pull === 1,
-  };
-}
-
-/** The assignments of the selected nodes that should be running the stack. There is at least one. */
-export async function selectRunning(
-  { tx, envId, stack }: StackCall,
-  selection: Selection,
-): Promise<{ running: Running[]; warnings: string[] }> {
+export async function openPublished({ tx, envId, stack }: StackCall): Promise<Stack> {
   await requireStack(tx.db, envId, stack);
-  const { nodeIds, warnings } = await selectNodes(tx.db, envId, stack, selection);
-  const byNode = new Map((await assignmentsOf(tx.db, envId, stack)).filter(isRunning).map((row) => [row.node_id, row]));
-  const running = nodeIds.flatMap((nodeId) => byNode.get(nodeId) ?? []);
-  const without = selection.nodes.filter((nodeId) => !byNode.has(nodeId));
-  if (running.length > 0 && without.length === 0) return { running, warnings: [...warnings] };
+  return openStack(tx, envId, stack);
+}
+
+export function idsOf(nodes: readonly NodeState[]): string[] {
+  return nodes.map(({ id }) => id);
+}
+
+export function hasSelector({ nodes, labels }: Selection): boolean {
+  return nodes.length > 0 || Object.keys(labels).length > 0;
+}
+
+export interface Selected<Node = NodeState> {
+  readonly nodes: readonly Node[];
+  /** Those that have handed the stack back. They are reached only by their names. */
+  readonly released: readonly NodeState[];
+  readonly warnings: string[];
+}
+
+export function select(stack: Stack, selection: Selection): Selected {
+  const matching = stack.nodes.filter((node) => hasLabels(node.labels, selection.labels));
+  if (selection.nodes.length === 0) {
+    const released = matching.filter((node) => node.released);
+    const warning = `Left out, because they released ${stack.name}: ${someOf(idsOf(released))}. \`tugd adopt\` there takes it back.`;
+    return {
+      nodes: matching.filter((node) => !node.released),
+      released,
+      warnings: released.length > 0 ? [warning] : [],
+    };
+  }
+  const [named, known] = [new Set(selection.nodes), new Set(idsOf(matching))];
+  const missing = selection.nodes.filter((id) => !known.has(id));
+  if (missing.length === 0) return { nodes: matching.filter(({ id }) => named.has(id)), released: [], warnings: [] };
+  const labelled = Object.keys(selection.labels).length > 0 ? " with those labels" : "";
+  throw new Failure("NOT_FOUND", `${stack.envId} has no node ${someOf(missing)}${labelled}.`, {
+    remedy: `See \`tugd node list --env ${stack.envId}\`.`,
+  });
+}
+
+export type RunningNode = NodeState & {
+  readonly spec: StoredSpec & { readonly sha: string; readonly revision: number };
+};
+
+/** Whether it is to run the stack. The node to which the stack is being moved is not, yet. */
+export function isRunning(node: NodeState): node is RunningNode {
+  return Boolean(node.spec?.sha) && node.spec?.hold !== "placement";
+}
+
+/** The selected nodes that are to run the stack. There is at least one. */
+export function selectRunning(stack: Stack, selection: Selection): Selected<RunningNode> {
+  const selected = select(stack, selection);
+  const nodes = selected.nodes.filter(isRunning);
+  const without = selection.nodes.length > 0 ? idsOf(selected.nodes.filter((node) => !isRunning(node))) : [];
+  if (nodes.length > 0 && without.length === 0) return { ...selected, nodes };
   const fact =
     without.length > 0
-      ? `${stack} is not assigned to ${someOf(without)}.`
-      : `No such node of ${envId} is assigned ${stack}.`;
-  throw new Failure("CONFLICT", [fact, ...warnings].join(" "), { remedy: "Publish it first." });
+      ? `${stack.name} is not assigned to ${someOf(without)}.`
+      : `No such node of ${stack.envId} is assigned ${stack.name}.`;
+  throw new Failure("CONFLICT", [fact, ...selected.warnings, "Nothing was changed."].join(" "), {
+    remedy: "Publish it first, or bring it back with `tugd up`.",
+  });
 }
 
-export function reachedBy<Row extends { readonly node_id: string }>(change: Change, rows: readonly Row[]): Row[] {
-  const reached = new Set(change.nodeIds);
-  return rows.filter((row) => reached.has(row.node_id));
+/** The targets with which exactly these nodes get other `goals`, and later nodes of the selection what `later` says. */
+export function redirect(
+  { spec: { targets }, nodes }: Stack,
+  selection: Selection,
+  goals: ReadonlyMap<string, Goal>,
+  later: (target: Target) => Goal | undefined,
+): readonly Target[] {
+  const had = follower(targets);
+  const edited = selection.nodes.length > 0 ? targets : repoint(targets, selection.labels, later);
+  return pin(edited, nodes, (node) => goals.get(node.id) ?? had(node));
 }
 
-export function requirePrivilege(caller: OperatorCaller, manifest: Pick<Manifest, "stack" | "allow_privileged">): void {
-  if (!manifest.allow_privileged || caller.privileged) return;
-  throw new Failure(
-    "FORBIDDEN",
-    `${manifest.stack} has \`allow_privileged\`, which the token ${caller.name} may not deploy.`,
-    {
-      remedy: "Use a token that was made with `tugd token create --privileged`.",
-    },
+export type Carried = Pick<ChangeResult, "generation" | "rollout_id">;
+
+/** Brings new targets to the nodes by the strategy that the request names: in waves, in lockstep, or at once. */
+export async function carryOut(call: StackCall, stack: Stack, start: Start): Promise<Carried> {
+  if (start.waves || start.lockstep) return { generation: null, rollout_id: await beginRollout(call, stack, start) };
+  const { targets, replicas, kind, sha, named } = start;
+  const { tx, caller } = call;
+  const { generation } = await reconcile(
+    tx,
+    stack,
+    { ...stack.spec, targets, replicas },
+    { kind, actor: caller.name, caller, sha, named },
   );
+  return { generation, rollout_id: null };
 }
 
-export interface Outcome {
-  readonly orders: readonly NodeOrder[];
-  readonly generation: number | null;
-  readonly rolloutId?: string | null;
-  readonly warnings: readonly string[];
+export function shasOf(nodes: readonly NodeState[]): ChangeResult["nodes"] {
+  return nodes.map(({ id, spec }) => ({ node_id: id, sha: spec?.sha ?? null }));
 }
 
 /** Logs a change under the caller's name, and gives the reply. */
-export function conclude(
+export function announceChange(
   { tx, caller, envId, stack }: StackCall,
   kind: EventKind,
   what: string,
-  outcome: Outcome,
+  result: Omit<ChangeResult, "env_id" | "stack">,
 ): ChangeResult {
-  const { orders, generation, rolloutId = null, warnings } = outcome;
-  const where = orders.length > 0 ? someOf(orders.map((order) => order.nodeId)) : "no node yet";
-  const how = rolloutId ? `rollout ${rolloutId}` : `generation ${generation}`;
-  tx.event({ actor: caller.name, envId, stack, kind, detail: `${what} on ${where} (${how}).` });
+  const { nodes, generation, rollout_id } = result;
+  const where = nodes.length > 0 ? someOf(nodes.map(({ node_id }) => node_id)) : "no node yet";
+  const how = rollout_id ? ` (rollout ${rollout_id})` : generation ? ` (generation ${generation})` : "";
+  tx.event({ actor: caller.name, envId, stack, kind, detail: `${what} on ${where}${how}.` });
+  return { env_id: envId, stack, ...result };
+}
+
+/** The reply of a command that has selected nothing. */
+export function unchanged({ envId, stack }: StackCall, warnings: readonly string[]): ChangeResult {
   return {
     env_id: envId,
     stack,
-    generation,
-    rollout_id: rolloutId,
-    nodes: orders.map((order) => ({ node_id: order.nodeId, sha: order.action === "apply" ? order.sha : null })),
-    warnings: [...warnings],
+    generation: null,
+    rollout_id: null,
+    nodes: [],
+    warnings: [...warnings, "Nothing was changed."],
   };
 }

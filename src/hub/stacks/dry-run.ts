@@ -1,98 +1,111 @@
 import { someOf } from "../../core/text.ts";
-import type { NodeStackView, NodeView } from "../../protocol/fleet.ts";
+import type { NodeView } from "../../protocol/fleet.ts";
+import type { ChangeResult } from "../../protocol/operator.ts";
 import type { NodeGroup, PreviewReply, PreviewRequest } from "../../protocol/preview.ts";
-import { stackApi } from "../../protocol/routes/stacks.ts";
-import type { Area, Change } from "../area.ts";
-import { statusesOf } from "../checkin/status.ts";
+import { readStatus } from "../checkin/status.ts";
 import { nodeStackViews, nodeViews } from "../fleet/views.ts";
-import { route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
-import { assignmentsOf } from "../reconcile/assign.ts";
-import { checkSecrets } from "../secrets/publish-check.ts";
-import { type StackCall, takeChange } from "./change.ts";
-import { dataFacts } from "./data-facts.ts";
-import { varNamesOf } from "./lookup.ts";
-import { planPublish } from "./publish.ts";
-import { varsResolver } from "./resolve-vars.ts";
-import { onStack } from "./routes.ts";
+import { resolver } from "../reconcile/revision.ts";
+import { readVars } from "../reconcile/stack.ts";
+import type { Db, Tx } from "../store/transaction.ts";
+import { envLock, requireEnv, varNamesOf } from "./lookup.ts";
 
 /** Thrown to carry the result out of a transaction, which that rolls back. */
-class Rehearsed {
-  constructor(
-    readonly change: Change,
-    readonly warnings: readonly string[],
-  ) {}
+class Rehearsed<T> {
+  constructor(readonly result: T) {}
 }
 
-/** Goes as far as starting the rollout, whose refusals are the publish's too. */
-async function rehearse(call: StackCall, { manifest, ...request }: PreviewRequest): Promise<never> {
-  const { change, warnings } = await planPublish(call, request, manifest);
-  await takeChange(call.hub, call.tx, change);
-  throw new Rehearsed(change, warnings);
+/** Runs a command under its environment's lock. A dry run is the command itself, with all its refusals, undone. */
+export function inEnv<T>(
+  hub: Hub,
+  envId: string,
+  dryRun: boolean | undefined,
+  work: (tx: Tx) => Promise<T>,
+): Promise<T> {
+  const written = hub.write(envLock(envId), async (tx) => {
+    await requireEnv(tx.db, envId);
+    const result = await work(tx);
+    if (dryRun) throw new Rehearsed(result);
+    return result;
+  });
+  return written.catch((thrown: unknown) =>
+    thrown instanceof Rehearsed ? (thrown.result as T) : Promise.reject(thrown),
+  );
 }
 
-async function describe(hub: Hub, { change, warnings }: Rehearsed, names: readonly string[]): Promise<PreviewReply> {
-  const { envId: env_id, stack, nodeIds } = change;
+/** What the nodes that a publish would reach run now, for the CLI to compare the bundle with. */
+export async function previewOf(hub: Hub, change: ChangeResult, request: PreviewRequest): Promise<PreviewReply> {
+  const { env_id, stack, warnings } = change;
+  const nodeIds = change.nodes.map(({ node_id }) => node_id);
   const nodes = await nodeViews(hub, { env_id });
-  const views = new Map((await nodeStackViews(hub, nodes, { env_id, stack })).map((view) => [view.node_id, view]));
+  const states = new Map(
+    (await nodeStackViews(hub, nodes, { env_id, stack })).map((view) => [view.node_id, view.state]),
+  );
   const away = new Set(nodes.filter(({ state }) => state !== "online").map(({ node_id }) => node_id));
   const caveat = (words: string, applies: (nodeId: string) => boolean): string[] => {
     const found = nodeIds.filter(applies);
     return found.length > 0 ? [`${words}: ${someOf(found)}.`] : [];
   };
+  const reached = new Set(nodeIds);
   return {
-    groups: await groupsOf(hub, change, views, names, nodes),
+    groups: await groupsOf(
+      hub.db,
+      change,
+      request,
+      nodes.filter(({ node_id }) => reached.has(node_id)),
+    ),
     warnings: [
       ...warnings,
       ...caveat("Offline, and to follow on contact", (id) => away.has(id)),
-      ...caveat("Paused, and to follow when resumed", (id) => views.get(id)?.state === "paused"),
-      ...caveat("Handed back, and left alone until adopted", (id) => views.get(id)?.state === "released"),
+      ...caveat("Paused, and to follow when resumed", (id) => states.get(id) === "paused"),
+      ...caveat("Handed back, and left alone until adopted", (id) => states.get(id) === "released"),
     ],
   };
 }
 
 async function groupsOf(
-  { db }: Hub,
-  { envId, stack, nodeIds, sha }: Change,
-  views: ReadonlyMap<string, NodeStackView>,
-  names: readonly string[],
+  db: Db,
+  { env_id, stack }: ChangeResult,
+  { sha, manifest }: PreviewRequest,
   nodes: readonly NodeView[],
 ): Promise<NodeGroup[]> {
-  const versions = new Map(nodes.map(({ node_id, host }) => [node_id, host.compose_version]));
-  const varsOf = varsResolver(await db.selectFrom("vars").selectAll().where("env_id", "=", envId).execute(), stack);
-  const assigned = new Map((await assignmentsOf(db, envId, stack)).map((row) => [row.node_id, row]));
-  const statuses = await statusesOf(db, envId, stack);
-  const namesBySha = new Map<string | null, readonly string[]>([[null, []]]);
-  const dataOf = await dataFacts(db, envId, stack, sha ?? "");
+  const rows = await db
+    .selectFrom("node_stacks as o")
+    .leftJoin("assignments as a", (on) => on.onRef("a.node_id", "=", "o.node_id").onRef("a.stack", "=", "o.stack"))
+    .leftJoin("applied_releases as r", (on) =>
+      on.onRef("r.node_id", "=", "o.node_id").onRef("r.stack", "=", "o.stack").on("r.sha", "=", sha),
+    )
+    .select(["o.node_id", "o.status", "o.running_sha", "a.sha", "a.vars", "r.position"])
+    .where((eb) => eb.and({ "o.env_id": env_id, "o.stack": stack }))
+    .execute();
+  const known = new Map(rows.map((row) => [row.node_id, row]));
+  const namesBySha = new Map<string | null, readonly string[]>();
+  for (const running of new Set(rows.map((row) => row.running_sha)))
+    namesBySha.set(running, await varNamesOf(db, env_id, running ?? ""));
+  const values = await readVars(db, env_id, [...new Set([manifest.vars, ...namesBySha.values()].flat())]);
+  const resolve = resolver(values.filter((row) => ["", stack].includes(row.stack)));
+  const varsOf = (nodeId: string, names: readonly string[] = []): Record<string, string> =>
+    JSON.parse(JSON.stringify(Object.fromEntries(names.toSorted().map((name) => [name, resolve(nodeId, name)]))));
+
   const groups = new Map<string, NodeGroup>();
-  for (const nodeId of nodeIds) {
-    const running_sha = views.get(nodeId)?.running_sha ?? null;
-    if (!namesBySha.has(running_sha)) namesBySha.set(running_sha, await varNamesOf(db, envId, running_sha ?? ""));
-    const assignment = assigned.get(nodeId);
-    const running_vars =
-      assignment?.sha === running_sha ? JSON.parse(assignment.vars) : varsOf(nodeId, namesBySha.get(running_sha) ?? []);
+  for (const { node_id, host } of nodes) {
+    const row = known.get(node_id);
+    const running_sha = row?.running_sha ?? null;
+    const { data, edited, kept_images } = readStatus(row?.status);
     const facts = {
       running_sha,
-      running_vars,
-      vars: varsOf(nodeId, names),
-      compose_version: versions.get(nodeId) ?? null,
-      kept_images: statuses.get(nodeId)?.kept_images,
-      ...dataOf.get(nodeId),
+      running_vars:
+        row?.vars && row.sha === running_sha ? JSON.parse(row.vars) : varsOf(node_id, namesBySha.get(running_sha)),
+      vars: varsOf(node_id, manifest.vars),
+      compose_version: host.compose_version ?? null,
+      kept_images,
+      ...(data?.length && { data }),
+      edited,
+      ...(row?.position && running_sha !== sha && { undoing: true }),
     };
     const key = JSON.stringify(facts);
     if (!groups.has(key)) groups.set(key, { nodes: [], ...facts });
-    groups.get(key)?.nodes.push(nodeId);
+    groups.get(key)?.nodes.push(node_id);
   }
   return [...groups.values()].sort((a, b) => b.nodes.length - a.nodes.length);
 }
-
-const preview = route(stackApi.preview, async (call) => {
-  const verdict = await checkSecrets(call.hub, call.params.env, call.body.manifest.entries);
-  const reply = await onStack(call, (on) => rehearse(on, call.body)).catch((thrown: unknown) => {
-    if (thrown instanceof Rehearsed) return describe(call.hub, thrown, call.body.manifest.vars);
-    throw thrown;
-  });
-  return verdict(reply);
-});
-
-export const previewArea: Area = { routes: [preview] };

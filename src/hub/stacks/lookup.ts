@@ -1,6 +1,7 @@
 import { type Manifest, manifestSchema } from "../../bundle/manifest.ts";
 import { Failure, isFailure } from "../../core/failure.ts";
 import { shortSha } from "../../core/text.ts";
+import type { Tables } from "../store/schema.ts";
 import type { Db } from "../store/transaction.ts";
 import type { NodeRow, TenancyTables } from "./tables.ts";
 
@@ -29,7 +30,7 @@ export async function requireNode(db: Db, nodeId: string, envId?: string): Promi
   });
 }
 
-export async function requireStack(db: Db, envId: string, stack: string): Promise<TenancyTables["stacks"]> {
+export async function requireStack(db: Db, envId: string, stack: string): Promise<Tables["stacks"]> {
   const row = await db
     .selectFrom("stacks")
     .selectAll()

@@ -2,6 +2,7 @@ import { removeArchive } from "../bundles/archives.ts";
 import { pruneEvents } from "../fleet/events.ts";
 import type { Hub } from "../hub.ts";
 import { shrink } from "../store/room.ts";
+import { pruneRevisions, shasInUse } from "../reconcile/in-use.ts";
 import type { Tx } from "../store/transaction.ts";
 import { envLock } from "./lookup.ts";
 
@@ -32,8 +33,10 @@ export async function prune(hub: Hub, uploadGraceMs = UPLOAD_GRACE_MS): Promise<
   for (const { archive_id } of strays) await removeArchive(hub, archive_id);
   await pruneEvents(hub);
   await pruneRevoked(hub);
-  for (const envId of envIds)
+  for (const envId of envIds) {
     await hub.write(envLock(envId), (tx) => pruneChanges(tx, envId, settings.limits.changes_per_stack));
+    await hub.write(envLock(envId), (tx) => pruneRevisions(tx, envId));
+  }
   await shrink(hub);
 }
 
@@ -98,35 +101,9 @@ async function pruneBundles(hub: Hub, tx: Tx, envId: string): Promise<string[]> 
     return rank > hub.settings.limits.bundles_per_stack && uploaded_at < tx.now - UPLOAD_GRACE_MS;
   });
   if (old.length === 0) return [];
-  const needed = await shasInUse(hub, tx, envId);
+  const needed = await shasInUse(tx.db, envId);
   const unused = old.filter((bundle) => !needed.has(bundle.sha));
   for (const { sha } of unused)
     await tx.db.deleteFrom("bundles").where("env_id", "=", envId).where("sha", "=", sha).execute();
   return unused.map((bundle) => bundle.archive_id);
-}
-
-/** What nodes should run, what later nodes will get, and where a rollback would take each node. */
-export async function shasInUse(hub: Hub, tx: Tx, envId: string): Promise<Set<string | null>> {
-  const ranked = tx.db
-    .selectFrom("applied_releases")
-    .select((eb) => [
-      "sha",
-      eb.fn
-        .agg<number>("row_number")
-        .over((over) => over.partitionBy(["node_id", "stack"]).orderBy("position", "desc"))
-        .as("age"),
-    ])
-    .where("env_id", "=", envId)
-    .where("withdrawn", "=", 0)
-    .where("node_id", "in", tx.db.selectFrom("nodes").select("node_id").where("revoked_at", "is", null));
-  const rows = await tx.db
-    .selectFrom("assignments")
-    .select("sha")
-    .where("env_id", "=", envId)
-    .union(tx.db.selectFrom("targets").select("sha").where("env_id", "=", envId))
-    .union(tx.db.selectFrom(ranked.as("ranked")).select("sha").where("age", "<=", 2))
-    .execute();
-  const needed = new Set(rows.map((row) => row.sha));
-  for (const area of hub.areas) for (const sha of (await area.bundlesInUse?.(hub, tx, envId)) ?? []) needed.add(sha);
-  return needed;
 }

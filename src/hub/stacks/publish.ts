@@ -4,77 +4,76 @@ import { Failure } from "../../core/failure.ts";
 import { shortSha, someOf } from "../../core/text.ts";
 import { ADOPTED_SUFFIX } from "../../protocol/checkin.ts";
 import type { ChangeResult, PublishRequest, RefreshRequest } from "../../protocol/operator.ts";
-import type { Change } from "../area.ts";
 import { notePublished, refuseForeignSecrets } from "../auth/limited-inputs.ts";
 import { requireFeatures } from "../nodes/agent-features.ts";
-import { selectNodes } from "../nodes/select.ts";
-import { assign, type NodeOrder, setTarget } from "../reconcile/assign.ts";
+import { placementIn } from "../placement/follow.ts";
+import { readLedger } from "../placement/stored-state.ts";
+import { frozenFailure } from "../reconcile/in-use.ts";
+import { follower, type Goal, runs, type Target } from "../reconcile/spec.ts";
+import { addRevision, nextGeneration, openStack, revisionNow, revisionOf, type Stack } from "../reconcile/stack.ts";
+import { requireNoRollout } from "../rollouts/begin.ts";
 import { refuseUnreadable } from "../secrets/publish-check.ts";
 import type { Db } from "../store/transaction.ts";
-import { NEVER_APPLIED } from "./applied-releases.ts";
 import {
-  conclude,
-  reachedBy,
-  reapply,
-  requirePrivilege,
+  announceChange,
+  carryOut,
+  idsOf,
+  openPublished,
+  redirect,
   type StackCall,
   selectRunning,
-  shapeChange,
-  takeChange,
-  wishOf,
+  shasOf,
 } from "./change.ts";
-import { frozenFailure, isFrozen } from "./freeze.ts";
-import { requireManifest } from "./lookup.ts";
+import { reachOf } from "./reach.ts";
 
-export async function publish(call: StackCall, request: PublishRequest): Promise<ChangeResult> {
-  const { hub, tx, envId, stack } = call;
-  const { sha, allow_rollback: allowRollback, pull } = request;
-  const { change, warnings } = await planPublish(call, request, await requireManifest(tx.db, envId, sha));
-  const orders = change.nodeIds.map((nodeId): NodeOrder => ({ nodeId, action: "apply", sha, allowRollback, pull }));
-  const rolloutId = await takeChange(hub, tx, change);
-  const generation = rolloutId ? null : await assign(tx, change, orders);
-  if (generation !== null && change.laterLabels) {
-    await setTarget(tx, { envId, stack, labels: change.laterLabels, sha, generation, allowRollback });
-  }
-  return conclude(call, "stack.published", `Published ${shortSha(sha)}`, { orders, generation, rolloutId, warnings });
-}
+/** What a publish needs of its bundle's manifest. A dry run has uploaded none, and brings this along. */
+export type Published = Pick<
+  Manifest,
+  "stack" | "allow_privileged" | "allow_rollback" | "requires" | "vars" | "entries"
+>;
 
-/** The nodes that a publish would reach, or the reason why it is refused. */
-export async function planPublish(
-  call: StackCall,
-  request: PublishRequest,
-  manifest: Pick<Manifest, "stack" | "allow_privileged" | "allow_rollback" | "requires"> &
-    Partial<Pick<Manifest, "entries">>,
-): Promise<{ change: Change; warnings: string[] }> {
-  const { hub, tx, envId, stack } = call;
-  if (manifest.stack !== stack) throw new Failure("INPUT_INVALID", `That bundle is not one of ${stack}.`);
-  requirePrivilege(call.caller, manifest);
-  if (await isFrozen(tx.db, envId, stack)) throw frozenFailure(envId, stack);
-  await refuseForeignSecrets(tx.db, call, manifest.entries ?? []);
-  const isLimited = await notePublished(call, request.sha);
-  const selected = await selectNodes(tx.db, envId, stack, request);
-  const change = await shapeChange(hub, tx, {
-    ...wishOf(call, "publish", selected.nodeIds),
-    sha: request.sha,
-    request,
-    laterLabels: request.nodes.length === 0 ? request.labels : undefined,
-  });
-  await requireFeatures(tx.db, change.nodeIds, manifest.requires ?? []);
-  if (request.pull) await requireFeatures(tx.db, change.nodeIds, ["pull"]);
-  if (isLimited) await requireFeatures(tx.db, change.nodeIds, [LIMITS_FEATURE]);
-  await refuseUnreadable(hub, tx, change, manifest.entries ?? []);
-  if (!request.allow_rollback && !manifest.allow_rollback) await refuseRollback(tx.db, change, request.sha);
-  const warnings = [...selected.warnings];
-  if (change.nodeIds.length === 0) {
-    warnings.push(
-      `No node of ${envId} matches${change.laterLabels ? " yet; those that come to match will get it" : ""}.`,
+export async function publish(call: StackCall, request: PublishRequest, manifest: Published): Promise<ChangeResult> {
+  const { hub, tx, caller, envId } = call;
+  const { sha, allow_rollback: allowRollback, pull, waves, lockstep } = request;
+  if (manifest.stack !== call.stack) throw new Failure("INPUT_INVALID", `That bundle is not one of ${call.stack}.`);
+  if (manifest.allow_privileged && !caller.privileged) {
+    throw new Failure(
+      "FORBIDDEN",
+      `${manifest.stack} has \`allow_privileged\`, which the token ${caller.name} may not deploy.`,
+      {
+        remedy: "Use a token that was made with `tugd token create --privileged`.",
+      },
     );
   }
-  return { change, warnings };
+  const opened = await openStack(tx, envId, call.stack);
+  // A plan can place a stack before the hub has a spec of it.
+  const placement = placementIn(await readLedger(tx.db, envId), call.stack);
+  const stack: Stack = { ...opened, spec: { ...opened.spec, placement } };
+  if (stack.spec.frozen) throw frozenFailure(envId, stack.name);
+  await refuseForeignSecrets(tx.db, call, manifest.entries);
+  const isLimited = await notePublished(call, sha);
+  await requireNoRollout(call);
+
+  const at = nextGeneration(stack);
+  const revision = await addRevision(tx, stack, {
+    ...(await revisionNow(tx.db, stack, sha, manifest)),
+    published: at,
+    pull,
+  });
+  const { targets, replicas, nodeIds, warnings } = reachOf(stack, request, { revision, at, allowRollback }, caller);
+  const features = [...(manifest.requires ?? []), ...(pull ? ["pull"] : []), ...(isLimited ? [LIMITS_FEATURE] : [])];
+  await requireFeatures(tx.db, nodeIds, features);
+  await refuseUnreadable(hub, tx, { envId, stack: stack.name, nodeIds }, manifest.entries);
+  if (!allowRollback && !manifest.allow_rollback) await refuseRollback(tx.db, stack, new Set(nodeIds), sha);
+
+  const start = { kind: "publish", sha, targets, replicas, nodeIds, named: request.nodes, waves, lockstep } as const;
+  const carried = await carryOut(call, stack, start);
+  const nodes = nodeIds.map((node_id) => ({ node_id, sha }));
+  return announceChange(call, "stack.published", `Published ${shortSha(sha)}`, { ...carried, nodes, warnings });
 }
 
 /** The node's own rule, applied to what it has reported, so that the operator hears of it at once. */
-async function refuseRollback(db: Db, change: Change, sha: string): Promise<void> {
+async function refuseRollback(db: Db, stack: Stack, reached: ReadonlySet<string>, sha: string): Promise<void> {
   const superseded = await db
     .selectFrom("applied_releases as old")
     .innerJoin("applied_releases as later", (join) =>
@@ -83,44 +82,46 @@ async function refuseRollback(db: Db, change: Change, sha: string): Promise<void
         .onRef("later.stack", "=", "old.stack")
         .onRef("later.position", ">", "old.position"),
     )
-    .leftJoin("node_stacks as o", (join) =>
-      join.onRef("o.node_id", "=", "old.node_id").onRef("o.stack", "=", "old.stack"),
-    )
-    .select(["old.node_id", "o.running_sha", "later.release_id"])
+    .select(["old.node_id", "later.release_id"])
     .distinct()
-    .where("old.env_id", "=", change.envId)
-    .where("old.stack", "=", change.stack)
-    .where("old.sha", "=", sha)
-    .where("old.position", ">", NEVER_APPLIED)
+    .where((eb) => eb.and({ "old.env_id": stack.envId, "old.stack": stack.name, "old.sha": sha }))
     .execute();
-  const nodeIds = reachedBy(change, superseded)
-    .filter((row) => row.running_sha !== sha && !row.release_id?.endsWith(ADOPTED_SUFFIX))
-    .map((row) => row.node_id);
-  if (nodeIds.length === 0) return;
+  const passed = new Set(superseded.flatMap((row) => (row.release_id?.endsWith(ADOPTED_SUFFIX) ? [] : row.node_id)));
+  const nodes = stack.nodes.filter(({ id, runningSha }) => passed.has(id) && reached.has(id) && runningSha !== sha);
+  if (nodes.length === 0) return;
   throw new Failure(
     "ROLLBACK_REFUSED",
-    `${shortSha(sha)} ran on ${someOf([...new Set(nodeIds)].sort())} before, and another bundle came after it.`,
+    `${shortSha(sha)} ran on ${someOf(idsOf(nodes))} before, and another bundle came after it.`,
     {
       remedy: "To go back to it, publish with --allow-rollback, or use `tugd rollback`.",
     },
   );
 }
 
-/** A new generation of the same bundles, so that nodes read their secrets again. */
+/** New revisions of the same bundles and vars, so that nodes read their secrets again. */
 export async function refresh(call: StackCall, request: RefreshRequest): Promise<ChangeResult> {
-  const { hub, tx, envId, stack } = call;
-  if (await isFrozen(tx.db, envId, stack)) throw frozenFailure(envId, stack);
-  const { running, warnings } = await selectRunning(call, request);
-  const change = await shapeChange(hub, tx, {
-    ...wishOf(
-      call,
-      "refresh",
-      running.map((row) => row.node_id),
-    ),
-    request,
+  const stack = await openPublished(call);
+  if (stack.spec.frozen) throw frozenFailure(call.envId, stack.name);
+  const { nodes, warnings } = selectRunning(stack, request);
+  await requireNoRollout(call);
+
+  const at = nextGeneration(stack);
+  const follows = follower(stack.spec.targets);
+  const renewed = new Map<Target["revision"], number>();
+  for (const { revision } of nodes.map(follows).filter(runs)) {
+    if (!renewed.has(revision))
+      renewed.set(revision, await addRevision(call.tx, stack, { ...revisionOf(stack, revision), refreshed: at }));
+  }
+  const goalFor = ({ revision, allowRollback }: Target): Goal | undefined =>
+    renewed.has(revision) ? { revision: renewed.get(revision) ?? null, at, allowRollback } : undefined;
+  const goals = new Map(nodes.map((node) => [node.id, goalFor(follows(node)) ?? follows(node)]));
+  const carried = await carryOut(call, stack, {
+    kind: "refresh",
+    targets: redirect(stack, request, goals, goalFor),
+    replicas: stack.spec.replicas,
+    nodeIds: idsOf(nodes),
+    named: request.nodes,
+    waves: request.waves,
   });
-  const orders = reachedBy(change, running).map(reapply);
-  const rolloutId = await takeChange(hub, tx, change);
-  const generation = rolloutId ? null : await assign(tx, change, orders);
-  return conclude(call, "stack.refreshed", "Refreshed", { orders, generation, rolloutId, warnings });
+  return announceChange(call, "stack.refreshed", "Refreshed", { ...carried, nodes: shasOf(nodes), warnings });
 }

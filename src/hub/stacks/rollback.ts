@@ -2,207 +2,227 @@ import { Failure } from "../../core/failure.ts";
 import { SHA } from "../../core/names.ts";
 import { shortSha, someOf } from "../../core/text.ts";
 import type { ChangeResult, RollbackRequest } from "../../protocol/operator.ts";
-import { provenRelease, statusesOf } from "../checkin/status.ts";
-import { assign, type NodeOrder, setTarget } from "../reconcile/assign.ts";
-import { targetsWithin } from "../reconcile/targets.ts";
-import { type Applied, markWithdrawn, NEVER_APPLIED } from "./applied-releases.ts";
+import { provenRelease, type StatusRecord, statusesOf } from "../checkin/status.ts";
+import { digestOf, type Entry, type Good, isOfBundle, isProven, pastOf } from "../reconcile/past.ts";
+import { reconcile } from "../reconcile/reconcile.ts";
+import { follower, type Goal, runs, type Target } from "../reconcile/spec.ts";
+import { loadRevisions, nextGeneration, revisionFor, revisionOf, type Stack } from "../reconcile/stack.ts";
+import { undoVars } from "../reconcile/undo-vars.ts";
+import { overrule } from "../rollouts/begin.ts";
 import {
-  conclude,
-  type Running,
-  reachedBy,
-  requirePrivilege,
+  announceChange,
+  idsOf,
+  isRunning,
+  openPublished,
+  type RunningNode,
+  redirect,
   type StackCall,
   selectRunning,
-  shapeChange,
-  wishOf,
+  shasOf,
 } from "./change.ts";
-import { stepsToEarlierImages } from "./earlier-images.ts";
 import { requireManifest } from "./lookup.ts";
-import { RETAINED, type TenancyTables } from "./tables.ts";
-
-interface Step {
-  readonly from: Running;
-  readonly sha: string;
-  readonly releaseId: string | null;
-}
 
 export async function rollback(call: StackCall, request: RollbackRequest): Promise<ChangeResult> {
-  const { hub, tx } = call;
-  const { running, warnings } = await selectRunning(call, request);
+  const { tx, caller } = call;
+  let stack = await openPublished(call);
+  const { nodes: selected, warnings } = selectRunning(stack, request);
   const to = request.to === undefined ? undefined : await publishedSha(call, request.to);
-  const aimed = to || request.nodes.length > 0 ? running : await onLatestBundle(call, running);
-  const change = await shapeChange(
-    hub,
-    tx,
-    wishOf(
-      call,
-      "rollback",
-      aimed.map((row) => row.node_id),
-    ),
-  );
-  const reached = reachedBy(change, aimed);
-  const toImages = await stepsToEarlierImages(call, to || change.overruled ? [] : reached);
-  // Where that publish moved no tag, going back by a whole bundle would undo more than it did.
-  const undone = new Set(toImages.map((step) => step.sha));
-  const others = reached.filter((row) => !undone.has(row.sha));
-  const toBundles = stepsBack(others, await appliedByNode(call), to);
-  const served = new Set(toBundles.map((step) => step.from));
-  const steps = [
-    ...toImages,
-    ...toBundles,
-    ...(await stepsToOwnPast(
-      call,
-      others.filter((row) => !served.has(row)),
-    )),
-  ];
-
-  const moving = new Set(steps.map((step) => step.from));
-  const stuck = reached.filter((row) => !moving.has(row)).map((row) => row.node_id);
-  if (stuck.length > 0) {
-    const fact = `The hub knows no earlier healthy release of ${call.stack} on ${someOf(stuck)}.`;
-    const remedy = "Name one from `tugd history` with --to, or take the stack down.";
-    if (steps.length === 0 && !change.overruled) throw new Failure("CONFLICT", fact, { remedy });
-    warnings.push(change.overruled ? fact : `${fact} ${remedy}`);
+  const admitted = stack.spec.rollout?.admitted ?? {};
+  const aborted = await overrule(call, "rollback");
+  if (aborted) {
+    warnings.push(`Aborted rollout ${aborted}; the nodes that it reached go back, or down.`);
+    stack = await openPublished(call);
   }
-  if (change.overruled)
-    warnings.push(`Aborted rollout ${change.overruled}; the nodes that it reached go back, or down.`);
-  const orders = steps.map(
-    ({ from, sha, releaseId }): NodeOrder => ({
-      nodeId: from.node_id,
-      action: "apply",
-      sha,
-      allowRollback: true,
-      retained: "kept",
-      releaseId,
-    }),
-  );
-  const generation = await assign(tx, change, orders);
-  await markWithdrawn(
-    tx,
-    call,
-    steps.filter((step) => step.sha !== step.from.sha).map((step) => step.from),
-  );
-  await retarget(call, request, toBundles, generation);
-  const shas = [...new Set(steps.map((step) => shortSha(step.sha)))];
-  return conclude(call, "stack.rolled_back", `Rolled back${shas.length > 0 ? ` to ${someOf(shas)}` : ""}`, {
-    orders,
+  const ids = new Set(idsOf(selected));
+  const running = stack.nodes.filter(({ id }) => ids.has(id)).filter(isRunning);
+  // The abort has taken these one step back already.
+  const returned = new Set(running.filter(({ id }) => !to && Object.hasOwn(admitted, id)));
+  const isExplicit = to !== undefined || request.nodes.length > 0;
+  const aimed = isExplicit
+    ? running.filter((node) => !returned.has(node))
+    : aborted
+      ? []
+      : ofLastChange(stack, running);
+
+  const steps = await stepsFor(call, stack, aimed, to);
+  const stuck = idsOf(aimed.filter(({ id }) => !steps.has(id)));
+  if (stuck.length > 0) {
+    const fact = `The hub knows no earlier healthy release of ${stack.name} on ${someOf(stuck)}.`;
+    const remedy = "Name one from `tugd history` with --to, or take the stack down.";
+    if (steps.size === 0 && !aborted) throw new Failure("CONFLICT", fact, { remedy });
+    warnings.push(`${fact} ${remedy}`);
+  }
+  if (steps.size > 0) {
+    const cause = { kind: "rollback", actor: caller.name, caller, named: request.nodes } as const;
+    await reconcile(tx, stack, { ...stack.spec, targets: await targetsFor(call, stack, request, steps) }, cause);
+    const undone = await undoVars(tx, stack, new Set(steps.keys()), cause);
+    if (undone.length > 0) warnings.push(`These vars have their earlier values again: ${someOf(undone)}.`);
+  }
+
+  const back = new Set([...steps.keys(), ...idsOf([...returned])]);
+  const nodes = stack.nodes.filter(({ id }) => back.has(id));
+  const generation = nodes.reduce((first, { spec }) => Math.min(first, spec?.generation ?? first), stack.generation);
+  const shas = [...new Set(nodes.map(({ spec }) => shortSha(spec?.sha ?? "")))];
+  const what = `Rolled back${shas.length > 0 ? ` to ${someOf(shas)}` : ""}`;
+  return announceChange(call, "stack.rolled_back", what, {
     generation,
+    rollout_id: null,
+    nodes: shasOf(nodes),
     warnings,
   });
 }
 
+/** A plain rollback undoes the latest publish or `var set`, and leaves alone the nodes which that did not reach. */
+function ofLastChange(stack: Stack, nodes: readonly RunningNode[]): readonly RunningNode[] {
+  // A rollback that no node has carried out yet is repeated, not followed by another on the other nodes.
+  const newest = nodes.reduce((at, { spec }) => Math.max(at, spec.issued), 0);
+  const latest = nodes.filter(({ spec }) => spec.issued === newest);
+  if (newest > 0 && latest.every((node) => node.spec.terms.retained && !hasArrived(node))) return latest;
+
+  const revisions = [...new Set(nodes.map(({ spec }) => spec.revision))].map((id) => revisionOf(stack, id));
+  const [last] = revisions.sort((a, b) => Math.max(b.published, b.varsSet) - Math.max(a.published, a.varsSet));
+  if (!last) return [];
+  return nodes.filter(({ spec }) =>
+    last.varsSet > 0 ? revisionOf(stack, spec.revision).varsSet === last.varsSet : spec.sha === last.sha,
+  );
+}
+
+function hasArrived({ spec, applied }: RunningNode): boolean {
+  return applied?.generation === spec.generation;
+}
+
 /** Where each node goes. One with no past of its own goes with the others, if they all go the same way. */
-function stepsBack(
-  nodes: readonly Running[],
-  applied: ReadonlyMap<string, readonly Applied[]>,
+async function stepsFor(
+  { tx }: StackCall,
+  stack: Stack,
+  nodes: readonly RunningNode[],
   to: string | undefined,
-): Step[] {
-  const earlier = nodes.map((from) => {
-    const past = applied.get(from.node_id) ?? [];
-    // A rollback that the node has not carried out yet is repeated, not taken a step further.
-    const wanted = to ?? (from.retained !== RETAINED.no && past[0]?.sha !== from.sha ? from.sha : undefined);
-    const release = past.find(({ sha, withdrawn }) => (wanted ? sha === wanted : sha !== from.sha && withdrawn === 0));
-    return { from, sha: wanted ?? release?.sha, releaseId: release?.release_id ?? null };
-  });
-  const known = [...new Set(earlier.flatMap((step) => step.sha ?? []))];
-  const common = known.length === 1 ? known[0] : undefined;
-  return earlier.flatMap(({ sha = common, ...step }) => (sha ? [{ ...step, sha }] : []));
+): Promise<Map<string, Good>> {
+  const key = { env_id: stack.envId, stack: stack.name };
+  const statuses = await statusesOf(tx.db, stack.envId, stack.name);
+  const held = new Set(
+    (
+      await tx.db
+        .selectFrom("bundles")
+        .select("sha")
+        .where((eb) => eb.and(key))
+        .execute()
+    ).map(({ sha }) => sha),
+  );
+  const applied = await tx.db
+    .selectFrom("applied_releases")
+    .select(["node_id", "generation", "release_id"])
+    .where((eb) => eb.and(key))
+    .execute();
+  const releases = new Map(
+    applied.map(({ node_id, generation, release_id }) => [`${node_id} ${generation}`, release_id]),
+  );
+  await loadRevisions(
+    tx.db,
+    stack,
+    nodes.flatMap(({ spec }) => spec.past.map(([revision]) => revision)),
+  );
+
+  const steps = new Map<string, Good>();
+  const newImages = (node: RunningNode): string | undefined => {
+    const isLatest = !to && revisionOf(stack, node.spec.revision).varsSet === 0 && node.runningSha === node.spec.sha;
+    return isLatest ? statuses.get(node.id)?.previous_release_id : undefined;
+  };
+  // A publish of the bundle that runs can bring new images. Where it moved no tag, going back by a whole bundle would undo more than it did.
+  const republished = new Set(nodes.filter(newImages).map(({ spec }) => spec.sha));
+  for (const node of nodes) {
+    const release = newImages(node);
+    if (release) steps.set(node.id, { revision: node.spec.revision, release });
+    if (republished.has(node.spec.sha)) continue;
+    const past = pastOf(node)
+      // A deploy that ended after its node was given the next one is proven only now.
+      .map(
+        ([revision, generation, digest, known]): Entry => [
+          revision,
+          generation,
+          digest,
+          known === undefined ? releases.get(`${node.id} ${generation}`) : known,
+        ],
+      )
+      .filter((entry) => isProven(entry) && held.has(stack.revisions.get(entry[0])?.sha ?? ""));
+    const entry = to ? past.findLast((one) => isOfBundle(one, to)) : stepBack(node, past);
+    if (entry) steps.set(node.id, { revision: entry[0], release: entry[3] ?? null });
+  }
+
+  const ways = [...steps.values()].flatMap((step) => ("revision" in step ? step.revision : []));
+  const [way] = ways;
+  const isCommon = way !== undefined && new Set(ways.map((id) => revisionOf(stack, id).sha)).size === 1;
+  for (const node of nodes.filter(({ id, spec }) => !steps.has(id) && !republished.has(spec.sha))) {
+    const sha = to ?? ownRelease(node, statuses.get(node.id), held);
+    if (isCommon) steps.set(node.id, { revision: way, release: null });
+    else if (sha) steps.set(node.id, { sha, release: null });
+  }
+  return steps;
+}
+
+/** The last entry, unless the node is on that one already. So a rollback that is still pending is repeated. */
+function stepBack({ spec, applied, runningSha }: RunningNode, past: readonly Entry[]): Entry | undefined {
+  const [, generation, digest] = past.at(-1) ?? [];
+  const isThere =
+    digest === digestOf(spec) && runningSha === spec.sha && (applied?.generation === generation || generation === 0);
+  return isThere ? past.findLast((entry) => entry[2] !== digest) : past.at(-1);
 }
 
 /** Before its first publish a node may have run an adopted project, or a folder applied by hand. Only it has that. */
-async function stepsToOwnPast({ tx, envId, stack }: StackCall, nodes: readonly Running[]): Promise<Step[]> {
-  if (nodes.length === 0) return [];
-  const ofStack = { env_id: envId, stack };
-  const bundles = await tx.db
-    .selectFrom("bundles")
-    .select("sha")
-    .where((eb) => eb.and(ofStack))
-    .execute();
-  const statuses = await statusesOf(tx.db, envId, stack);
-  const isOwn = (sha: string): boolean => SHA.test(sha) && !bundles.some((bundle) => bundle.sha === sha);
-  return nodes.flatMap((from) => {
-    const status = statuses.get(from.node_id);
-    const sha = [provenRelease(status)?.sha, status?.previous_sha].find((known) => known && known !== from.sha);
-    return sha && isOwn(sha) ? [{ from, sha, releaseId: null }] : [];
+function ownRelease(
+  { spec }: RunningNode,
+  status: StatusRecord | undefined,
+  held: ReadonlySet<string>,
+): string | undefined {
+  const sha = [provenRelease(status)?.sha, status?.previous_sha].find((known) => known && known !== spec.sha);
+  return sha && SHA.test(sha) && !held.has(sha) ? sha : undefined;
+}
+
+/** Nodes that join later must not get what was just rolled back. */
+async function targetsFor(
+  { tx }: StackCall,
+  stack: Stack,
+  request: RollbackRequest,
+  steps: ReadonlyMap<string, Good>,
+): Promise<readonly Target[]> {
+  const back = {
+    withSecrets: false,
+    releases: Object.fromEntries([...steps].map(([id, { release }]) => [id, release])),
+  };
+  const follows = follower(stack.spec.targets);
+  const goals = new Map<string, Goal>();
+  const later = new Map<Target["revision"] | string, Goal>();
+  for (const node of stack.nodes.filter(isRunning)) {
+    const step = steps.get(node.id);
+    if (!step) continue;
+    const revision = await revisionFor(tx, stack, step);
+    const goal = { revision, at: nextGeneration(stack), allowRollback: true, back };
+    goals.set(node.id, goal);
+    const { sha, privileged } = revisionOf(stack, revision);
+    if (privileged === "unknown") continue;
+    later.set(follows(node).revision, goal);
+    if (sha !== node.spec.sha) later.set(node.spec.sha, goal);
+  }
+  const [first] = later.values();
+  return redirect(stack, request, goals, (target) => {
+    if (!runs(target)) return undefined;
+    return request.to ? first : (later.get(target.revision) ?? later.get(revisionOf(stack, target.revision).sha));
   });
 }
 
-/** Each node's healthy bundles that the hub still holds, the latest first. */
-async function appliedByNode({ tx, envId, stack }: StackCall): Promise<Map<string, Applied[]>> {
-  const rows = await tx.db
-    .selectFrom("applied_releases")
-    .selectAll()
-    .where((eb) => eb.and({ env_id: envId, stack }))
-    .where(
-      "sha",
-      "in",
-      tx.db
-        .selectFrom("bundles")
-        .select("sha")
-        .where((eb) => eb.and({ env_id: envId, stack })),
-    )
-    .where("position", ">", NEVER_APPLIED)
-    .orderBy("position", "desc")
-    .execute();
-  const byNode = new Map<string, Applied[]>();
-  for (const row of rows) byNode.set(row.node_id, [...(byNode.get(row.node_id) ?? []), row]);
-  return byNode;
-}
-
-/** After a publish to some nodes only, a plain rollback undoes that publish and leaves the others alone. */
-async function onLatestBundle(call: StackCall, running: readonly Running[]): Promise<readonly Running[]> {
-  const assigned = new Set(running.map((row) => row.sha));
-  const changes = await historyOf(call);
-  const latest = changes.find(
-    ({ kind, sha }) => sha && assigned.has(sha) && ["publish", "rollout", "rollback"].includes(kind),
-  );
-  return latest ? running.filter((row) => row.sha === latest.sha) : running;
-}
-
-function historyOf({ tx, envId, stack }: StackCall): Promise<Pick<TenancyTables["changes"], "kind" | "sha">[]> {
-  return tx.db
-    .selectFrom("changes")
-    .select(["kind", "sha"])
-    .where((eb) => eb.and({ env_id: envId, stack }))
-    .orderBy("generation", "desc")
-    .execute();
-}
-
 /** Only what was published before: a rollback passes a freeze, so it must not bring in anything new. */
-async function publishedSha(call: StackCall, prefix: string): Promise<string> {
-  const { tx, envId, stack } = call;
-  const [sha, another] = new Set(
-    (await historyOf(call)).flatMap((change) => (change.sha?.startsWith(prefix) ? [change.sha] : [])),
-  );
+async function publishedSha({ tx, envId, stack }: StackCall, prefix: string): Promise<string> {
+  const rows = await tx.db
+    .selectFrom("changes")
+    .select("sha")
+    .distinct()
+    .where((eb) => eb.and({ env_id: envId, stack }))
+    .where("sha", "like", `${prefix}%`)
+    .execute();
+  const [sha, another] = rows.map((row) => row.sha);
   const remedy = `\`tugd history ${stack} --env ${envId}\` lists the shas.`;
   if (!sha) throw new Failure("NOT_FOUND", `No bundle ${prefix} of ${stack} was published to ${envId}.`, { remedy });
   if (another) throw new Failure("CONFLICT", `More than one sha starts with ${prefix}.`, { remedy });
-  requirePrivilege(call.caller, await requireManifest(tx.db, envId, sha));
+  await requireManifest(tx.db, envId, sha);
   return sha;
-}
-
-/** Nodes that join later must not get the bundle that was just rolled back. */
-async function retarget(
-  { tx, envId, stack }: StackCall,
-  request: RollbackRequest,
-  steps: readonly Step[],
-  generation: number,
-): Promise<void> {
-  const within = await targetsWithin(tx.db, envId, stack, request);
-  for (const { labels, sha: from } of within) {
-    const sha = steps.find((step) => request.to !== undefined || step.from.sha === from)?.sha;
-    if (sha)
-      await tx.db
-        .updateTable("targets")
-        .set({ sha, allow_rollback: 1 })
-        .where((eb) => eb.and({ env_id: envId, stack, labels }))
-        .execute();
-  }
-  const [first] = steps;
-  if (first && within.length === 0 && request.nodes.length === 0 && Object.keys(request.labels).length > 0) {
-    const wider = await targetsWithin(tx.db, envId, stack, { nodes: [], labels: {} });
-    if (wider.some((target) => target.sha === first.from.sha)) {
-      await setTarget(tx, { envId, stack, labels: request.labels, sha: first.sha, generation, allowRollback: true });
-    }
-  }
 }

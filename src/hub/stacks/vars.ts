@@ -1,22 +1,32 @@
 import { LIMITS_FEATURE } from "../../bundle/features.ts";
 import { Failure } from "../../core/failure.ts";
-import type { VarsSet } from "../../protocol/fleet.ts";
+import type { VarList, VarsSet } from "../../protocol/fleet.ts";
 import type { SetVarsRequest } from "../../protocol/operator.ts";
-import { isLimited } from "../auth/caller.ts";
+import { inScope, isLimited, type OperatorCaller } from "../auth/caller.ts";
 import { noteValues } from "../auth/limited-inputs.ts";
-import { withinPrivilege } from "../auth/privilege.ts";
+import { nodeFilter } from "../auth/caller.ts";
 import { requireFeatures } from "../nodes/agent-features.ts";
-import { selectNodes } from "../nodes/select.ts";
-import { assign, assignmentsOf, orderVars } from "../reconcile/assign.ts";
-import type { Tx } from "../store/transaction.ts";
-import { isRunning, type Running, reachedBy, reapply, type StackCall, shapeChange, wishOf } from "./change.ts";
-import { frozenFailure } from "./freeze.ts";
-import { requireNode, varNamesOf } from "./lookup.ts";
-import { refusePrivilegedInput } from "./privileged-inputs.ts";
+import { frozenFailure, refusePrivilegedInput } from "../reconcile/in-use.ts";
+import { reconcile } from "../reconcile/reconcile.ts";
+import { type VarValue, varsFor } from "../reconcile/revision.ts";
+import { editTargets, follower, pin, revisionsIn, runs, type StackSpec } from "../reconcile/spec.ts";
+import {
+  addRevision,
+  nextGeneration,
+  openStack,
+  openStacks,
+  readVars,
+  revisionOf,
+  type Stack,
+} from "../reconcile/stack.ts";
+import { beginRollout, requireNoRollout } from "../rollouts/begin.ts";
+import type { Db, Tx } from "../store/transaction.ts";
+import { idsOf, type StackCall, shasOf } from "./change.ts";
+import { requireNode } from "./lookup.ts";
 
 type EnvCall = Omit<StackCall, "stack">;
 
-/** Stores values, and gives a new generation to exactly the nodes whose values they change. */
+/** Stores values, and points the stacks that list them at revisions which have them. */
 export async function setVars(call: EnvCall, request: SetVarsRequest): Promise<VarsSet> {
   const { tx, envId, caller } = call;
   if (request.node_id) await requireNode(tx.db, request.node_id, envId);
@@ -39,22 +49,14 @@ export async function setVars(call: EnvCall, request: SetVarsRequest): Promise<V
   tx.event({ actor: caller.name, envId, stack: request.stack, nodeId: request.node_id, kind: "vars.changed", detail });
 
   const result: VarsSet = { stacks: [], warnings: [] };
+  const values = await readVars(tx.db, envId, names);
   const used = new Set<string>();
-  for (const { stack, frozen } of await tx.db
-    .selectFrom("stacks")
-    .selectAll()
-    .where("env_id", "=", envId)
-    .orderBy("stack")
-    .execute()) {
-    if (request.stack && request.stack !== stack) continue;
-    const running = (await assignmentsOf(tx.db, envId, stack)).filter(isRunning);
-    for (const sha of new Set(running.map((row) => row.sha))) {
-      for (const name of await varNamesOf(tx.db, envId, sha)) used.add(name);
-    }
-    const stale = await staleAmong({ ...call, stack }, running);
-    if (stale.length === 0) continue;
-    if (frozen) throw frozenFailure(envId, stack, `, and this would change its \`vars\``);
-    result.stacks.push(await withinPrivilege({ ...call, stack }, () => renew({ ...call, stack }, stale)));
+  for (const { name, revisions } of await openStacks(tx, envId, [])) {
+    const listed = [...revisions.values()].flatMap((revision) => revision.names).filter((one) => names.includes(one));
+    if (listed.length === 0 || name !== (request.stack ?? name)) continue;
+    for (const one of listed) used.add(one);
+    const renewed = await renew({ ...call, stack: name }, request, values);
+    if (renewed) result.stacks.push(renewed);
   }
   const unused = names.filter((name) => request.values[name] !== null && !used.has(name));
   if (unused.length > 0)
@@ -65,15 +67,16 @@ export async function setVars(call: EnvCall, request: SetVarsRequest): Promise<V
 async function storeVars(tx: Tx, envId: string, { stack = "", node_id = "", values }: SetVarsRequest): Promise<void> {
   for (const [name, value] of Object.entries(values)) {
     const key = { env_id: envId, stack, node_id, name };
+    const keptWithin = { env_id: envId, name, kept: 1, stack: stack || undefined, node_id: node_id || undefined };
     await tx.db
       .deleteFrom("vars")
-      .where((eb) => eb.and(key))
+      .where((eb) => eb.or([eb.and(key), eb.and(keptWithin)]))
       .execute();
-    if (value !== null)
-      await tx.db
-        .insertInto("vars")
-        .values({ ...key, value })
-        .execute();
+    if (value === null) continue;
+    await tx.db
+      .insertInto("vars")
+      .values({ ...key, value, kept: 0, unset: 0 })
+      .execute();
   }
 }
 
@@ -86,18 +89,90 @@ async function refuseTooManyVars({ hub, tx, envId }: EnvCall): Promise<void> {
   });
 }
 
-async function staleAmong({ tx, envId, stack }: StackCall, running: readonly Running[]): Promise<Running[]> {
-  const varsOf = await orderVars(tx.db, envId, stack, running.map(reapply));
-  const stale = running.filter((row) => row.vars !== varsOf(reapply(row)));
-  if (stale.length === 0) return [];
-  const managed = new Set((await selectNodes(tx.db, envId, stack, { nodes: [], labels: {} })).nodeIds);
-  return stale.filter((row) => managed.has(row.node_id));
+/** Only the nodes whose values differ get a new generation. Nothing, if there are none. */
+async function renew(
+  call: StackCall,
+  request: SetVarsRequest,
+  values: readonly VarValue[],
+): Promise<VarsSet["stacks"][number] | undefined> {
+  const { tx, caller, envId } = call;
+  const stack = await openStack(tx, envId, call.stack);
+  const spec = await withValues(tx, stack, Object.keys(request.values), values);
+  if (!spec) return undefined;
+  const [own, rolling] = [follower(spec.targets), follower(spec.rollout?.targets ?? [])];
+  const stale = stack.nodes.filter((node) => {
+    const target = (Object.hasOwn(spec.rollout?.admitted ?? {}, node.id) ? rolling : own)(node);
+    return node.spec?.sha && runs(target) && varsFor(revisionOf(stack, target.revision), node.id) !== node.spec.vars;
+  });
+  // `up` passes a freeze, so a stack that is down must not gather changes for it.
+  if (stack.spec.frozen && (stale.length > 0 || !stack.nodes.some((node) => node.spec?.sha))) {
+    throw frozenFailure(envId, stack.name, ", and this would change its `vars`");
+  }
+  const nodeIds = idsOf(stale);
+  const waves = stale.length > 0 ? request.waves : undefined;
+  if (stale.length > 0) await requireNoRollout(call, { beside: !waves });
+  if (isLimited(caller)) await requireFeatures(tx.db, nodeIds, [LIMITS_FEATURE]);
+
+  const start = { ...spec, kind: "vars", nodeIds, named: [], waves } as const;
+  const rollout_id = waves ? await beginRollout(call, stack, start) : null;
+  if (!waves) await reconcile(tx, stack, spec, { kind: "vars", actor: caller.name, caller });
+  if (stale.length === 0) return undefined;
+  return {
+    stack: stack.name,
+    generation: stack.generation,
+    rollout_id,
+    node_count: stale.length,
+    nodes: shasOf(stale),
+  };
 }
 
-async function renew(call: StackCall, stale: readonly Running[]): Promise<VarsSet["stacks"][number]> {
-  const { hub, tx, stack } = call;
-  const change = await shapeChange(hub, tx, wishOf(call, "vars", stale.map((row) => row.node_id).sort()));
-  if (isLimited(call.caller)) await requireFeatures(tx.db, change.nodeIds, [LIMITS_FEATURE]);
-  const orders = reachedBy(change, stale).map(reapply);
-  return { stack, generation: await assign(tx, change, orders), node_count: orders.length };
+/** The spec, with each revision that had other values for these names replaced. Nothing, if none had. */
+async function withValues(
+  tx: Tx,
+  stack: Stack,
+  names: readonly string[],
+  stored: readonly VarValue[],
+): Promise<StackSpec | undefined> {
+  const replaced = new Map<unknown, number>();
+  for (const revision of revisionsIn(stack.spec).map((id) => revisionOf(stack, id))) {
+    const fresh = stored.filter((row) => revision.names.includes(row.name) && ["", stack.name].includes(row.stack));
+    const had = revision.values.filter(({ name }) => names.includes(name));
+    if (JSON.stringify(had) === JSON.stringify(fresh)) continue;
+    const values = [...revision.values.filter(({ name }) => !names.includes(name)), ...fresh];
+    replaced.set(revision.id, await addRevision(tx, stack, { ...revision, values, varsSet: nextGeneration(stack) }));
+  }
+  if (replaced.size === 0) return undefined;
+  const released = stack.nodes.filter((node) => node.released);
+  const spec = editTargets(stack.spec, (targets) => {
+    // A release that a node kept has the old values.
+    const renewed = targets.map((target) => {
+      const revision = replaced.get(target.revision);
+      return revision ? { ...target, revision, back: undefined } : target;
+    });
+    return pin(renewed, released, follower(targets));
+  });
+  const admitted = Object.entries(spec.rollout?.admitted ?? {}).map(([id, prior]) => [
+    id,
+    replaced.get(prior) ?? prior,
+  ]);
+  return { ...spec, rollout: spec.rollout && { ...spec.rollout, admitted: Object.fromEntries(admitted) } };
+}
+
+export async function listVars(db: Db, caller: OperatorCaller, envId: string): Promise<VarList> {
+  const rows = await db
+    .selectFrom("vars")
+    .selectAll()
+    .where("env_id", "=", envId)
+    .orderBy("name")
+    .orderBy("stack")
+    .orderBy("node_id")
+    .execute();
+  const isVisible = await nodeFilter(db, caller);
+  const vars = rows
+    .filter(({ stack, node_id }) => inScope(caller, envId, stack) && (stack || !node_id || isVisible(node_id)))
+    .map(({ name, value, stack, node_id, kept, unset }) => ({
+      ...{ name, value, stack: stack || null, node_id: node_id || null },
+      ...(kept && { rolled_back: true, unset: unset === 1 }),
+    }));
+  return { vars };
 }

@@ -9,6 +9,8 @@ export const topics = {
   node: (nodeId: string): string => `node:${nodeId}`,
   /** What a stack should run, or what its nodes say of it, has changed. */
   stack: (envId: string, stack: string): string => `stack:${envId}/${stack}`,
+  /** Some node's spec has changed. */
+  specs: "specs",
   /** Any node or stack has changed. */
   fleet: "fleet",
   events: "events",

@@ -5,6 +5,8 @@ import { type StatusTables, statusMigrations } from "../checkin/tables.ts";
 import { type TlsTables, tlsMigrations } from "../http/tls/tables.ts";
 import { type MetricsTables, metricsMigrations } from "../metrics/tables.ts";
 import { type PlacementTables, placementMigrations } from "../placement/tables.ts";
+import { specMigrations } from "../reconcile/migration.ts";
+import type { SpecTables } from "../reconcile/tables.ts";
 import { rolloutMigrations } from "../rollouts/migrations.ts";
 import type { RolloutTables } from "../rollouts/tables.ts";
 import { type VaultTables, vaultMigrations } from "../secrets/tables.ts";
@@ -17,6 +19,7 @@ import { wakeupMigrations } from "./wakeups.ts";
 /** Every area's tables. Both databases hold times as milliseconds, flags as 0 or 1, and structures as JSON text. */
 export interface Tables
   extends TenancyTables,
+    SpecTables,
     StatusTables,
     AccessTables,
     EventTables,
@@ -41,4 +44,5 @@ export const migrations: Migrations = {
   ...wakeupMigrations,
   ...archiveMigrations,
   ...statusMigrations,
+  ...specMigrations,
 };

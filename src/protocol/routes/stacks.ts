@@ -7,6 +7,7 @@ import {
   refreshSchema,
   rollbackSchema,
   setVarsSchema,
+  upSchema,
 } from "../operator.ts";
 import { previewReplySchema, previewRequestSchema } from "../preview.ts";
 import type { Api } from "./contract.ts";
@@ -66,6 +67,14 @@ export const stackApi = {
     summary: "Take a stack down",
     access: { role: "deployer" },
     body: downSchema,
+    reply: changeResultSchema,
+  },
+  up: {
+    method: "POST",
+    path: "/v1/envs/:env/stacks/:stack/up",
+    summary: "Undo a down",
+    access: { role: "deployer" },
+    body: upSchema,
     reply: changeResultSchema,
   },
   freeze: {

@@ -1,7 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { expect, test } from "vitest";
 import { replyFor } from "../../../src/hub/checkin/reply.ts";
-import { retarget } from "../../../src/hub/placement/orders.ts";
 import { EMPTY_LEDGER } from "../../../src/hub/placement/rules/state.ts";
 import { changeLedger } from "../../../src/hub/placement/stored-state.ts";
 import { requireNode } from "../../../src/hub/stacks/lookup.ts";
@@ -187,11 +186,7 @@ onBothDatabases("lockstep rollouts", (open) => {
     const fleet = await fleetOn(await open(), ["a"]);
     await fleet.start(request);
     const heir = await addNode(fleet.hub, "heir");
-    const [before, after] = ["a", "heir"].map((node) => ({
-      ...EMPTY_LEDGER,
-      plan: { ...EMPTY_LEDGER.plan, deployments: { shop: single(node) } },
-    }));
-    await fleet.hub.hub.write("test", (tx) => retarget(tx, { envId: "default", actor: "admin" }, before, after));
+    await setPlan(fleet, 1, { shop: single("heir") });
     expect((await heir.directive()).desired_sha).toBe(fleet.old.sha);
     expect((await fleet.status()).state).toBe(state);
   });

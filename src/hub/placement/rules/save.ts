@@ -50,7 +50,6 @@ export function save(ledger: Ledger, plan: Plan, evidence: Evidence): Ledger {
   ]);
   const saved = {
     ...ledger,
-    stranded: ledger.stranded.filter(({ service, node }) => isOwner(plan, service, node)),
     plan: { ...plan, revision: plan.revision + 1 },
     fences: fencesAfter(ledger, plan),
   };

@@ -27,13 +27,6 @@ export interface Revivable {
   readonly granted?: number | undefined;
 }
 
-/** What an instance was to run when its node was revoked, kept for whichever node runs it next. */
-export interface Stranded {
-  readonly service: string;
-  readonly node: string;
-  readonly sha: string;
-}
-
 export interface Move {
   readonly service: string;
   readonly from: string;
@@ -54,7 +47,6 @@ export interface Ledger {
   readonly granted: number;
   readonly fences: readonly Fence[];
   readonly revivable: readonly Revivable[];
-  readonly stranded: readonly Stranded[];
   readonly moves: readonly Move[];
 }
 
@@ -64,7 +56,6 @@ export const EMPTY_LEDGER: Ledger = {
   granted: 0,
   fences: [],
   revivable: [],
-  stranded: [],
   moves: [],
 };
 

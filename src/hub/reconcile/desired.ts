@@ -1,0 +1,172 @@
+// From a stack's spec to each node's: the one decision of the reconciler. It is pure.
+import type { ChangeKind } from "../../protocol/operator.ts";
+import { nextPast, type Past } from "./past.ts";
+import { type Revision, varsFor } from "./revision.ts";
+import { follower, type Labelled, runs, type StackSpec, type Target } from "./spec.ts";
+
+/** How a node is to carry its spec out. These go on the wire as they are. */
+export interface Terms {
+  readonly allow_rollback?: boolean | undefined;
+  readonly published?: number | undefined;
+  readonly pull?: boolean | undefined;
+  readonly retained?: { readonly release_id: string | null; readonly with_secrets: boolean } | undefined;
+  readonly refreshed?: number | undefined;
+  readonly volumes?: "keep" | "purge" | undefined;
+}
+
+/** One node's share of a stack's spec. */
+export interface StoredSpec {
+  readonly generation: number;
+  /** Both are null for `absent`. */
+  readonly revision: number | null;
+  readonly sha: string | null;
+  /** JSON: the revision's vars for this node. */
+  readonly vars: string;
+  readonly terms: Terms;
+  /** The `at` of the target that it comes from. */
+  readonly issued: number;
+  /** The last generation that was meant for this node by name. Only such a one reaches a stack that it has released. */
+  readonly named: number;
+  /** `lockstep` and `placement` keep it from starting. With `draining` the node is not told of it. */
+  readonly hold: "lockstep" | "placement" | "draining" | null;
+  readonly past: Past;
+  /** The bundles that it was given before, and that it may still run. It may read their secrets too. */
+  readonly earlierShas: readonly string[];
+  readonly givenAt: number;
+}
+
+export interface NodeState extends Labelled {
+  readonly revoked: boolean;
+  /** It has handed the stack back. */
+  readonly released: boolean;
+  readonly runningSha: string | null;
+  /** When the bundle of its spec was last healthy on it. */
+  readonly applied: { readonly generation: number | null; readonly release: string | null } | undefined;
+  readonly spec: StoredSpec | undefined;
+}
+
+/** The command, or the hub's own step, for which the specs are derived again. */
+export interface Occasion {
+  readonly kind: ChangeKind;
+  /** What nodes whose specs change get. */
+  readonly generation: number;
+  readonly named: ReadonlySet<string>;
+  readonly now: number;
+}
+
+interface Proposal {
+  readonly spec: StackSpec;
+  readonly node: NodeState;
+  readonly target: Target;
+  readonly occasion: Occasion;
+}
+
+/** Lets a revision through to a node, holds it, has the node `wait` with what it has, or `refuse`s it the stack. */
+type Gate = (proposal: Proposal) => StoredSpec["hold"] | "wait" | "refuse";
+
+const placementGate: Gate = ({ spec: { placement }, node }) => {
+  if (!placement) return null;
+  const { owners, move } = placement;
+  if (!owners.includes(node.id)) return move?.to === node.id ? "placement" : "refuse";
+  return move?.draining && move.from === node.id ? "draining" : null;
+};
+
+/** Commands that a freeze forbids are refused outright. This is for a node that comes to have other labels. */
+const freezeGate: Gate = ({ spec, node, target, occasion }) => {
+  const isExempt = target.back || occasion.kind === "move" || occasion.kind === "restore";
+  return spec.frozen && node.spec?.sha && !isExempt ? "wait" : null;
+};
+
+const lockstepGate: Gate = ({ spec: { rollout }, node }) =>
+  rollout?.strategy === "lockstep" && Object.hasOwn(rollout.admitted, node.id) ? "lockstep" : null;
+
+const GATES = [placementGate, lockstepGate, freezeGate];
+
+/** Each node's spec, in the order of `nodes`. One that has not changed is the very object that the node has. */
+export function desired(
+  spec: StackSpec,
+  nodes: readonly NodeState[],
+  revisions: ReadonlyMap<number, Revision>,
+  occasion: Occasion,
+): (StoredSpec | undefined)[] {
+  const [own, rolling] = [follower(spec.targets), follower(spec.rollout?.targets ?? [])];
+  return nodes.map((node) => {
+    if (node.revoked) return undefined;
+    const target = (Object.hasOwn(spec.rollout?.admitted ?? {}, node.id) ? rolling : own)(node);
+    const proposal = { spec, node, target, occasion };
+    const verdicts = runs(target) ? GATES.map((gate) => gate(proposal)) : [];
+    // A `down` that is under way must still get there.
+    if (target.revision === null || verdicts.includes("refuse")) return node.spec?.sha === null ? node.spec : undefined;
+    if (target.revision === "absent") return absent(proposal);
+    const next = (verdicts.includes("wait") && node.spec) || present(proposal, revisions);
+    const hold = verdicts.find((verdict) => verdict !== null && verdict !== "wait" && verdict !== "refuse") ?? null;
+    return next.hold === hold ? next : { ...next, hold };
+  });
+}
+
+function absent(proposal: Proposal): StoredSpec | undefined {
+  const { node, target, occasion } = proposal;
+  const had = node.spec;
+  // A project of that name on a node that was never given it is somebody else's, unless the node is named.
+  if (!had && !occasion.named.has(node.id)) return undefined;
+  if (had?.sha === null && had.issued >= target.at) return had;
+  // A purge is for the nodes that the operator had in mind, not for one that gets their label later.
+  const volumes = target.at === occasion.generation ? target.volumes : "keep";
+  return changed(proposal, { revision: null, sha: null, vars: "{}", terms: { volumes } });
+}
+
+function present(proposal: Proposal, revisions: ReadonlyMap<number, Revision>): StoredSpec {
+  const { node, target, occasion } = proposal;
+  const had = node.spec;
+  const revision = revisions.get(target.revision as number) as Revision;
+  const { id, sha } = revision;
+  const vars = varsFor(revision, node.id);
+  if (had?.sha === sha && had.vars === vars && had.issued === target.at) return had;
+
+  const { back, allowRollback } = target;
+  const returns = back && had?.sha && Object.hasOwn(back.releases, node.id);
+  const retained = returns ? { release_id: back.releases[node.id] ?? null, with_secrets: back.withSecrets } : undefined;
+  // A node looks at what the images' tags mean when a publish first reaches it, also if that is much later.
+  const isSamePublish = had?.sha === sha && revisions.get(had.revision ?? 0)?.published === revision.published;
+  const isNewPublish = !had || occasion.kind === "move" || (!back && occasion.kind !== "up" && !isSamePublish);
+  const owed = isSamePublish && !returns ? had.terms : { published: 0, pull: undefined };
+  const pull = revision.pull && occasion.kind !== "move" && (occasion.kind === "publish" || had !== undefined);
+  return changed(proposal, {
+    revision: id,
+    sha,
+    vars,
+    terms: {
+      allow_rollback: allowRollback,
+      published: isNewPublish ? occasion.generation : owed.published,
+      pull: (isNewPublish ? pull : owed.pull) || undefined,
+      retained,
+      refreshed: back ? undefined : revision.refreshed === target.at ? refreshedOn(proposal) : undefined,
+    },
+  });
+}
+
+/** In waves, a refresh reaches a node at a later generation than the command's own. */
+function refreshedOn({ node: { spec: had }, target, occasion }: Proposal): number | undefined {
+  return had?.issued === target.at ? had.terms.refreshed : occasion.generation;
+}
+
+function changed(
+  { node, target, occasion }: Proposal,
+  { revision, sha, vars, terms }: Pick<StoredSpec, "revision" | "sha" | "vars" | "terms">,
+): StoredSpec {
+  const { spec: had, runningSha } = node;
+  const stillRun = had?.earlierShas.filter((earlier) => earlier === runningSha && earlier !== had.sha) ?? [];
+  return {
+    generation: occasion.generation,
+    revision,
+    sha,
+    vars,
+    terms,
+    issued: target.at,
+    named: occasion.named.has(node.id) ? occasion.generation : (had?.named ?? 0),
+    hold: null,
+    past: nextPast(node, target.back && target.at === occasion.generation ? { sha, vars } : undefined),
+    earlierShas: had?.sha ? [had.sha, ...stillRun] : stillRun,
+    givenAt: occasion.now,
+  };
+}

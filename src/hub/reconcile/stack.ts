@@ -1,0 +1,243 @@
+// A stack as a transaction sees it: its spec, the revisions that it points at, and the environment's nodes.
+import type { Manifest } from "../../bundle/manifest.ts";
+import { envLock } from "../stacks/lookup.ts";
+import { batches } from "../store/batches.ts";
+import type { Db, Tx } from "../store/transaction.ts";
+import type { NodeState, StoredSpec } from "./desired.ts";
+import type { Good } from "./past.ts";
+import type { Revision, VarValue } from "./revision.ts";
+import { revisionsIn, type StackSpec } from "./spec.ts";
+import type { SpecRow } from "./tables.ts";
+
+/** Only `reconcile` changes it. */
+export interface Stack {
+  readonly envId: string;
+  readonly name: string;
+  /** It has never been published. */
+  readonly isNew: boolean;
+  /** The last that was given out. */
+  readonly generation: number;
+  readonly spec: StackSpec;
+  /** Sorted. A revoked one is among them only while it has a spec. */
+  readonly nodes: readonly NodeState[];
+  /** Those that the spec and the nodes' specs point at, and any that have been loaded or made since. */
+  readonly revisions: Map<number, Revision>;
+}
+
+/** With `nodeIds`, only those nodes are read, and `reconcile` leaves the others as they are. */
+export async function openStack(tx: Tx, envId: string, name: string, nodeIds?: readonly string[]): Promise<Stack> {
+  await tx.lock(envLock(envId));
+  const row = await tx.db
+    .selectFrom("stacks")
+    .selectAll()
+    .where((eb) => eb.and({ env_id: envId, stack: name }))
+    .executeTakeFirst();
+  const first = row ? undefined : await tx.db.selectFrom("first_generation").selectAll().executeTakeFirstOrThrow();
+  const stack: Stack = {
+    envId,
+    name,
+    isNew: !row,
+    generation: row?.generation ?? (first?.generation ?? 1) - 1,
+    spec: { targets: [], ...JSON.parse(row?.spec ?? "{}"), frozen: row?.frozen === 1 },
+    nodes: nodeIds?.length === 0 ? [] : await readNodes(tx.db, envId, name, nodeIds),
+    revisions: new Map(),
+  };
+  await loadRevisions(tx.db, stack, [
+    ...revisionsIn(stack.spec),
+    ...stack.nodes.flatMap(({ spec }) => spec?.revision ?? []),
+  ]);
+  return stack;
+}
+
+export async function openStacks(tx: Tx, envId: string, nodeIds?: readonly string[]): Promise<Stack[]> {
+  const rows = await tx.db.selectFrom("stacks").select("stack").where("env_id", "=", envId).orderBy("stack").execute();
+  const stacks: Stack[] = [];
+  for (const { stack } of rows) stacks.push(await openStack(tx, envId, stack, nodeIds));
+  return stacks;
+}
+
+export function nextGeneration({ generation }: Stack): number {
+  return generation + 1;
+}
+
+async function readNodes(
+  db: Db,
+  envId: string,
+  stack: string,
+  nodeIds: readonly string[] | undefined,
+): Promise<NodeState[]> {
+  const rows = await db
+    .selectFrom("nodes as n")
+    .leftJoin("assignments as a", (on) => on.onRef("a.node_id", "=", "n.node_id").on("a.stack", "=", stack))
+    .leftJoin("node_stacks as o", (on) => on.onRef("o.node_id", "=", "n.node_id").on("o.stack", "=", stack))
+    .leftJoin("applied_releases as r", (on) =>
+      on.onRef("r.node_id", "=", "n.node_id").on("r.stack", "=", stack).onRef("r.sha", "=", "a.sha"),
+    )
+    .select(["n.node_id", "n.labels", "n.revoked_at", "o.running_sha", "o.released_generation"])
+    .select(["r.generation as applied_generation", "r.release_id"])
+    .select(["a.generation", "a.revision", "a.sha", "a.vars", "a.terms", "a.issued", "a.named", "a.hold"])
+    .select(["a.past", "a.earlier_shas", "a.assigned_at"])
+    .where("n.env_id", "=", envId)
+    .where((eb) => eb.or([eb("n.revoked_at", "is", null), eb("a.generation", "is not", null)]))
+    .$if(nodeIds !== undefined, (query) => query.where("n.node_id", "in", nodeIds ?? []))
+    .execute();
+  // A fleet has few distinct labels and terms, and nothing changes what is parsed.
+  const parsed = new Map<string, never>();
+  const parse = (text: string): never =>
+    parsed.get(text) ?? (parsed.set(text, JSON.parse(text) as never).get(text) as never);
+  const nodes = rows.map(
+    (row): NodeState => ({
+      id: row.node_id,
+      labels: parse(row.labels),
+      revoked: row.revoked_at !== null,
+      released: row.released_generation !== null,
+      runningSha: row.running_sha,
+      applied: { generation: row.applied_generation, release: row.release_id },
+      spec: row.generation === null ? undefined : specOf(row as unknown as SpecRow, parse),
+    }),
+  );
+  return nodes.sort((a, b) => (a.id < b.id ? -1 : 1));
+}
+
+function specOf(row: SpecRow, parse: (text: string) => never): StoredSpec {
+  const { generation, revision, sha, vars, issued, named, hold } = row;
+  const [terms, earlierShas, past] = [parse(row.terms), parse(row.earlier_shas), JSON.parse(row.past)];
+  return { generation, revision, sha, vars, terms, issued, named, hold, past, earlierShas, givenAt: row.assigned_at };
+}
+
+export function rowOf({ envId, name }: Pick<Stack, "envId" | "name">, nodeId: string, spec: StoredSpec): SpecRow {
+  return {
+    node_id: nodeId,
+    stack: name,
+    env_id: envId,
+    action: spec.sha === null ? "down" : "apply",
+    generation: spec.generation,
+    revision: spec.revision,
+    sha: spec.sha,
+    vars: spec.vars,
+    terms: JSON.stringify(spec.terms),
+    issued: spec.issued,
+    named: spec.named,
+    hold: spec.hold,
+    past: JSON.stringify(spec.past),
+    earlier_shas: JSON.stringify(spec.earlierShas),
+    assigned_at: spec.givenAt,
+  };
+}
+
+export function revisionOf(stack: Stack, id: number): Revision {
+  const revision = stack.revisions.get(id);
+  if (!revision) throw new Error(`Revision ${id} of ${stack.name} is not stored.`);
+  return revision;
+}
+
+export async function loadRevisions(db: Db, stack: Stack, ids: readonly number[]): Promise<void> {
+  for (const batch of batches([...new Set(ids)].filter((id) => !stack.revisions.has(id)))) {
+    const rows = await db
+      .selectFrom("revisions")
+      .select(["id", "sha", "body"])
+      .where((eb) => eb.and({ env_id: stack.envId, stack: stack.name }))
+      .where("id", "in", batch)
+      .execute();
+    for (const { id, sha, body } of rows) stack.revisions.set(id, { ...JSON.parse(body), id, sha });
+  }
+}
+
+export async function addRevision(tx: Tx, stack: Stack, content: Omit<Revision, "id">): Promise<number> {
+  const key = { env_id: stack.envId, stack: stack.name };
+  const { last } = await tx.db
+    .selectFrom("revisions")
+    .select((eb) => eb.fn.max("id").as("last"))
+    .where((eb) => eb.and(key))
+    .executeTakeFirstOrThrow();
+  const revision = { ...content, id: (last ?? 0) + 1 };
+  const { id, sha, ...body } = revision;
+  await tx.db
+    .insertInto("revisions")
+    .values({ ...key, id, sha, body: JSON.stringify(body) })
+    .execute();
+  stack.revisions.set(id, revision);
+  return id;
+}
+
+/** What a revision of this bundle would be, with the vars as they are now. `manifest` is absent if the hub has none. */
+export async function revisionNow(
+  db: Db,
+  stack: Stack,
+  sha: string,
+  manifest: Pick<Manifest, "vars" | "allow_privileged"> | undefined,
+): Promise<Omit<Revision, "id">> {
+  const names = manifest?.vars ?? [];
+  const values = (await readVars(db, stack.envId, names)).filter((row) => ["", stack.name].includes(row.stack));
+  return {
+    sha,
+    privileged: manifest?.allow_privileged ?? "unknown",
+    names,
+    values,
+    published: 0,
+    varsSet: 0,
+    refreshed: 0,
+  };
+}
+
+/** The id of the revision that `good` stands for. One is made for a bundle of which the node's past has none. */
+export async function revisionFor(tx: Tx, stack: Stack, good: Good): Promise<number> {
+  if ("revision" in good) return good.revision;
+  const bundle = await tx.db
+    .selectFrom("bundles")
+    .select("manifest")
+    .where((eb) => eb.and({ env_id: stack.envId, stack: stack.name, sha: good.sha }))
+    .executeTakeFirst();
+  const content = await revisionNow(tx.db, stack, good.sha, bundle && JSON.parse(bundle.manifest));
+  const isSame = ({ sha, published, values }: Revision): boolean =>
+    sha === content.sha && published === 0 && JSON.stringify(values) === JSON.stringify(content.values);
+  return [...stack.revisions.values()].find(isSame)?.id ?? addRevision(tx, stack, content);
+}
+
+/** The values that these vars have now, for any stack. */
+export async function readVars(db: Db, envId: string, names: readonly string[]): Promise<VarValue[]> {
+  const values: VarValue[] = [];
+  for (const batch of batches(names)) {
+    const rows = await db
+      .selectFrom("vars as v")
+      .leftJoin("limited_values as l", (on) =>
+        on
+          .onRef("l.env_id", "=", "v.env_id")
+          .onRef("l.stack", "=", "v.stack")
+          .onRef("l.place", "=", "v.node_id")
+          .onRef("l.name", "=", "v.name")
+          .on("l.kind", "=", "var"),
+      )
+      .select(["v.stack", "v.node_id", "v.name", "v.value", "v.kept", "v.unset", "l.kind"])
+      .where("v.env_id", "=", envId)
+      .where("v.name", "in", batch)
+      .orderBy("v.name")
+      .orderBy("v.stack")
+      .orderBy("v.node_id")
+      .execute();
+    for (const { stack, node_id, name, value, kept, unset, kind } of rows) {
+      values.push({
+        stack,
+        node_id,
+        name,
+        value: unset ? null : value,
+        ...(kept && { kept: true }),
+        ...(kind && { limited: true }),
+      });
+    }
+  }
+  return values;
+}
+
+/** The specs of a stack's nodes, for those who only read. A revoked node has none. */
+export function specRowsIn(
+  db: Db,
+  env_id: string,
+  stack: string,
+): Promise<Pick<SpecRow, "node_id" | "sha" | "generation">[]> {
+  return db
+    .selectFrom("assignments")
+    .select(["node_id", "sha", "generation"])
+    .where((eb) => eb.and({ env_id, stack }))
+    .execute();
+}

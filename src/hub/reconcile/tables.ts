@@ -1,0 +1,49 @@
+import type { ChangeKind } from "../../protocol/operator.ts";
+import type { StoredSpec } from "./desired.ts";
+
+/** A `StoredSpec`, with its structures as JSON. */
+export interface SpecRow
+  extends Pick<StoredSpec, "generation" | "revision" | "sha" | "vars" | "issued" | "named" | "hold"> {
+  node_id: string;
+  stack: string;
+  env_id: string;
+  action: "apply" | "down";
+  terms: string;
+  past: string;
+  earlier_shas: string;
+  assigned_at: number;
+}
+
+export interface SpecTables {
+  /** Only `reconcile` writes this table and `assignments`. */
+  stacks: {
+    env_id: string;
+    stack: string;
+    /** The last that was given out. */
+    generation: number;
+    /** JSON `StackSpec`, less `frozen`. */
+    spec: string;
+    frozen: number;
+    several_nodes: number;
+  };
+  /** Each node's spec of each stack. */
+  assignments: SpecRow;
+  /** `body` is the rest of the `Revision`, as JSON. Never updated. */
+  revisions: { env_id: string; stack: string; id: number; sha: string; body: string };
+  /** One row: where a new stack begins. A restore raises it, for the lost hub may have had a stack of that name. */
+  first_generation: { generation: number };
+  /** The values that the next revision takes, as `VarValue` describes them. With `unset` the value is null. */
+  vars: { env_id: string; stack: string; node_id: string; name: string; value: string; kept: number; unset: number };
+  /** A stack's history: one row for each generation. */
+  changes: {
+    env_id: string;
+    stack: string;
+    generation: number;
+    kind: ChangeKind;
+    /** null for `down`, and when the nodes got different bundles. */
+    sha: string | null;
+    actor: string;
+    node_count: number;
+    at: number;
+  };
+}
