@@ -16,6 +16,8 @@ export interface CommandModule {
 export const redactor: Redactor = new Redactor();
 
 export interface JsonFlag {
+  /** Takes the JSON, for a command that prints several results as one. */
+  readonly collected?: unknown[];
   readonly json?: boolean;
 }
 
@@ -30,6 +32,10 @@ let printed = false;
 
 /** Prints a command's result, once: `value` under `--json`, else the text, made safe for a terminal. */
 export function print(flags: JsonFlag, value: unknown, text: string): void {
+  if (flags.json && flags.collected) {
+    flags.collected.push(value);
+    return;
+  }
   printed = true;
   const output = flags.json ? JSON.stringify(value, null, 2) : coloured(printable(text));
   if (output) process.stdout.write(`${output}\n`);

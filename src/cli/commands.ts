@@ -54,6 +54,7 @@ const operator: Record<string, CommandEntry> = {
   rollback: { summary: "Return a stack to an earlier release", load: async () => (await stackOrders()).rollback },
   refresh: { summary: "Roll out rotated secrets", load: async () => (await stackOrders()).refresh },
   down: { summary: "Take a stack down", load: async () => (await stackOrders()).down },
+  up: { summary: "Bring a stack back after `down`", load: async () => (await stackOrders()).up },
   freeze: { summary: "Block changes to a stack", load: async () => (await stackOrders()).freeze },
   unfreeze: { summary: "Allow changes to a stack again", load: async () => (await stackOrders()).unfreeze },
   fleet: { summary: "Show what runs where, trouble first", load: () => import("./operator/fleet.ts") },

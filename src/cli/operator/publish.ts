@@ -21,6 +21,7 @@ import { unsetVars } from "./unset-vars.ts";
 
 interface Flags extends PackFlags, ChangeFlags {
   readonly allowRollback?: boolean;
+  readonly allNodes?: boolean;
   readonly pull?: boolean;
   readonly replicas?: number;
   readonly dryRun?: boolean;
@@ -30,6 +31,7 @@ const UPLOAD_TIMEOUT_MS = 30 * 60_000;
 
 export function define(command: Command): void {
   withChangeFlags(withPackFlags(command))
+    .option("--all-nodes", "to the whole environment (default: where the stack is; at first, everywhere)")
     .option("--allow-rollback", "also to nodes that ran this bundle before a later one")
     .option("--pull", "also take newer images for services with data, such as a database")
     .option("--replicas <count>", "only to this many of the selected nodes, the same ones each time", parseReplicas)
@@ -90,7 +92,13 @@ async function preview(dir: string, flags: Flags): Promise<void> {
 }
 
 function fieldsOf(sha: string, flags: Flags): BodyOf<typeof stackApi.publish> {
-  return { sha, allow_rollback: flags.allowRollback, pull: flags.pull, replicas: flags.replicas };
+  return {
+    sha,
+    all_nodes: flags.allNodes,
+    allow_rollback: flags.allowRollback,
+    pull: flags.pull,
+    replicas: flags.replicas,
+  };
 }
 
 async function pack(hub: OperatorClient, dir: string, flags: Flags, workDir: string): Promise<Packed> {

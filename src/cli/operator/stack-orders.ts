@@ -1,12 +1,16 @@
 import type { Command } from "commander";
 import { shortSha, someOf } from "../../core/text.ts";
+import type { OperatorClient } from "../../platform/hub/operator.ts";
+import type { ChangeResult } from "../../protocol/operator.ts";
+import { fleetApi } from "../../protocol/routes/fleet.ts";
 import { stackApi } from "../../protocol/routes/stacks.ts";
-import { type CommandModule, confirm, confirmForGood, print } from "../command.ts";
+import { type CommandModule, commandLog, confirm, confirmForGood, print, table } from "../command.ts";
 import { waveOptions } from "../rollout/flags.ts";
-import { type ChangeFlags, changeInput, followChange, planChange, withChangeFlags } from "./change.ts";
+import { type ChangeFlags, type ChangePlan, changeInput, followChange, planChange, withChangeFlags } from "./change.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
+import { count } from "./format.ts";
 
-// The orders that an operator gives about a stack that is already published.
+// The commands for a stack that is already published.
 
 function aboutStack(command: Command, ...examples: string[]): Command {
   return operatorCommand(command.argument("<stack>", "the stack's name"), ...examples);
@@ -19,7 +23,7 @@ export const rollback: CommandModule = {
       "tugd rollback shop --env prod --wait",
       "tugd rollback shop --env prod --to 3f9c2a71be04",
     )
-      .option("--to <sha>", "a sha from `tugd history` (default: each node's last healthy one before)")
+      .option("--to <sha>", "a sha from `tugd history` (default: undo the last publish or `var set`)")
       .action(async (stack: string, flags: ChangeFlags & { readonly to?: string }) => {
         const plan = planChange(flags);
         await withHub(flags, async (hub) => {
@@ -36,21 +40,61 @@ export const rollback: CommandModule = {
 
 export const refresh: CommandModule = {
   define(command) {
-    aboutStack(waveOptions(withChangeFlags(command)), "tugd refresh shop --env prod --waves 1,100% --wait").action(
-      async (stack: string, flags: ChangeFlags) => {
+    aboutStack(waveOptions(withChangeFlags(command)), "tugd refresh shop --env prod --waves 1,100% --wait")
+      .option("--dry-run", "show the nodes, the secrets that wait there and any refusal, and change nothing")
+      .action(async (stack: string, flags: ChangeFlags & { readonly dryRun?: boolean }) => {
         const plan = planChange(flags);
-        await withHub(flags, async (hub) =>
-          followChange(
-            hub,
-            plan,
-            await hub.call(stackApi.refresh, changeInput(plan, stack, {})),
-            `Refreshing ${stack}`,
-          ),
-        );
-      },
-    );
+        await withHub(flags, async (hub) => {
+          const change = await hub.call(stackApi.refresh, changeInput(plan, stack, { dry_run: flags.dryRun }));
+          await (flags.dryRun
+            ? showRefresh(hub, flags, change)
+            : followChange(hub, plan, change, `Refreshing ${stack}`));
+        });
+      });
   },
 };
+
+async function showRefresh(
+  hub: OperatorClient,
+  flags: ChangeFlags,
+  { env_id, stack, ...change }: ChangeResult,
+): Promise<void> {
+  const page = await hub.call(fleetApi.progress, { params: { env: env_id, stack } });
+  const pending = new Map(page.nodes.map(({ node_id, secrets_pending }) => [node_id, secrets_pending]));
+  const nodes = change.nodes.map((node) => ({ ...node, secrets_pending: pending.get(node.node_id) ?? [] }));
+  for (const warning of change.warnings) commandLog().warn(warning);
+  const rows = nodes.map(({ node_id, sha, secrets_pending }) => [
+    node_id,
+    shortSha(sha ?? ""),
+    secrets_pending.join(", ") || "none reported",
+  ]);
+  const text = [
+    table(["NODE", "BUNDLE", "ROTATED SECRETS"], rows),
+    `A refresh would have ${count(nodes.length, "node")} read the secrets of ${stack} again. Nothing was changed.`,
+  ];
+  print(flags, { ok: true, dry_run: true, env_id, stack, nodes, warnings: change.warnings }, text.join("\n"));
+}
+
+export const up: CommandModule = {
+  define(command) {
+    aboutStack(
+      withChangeFlags(command),
+      "tugd up shop --env prod --wait",
+      "tugd up shop --env prod --node web1",
+    ).action(async (stack: string, flags: ChangeFlags) => {
+      const plan = planChange(flags);
+      await withHub(flags, async (hub) =>
+        followAny(hub, plan, await hub.call(stackApi.up, changeInput(plan, stack, {})), `Bringing ${stack} up`),
+      );
+    });
+  },
+};
+
+/** `down` and `up` may find nothing to do. */
+async function followAny(hub: OperatorClient, plan: ChangePlan, change: ChangeResult, ordered: string): Promise<void> {
+  if (change.generation === null) print(plan.flags, { ok: true, ...change }, change.warnings.join(" "));
+  else await followChange(hub, plan, change, ordered);
+}
 
 export const down: CommandModule = {
   define(command) {
@@ -75,7 +119,7 @@ export const down: CommandModule = {
               stackApi.down,
               changeInput(plan, stack, { purge_volumes: flags.purgeVolumes }),
             );
-            await followChange(hub, plan, change, `Taking ${stack} down`);
+            await followAny(hub, plan, change, `Taking ${stack} down`);
           });
         },
       );
@@ -97,6 +141,6 @@ function freezing(verb: "freeze" | "unfreeze", effect: string): CommandModule {
 
 export const freeze: CommandModule = freezing(
   "freeze",
-  "is frozen: it takes only `rollback` and `down` until `tugd unfreeze`",
+  "is frozen: it takes only `rollback`, `down` and `up` until `tugd unfreeze`",
 );
 export const unfreeze: CommandModule = freezing("unfreeze", "is not frozen");

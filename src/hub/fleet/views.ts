@@ -4,8 +4,8 @@ import { readStatus } from "../checkin/status.ts";
 import type { NodeStackRow } from "../checkin/tables.ts";
 import type { Hub } from "../hub.ts";
 import { isOnline, seenAt } from "../nodes/presence.ts";
-import { statusView } from "./state.ts";
 import type { SpecRow } from "../reconcile/tables.ts";
+import { statusView } from "./state.ts";
 
 /** Which rows to show. A key that is left out matches all. */
 export interface Filter {

@@ -1,7 +1,7 @@
 // What becomes of the stacks' specs when a node joins, gets other labels, or is revoked.
 import { attemptAt, statusesOf } from "../checkin/status.ts";
 import type { Tx } from "../store/transaction.ts";
-import { lastGood } from "./past.ts";
+import { isOfBundle } from "./past.ts";
 import { reconcile } from "./reconcile.ts";
 import {
   editTargets,
@@ -77,8 +77,9 @@ export async function revisionToCarry(tx: Tx, stack: Stack, sources: readonly st
     const status = statuses.get(id);
     const target = follower(targets)(node ?? { id, labels: {} });
     // A revision that failed there would fail on the next node too, with nothing to go back to.
-    const good = node?.spec && attemptAt(node.spec, status)?.state === "failed" && lastGood(node, status);
-    const own = [good && "revision" in good ? good.revision : null, runs(target) ? target.revision : null];
+    const hasFailed = node?.spec && attemptAt(node.spec, status)?.state === "failed";
+    const survivor = hasFailed ? node.spec?.past.findLast((entry) => isOfBundle(entry, node.runningSha)) : undefined;
+    const own = [survivor?.[0], runs(target) ? target.revision : null];
     // A node outside a rollout would start its revision with no clearance, or ahead of the canary's bake.
     const candidates = rollout && Object.hasOwn(rollout.admitted, id) ? [rollout.admitted[id]] : own;
     for (const revision of candidates.filter((one) => typeof one === "number")) {

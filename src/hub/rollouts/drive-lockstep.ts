@@ -23,11 +23,13 @@ export async function driveLockstep(hub: Hub, tx: Tx, rollout: RolloutRow, term:
 
   const setback = setbackOf(rollout, members);
   if (setback) return giveUp(setback);
+  const diverted = members.filter((seen) => !seen.revoked && isDiverted(seen));
   try {
     const operation = await requireOperation(tx.db, rollout);
     const present = await readPresent(tx, rollout);
     const change = outdated(operation, present);
     if (change) return await giveUp(`Its topology no longer holds: ${change}.`);
+    if (diverted.length > 0) return await giveUp(`Other work has given another spec to ${namesOf(diverted)}.`);
 
     const unswitched = members.filter((seen) => !seen.member.witness && doubtAbout(seen));
     if (rollout.stage === "switch" && unswitched.length === 0) {
@@ -81,9 +83,7 @@ function setbackOf({ since: clearedAt }: RolloutRow, members: readonly Observed[
     const final = isFailureCode(failure.code) && failures[failure.code].retry === "republish";
     return final || (clearedAt !== null && failure.atMs >= clearedAt);
   });
-  if (failed.length > 0) return `It failed on ${namesOf(failed)}: ${failed[0]?.failure?.detail.slice(0, 500)}`;
-  const diverted = members.filter((seen) => !seen.revoked && isDiverted(seen));
-  return diverted.length > 0 ? `Other work has given new orders to ${namesOf(diverted)}.` : undefined;
+  return failed.length > 0 ? `It failed on ${namesOf(failed)}: ${failed[0]?.failure?.detail.slice(0, 500)}` : undefined;
 }
 
 async function readinessOf(tx: Tx, rollout: RolloutRow, members: readonly Observed[]): Promise<Readiness> {

@@ -1,8 +1,8 @@
 import { removeArchive } from "../bundles/archives.ts";
 import { pruneEvents } from "../fleet/events.ts";
 import type { Hub } from "../hub.ts";
-import { shrink } from "../store/room.ts";
 import { pruneRevisions, shasInUse } from "../reconcile/in-use.ts";
+import { shrink } from "../store/room.ts";
 import type { Tx } from "../store/transaction.ts";
 import { envLock } from "./lookup.ts";
 
