@@ -35,7 +35,7 @@ export async function checkIn(
   if (!hub) return { views };
   const statuses = views.map(statusOf);
   const stacks = memory.state.baking?.length
-    ? await (await otherServers()).withUptimes(agent, views, statuses)
+    ? (await otherServers()).withUptimes(agent, views, statuses)
     : statuses;
   const facts = await hostFacts(agent, engineAnswers);
   // The daemon's long polls follow one another, whatever its interval.
