@@ -138,7 +138,10 @@ for (const [what, awayFor] of [
     // Each deploy is hit later than the one before, until one has ended first.
     for (let round = 0, isOver = false; !isOver; round++) {
       const name = `v${round}`;
-      const { sha } = await hub.publish({ ...withJob(name, "sleep 1; exit 0"), manifest: { jobs: ["migrate"], settle_s: 1 } });
+      const { sha } = await hub.publish({
+        ...withJob(name, "sleep 1; exit 0"),
+        manifest: { jobs: ["migrate"], settle_s: 1 },
+      });
       const ticked = node.tick();
       isOver = await Promise.race([ticked.then(() => true), world.scheduler.sleep(round * 300).then(() => false)]);
       node.dockerd.halt();

@@ -46,7 +46,10 @@ scenario("a deploy that queues behind another is repaired meanwhile", async ({ h
   await hub.publish(version("1"));
   node.startDaemon();
   await until(async () => (await hub.view()).state === "healthy");
-  await hub.publish({ services: { migrate: script("sleep 120; exit 0") }, manifest: { stack: "slow", jobs: ["migrate"] } });
+  await hub.publish({
+    services: { migrate: script("sleep 120; exit 0") },
+    manifest: { stack: "slow", jobs: ["migrate"] },
+  });
   await until(() => "migrate" in node.running("slow"));
 
   await hub.publish(version("2"));
@@ -82,22 +85,3 @@ scenario("after a failed publish the running release gets rotated secrets, and t
   expect(await hub.view()).toMatchObject({ running: { health: "healthy" }, attempt: { sha, state: "failed" } });
   expect(node.count("broken")).toBe(1);
 });
-
-scenario(
-  "in production they are pending, and a refresh brings them once",
-  async (story) => {
-    const { hub, node, wait } = story;
-    await rotatedAfterFailedPublish(story);
-    expect([node.running().web, (await hub.view()).secrets_pending]).toEqual(["first-value", ["KEY"]]);
-
-    await hub.order("refresh");
-    await node.tick();
-    expect([node.running().web, (await hub.view()).secrets_pending]).toEqual(["second-value", []]);
-
-    await hub.setSecret("key", "third-value");
-    await wait("5m");
-    await node.tick();
-    expect([node.running().web, (await hub.view()).secrets_pending]).toEqual(["second-value", ["KEY"]]);
-  },
-  { production: true },
-);

@@ -34,9 +34,7 @@ export async function checkIn(
   const { views, engineAnswers } = await observeNode(node);
   if (!hub) return { views };
   const statuses = views.map(statusOf);
-  const stacks = memory.state.baking?.length
-    ? (await otherServers()).withUptimes(agent, views, statuses)
-    : statuses;
+  const stacks = memory.state.baking?.length ? (await otherServers()).withUptimes(agent, views, statuses) : statuses;
   const facts = await hostFacts(agent, engineAnswers);
   // The daemon's long polls follow one another, whatever its interval.
   const host = poll.wait_s === undefined ? { ...facts, interval_s: node.config.interval_s } : facts;
