@@ -86,6 +86,8 @@ test.each([
     ["all-variables"],
   ],
   [{ "tugd.yaml": "vars: [DOCKER_TAG]" }, ["all-variables"]],
+  [{ "tugd.yaml": "verify: [{service: a}]\nwatch_s: 0" }, ["verify", "watch_s"]],
+  [{ "tugd.yaml": "verify: []" }, undefined],
   [
     { "tugd.yaml": "vars: [A]", "compose.yaml": "services: {a: {env_file: [{path: .env, format: raw}]}}" },
     ["all-variables"],

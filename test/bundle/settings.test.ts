@@ -30,6 +30,10 @@ test("values mean what was typed", () => {
   });
 });
 
+test("a check needs only its service", () => {
+  expect(read("verify: [{service: web}]")).toEqual({ verify: [{ service: "web", port: 80, path: "/" }] });
+});
+
 test("an empty file, and a key with no value, are the defaults", () => {
   expect([read(""), read("# nothing yet\n"), read("secrets:\njobs:\n")]).toEqual([{}, {}, {}]);
 });
@@ -43,6 +47,15 @@ test.each([
   ["data: [../db]", /line 1: .*inside the stack's folder/],
   ["settle_s: soon", /line 1: `settle_s` is wrong/],
   ["healthy_timeout_s: 9999999999", /line 1: `healthy_timeout_s` is wrong/],
+  ["verify:\n  - {service: a, staus: 200}", /line 2: unknown key `verify.0.staus`.*`status`/],
+  ["verify: [{port: 80}]", /`verify.0.service` is missing/],
+  ["verify: {service: a}", /`verify` is wrong: expected a list/],
+  ["verify: [{service: a, port: 8080:80}]", /`verify.0.port` is wrong: expected the container's own port/],
+  ["verify: [{service: a, status: 2xx}]", /`verify.0.status` is wrong: expected an HTTP status/],
+  ['verify: [{service: a, path: "http://b/"}]', /`verify.0.path` is wrong: .*no host/],
+  ['verify: [{service: a, path: "//b/"}]', /`verify.0.path` is wrong/],
+  ['verify: [{service: a, path: "/ HTTP/1.1\\r\\nHost: b"}]', /`verify.0.path` is wrong/],
+  ["watch_s: 10m", /line 1: `watch_s` is wrong/],
   ["stack: a\nstack: b", /line 2/],
   ["registries:\n  r.example: {username: u, password: hunter2}", /line 2: (?!.*hunter2).*no passwords/],
 ])("%j is refused with its line", async (text, message) => {
