@@ -11,7 +11,7 @@ import { inMib, invalidBundle, LIMITS, pastLimit } from "./limits.ts";
 import { quoted } from "./paths.ts";
 import type { Entry } from "./types.ts";
 
-export const BLOCK_BYTES = 512;
+const BLOCK_BYTES = 512;
 const MAX_EXTENSION_BYTES = 64 * 1024;
 /** An entry can come with a long name, a long link target and a pax header. */
 const MAX_HEADERS = 4 * LIMITS.entries;
@@ -26,7 +26,7 @@ const EXTENSIONS: Partial<Record<Header["type"], (text: string) => Extension>> =
   NextFileHasLongLinkpath: (text) => ({ linkpath: text.split("\0")[0] }),
 };
 
-export function paddingOf(size: number): number {
+function paddingOf(size: number): number {
   return (BLOCK_BYTES - (size % BLOCK_BYTES)) % BLOCK_BYTES;
 }
 

@@ -82,16 +82,16 @@ export async function readGitFile(disk: Disk, path: string): Promise<string> {
   }
 }
 
-export function userGitFolder(): string {
+function userGitFolder(): string {
   return join(process.env.XDG_CONFIG_HOME || join(homedir(), ".config"), "git");
 }
 
-export function withHome(path: string): string {
+function withHome(path: string): string {
   return path.replace(/^~(?=\/)/, () => homedir());
 }
 
 /** The last value of each key, over the system's, the user's and the repository's files. */
-export async function readGitConfig(disk: Disk, gitDir: string, commonDir: string): Promise<Map<string, string>> {
+async function readGitConfig(disk: Disk, gitDir: string, commonDir: string): Promise<Map<string, string>> {
   const { env } = process;
   const branch = /^ref: refs\/heads\/(.+)/.exec(await readGitFile(disk, join(gitDir, "HEAD")))?.[1];
   const config = new Map<string, string>();
@@ -114,7 +114,7 @@ export async function readGitConfig(disk: Disk, gitDir: string, commonDir: strin
   return config;
 }
 
-export function isTrue(value: string | undefined): boolean {
+function isTrue(value: string | undefined): boolean {
   return /^(true|yes|on|1)$/i.test(value ?? "");
 }
 
@@ -138,7 +138,7 @@ const HAS_MORE_FLAGS = 0x4000;
  * The paths in Git's index, versions 2 to 4 (gitformat-index(5)). What a split or damaged index does not show counts as
  * untracked, which at worst asks for a line in .tugdignore.
  */
-export function* trackedPaths(index: Buffer, hashBytes: number): Generator<string> {
+function* trackedPaths(index: Buffer, hashBytes: number): Generator<string> {
   if (index.length < 12 || index.toString("latin1", 0, 4) !== "DIRC") return;
   const sharesPrefixes = index.readUInt32BE(4) === 4;
   let name: Buffer = Buffer.alloc(0);

@@ -5,7 +5,7 @@ import type { KnownValues } from "./interpolation.ts";
 import { cleanRelative, quoted } from "./paths.ts";
 
 /** Each with the key of tugd.yaml that wins over it, as Compose's flag does. */
-export const PROJECT_SETTINGS = {
+const PROJECT_SETTINGS = {
   COMPOSE_PROJECT_NAME: "stack",
   COMPOSE_PROFILES: "profiles",
   COMPOSE_FILE: "compose_files",

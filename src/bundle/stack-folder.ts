@@ -201,7 +201,7 @@ export interface Template {
   readonly assignments: readonly Assignment[];
 }
 
-export async function readTemplate(disk: Disk, root: string, rules: IgnoreRules): Promise<Template | undefined> {
+async function readTemplate(disk: Disk, root: string, rules: IgnoreRules): Promise<Template | undefined> {
   const shipsEnv = (await rules.verdict(join(root, ENV_FILE), false)) === "shipped";
   const env = await readFirst(
     disk,
@@ -213,7 +213,7 @@ export async function readTemplate(disk: Disk, root: string, rules: IgnoreRules)
 }
 
 /** A `.env` that gives Compose other values than the template gives a node. The `given` ones come from neither. */
-export async function overruledEnv(
+async function overruledEnv(
   disk: Disk,
   { root, rules, template }: { root: string; rules: IgnoreRules; template: Template | undefined },
   given: KnownValues,

@@ -67,7 +67,7 @@ export interface Sink {
   file(path: string, content: AsyncIterable<Uint8Array> | Uint8Array, mode: number): Promise<void>;
 }
 
-export const discard: Sink = {
+const discard: Sink = {
   folder: async () => undefined,
   async file(_path, content) {
     if (content instanceof Uint8Array) return;
@@ -83,7 +83,7 @@ export interface Contents {
 }
 
 /** Checks and hashes a bundle's entries while they pass into `sink`. */
-export async function verifyEntries(entries: AsyncIterable<Entry>, sink: Sink): Promise<Contents> {
+async function verifyEntries(entries: AsyncIterable<Entry>, sink: Sink): Promise<Contents> {
   const listing = new Listing();
   const generated = new Map<string, Buffer>();
   for await (const entry of entries) {

@@ -11,7 +11,7 @@ const STALE_MS = 2000;
 const RETRIES = { retries: 300, factor: 1.3, minTimeout: 5, maxTimeout: 50 };
 
 /** It expires by age, so a stalled holder can lose it. Use it only where a lost update can be repaired. */
-export const fileShortLock: ShortLock = async (path, update) => {
+const fileShortLock: ShortLock = async (path, update) => {
   const { default: lockfile } = await import("proper-lockfile");
   const options = { realpath: false, stale: STALE_MS, retries: RETRIES, onCompromised: () => undefined };
   const unlock = await lockfile.lock(path, options).catch((error: unknown) => {

@@ -33,7 +33,7 @@ interface Flags extends StackFlags {
   readonly destination?: string;
 }
 
-export function defineRelease(command: Command): void {
+function defineRelease(command: Command): void {
   runnable(nodeOptions(command), "tugd handoff release shop --output /srv/shop-by-hand")
     .argument("<stack>", "the stack's name")
     .option("--output <folder>", "where to write the Compose file (default: released/ in the stack's folder)")

@@ -126,13 +126,13 @@ async function renew(server: Server, flags: TransportFlags, transport: Transport
 
 const LIMIT_NAMES = Object.keys(DEFAULT_LIMITS);
 
-export function limitOption(): Option {
+function limitOption(): Option {
   return new Option("--limit <name=number>", `change a limit (repeatable): ${LIMIT_NAMES.join(", ")}`).argParser(
     repeatable,
   );
 }
 
-export function parseLimits(pairs: readonly string[] | undefined): Limits {
+function parseLimits(pairs: readonly string[] | undefined): Limits {
   const given = Object.entries(parsePairs(pairs)).map(([name, text]) => {
     if (!LIMIT_NAMES.includes(name))
       throw usage(`There is no limit ${name}.`, `Did you mean ${nearest(name, LIMIT_NAMES)}?`);

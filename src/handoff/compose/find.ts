@@ -103,7 +103,7 @@ async function noProject({ node, name }: Stack): Promise<Failure> {
 }
 
 /** Compose recreates a container when the hash of its service is no longer this. */
-export const HASH_LABEL = "com.docker.compose.config-hash";
+const HASH_LABEL = "com.docker.compose.config-hash";
 
 /** The services whose containers Compose would leave alone under this model. */
 export async function unchangedServices(

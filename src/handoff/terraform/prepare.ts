@@ -120,7 +120,7 @@ export interface Situation {
 const RELEASE_RECEIPT = "agent-release.receipt.json";
 
 /** The commands of each phase, for a person to run in order. */
-export function runbook(situation: Situation): string {
+function runbook(situation: Situation): string {
   const steps = [release, takeOver, giveBack, importAgain, recreateContainers, zeroChange, seal]
     .map((step) => step(situation))
     .filter((lines) => lines.length > 0)

@@ -194,20 +194,20 @@ export type Change = z.infer<typeof changeSchema>;
 export type ResourceChange = z.infer<typeof resourceChangeSchema>;
 export type Plan = z.infer<typeof planSchema>;
 
-export function readPlan(document: Document): Plan {
+function readPlan(document: Document): Plan {
   return shaped(document, planSchema, "a plan", "Give the output of `terraform show -json PLANFILE`.");
 }
 
-export function isNoOp({ actions }: Change): boolean {
+function isNoOp({ actions }: Change): boolean {
   return actions.join() === "no-op";
 }
 
-export function isMoved({ address, previous_address }: ResourceChange): boolean {
+function isMoved({ address, previous_address }: ResourceChange): boolean {
   return Boolean(previous_address) && previous_address !== address;
 }
 
 /** OpenTofu does not say; Terraform calls a plan applyable when applying it would change the state. */
-export function isApplyable(plan: Plan): boolean {
+function isApplyable(plan: Plan): boolean {
   const changesState = (resource: ResourceChange): boolean =>
     !isNoOp(resource.change) || Boolean(resource.change.importing) || isMoved(resource);
   return (
@@ -220,7 +220,7 @@ export function isApplyable(plan: Plan): boolean {
  * The attributes that differ, or are not known before apply. Only their names: providers do not mark every secret
  * as sensitive (a container's `env` is not), and the keys of a map can be secret too.
  */
-export function differences({ before, after, after_unknown }: Change): string[] {
+function differences({ before, after, after_unknown }: Change): string[] {
   if (!isRecord(before) || !isRecord(after)) {
     return canonicalJson(before) === canonicalJson(after) && !anyTrue(after_unknown) ? [] : ["the whole object"];
   }

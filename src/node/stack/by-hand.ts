@@ -1,9 +1,8 @@
 import { Failure } from "../../core/failure.ts";
 import { checkStackName } from "../../core/names.ts";
 import type { PendingLoss } from "../../protocol/checkin.ts";
-import { acceptLoss } from "./data/accept.ts";
-import { missingForUpkeep } from "./data/guards/data.ts";
-import { pendingLoss } from "./data/losses.ts";
+import { missingForRepair } from "./data/guards/data.ts";
+import { acceptLoss, pendingLoss } from "./data/losses.ts";
 import type { Node } from "./node.ts";
 import { refuseForeignProject } from "./prepare/refusals/ownership.ts";
 import { reconcileStack } from "./reconcile.ts";
@@ -94,7 +93,7 @@ export async function lossOf(node: Node, name: string): Promise<PendingLoss> {
     async (stack) => {
       const { released, current, intent } = stack.journal;
       if (released) throw releasedFailure(name);
-      if (current && !intent) await missingForUpkeep(stack, await readRelease(node.disk, stack.paths, current.release));
+      if (current && !intent) await missingForRepair(stack, await readRelease(node.disk, stack.paths, current.release));
       return pendingLoss(stack);
     },
   );

@@ -2,7 +2,7 @@
 import { Failure, toFailure } from "../../core/failure.ts";
 import type { Queue } from "../../core/queue.ts";
 import type { Attempt, StepName } from "../../protocol/status.ts";
-import { acceptLoss } from "./data/accept.ts";
+import { acceptLoss } from "./data/losses.ts";
 import { noteData } from "./data/observe.ts";
 import { storedSecrets, storeIfWaiting } from "./local-spec.ts";
 import type { Node } from "./node.ts";

@@ -1,6 +1,6 @@
 import { backoffMs } from "../../../core/duration.ts";
 import { isFailure, toFailure } from "../../../core/failure.ts";
-import { missingForUpkeep } from "../data/guards/data.ts";
+import { missingForRepair } from "../data/guards/data.ts";
 import { lossFailure } from "../data/losses.ts";
 import { noteDataAfterWork } from "../data/observe.ts";
 import { containerLogs } from "../health/container-logs.ts";
@@ -51,7 +51,7 @@ export async function repairStack(
   const { current } = stack.journal;
   if (!current) return { result: "idle" };
   const release = await readRelease(stack.node.disk, stack.paths, current.release);
-  const losses = await missingForUpkeep(stack, release);
+  const losses = await missingForRepair(stack, release);
   if (losses.length > 0 && !appliedRelease(stack.journal)) return failedResult(lossFailure(stack, losses));
   const withheld = losses.map(({ mount }) => mount.service);
   const looked = await lookAfter(stack, release, { signal, purpose, withheld });

@@ -19,7 +19,7 @@ export async function guardStart(stack: LockedStack, release: Release, services:
 }
 
 /** The data that the services lack which are to be kept running. */
-export function missingForUpkeep(stack: LockedStack, release: Release): Promise<Loss[]> {
+export function missingForRepair(stack: LockedStack, release: Release): Promise<Loss[]> {
   return missingFor(stack, release, runningServices(stack, release));
 }
 

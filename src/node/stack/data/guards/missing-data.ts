@@ -77,7 +77,7 @@ export function track(last: Sighting | undefined, look: Look, circumstances: Cir
   return { sighting: sightingOf(look, last.scratch) };
 }
 
-export function sightingOf({ emptiedMs, ages, content, ...facts }: Look, scratch?: boolean): Sighting {
+function sightingOf({ emptiedMs, ages, content, ...facts }: Look, scratch?: boolean): Sighting {
   return { ...facts, content: content === "gone" ? "empty" : content, scratch };
 }
 

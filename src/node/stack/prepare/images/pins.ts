@@ -8,14 +8,14 @@ import { fullName, isDigest } from "./names.ts";
 // Tags move: a build or a pull can point `app:latest` elsewhere while a retained release still needs the old image.
 // So each stack tags the images of its releases with names of its own.
 
-export const PINS = "tugd.local/pinned";
+const PINS = "tugd.local/pinned";
 /** These mark an image that tugd pulled or built, and the name that it gave it. Only such a name is ever removed. */
-export const MARKS = { pulled: "tugd.local/fetched", built: "tugd.local/built" } as const;
+const MARKS = { pulled: "tugd.local/fetched", built: "tugd.local/built" } as const;
 const MAX_NAME_IN_TAG = 100;
 
-export const shortId = (id: string): string => id.replace(/^sha256:/, "").slice(0, 16);
+const shortId = (id: string): string => id.replace(/^sha256:/, "").slice(0, 16);
 
-export function pinPrefix(stack: string): string {
+function pinPrefix(stack: string): string {
   return `${PINS}:${stack.length > MAX_NAME_IN_TAG ? sha256(stack) : stack}.`;
 }
 

@@ -73,7 +73,7 @@ export interface Holdings {
   readonly builtIds: string[];
 }
 
-export async function holdingsOf(stack: Stack): Promise<Holdings> {
+async function holdingsOf(stack: Stack): Promise<Holdings> {
   const { current, held, healthy } = stack.journal;
   const holdings: Holdings = { things: [], builtIds: [] };
   for (const id of new Set([current, held, ...healthy].flatMap((entry) => entry?.release ?? []))) {
@@ -91,7 +91,7 @@ export async function holdingsOf(stack: Stack): Promise<Holdings> {
 }
 
 /** Tells the things that belong to another stack or Compose project, though their names may look like this stack's. */
-export async function takenByOthers(
+async function takenByOthers(
   { node, name: own }: Stack,
   namesakes: readonly string[],
 ): Promise<(thing: Thing) => Promise<boolean>> {

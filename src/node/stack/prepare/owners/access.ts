@@ -9,7 +9,7 @@ import type { DataRoot } from "../stage/relocate.ts";
 import { type ContainerUser, ROOT } from "./users.ts";
 
 /** Added to services with different users that share data. It lies within the usual range of userns-remap. */
-export const SHARED_GROUP = 61_000;
+const SHARED_GROUP = 61_000;
 const SET_GROUP_ID = 0o2000;
 
 export interface Access {
@@ -34,7 +34,7 @@ export interface Mounter {
 }
 
 /** For the one file or folder that all of `mounters` see. Those in `sharing` reach it through SHARED_GROUP. */
-export function accessOfData(
+function accessOfData(
   { mode, owner = ROOT.ids }: Permissions,
   isFolder: boolean,
   mounters: readonly Mounter[],

@@ -91,7 +91,7 @@ type Rule = (value: unknown) => unknown[];
 const DEFAULT_CAPABILITY =
   /^(CAP_)?(AUDIT_WRITE|CHOWN|DAC_OVERRIDE|FOWNER|FSETID|KILL|MKNOD|NET_BIND_SERVICE|NET_RAW|SETFCAP|SETGID|SETPCAP|SETUID|SYS_CHROOT)$/i;
 /** The engine also knows the host's network, and any container, by an id. */
-export const HOST_NETWORK = /^(host|container:.*|[0-9a-f]{12,64})$/i;
+const HOST_NETWORK = /^(host|container:.*|[0-9a-f]{12,64})$/i;
 
 const any: Rule = (value) => listOf(value).filter((item) => item !== false && item !== "" && item !== 0);
 const except =
@@ -179,7 +179,7 @@ const HARMLESS_HOOK_KEYS = new Set([...HARMLESS_SERVICE_KEYS, "per_replica"].fil
 const HARMLESS_BUILD_KEYS = words(`additional_contexts args context dockerfile dockerfile_inline extra_hosts labels
   no_cache no_cache_filter platforms provenance pull sbom secrets shm_size tags target ulimits`);
 
-export function servicePrivileges(name: string, service: ComposeService): Finding[] {
+function servicePrivileges(name: string, service: ComposeService): Finding[] {
   return [
     ...reachingKeys(`services.${name}`, service, SERVICE_RULES, HARMLESS_SERVICE_KEYS),
     ...reachingKeys(`services.${name}.build`, service.build ?? {}, BUILD_RULES, HARMLESS_BUILD_KEYS),

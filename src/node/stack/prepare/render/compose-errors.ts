@@ -91,7 +91,7 @@ const OTHER_CAUSE = {
 };
 
 /** `undefined` if Compose's complaint is not about an env file. */
-export function envFileInvalid(stderr: string, files: KnownEnvFiles, projectDir: string): Failure | undefined {
+function envFileInvalid(stderr: string, files: KnownEnvFiles, projectDir: string): Failure | undefined {
   const [, path, reason = ""] = UNREADABLE.exec(stderr) ?? [];
   if (path === undefined) return undefined;
   const { name, text } = files.get(path) ?? { name: path.replace(`${projectDir}/`, ""), text: "" };
@@ -102,7 +102,7 @@ export function envFileInvalid(stderr: string, files: KnownEnvFiles, projectDir:
 }
 
 /** For an unset variable whose "name" is more likely the rest of a password that has a `$` in it. */
-export function strayDollar(unset: readonly string[], files: KnownEnvFiles): Failure | undefined {
+function strayDollar(unset: readonly string[], files: KnownEnvFiles): Failure | undefined {
   for (const variable of unset
     .toSorted()
     .filter((name) => /^\w+$/.test(name))

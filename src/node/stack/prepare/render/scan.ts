@@ -214,7 +214,7 @@ function movedTo(base: string, from: Approach): Approach {
 // An env file on the host exists only on a node, and tugd's Compose has no HOME by which to find one under `~`.
 
 /** A Compose file in which each env file that is written as a key of `paths` has that key's path instead. */
-export function withEnvFilesAt(text: string, paths: ReadonlyMap<string, string>): string {
+function withEnvFilesAt(text: string, paths: ReadonlyMap<string, string>): string {
   const ranges = new Map<number, { end: number; path: string }>();
   for (const document of parseAllYaml(text, { schema: "failsafe", logLevel: "silent" })) {
     visit(document, {
