@@ -85,3 +85,22 @@ scenario("after a failed publish the running release gets rotated secrets, and t
   expect(await hub.view()).toMatchObject({ running: { health: "healthy" }, attempt: { sha, state: "failed" } });
   expect(node.count("broken")).toBe(1);
 });
+
+scenario(
+  "in production they are pending, and a refresh brings them once",
+  async (story) => {
+    const { hub, node, wait } = story;
+    await rotatedAfterFailedPublish(story);
+    expect([node.running().web, (await hub.view()).secrets_pending]).toEqual(["first-value", ["KEY"]]);
+
+    await hub.order("refresh");
+    await node.tick();
+    expect([node.running().web, (await hub.view()).secrets_pending]).toEqual(["second-value", []]);
+
+    await hub.setSecret("key", "third-value");
+    await wait("5m");
+    await node.tick();
+    expect([node.running().web, (await hub.view()).secrets_pending]).toEqual(["second-value", ["KEY"]]);
+  },
+  { production: true },
+);

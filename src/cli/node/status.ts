@@ -3,9 +3,9 @@ import { formatAge } from "../../core/duration.ts";
 import { shortSha } from "../../core/text.ts";
 import { peekAgentState, storedSpecs } from "../../node/agent/memory.ts";
 import { enforcerOf } from "../../node/gates/placement/enforcer.ts";
-import { describeStanding, standingOf } from "../../node/gates/placement/standing.ts";
+import { describePlacement, placementStatus } from "../../node/gates/placement/status.ts";
 import { type MountPlace, mountPlaces } from "../../node/stack/data/observe.ts";
-import { readStatus, type StackState } from "../../node/stack/status.ts";
+import { readStatus, type StackState } from "../../node/stack/status-rows.ts";
 import type { NodeFlags } from "../../platform/config.ts";
 import { undiciHttp } from "../../platform/http/undici.ts";
 import { commandLog, type JsonFlag, print, runnable, table } from "../command.ts";
@@ -25,8 +25,8 @@ export function define(command: Command): void {
     const mounts = stacks.flatMap((stack) => (stack.mounts ?? []).map((mount) => mountRow(stack.name, mount)));
     const places = mounts.length > 0 ? `\n\n${table(["WRITTEN BY", "AT", "ON THIS HOST"], mounts)}` : "";
     const enforcer = enforcerOf(node, undiciHttp());
-    const placement = enforcer ? await standingOf(enforcer) : null;
-    const footer = placement ? `\n\n${describeStanding(placement)}` : "";
+    const placement = enforcer ? await placementStatus(enforcer) : null;
+    const footer = placement ? `\n\n${describePlacement(placement)}` : "";
     print(flags, { node_id, env_id, hub: hub?.url ?? null, stacks, placement }, heading + body + places + footer);
   });
 }

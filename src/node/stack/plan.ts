@@ -79,24 +79,30 @@ function isRemovedAlready({ revision, generation }: Spec, { hub_down, down }: Jo
 export function waitingSpec({ local_spec, attempt }: Journal): Spec | undefined {
   const spec: Spec | undefined = local_spec && { ...local_spec, origin: "local", fresh: false };
   const revision = spec && revisionOf(spec);
-  const waits = revision && attempt?.order === keyOf(revision);
-  return waits && failures[attempt.failure.code].exitCode === EXIT.temporary ? spec : undefined;
+  return revision && attempt?.order === keyOf(revision) && isTemporary(attempt) ? spec : undefined;
 }
 
-function outdated(given: Spec, spec: Spec, journal: Journal, { paused }: Observed): Forgotten[] {
+function isTemporary(attempt: Journal["attempt"]): boolean {
+  return attempt !== null && failures[attempt.failure.code].exitCode === EXIT.temporary;
+}
+
+function outdated(given: Spec, spec: Spec, journal: Journal, observed: Observed): Forgotten[] {
   const { local_spec, held, attempt, current, intent } = journal;
-  const localEnds = local_spec !== undefined && !paused && (spec.origin !== "local" || spec.fresh);
+  const localEnds = local_spec !== undefined && !observed.paused && (spec.origin !== "local" || spec.fresh);
   const hubSpoke = given.fresh && given.origin !== "local" && !intent;
   const isHeld = lockstepOf(given)?.witness === false;
   const generation = attempt?.generation ?? null;
   const isWithdrawn = generation !== null && generation !== given.generation && generation !== current?.generation;
+  // With the hub back at what runs, a failure stays on show, but nothing is being waited for.
+  const revision = revisionOf(given);
+  const isWaitOver = isTemporary(attempt) && revision !== undefined && isCarriedOut(revision, journal, observed);
   const parts: Record<Forgotten, boolean> = {
     local_spec: localEnds,
     held: held !== null && hubSpoke && !isHeld,
     // One that a newer spec is about to replace stays until then.
     attempt:
       (localEnds && hubSpoke && waitingSpec(journal) !== undefined) ||
-      (hubSpoke && isWithdrawn && given.revision === null),
+      (hubSpoke && isWithdrawn && (given.revision === null || isWaitOver)),
   };
   return (Object.keys(parts) as Forgotten[]).filter((part) => parts[part]);
 }

@@ -45,7 +45,9 @@ const LOCK_POLL_MS = 200;
 const ORPHAN_GRACE_MS = 15_000;
 const ORPHAN_END_MS = 60_000;
 
-export function stackOf(node: Node, name: string, journal: Journal = emptyJournal()): Stack {
+const NO_JOURNAL = emptyJournal();
+
+export function stackOf(node: Node, name: string, journal: Journal = NO_JOURNAL): Stack {
   const paths = stackPaths(node.stateDir, name);
   return { node, name, paths, log: openStackLog(node, paths, name), journal, enter: () => undefined };
 }

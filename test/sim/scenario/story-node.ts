@@ -11,7 +11,7 @@ import { applyStack, pauseStack, removeStack, resumeStack } from "../../../src/n
 import type { Node } from "../../../src/node/stack/node.ts";
 import type { StackResult } from "../../../src/node/stack/result.ts";
 import { stackPaths } from "../../../src/node/stack/state/paths.ts";
-import { readStatus } from "../../../src/node/stack/status.ts";
+import { readStatus } from "../../../src/node/stack/status-rows.ts";
 import { defaultConfig, loadConfig } from "../../../src/platform/config.ts";
 import type { Http } from "../../../src/platform/http/http.ts";
 import { decodeJoin } from "../../../src/protocol/join.ts";

@@ -21,7 +21,7 @@ export interface PlacementStatus {
   readonly problems: string[];
 }
 
-export async function standingOf(enforcer: Enforcer): Promise<PlacementStatus> {
+export async function placementStatus(enforcer: Enforcer): Promise<PlacementStatus> {
   const { host, authority, config, nodeId } = enforcer;
   const problems: string[] = [];
   const note = (error: unknown): undefined => void problems.push(host.redactor.redact(toFailure(error).message));
@@ -64,7 +64,7 @@ async function planDisagreements({ host, nodeId }: Enforcer, { plan }: Listing):
   return found;
 }
 
-export function describeStanding({ coordinator_url, revision, placed_here, ...rest }: PlacementStatus): string {
+export function describePlacement({ coordinator_url, revision, placed_here, ...rest }: PlacementStatus): string {
   const plan =
     revision === null ? "" : `, revision ${revision}, which places ${placed_here.join(", ") || "nothing"} here`;
   return [
