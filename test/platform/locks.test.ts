@@ -7,8 +7,8 @@ import { projectDir, start, tempDir, until } from "../lab/index.ts";
 
 /** Takes a lock, starts a child that does or does not inherit it, and prints the child's pid. */
 const HOLDER = `
-  import { kernelLocks } from "./src/system/locks.ts";
-  import { runProcess } from "./src/system/run-process.ts";
+  import { kernelLocks } from "./src/platform/locks.ts";
+  import { runProcess } from "./src/platform/run-process.ts";
   kernelLocks.tryAcquire(process.argv[2]).then((lock) => runProcess({
     argv: ["/bin/sh", "-c", "echo $$; exec sleep 600"], env: { PATH: process.env.PATH }, timeoutMs: 600000,
     lock: process.argv[3] ? lock : undefined, onLine: console.log,
