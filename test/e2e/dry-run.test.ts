@@ -110,11 +110,13 @@ onOneOfCompose("newest", "a dry run", (host) => {
     const before = await stack.ids(true);
 
     const { events } = await hub.ok(["events"]);
-    const { sha, groups, detail } = await publish(version(2), "--dry-run", "--waves", "1,100%");
+    const { sha, groups, detail } = await publish(version(2), "--dry-run", "--all-nodes", "--waves", "1,100%");
     expect(detail).toBe("");
     expect(groups.map(({ nodes }) => nodes)).toEqual([["b", "c"], ["a"]]);
     expect(verdicts(groups[1])).toEqual(FROM_1_TO_2);
-    const withoutCompose = await hub.tugd(["publish", stack.dir, ...env, "--dry-run"], { env: { PATH: "" } });
+    const withoutCompose = await hub.tugd(["publish", stack.dir, ...env, "--dry-run", "--all-nodes"], {
+      env: { PATH: "" },
+    });
     expect([withoutCompose.exitCode, withoutCompose.stdout]).toEqual([
       0,
       expect.stringMatching(/b, c.*not checked or compared/s),

@@ -9,6 +9,7 @@ import { reportContainers } from "./result.ts";
 import { noSpec, revisionOf, type Spec } from "./spec.ts";
 import { appliedRelease } from "./state/journal.ts";
 import { healthOf, type Status, statusOf } from "./status.ts";
+import { endedNote } from "./steps/stopped.ts";
 
 /** A stack's row in `tugd status`. */
 export interface StackState extends Status {
@@ -78,7 +79,10 @@ function inOneWord(view: View, { attempt }: Status): [StackState["state"], strin
     return ["unknown", String(health?.failure ?? "The engine does not answer.")];
   if (health?.health === "stopped") {
     const waits = attempt?.code === "CONTAINER_STOPPED" ? " A deploy waits for it." : "";
-    return ["stopped", `${health.failure?.message}${waits} ${health.failure?.remedy}`];
+    return [
+      "stopped",
+      `${health.failure?.message}${waits} ${health.failure?.remedy} ${endedNote(health.ended)}`.trim(),
+    ];
   }
   if (health?.health === "unhealthy" && appliedRelease(stack.journal)) return ["unhealthy", health.detail];
   if (attempt?.state === "failed" || attempt?.state === "waiting")

@@ -40,6 +40,8 @@ export interface HealthNow {
   readonly ailing: readonly string[];
   /** The containers with data that someone has stopped. */
   readonly stopped: readonly string[];
+  /** The services that ended after their deploy for no known reason. */
+  readonly ended: readonly string[];
   /** The services that are not meant to be running: jobs, and others that have run to their end. */
   readonly finished: readonly string[];
   /** Every container runs as it should at this moment, whatever it answers and however often it has crashed. */
@@ -53,7 +55,7 @@ export interface HealthNow {
   readonly dueInMs?: number | undefined;
 }
 
-const NOTHING = { ailing: [], stopped: [], finished: [] };
+const NOTHING = { ailing: [], stopped: [], ended: [], finished: [] };
 
 /** No repair can start from it, so it counts as settled. */
 export function unknownHealth(failure: Failure | undefined): HealthNow {
@@ -107,7 +109,14 @@ async function observeContainers(
   const finished = [...new Set([...release.manifest.jobs, ...finishedOf(stack, release)])];
   const ended = endedServices(journal, release.sha);
   if (plainlyHealthy(release, journal, listed) && journal.watch.failed_checks.length === 0) {
-    const healthy = { health: "healthy", detail: endedNote(ended), settled: true, isUp: true, finished } as const;
+    const healthy = {
+      health: "healthy",
+      detail: endedNote(ended),
+      settled: true,
+      isUp: true,
+      ended,
+      finished,
+    } as const;
     return [{ ...NOTHING, ...healthy }, await observeRuns(stack, release, listed)];
   }
 
@@ -118,12 +127,14 @@ async function observeContainers(
   const findings = withFailedChecks(release, journal.watch, examined, node.clock.now());
   const stillEnded = ended.filter((name) => !containers.some((one) => one.service === name && one.state === "running"));
   const justEnded = findings.filter(({ unexplained }) => unexplained).map(({ service }) => service);
+  const allEnded = [...new Set([...stillEnded, ...justEnded])];
   const bad = findings.filter((finding) => !isGood(finding));
   const found = healthOf(stack, release, bad);
   const isWell = findings.every(({ state }) => state === "well") && journal.watch.failed_checks.length === 0;
   const present = {
     ...found,
-    detail: `${found.detail} ${endedNote([...new Set([...stillEnded, ...justEnded])])}`.trim(),
+    detail: `${found.detail} ${endedNote(allEnded)}`.trim(),
+    ended: allEnded,
     settled: isWell && stillEnded.length === ended.length,
     isUp: examined.every(isGood),
     ailing: bad.map(({ service }) => service),
