@@ -14,7 +14,7 @@ export function define(command: Command): void {
       const rows = history.changes.map((change) => [
         String(change.generation),
         age(history.now, change.at),
-        change.rollout_id ? `${change.kind} (${change.rollout_id}, ${change.outcome ?? "open"})` : change.kind,
+        kindOf(change),
         shaCell(change.sha),
         change.actor,
         `${change.succeeded}/${change.node_count}`,
@@ -26,4 +26,9 @@ export function define(command: Command): void {
 
 function failuresOf({ failed, failures: [first] }: History["changes"][number]): string {
   return first ? `${first.node_id}${failed > 1 ? ` and ${failed - 1} more` : ""}: ${reason(first)}` : "";
+}
+
+function kindOf({ kind, rollout_id, outcome }: History["changes"][number]): string {
+  if (rollout_id) return `${kind} (${rollout_id}, ${outcome ?? "open"})`;
+  return kind === "rollout" ? "back from a rollout" : kind;
 }

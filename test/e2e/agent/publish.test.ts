@@ -1,4 +1,4 @@
-import { existsSync, readdirSync, readFileSync, realpathSync, statSync, writeFileSync } from "node:fs";
+import { appendFileSync, existsSync, readdirSync, readFileSync, realpathSync, statSync, writeFileSync } from "node:fs";
 import { join, relative } from "node:path";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import {
@@ -133,6 +133,27 @@ describeWith(["engine", "vault"], "from publish to healthy, with the hub, Vault 
     const { exitCode, output } = await daemon.stop();
     outputs.push(output);
     expect(exitCode).toBe(0);
+  });
+
+  test("--wait shows the step that a node is in, and ends with the last lines of the job that failed", async () => {
+    const daemon = host.spawnTugd(["agent"], { env: spy.env });
+    onTestFinished(() => daemon.stop("SIGKILL"));
+    const dir = shop("five");
+    const script = "until [ -e /go ]; do sleep 0.1; done; echo no such table; exit 1";
+    appendFileSync(join(dir, "tugd.yaml"), "jobs: [migrate]\n");
+    appendFileSync(
+      join(dir, "compose.yaml"),
+      `  migrate: {image: ${image}, init: true, command: [sh, -c, "${script}"]}\n`,
+    );
+    const waiting = hub.spawnTugd(["publish", dir, "--env", "prod", "--wait", "--json"]);
+    await until(() => waiting.stderr.includes("web-1: job"));
+    const job = await until(() => host.docker(["ps", "-q", "--filter", "name=migrate"]));
+    await host.docker(["exec", "-d", job, "touch", "/go"]);
+
+    const { exitCode, stdout, stderr } = await waiting.exited;
+    expect([exitCode, JSON.parse(stdout).code]).toEqual([1, "DEPLOY_FAILED"]);
+    expect(stderr).toMatch(/JOB_FAILED: .* Running now: \w{12}, healthy\.\n[\s\S]* {2}\| no such table\n$/);
+    await daemon.stop();
   });
 
   test("the secret and the token are in no log, report, state, process argument or file of the hub's", async () => {

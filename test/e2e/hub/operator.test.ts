@@ -135,6 +135,21 @@ test("events --follow prints a change as it happens, under its token's name", as
   });
 });
 
+test("events, followed or listed, counts like events of many nodes", async () => {
+  await hub.ok(["env", "add", "many"]);
+  const nodes = [];
+  for (let at = 0; at < 7; at++) nodes.push(await addWireNode(hub, `m${at}`, { env: "many" }));
+  const follow = hub.spawnTugd(["events", "--env", "many", "--follow"]);
+  await until(() => follow.stdout.includes("grant.used"));
+  await Promise.all(nodes.map((node) => node.checkin()));
+  const counted = () =>
+    [...follow.stdout.matchAll(/node.enrolled +\S+ +(?:\((\d+) like)?/g)].reduce((sum, [, n = 1]) => sum + +n, 0);
+  await until(() => counted() === 7);
+  await follow.stop("SIGINT");
+  const { stdout } = await hub.tugd(["events", "--env", "many"]);
+  expect(stdout.match(/node.enrolled .*/g)).toEqual([expect.stringContaining("(7 like this)")]);
+});
+
 test.each([
   [["fleet"], { TUGD_TOKEN: undefined }, 2, "TUGD_TOKEN is missing"],
   [["fleet"], { TUGD_TOKEN: "tugd_op_wrong" }, 1, "UNAUTHENTICATED"],
