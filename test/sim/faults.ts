@@ -15,6 +15,7 @@ const WEIGHTS = {
   jumpClock: 1.5,
   restartEngine: 1,
   harmContainer: 2,
+  crashLoop: 1,
   cutRegistry: 0.5,
   deleteVolumes: 5,
 };
@@ -132,6 +133,17 @@ export class Faults {
     const harm = random.pick(["crash", "stop", "remove"] as const);
     this.#note("container harmed", `${harm} ${box.name}`);
     dockerd[harm](box);
+  }
+
+  /** Whichever release of one stack runs keeps crashing, as when something that it needs has broken. */
+  async crashLoop({ dockerd, name }: Host) {
+    const { random, scheduler } = this.#world;
+    const stack = random.pick(STACKS);
+    this.#note("crash loop", `${stack} on ${name}`);
+    for (let left = random.between(3, 5); left > 0 && this.#active; left--) {
+      for (const box of dockerd.of(stack)) dockerd.crash(box);
+      await scheduler.sleep(random.between(1000, 6000));
+    }
   }
 
   cutRegistry(host: Host) {

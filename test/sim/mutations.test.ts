@@ -10,6 +10,8 @@ const MOST_SEEDS = 60;
 /** No fault but those that a mutation asks for, and versions that work. */
 const CALM: Steering = {
   modes: { daemon: 1 },
+  selecting: { all: 1 },
+  lateNode: false,
   placedFirst: true,
   firstKind: "good",
   kinds: { good: 1 },
@@ -122,6 +124,50 @@ const MUTATIONS = [
         to: "text",
       },
     ],
+  },
+  {
+    rule: "a publish with no selector goes to the stack's targets",
+    invariant: "selection",
+    steering: { selecting: { exact: 1 }, lateNode: true, labelOrders: { publish: 2, down: 1 }, orders: { pry: 1 } },
+    edits: [
+      {
+        file: "src/hub/stacks/reach.ts",
+        from: "const isPlain = !hasSelector(request)",
+        to: "const isPlain = false",
+      },
+    ],
+  },
+  {
+    rule: "a down that selects no node leaves a rollout alone",
+    invariant: "empty selection",
+    steering: { orders: { selectNothing: 1 } },
+    edits: [
+      {
+        file: "src/hub/stacks/down.ts",
+        from: "if (nodes.some((node) => node.spec",
+        to: "if (true || nodes.some((node) => node.spec",
+      },
+    ],
+  },
+  {
+    rule: "going back undoes the stored vars",
+    invariant: "vars",
+    steering: { orders: { setVar: 2, rollback: 1 }, stacks: ["web"] },
+    edits: [
+      { file: "src/hub/reconcile/undo-vars.ts", from: "for (const name of names) {", to: "for (const name of []) {" },
+    ],
+  },
+  {
+    rule: "a refresh reaches the release that runs after a failed publish",
+    invariant: "fresh secrets",
+    steering: { production: true, orders: { publish: 1 }, stacks: ["web"], kinds: { crashes: 1 }, rotateChance: 1 },
+    edits: [{ file: "src/node/stack/plan.ts", from: "if (isOwed) return", to: "if (false) return" }],
+  },
+  {
+    rule: "three crashes in ten minutes are unhealthy",
+    invariant: "true health",
+    steering: { orders: { pry: 1 }, firstKind: "loops" },
+    edits: [{ file: "src/node/stack/health/crash-loops.ts", from: "const CRASHES = 3;", to: "const CRASHES = 3000;" }],
   },
 ];
 

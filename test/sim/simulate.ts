@@ -20,11 +20,11 @@ const PATHS = {
 };
 
 async function story(operator: Operator, faults: Faults) {
-  const { world, hosts } = operator.fleet;
+  const { world, hosts, latecomers } = operator.fleet;
   await operator.setUp();
   const listed = async () => Object.keys((await operator.call("GET", PLAN)).plan.nodes).length;
   do await world.scheduler.sleep(2000);
-  while ((await listed()) < hosts.length);
+  while ((await listed()) < hosts.length - latecomers.size);
   const workload = new Workload(operator);
   void faults.run();
   await workload.run(world.nowMs + FAULTY_MS);

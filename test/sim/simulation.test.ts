@@ -47,6 +47,7 @@ test.each([
   "fault: container harmed",
   "fault: registry away",
   "fault: volumes deleted",
+  "fault: crash loop",
   "deploy",
   "rollback",
   "recovery",
@@ -62,6 +63,14 @@ test.each([
   "rollout halted",
   "leader change",
   "secret denied",
+  "vars",
+  "vars in waves",
+  "relabel",
+  "publish by selector",
+  "publish to the targets",
+  "up",
+  "empty selection",
+  "rotation after a failed publish",
 ])("at least ten of the runs come to this: %s", (name) => {
   expect(results.filter(({ counts }) => counts[name] > 0).length).toBeGreaterThanOrEqual(10);
 });

@@ -6,12 +6,16 @@ import type { World } from "./kernel/world.ts";
 export const STACKS = ["web", "db"] as const;
 export type Stack = (typeof STACKS)[number];
 
-export const KINDS = { good: 5, job: 2, crashes: 1, unhealthy: 1 };
+/** `crashes` exits at once, and `loops` only after its deploy has succeeded. */
+export const KINDS = { good: 5, job: 2, crashes: 1, unhealthy: 1, loops: 0.6 };
 export type Kind = keyof typeof KINDS;
 
 /** Every secret's value starts so. */
 export const SECRET_MARK = "pl4nted";
 export const SEEDED_FILE = "settings";
+/** What the bundles' one var is where the hub has no value for it. */
+export const UNSET_COLOUR = "plain";
+const SCRIPTS = { crashes: "exit 1", loops: "sleep 5; exit 1" };
 
 export interface Version {
   /** Its containers have this as `VERSION`. */
@@ -28,19 +32,20 @@ function filesOf(stack: Stack, name: string, number: number, kind: Kind) {
     image: `registry.test/${stack}:${number % 3}`,
     network_mode: "none",
     command: ["sh", "-c", `echo token $$TOKEN; ${script}`],
-    environment: { VERSION: name, TOKEN: "${TOKEN}" },
+    environment: { VERSION: name, TOKEN: "${TOKEN}", COLOUR: "${COLOUR}" },
   });
   const checked = stack === "web" || kind === "unhealthy";
   const app = {
-    ...service(kind === "crashes" ? "exit 1" : "sleep infinity"),
+    ...service(SCRIPTS[kind] ?? "sleep infinity"),
     restart: stack === "web" ? "unless-stopped" : "always",
     volumes: stack === "web" ? ["store:/data", "/anonymous"] : ["./data:/data", "./conf:/conf:ro"],
     ...(checked && { healthcheck: { test: ["CMD", String(kind !== "unhealthy")], interval: "700ms", retries: 1 } }),
   };
   const job = kind === "job" && { migrate: service("sleep 0.3; exit 0") };
-  const manifest = { stack, settle_s: 1, healthy_timeout_s: 20, secrets: { TOKEN: { path: stack } } };
+  const manifest = { stack, settle_s: 1, healthy_timeout_s: 20, vars: ["COLOUR"], secrets: { TOKEN: { path: stack } } };
   return {
     "compose.yaml": JSON.stringify({ services: { app, ...job }, ...(stack === "web" && { volumes: { store: {} } }) }),
+    ".env": `COLOUR=${UNSET_COLOUR}\n`,
     "tugd.yaml": JSON.stringify({ ...manifest, jobs: Object.keys(job || {}), replace: [`./data/${SEEDED_FILE}`] }),
     ...(stack === "db" && { [`data/${SEEDED_FILE}`]: `as of ${number >> 1}`, "conf/version": name }),
   };

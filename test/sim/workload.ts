@@ -2,7 +2,7 @@ import { exchange } from "../../src/platform/http/http.ts";
 import { STATE_DIR } from "./host/host.ts";
 import { HUB_URL } from "./hub/hubs.ts";
 import { Process } from "./kernel/process.ts";
-import { type Operator, PLAN } from "./operator.ts";
+import { CARELESS, ENV, type Operator, PLAN } from "./operator.ts";
 import { type Kind, STACKS, type Stack } from "./stacks.ts";
 
 const WEIGHTS = {
@@ -19,7 +19,14 @@ const WEIGHTS = {
   cancel: 0.5,
   recover: 0.5,
   fence: 1.2,
+  up: 0.5,
+  setVar: 3,
+  selectNothing: 1.5,
 };
+const WAVES = { sizes: "1,100%", bake_s: 2 };
+const FAVOURITES = ["lockstep", "lockstep", "move", "fence", "rollback", "down", "rotate", "setVar"];
+/** The orders that choose nodes for a stack, or can end in a return to an earlier release. */
+const CHOOSING = ["publish", "lockstep", "rollback", "down", "up"];
 
 /** What an operator asks for while the faults go on. */
 export class Workload {
@@ -33,19 +40,37 @@ export class Workload {
 
   async run(untilMs: number) {
     const { random, scheduler, steering } = this.#world;
+    const { labels } = this.operator;
+    const { selecting, latecomers } = this.operator.fleet;
     // In some runs `db` is placed only when it already runs, with a restart policy of its own, or on another node.
     if (steering.placedFirst ?? random.chance(0.7)) await this.operator.place("a");
-    for (const stack of STACKS) {
-      await this.operator.publish(stack, (steering.firstKind as Kind) ?? (random.chance(0.85) ? "good" : undefined));
+    const firstKind = () => (steering.firstKind as Kind) ?? (random.chance(0.85) ? "good" : undefined);
+    await (selecting === "all" ? this.operator.publish("web", firstKind()) : labels.publish(firstKind()));
+    await this.operator.publish("db", firstKind());
+    for (const host of latecomers) {
+      this.#underWay.push(scheduler.sleep(random.between(2000, 40_000)).then(() => labels.join(host)));
     }
+    if (selecting !== "all") this.#underWay.push(this.#select(untilMs));
     // Each run has a favourite, so that the rarer orders also meet each other.
-    const favourite = random.pick(["lockstep", "lockstep", "move", "fence", "rollback", "down", "rotate"]);
+    const favourite = random.pick(FAVOURITES);
     const weights = steering.orders ?? { ...WEIGHTS, [favourite]: WEIGHTS[favourite] + 8 };
     for (;;) {
-      await scheduler.sleep(random.between(500, 10_000));
+      await scheduler.sleep(random.between(500, 8500));
       if (this.#world.nowMs >= untilMs) return;
       if (random.chance(0.5)) await this.operator.ensurePlaced();
-      this.#underWay.push(this[random.weighted(weights)](random.pick(steering.stacks ?? STACKS)));
+      const order = random.weighted(weights);
+      if (selecting === "exact" && (order === "waves" || order === "fence")) continue;
+      const stack = selecting === "exact" && CHOOSING.includes(order) ? "db" : random.pick(steering.stacks ?? STACKS);
+      this.#underWay.push(this[order](stack));
+    }
+  }
+
+  /** Some come so close together that no node has acted on the one before. */
+  async #select(untilMs: number) {
+    const { random, scheduler } = this.#world;
+    while (this.#world.nowMs < untilMs) {
+      await this.operator.labels.anyOrder();
+      await scheduler.sleep(random.between(0, random.pick([1000, 12_000])));
     }
   }
 
@@ -63,7 +88,7 @@ export class Workload {
   }
 
   waves() {
-    return this.publish("web", { waves: { sizes: "1,100%", bake_s: 2 } });
+    return this.publish("web", { waves: WAVES });
   }
 
   rollback(stack: Stack) {
@@ -93,6 +118,38 @@ export class Workload {
 
   down(stack: Stack) {
     return this.operator.order(stack, "down", this.#world.random.chance(0.5) ? { purge_volumes: true } : {});
+  }
+
+  up(stack: Stack) {
+    if (stack === "web" || this.operator.placed) return this.operator.order(stack, "up");
+  }
+
+  /** For the environment, a stack, a node or both. Some values are taken back at once, by an abort or a rollback. */
+  async setVar(stack: Stack) {
+    const { operator } = this;
+    const { random, scheduler } = this.#world;
+    const mayReturn = stack === "db" || operator.fleet.selecting !== "exact";
+    const waves = mayReturn && random.chance(0.5);
+    const set = await operator.call("POST", `${ENV}/vars`, {
+      values: { COLOUR: random.pick(["red", "green", "blue", null]) },
+      ...((waves || random.chance(0.5)) && { stack }),
+      ...(random.chance(0.25) && { node_id: random.pick(operator.fleet.hosts).name }),
+      ...(waves && { waves: WAVES }),
+    });
+    if (!set?.stacks.length) return;
+    this.#world.count(waves ? "vars in waves" : "vars");
+    if (!mayReturn || !random.chance(0.3)) return;
+    await scheduler.sleep(random.between(500, 8000));
+    await (waves ? this.abort() : this.rollback(stack));
+  }
+
+  /** In half of the cases it comes while a rollout is open, which an order for any node would overrule. */
+  async selectNothing() {
+    const { random } = this.#world;
+    if (this.operator.fleet.selecting !== "exact" && random.chance(0.5)) await this.waves();
+    const verb = random.pick(["down", "down", "rollback", "refresh", "up"]);
+    this.#world.count("empty selection");
+    await this.operator.call("POST", `${ENV}/stacks/web/${verb}`, { labels: { role: "typo" } }, CARELESS);
   }
 
   async abort() {
@@ -127,7 +184,7 @@ export class Workload {
     const { random, scheduler } = this.#world;
     const { fleet } = operator;
     const host = (random.chance(0.8) && fleet.host((await operator.owner()) ?? "a")) || random.pick(fleet.hosts);
-    if (this.#fencing) return;
+    if (this.#fencing || fleet.latecomers.has(host)) return;
     this.#fencing = true;
     host.heldOff = true;
     host.powerOff();

@@ -1,14 +1,11 @@
 import { Secret } from "../../../src/core/secret.ts";
-import { appliedRelease } from "../../../src/node/stack/state/journal.ts";
-import { stackPaths } from "../../../src/node/stack/state/paths.ts";
 import { validityOf } from "../../../src/platform/vault/tokens.ts";
-import type { NodeStackView } from "../../../src/protocol/fleet.ts";
-import { isUp } from "../host/dockerd.ts";
-import { type Host, STATE_DIR } from "../host/host.ts";
+import { STATE_DIR } from "../host/host.ts";
 import { wallMs } from "../kernel/process.ts";
 import { Violation } from "../kernel/world.ts";
-import { type Operator, PLAN } from "../operator.ts";
-import { isSound, STACKS, type Version, versionOf } from "../stacks.ts";
+import { CARELESS, ENV, type Operator } from "../operator.ts";
+import { STACKS } from "../stacks.ts";
+import { unrest } from "./at-rest.ts";
 import { servingOn } from "./reports.ts";
 
 /** A grant from less far ahead becomes valid while the fleet settles. */
@@ -26,18 +23,9 @@ const LIMIT_MS = 80 * 60_000;
 export async function converge(operator: Operator) {
   await replaceMisdatedGrants(operator);
   await until(operator, () => unrest(operator));
-  await operator.ensurePlaced();
-  const owner = (await operator.owner()) ?? "a";
-  const wanted: [Host, Version][] = [];
-  for (const stack of STACKS) {
-    const version = await operator.publish(stack, "good");
-    if (!version) throw new Violation("convergence", `The last publish of ${stack} was refused.`);
-    for (const host of operator.fleet.hosts) if (stack === "web" || host.name === owner) wanted.push([host, version]);
-  }
-  await until(operator, async () => {
-    const behind = wanted.find(([host, version]) => servingOn(host, version.stack) !== version);
-    return behind ? `${behind[0].name} does not run ${behind[1].name}` : unrest(operator);
-  });
+  await checkCarelessOrders(operator);
+  await rotateSecrets(operator);
+  await publishOnceMore(operator);
 }
 
 /** A grant that a hub dated by a wrong clock must be refused. The operator does what the node's error says. */
@@ -51,66 +39,59 @@ async function replaceMisdatedGrants(operator: Operator) {
   }
 }
 
-async function until({ fleet }: Operator, lack: () => Promise<string | undefined>) {
+/** Whatever such an order had changed, a rollout included, would be on record under the name of its token. */
+async function checkCarelessOrders(operator: Operator) {
+  const { events } = await operator.call("GET", `/v1/events?actor=${CARELESS}`);
+  const { changes = [] } = (await operator.call("GET", `${ENV}/stacks/web/history`)) ?? {};
+  const [change] = [...events, ...changes].filter(({ actor }) => actor === CARELESS);
+  if (change)
+    throw new Violation("empty selection", `An order that selected no node did this: ${JSON.stringify(change)}`);
+}
+
+/** Mostly where it is hardest: a release serves, and a later publish has failed. */
+async function rotateSecrets(operator: Operator) {
+  const { world, production } = operator.fleet;
+  const { stacks: views } = await operator.call("GET", "/v1/fleet");
+  const afterFailure = views.some(({ state, running }) => state === "failed" && running?.health === "healthy");
+  if (!world.random.chance(world.steering.rotateChance ?? (afterFailure ? 0.4 : 0.05))) return;
+  world.count(afterFailure ? "rotation after a failed publish" : "rotation at rest");
+  for (const stack of STACKS) {
+    await operator.setSecret(stack);
+    if (production || world.random.chance(0.3)) await operator.order(stack, "refresh");
+  }
+  await until(operator, () => unrest(operator, { fresh: true }));
+}
+
+async function publishOnceMore(operator: Operator) {
+  const { labels, fleet } = operator;
+  await operator.ensurePlaced();
+  const owner = fleet.host((await operator.owner()) ?? "a");
+  const wanted = [
+    { version: await labels.publishLast(), hosts: labels.reached() },
+    { version: await operator.publish("db", "good"), hosts: [owner] },
+  ];
+  if (wanted.some(({ version }) => !version)) throw new Violation("convergence", "The last publish was refused.");
+  await until(operator, async () => {
+    for (const { version, hosts } of wanted) {
+      const behind = hosts.find((host) => servingOn(host, version.stack) !== version);
+      if (behind) return new Violation("convergence", `${behind.name} does not run ${version.name}`);
+    }
+    return unrest(operator, { fresh: true });
+  });
+}
+
+async function until({ fleet }: Operator, lack: () => Promise<Violation | undefined>) {
   const { world } = fleet;
   const beganMs = world.nowMs;
   for (let skippedMs = 0; ; ) {
     await world.scheduler.sleep(LOOK_EVERY_MS);
     const found = await lack();
     if (!found) return;
-    world.trace("checks", `not at rest: ${found}`);
-    if (skippedMs > LIMIT_MS) throw new Violation("convergence", `${found}.`);
+    world.trace("checks", `not at rest: ${found.message}`);
+    if (skippedMs > LIMIT_MS) throw found;
     if (world.nowMs - beganMs < PATIENCE_MS) continue;
     for (const machine of fleet.machines) machine.skewMs += SKIP_MS;
     skippedMs += SKIP_MS;
     await world.scheduler.sleep(CATCH_UP_MS);
-  }
-}
-
-async function unrest(operator: Operator) {
-  const { hosts } = operator.fleet;
-  const left = hosts.flatMap((host) => STACKS.map((stack) => leftOver(host, stack))).find(Boolean);
-  if (left) return left;
-  const fleet = await operator.call("GET", "/v1/fleet");
-  if (!fleet) return "no hub answers";
-  const away = fleet.nodes.find(({ state }) => state !== "online");
-  if (away) return `${away.node_id} is ${away.state}`;
-  const untrue = fleet.stacks.map((view) => mismatch(operator.fleet.host(view.node_id), view)).find(Boolean);
-  return untrue ?? unfinished(operator);
-}
-
-function leftOver(host: Host, stack: string) {
-  const journal = host.journal(stack);
-  const where = `${stack} on ${host.name}`;
-  if (journal?.intent || journal?.held) return `${where} has ${journal.intent ? "an intent" : "a held release"}`;
-  if (host.files.find(stackPaths(STATE_DIR, stack).staging)) return `${where} has staged files`;
-  const applied = journal && versionOf(appliedRelease(journal)?.sha);
-  if (applied && isSound(applied) && servingOn(host, stack) !== applied) return `${where} does not run ${applied.name}`;
-  return !journal?.current && host.dockerd.of(stack).some(isUp) ? `${where} runs with no release` : undefined;
-}
-
-function mismatch(host: Host, { stack, state, action, desired_sha, generation, detail }: NodeStackView) {
-  const serving = servingOn(host, stack);
-  const journal = host.journal(stack);
-  const succeeded = serving && isSound(serving) && appliedRelease(journal)?.generation === generation;
-  const settled =
-    state === "healthy"
-      ? serving?.sha === desired_sha
-      : state === "down"
-        ? host.dockerd.of(stack).length === 0
-        : state === "local" || (state === "failed" && action !== "down" && !succeeded);
-  return settled ? undefined : `${stack} on ${host.name} is ${state} (${detail}), and runs ${serving?.name}`;
-}
-
-async function unfinished(operator: Operator) {
-  const [work, listed] = [await operator.call("GET", `${PLAN}/work`), await operator.call("GET", "/v1/rollouts")];
-  if (!work || !listed) return "no hub answers";
-  const moves = work.moves.filter(({ phase }) => phase !== "failed");
-  const [kind, items] = Object.entries<unknown[]>({ ...work, moves }).find(([, list]) => list.length > 0) ?? [];
-  if (kind) return `the hub still has ${kind}: ${JSON.stringify(items)}`;
-  for (const { id, kind, ended_at, detail } of listed.rollouts) {
-    if (ended_at === null) return `rollout ${id} is open: ${detail}`;
-    const audit = kind === "lockstep" ? await operator.call("GET", `/v1/rollouts/${id}/audit`) : { ok: true };
-    if (!audit?.ok) return `rollout ${id} fails its audit: ${audit?.problem}`;
   }
 }

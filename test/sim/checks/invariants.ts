@@ -24,6 +24,10 @@ export function watchInvariants(operator: Operator) {
     host.dockerd.onOrder = (box) => clearances.noteOrder(host, box);
     host.dockerd.onAction = (box, action) => {
       if (action === "start") data[at].noteStarted(box);
+      if (action === "die" && host.dockerd.up && box.exitCode !== 0 && !box.stoppedByHand) {
+        const key = `${host.name} ${box.project}`;
+        fleet.crashes[key] = (fleet.crashes[key] ?? 0) + 1;
+      }
       reports.observe();
       checkSingleOwner(fleet);
     };

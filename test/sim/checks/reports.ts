@@ -3,16 +3,20 @@ import type { Host } from "../host/host.ts";
 import type { Message } from "../network.ts";
 import { STACKS, versionNamed, versionOf } from "../stacks.ts";
 
-/** A daemon's look at the engine can be this much older than the heartbeat that follows it, when all stalls. */
+/** A daemon's look at the engine can be this much older than the check-in that follows it, when all stalls. */
 const DAEMON_TURN_MS = 45_000;
 
-/** The version of the stack that is up and healthy on this host, by the engine's own state. */
-export function servingOn({ dockerd }: Host, stack: string) {
+/** The stack's container that is up and healthy on this host, by the engine's own state. */
+export function servingBox({ dockerd }: Host, stack: string) {
   const box = dockerd.of(stack).find(({ service, state }) => service === "app" && state === "running");
-  return box && (box.health ?? "healthy") === "healthy" ? versionNamed(box.environment.VERSION) : undefined;
+  return box && (box.health ?? "healthy") === "healthy" ? box : undefined;
 }
 
-/** No `applied` for what is not running. A report takes time, so it is held against the time in which it was made. */
+export function servingOn(host: Host, stack: string) {
+  return versionNamed(servingBox(host, stack)?.environment.VERSION);
+}
+
+/** No `applied` or `healthy` for what is not running. A report takes time, so it is held against the time in which it was made. */
 export class Reports {
   /** By node and sha: when it last served. */
   readonly #servedMs = new Map<string, number>();
@@ -48,9 +52,16 @@ export class Reports {
   }
 
   noteRequest({ from, path, body }: Message) {
-    if (path !== "/v1/agent/report") return;
+    if (path === "/v1/agent/report") this.#noteReport(from, JSON.parse(`${body}`));
+    if (path !== "/v1/agent/checkin") return;
+    for (const { running, attempt } of JSON.parse(`${body}`).stacks ?? []) {
+      if (running?.health === "healthy") this.#require(from, running.sha, this.#observedSinceMs(from), "healthy");
+      if (attempt?.state === "succeeded" && attempt.sha) this.#require(from, attempt.sha, 0, "applied");
+    }
+  }
+
+  #noteReport(from: string, { stack, result, sha, work, duration_ms }) {
     const { world } = this.fleet;
-    const { stack, result, sha, work, duration_ms } = JSON.parse(`${body}`);
     if (work && (result !== "failed" || work === "rollback")) world.count(work);
     if (result !== "applied") return;
     if (work === "heal") {
@@ -59,10 +70,20 @@ export class Reports {
       claimed.add(`${sha} ${duration_ms}`);
       if (claimed.size > served) world.violate("true reports", `${from} reports a repair of ${stack} that failed.`);
     }
-    const { agent, mode } = this.fleet.host(from);
     // The report of an event is kept until the hub has it, through crashes too.
-    const sinceMs = work ? 0 : Math.max(agent.sinceMs, mode === "timer" ? 0 : world.nowMs - DAEMON_TURN_MS);
-    if ((this.#servedMs.get(`${from} ${sha}`) ?? -1) >= sinceMs) return;
-    world.violate("true reports", `${from} reports ${versionOf(sha)?.name} as applied, and it is not running.`);
+    this.#require(from, sha, work ? 0 : this.#observedSinceMs(from), "applied");
+  }
+
+  #observedSinceMs(node: string) {
+    const { agent, mode } = this.fleet.host(node);
+    return Math.max(agent.sinceMs, mode === "timer" ? 0 : this.fleet.world.nowMs - DAEMON_TURN_MS);
+  }
+
+  #require(node: string, sha: string, sinceMs: number, claim: string) {
+    if ((this.#servedMs.get(`${node} ${sha}`) ?? -1) >= sinceMs) return;
+    this.fleet.world.violate(
+      "true reports",
+      `${node} reports ${versionOf(sha)?.name} as ${claim}, and it is not running.`,
+    );
   }
 }
