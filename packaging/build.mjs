@@ -9,6 +9,12 @@ import { copySqliteBinaries, sqliteEntry, useShippedSqlite } from "./sqlite-driv
 installDependencies();
 const { build } = await import("esbuild");
 
+// In a file of its own, so that only a process that sends mail reads it.
+const useShippedMailer = {
+  name: "shipped-mailer",
+  setup: (bundler) => bundler.onResolve({ filter: /^nodemailer$/ }, () => ({ path: "./mail.cjs", external: true })),
+};
+
 const shared = {
   absWorkingDir: root,
   bundle: true,
@@ -19,7 +25,7 @@ const shared = {
   outExtension: { ".js": ".cjs" },
   external: ["pg-native"],
   loader: { ".sh": "text" },
-  plugins: [bundleForBrowser, useShippedSqlite, shakeZod],
+  plugins: [bundleForBrowser, useShippedSqlite, useShippedMailer, shakeZod],
   // Every start reads its whole bundle. Names are kept, for profiles and for traces under TUGD_DEBUG.
   minifyWhitespace: true,
   minifySyntax: true,
@@ -37,6 +43,7 @@ const results = await Promise.all([
   build({ ...shared, entryPoints: { agent: "src/cli/agent-entry.ts" }, plugins: [...shared.plugins, loadLess] }),
   build({ ...shared, entryPoints: { hub: "src/cli/hub-entry.ts" } }),
   build({ ...shared, entryPoints: sqliteEntry }),
+  build({ ...shared, entryPoints: { mail: "nodemailer" }, plugins: [] }),
 ]);
 copySqliteBinaries();
 await writeFile(`${root}dist/copyright`, copyright(root, results));

@@ -1,5 +1,7 @@
 import { z } from "zod";
 import { ID, STACK_NAME } from "../core/names.ts";
+import { DEFAULT_KINDS, kindsSchema } from "../protocol/notify.ts";
+import { readAddress } from "./notify/address.ts";
 import { yamlFlag, yamlNumber } from "./yaml-file.ts";
 
 const id = z.string().regex(ID, "use letters, digits, `.`, `-` and `_`");
@@ -13,6 +15,17 @@ const hostAndPort = z.string().regex(/^\S+:\d{1,5}$/, "expected HOST:PORT, such 
 
 /** How a server is reached; the hub and the vault each have their own. */
 const route = { ca_file: z.string().optional(), proxy: url.optional() };
+
+const channel = z
+  .strictObject({ url: z.string(), on: kindsSchema.default([DEFAULT_KINDS]), secret: z.string().optional() })
+  .superRefine(({ url, secret = "" }, context) => {
+    const address = readAddress(url);
+    if (typeof address === "string") context.addIssue({ code: "custom", path: ["url"], message: address.slice(0, -1) });
+    else if (address.type === "webhook" && !/^whsec_[A-Za-z\d+/]{32,86}={0,2}$/.test(secret)) {
+      const message = "a webhook needs a `secret` to sign with: whsec_ and the output of `openssl rand -base64 32`";
+      context.addIssue({ code: "custom", message });
+    }
+  });
 
 export const agentConfigSchema = z.strictObject({
   node_id: id.optional(),
@@ -58,6 +71,7 @@ export const agentConfigSchema = z.strictObject({
   interval_s: positive.default(30),
   max_parallel_stacks: count.default(4),
   metrics: z.strictObject({ listen: hostAndPort.optional(), textfile: hostPath.optional() }).prefault({}),
+  notifications: z.array(channel).optional(),
 });
 
 export type AgentConfig = z.output<typeof agentConfigSchema>;

@@ -35,6 +35,12 @@ export interface FileInfo {
 export type Content = string | Uint8Array | AsyncIterable<Uint8Array>;
 
 /** Everything that a node does to its files. Reading what is absent gives `undefined` or nothing, not an error. */
+/** Of a file system. What it keeps back for root counts as neither. */
+export interface Space {
+  readonly usedBytes: number;
+  readonly freeBytes: number;
+}
+
 export interface Disk {
   read(path: string): Promise<Buffer | undefined>;
   stream(path: string): AsyncIterable<Uint8Array>;
@@ -43,7 +49,7 @@ export interface Disk {
   list(folder: string): Promise<string[]>;
   readLink(path: string): Promise<string | undefined>;
   realPath(path: string): Promise<string | undefined>;
-  freeBytes(path: string): Promise<number>;
+  space(path: string): Promise<Space>;
   /** Replaces a file atomically and durably. The mode defaults to 0600. */
   write(path: string, content: Content, mode?: number): Promise<void>;
   /** Makes a new file with exactly this mode, never through a link, and does not wait for the disk: see `sync`. */
@@ -149,9 +155,9 @@ export const systemDisk: Disk = {
   list: async (folder) => (await ifPresent(list(folder))) ?? [],
   readLink: (path) => ifPresent(fs.readlink(path), "EINVAL"),
   realPath: (path) => ifPresent(fs.realpath(path)),
-  async freeBytes(path) {
-    const { bavail, bsize } = await promisify(statfs)(path);
-    return bavail * bsize;
+  async space(path) {
+    const { blocks, bfree, bavail, bsize } = await promisify(statfs)(path);
+    return { usedBytes: (blocks - bfree) * bsize, freeBytes: bavail * bsize };
   },
   async write(path, content, mode = 0o600) {
     const temp = join(dirname(path), `.${basename(path).slice(0, 50)}.${randomBytes(4).toString("hex")}${TEMP_SUFFIX}`);

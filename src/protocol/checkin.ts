@@ -102,6 +102,22 @@ const stackStatusSchema = z.object({
 });
 export type StackStatus = z.infer<typeof stackStatusSchema>;
 
+/** Coarse, and not of this moment: a node changes a figure only when it has moved a good way. */
+export function usageSchema() {
+  const figure = z.number().nonnegative().optional();
+  return z.object({
+    cpus: figure,
+    /** The average over five minutes. */
+    load: figure,
+    memory_bytes: figure,
+    memory_percent: figure,
+    /** Of the fullest disk that the engine or tugd writes to. */
+    disk_bytes: figure,
+    disk_percent: figure,
+  });
+}
+export type Usage = z.infer<ReturnType<typeof usageSchema>>;
+
 function fact<T extends z.ZodType>(schema: T): z.ZodOptional<z.ZodCatch<z.ZodNullable<T>>> {
   return schema.nullable().catch(null).optional();
 }
@@ -125,6 +141,7 @@ export const checkinSchema = z.object({
       docker_version: fact(z.string()),
       compose_version: fact(z.string()),
       free_bytes: fact(z.number()),
+      usage: fact(usageSchema()),
       /** The names of the features that the agent knows. */
       supports: fact(z.array(z.string().max(64)).max(256)),
     });

@@ -3,6 +3,7 @@ import type { Command } from "commander";
 import { type Packed, packFolder } from "../../bundle/pack.ts";
 import { renamed } from "../../bundle/project-settings.ts";
 import { SECRETS_FILE } from "../../bundle/select-files.ts";
+import { toFailure } from "../../core/failure.ts";
 import { fileSecrets, vaultSecrets } from "../../node/credentials/local-secrets.ts";
 import { applyStack } from "../../node/stack/by-hand.ts";
 import type { Node } from "../../node/stack/node.ts";
@@ -48,8 +49,19 @@ interface Prepared {
 
 function apply(dir: string, flags: Flags): Promise<void> {
   return runByHand(flags, ({ node }, signal) =>
-    withPrepared(node, dir, flags, ({ name, target, secrets }) => applyStack(node, name, target, secrets, signal)),
+    withPrepared(node, dir, flags, ({ name, target, secrets }) =>
+      applyStack(node, name, target, secrets, signal).finally(() => notifyChannels(node, signal)),
+    ),
   );
+}
+
+async function notifyChannels(node: Node, signal: AbortSignal): Promise<void> {
+  if (!node.config.notifications?.length || signal.aborted) return;
+  const { notifyUnlessAgentRuns } = await import("../../node/agent/notify.ts");
+  const http = undiciHttp();
+  await notifyUnlessAgentRuns(node, http, signal)
+    .catch((error: unknown) => node.log.warn(`Nobody was notified. ${toFailure(error)}`))
+    .finally(() => http.close());
 }
 
 async function preview(dir: string, flags: Flags): Promise<void> {

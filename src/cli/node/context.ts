@@ -1,3 +1,4 @@
+import { availableParallelism, freemem, loadavg, totalmem } from "node:os";
 import type { Command } from "commander";
 import type { Host } from "../../node/gates/placement/enforcer.ts";
 import { type Admission, admitAll } from "../../node/stack/gates.ts";
@@ -11,6 +12,7 @@ import type { Engine } from "../../platform/engine/engine.ts";
 import { kernelLocks } from "../../platform/locks.ts";
 import type { Log } from "../../platform/log.ts";
 import { readBootId } from "../../platform/processes.ts";
+import type { Usage } from "../../protocol/checkin.ts";
 import { redactor } from "../command.ts";
 
 export function nodeOptions(command: Command): Command {
@@ -41,10 +43,21 @@ export async function openNode(flags: NodeFlags, log: Log, engine: Engine = dock
     locks: kernelLocks,
     clock: systemClock,
     random: Math.random,
+    load: systemLoad,
     log,
     redactor,
   };
   return { node: { ...host, admission: await admissionFor(host) }, paths, hasConfig: loaded !== undefined };
+}
+
+function systemLoad(): Usage {
+  const memory_bytes = totalmem();
+  return {
+    cpus: availableParallelism(),
+    load: Math.round((loadavg()[1] ?? 0) * 10) / 10,
+    memory_bytes,
+    memory_percent: Math.round(100 * (1 - freemem() / memory_bytes)),
+  };
 }
 
 async function admissionFor(host: Host): Promise<Admission> {

@@ -82,6 +82,7 @@ export const failures = {
   AGENT_TOO_OLD: { ...refused, httpStatus: 409 },
   DEPLOY_FAILED: refused,
   WAIT_TIMEOUT: temporary,
+  NOTIFY_FAILED: mendable,
 
   // Placement
   PLAN_INVALID: { ...refused, httpStatus: 422 },

@@ -58,6 +58,10 @@ export async function wrapUp(agent: Agent, signal: AbortSignal): Promise<Failure
   // The hub is often the vault too, and its Retry-After covers both.
   if (hub?.quietMs() === 0 && !signal.aborted) await hub.credentials.upkeep(signal);
   await writeTextfile(agent).catch((error: unknown) => node.log.warn(`No metrics were written. ${toFailure(error)}`));
+  if (node.config.notifications?.length && !signal.aborted) {
+    const { notify } = await import("./notify.ts");
+    await notify(agent, signal).catch((error: unknown) => node.log.warn(`Nobody was notified. ${toFailure(error)}`));
+  }
   return memory.save();
 }
 

@@ -4,6 +4,7 @@ import type { Checkin } from "../../protocol/checkin.ts";
 import { SPECS_FEATURE } from "../../protocol/spec.ts";
 import type { Agent } from "./agent.ts";
 import type { AgentState } from "./memory.ts";
+import { measure, steadied } from "./usage.ts";
 
 const ENGINE_FACTS_KEPT_MS = 300_000;
 const COMPOSE_VERSION_KEPT_MS = 86_400_000;
@@ -12,7 +13,11 @@ const COMPOSE_VERSION_KEPT_MS = 86_400_000;
 export async function hostFacts(agent: Agent, engineAnswers: boolean): Promise<Checkin["host"]> {
   const { config } = agent.node;
   const info = engineAnswers ? await engineFacts(agent) : undefined;
-  agent.memory.state.engine = info;
+  const { state } = agent.memory;
+  state.engine = info;
+  const { freeBytes, usage } = await measure(agent.node, info);
+  // Without the engine its disk is out of sight, which must not pass for that disk having room again.
+  if (info) state.usage = steadied(state.usage, usage, agent.node.clock.now());
   return {
     hostname: hostname(),
     os: type(),
@@ -23,25 +28,23 @@ export async function hostFacts(agent: Agent, engineAnswers: boolean): Promise<C
     laptop_mode: config.laptop_mode,
     docker_version: info?.version ?? null,
     compose_version: await composeVersion(agent, info),
-    free_bytes: await freeBytes(agent.node, info),
+    free_bytes: freeBytes,
+    usage: state.usage?.figures ?? null,
   };
 }
 
-/** Of the fullest place that images fill. An engine in a virtual machine has its folders out of sight. */
-async function freeBytes({ disk, stateDir }: Agent["node"], info: AgentState["engine"]): Promise<number | null> {
-  const roots = info ? [info.root, ...(info.other_roots ?? [])] : [];
-  const free = (await Promise.all(roots.map((root) => disk.freeBytes(root).catch(() => [])))).flat();
-  return free.length > 0 ? Math.min(...free) : disk.freeBytes(stateDir).catch(() => null);
-}
-
 /** The engine runs several programs to answer this, which takes far longer than listing its containers. */
-async function engineFacts({ node, memory: { state } }: Agent): Promise<AgentState["engine"]> {
+export async function engineFacts({
+  node,
+  memory: { state },
+}: Pick<Agent, "node" | "memory">): Promise<AgentState["engine"]> {
   const { engine, clock, stateDir, bootId: boot_id } = node;
   const known = state.engine;
   if (known?.boot_id === boot_id && Math.abs(clock.now() - known.asked_ms) < ENGINE_FACTS_KEPT_MS) return known;
   const info = await engine.info().catch(() => undefined);
   const [root = stateDir, ...other_roots] = info?.storageRoots ?? [];
-  return info && { version: info.version, root, other_roots, asked_ms: clock.now(), boot_id };
+  state.engine = info && { version: info.version, root, other_roots, asked_ms: clock.now(), boot_id };
+  return state.engine;
 }
 
 /** Asking Compose costs more than the rest of an idle tick, so its answer is kept while it is likely to hold. */

@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { z } from "zod";
 import { type Failure, isFailure, toFailure } from "../../core/failure.ts";
 import { peekStored, readStored, writeStored } from "../../platform/stored-file.ts";
-import { reportSchema } from "../../protocol/checkin.ts";
+import { reportSchema, usageSchema } from "../../protocol/checkin.ts";
 import { nodeSpecSchema } from "../../protocol/spec.ts";
 import type { Node } from "../stack/node.ts";
 import type { Spec } from "../stack/spec.ts";
@@ -37,6 +37,10 @@ const stateSchema = z.object({
     })
     .optional(),
   compose: z.object({ version: z.string(), asked_ms: z.number(), context: z.string() }).optional(),
+  /** As the hub was last told it, and when that changed. */
+  usage: z.object({ figures: usageSchema(), at_ms: z.number() }).optional().catch(undefined),
+  /** What this host's own channels have been told. Only notify.ts reads it. */
+  notify: z.unknown().optional(),
   totals: z.array(totalsSchema),
   /** From the hub's last reply. The next one replaces them, so a version that cannot read them does without. */
   specs: z.array(nodeSpecSchema).optional().catch(undefined),

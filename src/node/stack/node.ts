@@ -6,6 +6,7 @@ import type { Disk } from "../../platform/disk.ts";
 import type { Engine } from "../../platform/engine/engine.ts";
 import type { Locks } from "../../platform/locks.ts";
 import type { Log } from "../../platform/log.ts";
+import type { Usage } from "../../protocol/checkin.ts";
 import type { Admission } from "./gates.ts";
 
 /** This host, as the pipeline sees it. Everything that touches the world is passed in. */
@@ -20,6 +21,8 @@ export interface Node {
   readonly clock: Clock;
   /** Between 0 and 1, for jitter. */
   readonly random: () => number;
+  /** How busy its processors and its memory are. */
+  readonly load?: (() => Usage) | undefined;
   readonly log: Log;
   readonly redactor: Redactor;
   readonly admission: Admission;

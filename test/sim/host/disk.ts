@@ -5,6 +5,7 @@ import type { Process } from "../kernel/process.ts";
 import { errno, type FileSystem } from "./file-system.ts";
 
 const WRITE_MS = 4;
+const USED_BYTES = 2 ** 34;
 const FREE_BYTES = 2 ** 36;
 
 export async function bytesOf(content: Content) {
@@ -67,7 +68,7 @@ export function diskOf(process: Process, files: FileSystem, crash: () => void): 
         return inode?.kind === "link" ? `${inode.data}` : undefined;
       }),
     realPath: (path) => process.now(() => (files.find(path) ? files.locate(path)[0] : undefined)),
-    freeBytes: () => process.now(() => (files.full ? 0 : FREE_BYTES)),
+    space: () => process.now(() => ({ usedBytes: USED_BYTES, freeBytes: files.full ? 0 : FREE_BYTES })),
     async write(path, content, mode = 0o600) {
       const bytes = await bytesOf(content);
       const temp = `${dirname(path)}/.${basename(path)}.${world.random.between(0, 2 ** 30)}${TEMP_SUFFIX}`;

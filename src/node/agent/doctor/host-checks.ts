@@ -59,7 +59,7 @@ export async function checkDisk(node: Node): Promise<Checked> {
   const figures: string[] = [];
   for (const path of [...(hasState ? [stateDir] : []), ...roots]) {
     // An engine in a virtual machine names folders that this host does not have.
-    const free = await disk.freeBytes(path).catch(() => undefined);
+    const free = (await disk.space(path).catch(() => undefined))?.freeBytes;
     if (free === undefined) continue;
     const figure = `${path} has ${Math.floor(free / MIB)} MiB free`;
     if (free < config.disk.headroom_bytes) {

@@ -12,7 +12,7 @@ export async function refuseLowDisk({ node }: Stack, manifest: Manifest): Promis
   const needBytes = manifest.disk_need_bytes * factor + headroom_bytes;
   for (const root of (await node.engine.info()).storageRoots) {
     // An engine in a virtual machine has its folders out of sight.
-    const freeBytes = await node.disk.freeBytes(root).catch(() => undefined);
+    const freeBytes = (await node.disk.space(root).catch(() => undefined))?.freeBytes;
     if (freeBytes === undefined || freeBytes >= needBytes) continue;
     const sum = `${mib(manifest.disk_need_bytes)} × ${factor} + ${mib(headroom_bytes)} headroom`;
     throw new Failure("DISK_INSUFFICIENT", `Needs ${mib(needBytes)} (${sum}); ${root} has ${mib(freeBytes)} free.`, {

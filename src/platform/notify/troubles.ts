@@ -1,0 +1,74 @@
+// What is worth a message, and what ends it.
+import type { EventKind } from "../../protocol/events.ts";
+import { DEFAULT_KINDS } from "../../protocol/notify.ts";
+
+export interface TroubleKind {
+  /** `%` stands for the stack. */
+  readonly title: string;
+  readonly recovery: { readonly kind: EventKind; readonly title: string };
+  /** Ends it too. */
+  readonly alsoEndedBy?: EventKind;
+  /** It follows from a change that someone made, so it does not come and go by itself. */
+  readonly isOfChange?: true;
+}
+
+export const TROUBLES: Readonly<Partial<Record<string, TroubleKind>>> = {
+  "stack.failed": {
+    title: "A deploy of % failed",
+    recovery: { kind: "stack.applied", title: "A deploy of % succeeded" },
+    isOfChange: true,
+  },
+  "stack.unhealthy": {
+    title: "% is unhealthy",
+    recovery: { kind: "stack.healthy", title: "% is healthy again" },
+    alsoEndedBy: "stack.applied",
+  },
+  "stack.unstable": {
+    title: "% keeps being repaired",
+    recovery: { kind: "stack.stable", title: "% needs no more repairs" },
+  },
+  "rollout.halted": {
+    title: "A rollout of % halted",
+    recovery: { kind: "rollout.completed", title: "A rollout of % completed" },
+    isOfChange: true,
+  },
+  "node.offline": { title: "Offline", recovery: { kind: "node.online", title: "Online again" } },
+  "node.disk_full": {
+    title: "A disk is nearly full",
+    recovery: { kind: "node.disk_freed", title: "A disk has room again" },
+  },
+  "token.expiring": {
+    title: "A token is about to expire",
+    recovery: { kind: "token.retired", title: "A token that was about to expire was revoked" },
+  },
+  "certificate.expiring": {
+    title: "A certificate is about to expire",
+    recovery: { kind: "certificate.renewed", title: "A certificate was renewed" },
+  },
+} satisfies Partial<Record<EventKind, TroubleKind>>;
+
+/** After these, a node or its stack has no trouble to recover from. */
+export const DEPARTURES: readonly string[] = ["stack.down", "stack.released", "node.revoked"] satisfies EventKind[];
+
+export function kindsIn(on: readonly string[]): Set<string> {
+  return new Set(
+    on.flatMap((kind) => (kind === DEFAULT_KINDS ? [...Object.keys(TROUBLES), "stack.rolled_back"] : kind)),
+  );
+}
+
+export function titleOf(kind: string, isRecovery: boolean, stack: string | null): string {
+  const trouble = TROUBLES[kind];
+  if (trouble) return (isRecovery ? trouble.recovery : trouble).title.replace("%", stack ?? "a stack");
+  if (kind === "stack.rolled_back") return `${stack} was rolled back`;
+  if (kind === "channel.test") return "A test from tugd";
+  return stack ? `${stack}: ${kind}` : kind;
+}
+
+/** A stack keeps being repaired from its third repair in an hour, until an hour has passed with none. */
+export const UNSTABLE = { repairs: 3, withinMs: 3_600_000 } as const;
+
+export const DETAILS = {
+  unstable: `Repaired ${UNSTABLE.repairs} times within an hour.`,
+  stable: "Not repaired for an hour.",
+  disk: (percent: number): string => `The fullest disk of Docker and tugd is ${percent}% full.`,
+} as const;
