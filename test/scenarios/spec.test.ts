@@ -110,6 +110,21 @@ scenario("a var that was set during a rollout is still there after its abort", a
   expect([await ticked(node), await listed(story)]).toMatchObject([["1 new"], [{ value: "new" }]]);
 });
 
+scenario("a node that is sent back to a release which the hub never heard of has the vars of today", async (story) => {
+  const { hub, node, network, when } = story;
+  await hub.publish(shop("1"));
+  when(/a shop: Starting/, () => network.cuts.add("a>hub1"));
+  await node.tick();
+  await hub.setVars({ SITE: "new" });
+  const { rollout_id } = await hub.publish(shop("2"), { waves: BAKING });
+  await story.wait("10s");
+
+  await hub.call("POST", `/v1/rollouts/${rollout_id}/abort`, {});
+  network.cuts.clear();
+
+  expect([await ticked(node), await listed(story)]).toMatchObject([["1 new"], [{ value: "new" }]]);
+});
+
 scenario("a dry run of `var set` or `refresh` names the nodes and changes nothing", async (story) => {
   const { hub, node } = story;
   await hub.publish(shop("1"));

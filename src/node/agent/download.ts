@@ -33,10 +33,14 @@ export async function downloadBundle(
   } catch (first) {
     // A hub names itself by its public address, and this node may know it by another, such as a tunnel's.
     if (!isFailure(first) || named.origin === new URL(hub.url).origin || !named.pathname.endsWith(route)) throw first;
-    return follow(agent, hub, { ...bundle, url: urlAt(hub.url, route) }, signal).catch((second: unknown) => {
+    return follow(agent, hub, { ...bundle, url: bundleUrl(hub, bundle.sha) }, signal).catch((second: unknown) => {
       throw first.temporary ? first : second;
     });
   }
+}
+
+export function bundleUrl(hub: HubLink, sha: string): string {
+  return urlAt(hub.url, pathOf(agentApi.bundle, { params: { sha } }));
 }
 
 async function follow(

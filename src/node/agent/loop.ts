@@ -10,7 +10,7 @@ import { asksTheSame, lockstepOf, noSpec, type Sources, type Spec } from "../sta
 import { checkinStatus } from "../stack/status.ts";
 import type { Agent } from "./agent.ts";
 import { checkIn, type LongPoll, type Round } from "./check-in.ts";
-import { downloadBundle } from "./download.ts";
+import { bundleUrl, downloadBundle } from "./download.ts";
 import { storedSpecs } from "./memory.ts";
 import { countEvent, keepReport } from "./reports.ts";
 import { type Pass, StackWorker } from "./worker.ts";
@@ -233,6 +233,7 @@ async function sourcesOf(agent: Agent, spec: Spec, mount: string | undefined): P
   return {
     secrets: hub.credentials.secrets({ mount, deploy: `${stack} ${sha} ${generation}` }),
     fetch: sha && url ? (signal) => downloadBundle(agent, hub, { stack, sha, url }, signal) : undefined,
+    fetchOf: (sha) => (signal) => downloadBundle(agent, hub, { stack, sha, url: bundleUrl(hub, sha) }, signal),
     // A stack in no lockstep rollout never loads that code.
     rollout: hold && (await import("../gates/lockstep/member.ts")).joinRollout(hub, hold, generation),
   };

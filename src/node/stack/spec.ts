@@ -61,6 +61,8 @@ export interface SecretSource {
 /** What the author of a fresh spec provides. */
 export interface Sources {
   readonly fetch?: Target["fetch"] | undefined;
+  /** For the bundle of the release that runs, when the spec has another. */
+  readonly fetchOf?: ((sha: string) => Target["fetch"]) | undefined;
   readonly secrets?: SecretSource | undefined;
   /** For a spec with a lockstep hold. */
   readonly rollout?:

@@ -10,6 +10,8 @@ import { servingOn } from "./reports.ts";
 
 /** A grant from less far ahead becomes valid while the fleet settles. */
 const MISDATED_MS = 60_000;
+/** Of the runs that have no failed publish of their own. */
+const ROTATE_CHANCE = 0.1;
 const LOOK_EVERY_MS = 6000;
 /** So long are the clocks left alone. After that, each look skips ahead, past backoffs and the spacing of leases. */
 const PATIENCE_MS = 90_000;
@@ -51,10 +53,17 @@ async function checkCarelessOrders(operator: Operator) {
 /** Mostly where it is hardest: a release serves, and a later publish has failed. */
 async function rotateSecrets(operator: Operator) {
   const { world, production } = operator.fleet;
-  const { stacks: views } = await operator.call("GET", "/v1/fleet");
-  const afterFailure = views.some(({ state, running }) => state === "failed" && running?.health === "healthy");
-  if (!world.random.chance(world.steering.rotateChance ?? (afterFailure ? 0.4 : 0.05))) return;
-  world.count(afterFailure ? "rotation after a failed publish" : "rotation at rest");
+  const hasFailedPublish = async () => {
+    const { stacks: views } = await operator.call("GET", "/v1/fleet");
+    return views.some(({ state, running }) => state === "failed" && running?.health === "healthy");
+  };
+  if (!(await hasFailedPublish())) {
+    if (!world.random.chance(world.steering.rotateChance ?? ROTATE_CHANCE)) return;
+    if (operator.mayPublish("web") && (await operator.labels.publish("crashes", {}))) {
+      await until(operator, () => unrest(operator));
+    }
+  }
+  world.count((await hasFailedPublish()) ? "rotation after a failed publish" : "rotation at rest");
   for (const stack of STACKS) {
     await operator.setSecret(stack);
     if (production || world.random.chance(0.3)) await operator.order(stack, "refresh");

@@ -13,7 +13,7 @@ export async function followRotation(
   stack: LockedStack,
   spec: Spec,
   refreshed: number | undefined,
-  { secrets: vault, fetch, signal }: Sources & { readonly signal: AbortSignal },
+  { secrets: vault, fetch, fetchOf, signal }: Sources & { readonly signal: AbortSignal },
 ): Promise<StepResult | undefined> {
   const { node, paths, log } = stack;
   const { current, rotation } = stack.journal;
@@ -40,7 +40,9 @@ export async function followRotation(
   log.info(`Rolling out the rotated ${pending.join(", ")}.`);
   // Entered beforehand, so that values which fail are not tried again even if a crash comes between.
   await recordRotation(stack, { failed: fingerprint });
-  const target = sameBundle(release, current.generation, revisionOf(spec)?.sha === release.sha ? fetch : undefined);
+  // The node's copy of the bundle may not have survived a power cut.
+  const source = revisionOf(spec)?.sha === release.sha ? fetch : fetchOf?.(release.sha);
+  const target = sameBundle(release, current.generation, source);
   const result = await deploy(stack, target, { secrets: { read: () => Promise.resolve(values) }, signal });
   if (result && !result.work && result.failure?.policy.retry !== "republish" && !stack.journal.intent)
     await recordRotation(stack, { failed: null, refreshed: rotation.refreshed });

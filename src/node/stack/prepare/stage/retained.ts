@@ -1,7 +1,8 @@
+import { hashJson } from "../../../../core/canonical-json.ts";
 import { isFailure } from "../../../../core/failure.ts";
 import { shortSha } from "../../../../core/text.ts";
 import { ADOPTED_SUFFIX } from "../../../../protocol/checkin.ts";
-import type { Target } from "../../spec.ts";
+import { declaredVars, type Target } from "../../spec.ts";
 import type { Stack } from "../../stack.ts";
 import { releasePaths } from "../../state/paths.ts";
 import { type Release, readRelease, readReleaseFile, releaseDir, SECRETS, SEEDS } from "../../state/release-record.ts";
@@ -21,7 +22,7 @@ export async function retainedRelease(stack: Stack, target: Target, signal: Abor
   const isAdopted = ofSha.some(({ release }) => release.endsWith(ADOPTED_SUFFIX));
   if (!target.retained && !(isAdopted && (target.allowRollback || current?.sha === target.sha))) return undefined;
 
-  const id = retainedId(stack, target);
+  const id = await answeringId(stack, target);
   const release = id && (await usableRelease(stack, id, signal));
   if (!release) {
     log.info(`No release of ${shortSha(target.sha)} is retained here, so it is made anew.`);
@@ -34,7 +35,20 @@ export async function retainedRelease(stack: Stack, target: Target, signal: Abor
   return release;
 }
 
-/** The healthy release that a rollback names, else the newest of its bundle. */
+/** The healthy release that a rollback names, else the newest that has the target's bundle and vars. */
+async function answeringId(stack: Stack, target: Target): Promise<string | undefined> {
+  const { node, paths, journal } = stack;
+  const ids = journal.healthy.filter(({ sha }) => sha === target.sha).map(({ release }) => release);
+  const named = ids.find((id) => id === target.retained?.releaseId);
+  if (named) return named;
+  for (const id of ids.toReversed()) {
+    const release = await readRelease(node.disk, paths, id).catch(() => undefined);
+    if (release && hashJson(release.vars) === hashJson(declaredVars(release.manifest.vars, target.vars))) return id;
+  }
+  return undefined;
+}
+
+/** Whose secrets a rollback starts from: the healthy release that it names, else the newest of its bundle. */
 export function retainedId({ journal }: Stack, { sha, retained }: Target): string | undefined {
   const ofSha = journal.healthy.filter((entry) => entry.sha === sha).map(({ release }) => release);
   return ofSha.find((release) => release === retained?.releaseId) ?? ofSha.at(-1);
