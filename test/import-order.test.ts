@@ -5,7 +5,13 @@ import { expect, test } from "vitest";
 
 /** A layer imports only from those after it. */
 const LAYERS = "main.ts cli handoff hub dashboard node bundle platform protocol core".split(" ");
-const WITHOUT_IO = ["hub/placement/rules/", "hub/rollouts/rules/", "protocol/", "core/"];
+const WITHOUT_IO = [
+  ...["spec", "desired", "past", "revision"].map((name) => `hub/reconcile/${name}.ts`),
+  "hub/placement/rules/",
+  "hub/rollouts/rules/",
+  "protocol/",
+  "core/",
+];
 const PURE_PACKAGES = [
   "zod",
   "@exodus/bytes/encoding-lite.js",
@@ -53,4 +59,38 @@ test("the layers of rules import nothing that does I/O", () => {
         WITHOUT_IO.some((folder) => file.startsWith(folder)) && !to && !PURE_PACKAGES.includes(name),
     ),
   ).toEqual([]);
+});
+
+/** Within the hub, too, a folder or file uses only those after it. Types may come from anywhere. */
+const HUB_ORDER = `open.ts modules.ts backup checkin stacks metrics fleet install rollouts nodes placement storage.ts
+  secrets reconcile status bundles http auth keys store settings.ts hub.ts`.split(/\s+/);
+/** It gathers every folder's migrations, so that the store can bring a database up to date. */
+const SCHEMA = "hub/store/schema.ts";
+
+const usedInHub = new Map(
+  files
+    .filter((file) => layerOf(file) === "hub")
+    .map((file) => {
+      const names = readFileSync(join(src, file), "utf8").matchAll(/^import (?!type )[^;]*?"(\.[^"]+)";/gm);
+      return [file, [...names].map(([, name]) => join(dirname(file), name)).filter((path) => layerOf(path) === "hub")];
+    }),
+);
+
+test("the hub's folders use only those below them", () => {
+  const rank = (path) => HUB_ORDER.indexOf(path.split("/")[1]);
+  expect([...usedInHub.keys()].filter((file) => rank(file) < 0)).toEqual([]);
+  const upward = [...usedInHub].flatMap(([file, used]) =>
+    used.filter((path) => file !== SCHEMA && rank(path) < rank(file)).map((path) => `${file} imports ${path}`),
+  );
+  expect(upward).toEqual([]);
+});
+
+test("no files of the hub import each other in a circle", () => {
+  const clear = new Set();
+  const follow = (file, path) => {
+    expect(path, `a circle through ${file}`).not.toContain(file);
+    if (!clear.has(file)) for (const used of usedInHub.get(file) ?? []) follow(used, [...path, file]);
+    clear.add(file);
+  };
+  for (const file of usedInHub.keys()) follow(file, []);
 });

@@ -1,6 +1,8 @@
 import type { Clock } from "../platform/clock.ts";
 import type { Log } from "../platform/log.ts";
-import type { Area } from "./area.ts";
+import type { Access } from "../protocol/routes/contract.ts";
+import type { Caller } from "./auth/caller.ts";
+import type { HubRequest, Route } from "./http/route.ts";
 import type { HubSettings } from "./settings.ts";
 import type { Store } from "./store/store.ts";
 
@@ -9,7 +11,11 @@ export interface Hub extends Store {
   readonly clock: Clock;
   readonly log: Log;
   readonly settings: HubSettings;
-  readonly areas: readonly Area[];
+  readonly routes: readonly Route[];
+  /** Whose bearer this is, if it is no operator's. */
+  identify(bearer: string, access: Access, request: HubRequest): Promise<Caller | undefined>;
+  /** Refuses, by throwing, a request that its caller is otherwise allowed to make. */
+  guard(route: Route, caller: Caller): Promise<void>;
   /** Fires when the hub begins to shut down. */
   readonly stopping: AbortSignal;
   /**
@@ -19,7 +25,16 @@ export interface Hub extends Store {
   every(name: string, when: { readonly pauseMs: number; readonly topic?: string }, work: () => Promise<unknown>): void;
 }
 
-/** Memory that an area keeps for each hub in the process: `const cacheOf = perHub(() => new Map())`. */
+/** A part of the hub. Parts call each other by name; this is only what the hub itself needs of one. */
+export interface Module {
+  readonly routes: readonly Route[];
+  /** Before the hub serves. Background work starts here, with `hub.every`. */
+  start?(hub: Hub): Promise<void>;
+  /** After the last request, before the database closes. */
+  stop?(hub: Hub): Promise<void>;
+}
+
+/** Memory that a module keeps for each hub in the process: `const cacheOf = perHub(() => new Map())`. */
 export function perHub<T>(create: (hub: Hub) => T): (hub: Hub) => T {
   const kept = new WeakMap<Hub, T>();
   return (hub) => {

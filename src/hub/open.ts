@@ -2,9 +2,9 @@ import { setMaxListeners } from "node:events";
 import { messageOf } from "../core/failure.ts";
 import type { Clock } from "../platform/clock.ts";
 import type { Log } from "../platform/log.ts";
-import { areas } from "./areas.ts";
 import { databaseOf, openHubStore, removeScratch } from "./backup/place.ts";
 import type { Hub } from "./hub.ts";
+import { guard, identify, modules, routes } from "./modules.ts";
 import type { HubSettings } from "./settings.ts";
 import { isDatabaseAway, openFailure } from "./store/failures.ts";
 
@@ -32,7 +32,9 @@ export async function openHub(settings: HubSettings, clock: Clock, log: Log): Pr
     clock,
     log,
     settings,
-    areas,
+    routes,
+    identify: (...args) => identify(hub, ...args),
+    guard: (...args) => guard(hub, ...args),
     stopping: stop.signal,
     every: (...args) => void loops.push(repeat(hub, ...args)),
     beginStop: () => stop.abort(),
@@ -42,12 +44,13 @@ export async function openHub(settings: HubSettings, clock: Clock, log: Log): Pr
   async function close(): Promise<void> {
     stop.abort();
     await Promise.all(loops);
-    for (const area of areas) await area.stop?.(hub).catch((error) => log.warn(`While stopping: ${messageOf(error)}`));
+    for (const module of modules)
+      await module.stop?.(hub).catch((error) => log.warn(`While stopping: ${messageOf(error)}`));
     await store.close();
   }
 
   try {
-    for (const area of areas) await area.start?.(hub);
+    for (const module of modules) await module.start?.(hub);
   } catch (error) {
     await hub.close();
     throw isDatabaseAway(error) ? openFailure(error, place.databaseUrl ? undefined : databaseOf(place)) : error;

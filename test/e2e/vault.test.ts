@@ -1,8 +1,8 @@
 import { generateKeyPairSync } from "node:crypto";
 import { afterAll, afterEach, beforeAll, expect, test } from "vitest";
 import { Secret } from "../../src/core/secret.ts";
-import { publicKeyPem } from "../../src/hub/auth/nodes/jwts.ts";
-import { keyringOf } from "../../src/hub/secrets/keyring.ts";
+import { keyringOf } from "../../src/hub/keys/keyring.ts";
+import { publicKeyPem } from "../../src/hub/secrets/credentials/jwts.ts";
 import { MAX_PATHS, restateAll } from "../../src/hub/secrets/outside-access.ts";
 import { addressOf, disableRetired, outsideLinkOf } from "../../src/hub/secrets/outside-link.ts";
 import { setUpVault } from "../../src/hub/secrets/setup.ts";

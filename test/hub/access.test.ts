@@ -1,7 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { areas } from "../../src/hub/areas.ts";
-import { routesOf } from "../../src/hub/http/dispatch.ts";
+import { routes } from "../../src/hub/modules.ts";
 import { decodeJoin } from "../../src/protocol/join.ts";
 import { addNode, type Bundle, bundleOf, publish } from "./fleet.ts";
 import { openTestHub, type TestHub } from "./harness.ts";
@@ -211,8 +210,8 @@ beforeAll(async () => {
 afterAll(() => hub?.close());
 
 test("the table has every route, and no other", () => {
-  const routes = routesOf({ areas }).map(({ method, path }) => `${method} ${path}`);
-  expect(Object.keys(TABLE).sort()).toEqual(routes.sort());
+  const served = routes.map(({ method, path }) => `${method} ${path}`);
+  expect(Object.keys(TABLE).sort()).toEqual(served.sort());
 });
 
 test.each(Object.entries(TABLE))("%s is open to exactly the callers in the table", async (name, row) => {
@@ -230,7 +229,7 @@ test.each(Object.entries(TABLE))("%s is open to exactly the callers in the table
   const path = `${pattern.replace("*", "default/db").replace(/:(\w+)/g, (_, key) => params[key])}?${row.query ?? ""}`;
   const body = typeof row.body === "function" ? row.body() : row.body;
   const refusals = [401, 403, row.refusal];
-  const route = routesOf({ areas }).find((each) => each.method === method && each.path === pattern);
+  const route = routes.find((each) => each.method === method && each.path === pattern);
   const admitted = [];
   // A join string comes first, because an admin's call gives its node a newer one.
   for (const caller of new Set(["join", ...CALLERS])) {
@@ -264,5 +263,5 @@ test("the OpenAPI document has every route, with its schemas and who may call it
       .filter((each) => each.security.length === 0)
       .map(() => path),
   );
-  expect(withoutBearer).toHaveLength(routesOf({ areas }).filter((route) => route.access.open).length);
+  expect(withoutBearer).toHaveLength(routes.filter((route) => route.access.open).length);
 });

@@ -7,7 +7,7 @@ import { inspectBundle } from "../../src/bundle/unpack.ts";
 import { databaseOf } from "../../src/hub/backup/place.ts";
 import { restoreBackup } from "../../src/hub/backup/restore.ts";
 import { sealPlainChunks } from "../../src/hub/bundles/plain-archives.ts";
-import { keyringOf, openKeyring, rotateMasterKey } from "../../src/hub/secrets/keyring.ts";
+import { keyringOf, openKeyring, rotateMasterKey } from "../../src/hub/keys/keyring.ts";
 import { migrate } from "../../src/hub/store/migrate.ts";
 import { migrations } from "../../src/hub/store/schema.ts";
 import { openStore, type Store } from "../../src/hub/store/store.ts";

@@ -5,7 +5,7 @@ import type { TestHub } from "./harness.ts";
 export async function cloneNode({ hub }: TestHub, original: string, count: number) {
   const ids = Array.from({ length: count }, (_, at) => `node-${String(at).padStart(5, "0")}`);
   await hub.write([], async ({ db }) => {
-    for (const table of ["nodes", "assignments", "node_stacks"] as const) {
+    for (const table of ["nodes", "node_specs", "node_stacks"] as const) {
       const rows = await db.selectFrom(table).selectAll().where("node_id", "=", original).execute();
       for (const batch of batches(ids.flatMap((node_id) => rows.map((row) => ({ ...row, node_id }))))) {
         await db.insertInto(table).values(batch).execute();

@@ -1,4 +1,4 @@
-import { invoke, noSuchRoute, routesOf } from "../../src/hub/http/dispatch.ts";
+import { invoke, noSuchRoute } from "../../src/hub/http/dispatch.ts";
 import type { HubRequest } from "../../src/hub/http/route.ts";
 import type { Hub } from "../../src/hub/hub.ts";
 
@@ -7,7 +7,7 @@ const isOpen = (part: string) => part === "*" || part.startsWith(":");
 /** Gives a function that answers a request with no socket in between. */
 export function dispatcherOf(hub: Hub) {
   // As in the server's router, a fixed segment wins over a parameter.
-  const table = routesOf(hub)
+  const table = hub.routes
     .map((route) => ({ route, pattern: route.path.split("/") }))
     .sort((a, b) => a.pattern.filter(isOpen).length - b.pattern.filter(isOpen).length);
   return async (request: HubRequest) => {

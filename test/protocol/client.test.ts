@@ -1,7 +1,6 @@
 import { expect, test } from "vitest";
 import { js } from "../../src/dashboard/main.ts?bundled";
-import { areas } from "../../src/hub/areas.ts";
-import { routesOf } from "../../src/hub/http/dispatch.ts";
+import { routes } from "../../src/hub/modules.ts";
 import { agentApi } from "../../src/protocol/routes/agent.ts";
 import { client } from "../../src/protocol/routes/contract.ts";
 import { fleetApi } from "../../src/protocol/routes/fleet.ts";
@@ -41,7 +40,7 @@ test("another tenancy server may answer a report with anything", async () => {
 test("the hub serves every contract", () => {
   const named = ({ method, path }) => `${method} ${path}`;
   const apis = [agentApi, fleetApi, hubApi, lockstepApi, placementApi, rolloutApi, secretApi, stackApi];
-  const served = routesOf({ areas }).map(named);
+  const served = routes.map(named);
   const contracts = apis.flatMap((api) => Object.values(api)).map(named);
   expect(contracts.filter((contract) => !served.includes(contract))).toEqual([]);
 });

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { Failure } from "../../core/failure.ts";
 import { type RestoreOptions, restoreBackup } from "../../hub/backup/restore.ts";
-import { masterKeyPath } from "../../hub/secrets/master-key.ts";
+import { masterKeyPath } from "../../hub/keys/master-key.ts";
 import { systemClock } from "../../platform/clock.ts";
 import { systemDisk } from "../../platform/disk.ts";
 import { commandLog, type JsonFlag, print, runnable } from "../command.ts";

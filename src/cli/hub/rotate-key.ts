@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { openExistingStore } from "../../hub/backup/place.ts";
-import { rotateMasterKey } from "../../hub/secrets/keyring.ts";
+import { rotateMasterKey } from "../../hub/keys/keyring.ts";
 import { systemClock } from "../../platform/clock.ts";
 import type { Rotation } from "../../protocol/backup.ts";
 import { hubApi } from "../../protocol/routes/hub.ts";

@@ -1,9 +1,9 @@
 import type { Command } from "commander";
 import { Failure } from "../../core/failure.ts";
 import { Secret } from "../../core/secret.ts";
-import { publicKeyPem } from "../../hub/auth/nodes/jwts.ts";
 import { openHubStore } from "../../hub/backup/place.ts";
-import { openKeyring } from "../../hub/secrets/keyring.ts";
+import { openKeyring } from "../../hub/keys/keyring.ts";
+import { publicKeyPem } from "../../hub/secrets/credentials/jwts.ts";
 import { addressOf } from "../../hub/secrets/outside-link.ts";
 import { setUpVault } from "../../hub/secrets/setup.ts";
 import { systemClock } from "../../platform/clock.ts";

@@ -102,7 +102,7 @@ function forbidden(fact: string): Failure {
 export async function nodeFilter(db: Db, caller: OperatorCaller): Promise<(nodeId: string) => boolean> {
   if (!isLimited(caller)) return () => true;
   const rows = await db
-    .selectFrom("assignments")
+    .selectFrom("node_specs")
     .select("node_id")
     .where("stack", "in", caller.stacks)
     .union(db.selectFrom("node_stacks").select("node_id").where("stack", "in", caller.stacks))

@@ -2,8 +2,8 @@ import { LIMITS_FEATURE } from "../../bundle/features.ts";
 import type { Manifest } from "../../bundle/manifest.ts";
 import { type Checkin, type Limits, MAX_SHARED } from "../../protocol/checkin.ts";
 import { type Hub, perHub } from "../hub.ts";
+import type { Value } from "../secrets/limited-inputs.ts";
 import type { NodeRow } from "../stacks/tables.ts";
-import type { Value } from "./limited-inputs.ts";
 
 // Only a node resolves a bundle's Compose files, so it is the node that keeps a limited token within its stack. The hub
 // remembers
@@ -92,7 +92,7 @@ export async function noteShared(hub: Hub, { env_id, node_id }: NodeRow, { stack
   for (const { name: stack, applied_sha: sha, shared } of stacks) {
     if (!sha || !shared?.length) continue;
     const assigned = hub.db
-      .selectFrom("assignments")
+      .selectFrom("node_specs")
       .select("sha")
       .where((eb) => eb.and({ node_id, stack }));
     const row = await hub.db

@@ -17,12 +17,8 @@ export function bearerOf(request: HubRequest): string | undefined {
 export async function authenticate(hub: Hub, access: Access, request: HubRequest): Promise<Caller> {
   const bearer = bearerOf(request);
   if (bearer && isOperatorToken(bearer)) return authenticateOperator(hub, bearer);
-  if (bearer && (access.node || access.placement || access.join)) {
-    for (const area of hub.areas) {
-      const caller = await area.authenticate?.(hub, bearer, access, request);
-      if (caller) return caller;
-    }
-  }
+  const caller = bearer && (await hub.identify(bearer, access, request));
+  if (caller) return caller;
   const fact = bearer ? "This hub does not accept that token here." : "The request has no bearer token.";
   if (access.role) throw unauthenticated(fact);
   throw new Failure("AGENT_UNAUTHENTICATED", fact, { remedy: "Enrol the node again with `tugd node add`." });

@@ -1,11 +1,13 @@
 import { Failure } from "../../core/failure.ts";
 import { someOf } from "../../core/text.ts";
-import { statusesOf } from "../checkin/status.ts";
 import type { Hub } from "../hub.ts";
 import { flushPresence } from "../nodes/presence.ts";
+import { acceptPlans } from "../placement/restore.ts";
 import { reconcile } from "../reconcile/reconcile.ts";
 import type { Goal, Target } from "../reconcile/spec.ts";
 import { nextGeneration, openStack } from "../reconcile/stack.ts";
+import { abandonRollouts } from "../rollouts/restore.ts";
+import { statusesOf } from "../status/status.ts";
 import { topics } from "../store/bus.ts";
 import type { Tx } from "../store/transaction.ts";
 import { keepsItsValues, silentNodes } from "./review.ts";
@@ -28,7 +30,8 @@ export async function acceptRestore(hub: Hub, actor: string, allowOffline: boole
         .set((eb) => ({ generation: eb("generation", "+", jump) }))
         .execute();
     }
-    for (const area of hub.areas) await area.onRestored?.(hub, tx, jump, restore.started_at ?? tx.now);
+    await acceptPlans(tx, jump, restore.started_at ?? tx.now);
+    await abandonRollouts(tx, jump);
     await reissue(tx, actor, restore.taken_at);
     for (const { node_id } of await tx.db.selectFrom("nodes").select("node_id").execute())
       tx.wake(topics.node(node_id));

@@ -15,7 +15,7 @@ export async function openTarget(location: string, clock: Clock, log: Log, versi
 }
 
 /**
- * Fills a new database from a snapshot of the same version, table by table, so that no area can be forgotten. The
+ * Fills a new database from a snapshot of the same version, table by table, so that no module can be forgotten. The
  * keys are left to the caller: the copy may keep them in another way.
  */
 export async function copyTables(from: Snapshot, to: Store, tx: Tx, tables: readonly string[]): Promise<void> {

@@ -5,7 +5,7 @@ import type { Clock } from "../../platform/clock.ts";
 import { systemDisk } from "../../platform/disk.ts";
 import type { Log } from "../../platform/log.ts";
 import { ADMIN_TOKEN_FILE } from "../auth/tokens.ts";
-import { type KeyPlace, masterKeyPath } from "../secrets/master-key.ts";
+import { type KeyPlace, masterKeyPath } from "../keys/master-key.ts";
 import { openStore, type Store } from "../store/store.ts";
 
 /** Where a hub keeps all that it has. */

@@ -7,7 +7,7 @@ import { systemDisk } from "../../platform/disk.ts";
 import type { Log } from "../../platform/log.ts";
 import { inspectArchive } from "../bundles/archives.ts";
 import { sealPlainChunks } from "../bundles/plain-archives.ts";
-import { KEYRING_LOCK, type Keyring, keyringRows, protect, unwrap } from "../secrets/keyring.ts";
+import { KEYRING_LOCK, type Keyring, keyringRows, protect, unwrap } from "../keys/keyring.ts";
 import { isDatabaseAway, isDiskFull, openFailure } from "../store/failures.ts";
 import { openStore, type Store } from "../store/store.ts";
 import { isAltered, notABackup, requireUncut } from "./backup-file.ts";

@@ -1,9 +1,12 @@
 import { shortSha } from "../../core/text.ts";
 import type { Review } from "../../protocol/backup.ts";
-import { provenRelease, readStatus, type SpecKey, type StatusRecord } from "../checkin/status.ts";
 import type { Hub } from "../hub.ts";
 import { flushPresence } from "../nodes/presence.ts";
+import { reviewPlans } from "../placement/restore.ts";
 import type { SpecRow } from "../reconcile/tables.ts";
+import { reviewRollouts } from "../rollouts/restore.ts";
+import { reviewSecrets } from "../secrets/module.ts";
+import { provenRelease, readStatus, type SpecKey, type StatusRecord } from "../status/status.ts";
 import type { Db } from "../store/transaction.ts";
 
 const NO_REVIEW = { silent_nodes: [], differences: [], trusted_nodes: [], trusted_tokens: [], notes: [] };
@@ -29,7 +32,7 @@ export async function reviewOf(hub: Hub): Promise<Review> {
   const silent = await silentNodes(db);
   const unheard = new Set(silent);
   const trusted = nodes.map((node) => node.node_id);
-  const notes = await Promise.all(hub.areas.map((area) => area.reviewRestore?.(hub) ?? []));
+  const notes = await Promise.all([reviewPlans(hub), reviewRollouts(hub), reviewSecrets(hub)]);
   return {
     taken_at: restore.taken_at,
     silent_nodes: silent,
@@ -57,7 +60,7 @@ export async function silentNodes(db: Db): Promise<string[]> {
 
 async function differences(db: Db, heard: ReadonlySet<string>, takenAt: number): Promise<Review["differences"]> {
   const keyOf = (row: { node_id: string; stack: string }): string => `${row.node_id}/${row.stack}`;
-  const assigned = new Map((await db.selectFrom("assignments").selectAll().execute()).map((row) => [keyOf(row), row]));
+  const assigned = new Map((await db.selectFrom("node_specs").selectAll().execute()).map((row) => [keyOf(row), row]));
   const statuses = await db.selectFrom("node_stacks").select(["env_id", "node_id", "stack", "status"]).execute();
   const reported = new Map(statuses.map((row) => [keyOf(row), row]));
   const members = await db

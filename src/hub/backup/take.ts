@@ -4,7 +4,7 @@ import type { Clock } from "../../platform/clock.ts";
 import { systemDisk } from "../../platform/disk.ts";
 import { silentLog } from "../../platform/log.ts";
 import { PLAIN_CHUNKS } from "../bundles/plain-archives.ts";
-import { type Keyring, type KeyringRow, ROW, unwrap } from "../secrets/keyring.ts";
+import { type Keyring, type KeyringRow, ROW, unwrap } from "../keys/keyring.ts";
 import { isDiskFull } from "../store/failures.ts";
 import type { Migrations } from "../store/migrate.ts";
 import { migrations } from "../store/schema.ts";

@@ -5,15 +5,15 @@ import { inspectBundle } from "../../bundle/unpack.ts";
 import { Failure, isFailure } from "../../core/failure.ts";
 import { shortSha } from "../../core/text.ts";
 import { type Hub, perHub } from "../hub.ts";
-import { decryptBytes, encryptBytes } from "../secrets/cipher.ts";
-import type { TenancyTables } from "../stacks/tables.ts";
+import { decryptBytes, encryptBytes } from "../keys/cipher.ts";
+import type { NodeTables } from "../stacks/tables.ts";
 import type { Store } from "../store/store.ts";
 import type { Db } from "../store/transaction.ts";
 
 // A bundle's archive in the database: in chunks, so that no more than one is ever in memory, and each encrypted.
 
-type BundleRow = TenancyTables["bundles"];
-type Chunk = TenancyTables["bundle_chunks"];
+type BundleRow = NodeTables["bundles"];
+type Chunk = NodeTables["bundle_chunks"];
 
 const CHUNK_BYTES = 512 * 1024;
 /** Few enough that removing them needs next to no room. */

@@ -5,10 +5,10 @@ import { Failure, isFailure } from "../../core/failure.ts";
 import { shortSha } from "../../core/text.ts";
 import { Reply } from "../http/route.ts";
 import { type Hub, perHub } from "../hub.ts";
-import { keyringOf } from "../secrets/keyring.ts";
-import { envLock } from "../stacks/lookup.ts";
-import type { TenancyTables } from "../stacks/tables.ts";
+import { keyringOf } from "../keys/keyring.ts";
+import type { NodeTables } from "../stacks/tables.ts";
 import { diskFull, isDiskFull } from "../store/failures.ts";
+import { envLock } from "../store/lookup.ts";
 import { shrink } from "../store/room.ts";
 import type { Db, Tx } from "../store/transaction.ts";
 import {
@@ -21,7 +21,7 @@ import {
   sharedChunksOf,
 } from "./archives.ts";
 
-type BundleRow = TenancyTables["bundles"];
+type BundleRow = NodeTables["bundles"];
 
 export interface BundleAddress {
   readonly envId: string;
@@ -126,7 +126,7 @@ async function receive(
   }
 }
 
-async function putChunk(hub: Hub, chunk: TenancyTables["bundle_chunks"]): Promise<void> {
+async function putChunk(hub: Hub, chunk: NodeTables["bundle_chunks"]): Promise<void> {
   requireRoom(hub, chunk.data.length);
   await hub.db.insertInto("bundle_chunks").values(chunk).execute();
 }

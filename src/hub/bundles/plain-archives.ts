@@ -1,7 +1,7 @@
 import { sql } from "kysely";
 import { messageOf } from "../../core/failure.ts";
 import type { Log } from "../../platform/log.ts";
-import type { TenancyTables } from "../stacks/tables.ts";
+import type { NodeTables } from "../stacks/tables.ts";
 import { hasTable, type Migrations, required } from "../store/migrate.ts";
 import { shrink, usedBytes } from "../store/room.ts";
 import type { Store } from "../store/store.ts";
@@ -12,7 +12,7 @@ import { isKept, sealChunk } from "./archives.ts";
 // aside. That table exists until its chunks are encrypted and their traces are gone.
 
 export const PLAIN_CHUNKS = "plain_chunks";
-type PlainTables = { [PLAIN_CHUNKS]: Omit<TenancyTables["bundle_chunks"], "seal"> };
+type PlainTables = { [PLAIN_CHUNKS]: Omit<NodeTables["bundle_chunks"], "seal"> };
 type Place = { archive_id: string; seq: number };
 
 const LOCK = "plain-chunks";

@@ -2,9 +2,11 @@ import { Failure } from "../../core/failure.ts";
 import type { Checkin, CheckinReply } from "../../protocol/checkin.ts";
 import type { SpecsReply } from "../../protocol/spec.ts";
 import type { NodeCaller } from "../auth/caller.ts";
+import { noteShared } from "../auth/limits.ts";
 import type { HubRequest } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import { noteBack, noteSeen } from "../nodes/presence.ts";
+import { notePlacement } from "../placement/module.ts";
 import type { NodeRow } from "../stacks/tables.ts";
 import { topics } from "../store/bus.ts";
 import { Unrecorded } from "../store/group-commit.ts";
@@ -36,7 +38,8 @@ export async function checkIn(
     if (node.offline_at !== null) await noteBack(hub, node);
     const changed = await recordCheckin(hub, node, checkin);
     noteSeen(hub, node.node_id, checkin.host.free_bytes);
-    for (const area of hub.areas) if (area.onCheckin) await area.onCheckin(hub, node, checkin, changed);
+    if (changed) await noteShared(hub, node, checkin);
+    await notePlacement(hub, node, checkin, changed);
   } catch (error) {
     // It must still hear of a `down`. It does not count as seen, for what the hub has of it is no longer true.
     if (!(error instanceof Unrecorded) || node.enrolled_at === null) throw error;

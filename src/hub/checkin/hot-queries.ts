@@ -8,7 +8,7 @@ export const nodeById = prepared((db, nodeId: string) =>
 
 export const specRowsOf = prepared((db, nodeId: string) =>
   db
-    .selectFrom("assignments as a")
+    .selectFrom("node_specs as a")
     .innerJoin("stacks as s", (join) => join.onRef("s.env_id", "=", "a.env_id").onRef("s.stack", "=", "a.stack"))
     .leftJoin("node_stacks as o", (join) => join.onRef("o.node_id", "=", "a.node_id").onRef("o.stack", "=", "a.stack"))
     .select(["a.stack", "a.generation", "a.sha", "a.vars", "a.terms", "a.named", "a.hold"])

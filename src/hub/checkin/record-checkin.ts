@@ -3,13 +3,13 @@ import type { Checkin, StackStatus } from "../../protocol/checkin.ts";
 import { SPECS_FEATURE } from "../../protocol/spec.ts";
 import { type Hub, perHub } from "../hub.ts";
 import type { NodeRow } from "../stacks/tables.ts";
+import { fromCheckin, isBehindReport, soleStack } from "../status/inbound.ts";
+import { detailsIn, MAX_NAME_CHARS, withCheckin } from "../status/next-status.ts";
+import { eventBy, refuseTooManyStacks, type Subject, saveStatus, writeFor } from "../status/record-status.ts";
+import { readStatus, type StatusRecord } from "../status/status.ts";
 import { topics } from "../store/bus.ts";
 import { storable } from "../store/storable.ts";
 import type { Tx } from "../store/transaction.ts";
-import { fromCheckin, isBehindReport, soleStack } from "./inbound.ts";
-import { detailsIn, MAX_NAME_CHARS, withCheckin } from "./next-status.ts";
-import { eventBy, refuseTooManyStacks, type Subject, saveStatus, writeFor } from "./record-status.ts";
-import { readStatus, type StatusRecord } from "./status.ts";
 
 /** No request is under way for longer. It also ends the wait for a node whose clock was set back. */
 const IN_FLIGHT_MS = 60_000;
@@ -63,7 +63,7 @@ async function recordStacks(tx: Tx, node: NodeRow, checkin: Checkin): Promise<bo
     .where("node_id", "=", node_id)
     .execute();
   const assigned = await tx.db
-    .selectFrom("assignments")
+    .selectFrom("node_specs")
     .select(["stack", "sha", "generation", "assigned_at"])
     .where("node_id", "=", node_id)
     .execute();

@@ -3,14 +3,20 @@ import { tail } from "../../core/text.ts";
 import type { Report } from "../../protocol/checkin.ts";
 import { SPECS_FEATURE } from "../../protocol/spec.ts";
 import type { Hub } from "../hub.ts";
-import { supportsOf } from "../nodes/agent-features.ts";
+import { countReport } from "../metrics/counters.ts";
+import { restatePaths } from "../secrets/outside-access.ts";
 import type { NodeRow } from "../stacks/tables.ts";
-import { prepared } from "../store/prepared.ts";
-import { storable } from "../store/storable.ts";
-import type { Db, Tx } from "../store/transaction.ts";
-import { fromReport } from "./inbound.ts";
-import { causeIn, type Heard, MAX_DETAIL_CHARS, MAX_NAME_CHARS, type StoredReport, withReport } from "./next-status.ts";
-import { recordFailure, recordOutcome } from "./outcomes.ts";
+import { supportsOf } from "../status/agent-features.ts";
+import { fromReport } from "../status/inbound.ts";
+import {
+  causeIn,
+  type Heard,
+  MAX_DETAIL_CHARS,
+  MAX_NAME_CHARS,
+  type StoredReport,
+  withReport,
+} from "../status/next-status.ts";
+import { recordFailure, recordOutcome } from "../status/outcomes.ts";
 import {
   endingEvent,
   eventBy,
@@ -20,8 +26,11 @@ import {
   saveStatus,
   sentence,
   writeFor,
-} from "./record-status.ts";
-import { logsOf, readStatus, type StatusRecord } from "./status.ts";
+} from "../status/record-status.ts";
+import { logsOf, readStatus, type StatusRecord } from "../status/status.ts";
+import { prepared } from "../store/prepared.ts";
+import { storable } from "../store/storable.ts";
+import type { Db, Tx } from "../store/transaction.ts";
 
 const MAX_CONTAINERS_CHARS = 16_000;
 const REPORTS_RECOGNISED = 8;
@@ -30,7 +39,7 @@ function selectStored(db: Db, nodeId: string, stack: string) {
   return db
     .selectFrom("nodes as n")
     .leftJoin("node_stacks as o", (join) => join.onRef("o.node_id", "=", "n.node_id").on("o.stack", "=", stack))
-    .leftJoin("assignments as a", (join) => join.onRef("a.node_id", "=", "n.node_id").on("a.stack", "=", stack))
+    .leftJoin("node_specs as a", (join) => join.onRef("a.node_id", "=", "n.node_id").on("a.stack", "=", stack))
     .select(["o.status", "a.sha", "a.generation", "a.assigned_at"])
     .where("n.node_id", "=", nodeId);
 }
@@ -48,8 +57,8 @@ export async function receiveReport(hub: Hub, node: NodeRow, report: Report): Pr
       isNews = await record(hub, tx, node, said, report);
     });
   }
-  if (isNews) for (const area of hub.areas) area.onNews?.(hub, node, report);
-  for (const area of hub.areas) if (area.onReport) await area.onReport(hub, node, report, changed);
+  if (isNews) countReport(hub, node.env_id, report);
+  if (changed && report.work) await restatePaths(hub, node.node_id, "changed");
 }
 
 function tellsStatus({ host }: NodeRow): boolean {

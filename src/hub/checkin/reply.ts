@@ -2,16 +2,16 @@ import { sha256 } from "../../core/canonical-json.ts";
 import type { Checkin, CheckinReply, StackStatus } from "../../protocol/checkin.ts";
 import { type Hold, type NodeSpec, SPECS_FEATURE, type SpecsReply } from "../../protocol/spec.ts";
 import { limitsFor } from "../auth/limits.ts";
-import { underReview } from "../backup/review-state.ts";
 import type { Hub } from "../hub.ts";
 import type { Terms } from "../reconcile/desired.ts";
 import { settingsOf } from "../rollouts/records.ts";
 import { awaitsPaths, restatePaths } from "../secrets/outside-access.ts";
 import { DEFAULT_KV_MOUNT } from "../secrets/settings.ts";
 import type { NodeRow } from "../stacks/tables.ts";
+import { attemptAt, hadData, readStatus } from "../status/status.ts";
+import { underReview } from "../store/lookup.ts";
 import { documentedReply, isCarriedOut } from "./documented-reply.ts";
 import { rolloutsOf, specRowsOf } from "./hot-queries.ts";
-import { attemptAt, hadData, readStatus } from "./status.ts";
 
 type SpecRow = Awaited<ReturnType<typeof specRowsOf>>[number];
 type Membership = Awaited<ReturnType<typeof rolloutsOf>>[number];

@@ -3,10 +3,10 @@ import { Failure } from "../../core/failure.ts";
 import { shortSha } from "../../core/text.ts";
 import { agentApi } from "../../protocol/routes/agent.ts";
 import { bundleReply, findBundle } from "../bundles/bundles.ts";
-import { type Route, route } from "../http/route.ts";
-import type { Hub } from "../hub.ts";
-import { refuseOldAgents } from "../nodes/agent-features.ts";
+import { route } from "../http/route.ts";
+import type { Hub, Module } from "../hub.ts";
 import type { NodeRow } from "../stacks/tables.ts";
+import { refuseOldAgents } from "../status/agent-features.ts";
 import { checkIn, liveNode } from "./checkin.ts";
 import { receiveReport } from "./record-report.ts";
 
@@ -38,11 +38,11 @@ const bundle = route(agentApi.bundle, async ({ hub, caller, params: { sha } }) =
 
 async function mayFetch(hub: Hub, node: NodeRow, sha: string): Promise<boolean> {
   const assigned = hub.db
-    .selectFrom("assignments")
+    .selectFrom("node_specs")
     .select("sha")
     .where("node_id", "=", node.node_id)
     .where("sha", "=", sha);
   return (await assigned.executeTakeFirst()) !== undefined;
 }
 
-export const agentRoutes: readonly Route[] = [checkin, report, bundle];
+export const checkinModule: Module = { routes: [checkin, report, bundle] };

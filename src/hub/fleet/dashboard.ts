@@ -1,9 +1,9 @@
 import { css, js } from "../../dashboard/main.ts?bundled";
 import { fleetApi } from "../../protocol/routes/fleet.ts";
-import type { Area } from "../area.ts";
 import { requireScope } from "../auth/caller.ts";
 import { Reply, type Route, route } from "../http/route.ts";
-import { hubWarnings } from "../store/area.ts";
+import type { Module } from "../hub.ts";
+import { hubWarnings } from "../storage.ts";
 import { fleetSnapshot, gridOf } from "./grid.ts";
 
 /** With trusted types and no policy, the browser refuses every way of turning a string into markup or code. */
@@ -48,7 +48,7 @@ const grid = route(fleetApi.grid, async ({ hub, caller, query }) => {
   return { ...gridOf(await fleetSnapshot(hub, caller), query, hub.clock.now()), warnings: await hubWarnings(hub) };
 });
 
-export const dashboardArea: Area = {
+export const dashboardModule: Module = {
   routes: [
     file("/", "The dashboard", "text/html", PAGE),
     file("/dashboard.js", "The dashboard's script", "text/javascript", js),

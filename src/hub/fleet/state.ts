@@ -1,6 +1,6 @@
 // The one word for how a stack stands on a node, and the two facts behind it. Every view takes them from here.
 import type { NodeStackView, NodeView, StackState } from "../../protocol/fleet.ts";
-import { attemptAt, isAbout, runsSpec, type SpecKey, type StatusRecord } from "../checkin/status.ts";
+import { attemptAt, isAbout, runsSpec, type SpecKey, type StatusRecord } from "../status/status.ts";
 
 type Word = Pick<NodeStackView, "state" | "code" | "detail" | "since">;
 export type StatusView = Word & Pick<NodeStackView, "running" | "attempt" | "running_sha" | "secrets_pending">;

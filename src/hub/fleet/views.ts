@@ -1,10 +1,10 @@
 import { byCodePoint } from "../../core/canonical-json.ts";
 import { type NodeStackView, type NodeView, STACK_STATES, type StackState } from "../../protocol/fleet.ts";
-import { readStatus } from "../checkin/status.ts";
-import type { NodeStackRow } from "../checkin/tables.ts";
 import type { Hub } from "../hub.ts";
 import { isOnline, seenAt } from "../nodes/presence.ts";
 import type { SpecRow } from "../reconcile/tables.ts";
+import { readStatus } from "../status/status.ts";
+import type { NodeStackRow } from "../status/tables.ts";
 import { statusView } from "./state.ts";
 
 /** Which rows to show. A key that is left out matches all. */
@@ -43,14 +43,14 @@ export async function nodeStackViews(hub: Hub, nodes: readonly NodeView[], filte
   const { db } = hub;
   const frozen = await db.selectFrom("stacks").select(["env_id", "stack"]).where("frozen", "=", 1).execute();
   const frozenKeys = new Set(frozen.map((row) => `${row.env_id}/${row.stack}`));
-  const pairs = new Map<string, { node_id: string; stack: string; assignment?: SpecRow; observed?: NodeStackRow }>();
-  for (const assignment of await db
-    .selectFrom("assignments")
+  const pairs = new Map<string, { node_id: string; stack: string; spec?: SpecRow; observed?: NodeStackRow }>();
+  for (const spec of await db
+    .selectFrom("node_specs")
     .selectAll()
     .where((eb) => eb.and(filter))
     .execute()) {
-    const { node_id, stack } = assignment;
-    pairs.set(`${node_id}/${stack}`, { node_id, stack, assignment });
+    const { node_id, stack } = spec;
+    pairs.set(`${node_id}/${stack}`, { node_id, stack, spec });
   }
   for (const observed of await db
     .selectFrom("node_stacks")
@@ -61,12 +61,12 @@ export async function nodeStackViews(hub: Hub, nodes: readonly NodeView[], filte
     pairs.set(`${node_id}/${stack}`, {
       node_id,
       stack,
-      assignment: pairs.get(`${node_id}/${stack}`)?.assignment,
+      spec: pairs.get(`${node_id}/${stack}`)?.spec,
       observed,
     });
   }
   const nodesById = new Map(nodes.map((node) => [node.node_id, node]));
-  const views = [...pairs.values()].flatMap(({ node_id, stack, assignment, observed }): NodeStackView[] => {
+  const views = [...pairs.values()].flatMap(({ node_id, stack, spec, observed }): NodeStackView[] => {
     const node = nodesById.get(node_id);
     const status = readStatus(observed?.status);
     // Nobody stopped a revoked node's stacks.
@@ -78,13 +78,13 @@ export async function nodeStackViews(hub: Hub, nodes: readonly NodeView[], filte
         stack,
         online: node.state === "online",
         seen_at: node.seen_at,
-        action: assignment?.action ?? null,
-        desired_sha: assignment?.sha ?? null,
-        generation: assignment?.generation ?? null,
+        action: spec?.action ?? null,
+        desired_sha: spec?.sha ?? null,
+        generation: spec?.generation ?? null,
         frozen: frozenKeys.has(`${node.env_id}/${stack}`),
         ...statusView({
           node: node.state,
-          spec: assignment,
+          spec: spec,
           status,
           releasedAt: observed?.released_generation ?? null,
         }),

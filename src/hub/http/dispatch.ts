@@ -11,10 +11,6 @@ import { type HubRequest, Reply, type Route } from "./route.ts";
 
 type Params = Readonly<Record<string, string>>;
 
-export function routesOf(hub: Pick<Hub, "areas">): Route[] {
-  return hub.areas.flatMap((area) => area.routes);
-}
-
 export function noSuchRoute(method: string): Reply {
   const remedy = "Check the hub's URL, and that it runs the same version of tugd.";
   return errorReply(new Failure("NOT_FOUND", `The hub has no such ${method} route.`, { remedy }));
@@ -30,7 +26,7 @@ export async function invoke(hub: Hub, route: Route, params: Params, request: Hu
 async function answer(hub: Hub, route: Route, params: Params, request: HubRequest): Promise<Reply> {
   try {
     const caller = await admit(hub, route, params, request);
-    for (const area of hub.areas) if (area.guard) await area.guard(hub, route, caller);
+    await hub.guard(route, caller);
     checkParams(params);
     const query = route.query && parseInput(route.query, queryOf(request.url), "query");
     const rawBody = route.body ? await readText(request, route.maxBodyBytes ?? hub.settings.limits.body_bytes) : "";

@@ -5,7 +5,7 @@ import { Server as TlsServer } from "node:tls";
 import Fastify, { type FastifyReply } from "fastify";
 import { errnoOf, Failure, messageOf } from "../../core/failure.ts";
 import type { Hub } from "../hub.ts";
-import { errorReply, invoke, noSuchRoute, routesOf } from "./dispatch.ts";
+import { errorReply, invoke, noSuchRoute } from "./dispatch.ts";
 import type { HubRequest, Reply } from "./route.ts";
 
 export interface ListenOptions {
@@ -56,7 +56,7 @@ export async function serve(hub: Hub, { host, port, tls, behindProxy }: ListenOp
   app.addContentTypeParser("*", (_request, _payload, done) => done(null));
   app.setNotFoundHandler((request, reply) => send(reply, noSuchRoute(request.method)));
   app.setErrorHandler((error, _, reply) => send(reply, malformed(error)));
-  for (const route of routesOf(hub)) {
+  for (const route of hub.routes) {
     app.route({
       method: route.method,
       url: route.path,

@@ -15,9 +15,9 @@ export function renderKit(join: Join, agentSha256: string): string {
     agent_sha256: agentSha256,
     endpoint_listen: join.placement ? listenStream(join.placement.listen) : "",
   };
-  const assignments = Object.entries(values).map(([name, value]) => `${name}=${shellQuoted(value)}\n`);
+  const specs = Object.entries(values).map(([name, value]) => `${name}=${shellQuoted(value)}\n`);
   // A shell runs nothing of a group until it has read the closing brace, so a cut-off download does nothing.
-  return `#!/bin/sh\n{\n${assignments.join("")}\n${steps}}\n`;
+  return `#!/bin/sh\n{\n${specs.join("")}\n${steps}}\n`;
 }
 
 /** systemd takes an IP address with a port, or a port alone, but no host name. */

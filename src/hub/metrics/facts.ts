@@ -3,7 +3,7 @@ import { inScope, type OperatorCaller } from "../auth/caller.ts";
 import { fleetSnapshot, type NodeCells } from "../fleet/grid.ts";
 import type { Hub } from "../hub.ts";
 import type { Reservation } from "../placement/rules/state.ts";
-import { readLedger } from "../placement/stored-state.ts";
+import { readPlacement } from "../placement/stored-state.ts";
 import { summaryOf } from "../rollouts/status.ts";
 
 export interface EnvFacts {
@@ -32,10 +32,10 @@ export async function readFacts(hub: Hub, caller: OperatorCaller): Promise<Facts
   const envs: EnvFacts[] = [];
   for (const { env_id: env } of await hub.db.selectFrom("environments").select("env_id").orderBy("env_id").execute()) {
     if (!inScope(caller, env)) continue;
-    const ledger = await readLedger(hub.db, env).catch((error: unknown) => {
+    const stored = await readPlacement(hub.db, env).catch((error: unknown) => {
       if (!isFailure(error, "AUTHORITY_DAMAGED")) throw error;
     });
-    const reservations = ledger?.reservations.filter(({ service }) => inScope(caller, env, service));
+    const reservations = stored?.reservations.filter(({ service }) => inScope(caller, env, service));
     envs.push({ env, nodes: fleet.filter(({ node }) => node.env_id === env), reservations });
   }
   const stacks = (await readStacks(hub)).filter(({ env, stack }) => inScope(caller, env, stack));

@@ -3,10 +3,14 @@ import { Failure } from "../../core/failure.ts";
 import { type Join, joinSchema } from "../../protocol/join.ts";
 import type { AddNodeRequest } from "../../protocol/operator.ts";
 import type { Hub } from "../hub.ts";
+import { addMember } from "../placement/members.ts";
+import { revokeMember } from "../placement/module.ts";
 import { reconcileNode, reconcileRevoked } from "../reconcile/nodes.ts";
-import { envLock, findNode, requireEnv, requireNode } from "../stacks/lookup.ts";
+import { endEnrolment, issueGrant } from "../secrets/credentials/enrolments.ts";
+import { vaultForNodes } from "../secrets/module.ts";
 import type { NodeRow } from "../stacks/tables.ts";
 import { topics } from "../store/bus.ts";
+import { envLock, findNode, requireEnv, requireNode } from "../store/lookup.ts";
 import type { Tx } from "../store/transaction.ts";
 
 const TABLES_OF_NODE = [
@@ -51,8 +55,10 @@ export async function addNode(hub: Hub, tx: Tx, envId: string, request: AddNodeR
     production: env.production === 1,
     insecure_http: insecureHttp || undefined,
     hub: { url, ca },
+    ...(await addMember(hub, tx, node, request.placement)),
+    grant: await issueGrant(hub, tx, node_id, envId),
+    vault: vaultForNodes(hub),
   };
-  for (const area of hub.areas) Object.assign(join, await area.onNodeAdded?.(hub, tx, node, request, actor));
   await reconcileNode(tx, node, isLive ? JSON.parse(kept.labels) : undefined, actor);
   return joinSchema.parse(join);
 }
@@ -89,12 +95,13 @@ export async function labelNode(
 }
 
 /** Ends a node's access and its specs. What it runs goes on running: the hub can no longer tell it anything. */
-export async function revokeNode(hub: Hub, tx: Tx, nodeId: string, actor: string): Promise<void> {
+export async function revokeNode(tx: Tx, nodeId: string, actor: string): Promise<void> {
   await tx.lock(envLock((await requireNode(tx.db, nodeId)).env_id));
   const node = await requireNode(tx.db, nodeId);
   if (node.revoked_at !== null) return;
   await tx.db.updateTable("nodes").set({ revoked_at: tx.now }).where("node_id", "=", nodeId).execute();
-  for (const area of hub.areas) await area.onNodeRevoked?.(hub, tx, node, actor);
+  await revokeMember(tx, node);
+  await endEnrolment(tx, nodeId);
   await reconcileRevoked(tx, node, actor);
   tx.event({ actor, envId: node.env_id, nodeId, kind: "node.revoked", detail: "Revoked." });
   tx.wake(topics.node(nodeId));

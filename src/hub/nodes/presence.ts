@@ -2,13 +2,13 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { formatAge } from "../../core/duration.ts";
 import { CLOCK_SLACK_MS } from "../../platform/clock.ts";
 import { type Hub, perHub } from "../hub.ts";
-import type { NodeRow, TenancyTables } from "../stacks/tables.ts";
+import type { NodeRow, NodeTables } from "../stacks/tables.ts";
 import { batches } from "../store/batches.ts";
 import { topics } from "../store/bus.ts";
 import { unrecordedBecause, writeGrouped } from "../store/group-commit.ts";
 import type { Db } from "../store/transaction.ts";
 
-type Sighting = TenancyTables["presence"];
+type Seen = NodeTables["presence"];
 
 const PRESENCE_FLUSH_MS = 5000;
 /** What `offline_after_s` already allows for. */
@@ -19,7 +19,7 @@ const AWAY_AFTER_MS = 60_000;
 const PRESENCE_LOCK = "presence";
 
 /** Not yet written. A crash loses a few seconds of these, and nothing else. */
-const unwrittenOf = perHub(() => new Map<string, Sighting>());
+const unwrittenOf = perHub(() => new Map<string, Seen>());
 
 export function noteSeen(hub: Hub, nodeId: string, freeBytes: number | null | undefined): void {
   const free_bytes =
@@ -58,7 +58,7 @@ export async function flushPresence(hub: Hub): Promise<void> {
           .doUpdateSet((eb) => ({ seen_at: eb.ref("excluded.seen_at"), free_bytes: eb.ref("excluded.free_bytes") })),
       )
       .execute();
-    for (const sighting of batch) if (unwritten.get(sighting.node_id) === sighting) unwritten.delete(sighting.node_id);
+    for (const seen of batch) if (unwritten.get(seen.node_id) === seen) unwritten.delete(seen.node_id);
     await nextTurn();
   }
 }

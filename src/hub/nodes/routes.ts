@@ -1,13 +1,16 @@
 import { Failure } from "../../core/failure.ts";
-import { encodeJoin } from "../../protocol/join.ts";
 import { labelNodeSchema } from "../../protocol/operator.ts";
 import { fleetApi } from "../../protocol/routes/fleet.ts";
+import { placementApi } from "../../protocol/routes/placement.ts";
 import { inScope, nodeFilter, requireScope } from "../auth/caller.ts";
 import { parseInput } from "../http/input.ts";
-import { type Route, route } from "../http/route.ts";
-import { installLine } from "../install/kit.ts";
-import { envLock, findNode, requireNode } from "../stacks/lookup.ts";
-import { addNode, labelNode, revokeNode } from "./nodes.ts";
+import { route } from "../http/route.ts";
+import type { Module } from "../hub.ts";
+import { fenceNode } from "../placement/fence.ts";
+import { DEFAULT_ENV } from "../placement/settings.ts";
+import { envLock, findNode, requireNode } from "../store/lookup.ts";
+import { labelNode, revokeNode } from "./nodes.ts";
+import { flushPresence, watchPresence } from "./presence.ts";
 
 const addEnv = route(fleetApi.addEnv, ({ hub, actor, body: { env_id, production } }) =>
   hub.write(envLock(env_id), async (tx) => {
@@ -47,12 +50,6 @@ const listEnvs = route(fleetApi.listEnvs, async ({ hub, caller }) => {
   };
 });
 
-const add = route(fleetApi.addNode, async ({ hub, caller, actor, params, body }) => {
-  requireScope(caller, (await findNode(hub.db, body.node_id))?.env_id);
-  const join = await hub.write([], (tx) => addNode(hub, tx, params.env, body, actor));
-  return { node_id: join.node_id, env_id: join.env_id, join: encodeJoin(join), install: installLine(join) };
-});
-
 const label = route(fleetApi.labelNode, async ({ hub, caller, actor, params, body }) => {
   const { env_id } = await requireNode(hub.db, params.node);
   requireScope(caller, env_id);
@@ -68,7 +65,17 @@ const label = route(fleetApi.labelNode, async ({ hub, caller, actor, params, bod
 
 const revoke = route(fleetApi.revokeNode, async ({ hub, caller, actor, params }) => {
   requireScope(caller, (await requireNode(hub.db, params.node)).env_id);
-  await hub.write([], (tx) => revokeNode(hub, tx, params.node, actor));
+  await hub.write([], (tx) => revokeNode(tx, params.node, actor));
 });
 
-export const nodeRoutes: readonly Route[] = [addEnv, listEnvs, add, label, revoke];
+const fence = route(placementApi.fence, async ({ hub, caller, actor, params, query, body }) => {
+  const envId = query.env ?? (await findNode(hub.db, params.node))?.env_id ?? DEFAULT_ENV;
+  requireScope(caller, envId);
+  return fenceNode(hub, { envId, actor }, params.node, body, (tx) => revokeNode(tx, params.node, actor));
+});
+
+export const nodesModule: Module = {
+  routes: [addEnv, listEnvs, label, revoke, fence],
+  start: async (hub) => watchPresence(hub),
+  stop: flushPresence,
+};

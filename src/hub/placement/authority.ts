@@ -7,48 +7,48 @@ import type { Hub } from "../hub.ts";
 import type { Tx } from "../store/transaction.ts";
 import { refuseReplanningData } from "./data.ts";
 import { inspect } from "./inspect.ts";
-import { ordersOf, reportsOf } from "./reports.ts";
+import { reportsOf, startsOf } from "./reports.ts";
 import { type Evidence, probeKey } from "./rules/probes.ts";
 import { reserve, vetReservation } from "./rules/reserve.ts";
 import { save, vetSave } from "./rules/save.ts";
-import { type Ledger, type Probe, withMove } from "./rules/state.ts";
+import { type PlacementState, type Probe, withMove } from "./rules/state.ts";
 import { coordinatorUrl } from "./settings.ts";
-import { changeLedger, readLedger } from "./stored-state.ts";
+import { changePlacement, readPlacement } from "./stored-state.ts";
 
 const ATTEMPTS = 4;
 
-/** A change of the ledger that rests on what nodes say. */
+/** A change of the placement state that rests on what nodes say. */
 export interface Decision {
   /** Refuses what needs no node, and gives the questions. */
-  vet(ledger: Ledger): Probe[];
+  vet(stored: PlacementState): Probe[];
   /** Everything whose change would make the answers stale. */
-  basis(ledger: Ledger): string;
-  decide(ledger: Ledger, evidence: Evidence, tx: Tx): Ledger | Promise<Ledger>;
+  basis(stored: PlacementState): string;
+  decide(stored: PlacementState, evidence: Evidence, tx: Tx): PlacementState | Promise<PlacementState>;
 }
 
 /**
- * Inspects with no lock held, then decides under the lock if the ledger still has the same basis and asks for
+ * Inspects with no lock held, then decides under the lock if the placement state still has the same basis and asks for
  * no other answers. Otherwise it inspects again, so a reservation and a save cannot slip past each other.
  */
-export async function decide(hub: Hub, envId: string, decision: Decision, actor?: string): Promise<Ledger> {
+export async function decide(hub: Hub, envId: string, decision: Decision, actor?: string): Promise<PlacementState> {
   for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
-    const seen = await readLedger(hub.db, envId);
+    const seen = await readPlacement(hub.db, envId);
     const answers = new Map((await inspect(hub, envId, decision.vet(seen))).map((one) => [probeKey(one), one]));
     let decided = false;
-    const after = await changeLedger(
+    const after = await changePlacement(
       hub,
       envId,
-      async (ledger, tx) => {
-        const probes = decision.vet(ledger);
-        const sightings = probes.flatMap((probe) => answers.get(probeKey(probe)) ?? []);
-        const current = sightings.length === probes.length && decision.basis(ledger) === decision.basis(seen);
+      async (stored, tx) => {
+        const probes = decision.vet(stored);
+        const probeResults = probes.flatMap((probe) => answers.get(probeKey(probe)) ?? []);
+        const current = probeResults.length === probes.length && decision.basis(stored) === decision.basis(seen);
         decided = current || probes.length === 0;
-        if (!decided) return ledger;
+        if (!decided) return stored;
         const stacks = [...new Set(probes.map(({ service }) => service))];
         // Once a stack is placed, its orders go to its instances only.
-        const unplaced = stacks.filter((stack) => !ownersOf(ledger.plan, stack));
-        const reports = [...(await reportsOf(tx.db, envId, stacks)), ...(await ordersOf(tx.db, envId, unplaced))];
-        return decision.decide(ledger, { coordinatorUrl: coordinatorUrl(hub, envId), sightings, reports }, tx);
+        const unplaced = stacks.filter((stack) => !ownersOf(stored.plan, stack));
+        const reports = [...(await reportsOf(tx.db, envId, stacks)), ...(await startsOf(tx.db, envId, unplaced))];
+        return decision.decide(stored, { coordinatorUrl: coordinatorUrl(hub, envId), probeResults, reports }, tx);
       },
       actor,
     );
@@ -61,17 +61,17 @@ export async function decide(hub: Hub, envId: string, decision: Decision, actor?
 export async function activate(hub: Hub, envId: string, request: ActivateRequest): Promise<string> {
   const token = randomUUID();
   await decide(hub, envId, {
-    vet: (ledger) => vetReservation(ledger, request),
+    vet: (stored) => vetReservation(stored, request),
     basis: ({ plan }) => String(plan.revision),
-    decide: (ledger, evidence) => reserve(ledger, request, evidence, token, hub.clock.now()),
+    decide: (stored, evidence) => reserve(stored, request, evidence, token, hub.clock.now()),
   });
   return token;
 }
 
 export interface Saving {
   readonly actor: string;
-  /** Gives the plan, and refuses if the ledger no longer calls for it. */
-  plan(ledger: Ledger): Plan;
+  /** Gives the plan, and refuses if the placement state no longer calls for it. */
+  plan(stored: PlacementState): Plan;
   /** The stack whose move this save ends. */
   readonly moved?: string;
   /** Stacks may change nodes although their data does not. A move has settled that as it began. */
@@ -79,17 +79,17 @@ export interface Saving {
 }
 
 export async function savePlan(hub: Hub, envId: string, { actor, plan, moved, withoutData }: Saving): Promise<Plan> {
-  const settled = (ledger: Ledger): Ledger => (moved ? withMove(ledger, moved, undefined) : ledger);
+  const settled = (stored: PlacementState): PlacementState => (moved ? withMove(stored, moved, undefined) : stored);
   const saved = await decide(
     hub,
     envId,
     {
-      vet: (ledger) => vetSave(settled(ledger), plan(ledger)),
+      vet: (stored) => vetSave(settled(stored), plan(stored)),
       // Any reservation since may have started a stack that a node had called stopped.
-      basis: (ledger) => `${ledger.plan.revision} ${ledger.granted}`,
-      async decide(ledger, evidence, tx) {
-        const after = save(settled(ledger), plan(ledger), evidence);
-        if (!moved && !withoutData) await refuseReplanningData(tx.db, envId, ledger.plan, after.plan, evidence);
+      basis: (stored) => `${stored.plan.revision} ${stored.granted}`,
+      async decide(stored, evidence, tx) {
+        const after = save(settled(stored), plan(stored), evidence);
+        if (!moved && !withoutData) await refuseReplanningData(tx.db, envId, stored.plan, after.plan, evidence);
         const detail = `Saved revision ${after.plan.revision} of the plan${moved ? `, which moves ${moved}` : ""}.`;
         tx.event({ actor, kind: "plan.saved", envId, stack: moved ?? null, detail });
         return after;

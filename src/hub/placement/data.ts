@@ -4,7 +4,7 @@ import { Failure } from "../../core/failure.ts";
 import { someOf } from "../../core/text.ts";
 import { ownersOf } from "../../protocol/placement/ownership.ts";
 import type { Plan } from "../../protocol/placement/plan.ts";
-import { readStatus } from "../checkin/status.ts";
+import { readStatus } from "../status/status.ts";
 import type { Db } from "../store/transaction.ts";
 import type { Evidence } from "./rules/probes.ts";
 import type { Move } from "./rules/state.ts";
@@ -40,7 +40,7 @@ async function placesOf(
   db: Db,
   envId: string,
   { service: stack, from }: Leaving,
-  { sightings }: Evidence,
+  { probeResults }: Evidence,
 ): Promise<string[] | undefined> {
   const row = await db
     .selectFrom("node_stacks")
@@ -48,7 +48,7 @@ async function placesOf(
     .where((eb) => eb.and({ env_id: envId, node_id: from, stack }))
     .executeTakeFirst();
   const status = readStatus(row?.status);
-  const answer = sightings.find(({ node, service }) => node === from && service === stack);
+  const answer = probeResults.find(({ node, service }) => node === from && service === stack);
   const data =
     (answer && "state" in answer ? answer.state.data : undefined) ??
     status.data ??

@@ -5,7 +5,7 @@ import { reconcile } from "../reconcile/reconcile.ts";
 import { editTargets, follower, type Placement, type Target, withoutAdmitted, withTarget } from "../reconcile/spec.ts";
 import { nextGeneration, openStack, type Stack } from "../reconcile/stack.ts";
 import type { Tx } from "../store/transaction.ts";
-import { type Ledger, moveOf } from "./rules/state.ts";
+import { moveOf, type PlacementState } from "./rules/state.ts";
 
 export interface Doer {
   readonly envId: string;
@@ -13,13 +13,18 @@ export interface Doer {
 }
 
 /** Nothing, for a stack that is not placed. */
-export function placementIn(ledger: Ledger, stack: string): Placement | undefined {
-  const owners = ownersOf(ledger.plan, stack);
-  const move = moveOf(ledger, stack);
+export function placementIn(stored: PlacementState, stack: string): Placement | undefined {
+  const owners = ownersOf(stored.plan, stack);
+  const move = moveOf(stored, stack);
   return owners && { owners, move: move && { from: move.from, to: move.to, draining: move.phase === "draining" } };
 }
 
-export async function followPlan(tx: Tx, { envId, actor }: Doer, before: Ledger, after: Ledger): Promise<void> {
+export async function followPlan(
+  tx: Tx,
+  { envId, actor }: Doer,
+  before: PlacementState,
+  after: PlacementState,
+): Promise<void> {
   if (after.plan === before.plan && after.moves === before.moves) return;
   for (const name of Object.keys({ ...before.plan.deployments, ...after.plan.deployments })) {
     const placement = placementIn(after, name);

@@ -6,15 +6,15 @@ import { deploymentStateSchema } from "../../protocol/placement/authority.ts";
 import type { Hub } from "../hub.ts";
 import { batches } from "../store/batches.ts";
 import { askOverPolls } from "./questions.ts";
-import type { Probe, Sighting } from "./rules/state.ts";
+import type { Probe, ProbeResult } from "./rules/state.ts";
 import { httpOf, inspectTimeoutMs } from "./settings.ts";
 
 const NODE: Server = { name: "endpoint", unreachable: "PLACEMENT_UNAVAILABLE", insecureHttp: true };
 const QUESTIONS_AT_ONCE_PER_NODE = 8;
 const MAX_ANSWER_BYTES = 1024 * 1024;
 
-/** Asks every node at once, and gives one sighting for each probe. Never call it inside a transaction. */
-export async function inspect(hub: Hub, envId: string, probes: readonly Probe[]): Promise<Sighting[]> {
+/** Asks every node at once, and gives one result for each probe. Never call it inside a transaction. */
+export async function inspect(hub: Hub, envId: string, probes: readonly Probe[]): Promise<ProbeResult[]> {
   if (probes.length === 0) return [];
   const bearersOf = await bearers(hub, envId);
   const byAddress = new Map<string, Probe[]>();
@@ -38,19 +38,19 @@ async function bearers(hub: Hub, envId: string): Promise<Bearers> {
 }
 
 /** A node that fails once is not waited for again. */
-async function askNode(hub: Hub, probes: readonly Probe[], bearersOf: Bearers): Promise<Sighting[]> {
-  const sightings: Sighting[] = [];
+async function askNode(hub: Hub, probes: readonly Probe[], bearersOf: Bearers): Promise<ProbeResult[]> {
+  const probeResults: ProbeResult[] = [];
   for (const batch of batches(probes, QUESTIONS_AT_ONCE_PER_NODE)) {
-    const failed = sightings.find((sighting) => "problem" in sighting);
+    const failed = probeResults.find((probeResult) => "problem" in probeResult);
     const asking = batch.map((probe) =>
       failed ? { ...probe, problem: failed.problem } : ask(hub, probe, bearersOf(probe.node)),
     );
-    sightings.push(...(await Promise.all(asking)));
+    probeResults.push(...(await Promise.all(asking)));
   }
-  return sightings;
+  return probeResults;
 }
 
-async function ask(hub: Hub, probe: Probe, [bearer, ...others]: string[]): Promise<Sighting> {
+async function ask(hub: Hub, probe: Probe, [bearer, ...others]: string[]): Promise<ProbeResult> {
   try {
     const reply = await exchange(httpOf(hub), {
       server: NODE,

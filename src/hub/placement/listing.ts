@@ -16,7 +16,7 @@ import { lacksProtocol, objectionsTo, refuseAny } from "./rules/probes.ts";
 import { mark } from "./rules/revival.ts";
 import { register } from "./rules/save.ts";
 import { coordinatorUrl } from "./settings.ts";
-import { changeLedger, readLedger } from "./stored-state.ts";
+import { changePlacement, readPlacement } from "./stored-state.ts";
 
 /** Any name shows whether a node answers. */
 const TRIAL_SERVICE = "tugd";
@@ -43,8 +43,8 @@ export async function waitingMember(hub: Hub, nodeId: string): Promise<Member | 
 
 /** Lists the member if it answers, and refuses if it does not. */
 export async function listMember(hub: Hub, { node_id: node, env_id: envId, address }: Member): Promise<void> {
-  const sightings = await inspect(hub, envId, [{ service: TRIAL_SERVICE, node, address }]);
-  const silent = sightings.find((sighting) => "problem" in sighting);
+  const probeResults = await inspect(hub, envId, [{ service: TRIAL_SERVICE, node, address }]);
+  const silent = probeResults.find((probeResult) => "problem" in probeResult);
   if (silent) {
     throw passingRefusal(
       `Node ${node} is not in the plan yet, for it does not answer ${address ? `at ${address}` : "over a long poll"}: ${silent.problem}.`,
@@ -53,8 +53,8 @@ export async function listMember(hub: Hub, { node_id: node, env_id: envId, addre
         : "Run `tugd agent` there; a node on the timer must be added with --address.",
     );
   }
-  refuseAny(objectionsTo({ sightings, reports: [], coordinatorUrl: coordinatorUrl(hub, envId) }, lacksProtocol));
-  const planned = own((await readLedger(hub.db, envId)).plan.nodes, node);
+  refuseAny(objectionsTo({ probeResults, reports: [], coordinatorUrl: coordinatorUrl(hub, envId) }, lacksProtocol));
+  const planned = own((await readPlacement(hub.db, envId)).plan.nodes, node);
   // Another host may answer at a new address, so that change has to pass as any save does.
   if (planned !== undefined && planned !== address) {
     await savePlan(hub, envId, {
@@ -62,16 +62,16 @@ export async function listMember(hub: Hub, { node_id: node, env_id: envId, addre
       plan: ({ plan }) => ({ ...plan, nodes: { ...plan.nodes, [node]: address } }),
     });
   }
-  await changeLedger(hub, envId, async (ledger, tx) => {
+  await changePlacement(hub, envId, async (stored, tx) => {
     const waiting = tx.db.updateTable("placement_nodes").where("node_id", "=", node).where("listed", "=", 0);
     // It may have been added again meanwhile, at an address that has not answered.
-    if ((await findMember(tx.db, node))?.address !== address) return ledger;
+    if ((await findMember(tx.db, node))?.address !== address) return stored;
     const { numUpdatedRows } = await waiting.set({ listed: 1 }).executeTakeFirst();
-    if (numUpdatedRows === 0n || isRegistered(ledger.plan, node)) return ledger;
+    if (numUpdatedRows === 0n || isRegistered(stored.plan, node)) return stored;
     tx.event({ actor: "hub", kind: "node.listed", envId, nodeId: node, detail: "Listed it in the plan." });
     // It started these before it held to the plan. Those that are placed later are marked at a save or a fence.
-    const placed = (await reportsBy(tx.db, envId, node)).filter(({ service }) => ownersOf(ledger.plan, service));
-    return mark(register(ledger, node, address), placed);
+    const placed = (await reportsBy(tx.db, envId, node)).filter(({ service }) => ownersOf(stored.plan, service));
+    return mark(register(stored, node, address), placed);
   });
 }
 

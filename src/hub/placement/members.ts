@@ -11,11 +11,11 @@ import { inspectionToken, sameToken } from "../../protocol/placement/tokens.ts";
 import type { PlacementCaller } from "../auth/caller.ts";
 import type { HubRequest } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
-import { envLock } from "../stacks/lookup.ts";
 import type { NodeRow } from "../stacks/tables.ts";
+import { envLock } from "../store/lookup.ts";
 import type { Db, Tx } from "../store/transaction.ts";
 import { coordinatorUrl } from "./settings.ts";
-import { placementTopics, readLedger } from "./stored-state.ts";
+import { placementTopics, readPlacement } from "./stored-state.ts";
 import type { PlacementTables } from "./tables.ts";
 
 // Members are the nodes that were added with `--placement`, each with a token of its own.
@@ -38,7 +38,7 @@ export async function addMember(
 ): Promise<Pick<Join, "placement"> | undefined> {
   const earlier = await findMember(tx.db, node_id);
   if (!request && !earlier) return undefined;
-  const planned = own((await readLedger(tx.db, env_id)).plan.nodes, node_id);
+  const planned = own((await readPlacement(tx.db, env_id)).plan.nodes, node_id);
   const known = earlier?.listed && planned !== undefined ? planned : (earlier?.address ?? null);
   const address = request ? request.address : known;
   checkMember(node_id, address);
@@ -110,7 +110,7 @@ export async function authenticateMember(
 function bindHost(hub: Hub, { node_id: node, env_id: envId }: Member, hostId: string): Promise<void> {
   return hub.write(envLock(envId), async (tx) => {
     const bound = (await findMember(tx.db, node))?.host_id ?? hostId;
-    const [stack] = bound === hostId ? [] : stacksOf((await readLedger(tx.db, envId)).plan, node);
+    const [stack] = bound === hostId ? [] : stacksOf((await readPlacement(tx.db, envId)).plan, node);
     if (stack) {
       throw new Failure(
         "PLACEMENT_REFUSED",

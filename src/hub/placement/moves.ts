@@ -2,54 +2,54 @@ import { isFailure } from "../../core/failure.ts";
 import type { ActivateRequest, MoveProgress, MoveRequest } from "../../protocol/placement/authority.ts";
 import { isOwner } from "../../protocol/placement/ownership.ts";
 import { passingRefusal, refusal } from "../../protocol/placement/refusals.ts";
-import { type AttemptRecord, attemptAt, readStatus, type StatusRecord } from "../checkin/status.ts";
 import type { Hub } from "../hub.ts";
 import { revisionToCarry } from "../reconcile/nodes.ts";
 import { openStack } from "../reconcile/stack.ts";
-import { findNode } from "../stacks/lookup.ts";
 import type { NodeRow } from "../stacks/tables.ts";
+import { type AttemptRecord, attemptAt, readStatus, type StatusRecord } from "../status/status.ts";
+import { findNode } from "../store/lookup.ts";
 import type { Db, Tx } from "../store/transaction.ts";
 import { decide, savePlan } from "./authority.ts";
 import { refuseMovingData } from "./data.ts";
 import type { Doer } from "./follow.ts";
 import { movedPlan, planMove, rehearse, vetRehearsal } from "./rules/move.ts";
-import { isFenced, type Ledger, type Move, moveOf, withMove } from "./rules/state.ts";
-import { changeLedger, currentLedger, readLedger, updateLedger } from "./stored-state.ts";
+import { isFenced, type Move, moveOf, type PlacementState, withMove } from "./rules/state.ts";
+import { changePlacement, currentPlacement, readPlacement, updatePlacement } from "./stored-state.ts";
 
-// A move lives in the ledger and every hub drives it, so neither the operator's terminal nor one hub has to last.
+// A move lives in the placement state and every hub drives it, so neither the operator's terminal nor one hub has to last.
 
 /** Asking again for a move that is under way, or done, changes nothing. */
 export async function beginMove(hub: Hub, doer: Doer, request: MoveRequest): Promise<void> {
   const { service, to } = request;
-  const wanted = (ledger: Ledger): Move | undefined => {
-    const open = moveOf(ledger, service);
+  const wanted = (stored: PlacementState): Move | undefined => {
+    const open = moveOf(stored, service);
     if (open && open.to !== to) {
       throw refusal(
         `${service} is being moved to node ${open.to}.`,
         `Run \`tugd placement move ${service} --cancel\`.`,
       );
     }
-    const done = isOwner(ledger.plan, service, to) && !isOwner(ledger.plan, service, request.from ?? "");
-    return open || done ? undefined : planMove(ledger, request);
+    const done = isOwner(stored.plan, service, to) && !isOwner(stored.plan, service, request.from ?? "");
+    return open || done ? undefined : planMove(stored, request);
   };
   await decide(
     hub,
     doer.envId,
     {
-      vet(ledger) {
-        const move = wanted(ledger);
-        return move ? vetRehearsal(ledger, move) : [];
+      vet(stored) {
+        const move = wanted(stored);
+        return move ? vetRehearsal(stored, move) : [];
       },
       basis: ({ plan }) => String(plan.revision),
-      async decide(ledger, evidence, tx) {
-        const move = wanted(ledger);
-        if (!move) return ledger;
+      async decide(stored, evidence, tx) {
+        const move = wanted(stored);
+        if (!move) return stored;
         const node = await findNode(tx.db, to);
         // Its endpoint still answers, but it could be given no spec and no reservation.
         if (node?.env_id === doer.envId && node.revoked_at !== null) {
           throw refusal(`Node ${to} is revoked.`, `Enrol it with \`tugd node add ${to} --placement\`.`);
         }
-        rehearse(ledger, move, evidence);
+        rehearse(stored, move, evidence);
         if (!request.without_data) await refuseMovingData(tx.db, doer.envId, move, evidence);
         const stack = await openStack(tx, doer.envId, service, [move.from]);
         const pulling = node?.env_id === doer.envId && (await revisionToCarry(tx, stack, [move.from]));
@@ -59,7 +59,7 @@ export async function beginMove(hub: Hub, doer: Doer, request: MoveRequest): Pro
           stack: service,
           detail: `Moving from node ${move.from} to ${to}${request.without_data ? ", without its data" : ""}.`,
         });
-        return withMove(ledger, service, { ...move, phase: pulling ? "pulling" : "draining" });
+        return withMove(stored, service, { ...move, phase: pulling ? "pulling" : "draining" });
       },
     },
     doer.actor,
@@ -68,27 +68,31 @@ export async function beginMove(hub: Hub, doer: Doer, request: MoveRequest): Pro
 
 /** A node asks for its reservation only when it has verified, rendered and pulled. */
 export async function notePulled(hub: Hub, envId: string, request: ActivateRequest): Promise<void> {
-  const move = moveOf(await currentLedger(hub, envId), request.service);
+  const move = moveOf(await currentPlacement(hub, envId), request.service);
   if (move?.phase !== "pulling" || move.to !== request.node || typeof request.stop_revision === "number") return;
-  await changeLedger(hub, envId, (ledger) => amend(ledger, move, { phase: "pulled", note: "" }));
+  await changePlacement(hub, envId, (stored) => amend(stored, move, { phase: "pulled", note: "" }));
 }
 
 /** An agent that does not prefetch can pull only once it is an instance, so its moves do not wait for that. */
-export async function skipPulls(hub: Hub, { moves }: Ledger, { node_id: node, env_id: envId }: NodeRow): Promise<void> {
+export async function skipPulls(
+  hub: Hub,
+  { moves }: PlacementState,
+  { node_id: node, env_id: envId }: NodeRow,
+): Promise<void> {
   for (const { service, to, phase } of moves) {
     if (to === node && phase === "pulling") await notePulled(hub, envId, { service, node });
   }
 }
 
 export async function cancelMove(hub: Hub, doer: Doer, service: string): Promise<void> {
-  await changeLedger(
+  await changePlacement(
     hub,
     doer.envId,
-    (ledger, tx) => {
-      const move = ledger.moves.find((other) => other.service === service);
+    (stored, tx) => {
+      const move = stored.moves.find((other) => other.service === service);
       if (!move) throw refusal(`${service} is not being moved.`, "`tugd placement status` lists the moves.");
       if (move.phase !== "failed") announceEnd(tx, doer, move, "It was cancelled.");
-      return withMove(ledger, service, undefined);
+      return withMove(stored, service, undefined);
     },
     doer.actor,
   );
@@ -102,10 +106,10 @@ export async function driveMoves(hub: Hub): Promise<"idle" | undefined> {
   const moving = await hub.db.selectFrom("placement_ledgers").select("env_id").where("moving", "=", 1).execute();
   await Promise.all(
     moving.map(async ({ env_id: envId }) => {
-      const ledger = await readLedger(hub.db, envId);
+      const stored = await readPlacement(hub.db, envId);
       const doer = { envId, actor: "hub" };
-      for (const move of ledger.moves.filter(({ phase }) => phase !== "failed")) {
-        if (isFenced(ledger, move.to)) await abandon(hub, doer, move, `Node ${move.to} was fenced.`);
+      for (const move of stored.moves.filter(({ phase }) => phase !== "failed")) {
+        if (isFenced(stored, move.to)) await abandon(hub, doer, move, `Node ${move.to} was fenced.`);
         else await drive(hub, doer, move);
       }
     }),
@@ -121,7 +125,7 @@ async function drive(hub: Hub, doer: Doer, move: Move): Promise<void> {
   } catch (error) {
     if (!isFailure(error, "PLACEMENT_REFUSED", "PLACEMENT_BLOCKED")) throw error;
     const note = error.temporary ? error.detail : error.message;
-    if (note !== move.note) await changeLedger(hub, doer.envId, (ledger) => amend(ledger, move, { note }));
+    if (note !== move.note) await changePlacement(hub, doer.envId, (stored) => amend(stored, move, { note }));
   }
 }
 
@@ -133,34 +137,34 @@ async function watchPull(hub: Hub, doer: Doer, move: Move): Promise<void> {
 }
 
 async function abandon(hub: Hub, doer: Doer, move: Move, note: string): Promise<void> {
-  await changeLedger(hub, doer.envId, (ledger, tx) => fail(tx, doer, ledger, move, note));
+  await changePlacement(hub, doer.envId, (stored, tx) => fail(tx, doer, stored, move, note));
 }
 
-function fail(tx: Tx, doer: Doer, ledger: Ledger, move: Move, note: string): Ledger {
-  if (isCurrent(ledger, move)) announceEnd(tx, doer, move, note);
-  return amend(ledger, move, { phase: "failed", note });
+function fail(tx: Tx, doer: Doer, stored: PlacementState, move: Move, note: string): PlacementState {
+  if (isCurrent(stored, move)) announceEnd(tx, doer, move, note);
+  return amend(stored, move, { phase: "failed", note });
 }
 
 /** A revoked node can start nothing, so no stack is taken down for it. */
 export async function abandonMovesTo(tx: Tx, { node_id: node, env_id: envId }: NodeRow): Promise<void> {
-  await updateLedger(tx, envId, (before) => {
-    let ledger = before;
+  await updatePlacement(tx, envId, (before) => {
+    let stored = before;
     for (const move of before.moves.filter(({ to }) => to === node)) {
-      ledger = fail(tx, { envId, actor: "hub" }, ledger, move, `Node ${node} was revoked.`);
+      stored = fail(tx, { envId, actor: "hub" }, stored, move, `Node ${node} was revoked.`);
     }
-    return ledger;
+    return stored;
   });
 }
 
 async function beginDrain(hub: Hub, { envId, actor }: Doer, move: Move): Promise<void> {
   await decide(hub, envId, {
-    vet: (ledger) => vetRehearsal(ledger, current(ledger, move)),
+    vet: (stored) => vetRehearsal(stored, current(stored, move)),
     basis: ({ plan }) => String(plan.revision),
-    decide(ledger, evidence, tx) {
-      rehearse(ledger, move, evidence);
+    decide(stored, evidence, tx) {
+      rehearse(stored, move, evidence);
       const detail = `Taking it down on node ${move.from}, to start it on node ${move.to}.`;
       tx.event({ actor, envId, kind: "move.draining", stack: move.service, detail });
-      return amend(ledger, move, { phase: "draining", note: "" });
+      return amend(stored, move, { phase: "draining", note: "" });
     },
   });
 }
@@ -170,33 +174,33 @@ async function finish(hub: Hub, { envId, actor }: Doer, move: Move): Promise<voi
   await savePlan(hub, envId, {
     actor,
     moved: move.service,
-    plan: (ledger) => movedPlan(ledger.plan, current(ledger, move)),
+    plan: (stored) => movedPlan(stored.plan, current(stored, move)),
   });
 }
 
-function isCurrent(ledger: Ledger, { service, to, phase }: Move): boolean {
-  const open = moveOf(ledger, service);
+function isCurrent(stored: PlacementState, { service, to, phase }: Move): boolean {
+  const open = moveOf(stored, service);
   return open?.to === to && open.phase === phase;
 }
 
-function current(ledger: Ledger, move: Move): Move {
-  const open = moveOf(ledger, move.service);
-  if (open && isCurrent(ledger, move) && !isFenced(ledger, move.to)) return open;
+function current(stored: PlacementState, move: Move): Move {
+  const open = moveOf(stored, move.service);
+  if (open && isCurrent(stored, move) && !isFenced(stored, move.to)) return open;
   throw passingRefusal(`The move of ${move.service} has gone on or ended.`, "See `tugd placement status`.");
 }
 
-function amend(ledger: Ledger, move: Move, change: Partial<Move>): Ledger {
-  const open = moveOf(ledger, move.service);
-  return open && isCurrent(ledger, move) ? withMove(ledger, move.service, { ...open, ...change }) : ledger;
+function amend(stored: PlacementState, move: Move, change: Partial<Move>): PlacementState {
+  const open = moveOf(stored, move.service);
+  return open && isCurrent(stored, move) ? withMove(stored, move.service, { ...open, ...change }) : stored;
 }
 
 /** After the save, a move's progress is that of the new owner's deploy. */
 export async function moveProgress(hub: Hub, envId: string, service: string, to: string): Promise<MoveProgress> {
-  const ledger = await readLedger(hub.db, envId);
+  const stored = await readPlacement(hub.db, envId);
   const start = await startOn(hub.db, envId, service, to);
   const at = (phase: MoveProgress["phase"], detail: string): MoveProgress => ({ service, to, phase, detail });
-  if (!isOwner(ledger.plan, service, to)) {
-    const move = ledger.moves.find((other) => other.service === service && other.to === to);
+  if (!isOwner(stored.plan, service, to)) {
+    const move = stored.moves.find((other) => other.service === service && other.to === to);
     if (!move) return at("failed", "The move was cancelled.");
     return at(move.phase, move.phase === "pulling" ? (start?.waiting ?? "") : move.note);
   }
@@ -215,7 +219,7 @@ interface Start {
 /** How far a node has come with a stack that it is to run. */
 async function startOn(db: Db, env_id: string, stack: string, node: string): Promise<Start | undefined> {
   const row = await db
-    .selectFrom("assignments as a")
+    .selectFrom("node_specs as a")
     .leftJoin("node_stacks as o", (join) => join.onRef("o.node_id", "=", "a.node_id").onRef("o.stack", "=", "a.stack"))
     .select(["sha", "generation", "status"])
     .where((eb) => eb.and({ "a.env_id": env_id, "a.node_id": node, "a.stack": stack }))

@@ -11,18 +11,18 @@ import { answerPoll, noticesFor } from "./questions.ts";
 import { pin } from "./rules/revival.ts";
 import { release } from "./rules/state.ts";
 import { actsFor, coordinatorRoute, requireActsFor } from "./scope.ts";
-import { changeLedger, currentLedger, readLedger } from "./stored-state.ts";
+import { changePlacement, currentPlacement, readPlacement } from "./stored-state.ts";
 
 const list = coordinatorRoute(placementApi.list, async ({ hub, caller, envId, request }) => {
-  const ledger = await currentLedger(hub, envId);
+  const stored = await currentPlacement(hub, envId);
   const isOwn = await actsFor(hub, caller, envId);
   const asker = (caller.kind === "placement" && caller.nodeId) || request.headers[NODE_HEADER];
   return {
-    plan: ledger.plan,
-    activations: ledger.reservations.map(({ atMs: _, ...held }) =>
+    plan: stored.plan,
+    activations: stored.reservations.map(({ atMs: _, ...held }) =>
       isOwn(held.node) ? held : { ...held, token: null },
     ),
-    ...(asker && isOwn(asker) && { ...noticesFor(ledger, asker), granted: ledger.granted }),
+    ...(asker && isOwn(asker) && { ...noticesFor(stored, asker), granted: stored.granted }),
   };
 });
 
@@ -36,22 +36,22 @@ const reserve = coordinatorRoute(placementApi.activate, async ({ hub, caller, en
 /** A node's first tick enrols, checks in and asks to start, with no time in between for the hub to list it. */
 async function listIfWaiting(hub: Hub, envId: string, node: string): Promise<void> {
   const member = await waitingMember(hub, node);
-  if (member?.env_id !== envId || isRegistered((await readLedger(hub.db, envId)).plan, node)) return;
+  if (member?.env_id !== envId || isRegistered((await readPlacement(hub.db, envId)).plan, node)) return;
   await listMember(hub, member);
 }
 
 const giveBack = coordinatorRoute(placementApi.release, async ({ hub, caller, envId, params }) => {
-  const held = (await currentLedger(hub, envId)).reservations.find(({ token }) => token === params.token);
+  const held = (await currentPlacement(hub, envId)).reservations.find(({ token }) => token === params.token);
   if (held) {
     await requireActsFor(hub, caller, envId, held.node);
-    await changeLedger(hub, envId, (ledger) => release(ledger, held.token));
+    await changePlacement(hub, envId, (stored) => release(stored, held.token));
   }
   return { released: true };
 });
 
 const pinned = coordinatorRoute(placementApi.pinned, async ({ hub, caller, envId, body }) => {
   await requireActsFor(hub, caller, envId, body.node);
-  await changeLedger(hub, envId, (ledger) => pin(ledger, body));
+  await changePlacement(hub, envId, (stored) => pin(stored, body));
 });
 
 const poll = coordinatorRoute(placementApi.poll, async ({ hub, caller: { nodeId }, envId, body, request }) => {

@@ -1,16 +1,13 @@
 import { placementApi } from "../../protocol/routes/placement.ts";
-import { requireScope } from "../auth/caller.ts";
-import { type Route, route } from "../http/route.ts";
-import { findNode } from "../stacks/lookup.ts";
+import type { Route } from "../http/route.ts";
 import { savePlan } from "./authority.ts";
-import { fenceNode, recover } from "./fence.ts";
+import { recover } from "./fence.ts";
 import { beginMove, cancelMove, moveProgress } from "./moves.ts";
 import { parsePlan } from "./rules/plan.ts";
 import { traefikConfig } from "./rules/routes.ts";
 import { coordinatorRoute } from "./scope.ts";
-import { DEFAULT_ENV } from "./settings.ts";
 import { placementStatus, placementWork, routesOf } from "./status.ts";
-import { readLedger } from "./stored-state.ts";
+import { readPlacement } from "./stored-state.ts";
 
 const save = coordinatorRoute(placementApi.save, async ({ hub, actor, envId, query, body }) => {
   const plan = parsePlan(body, hub.settings.placement?.requiredStates);
@@ -22,7 +19,7 @@ const save = coordinatorRoute(placementApi.save, async ({ hub, actor, envId, que
 const status = coordinatorRoute(placementApi.status, ({ hub, envId }) => placementStatus(hub, envId));
 
 const traefik = coordinatorRoute(placementApi.traefik, async ({ hub, envId }) =>
-  traefikConfig(await routesOf(hub, (await readLedger(hub.db, envId)).plan)),
+  traefikConfig(await routesOf(hub, (await readPlacement(hub.db, envId)).plan)),
 );
 
 const work = coordinatorRoute(placementApi.work, ({ hub, envId }) => placementWork(hub, envId));
@@ -44,10 +41,4 @@ const recovery = coordinatorRoute(placementApi.recover, async ({ hub, actor, env
   freed: await recover(hub, { envId, actor }, body),
 }));
 
-const fence = route(placementApi.fence, async ({ hub, caller, actor, params, query, body }) => {
-  const envId = query.env ?? (await findNode(hub.db, params.node))?.env_id ?? DEFAULT_ENV;
-  requireScope(caller, envId);
-  return fenceNode(hub, { envId, actor }, params.node, body);
-});
-
-export const operatorRoutes: Route[] = [save, status, traefik, work, move, progress, cancel, recovery, fence].flat();
+export const operatorRoutes: Route[] = [save, status, traefik, work, move, progress, cancel, recovery].flat();

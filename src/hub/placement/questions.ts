@@ -5,9 +5,9 @@ import type { Answer, Listing, Poll, PollReply } from "../../protocol/placement/
 import { type Hub, perHub } from "../hub.ts";
 import { batches } from "../store/batches.ts";
 import { prepared } from "../store/prepared.ts";
-import { isDraining, type Ledger, type Probe, type Sighting } from "./rules/state.ts";
+import { isDraining, type PlacementState, type Probe, type ProbeResult } from "./rules/state.ts";
 import { inspectTimeoutMs } from "./settings.ts";
-import { currentLedger, placementTopics } from "./stored-state.ts";
+import { currentPlacement, placementTopics } from "./stored-state.ts";
 
 // A node behind NAT is asked over its long poll. Question and answer pass through the database, because any hub
 // may hold that poll. The nonce ties an answer to this one inspection, so nothing older can stand in for it.
@@ -15,7 +15,7 @@ import { currentLedger, placementTopics } from "./stored-state.ts";
 /** Left by a hub that died while it waited. */
 const ABANDONED_MS = 10 * 60_000;
 
-export async function askOverPolls(hub: Hub, envId: string, probes: readonly Probe[]): Promise<Sighting[]> {
+export async function askOverPolls(hub: Hub, envId: string, probes: readonly Probe[]): Promise<ProbeResult[]> {
   if (probes.length === 0) return [];
   const inspection = randomUUID();
   const rows = await hub.db.selectFrom("placement_nodes").select("node_id").where("env_id", "=", envId).execute();
@@ -58,10 +58,10 @@ async function collect(hub: Hub, inspection: string, count: number): Promise<Map
 }
 
 /** What the hub wants of one node, beyond the plan. */
-export function noticesFor(ledger: Ledger, nodeId: string): Pick<Listing, "draining" | "unpinned"> {
+export function noticesFor(stored: PlacementState, nodeId: string): Pick<Listing, "draining" | "unpinned"> {
   return {
-    draining: ledger.moves.map(({ service }) => service).filter((service) => isDraining(ledger, service, nodeId)),
-    unpinned: ledger.revivable.filter(({ node }) => node === nodeId).map(({ service }) => service),
+    draining: stored.moves.map(({ service }) => service).filter((service) => isDraining(stored, service, nodeId)),
+    unpinned: stored.revivable.filter(({ node }) => node === nodeId).map(({ service }) => service),
   };
 }
 
@@ -85,8 +85,8 @@ export async function answerPoll(
     const questions = await openQuestions(hub, nodeId);
     // A reservation waits for the answers; the poll that brings them learns of any other news.
     if (questions.length > 0 && poll.cursor !== undefined) return { questions, cursor: poll.cursor };
-    const ledger = await currentLedger(hub, envId);
-    return { questions, cursor: hashJson([ledger.plan.revision, noticesFor(ledger, nodeId)]) };
+    const stored = await currentPlacement(hub, envId);
+    return { questions, cursor: hashJson([stored.plan.revision, noticesFor(stored, nodeId)]) };
   };
   const bounds = { timeoutMs: Math.min(poll.wait_s, hub.settings.limits.long_poll_s) * 1000, signal };
   const isNews = ({ questions, cursor }: PollReply): boolean => questions.length > 0 || cursor !== poll.cursor;

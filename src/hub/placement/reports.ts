@@ -1,4 +1,4 @@
-import { attemptAt, readStatus, type StatusRecord } from "../checkin/status.ts";
+import { attemptAt, readStatus, type StatusRecord } from "../status/status.ts";
 import { batches } from "../store/batches.ts";
 import type { Db } from "../store/transaction.ts";
 import type { Report } from "./rules/state.ts";
@@ -17,20 +17,20 @@ export function reportsBy(db: Db, envId: string, node: string): Promise<Report[]
 }
 
 /** Where these stacks may be starting unreported: a node tells of a deploy only once it has ended. */
-export async function ordersOf(db: Db, envId: string, stacks: readonly string[]): Promise<Report[]> {
+export async function startsOf(db: Db, envId: string, stacks: readonly string[]): Promise<Report[]> {
   const orders: Report[] = [];
-  for (const batch of batches(stacks)) orders.push(...(await ordersWhere(db, envId, "stack", batch)));
+  for (const batch of batches(stacks)) orders.push(...(await startsWhere(db, envId, "stack", batch)));
   return orders;
 }
 
-export function ordersFor(db: Db, envId: string, node: string): Promise<Report[]> {
-  return ordersWhere(db, envId, "node_id", [node]);
+export function startsOn(db: Db, envId: string, node: string): Promise<Report[]> {
+  return startsWhere(db, envId, "node_id", [node]);
 }
 
 /** A `down` that is not done may have come after an `apply` that is still at work. */
-async function ordersWhere(db: Db, envId: string, column: "stack" | "node_id", names: string[]): Promise<Report[]> {
+async function startsWhere(db: Db, envId: string, column: "stack" | "node_id", names: string[]): Promise<Report[]> {
   const rows = await db
-    .selectFrom("assignments as order")
+    .selectFrom("node_specs as order")
     .innerJoin("nodes", "nodes.node_id", "order.node_id")
     .leftJoin("node_stacks as said", (join) =>
       join.onRef("said.node_id", "=", "order.node_id").onRef("said.stack", "=", "order.stack"),

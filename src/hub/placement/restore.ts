@@ -2,25 +2,25 @@ import { isExcluded, isRegistered, ownersOf } from "../../protocol/placement/own
 import type { Hub } from "../hub.ts";
 import type { Db, Tx } from "../store/transaction.ts";
 import { reportsOf } from "./reports.ts";
-import { type Fence, type Ledger, moveOf } from "./rules/state.ts";
-import { readLedger, updateLedger } from "./stored-state.ts";
+import { type Fence, moveOf, type PlacementState } from "./rules/state.ts";
+import { readPlacement, updatePlacement } from "./stored-state.ts";
 
 async function plannedEnvs(db: Db): Promise<string[]> {
   return (await db.selectFrom("placement_ledgers").select("env_id").execute()).map(({ env_id }) => env_id);
 }
 
 /** A node that was fenced in the backup may have come back since, and taken a stack over. */
-function staleFences({ fences, plan }: Ledger, reviewedFromMs: number): Fence[] {
+function staleFences({ fences, plan }: PlacementState, reviewedFromMs: number): Fence[] {
   return fences.filter(({ node, atMs }) => isRegistered(plan, node) && atMs < reviewedFromMs);
 }
 
 /** Where the plans in a backup are behind what has happened since. */
-export async function reviewRestore({ db }: Hub): Promise<string[]> {
+export async function reviewPlans({ db }: Hub): Promise<string[]> {
   const findings: string[] = [];
   const restore = await db.selectFrom("restores").select("started_at").executeTakeFirst();
   for (const envId of await plannedEnvs(db)) {
-    const ledger = await readLedger(db, envId);
-    const { plan } = ledger;
+    const stored = await readPlacement(db, envId);
+    const { plan } = stored;
     const stacks = Object.keys(plan.deployments);
     const intruders = (await reportsOf(db, envId, stacks)).filter(({ service, node }) =>
       isExcluded(plan, service, node),
@@ -31,9 +31,9 @@ export async function reviewRestore({ db }: Hub): Promise<string[]> {
           `The plan of ${envId} gives ${service} to ${ownersOf(plan, service)?.join(", ")}, but ${node} reports running it and would take it down. To keep it there, stop that node's agent, keep its endpoint up, and apply a corrected plan after accepting.`,
       ),
       ...stacks.flatMap((stack) =>
-        moveOf(ledger, stack) ? `The move of ${stack} in ${envId} will be cancelled.` : [],
+        moveOf(stored, stack) ? `The move of ${stack} in ${envId} will be cancelled.` : [],
       ),
-      ...staleFences(ledger, restore?.started_at ?? Infinity).map(
+      ...staleFences(stored, restore?.started_at ?? Infinity).map(
         ({ node }) =>
           `The fence of ${node} will end, for it may have come back since the backup. If it is still off, fence it again; else enrol it again.`,
       ),
@@ -48,15 +48,15 @@ export async function reviewRestore({ db }: Hub): Promise<string[]> {
 }
 
 /** Reservations stay, for no restore proves that their work has ended. */
-export async function acceptRestore(tx: Tx, jump: number, reviewedFromMs: number): Promise<void> {
+export async function acceptPlans(tx: Tx, jump: number, reviewedFromMs: number): Promise<void> {
   for (const envId of await plannedEnvs(tx.db)) {
-    await updateLedger(tx, envId, (ledger) => {
-      const stale = staleFences(ledger, reviewedFromMs);
+    await updatePlacement(tx, envId, (stored) => {
+      const stale = staleFences(stored, reviewedFromMs);
       return {
-        ...ledger,
-        plan: { ...ledger.plan, revision: ledger.plan.revision + jump },
-        granted: ledger.granted + jump,
-        fences: ledger.fences.filter((fence) => !stale.includes(fence)),
+        ...stored,
+        plan: { ...stored.plan, revision: stored.plan.revision + jump },
+        granted: stored.granted + jump,
+        fences: stored.fences.filter((fence) => !stale.includes(fence)),
         moves: [],
       };
     });

@@ -4,7 +4,7 @@ import { inEnv } from "../../protocol/routes/placement.ts";
 import { authorise, type Caller } from "../auth/caller.ts";
 import { type Handler, type Route, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
-import { requireEnv } from "../stacks/lookup.ts";
+import { requireEnv } from "../store/lookup.ts";
 import { DEFAULT_ENV } from "./settings.ts";
 
 /** A route under each environment's `coordinator_url`: `/envs/:env`, and for `default` the root as well. */

@@ -13,9 +13,9 @@ import { inspect, reasonOf } from "./inspect.ts";
 import { reportsOf } from "./reports.ts";
 import { doubtAbout, lacksProtocol, outsiderRefusal, outsiders, probesOf } from "./rules/probes.ts";
 import { firstMismatch, saysUnready, selectRoute } from "./rules/routes.ts";
-import type { Ledger, Report, Sighting } from "./rules/state.ts";
+import type { PlacementState, ProbeResult, Report } from "./rules/state.ts";
 import { coordinatorUrl, httpOf, inspectTimeoutMs } from "./settings.ts";
-import { readLedger } from "./stored-state.ts";
+import { readPlacement } from "./stored-state.ts";
 
 const INSTANCE: Server = { name: "instance", unreachable: "PLACEMENT_UNAVAILABLE", insecureHttp: true };
 const MAX_BODY_BYTES = 1024 * 1024;
@@ -23,9 +23,9 @@ const MAX_BODY_BYTES = 1024 * 1024;
 const PROBE_SHARE = 0.4;
 
 export async function placementStatus(hub: Hub, envId: string): Promise<PlacementStatus> {
-  const ledger = await readLedger(hub.db, envId);
-  const [routes, violations] = await Promise.all([routesOf(hub, ledger.plan), violationsOf(hub, envId, ledger)]);
-  return { revision: ledger.plan.revision, routes, violations };
+  const stored = await readPlacement(hub.db, envId);
+  const [routes, violations] = await Promise.all([routesOf(hub, stored.plan), violationsOf(hub, envId, stored)]);
+  return { revision: stored.plan.revision, routes, violations };
 }
 
 export function routesOf(hub: Hub, plan: Plan): Promise<Route[]> {
@@ -71,24 +71,24 @@ function succeeded({ status }: HttpReply): boolean {
 }
 
 /** A node that cannot be asked is listed too: unknown is not stopped. */
-async function violationsOf(hub: Hub, envId: string, ledger: Ledger): Promise<Violation[]> {
-  const { plan } = ledger;
+async function violationsOf(hub: Hub, envId: string, stored: PlacementState): Promise<Violation[]> {
+  const { plan } = stored;
   const stacks = Object.keys(plan.deployments);
-  const probes = stacks.flatMap((stack) => probesOf(ledger, stack));
-  const faultOf = (sighting: Sighting): string | undefined => {
-    const doubt = doubtAbout(sighting, coordinatorUrl(hub, envId));
-    if (doubt || !("state" in sighting)) return doubt?.detail;
-    const { service, node, state } = sighting;
+  const probes = stacks.flatMap((stack) => probesOf(stored, stack));
+  const faultOf = (probeResult: ProbeResult): string | undefined => {
+    const doubt = doubtAbout(probeResult, coordinatorUrl(hub, envId));
+    if (doubt || !("state" in probeResult)) return doubt?.detail;
+    const { service, node, state } = probeResult;
     const intrudes = state.running && isExcluded(plan, service, node);
     return intrudes
       ? `${service} is running on node ${node}, which the plan excludes.`
-      : lacksProtocol(sighting)?.detail;
+      : lacksProtocol(probeResult)?.detail;
   };
-  const inspected = (await inspect(hub, envId, probes)).flatMap((sighting) => {
-    const detail = faultOf(sighting);
-    return detail ? [{ service: sighting.service, node: sighting.node, detail }] : [];
+  const inspected = (await inspect(hub, envId, probes)).flatMap((probeResult) => {
+    const detail = faultOf(probeResult);
+    return detail ? [{ service: probeResult.service, node: probeResult.node, detail }] : [];
   });
-  const reported = outsiders(ledger, await reportsOf(hub.db, envId, stacks), stacks);
+  const reported = outsiders(stored, await reportsOf(hub.db, envId, stacks), stacks);
   return [...inspected, ...reported.map(violationBy)];
 }
 
@@ -97,7 +97,7 @@ function violationBy(report: Report): Violation {
 }
 
 export async function placementWork(hub: Hub, envId: string): Promise<PlacementWork> {
-  const { plan, reservations, moves, fences, revivable } = await readLedger(hub.db, envId);
+  const { plan, reservations, moves, fences, revivable } = await readPlacement(hub.db, envId);
   const members = hub.db.selectFrom("placement_nodes").select("node_id").where("env_id", "=", envId);
   return {
     reservations: reservations.map(({ service, node, revision, atMs }) => ({

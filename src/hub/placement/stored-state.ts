@@ -3,12 +3,12 @@ import { Failure } from "../../core/failure.ts";
 import { own } from "../../protocol/placement/ownership.ts";
 import type { Deployment } from "../../protocol/placement/plan.ts";
 import { type Hub, perHub } from "../hub.ts";
-import { envLock } from "../stacks/lookup.ts";
 import { topics } from "../store/bus.ts";
+import { envLock } from "../store/lookup.ts";
 import { prepared } from "../store/prepared.ts";
 import type { Db, Tx } from "../store/transaction.ts";
 import { followPlan } from "./follow.ts";
-import { EMPTY_LEDGER, type Ledger, type Move, moveOf, type Reservation } from "./rules/state.ts";
+import { type Move, moveOf, NOTHING_PLACED, type PlacementState, type Reservation } from "./rules/state.ts";
 
 export const placementTopics = {
   /** A question, or a change of plan, for this node's placement poll. */
@@ -18,9 +18,9 @@ export const placementTopics = {
   members: "placement-members",
 } as const;
 
-export async function readLedger(db: Db, envId: string): Promise<Ledger> {
+export async function readPlacement(db: Db, envId: string): Promise<PlacementState> {
   const row = await db.selectFrom("placement_ledgers").selectAll().where("env_id", "=", envId).executeTakeFirst();
-  if (!row) return EMPTY_LEDGER;
+  if (!row) return NOTHING_PLACED;
   if (sha256(row.ledger) === row.digest) return JSON.parse(row.ledger);
   throw new Failure("AUTHORITY_DAMAGED", `The placement data of ${envId} is damaged, so nothing is started there.`, {
     remedy: "Restore the hub from a backup.",
@@ -30,33 +30,37 @@ export async function readLedger(db: Db, envId: string): Promise<Ledger> {
 const digestOf = prepared((db, envId: string) =>
   db.selectFrom("placement_ledgers").select("digest").where("env_id", "=", envId),
 );
-const cacheOf = perHub(() => new Map<string, { digest: string; ledger: Ledger }>());
+const cacheOf = perHub(() => new Map<string, { digest: string; stored: PlacementState }>());
 
-/** `readLedger` for every check-in and poll: as fresh, but it parses only what has changed. */
-export async function currentLedger(hub: Hub, envId: string): Promise<Ledger> {
+/** `readPlacement` for every check-in and poll: as fresh, but it parses only what has changed. */
+export async function currentPlacement(hub: Hub, envId: string): Promise<PlacementState> {
   const [row] = await digestOf(hub, envId);
-  if (!row) return EMPTY_LEDGER;
+  if (!row) return NOTHING_PLACED;
   const cached = cacheOf(hub).get(envId);
-  if (cached?.digest === row.digest) return cached.ledger;
-  const ledger = await readLedger(hub.db, envId);
-  // Not the digest above: the ledger may have changed in between, and may change back.
-  cacheOf(hub).set(envId, { digest: sha256(JSON.stringify(ledger)), ledger });
-  return ledger;
+  if (cached?.digest === row.digest) return cached.stored;
+  const stored = await readPlacement(hub.db, envId);
+  // Not the digest above: the placement state may have changed in between, and may change back.
+  cacheOf(hub).set(envId, { digest: sha256(JSON.stringify(stored)), stored });
+  return stored;
 }
 
-/** Changes the ledger under the environment's lock, which orders every reservation, save and fence on every hub. */
-export async function updateLedger(
+/** Changes the placement state under the environment's lock, which orders every reservation, save and fence on every hub. */
+export async function updatePlacement(
   tx: Tx,
   envId: string,
-  change: (ledger: Ledger) => Ledger | Promise<Ledger>,
+  change: (stored: PlacementState) => PlacementState | Promise<PlacementState>,
   actor = "hub",
-): Promise<Ledger> {
+): Promise<PlacementState> {
   await tx.lock(envLock(envId));
-  const before = await readLedger(tx.db, envId);
+  const before = await readPlacement(tx.db, envId);
   const after = await change(before);
   if (after === before) return after;
-  const ledger = JSON.stringify(after);
-  const row = { ledger, digest: sha256(ledger), moving: Number(after.moves.some(({ phase }) => phase !== "failed")) };
+  const stored = JSON.stringify(after);
+  const row = {
+    ledger: stored,
+    digest: sha256(stored),
+    moving: Number(after.moves.some(({ phase }) => phase !== "failed")),
+  };
   await tx.db
     .insertInto("placement_ledgers")
     .values({ env_id: envId, ...row })
@@ -67,16 +71,16 @@ export async function updateLedger(
   return after;
 }
 
-export function changeLedger(
+export function changePlacement(
   hub: Hub,
   envId: string,
-  change: (ledger: Ledger, tx: Tx) => Ledger | Promise<Ledger>,
+  change: (stored: PlacementState, tx: Tx) => PlacementState | Promise<PlacementState>,
   actor?: string,
-): Promise<Ledger> {
-  return hub.write(envLock(envId), (tx) => updateLedger(tx, envId, (ledger) => change(ledger, tx), actor));
+): Promise<PlacementState> {
+  return hub.write(envLock(envId), (tx) => updatePlacement(tx, envId, (stored) => change(stored, tx), actor));
 }
 
-function phasesOf({ moves }: Ledger): string {
+function phasesOf({ moves }: PlacementState): string {
   return moves.map(({ service, phase }) => `${service} ${phase}`).join();
 }
 
@@ -100,11 +104,11 @@ export interface StackPlacement {
 
 /** A stack's placement and the work on it. It cannot change while the caller's transaction holds `envLock`. */
 export async function placementOf(db: Db, envId: string, stack: string): Promise<StackPlacement> {
-  const ledger = await readLedger(db, envId);
+  const stored = await readPlacement(db, envId);
   return {
-    revision: ledger.plan.revision,
-    deployment: own(ledger.plan.deployments, stack),
-    reservations: ledger.reservations.filter(({ service }) => service === stack),
-    move: moveOf(ledger, stack),
+    revision: stored.plan.revision,
+    deployment: own(stored.plan.deployments, stack),
+    reservations: stored.reservations.filter(({ service }) => service === stack),
+    move: moveOf(stored, stack),
   };
 }

@@ -3,7 +3,7 @@ import { type Migrations, primary, required } from "../store/migrate.ts";
 export interface PlacementTables {
   placement_ledgers: {
     env_id: string;
-    /** JSON `Ledger`, and its SHA-256. */
+    /** JSON `PlacementState`, and its SHA-256. */
     ledger: string;
     digest: string;
     /** A move is under way. */

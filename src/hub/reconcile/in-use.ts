@@ -2,8 +2,8 @@
 import { type Manifest, manifestSchema } from "../../bundle/manifest.ts";
 import { Failure } from "../../core/failure.ts";
 import type { OperatorCaller } from "../auth/caller.ts";
-import { envLock } from "../stacks/lookup.ts";
 import { batches } from "../store/batches.ts";
+import { envLock } from "../store/lookup.ts";
 import type { Db, Tx } from "../store/transaction.ts";
 import { isProven, type Past } from "./past.ts";
 import { beforeFullDown, follower, revisionsIn, runs, type StackSpec } from "./spec.ts";
@@ -21,7 +21,7 @@ async function revisionsInUse(db: Db, envId: string, ofPast: (past: Past) => Pas
   const used = new Set<string>();
   for (const [stack, spec] of await specsIn(db, envId)) for (const id of revisionsIn(spec)) used.add(`${stack} ${id}`);
   const rows = await db
-    .selectFrom("assignments")
+    .selectFrom("node_specs")
     .select(["stack", "revision", "past"])
     .where("env_id", "=", envId)
     .execute();
@@ -136,9 +136,9 @@ export async function refuseFrozenSecret(tx: Tx, envId: string, path: string, ke
     .where("frozen", "=", 1)
     .where("sha", "in", (eb) =>
       eb
-        .selectFrom("assignments")
-        .select("assignments.sha")
-        .where("assignments.env_id", "=", envId)
+        .selectFrom("node_specs")
+        .select("node_specs.sha")
+        .where("node_specs.env_id", "=", envId)
         .$castTo<{ sha: string }>(),
     )
     .execute();

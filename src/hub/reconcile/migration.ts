@@ -99,6 +99,7 @@ export const specMigrations: Migrations = {
     await db.deleteFrom("applied_releases").where("position", "=", 0).execute();
     await db.schema.alterTable("applied_releases").dropColumn("withdrawn").execute();
     await db.schema.dropTable("targets").execute();
+    await db.schema.alterTable("assignments").renameTo("node_specs").execute();
   },
 };
 
@@ -355,7 +356,7 @@ async function convert(db: Db, key: Key): Promise<SpecRow[]> {
   });
 }
 
-interface Ledger {
+interface PlacementState {
   readonly plan: { readonly deployments: Record<string, { readonly instances: readonly { readonly node: string }[] }> };
   readonly moves: readonly {
     readonly service: string;
@@ -370,10 +371,10 @@ interface Ledger {
 async function placementIn(
   db: Db,
   { env_id, stack }: Key,
-): Promise<{ placement?: Placement; stranded: NonNullable<Ledger["stranded"]> }> {
+): Promise<{ placement?: Placement; stranded: NonNullable<PlacementState["stranded"]> }> {
   const row = await db.selectFrom("placement_ledgers").select("ledger").where("env_id", "=", env_id).executeTakeFirst();
   try {
-    const { plan, moves, stranded = [] }: Ledger = JSON.parse(row?.ledger ?? "");
+    const { plan, moves, stranded = [] }: PlacementState = JSON.parse(row?.ledger ?? "");
     const owners = new Map(Object.entries(plan.deployments)).get(stack)?.instances.map(({ node }) => node);
     const open = moves.find(({ service, phase }) => service === stack && phase !== "failed");
     const move = open && { from: open.from, to: open.to, draining: open.phase === "draining" };

@@ -1,5 +1,5 @@
 // What becomes of the stacks' specs when a node joins, gets other labels, or is revoked.
-import { attemptAt, statusesOf } from "../checkin/status.ts";
+import { attemptAt, statusesOf } from "../status/status.ts";
 import type { Tx } from "../store/transaction.ts";
 import { isOfBundle } from "./past.ts";
 import { reconcile } from "./reconcile.ts";

@@ -1,6 +1,6 @@
 // What a node was given before is where a rollback, a stopped rollout or a move finds a revision that works.
 import { sha256 } from "../../core/canonical-json.ts";
-import { attemptAt, hasEnded, provenRelease, runsSpec, type StatusRecord } from "../checkin/status.ts";
+import { attemptAt, hasEnded, provenRelease, runsSpec, type StatusRecord } from "../status/status.ts";
 import type { NodeState, StoredSpec } from "./desired.ts";
 
 /** `release` is there once the entry has been healthy on the node; it is null if the node gave no id. */

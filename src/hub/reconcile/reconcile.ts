@@ -87,8 +87,8 @@ async function writeNodeSpecs(tx: Tx, stack: Stack, changed: readonly NodeState[
   for (const batch of batches(changed)) {
     const nodeIds = batch.map(({ id }) => id);
     const rows = batch.flatMap(({ id, spec }) => (spec ? rowOf(stack, id, spec) : []));
-    await tx.db.deleteFrom("assignments").where("stack", "=", stack.name).where("node_id", "in", nodeIds).execute();
-    if (rows.length > 0) await tx.db.insertInto("assignments").values(rows).execute();
+    await tx.db.deleteFrom("node_specs").where("stack", "=", stack.name).where("node_id", "in", nodeIds).execute();
+    if (rows.length > 0) await tx.db.insertInto("node_specs").values(rows).execute();
     for (const nodeId of nodeIds) tx.wake(topics.node(nodeId));
   }
   if (changed.length > 0) tx.wake(topics.specs);
@@ -97,7 +97,7 @@ async function writeNodeSpecs(tx: Tx, stack: Stack, changed: readonly NodeState[
 async function writeStackSpec(tx: Tx, { envId: env_id, name: stack, generation, spec: whole }: Stack): Promise<void> {
   const { frozen, ...spec } = whole;
   const running = await tx.db
-    .selectFrom("assignments")
+    .selectFrom("node_specs")
     .select("node_id")
     .where((eb) => eb.and({ env_id, stack, action: "apply" }))
     .limit(2)

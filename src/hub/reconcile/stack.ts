@@ -1,7 +1,7 @@
 // A stack as a transaction sees it: its spec, the revisions that it points at, and the environment's nodes.
 import type { Manifest } from "../../bundle/manifest.ts";
-import { envLock } from "../stacks/lookup.ts";
 import { batches } from "../store/batches.ts";
+import { envLock } from "../store/lookup.ts";
 import type { Db, Tx } from "../store/transaction.ts";
 import type { NodeState, StoredSpec } from "./desired.ts";
 import type { Good } from "./past.ts";
@@ -68,7 +68,7 @@ async function readNodes(
 ): Promise<NodeState[]> {
   const rows = await db
     .selectFrom("nodes as n")
-    .leftJoin("assignments as a", (on) => on.onRef("a.node_id", "=", "n.node_id").on("a.stack", "=", stack))
+    .leftJoin("node_specs as a", (on) => on.onRef("a.node_id", "=", "n.node_id").on("a.stack", "=", stack))
     .leftJoin("node_stacks as o", (on) => on.onRef("o.node_id", "=", "n.node_id").on("o.stack", "=", stack))
     .leftJoin("applied_releases as r", (on) =>
       on.onRef("r.node_id", "=", "n.node_id").on("r.stack", "=", stack).onRef("r.sha", "=", "a.sha"),
@@ -236,7 +236,7 @@ export function specRowsIn(
   stack: string,
 ): Promise<Pick<SpecRow, "node_id" | "sha" | "generation">[]> {
   return db
-    .selectFrom("assignments")
+    .selectFrom("node_specs")
     .select(["node_id", "sha", "generation"])
     .where((eb) => eb.and({ env_id, stack }))
     .execute();

@@ -15,7 +15,7 @@ export interface SpecRow
 }
 
 export interface SpecTables {
-  /** Only `reconcile` writes this table and `assignments`. */
+  /** Only `reconcile` writes this table and `node_specs`. */
   stacks: {
     env_id: string;
     stack: string;
@@ -27,7 +27,7 @@ export interface SpecTables {
     several_nodes: number;
   };
   /** Each node's spec of each stack. */
-  assignments: SpecRow;
+  node_specs: SpecRow;
   /** `body` is the rest of the `Revision`, as JSON. Never updated. */
   revisions: { env_id: string; stack: string; id: number; sha: string; body: string };
   /** One row: where a new stack begins. A restore raises it, for the lost hub may have had a stack of that name. */

@@ -1,11 +1,11 @@
 import type { ChangeKind } from "../../protocol/operator.ts";
-import { attemptAt, provenRelease, type StatusRecord, statusesOf } from "../checkin/status.ts";
 import type { NodeState, StoredSpec } from "../reconcile/desired.ts";
 import { lastGood } from "../reconcile/past.ts";
 import { reconcile } from "../reconcile/reconcile.ts";
 import { type Revision, varsFor } from "../reconcile/revision.ts";
 import { follower, type Rollout, runs } from "../reconcile/spec.ts";
 import { loadRevisions, revisionFor, revisionOf, type Stack } from "../reconcile/stack.ts";
+import { attemptAt, provenRelease, type StatusRecord, statusesOf } from "../status/status.ts";
 import type { Tx } from "../store/transaction.ts";
 import { amend, saveMembers, settingsOf } from "./records.ts";
 import type { MemberRow, RolloutRow } from "./tables.ts";

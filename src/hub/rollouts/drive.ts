@@ -1,12 +1,14 @@
 import { messageOf } from "../../core/failure.ts";
-import { underReview } from "../backup/review-state.ts";
-import type { Hub } from "../hub.ts";
-import { rewindWaits } from "./clock-jumps.ts";
+import type { Hub, Module } from "../hub.ts";
+import { underReview } from "../store/lookup.ts";
+import { rewindWaits } from "./deadlines.ts";
 import { driveLockstep } from "./drive-lockstep.ts";
 import { driveWaves } from "./drive-waves.ts";
-import { heldTerm, presentTerm } from "./leader.ts";
+import { BEAT_MS, campaign, heldTerm, LEADERSHIP, presentTerm, resign } from "./leader.ts";
 import { transact } from "./log.ts";
-import { openRollouts } from "./records.ts";
+import { memberRoutes } from "./member-routes.ts";
+import { operatorRoutes } from "./operator-routes.ts";
+import { openRollouts, ROLLOUTS_TOPIC } from "./records.ts";
 import { settle } from "./stop.ts";
 
 const MAX_REST_MS = 2000;
@@ -33,3 +35,16 @@ export async function driveRollouts(hub: Hub): Promise<"idle" | undefined> {
     .catch(() => undefined);
   return undefined;
 }
+
+/** News wakes the leader at once; this is for bakes, deadlines and silence. */
+const DRIVE_MS = 1000;
+
+export const rolloutsModule: Module = {
+  routes: [...memberRoutes, ...operatorRoutes],
+  async start(hub) {
+    await campaign(hub);
+    hub.every("Keeping a leader", { pauseMs: BEAT_MS, topic: LEADERSHIP }, () => campaign(hub));
+    hub.every("Driving rollouts", { pauseMs: DRIVE_MS, topic: ROLLOUTS_TOPIC }, () => driveRollouts(hub));
+  },
+  stop: resign,
+};

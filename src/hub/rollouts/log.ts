@@ -12,8 +12,8 @@ import {
   uncertified,
 } from "../../protocol/rollouts/operation.ts";
 import type { Hub } from "../hub.ts";
-import { envLock } from "../stacks/lookup.ts";
 import { isDatabaseAway } from "../store/failures.ts";
+import { envLock } from "../store/lookup.ts";
 import type { Db, Tx } from "../store/transaction.ts";
 import { amend, amendMember, ROLLOUTS_TOPIC, requireRollout, wakeNodes } from "./records.ts";
 import { type Replay, replay } from "./rules/audit.ts";

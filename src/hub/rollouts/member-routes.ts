@@ -7,12 +7,12 @@ import type { NodeCaller } from "../auth/caller.ts";
 import { type Route, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import type { Tx } from "../store/transaction.ts";
+import { allowForStart } from "./deadlines.ts";
 import { append, readLog, requireOperation, transact } from "./log.ts";
 import { readPresent } from "./present.ts";
 import { amendMember, announce, ROLLOUTS_TOPIC, requireRollout } from "./records.ts";
 import { certify, confirm, type Decision, declareLoss, type Present } from "./rules/authority.ts";
 import { describeEntry } from "./rules/describe.ts";
-import { allowForStart } from "./switch-deadline.ts";
 import type { RolloutRow } from "./tables.ts";
 
 interface Question {

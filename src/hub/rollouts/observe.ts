@@ -1,4 +1,8 @@
 import { CLOCK_SLACK_MS } from "../../platform/clock.ts";
+import type { Hub } from "../hub.ts";
+import { isOnline, seenAt } from "../nodes/presence.ts";
+import { specRowsIn } from "../reconcile/stack.ts";
+import type { NodeRow } from "../stacks/tables.ts";
 import {
   type AttemptRecord,
   attemptAt,
@@ -6,11 +10,7 @@ import {
   runsSpec,
   type SpecKey,
   type StatusRecord,
-} from "../checkin/status.ts";
-import type { Hub } from "../hub.ts";
-import { isOnline, seenAt } from "../nodes/presence.ts";
-import { specRowsIn } from "../reconcile/stack.ts";
-import type { NodeRow } from "../stacks/tables.ts";
+} from "../status/status.ts";
 import type { Db } from "../store/transaction.ts";
 import type { MemberRow, RolloutRow } from "./tables.ts";
 
@@ -24,8 +24,8 @@ export interface Observed {
   /** When the release was last repaired, restarted or not healthy, or 0. */
   readonly healedAtMs: number;
   readonly status: StatusRecord;
-  readonly assignment: SpecKey | undefined;
-  /** How `assignment` went, or is going. */
+  readonly spec: SpecKey | undefined;
+  /** How `spec` went, or is going. */
   readonly attempt: AttemptRecord | undefined;
   /** The last failure of what the rollout gave it, in the deploy or later. A recovery does not undo it. */
   readonly failure: { readonly code: string | null; readonly detail: string; readonly atMs: number } | undefined;
@@ -44,10 +44,10 @@ export async function observe(hub: Hub, db: Db, rollout: RolloutRow): Promise<Ob
     .select(["revoked_at", "host", "seen_at", "status"])
     .where("rollout_id", "=", id)
     .execute();
-  const assignments = new Map((await specRowsIn(db, env_id, stack)).map((row) => [row.node_id, row]));
+  const specs = new Map((await specRowsIn(db, env_id, stack)).map((row) => [row.node_id, row]));
   const failures = await failuresOf(db, rollout);
   return rows.map(({ revoked_at, host, seen_at, status: stored, ...member }) => {
-    const assignment = assignments.get(member.node_id);
+    const spec = specs.get(member.node_id);
     const seenAtMs = seenAt(hub, member.node_id, seen_at);
     const status = readStatus(stored);
     const steadySince = status.running?.steady_since ?? 0;
@@ -60,8 +60,8 @@ export async function observe(hub: Hub, db: Db, rollout: RolloutRow): Promise<Ob
       // One that a wrong clock dated would keep the bake from ending.
       healedAtMs: steadySince <= hub.clock.now() + CLOCK_SLACK_MS ? steadySince : 0,
       status,
-      assignment,
-      attempt: assignment && attemptAt(assignment, status),
+      spec,
+      attempt: spec && attemptAt(spec, status),
       failure: failures.get(member.node_id)?.findLast(({ generation }) => isRollouts(member, generation)),
     };
   });
@@ -92,8 +92,8 @@ async function failuresOf(db: Db, { env_id, stack, generation, ended_at }: Rollo
 }
 
 /** Whether something else, such as a move, has since told the node to run another thing. */
-export function isDiverted({ member, assignment }: Observed): boolean {
-  return member.generation !== null && assignment?.sha !== member.sha;
+export function isDiverted({ member, spec }: Observed): boolean {
+  return member.generation !== null && spec?.sha !== member.sha;
 }
 
 /** Whether the node has been given the rollout's release, and has had no other orders since. */
@@ -101,14 +101,14 @@ export function isReached(seen: Observed): boolean {
   return seen.member.generation !== null && !isDiverted(seen);
 }
 
-/** Why the node does not count as healthy with its assignment, if it does not. */
-export function doubtAbout({ online, status, assignment, attempt }: Observed): string | undefined {
+/** Why the node does not count as healthy with its spec, if it does not. */
+export function doubtAbout({ online, status, spec, attempt }: Observed): string | undefined {
   const { paused, stopped, released, running } = status;
   if (!online) return "offline";
   if (paused) return "paused on the node";
   if (stopped?.length) return `someone stopped ${stopped[0]}`;
   if (released) return "released by the node";
-  if (attempt?.state !== "succeeded" || !assignment || !runsSpec(assignment, status))
+  if (attempt?.state !== "succeeded" || !spec || !runsSpec(spec, status))
     return attempt?.detail || (attempt?.state === "working" && attempt.step) || "has not reported yet";
   if (status.containers === null) return "its engine cannot be asked";
   return running?.health === "healthy" ? undefined : running?.detail || running?.health;

@@ -4,7 +4,7 @@ import { type OperatorCaller, requireScope } from "../auth/caller.ts";
 import { type Route, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import { openStack } from "../reconcile/stack.ts";
-import { requireEnv } from "../stacks/lookup.ts";
+import { requireEnv } from "../store/lookup.ts";
 import type { Tx } from "../store/transaction.ts";
 import { requireMayRollOut } from "./begin.ts";
 import { readLog, transact } from "./log.ts";

@@ -1,7 +1,7 @@
 import type { Hub } from "../hub.ts";
 import { LEAVE_ALONE } from "../reconcile/spec.ts";
 import { openStack } from "../reconcile/stack.ts";
-import { envLock } from "../stacks/lookup.ts";
+import { envLock } from "../store/lookup.ts";
 import type { Tx } from "../store/transaction.ts";
 import { LEADERSHIP } from "./leader.ts";
 import { amend, openRollouts } from "./records.ts";
@@ -17,7 +17,7 @@ export async function reviewRollouts(hub: Hub): Promise<string[]> {
 }
 
 /** A backup cannot know how an open rollout ended, so its nodes are neither sent on nor sent back. */
-export async function abandonRollouts(_hub: Hub, tx: Tx, jump: number): Promise<void> {
+export async function abandonRollouts(tx: Tx, jump: number): Promise<void> {
   await tx.db
     .updateTable("leadership")
     .set((eb) => ({ term: eb("term", "+", jump), holder: null }))

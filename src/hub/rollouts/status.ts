@@ -1,8 +1,8 @@
 import { hashJson } from "../../core/canonical-json.ts";
 import type { Round } from "../../protocol/rollouts/operation.ts";
 import type { RolloutNode, RolloutStatus, RolloutSummary, RoundStatus } from "../../protocol/rollouts/operator.ts";
-import { hasEnded } from "../checkin/status.ts";
 import type { Hub } from "../hub.ts";
+import { hasEnded } from "../status/status.ts";
 import { readLog } from "./log.ts";
 import { doubtAbout, isDiverted, type Observed, observe } from "./observe.ts";
 import { settingsOf } from "./records.ts";
@@ -67,13 +67,13 @@ function meanwhile(rollout: RolloutRow, seen: Observed): Standing {
 
 /** Once a rollout has ended, later changes to the stack must not rewrite its story. */
 function afterwards(rollout: RolloutRow, seen: Observed): Standing {
-  const { member, failure, assignment, attempt } = seen;
+  const { member, failure, spec, attempt } = seen;
   if (member.witness) return [member.runtime_id ? "certified" : "unchanged"];
   const mended = rollout.kind === "lockstep" && rollout.outcome === "completed";
   if (failure && !mended) return ["failed", failure.detail];
   if (rollout.outcome === "completed") return member.generation === null ? ["unchanged"] : ["healthy", notesOf(seen)];
   if (member.return_generation === null) return ["unchanged"];
-  if (assignment?.generation !== member.return_generation) return ["returned", "it has had new orders since"];
+  if (spec?.generation !== member.return_generation) return ["returned", "it has had new orders since"];
   if (!hasEnded(attempt) && seen.status?.released)
     return ["returning", "released by the node; it goes back if adopted again"];
   if (!hasEnded(attempt)) return ["returning", seen.online ? "" : "offline; it goes back on contact"];

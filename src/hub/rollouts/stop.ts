@@ -1,15 +1,15 @@
 import type { RolloutOutcome } from "../../protocol/rollouts/operator.ts";
 import type { OperatorCaller } from "../auth/caller.ts";
-import { hasEnded, runsSpec } from "../checkin/status.ts";
 import type { Hub } from "../hub.ts";
 import { type Cause, reconcile } from "../reconcile/reconcile.ts";
 import { varsFor } from "../reconcile/revision.ts";
 import { follower, type Goal, LEAVE_ALONE, pin, withoutRollout } from "../reconcile/spec.ts";
 import { loadRevisions, nextGeneration, openStack, revisionOf, type Stack } from "../reconcile/stack.ts";
 import { undoVars } from "../reconcile/undo-vars.ts";
+import { hasEnded, runsSpec } from "../status/status.ts";
 import type { Tx } from "../store/transaction.ts";
 import type { Earlier } from "./admit.ts";
-import { returnMs } from "./clock-jumps.ts";
+import { returnMs } from "./deadlines.ts";
 import { append, readLog } from "./log.ts";
 import { isDiverted, isReached, type Observed, observe } from "./observe.ts";
 import { amend, announce, listNodes, saveMembers, wakeNodes } from "./records.ts";
@@ -99,9 +99,7 @@ export async function closeLog(tx: Tx, rollout: RolloutRow, completed: boolean, 
 /** A release that came up and failed later may have migrated data by then, which the old code must not meet unasked. */
 function oneWayAmong(reached: readonly Observed[]): string | undefined {
   if (!reached.some(({ failure, attempt }) => failure && attempt?.state === "succeeded")) return undefined;
-  const seen = reached.find(
-    ({ assignment, status }) => assignment && runsSpec(assignment, status) && status.running?.one_way,
-  );
+  const seen = reached.find(({ spec, status }) => spec && runsSpec(spec, status) && status.running?.one_way);
   return seen && `on ${seen.member.node_id} ${seen.status.running?.one_way}`;
 }
 

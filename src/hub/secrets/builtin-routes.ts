@@ -1,13 +1,13 @@
 import { z } from "zod";
 import { Failure } from "../../core/failure.ts";
-import { nodeClaimsSchema, ROLES } from "../auth/nodes/jwts.ts";
 import { bearerOf } from "../auth/tokens.ts";
-import { underReview } from "../backup/review-state.ts";
 import { spendRequest } from "../http/rate-limit.ts";
 import { type HubRequest, Reply, type Route, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
+import { underReview } from "../store/lookup.ts";
 import { findVersion, opened } from "./builtin-secrets.ts";
 import { findToken, logInBuiltin, renewToken, revokeToken, type TokenRow } from "./builtin-tokens.ts";
+import { nodeClaimsSchema, ROLES } from "./credentials/jwts.ts";
 import { readablePaths } from "./node-secrets.ts";
 import { DEFAULT_KV_MOUNT, DEFAULT_MOUNT } from "./settings.ts";
 

@@ -1,8 +1,8 @@
 import { Failure } from "../../core/failure.ts";
 import type { Hub } from "../hub.ts";
+import { decrypt, encrypt } from "../keys/cipher.ts";
+import { keyringOf } from "../keys/keyring.ts";
 import type { Db, Tx } from "../store/transaction.ts";
-import { decrypt, encrypt } from "./cipher.ts";
-import { keyringOf } from "./keyring.ts";
 import { usesOf } from "./node-secrets.ts";
 import { type SecretRef, type SecretStore, type SecretVersion, VERSIONS_KEPT } from "./secret-store.ts";
 import type { VaultTables } from "./tables.ts";

@@ -1,11 +1,11 @@
 import { randomBytes } from "node:crypto";
 import { sha256 } from "../../core/canonical-json.ts";
-import { claimGrant, enrolmentLock, findEnrolment, isInForce, provenKey, REFUSALS } from "../auth/nodes/enrolments.ts";
-import { ROLES, type Role, verifyJwt } from "../auth/nodes/jwts.ts";
 import type { HubRequest } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
+import { keyringOf } from "../keys/keyring.ts";
 import { prepared } from "../store/prepared.ts";
-import { keyringOf } from "./keyring.ts";
+import { claimGrant, enrolmentLock, findEnrolment, isInForce, provenKey, REFUSALS } from "./credentials/enrolments.ts";
+import { ROLES, type Role, verifyJwt } from "./credentials/jwts.ts";
 import { DEFAULT_TOKEN_LIFE } from "./settings.ts";
 import type { VaultTables } from "./tables.ts";
 

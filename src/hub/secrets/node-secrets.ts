@@ -24,7 +24,7 @@ interface Filter {
  */
 export async function usesOf(db: Db, { envId, nodeId }: Filter): Promise<Use[]> {
   const rows = await db
-    .selectFrom("assignments as a")
+    .selectFrom("node_specs as a")
     .leftJoin("node_stacks as o", (join) => join.onRef("o.node_id", "=", "a.node_id").onRef("o.stack", "=", "a.stack"))
     .select(["a.node_id", "a.env_id", "a.stack", "a.sha", "a.earlier_shas", "o.running_sha"])
     .where((eb) => eb.and({ "a.action": "apply", "a.env_id": envId, "a.node_id": nodeId }))

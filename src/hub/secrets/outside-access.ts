@@ -2,14 +2,14 @@ import { hashJson } from "../../core/canonical-json.ts";
 import { messageOf } from "../../core/failure.ts";
 import { someOf } from "../../core/text.ts";
 import { VAULT_SETUP_AGAIN } from "../../protocol/secrets.ts";
-import { findEnrolment } from "../auth/nodes/enrolments.ts";
-import { LEASE_TTL_MS } from "../auth/nodes/jwts.ts";
-import { underReview } from "../backup/review-state.ts";
 import { type Hub, perHub } from "../hub.ts";
+import { underReview } from "../store/lookup.ts";
+import { findEnrolment } from "./credentials/enrolments.ts";
+import { LEASE_TTL_MS } from "./credentials/jwts.ts";
 import { byNode, pathsOf, readablePaths, type Use, usesOf } from "./node-secrets.ts";
 import { type OutsideLink, outsideLinkOf } from "./outside-link.ts";
 
-// Keeps a real vault's idea of each node's paths in line with its assignments. The vault fills in a templated policy
+// Keeps a real vault's idea of each node's paths in line with its specs. The vault fills in a templated policy
 // at each request, so a login by the hub in a node's name changes what the token that the node holds can read.
 
 /** Until its lease expires, with Vault's leeway, a node can log in again and so bring back the paths in it. */
@@ -77,7 +77,7 @@ export async function restateAll(hub: Hub, link: OutsideLink): Promise<void> {
 
 async function state(hub: Hub, link: OutsideLink, node_id: string, paths: readonly string[]): Promise<void> {
   const { env_id, grant_jti } = (await findEnrolment(hub.db, node_id)) ?? {};
-  // A restored hub's assignments may give a node what it has lost since the backup.
+  // A restored hub's specs may give a node what it has lost since the backup.
   if (!env_id || !grant_jti || (await underReview(hub))) return;
   const digest = hashJson(paths);
   const refusal = await link.logInFor({ env_id, node_id, grant_jti }, pathClaims(paths));

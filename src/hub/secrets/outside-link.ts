@@ -15,10 +15,10 @@ import {
   vaultAt,
   vaultReason,
 } from "../../platform/vault/vault.ts";
-import { type JwtContent, type NodeClaims, PATHS_MARK, ROLES, signJwt } from "../auth/nodes/jwts.ts";
 import { type Hub, perHub } from "../hub.ts";
+import { keyringOf } from "../keys/keyring.ts";
 import type { NewEvent } from "../store/transaction.ts";
-import { keyringOf } from "./keyring.ts";
+import { type JwtContent, type NodeClaims, PATHS_MARK, ROLES, signJwt } from "./credentials/jwts.ts";
 import type { SecretRef, SecretStore } from "./secret-store.ts";
 import type { OutsideVault } from "./settings.ts";
 

@@ -2,7 +2,7 @@ import { Failure } from "../../core/failure.ts";
 import type { Secret } from "../../core/secret.ts";
 import type { HttpReply } from "../../platform/http/http.ts";
 import { mountPart, type Vault, type VaultCall, vaultReason } from "../../platform/vault/vault.ts";
-import { JWT_ALGORITHM, JWT_ISSUER, nodeClaimsSchema, PATHS_MARK, ROLES, type Role } from "../auth/nodes/jwts.ts";
+import { JWT_ALGORITHM, JWT_ISSUER, nodeClaimsSchema, PATHS_MARK, ROLES, type Role } from "./credentials/jwts.ts";
 import { PATH_CLAIMS } from "./outside-access.ts";
 import { VERSIONS_KEPT } from "./secret-store.ts";
 

@@ -1,6 +1,6 @@
 import { sql } from "kysely";
-import type { Role } from "../auth/nodes/jwts.ts";
 import { type Migrations, primary, required } from "../store/migrate.ts";
+import type { Role } from "./credentials/jwts.ts";
 
 export interface VaultTables {
   /** One row. `content` is JSON, encrypted with the master key when `wrapped`. */

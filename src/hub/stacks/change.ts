@@ -10,8 +10,8 @@ import { reconcile } from "../reconcile/reconcile.ts";
 import { follower, type Goal, hasLabels, pin, repoint, type Target } from "../reconcile/spec.ts";
 import { openStack, type Stack } from "../reconcile/stack.ts";
 import { beginRollout, type Start } from "../rollouts/begin.ts";
+import { requireStack } from "../store/lookup.ts";
 import type { Tx } from "../store/transaction.ts";
-import { requireStack } from "./lookup.ts";
 
 /** An operator's request about one stack, inside the transaction that holds its environment's lock. */
 export interface StackCall {

@@ -1,7 +1,6 @@
 // `down` lays a target over a stack's others, and `up` lifts it again.
 import { someOf } from "../../core/text.ts";
 import type { ChangeResult, DownRequest, Selection } from "../../protocol/operator.ts";
-import { attemptAt, statusesOf } from "../checkin/status.ts";
 import type { NodeState } from "../reconcile/desired.ts";
 import { isProven, lastGood } from "../reconcile/past.ts";
 import { reconcile, requireMayDeploy } from "../reconcile/reconcile.ts";
@@ -20,7 +19,9 @@ import {
 } from "../reconcile/spec.ts";
 import { nextGeneration, type Stack } from "../reconcile/stack.ts";
 import { overrule, requireMayRollOut, requireNoRollout } from "../rollouts/begin.ts";
+import { attemptAt, statusesOf } from "../status/status.ts";
 import { topics } from "../store/bus.ts";
+import { requireEnv } from "../store/lookup.ts";
 import {
   announceChange,
   hasSelector,
@@ -31,7 +32,6 @@ import {
   shasOf,
   unchanged,
 } from "./change.ts";
-import { requireEnv } from "./lookup.ts";
 
 export async function down(call: StackCall, request: DownRequest): Promise<ChangeResult> {
   const { tx, caller, envId } = call;

@@ -2,13 +2,13 @@ import { someOf } from "../../core/text.ts";
 import type { NodeView } from "../../protocol/fleet.ts";
 import type { ChangeResult } from "../../protocol/operator.ts";
 import type { NodeGroup, PreviewReply, PreviewRequest } from "../../protocol/preview.ts";
-import { readStatus } from "../checkin/status.ts";
 import { nodeStackViews, nodeViews } from "../fleet/views.ts";
 import type { Hub } from "../hub.ts";
 import { resolver } from "../reconcile/revision.ts";
 import { readVars } from "../reconcile/stack.ts";
+import { readStatus } from "../status/status.ts";
+import { envLock, requireEnv, varNamesOf } from "../store/lookup.ts";
 import type { Db, Tx } from "../store/transaction.ts";
-import { envLock, requireEnv, varNamesOf } from "./lookup.ts";
 
 /** Thrown to carry the result out of a transaction, which that rolls back. */
 class Rehearsed<T> {
@@ -71,7 +71,7 @@ async function groupsOf(
 ): Promise<NodeGroup[]> {
   const rows = await db
     .selectFrom("node_stacks as o")
-    .leftJoin("assignments as a", (on) => on.onRef("a.node_id", "=", "o.node_id").onRef("a.stack", "=", "o.stack"))
+    .leftJoin("node_specs as a", (on) => on.onRef("a.node_id", "=", "o.node_id").onRef("a.stack", "=", "o.stack"))
     .leftJoin("applied_releases as r", (on) =>
       on.onRef("r.node_id", "=", "o.node_id").onRef("r.stack", "=", "o.stack").on("r.sha", "=", sha),
     )

@@ -4,9 +4,9 @@
 import { Failure } from "../../core/failure.ts";
 import type { PendingLoss } from "../../protocol/checkin.ts";
 import { stackApi } from "../../protocol/routes/stacks.ts";
-import { observationLock } from "../checkin/record-status.ts";
-import { readStatus } from "../checkin/status.ts";
 import { type Route, route } from "../http/route.ts";
+import { observationLock } from "../status/record-status.ts";
+import { readStatus } from "../status/status.ts";
 import { topics } from "../store/bus.ts";
 import { storable } from "../store/storable.ts";
 import type { Db } from "../store/transaction.ts";
@@ -14,7 +14,7 @@ import type { Db } from "../store/transaction.ts";
 async function reportedLoss(db: Db, params: { env: string; stack: string; node: string }): Promise<PendingLoss> {
   const { env, stack, node } = params;
   const row = await db
-    .selectFrom("assignments as a")
+    .selectFrom("node_specs as a")
     .leftJoin("node_stacks as o", (join) => join.onRef("o.node_id", "=", "a.node_id").onRef("o.stack", "=", "a.stack"))
     .select("o.status")
     .where((eb) => eb.and({ "a.env_id": env, "a.node_id": node, "a.stack": stack }))

@@ -1,7 +1,7 @@
 import { type Migrations, primary, required } from "../store/migrate.ts";
 import type { Db } from "../store/transaction.ts";
 
-export const tenancyMigrations: Migrations = {
+export const firstMigrations: Migrations = {
   async "nodes-1"(db) {
     await db.schema
       .createTable("environments")

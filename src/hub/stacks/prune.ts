@@ -2,9 +2,9 @@ import { removeArchive } from "../bundles/archives.ts";
 import { pruneEvents } from "../fleet/events.ts";
 import type { Hub } from "../hub.ts";
 import { pruneRevisions, shasInUse } from "../reconcile/in-use.ts";
+import { envLock } from "../store/lookup.ts";
 import { shrink } from "../store/room.ts";
 import type { Tx } from "../store/transaction.ts";
-import { envLock } from "./lookup.ts";
 
 export const PRUNE_EVERY_MS = 5 * 60_000;
 /** Longer than any upload, or than the time between an upload and its publish. */

@@ -4,15 +4,15 @@ import { Failure } from "../../core/failure.ts";
 import { shortSha, someOf } from "../../core/text.ts";
 import { ADOPTED_SUFFIX } from "../../protocol/checkin.ts";
 import type { ChangeResult, PublishRequest, RefreshRequest } from "../../protocol/operator.ts";
-import { notePublished, refuseForeignSecrets } from "../auth/limited-inputs.ts";
-import { requireFeatures } from "../nodes/agent-features.ts";
 import { placementIn } from "../placement/follow.ts";
-import { readLedger } from "../placement/stored-state.ts";
+import { readPlacement } from "../placement/stored-state.ts";
 import { frozenFailure } from "../reconcile/in-use.ts";
 import { follower, type Goal, runs, type Target } from "../reconcile/spec.ts";
 import { addRevision, nextGeneration, openStack, revisionNow, revisionOf, type Stack } from "../reconcile/stack.ts";
 import { requireNoRollout } from "../rollouts/begin.ts";
+import { notePublished, refuseForeignSecrets } from "../secrets/limited-inputs.ts";
 import { refuseUnreadable } from "../secrets/publish-check.ts";
+import { requireFeatures } from "../status/agent-features.ts";
 import type { Db } from "../store/transaction.ts";
 import {
   announceChange,
@@ -47,7 +47,7 @@ export async function publish(call: StackCall, request: PublishRequest, manifest
   }
   const opened = await openStack(tx, envId, call.stack);
   // A plan can place a stack before the hub has a spec of it.
-  const placement = placementIn(await readLedger(tx.db, envId), call.stack);
+  const placement = placementIn(await readPlacement(tx.db, envId), call.stack);
   const stack: Stack = { ...opened, spec: { ...opened.spec, placement } };
   if (stack.spec.frozen) throw frozenFailure(envId, stack.name);
   await refuseForeignSecrets(tx.db, call, manifest.entries);

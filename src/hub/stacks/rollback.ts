@@ -2,13 +2,14 @@ import { Failure } from "../../core/failure.ts";
 import { SHA } from "../../core/names.ts";
 import { shortSha, someOf } from "../../core/text.ts";
 import type { ChangeResult, RollbackRequest } from "../../protocol/operator.ts";
-import { provenRelease, type StatusRecord, statusesOf } from "../checkin/status.ts";
 import { digestOf, type Entry, type Good, isOfBundle, isProven, pastOf } from "../reconcile/past.ts";
 import { reconcile } from "../reconcile/reconcile.ts";
 import { follower, type Goal, runs, type Target } from "../reconcile/spec.ts";
 import { loadRevisions, nextGeneration, revisionFor, revisionOf, type Stack } from "../reconcile/stack.ts";
 import { undoVars } from "../reconcile/undo-vars.ts";
 import { overrule } from "../rollouts/begin.ts";
+import { provenRelease, type StatusRecord, statusesOf } from "../status/status.ts";
+import { requireManifest } from "../store/lookup.ts";
 import {
   announceChange,
   idsOf,
@@ -20,7 +21,6 @@ import {
   selectRunning,
   shasOf,
 } from "./change.ts";
-import { requireManifest } from "./lookup.ts";
 
 export async function rollback(call: StackCall, request: RollbackRequest): Promise<ChangeResult> {
   const { tx, caller } = call;

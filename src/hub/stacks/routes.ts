@@ -1,16 +1,20 @@
 import type { Manifest } from "../../bundle/manifest.ts";
-import { Failure } from "../../core/failure.ts";
+import { Failure, messageOf } from "../../core/failure.ts";
 import { stackApi } from "../../protocol/routes/stacks.ts";
 import { type OperatorCaller, requireReach, requireScope } from "../auth/caller.ts";
 import { bundleReply, findBundle, storeBundle } from "../bundles/bundles.ts";
+import { encryptOldBundles } from "../bundles/plain-archives.ts";
 import { boundedBody } from "../http/input.ts";
 import { type Route, route } from "../http/route.ts";
-import type { Hub } from "../hub.ts";
+import type { Hub, Module } from "../hub.ts";
+import { keyringOf } from "../keys/keyring.ts";
 import { checkSecrets } from "../secrets/publish-check.ts";
+import { requireEnv, requireManifest } from "../store/lookup.ts";
 import type { StackCall } from "./change.ts";
 import { down, setFrozen, up } from "./down.ts";
 import { inEnv, previewOf } from "./dry-run.ts";
-import { requireEnv, requireManifest } from "./lookup.ts";
+import { lossRoutes } from "./losses.ts";
+import { PRUNE_EVERY_MS, prune } from "./prune.ts";
 import { publish, refresh } from "./publish.ts";
 import { rollback } from "./rollback.ts";
 import { listVars, setVars } from "./vars.ts";
@@ -29,7 +33,7 @@ function onStack<T>(
   return inEnv(hub, params.env, dryRun, (tx) => work({ hub, tx, caller, envId: params.env, stack: params.stack }));
 }
 
-export const stackRoutes: readonly Route[] = [
+const stackRoutes: readonly Route[] = [
   route(stackApi.upload, async ({ hub, actor, params: { env, stack, sha }, request }) => {
     await requireEnv(hub.db, env);
     const body = boundedBody(request, hub.settings.limits.bundle_bytes);
@@ -70,3 +74,13 @@ export const stackRoutes: readonly Route[] = [
     return listVars(hub.db, caller, params.env);
   }),
 ];
+
+export const stacksModule: Module = {
+  routes: [...stackRoutes, ...lossRoutes],
+  async start(hub) {
+    await encryptOldBundles(hub, (await keyringOf(hub)).data, hub.log);
+    // The only hub on its file: an upload that is unfinished now was cut off, and may be what has filled the disk.
+    if (hub.room) await prune(hub, 0).catch((error) => hub.log.warn(`Pruning failed: ${messageOf(error)}`));
+    hub.every("Pruning", { pauseMs: PRUNE_EVERY_MS }, () => prune(hub));
+  },
+};

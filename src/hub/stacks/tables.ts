@@ -1,6 +1,6 @@
 import type { Selectable } from "kysely";
 
-export interface TenancyTables {
+export interface NodeTables {
   environments: { env_id: string; production: number; created_at: number };
   /** A node's id is unique in the hub, not just in its environment. */
   nodes: {
@@ -50,4 +50,4 @@ export interface TenancyTables {
   };
 }
 
-export type NodeRow = Selectable<TenancyTables["nodes"]>;
+export type NodeRow = Selectable<NodeTables["nodes"]>;

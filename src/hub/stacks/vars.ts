@@ -3,8 +3,6 @@ import { Failure } from "../../core/failure.ts";
 import type { VarList, VarsSet } from "../../protocol/fleet.ts";
 import type { SetVarsRequest } from "../../protocol/operator.ts";
 import { inScope, isLimited, nodeFilter, type OperatorCaller } from "../auth/caller.ts";
-import { noteValues } from "../auth/limited-inputs.ts";
-import { requireFeatures } from "../nodes/agent-features.ts";
 import { frozenFailure, refusePrivilegedInput } from "../reconcile/in-use.ts";
 import { reconcile } from "../reconcile/reconcile.ts";
 import { type VarValue, varsFor } from "../reconcile/revision.ts";
@@ -19,9 +17,11 @@ import {
   type Stack,
 } from "../reconcile/stack.ts";
 import { beginRollout, requireNoRollout } from "../rollouts/begin.ts";
+import { noteValues } from "../secrets/limited-inputs.ts";
+import { requireFeatures } from "../status/agent-features.ts";
+import { requireNode } from "../store/lookup.ts";
 import type { Db, Tx } from "../store/transaction.ts";
 import { idsOf, type StackCall, shasOf } from "./change.ts";
-import { requireNode } from "./lookup.ts";
 
 type EnvCall = Omit<StackCall, "stack">;
 

@@ -2,7 +2,6 @@ import assert from "node:assert/strict";
 import { rmSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
-import { routesOf } from "../../../src/hub/http/dispatch.ts";
 import { flushCounters } from "../../../src/hub/metrics/counters.ts";
 import { flushPresence } from "../../../src/hub/nodes/presence.ts";
 import { driveRollouts } from "../../../src/hub/rollouts/drive.ts";
@@ -84,7 +83,7 @@ export const someRequests: fc.Arbitrary<Requests> = fc.array(request, { minLengt
 /** No request may fail unforeseen, or leave anything that spoils the hub for operators or for another node. */
 export async function survives(fuzzed: FuzzedHub, dir: string, requests: Requests): Promise<void> {
   const { hub, call, ok, faults } = fuzzed;
-  const routes = routesOf(hub);
+  const routes = hub.routes;
   const forNodes = routes.filter(({ access, body }) => body && (access.node || access.placement || access.open));
   assert.deepEqual(
     forNodes.map(({ path }) => path.replace(/^\/envs\/:env/, "")).filter((path) => !SOUND[path]),

@@ -3,7 +3,6 @@ import { join } from "node:path";
 import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
 import { restoreBackup } from "../../../src/hub/backup/restore.ts";
 import { allRows, openSnapshot } from "../../../src/hub/backup/snapshot.ts";
-import { routesOf } from "../../../src/hub/http/dispatch.ts";
 import { serve } from "../../../src/hub/http/server.ts";
 import { systemClock } from "../../../src/platform/clock.ts";
 import { silentLog } from "../../../src/platform/log.ts";
@@ -185,7 +184,7 @@ describe("a hub under review", () => {
   test("serves no plan, and takes no write but those that the review needs", async () => {
     const hub = await open(await restore(await backUp(await open())));
     const allowed = [];
-    for (const { method, path, access } of routesOf(hub.hub)) {
+    for (const { method, path, access } of hub.hub.routes) {
       const guarded = method !== "GET" || path.includes("/deployments");
       if (!guarded || !access.role || path.endsWith("/accept")) continue;
       const { status } = await hub.call(method, path.replace(/:\w+/g, "x"));

@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { expect, test } from "vitest";
-import { packAgent } from "../../../src/hub/install/area.ts";
+import { packAgent } from "../../../src/hub/install/module.ts";
 import { decodeJoin, encodeJoin } from "../../../src/protocol/join.ts";
 import { must } from "../../lab/index.ts";
 import { onBothDatabases, type TestHub } from "../harness.ts";

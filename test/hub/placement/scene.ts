@@ -8,7 +8,7 @@ import { packFolder } from "../../../src/bundle/pack.ts";
 import { Secret } from "../../../src/core/secret.ts";
 import { checkIn } from "../../../src/hub/checkin/checkin.ts";
 import { receiveReport } from "../../../src/hub/checkin/record-report.ts";
-import { requireNode } from "../../../src/hub/stacks/lookup.ts";
+import { requireNode } from "../../../src/hub/store/lookup.ts";
 import { checkinSchema, reportSchema } from "../../../src/protocol/checkin.ts";
 import { decodeJoin } from "../../../src/protocol/join.ts";
 import { tempDir } from "../../lab/index.ts";

@@ -1,18 +1,19 @@
 import { randomUUID } from "node:crypto";
 import { expect, test } from "vitest";
 import { replyFor } from "../../../src/hub/checkin/reply.ts";
-import { EMPTY_LEDGER } from "../../../src/hub/placement/rules/state.ts";
-import { changeLedger } from "../../../src/hub/placement/stored-state.ts";
-import { requireNode } from "../../../src/hub/stacks/lookup.ts";
+import { NOTHING_PLACED } from "../../../src/hub/placement/rules/state.ts";
+import { changePlacement } from "../../../src/hub/placement/stored-state.ts";
+import { requireNode } from "../../../src/hub/store/lookup.ts";
 import { checkinSchema } from "../../../src/protocol/checkin.ts";
 import { addNode, bundleOf, publish, stackPath, tryPublish } from "../fleet.ts";
 import { onBothDatabases } from "../harness.ts";
 import { fleetOn, refusal } from "./support.ts";
 
 const single = (node: string) => ({ mode: "single", state: "stateless", instances: [{ node, endpoints: {} }] });
-const setLedger = (fleet, changes) => changeLedger(fleet.hub.hub, "default", (ledger) => ({ ...ledger, ...changes }));
+const setPlacement = (fleet, changes) =>
+  changePlacement(fleet.hub.hub, "default", (ledger) => ({ ...ledger, ...changes }));
 const setPlan = (fleet, revision, deployments) =>
-  setLedger(fleet, { plan: { ...EMPTY_LEDGER.plan, revision, deployments } });
+  setPlacement(fleet, { plan: { ...NOTHING_PLACED.plan, revision, deployments } });
 const detail = (pattern: RegExp) => expect.stringMatching(pattern);
 
 onBothDatabases("lockstep rollouts", (open) => {
@@ -159,15 +160,15 @@ onBothDatabases("lockstep rollouts", (open) => {
     // Or the hub would set about the move.
     fleet.hub.hub.beginStop();
     const reservations = [{ service: "shop", token: "t", node: "b", revision: 0 }];
-    await setLedger(fleet, { reservations });
+    await setPlacement(fleet, { reservations });
     await setPlan(fleet, 7, { blog: single("a") });
     expect((await fleet.certifyAll()).detail).toMatch(/b holds a reservation/);
     const moves = [{ service: "shop", from: "a", to: "b", phase: "draining", deployment: single("b") }];
-    await setLedger(fleet, { reservations: [], moves });
+    await setPlacement(fleet, { reservations: [], moves });
     expect((await fleet.status()).detail).toMatch(/moving from a to b/);
-    await setLedger(fleet, { moves: [] });
+    await setPlacement(fleet, { moves: [] });
     expect((await fleet.status()).state).toBe("active");
-    await setLedger(fleet, { reservations });
+    await setPlacement(fleet, { reservations });
     expect((await fleet.nodes[1].confirm()).status).toBe(200);
   });
 

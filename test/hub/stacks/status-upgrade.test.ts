@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { readStatus } from "../../../src/hub/checkin/status.ts";
+import { readStatus } from "../../../src/hub/status/status.ts";
 import { migrate } from "../../../src/hub/store/migrate.ts";
 import { migrations } from "../../../src/hub/store/schema.ts";
 import { openStore } from "../../../src/hub/store/store.ts";
@@ -30,7 +30,7 @@ async function upgrade(location: string) {
       const key = { node_id, stack: "shop", env_id: "default" };
       const { sha, generation, running_sha } = last;
       const plain = { vars: "{}", allow_rollback: 0, purge_volumes: 0, retained: 0, assigned_at: 1 };
-      await insert("assignments", { ...key, ...plain, action: sha ? "apply" : "down", sha, generation });
+      await insert("node_specs", { ...key, ...plain, action: sha ? "apply" : "down", sha, generation });
       const body = JSON.stringify(last);
       const said = { report: body, report_at: 5, verdict: body, verdict_generation: generation, running_sha };
       await insert("node_stacks", { ...key, ...said, status: JSON.stringify({ name: "shop", ...status }) });

@@ -30,7 +30,7 @@ export class SecretReads {
     for (const { message, answered } of this.#unchecked.splice(0)) {
       const [, stack] = READ.exec(message.path);
       const assigned = await this.fleet.hubs.database.db
-        .selectFrom("assignments")
+        .selectFrom("node_specs")
         .select("sha")
         .where((eb) => eb.and({ node_id: message.from, stack, action: "apply" }))
         .executeTakeFirst();

@@ -3,8 +3,8 @@ import { createPrivateKey, KeyObject, randomBytes, webcrypto } from "node:crypto
 import { isIP } from "node:net";
 import * as x509 from "@peculiar/x509";
 import { Failure } from "../../../core/failure.ts";
-import { decrypt, encrypt } from "../../secrets/cipher.ts";
-import type { Keyring } from "../../secrets/keyring.ts";
+import { decrypt, encrypt } from "../../keys/cipher.ts";
+import type { Keyring } from "../../keys/keyring.ts";
 import type { Store } from "../../store/store.ts";
 
 const CONTEXT = "tls-ca";

@@ -5,16 +5,16 @@ import { refusal } from "../../../protocol/placement/refusals.ts";
 import { parsePlan } from "./plan.ts";
 import type { Evidence } from "./probes.ts";
 import { save, vetSave } from "./save.ts";
-import { isFenced, type Ledger, type Move, type Probe, type Sighting, withMove } from "./state.ts";
+import { isFenced, type Move, type PlacementState, type Probe, type ProbeResult, withMove } from "./state.ts";
 
 /** Works out the move that a request asks for. */
-export function planMove(ledger: Ledger, { service, to, from, host }: MoveRequest): Move {
-  const { plan } = ledger;
+export function planMove(stored: PlacementState, { service, to, from, host }: MoveRequest): Move {
+  const { plan } = stored;
   const deployment = own(plan.deployments, service);
   if (!deployment) throw refusal(`${service} is not placed.`, "Add it to the plan with `tugd placement apply`.");
-  if (!isRegistered(plan, to) || isFenced(ledger, to)) {
+  if (!isRegistered(plan, to) || isFenced(stored, to)) {
     throw refusal(
-      `Node ${to} is ${isFenced(ledger, to) ? "fenced" : "not in the plan's `nodes`"}.`,
+      `Node ${to} is ${isFenced(stored, to) ? "fenced" : "not in the plan's `nodes`"}.`,
       `Enrol it with \`tugd node add ${to} --placement\`.`,
     );
   }
@@ -68,20 +68,23 @@ function relocate(plan: Plan, { node, endpoints }: Instance, to: string, host: s
 
 // A stack is taken down only if the save that follows would pass, but for that stack and for work that will end.
 
-function rehearsalLedger(ledger: Ledger, move: Move): Ledger {
-  return { ...withMove(ledger, move.service, undefined), reservations: [] };
+function rehearsalState(stored: PlacementState, move: Move): PlacementState {
+  return { ...withMove(stored, move.service, undefined), reservations: [] };
 }
 
-export function vetRehearsal(ledger: Ledger, move: Move): Probe[] {
-  return vetSave(rehearsalLedger(ledger, move), movedPlan(ledger.plan, move));
+export function vetRehearsal(stored: PlacementState, move: Move): Probe[] {
+  return vetSave(rehearsalState(stored, move), movedPlan(stored.plan, move));
 }
 
-export function rehearse(ledger: Ledger, move: Move, evidence: Evidence): void {
-  const afterDrain = (sighting: Sighting): Sighting => {
-    if (!("state" in sighting)) return sighting;
-    const drained = sighting.service === move.service && sighting.node === move.from;
-    return { ...sighting, state: { ...sighting.state, busy: false, running: sighting.state.running && !drained } };
+export function rehearse(stored: PlacementState, move: Move, evidence: Evidence): void {
+  const afterDrain = (probeResult: ProbeResult): ProbeResult => {
+    if (!("state" in probeResult)) return probeResult;
+    const drained = probeResult.service === move.service && probeResult.node === move.from;
+    return {
+      ...probeResult,
+      state: { ...probeResult.state, busy: false, running: probeResult.state.running && !drained },
+    };
   };
-  const sightings = evidence.sightings.map(afterDrain);
-  save(rehearsalLedger(ledger, move), movedPlan(ledger.plan, move), { ...evidence, sightings });
+  const probeResults = evidence.probeResults.map(afterDrain);
+  save(rehearsalState(stored, move), movedPlan(stored.plan, move), { ...evidence, probeResults });
 }

@@ -2,20 +2,20 @@ import type { Failure } from "../../../core/failure.ts";
 import { type DeploymentState, type Ownership, PLACEMENT_PROTOCOL } from "../../../protocol/placement/authority.ts";
 import { isRegistered, withoutFinalSlash } from "../../../protocol/placement/ownership.ts";
 import { passingRefusal, refusal } from "../../../protocol/placement/refusals.ts";
-import { isFenced, type Ledger, type Probe, type Report, type Sighting } from "./state.ts";
+import { isFenced, type PlacementState, type Probe, type ProbeResult, type Report } from "./state.ts";
 
 export type Answered = Probe & { readonly state: DeploymentState };
 
 /** What the authority has learnt from the nodes, outside any lock. */
 export interface Evidence {
   readonly coordinatorUrl: string;
-  readonly sightings: readonly Sighting[];
+  readonly probeResults: readonly ProbeResult[];
   readonly reports: readonly Report[];
 }
 
-export function probesOf(ledger: Ledger, service: string, nodes = ledger.plan.nodes): Probe[] {
+export function probesOf(stored: PlacementState, service: string, nodes = stored.plan.nodes): Probe[] {
   return Object.entries(nodes)
-    .filter(([node]) => !isFenced(ledger, node))
+    .filter(([node]) => !isFenced(stored, node))
     .map(([node, address]) => ({ service, node, address }));
 }
 
@@ -24,15 +24,15 @@ export function probeKey({ service, node, address }: Probe): string {
 }
 
 /** Why an answer cannot be taken as this node's word to this authority. */
-export function doubtAbout(sighting: Sighting, coordinatorUrl: string): Failure | undefined {
-  const { node, service, address } = sighting;
-  if ("problem" in sighting) {
+export function doubtAbout(probeResult: ProbeResult, coordinatorUrl: string): Failure | undefined {
+  const { node, service, address } = probeResult;
+  if ("problem" in probeResult) {
     return passingRefusal(
-      `Node ${node} could not be asked about ${service} ${address ? `at ${address}` : "over its long poll"}: ${sighting.problem}.`,
+      `Node ${node} could not be asked about ${service} ${address ? `at ${address}` : "over its long poll"}: ${probeResult.problem}.`,
       `Bring it back or, if it is powered off, run \`tugd node fence ${node} --reason …\`.`,
     );
   }
-  const { state } = sighting;
+  const { state } = probeResult;
   if (state.node !== node) {
     return refusal(
       `The address of node ${node}, ${address}, is answered by node ${JSON.stringify(state.node)}.`,
@@ -57,11 +57,12 @@ export function refuseAny(objections: readonly (Failure | undefined)[]): void {
 
 /** Judges each answer that can be believed, and doubts the others. */
 export function objectionsTo(
-  { sightings, coordinatorUrl }: Evidence,
+  { probeResults, coordinatorUrl }: Evidence,
   judge: (answered: Answered) => Failure | undefined,
 ): (Failure | undefined)[] {
-  return sightings.map(
-    (sighting) => doubtAbout(sighting, coordinatorUrl) ?? ("state" in sighting ? judge(sighting) : undefined),
+  return probeResults.map(
+    (probeResult) =>
+      doubtAbout(probeResult, coordinatorUrl) ?? ("state" in probeResult ? judge(probeResult) : undefined),
   );
 }
 
@@ -75,15 +76,15 @@ export function lacksProtocol({ node, state }: Answered): Failure | undefined {
 
 /** Nodes that the plan does not list cannot be inspected, so their check-ins and marks are held against them. */
 export function outsiders(
-  ledger: Ledger,
+  stored: PlacementState,
   reports: readonly Report[],
   stacks: readonly string[],
-  plans: readonly Ownership[] = [ledger.plan],
+  plans: readonly Ownership[] = [stored.plan],
 ): Report[] {
   const against = ({ service, node }: Report): boolean =>
-    stacks.includes(service) && !plans.some((plan) => isRegistered(plan, node)) && !isFenced(ledger, node);
+    stacks.includes(service) && !plans.some((plan) => isRegistered(plan, node)) && !isFenced(stored, node);
   const reported = reports.filter(against);
-  const unreported = ledger.revivable
+  const unreported = stored.revivable
     .filter(
       (mark) => against(mark) && !reported.some(({ service, node }) => service === mark.service && node === mark.node),
     )

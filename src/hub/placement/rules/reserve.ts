@@ -19,31 +19,31 @@ import {
   refuseAny,
 } from "./probes.ts";
 import { dropStopped, mark, revivalRefusal } from "./revival.ts";
-import { isDraining, isFenced, type Ledger, moveOf, type Probe, type Reservation } from "./state.ts";
+import { isDraining, isFenced, moveOf, type PlacementState, type Probe, type Reservation } from "./state.ts";
 
 /** Everything that can refuse a reservation with no node contacted. Gives the questions that remain. */
-export function vetReservation(ledger: Ledger, request: ActivateRequest): Probe[] {
+export function vetReservation(stored: PlacementState, request: ActivateRequest): Probe[] {
   const { service, node, stop_revision: stopRevision } = request;
-  const placed = ownersOf(ledger.plan, service) !== undefined;
+  const placed = ownersOf(stored.plan, service) !== undefined;
   const stop = typeof stopRevision === "number";
-  const rival = ledger.reservations.find((held) => held.service === service && (placed || held.node === node));
+  const rival = stored.reservations.find((held) => held.service === service && (placed || held.node === node));
   refuseAny([
-    nodeRefusal(ledger, node),
-    stop ? stopRefusal(ledger, request) : startRefusal(ledger, request),
+    nodeRefusal(stored, node),
+    stop ? stopRefusal(stored, request) : startRefusal(stored, request),
     rival && heldRefusal(rival),
   ]);
-  return placed && !stop ? probesOf(ledger, service) : [];
+  return placed && !stop ? probesOf(stored, service) : [];
 }
 
 /** Grants a vetted request, given the answers to its questions. */
 export function reserve(
-  ledger: Ledger,
+  stored: PlacementState,
   { service, node, stop_revision }: ActivateRequest,
   evidence: Evidence,
   token: string,
   atMs?: number,
-): Ledger {
-  const { plan } = ledger;
+): PlacementState {
+  const { plan } = stored;
   const placed = ownersOf(plan, service) !== undefined;
   const intrusion = (answered: Answered): Failure | undefined =>
     answered.state.running && isExcluded(plan, service, answered.node)
@@ -54,16 +54,16 @@ export function reserve(
       : undefined;
   refuseAny([
     ...objectionsTo(evidence, (answered) => intrusion(answered) ?? lacksProtocol(answered)),
-    ...outsiders(ledger, evidence.reports, placed && typeof stop_revision !== "number" ? [service] : []).map(
+    ...outsiders(stored, evidence.reports, placed && typeof stop_revision !== "number" ? [service] : []).map(
       outsiderRefusal,
     ),
   ]);
   const reserved = {
-    ...ledger,
-    reservations: [...ledger.reservations, { service, token, node, revision: plan.revision, atMs }],
-    granted: ledger.granted + 1,
+    ...stored,
+    reservations: [...stored.reservations, { service, token, node, revision: plan.revision, atMs }],
+    granted: stored.granted + 1,
   };
-  return placed ? dropStopped(reserved, evidence.sightings) : mark(reserved, [{ service, node }]);
+  return placed ? dropStopped(reserved, evidence.probeResults) : mark(reserved, [{ service, node }]);
 }
 
 export function heldRefusal({ service, node }: Reservation): Failure {
@@ -73,12 +73,12 @@ export function heldRefusal({ service, node }: Reservation): Failure {
   );
 }
 
-function nodeRefusal(ledger: Ledger, node: string): Failure | undefined {
-  if (isFenced(ledger, node)) return refusal(`Node ${node} is fenced.`, `${enrol(node)} to bring it back.`);
-  return unlistedRefusal(ledger.plan, node);
+function nodeRefusal(stored: PlacementState, node: string): Failure | undefined {
+  if (isFenced(stored, node)) return refusal(`Node ${node} is fenced.`, `${enrol(node)} to bring it back.`);
+  return unlistedRefusal(stored.plan, node);
 }
 
-function stopRefusal({ plan }: Ledger, { service, node, stop_revision }: ActivateRequest): Failure | undefined {
+function stopRefusal({ plan }: PlacementState, { service, node, stop_revision }: ActivateRequest): Failure | undefined {
   if (stop_revision !== plan.revision) {
     return passingRefusal(
       `Node ${node} would stop ${service} on the word of revision ${stop_revision}, but the plan is at ${plan.revision}.`,
@@ -89,18 +89,18 @@ function stopRefusal({ plan }: Ledger, { service, node, stop_revision }: Activat
   return refusal(`The plan does not exclude node ${node} from running ${service}.`, "Leave it running.");
 }
 
-function startRefusal(ledger: Ledger, { service, node }: ActivateRequest): Failure | undefined {
-  const move = moveOf(ledger, service);
+function startRefusal(stored: PlacementState, { service, node }: ActivateRequest): Failure | undefined {
+  const move = moveOf(stored, service);
   if (move?.to === node) {
     return passingRefusal(
       `${service} is being moved to node ${node}, and must first be down on node ${move.from}.`,
       "It starts once that is proven.",
     );
   }
-  const excluded = excludedRefusal(ledger.plan, service, node);
+  const excluded = excludedRefusal(stored.plan, service, node);
   if (excluded) return excluded;
-  if (!ownersOf(ledger.plan, service)) return undefined;
-  if (!isDraining(ledger, service, node)) return revivalRefusal(ledger, ledger.plan, service);
+  if (!ownersOf(stored.plan, service)) return undefined;
+  if (!isDraining(stored, service, node)) return revivalRefusal(stored, stored.plan, service);
   return refusal(
     `${service} is being moved away from node ${node}.`,
     `Let the move finish, or run \`tugd placement move ${service} --cancel\`.`,

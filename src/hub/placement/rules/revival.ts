@@ -2,7 +2,7 @@ import type { Failure } from "../../../core/failure.ts";
 import type { Pinned } from "../../../protocol/placement/authority.ts";
 import { isOwner, isRegistered, ownersOf } from "../../../protocol/placement/ownership.ts";
 import { refusal } from "../../../protocol/placement/refusals.ts";
-import { isFenced, type Ledger, type Report, type Revivable, type Sighting } from "./state.ts";
+import { isFenced, type PlacementState, type ProbeResult, type Report, type Revivable } from "./state.ts";
 
 // What starts outside placement has a restart policy of its own, so an engine may revive it at boot. A mark is made
 // no later than the start is allowed, for the node may never be heard again, and only its word or the operator's ends it.
@@ -13,53 +13,57 @@ function keyOf({ service, node }: Subject): string {
   return `${service} ${node}`;
 }
 
-function without(ledger: Ledger, ended: (mark: Revivable) => boolean): Ledger {
-  const revivable = ledger.revivable.filter((mark) => !ended(mark));
-  return revivable.length === ledger.revivable.length ? ledger : { ...ledger, revivable };
+function without(stored: PlacementState, ended: (mark: Revivable) => boolean): PlacementState {
+  const revivable = stored.revivable.filter((mark) => !ended(mark));
+  return revivable.length === stored.revivable.length ? stored : { ...stored, revivable };
 }
 
-/** Replaces earlier marks, so that no report from before this ledger can end these. */
-export function mark(ledger: Ledger, subjects: readonly Subject[]): Ledger {
-  if (subjects.length === 0) return ledger;
-  const since = { revision: ledger.plan.revision, granted: ledger.granted };
-  const marks = new Map(ledger.revivable.map((earlier) => [keyOf(earlier), earlier]));
+/** Replaces earlier marks, so that no report from before this placement state can end these. */
+export function mark(stored: PlacementState, subjects: readonly Subject[]): PlacementState {
+  if (subjects.length === 0) return stored;
+  const since = { revision: stored.plan.revision, granted: stored.granted };
+  const marks = new Map(stored.revivable.map((earlier) => [keyOf(earlier), earlier]));
   for (const { service, node } of subjects) marks.set(keyOf({ service, node }), { service, node, ...since });
-  return { ...ledger, revivable: [...marks.values()] };
+  return { ...stored, revivable: [...marks.values()] };
 }
 
-export function hasMarks(ledger: Ledger, node: string): boolean {
-  return ledger.revivable.some((marked) => marked.node === node);
+export function hasMarks(stored: PlacementState, node: string): boolean {
+  return stored.revivable.some((marked) => marked.node === node);
 }
 
-export function dropMarks(ledger: Ledger, node: string): Ledger {
-  return without(ledger, (marked) => marked.node === node);
+export function dropMarks(stored: PlacementState, node: string): PlacementState {
+  return without(stored, (marked) => marked.node === node);
 }
 
 /** A report proves nothing about a placement, or a start, that came after the listing on which it was made. */
-export function pin(ledger: Ledger, pinned: Pinned): Ledger {
+export function pin(stored: PlacementState, pinned: Pinned): PlacementState {
   return without(
-    ledger,
+    stored,
     ({ revision, granted = 0, ...marked }) =>
       keyOf(marked) === keyOf(pinned) && revision <= pinned.revision && granted <= (pinned.granted ?? 0),
   );
 }
 
 /** `running: false` is also the node's word that its engine would start nothing. */
-export function dropStopped(ledger: Ledger, sightings: readonly Sighting[]): Ledger {
-  const stopped = sightings.filter((seen) => "state" in seen && !seen.state.running && !seen.state.busy);
+export function dropStopped(stored: PlacementState, probeResults: readonly ProbeResult[]): PlacementState {
+  const stopped = probeResults.filter((seen) => "state" in seen && !seen.state.running && !seen.state.busy);
   const keys = new Set(stopped.map(keyOf));
-  return without(ledger, (marked) => keys.has(keyOf(marked)));
+  return without(stored, (marked) => keys.has(keyOf(marked)));
 }
 
 /** Those of a node's reports that tell of a start for which it did not hold to the plan. */
-export function unenforced({ plan }: Ledger, reports: readonly Report[]): Report[] {
+export function unenforced({ plan }: PlacementState, reports: readonly Report[]): Report[] {
   return reports.filter(({ service, node }) => !ownersOf(plan, service) || !isRegistered(plan, node));
 }
 
 /** A fence says that the node is off, not that its engine will leave the stack alone at the next boot. */
-export function revivalRefusal(ledger: Ledger, plan: Ledger["plan"], service: string): Failure | undefined {
-  const node = ledger.revivable.find(
-    (marked) => marked.service === service && isFenced(ledger, marked.node) && !isOwner(plan, service, marked.node),
+export function revivalRefusal(
+  stored: PlacementState,
+  plan: PlacementState["plan"],
+  service: string,
+): Failure | undefined {
+  const node = stored.revivable.find(
+    (marked) => marked.service === service && isFenced(stored, marked.node) && !isOwner(plan, service, marked.node),
   )?.node;
   if (node === undefined) return undefined;
   return refusal(

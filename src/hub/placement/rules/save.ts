@@ -16,52 +16,52 @@ import {
 } from "./probes.ts";
 import { heldRefusal } from "./reserve.ts";
 import { dropStopped, mark, revivalRefusal } from "./revival.ts";
-import type { Fence, Ledger, Move, Probe } from "./state.ts";
+import type { Fence, Move, PlacementState, Probe } from "./state.ts";
 
 function stacksInEither(before: Plan, after: Plan): string[] {
   return Object.keys({ ...before.deployments, ...after.deployments });
 }
 
 /** Everything that can refuse a valid plan with no node contacted. Gives the questions that remain. */
-export function vetSave(ledger: Ledger, plan: Plan): Probe[] {
-  if (plan.revision !== ledger.plan.revision) {
+export function vetSave(stored: PlacementState, plan: Plan): Probe[] {
+  if (plan.revision !== stored.plan.revision) {
     throw refusal(
-      `The plan is based on revision ${plan.revision}, but the current revision is ${ledger.plan.revision}.`,
+      `The plan is based on revision ${plan.revision}, but the current revision is ${stored.plan.revision}.`,
       "Read it again with `tugd placement show`, and make your change to that.",
     );
   }
-  const stacks = stacksInEither(ledger.plan, plan);
+  const stacks = stacksInEither(stored.plan, plan);
   refuseAny([
-    ...ledger.reservations.map(heldRefusal),
-    ...ledger.moves.map((move) => moveRefusal(ledger, move, plan)),
-    ...stacks.filter((stack) => changes(ledger.plan, plan, stack)).map((stack) => revivalRefusal(ledger, plan, stack)),
+    ...stored.reservations.map(heldRefusal),
+    ...stored.moves.map((move) => moveRefusal(stored, move, plan)),
+    ...stacks.filter((stack) => changes(stored.plan, plan, stack)).map((stack) => revivalRefusal(stored, plan, stack)),
   ]);
-  const after = { ...ledger, fences: fencesAfter(ledger, plan) };
-  const probes = stacks.flatMap((stack) => [...probesOf(ledger, stack), ...probesOf(after, stack, plan.nodes)]);
+  const after = { ...stored, fences: fencesAfter(stored, plan) };
+  const probes = stacks.flatMap((stack) => [...probesOf(stored, stack), ...probesOf(after, stack, plan.nodes)]);
   return [...new Map(probes.map((probe) => [probeKey(probe), probe])).values()];
 }
 
 /** Saves a vetted plan, given the answers to its questions. */
-export function save(ledger: Ledger, plan: Plan, evidence: Evidence): Ledger {
-  const before = ledger.plan;
+export function save(stored: PlacementState, plan: Plan, evidence: Evidence): PlacementState {
+  const before = stored.plan;
   refuseAny([
     ...objectionsTo(evidence, (answered) => objectionTo(answered, before, plan)),
-    ...outsiders(ledger, evidence.reports, stacksInEither(before, plan), [before, plan]).map(outsiderRefusal),
+    ...outsiders(stored, evidence.reports, stacksInEither(before, plan), [before, plan]).map(outsiderRefusal),
   ]);
   const saved = {
-    ...ledger,
+    ...stored,
     plan: { ...plan, revision: plan.revision + 1 },
-    fences: fencesAfter(ledger, plan),
+    fences: fencesAfter(stored, plan),
   };
   // Whatever runs where it was not placed before was started with a restart policy of its own.
-  const found = evidence.sightings.filter(
+  const found = evidence.probeResults.filter(
     (seen) => "state" in seen && seen.state.running && !isOwner(before, seen.service, seen.node),
   );
-  return mark(dropStopped(saved, evidence.sightings), found);
+  return mark(dropStopped(saved, evidence.probeResults), found);
 }
 
 /** An agent of another kind never enrols, so its fence ends when a plan lists it anew. */
-function fencesAfter({ fences, plan: before }: Ledger, after: Plan): Fence[] {
+function fencesAfter({ fences, plan: before }: PlacementState, after: Plan): Fence[] {
   return fences.filter(({ node }) => isRegistered(before, node) || !isRegistered(after, node));
 }
 
@@ -92,7 +92,7 @@ function changes(before: Plan, after: Plan, stack: string): boolean {
 }
 
 /** A move has taken, or is about to take, a stack down on the word of the plan as it is. */
-function moveRefusal({ plan: before }: Ledger, move: Move, after: Plan): Failure | undefined {
+function moveRefusal({ plan: before }: PlacementState, move: Move, after: Plan): Failure | undefined {
   const untouched = !changes(before, after, move.service) && isRegistered(after, move.to);
   if (untouched || move.phase === "failed") return undefined;
   return refusal(
@@ -102,8 +102,8 @@ function moveRefusal({ plan: before }: Ledger, move: Move, after: Plan): Failure
 }
 
 /** Lists a node that has just enrolled. No stack changes hands, so no other node needs to be asked. */
-export function register(ledger: Ledger, node: string, address: string | null): Ledger {
-  const { plan } = ledger;
-  if (own(plan.nodes, node) === address) return ledger;
-  return { ...ledger, plan: { ...plan, revision: plan.revision + 1, nodes: { ...plan.nodes, [node]: address } } };
+export function register(stored: PlacementState, node: string, address: string | null): PlacementState {
+  const { plan } = stored;
+  if (own(plan.nodes, node) === address) return stored;
+  return { ...stored, plan: { ...plan, revision: plan.revision + 1, nodes: { ...plan.nodes, [node]: address } } };
 }

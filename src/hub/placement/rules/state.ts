@@ -22,7 +22,7 @@ export interface Fence {
 export interface Revivable {
   readonly service: string;
   readonly node: string;
-  /** The ledger's two counters when the mark was made. */
+  /** The placement state's two counters when the mark was made. */
   readonly revision: number;
   readonly granted?: number | undefined;
 }
@@ -40,7 +40,7 @@ export interface Move {
 }
 
 /** Everything that the authority knows of one environment. */
-export interface Ledger {
+export interface PlacementState {
   readonly plan: Plan;
   readonly reservations: readonly Reservation[];
   /** How many reservations were ever granted. It shows a save that one came and went while nodes were inspected. */
@@ -50,7 +50,7 @@ export interface Ledger {
   readonly moves: readonly Move[];
 }
 
-export const EMPTY_LEDGER: Ledger = {
+export const NOTHING_PLACED: PlacementState = {
   plan: EMPTY_PLAN,
   reservations: [],
   granted: 0,
@@ -67,7 +67,7 @@ export interface Probe {
 }
 
 /** A fresh answer, or the reason for having none. */
-export type Sighting = Probe & ({ readonly state: DeploymentState } | { readonly problem: string });
+export type ProbeResult = Probe & ({ readonly state: DeploymentState } | { readonly problem: string });
 
 /** What the last check-in of a node shows to be running. Enough to refuse on, never to allow on. */
 export interface Report {
@@ -79,36 +79,36 @@ export interface Report {
   readonly revoked?: boolean;
 }
 
-export function isFenced(ledger: Ledger, node: string): boolean {
-  return ledger.fences.some((fence) => fence.node === node);
+export function isFenced(stored: PlacementState, node: string): boolean {
+  return stored.fences.some((fence) => fence.node === node);
 }
 
 /** The move of a stack that is under way. */
-export function moveOf(ledger: Ledger, service: string): Move | undefined {
-  return ledger.moves.find((move) => move.service === service && move.phase !== "failed");
+export function moveOf(stored: PlacementState, service: string): Move | undefined {
+  return stored.moves.find((move) => move.service === service && move.phase !== "failed");
 }
 
-export function isDraining(ledger: Ledger, service: string, node: string): boolean {
-  const move = moveOf(ledger, service);
+export function isDraining(stored: PlacementState, service: string, node: string): boolean {
+  const move = moveOf(stored, service);
   return move?.from === node && move.phase === "draining";
 }
 
-export function withMove(ledger: Ledger, service: string, move: Move | undefined): Ledger {
-  return { ...ledger, moves: [...ledger.moves.filter((other) => other.service !== service), ...(move ? [move] : [])] };
+export function withMove(stored: PlacementState, service: string, move: Move | undefined): PlacementState {
+  return { ...stored, moves: [...stored.moves.filter((other) => other.service !== service), ...(move ? [move] : [])] };
 }
 
-export function release(ledger: Ledger, token: string): Ledger {
-  return { ...ledger, reservations: ledger.reservations.filter((held) => held.token !== token) };
+export function release(stored: PlacementState, token: string): PlacementState {
+  return { ...stored, reservations: stored.reservations.filter((held) => held.token !== token) };
 }
 
-export function fence(ledger: Ledger, word: Fence): Ledger {
+export function fence(stored: PlacementState, word: Fence): PlacementState {
   return {
-    ...ledger,
-    fences: [...unfence(ledger, word.node).fences, word],
-    reservations: ledger.reservations.filter(({ node }) => node !== word.node),
+    ...stored,
+    fences: [...unfence(stored, word.node).fences, word],
+    reservations: stored.reservations.filter(({ node }) => node !== word.node),
   };
 }
 
-export function unfence(ledger: Ledger, node: string): Ledger {
-  return { ...ledger, fences: ledger.fences.filter((fenced) => fenced.node !== node) };
+export function unfence(stored: PlacementState, node: string): PlacementState {
+  return { ...stored, fences: stored.fences.filter((fenced) => fenced.node !== node) };
 }

@@ -31,11 +31,11 @@ export function faultsOf(round: Round): string | undefined {
 
 function roundObjection(operation: Operation, entry: EntryOf<"round">, last: Round | undefined): string | undefined {
   const { topology } = operation;
-  const seats = (roster: readonly Member[]): unknown => roster.map(({ node, witness }) => [node, witness]);
+  const members = (roster: readonly Member[]): unknown => roster.map(({ node, witness }) => [node, witness]);
   if (!same(entry.commit, operation.commit)) return "it does not match the anchor of the commit";
   if (entry.round !== operation.rounds.length + 1) return `round ${entry.round} is out of turn`;
   if (entry.plan_revision !== topology.plan_revision) return "its plan revision is not the topology's";
-  if (!same(seats(entry.roster), seats(topology.roster))) return "its members are not the topology's";
+  if (!same(members(entry.roster), members(topology.roster))) return "its members are not the topology's";
   if (last && entry.term < last.term) return `leader term ${entry.term} is stale`;
   const due = !last ? "commit" : last.faults.size > 0 ? "recovery" : "leader";
   if (entry.cause !== due) return `its cause is ${entry.cause}, not ${due}`;

@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { planMove } from "../../../../src/hub/placement/rules/move.ts";
 import { parsePlan } from "../../../../src/hub/placement/rules/plan.ts";
-import { EMPTY_LEDGER } from "../../../../src/hub/placement/rules/state.ts";
+import { NOTHING_PLACED } from "../../../../src/hub/placement/rules/state.ts";
 import { listenFor, parseListen } from "../../../../src/protocol/placement/listen.ts";
 import { deploymentsFor } from "./cases.ts";
 
@@ -10,7 +10,7 @@ const plan = parsePlan({
   nodes: { a: "http://a.test:8775", b: "http://[fd00::2]:8775", c: null },
   deployments: { db: { instances: [{ node: "a", endpoints: { api } }] }, ...deploymentsFor({ web: ["a", "b"] }) },
 });
-const moved = (request) => planMove({ ...EMPTY_LEDGER, plan }, request).deployment.instances;
+const moved = (request) => planMove({ ...NOTHING_PLACED, plan }, request).deployment.instances;
 
 describe("a move", () => {
   test("points the URLs that named the old node at the new one, and leaves others alone", () => {

@@ -1,7 +1,7 @@
 import { hubApi } from "../../protocol/routes/hub.ts";
-import type { Area } from "../area.ts";
 import { Reply, route } from "../http/route.ts";
-import { countReport, flushCounters } from "./counters.ts";
+import type { Module } from "../hub.ts";
+import { flushCounters } from "./counters.ts";
 import { readFacts } from "./facts.ts";
 
 const FLUSH_MS = 5000;
@@ -13,9 +13,8 @@ const metrics = route(hubApi.metrics, async ({ hub, caller }) => {
   return new Reply(200, { "content-type": registry.contentType }, await registry.metrics());
 });
 
-export const metricsArea: Area = {
+export const metricsModule: Module = {
   routes: [metrics],
   start: async (hub) => hub.every("Storing counters", { pauseMs: FLUSH_MS }, () => flushCounters(hub)),
   stop: flushCounters,
-  onNews: (hub, node, report) => countReport(hub, node.env_id, report),
 };

@@ -5,15 +5,15 @@ import { Failure } from "../../../core/failure.ts";
 import { type Lease, PROOF_HEADERS, statements } from "../../../protocol/credentials.ts";
 import type { EventKind } from "../../../protocol/events.ts";
 import { agentApi } from "../../../protocol/routes/agent.ts";
-import { underReview } from "../../backup/review-state.ts";
+import { bearerOf } from "../../auth/tokens.ts";
 import { type Route, route } from "../../http/route.ts";
 import type { Hub } from "../../hub.ts";
-import { keyringOf } from "../../secrets/keyring.ts";
-import { readablePaths } from "../../secrets/node-secrets.ts";
-import { pathClaims } from "../../secrets/outside-access.ts";
-import { DEFAULT_MOUNT } from "../../secrets/settings.ts";
+import { keyringOf } from "../../keys/keyring.ts";
+import { underReview } from "../../store/lookup.ts";
 import type { Tx } from "../../store/transaction.ts";
-import { bearerOf } from "../tokens.ts";
+import { readablePaths } from "../node-secrets.ts";
+import { pathClaims } from "../outside-access.ts";
+import { DEFAULT_MOUNT } from "../settings.ts";
 import {
   type Enrolment,
   enrolmentLock,

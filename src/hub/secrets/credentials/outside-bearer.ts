@@ -4,8 +4,8 @@ import { Secret } from "../../../core/secret.ts";
 import { lookUp } from "../../../platform/vault/tokens.ts";
 import type { HubRequest } from "../../http/route.ts";
 import { type Hub, perHub } from "../../hub.ts";
-import type { OutsideLink } from "../../secrets/outside-link.ts";
 import { prepared } from "../../store/prepared.ts";
+import type { OutsideLink } from "../outside-link.ts";
 import { claimGrant, isInForce, kindOfClaim, provenKey, REFUSALS } from "./enrolments.ts";
 import { type NodeClaims, nodeClaimsSchema, ROLES } from "./jwts.ts";
 

@@ -2,15 +2,13 @@ import type { Selectable } from "kysely";
 import { Failure } from "../../core/failure.ts";
 import type { TokenView } from "../../protocol/fleet.ts";
 import { hubApi } from "../../protocol/routes/hub.ts";
-import type { Area } from "../area.ts";
-import { routesOf } from "../http/dispatch.ts";
-import { openApiDocument } from "../http/openapi.ts";
-import { type Route, route } from "../http/route.ts";
-import { requireEnv } from "../stacks/lookup.ts";
+import type { AccessTables } from "../auth/tables.ts";
+import { newToken, storeToken } from "../auth/tokens.ts";
+import type { Module } from "../hub.ts";
+import { requireEnv } from "../store/lookup.ts";
 import type { Db } from "../store/transaction.ts";
-import { noteShared } from "./limits.ts";
-import type { AccessTables } from "./tables.ts";
-import { newToken, storeToken } from "./tokens.ts";
+import { openApiDocument } from "./openapi.ts";
+import { type Route, route } from "./route.ts";
 
 function viewOf({ hash: _, revoked_at, ...row }: Selectable<AccessTables["operator_tokens"]>, now: number): TokenView {
   const unrevoked = row.expires_at !== null && row.expires_at <= now ? "expired" : "active";
@@ -66,11 +64,8 @@ const health = route(hubApi.health, async ({ hub }) => {
   return { ok: true as const };
 });
 
-const openApi = route(hubApi.openApi, async ({ hub }) => openApiDocument(routesOf(hub), hub.settings.publicUrl));
+const openApi = route(hubApi.openApi, async ({ hub }) => openApiDocument(hub.routes, hub.settings.publicUrl));
 
-export const accessArea: Area = {
+export const httpModule: Module = {
   routes: [health, openApi, ...tokenRoutes],
-  async onCheckin(hub, node, checkin, changed) {
-    if (changed) await noteShared(hub, node, checkin);
-  },
 };

@@ -56,7 +56,7 @@ export async function writeFor(
 
 async function awaitedDowns({ db }: Hub, nodeId: string): Promise<string[]> {
   const rows = await db
-    .selectFrom("assignments as a")
+    .selectFrom("node_specs as a")
     .leftJoin("node_stacks as s", (on) => on.onRef("s.node_id", "=", "a.node_id").onRef("s.stack", "=", "a.stack"))
     .select(["a.stack", "a.sha", "a.generation", "s.status"])
     .where("a.node_id", "=", nodeId)

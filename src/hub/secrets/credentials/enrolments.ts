@@ -2,9 +2,9 @@ import { createHmac, createPublicKey, randomBytes, randomUUID, timingSafeEqual, 
 import { PROOF_HEADERS, statements } from "../../../protocol/credentials.ts";
 import type { HubRequest } from "../../http/route.ts";
 import type { Hub } from "../../hub.ts";
-import { keyringOf } from "../../secrets/keyring.ts";
-import type { VaultTables } from "../../secrets/tables.ts";
+import { keyringOf } from "../../keys/keyring.ts";
 import type { Db, Tx } from "../../store/transaction.ts";
+import type { VaultTables } from "../tables.ts";
 import { type NodeClaims, ROLES, signJwt } from "./jwts.ts";
 
 export type Enrolment = VaultTables["enrolments"];

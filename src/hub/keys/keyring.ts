@@ -8,6 +8,7 @@ import { systemDisk } from "../../platform/disk.ts";
 import type { Log } from "../../platform/log.ts";
 import type { Rotation } from "../../protocol/backup.ts";
 import { type Hub, perHub } from "../hub.ts";
+import type { VaultTables } from "../secrets/tables.ts";
 import { isDiskFull } from "../store/failures.ts";
 import { emptyLog } from "../store/room.ts";
 import type { Store } from "../store/store.ts";
@@ -22,7 +23,6 @@ import {
   replaceMasterKey,
   retiredKeys,
 } from "./master-key.ts";
-import type { VaultTables } from "./tables.ts";
 
 /** The hub's keys. They live in the database, so that every hub on it has the same. */
 export interface Keyring {

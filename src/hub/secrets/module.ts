@@ -3,18 +3,18 @@ import { someOf } from "../../core/text.ts";
 import type { Join } from "../../protocol/join.ts";
 import { agentApi } from "../../protocol/routes/agent.ts";
 import { hubApi } from "../../protocol/routes/hub.ts";
-import type { Area } from "../area.ts";
-import { forgetPruned } from "../auth/limited-inputs.ts";
-import { endEnrolment, issueGrant, RETIRED_TOPIC } from "../auth/nodes/enrolments.ts";
-import { publicKeyPem, ROLES } from "../auth/nodes/jwts.ts";
-import { LEASE_MEMORY_MS, leaseRoutes } from "../auth/nodes/leases.ts";
-import { outsideBearer } from "../auth/nodes/outside-bearer.ts";
-import { route } from "../http/route.ts";
-import type { Hub } from "../hub.ts";
+import type { NodeCaller } from "../auth/caller.ts";
+import { type HubRequest, route } from "../http/route.ts";
+import type { Hub, Module } from "../hub.ts";
+import { keyringOf } from "../keys/keyring.ts";
 import { topics } from "../store/bus.ts";
 import { builtinRoutes } from "./builtin-routes.ts";
 import { findHolder } from "./builtin-tokens.ts";
-import { keyringOf } from "./keyring.ts";
+import { RETIRED_TOPIC } from "./credentials/enrolments.ts";
+import { publicKeyPem, ROLES } from "./credentials/jwts.ts";
+import { LEASE_MEMORY_MS, leaseRoutes } from "./credentials/leases.ts";
+import { outsideBearer } from "./credentials/outside-bearer.ts";
+import { forgetPruned } from "./limited-inputs.ts";
 import { readablePaths, usesOf } from "./node-secrets.ts";
 import { obstaclesIn, obstacleTo, restateAll, restatePaths, vaultNarrows } from "./outside-access.ts";
 import { disableRetired, type OutsideLink, outsideLinkOf } from "./outside-link.ts";
@@ -49,7 +49,7 @@ const secretAccess = route(agentApi.secretAccess, async ({ hub, caller: { nodeId
 });
 
 /** Nodes' credentials, and the secrets that they read. */
-export const vaultArea: Area = {
+export const secretsModule: Module = {
   routes: [...leaseRoutes, ...builtinRoutes, ...secretRoutes, trust, secretAccess],
 
   async start(hub) {
@@ -64,31 +64,21 @@ export const vaultArea: Area = {
   async stop(hub) {
     await outsideLinkOf(hub)?.close();
   },
-
-  async authenticate(hub, bearer, access, request) {
-    if (!access.node) return undefined;
-    const link = outsideLinkOf(hub);
-    const claims = await (link ? outsideBearer(hub, link, bearer, request) : findHolder(hub, bearer));
-    return claims && { kind: "node", nodeId: claims.node_id, envId: claims.env_id };
-  },
-
-  async onNodeAdded(hub, tx, node) {
-    return { grant: await issueGrant(hub, tx, node.node_id, node.env_id), vault: joinFields(hub) };
-  },
-
-  onNodeRevoked: (_hub, tx, node) => endEnrolment(tx, node.node_id),
-
-  async reviewRestore(hub) {
-    const stacks = new Set((await usesOf(hub.db, {})).map(({ envId, stack }) => `${envId}/${stack}`));
-    if (outsideLinkOf(hub) || stacks.size === 0) return [];
-    const fact = `The secrets of ${someOf([...stacks])} have the values that they had in the backup.`;
-    return [`${fact} Set again those that were rotated since, or a retired password comes back.`];
-  },
-
-  async onReport(hub, node, report, changed) {
-    if (changed && report.work) await restatePaths(hub, node.node_id, "changed");
-  },
 };
+
+export async function nodeCaller(hub: Hub, bearer: string, request: HubRequest): Promise<NodeCaller | undefined> {
+  const link = outsideLinkOf(hub);
+  const claims = await (link ? outsideBearer(hub, link, bearer, request) : findHolder(hub, bearer));
+  return claims && { kind: "node", nodeId: claims.node_id, envId: claims.env_id };
+}
+
+/** What the operator must know of secrets before accepting a hub that was started from a backup. */
+export async function reviewSecrets(hub: Hub): Promise<string[]> {
+  const stacks = new Set((await usesOf(hub.db, {})).map(({ envId, stack }) => `${envId}/${stack}`));
+  if (outsideLinkOf(hub) || stacks.size === 0) return [];
+  const fact = `The secrets of ${someOf([...stacks])} have the values that they had in the backup.`;
+  return [`${fact} Set again those that were rotated since, or a retired password comes back.`];
+}
 
 function keepPathsStated(hub: Hub, link: OutsideLink): void {
   const name = "Telling the vault which secrets nodes may read";
@@ -98,7 +88,8 @@ function keepPathsStated(hub: Hub, link: OutsideLink): void {
   });
 }
 
-function joinFields(hub: Hub): Join["vault"] {
+/** How a node finds the vault, for its join string. */
+export function vaultForNodes(hub: Hub): Join["vault"] {
   const outside = hub.settings.vault?.outside;
   if (!outside) return { mount: DEFAULT_MOUNT, role: ROLES.grant, kv_mount: DEFAULT_KV_MOUNT };
   const { addr, mount, kvMount, namespace, caPem, clusterAddrs } = outside;

@@ -2,10 +2,10 @@ import type { Manifest } from "../../bundle/manifest.ts";
 import { Failure } from "../../core/failure.ts";
 import { someOf } from "../../core/text.ts";
 import { isContainedPath } from "../../protocol/vault.ts";
-import { publishedEntries } from "../secrets/node-secrets.ts";
+import { isLimited, type OperatorCaller } from "../auth/caller.ts";
+import type { AccessTables } from "../auth/tables.ts";
 import type { Db, Tx } from "../store/transaction.ts";
-import { isLimited, type OperatorCaller } from "./caller.ts";
-import type { AccessTables } from "./tables.ts";
+import { publishedEntries } from "./node-secrets.ts";
 
 // Which bundles, vars and secrets came from a token that is limited to stacks.
 

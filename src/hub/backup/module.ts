@@ -5,17 +5,16 @@ import { Failure } from "../../core/failure.ts";
 import { systemDisk } from "../../platform/disk.ts";
 import { BACKUP_SHA_HEADER } from "../../protocol/backup.ts";
 import { hubApi } from "../../protocol/routes/hub.ts";
-import type { Area } from "../area.ts";
 import type { Caller } from "../auth/caller.ts";
 import { ADMIN_TOKEN_FILE, ensureAdminToken } from "../auth/tokens.ts";
 import { Reply, type Route, route } from "../http/route.ts";
-import type { Hub } from "../hub.ts";
-import { keyringOf } from "../secrets/keyring.ts";
+import type { Hub, Module } from "../hub.ts";
+import { keyringOf } from "../keys/keyring.ts";
+import { underReview } from "../store/lookup.ts";
 import { usedBytes } from "../store/room.ts";
 import { acceptRestore } from "./accept.ts";
 import { withScratch } from "./place.ts";
 import { reviewOf } from "./review.ts";
-import { underReview } from "./review-state.ts";
 import { noRoomForBackup, takeBackup } from "./take.ts";
 
 const backup = route(hubApi.backup, ({ hub, actor, body, request }) =>
@@ -57,7 +56,7 @@ function isAllowedInReview({ method, path, access }: Route, caller: Caller): boo
 }
 
 /** Backups, and the caution of a hub that was started from one. */
-export const backupArea: Area = {
+export const backupModule: Module = {
   routes: [backup, review, accept],
 
   async start(hub) {
@@ -65,18 +64,18 @@ export const backupArea: Area = {
     await beginReview(hub);
     hub.log.warn("Started from a backup: no orders are given until `tugd hub review --accept`.");
   },
-
-  async guard(hub, route, caller) {
-    if (!(await underReview(hub)) || isAllowedInReview(route, caller)) return;
-    throw new Failure(
-      "HUB_UNAVAILABLE",
-      "The hub was started from a backup, and gives no orders until that is reviewed.",
-      {
-        remedy: "An admin compares it with what the nodes report in `tugd hub review`, and then adds --accept.",
-      },
-    );
-  },
 };
+
+export async function refuseUnderReview(hub: Hub, route: Route, caller: Caller): Promise<void> {
+  if (!(await underReview(hub)) || isAllowedInReview(route, caller)) return;
+  throw new Failure(
+    "HUB_UNAVAILABLE",
+    "The hub was started from a backup, and gives no orders until that is reviewed.",
+    {
+      remedy: "An admin compares it with what the nodes report in `tugd hub review`, and then adds --accept.",
+    },
+  );
+}
 
 async function beginReview(hub: Hub): Promise<void> {
   const first = await hub.db

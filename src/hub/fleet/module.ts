@@ -1,15 +1,14 @@
 import { sha256 } from "../../core/canonical-json.ts";
 import type { NodeDetail, NodeView } from "../../protocol/fleet.ts";
 import { fleetApi } from "../../protocol/routes/fleet.ts";
-import type { Area } from "../area.ts";
 import { inScope, nodeFilter, type OperatorCaller, requireReach, requireScope } from "../auth/caller.ts";
-import { logsOf, readStatus } from "../checkin/status.ts";
 import { route } from "../http/route.ts";
-import type { Hub } from "../hub.ts";
+import type { Hub, Module } from "../hub.ts";
 import { vaultWarnings } from "../secrets/outside-access.ts";
-import { requireEnv, requireNode, requireStack } from "../stacks/lookup.ts";
-import { hubWarnings } from "../store/area.ts";
+import { logsOf, readStatus } from "../status/status.ts";
+import { hubWarnings } from "../storage.ts";
 import { topics } from "../store/bus.ts";
+import { requireEnv, requireNode, requireStack } from "../store/lookup.ts";
 import { readEvents } from "./events.ts";
 import { historyOf } from "./history.ts";
 import { nodeStackViews, nodeViews } from "./views.ts";
@@ -114,4 +113,4 @@ const events = route(fleetApi.events, async ({ hub, caller, query, request: { si
 });
 
 /** What an operator can look at. */
-export const fleetArea: Area = { routes: [nodes, node, fleet, progress, history, events] };
+export const fleetModule: Module = { routes: [nodes, node, fleet, progress, history, events] };

@@ -1,12 +1,12 @@
-import { isFailure } from "../../core/failure.ts";
-import { hubApi } from "../../protocol/routes/hub.ts";
-import type { Area } from "../area.ts";
-import { route } from "../http/route.ts";
-import type { Hub } from "../hub.ts";
-import { keyPlaceOf, keyringOf, keyringRows, rotateMasterKey, unwrap } from "../secrets/keyring.ts";
-import { diskFull } from "./failures.ts";
-import { unrecordedBecause } from "./group-commit.ts";
-import { emptyLog } from "./room.ts";
+import { isFailure } from "../core/failure.ts";
+import { hubApi } from "../protocol/routes/hub.ts";
+import type { Caller } from "./auth/caller.ts";
+import { type Route, route } from "./http/route.ts";
+import type { Hub, Module } from "./hub.ts";
+import { keyPlaceOf, keyringOf, keyringRows, rotateMasterKey, unwrap } from "./keys/keyring.ts";
+import { diskFull } from "./store/failures.ts";
+import { unrecordedBecause } from "./store/group-commit.ts";
+import { emptyLog } from "./store/room.ts";
 
 const LOOK_MS = 5000;
 
@@ -20,7 +20,7 @@ const MAY_USE_RESERVE =
 const rotate = route(hubApi.rotateKey, ({ hub, actor }) => rotateMasterKey(hub, keyPlaceOf(hub), actor));
 
 /** The hub's own disk, database and master key. */
-export const storeArea: Area = {
+export const storageModule: Module = {
   routes: [rotate],
 
   async start(hub) {
@@ -38,12 +38,12 @@ export const storeArea: Area = {
     await look();
     hub.every("Keeping a reserve on the disk", { pauseMs: LOOK_MS }, look);
   },
-
-  async guard(hub, { method, path }, caller) {
-    if (caller.kind !== "operator" || method === "GET" || method === "DELETE" || MAY_USE_RESERVE.test(path)) return;
-    if (hub.room?.isFull()) throw diskFull();
-  },
 };
+
+export function refuseWhenFull(hub: Hub, { method, path }: Route, caller: Caller): void {
+  if (caller.kind !== "operator" || method === "GET" || method === "DELETE" || MAY_USE_RESERVE.test(path)) return;
+  if (hub.room?.isFull()) throw diskFull();
+}
 
 /** What is wrong with the hub itself, in sentences for any viewer. */
 export async function hubWarnings(hub: Hub): Promise<string[]> {

@@ -8,18 +8,19 @@ import type { Entry } from "../../bundle/types.ts";
 import { sha256 } from "../../core/canonical-json.ts";
 import { collect } from "../../core/chunks.ts";
 import { Failure } from "../../core/failure.ts";
-import { decodeJoin, type Join } from "../../protocol/join.ts";
+import { encodeJoin, type Join } from "../../protocol/join.ts";
+import { fleetApi } from "../../protocol/routes/fleet.ts";
 import { hubApi } from "../../protocol/routes/hub.ts";
-import type { Area } from "../area.ts";
 import { type JoinCaller, type OperatorCaller, requireScope } from "../auth/caller.ts";
-import { findEnrolment } from "../auth/nodes/enrolments.ts";
-import { ROLES, verifyJwt } from "../auth/nodes/jwts.ts";
 import { Reply, route } from "../http/route.ts";
+import type { Module } from "../hub.ts";
 import { type Hub, perHub } from "../hub.ts";
+import { keyringOf } from "../keys/keyring.ts";
 import { addNode } from "../nodes/nodes.ts";
-import { keyringOf } from "../secrets/keyring.ts";
-import { envLock, requireNode } from "../stacks/lookup.ts";
-import { renderKit } from "./kit.ts";
+import { findEnrolment } from "../secrets/credentials/enrolments.ts";
+import { ROLES, verifyJwt } from "../secrets/credentials/jwts.ts";
+import { envLock, findNode, requireNode } from "../store/lookup.ts";
+import { installLine, renderKit } from "./kit.ts";
 
 // Packed once, so that the digest in a kit still holds if the hub's files are upgraded beneath it.
 const agentPackageOf = perHub(() => packAgent());
@@ -57,7 +58,7 @@ async function freshJoin(hub: Hub, caller: OperatorCaller, nodeId: string): Prom
   });
 }
 
-async function joinCaller(hub: Hub, join: Join): Promise<JoinCaller> {
+export async function joinCaller(hub: Hub, join: Join): Promise<JoinCaller> {
   const grant = await verifyJwt((await keyringOf(hub)).signing, join.grant, ROLES.grant, hub.clock.now());
   if (typeof grant === "string") throw refused(grant);
   const { node_id, env_id, grant_jti } = grant.claims;
@@ -72,10 +73,14 @@ function refused(why: string): Failure {
   });
 }
 
-export const installArea: Area = {
-  routes: [kit, agentPackage],
-  authenticate: async (hub, bearer, access) =>
-    access.join && /^tugd\d+\./.test(bearer) ? joinCaller(hub, decodeJoin(bearer)) : undefined,
+const add = route(fleetApi.addNode, async ({ hub, caller, actor, params, body }) => {
+  requireScope(caller, (await findNode(hub.db, body.node_id))?.env_id);
+  const join = await hub.write([], (tx) => addNode(hub, tx, params.env, body, actor));
+  return { node_id: join.node_id, env_id: join.env_id, join: encodeJoin(join), install: installLine(join) };
+});
+
+export const installModule: Module = {
+  routes: [add, kit, agentPackage],
 };
 
 export interface AgentPackage {

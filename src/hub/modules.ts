@@ -1,0 +1,55 @@
+import { decodeJoin } from "../protocol/join.ts";
+import type { Access } from "../protocol/routes/contract.ts";
+import type { Caller } from "./auth/caller.ts";
+import { backupModule, refuseUnderReview } from "./backup/module.ts";
+import { checkinModule } from "./checkin/routes.ts";
+import { dashboardModule } from "./fleet/dashboard.ts";
+import { fleetModule } from "./fleet/module.ts";
+import { httpModule } from "./http/module.ts";
+import type { HubRequest, Route } from "./http/route.ts";
+import type { Hub, Module } from "./hub.ts";
+import { installModule, joinCaller } from "./install/module.ts";
+import { metricsModule } from "./metrics/module.ts";
+import { nodesModule } from "./nodes/routes.ts";
+import { placementCaller, placementModule } from "./placement/module.ts";
+import { rolloutsModule } from "./rollouts/drive.ts";
+import { nodeCaller, secretsModule } from "./secrets/module.ts";
+import { stacksModule } from "./stacks/routes.ts";
+import { refuseWhenFull, storageModule } from "./storage.ts";
+
+/** The hub's parts, in the order in which they start. */
+export const modules: readonly Module[] = [
+  storageModule,
+  httpModule,
+  stacksModule,
+  nodesModule,
+  checkinModule,
+  fleetModule,
+  dashboardModule,
+  metricsModule,
+  installModule,
+  placementModule,
+  rolloutsModule,
+  secretsModule,
+  backupModule,
+];
+
+export const routes: readonly Route[] = modules.flatMap((module) => module.routes);
+
+export async function identify(
+  hub: Hub,
+  bearer: string,
+  access: Access,
+  request: HubRequest,
+): Promise<Caller | undefined> {
+  // Placement knows its own bearers, so the vault is not asked about them.
+  const member = access.placement && (await placementCaller(hub, bearer, request));
+  if (member) return member;
+  if (access.join && /^tugd\d+\./.test(bearer)) return joinCaller(hub, decodeJoin(bearer));
+  return access.node && nodeCaller(hub, bearer, request);
+}
+
+export async function guard(hub: Hub, route: Route, caller: Caller): Promise<void> {
+  refuseWhenFull(hub, route, caller);
+  await refuseUnderReview(hub, route, caller);
+}

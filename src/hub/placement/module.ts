@@ -1,0 +1,61 @@
+import type { Checkin } from "../../protocol/checkin.ts";
+import type { PlacementCaller } from "../auth/caller.ts";
+import type { HubRequest } from "../http/route.ts";
+import type { Hub, Module } from "../hub.ts";
+import type { NodeRow } from "../stacks/tables.ts";
+import { underReview } from "../store/lookup.ts";
+import type { Tx } from "../store/transaction.ts";
+import { liftFence, markStarts, unmarkOutsider } from "./fence.ts";
+import { expectMember, listWaitingMembers } from "./listing.ts";
+import { authenticateMember, dropTokens, type Member } from "./members.ts";
+import { abandonMovesTo, driveMoves, skipPulls } from "./moves.ts";
+import { nodeRoutes } from "./node-routes.ts";
+import { operatorRoutes } from "./operator-routes.ts";
+import { isFenced } from "./rules/state.ts";
+import { httpOf } from "./settings.ts";
+import { currentPlacement, placementTopics } from "./stored-state.ts";
+
+const ROUND_MS = 500;
+
+/** A fence that has waited for the node's new token must not wait for its next check-in as well. */
+async function welcomeBack(hub: Hub, member: Member): Promise<void> {
+  if (isFenced(await currentPlacement(hub, member.env_id), member.node_id) && !(await underReview(hub))) {
+    await liftFence(hub, member);
+  }
+}
+
+export const placementModule: Module = {
+  routes: [...nodeRoutes, ...operatorRoutes],
+  async start(hub) {
+    const unlessReviewed = (work: (hub: Hub) => Promise<unknown>) => async (): Promise<unknown> =>
+      (await underReview(hub)) ? undefined : work(hub);
+    hub.every(
+      "Listing nodes in the plan",
+      { pauseMs: ROUND_MS, topic: placementTopics.members },
+      unlessReviewed(listWaitingMembers),
+    );
+    hub.every("Moving stacks", { pauseMs: ROUND_MS, topic: placementTopics.moves }, unlessReviewed(driveMoves));
+  },
+  stop: (hub) => httpOf(hub).close(),
+};
+
+export function placementCaller(hub: Hub, bearer: string, request: HubRequest): Promise<PlacementCaller | undefined> {
+  return authenticateMember(hub, bearer, request, welcomeBack);
+}
+
+/** Call it while the revoked node still has its specs. */
+export async function revokeMember(tx: Tx, node: NodeRow): Promise<void> {
+  await markStarts(tx, node);
+  await abandonMovesTo(tx, node);
+  await dropTokens(tx, node.node_id);
+}
+
+/** After every check-in. It writes nothing unless there is news. */
+export async function notePlacement(hub: Hub, node: NodeRow, checkin: Checkin, changed: boolean): Promise<void> {
+  if (changed) expectMember(hub, node.node_id);
+  if (await underReview(hub)) return;
+  let stored = await currentPlacement(hub, node.env_id);
+  if (isFenced(stored, node.node_id)) stored = await liftFence(hub, node);
+  await unmarkOutsider(hub, stored, node);
+  if (!checkin.prefetches) await skipPulls(hub, stored, node);
+}
