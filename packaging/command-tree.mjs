@@ -1,4 +1,4 @@
-// Reads the CLI's own command table, so that the man page and the completions cannot drift from it.
+// Reads the CLI's own command table, so that the man page cannot drift from it.
 import { createRequire } from "node:module";
 
 const require = createRequire(import.meta.url);
@@ -31,7 +31,6 @@ function describe(command, parents) {
       .map((operand) => ({ term: operand.name(), text: help.argumentDescription(operand) })),
     options: help.visibleOptions(command).map((option) => ({
       long: option.long,
-      takesValue: option.required,
       term: option.flags,
       text: help.optionDescription(option),
     })),

@@ -19,7 +19,6 @@ import { parseArgs } from "node:util";
 import { gzipSync } from "node:zlib";
 import { projectDir as root } from "./checkout.mjs";
 import { readCommands } from "./command-tree.mjs";
-import { bashCompletion, fishCompletion, zshCompletion } from "./completions.mjs";
 import { manPage } from "./man-page.mjs";
 
 const nodeArchitectures = { amd64: "x64", arm64: "arm64" };
@@ -27,6 +26,7 @@ const nodeArchitectures = { amd64: "x64", arm64: "arm64" };
 const read = (path) => readFileSync(join(root, path));
 const gzip = (content) => gzipSync(content, { level: 9 });
 const copies = (from, to, paths) => Object.fromEntries(paths.map((path) => [join(to, path), read(join(from, path))]));
+const completion = (shell) => execFileSync(process.execPath, [join(root, "dist/tugd.cjs"), "completion", shell]);
 
 function filesUnder(dir) {
   if (!existsSync(join(root, dir))) return [];
@@ -58,9 +58,9 @@ function payload(commands, release) {
     "usr/share/doc/tugd/copyright": read("dist/copyright"),
     "usr/share/doc/tugd/changelog.Debian.gz": gzip(changelog(release)),
     "usr/share/man/man1/tugd.1.gz": gzip(manPage(commands, release)),
-    "usr/share/bash-completion/completions/tugd": bashCompletion(commands),
-    "usr/share/zsh/vendor-completions/_tugd": zshCompletion(commands),
-    "usr/share/fish/vendor_completions.d/tugd.fish": fishCompletion(commands),
+    "usr/share/bash-completion/completions/tugd": completion("bash"),
+    "usr/share/zsh/vendor-completions/_tugd": completion("zsh"),
+    "usr/share/fish/vendor_completions.d/tugd.fish": completion("fish"),
     "usr/share/lintian/overrides/tugd": read("packaging/debian/lintian-overrides"),
   };
 }

@@ -24,12 +24,14 @@ function section({ path, usage, summary, operands, options, examples }) {
 
 const environment = {
   "TUGD_CONFIG, TUGD_STATE_DIR": "Defaults for --config and --state-dir.",
-  "TUGD_HUB, TUGD_HUB_CA, TUGD_TOKEN": "The hub, its CA and the token that operator commands use.",
+  "TUGD_HUB, TUGD_HUB_CA, TUGD_TOKEN":
+    "The hub, its CA and the token that operator commands use, in place of a saved login.",
   DOCKER_HOST: "The Docker engine.",
   "HTTPS_PROXY, NO_PROXY": "The proxy through which the hub and the vault are reached.",
 };
 
 const files = {
+  "~/.config/tugd/contexts.yaml": "The hubs that you have logged in to, with their tokens.",
   "/etc/tugd/agent.yaml": "The node's config.",
   "/etc/default/tugd, /etc/default/tugd-hub": "Environment variables for the systemd units.",
   "/var/lib/tugd": "The node's state, releases and stack data.",

@@ -1,8 +1,10 @@
 import type { Command } from "commander";
 import { z } from "zod";
 import { skipWasmOptimising } from "../platform/v8-tuning.ts";
-import { commandGroups } from "./commands.ts";
+import { commandGroups, OTHER_NAMES } from "./commands.ts";
 import { createProgram, runProgram } from "./run.ts";
+import { markUntypicalRun } from "./typical-run.ts";
+import { usage } from "./usage.ts";
 
 export { wasTypicalRun } from "./typical-run.ts";
 
@@ -26,5 +28,10 @@ export function main(args: readonly string[]): Promise<void> {
   // By then nothing is left to do but to take the heap apart.
   process.once("beforeExit", () => process.exit());
   const asked = args[0] === "help" ? args[1] : args[0];
-  return runProgram(() => buildProgram((name) => name === asked), args);
+  return runProgram(async () => {
+    const meant = OTHER_NAMES.get(asked ?? "");
+    if (!meant) return buildProgram((name) => name === asked);
+    markUntypicalRun();
+    throw usage(`There is no command ${asked}.`, `Did you mean \`tugd ${meant}\`?`);
+  }, args);
 }

@@ -114,6 +114,20 @@ export function readStdin(): Promise<Buffer> {
   return collect(process.stdin);
 }
 
+/** A credential from stdin. On a terminal nothing is echoed, which keeps it out of the scrollback. */
+export async function readUnseen(what: string): Promise<Buffer | string> {
+  if (!process.stdin.isTTY) return readStdin();
+  const { createInterface } = await import("node:readline");
+  const terminal = createInterface({ input: process.stdin, terminal: true });
+  process.stderr.write(`Paste ${what} and press Enter. It is not shown.\n`);
+  try {
+    for await (const line of terminal) if (line.trim() !== "") return line;
+    return "";
+  } finally {
+    terminal.close();
+  }
+}
+
 /** Collects an option that may be given many times. */
 export function repeatable(value: string, earlier: readonly string[] = []): string[] {
   return [...earlier, value];

@@ -69,9 +69,30 @@ const operator: Record<string, CommandEntry> = {
   },
 };
 
+const own: Record<string, CommandEntry> = {
+  completion: {
+    summary: "Print the completions for bash, zsh or fish",
+    load: async () => (await import("./about.ts")).completion,
+  },
+  version: {
+    summary: "Print this tugd's version",
+    load: async () => (await import("./about.ts")).version,
+  },
+};
+
 /** Every command, under the heading that `tugd --help` gives it. */
 export const commandGroups: Record<string, Record<string, CommandEntry>> = {
-  "On a node:": node,
-  "For a stack's author:": author,
   "For an operator:": operator,
+  "For a stack's author:": author,
+  "On a node:": node,
+  "On this machine:": own,
 };
+
+/** What other tools call a command. The nearest spelling would be the wrong one: for `deploy`, it is `apply`. */
+export const OTHER_NAMES: ReadonlyMap<string, string> = new Map([
+  ["deploy", "publish"],
+  ["push", "publish"],
+  ["ps", "fleet"],
+  ["stop", "down"],
+  ["start", "up"],
+]);

@@ -18,13 +18,13 @@ interface Flags extends PackFlags {
 }
 
 export function define(command: Command): void {
-  runnable(withPackFlags(command), "tugd check ./shop", "tugd check ./shop --config /etc/tugd/agent.yaml")
+  runnable(withPackFlags(command, "."), "tugd check", "tugd check ./shop --config /etc/tugd/agent.yaml")
     .option("--config <file>", "also apply this node's config: its environment, host paths and trusted keys")
     .action(async (dir: string, flags: Flags) => {
       const refusals = await withWorkDir("check", (workDir) => check(dir, flags, workDir));
       const ok = refusals.length === 0;
       const value = { ok, refusals: refusals.map(({ code, detail }) => ({ code, detail })) };
-      print(flags, value, ok ? `${dir} passes the checks.` : refusals.join("\n"));
+      print(flags, value, ok ? `${dir === "." ? "This folder" : dir} passes the checks.` : refusals.join("\n"));
       if (!ok) process.exitCode = EXIT.failed;
     });
 }

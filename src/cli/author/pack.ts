@@ -27,9 +27,9 @@ export interface PackFlags extends JsonFlag {
 }
 
 /** The folder, and the options that decide what its bundle holds. */
-export function withPackFlags(command: Command): Command {
+export function withPackFlags(command: Command, defaultDir?: string): Command {
   return command
-    .argument("<dir>", "the stack's folder")
+    .argument(defaultDir ? "[dir]" : "<dir>", "the stack's folder", defaultDir)
     .option("--stack <name>", "the stack's name, instead of the one that the folder gives")
     .option("--var <K=V>", "write a variable's value into the bundle (repeatable)", repeatable)
     .option("--sign <keyfile>", "sign the bundle with a key from `tugd keygen`");

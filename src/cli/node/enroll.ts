@@ -1,10 +1,9 @@
-import { createInterface } from "node:readline";
 import type { Command } from "commander";
 import { enrol } from "../../node/agent/enrol.ts";
 import { type NodeFlags, nodePaths } from "../../platform/config.ts";
 import { systemDisk } from "../../platform/disk.ts";
 import { decodeJoin } from "../../protocol/join.ts";
-import { commandLog, type JsonFlag, print, readStdin, redactor, runnable } from "../command.ts";
+import { commandLog, type JsonFlag, print, readUnseen, redactor, runnable } from "../command.ts";
 import { nodeOptions } from "./context.ts";
 
 export function define(command: Command): void {
@@ -12,7 +11,7 @@ export function define(command: Command): void {
 }
 
 async function run(flags: NodeFlags & JsonFlag): Promise<void> {
-  const join = decodeJoin(process.stdin.isTTY ? await askUnseen() : await readStdin());
+  const join = decodeJoin(await readUnseen("the join string"));
   redactor.add(join.grant, join.placement?.token ?? "");
   const paths = nodePaths(flags);
   const { repeated } = await enrol(systemDisk, paths, join, commandLog());
@@ -25,16 +24,4 @@ async function run(flags: NodeFlags & JsonFlag): Promise<void> {
       ? `This host is already enrolled as ${who}.`
       : `This host is now ${who}; its config is ${paths.configFile}.\nRun \`tugd tick\` or start the agent (if it runs: \`systemctl reload tugd-agent\`) before the grant expires.`,
   );
-}
-
-/** With no output stream nothing is echoed, which keeps the grant out of the scrollback. */
-async function askUnseen(): Promise<string> {
-  const terminal = createInterface({ input: process.stdin, terminal: true });
-  process.stderr.write("Paste the join string and press Enter. It is not shown.\n");
-  try {
-    for await (const line of terminal) if (line.trim() !== "") return line;
-    return "";
-  } finally {
-    terminal.close();
-  }
 }
