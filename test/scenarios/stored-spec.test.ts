@@ -75,6 +75,40 @@ async function rotatedAfterFailedPublish({ hub, node, wait }: Story) {
   return sha;
 }
 
+scenario("a rotation after a failed publish fetches the running bundle again if its copy is lost", async (story) => {
+  const { hub, node, wait } = story;
+  await rotatedAfterFailedPublish(story);
+  node.files.remove("/var/lib/tugd/stacks/shop/bundles");
+
+  await hub.setSecret("key", "third-value");
+  await wait("5m");
+  await node.tick();
+
+  expect(node.running()).toEqual({ web: "third-value" });
+});
+
+scenario("the release that a crash loop brought back gets its secrets, also after a refresh", async (story) => {
+  const { hub, node, wait } = story;
+  await hub.setSecret("key", "first-value");
+  await hub.publish({ services: { web: server("${KEY}") }, manifest });
+  await node.tick();
+  await hub.publish({ services: { web: server("2") } });
+  await node.tick();
+  await hub.order("refresh");
+  await node.tick();
+  for (let crashes = 0; crashes < 3; crashes++) {
+    node.crash("web");
+    await wait("20s");
+    await node.tick();
+  }
+
+  await hub.setSecret("key", "second-value");
+  await wait("15m");
+  await node.tick();
+
+  expect(node.running()).toEqual({ web: "second-value" });
+});
+
 scenario("after a failed publish the running release gets rotated secrets, and the failure stands", async (story) => {
   const { hub, node, wait } = story;
   const sha = await rotatedAfterFailedPublish(story);

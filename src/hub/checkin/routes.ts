@@ -36,13 +36,17 @@ const bundle = route(agentApi.bundle, async ({ hub, caller, params: { sha } }) =
   });
 });
 
-async function mayFetch(hub: Hub, node: NodeRow, sha: string): Promise<boolean> {
-  const assigned = hub.db
-    .selectFrom("node_specs")
-    .select("sha")
-    .where("node_id", "=", node.node_id)
-    .where("sha", "=", sha);
-  return (await assigned.executeTakeFirst()) !== undefined;
+/** The bundle of a spec, or an earlier one that still runs: rotated secrets are rendered into that one. */
+async function mayFetch(hub: Hub, { node_id }: NodeRow, sha: string): Promise<boolean> {
+  const specs = await hub.db
+    .selectFrom("node_specs as a")
+    .leftJoin("node_stacks as o", (join) => join.onRef("o.node_id", "=", "a.node_id").onRef("o.stack", "=", "a.stack"))
+    .select(["a.sha", "a.earlier_shas", "o.running_sha"])
+    .where((eb) => eb.and({ "a.node_id": node_id, "a.action": "apply" }))
+    .execute();
+  return specs.some(
+    (spec) => spec.sha === sha || (spec.running_sha === sha && JSON.parse(spec.earlier_shas).includes(sha)),
+  );
 }
 
 export const checkinModule: Module = { routes: [checkin, report, bundle] };

@@ -155,7 +155,9 @@ function changed(
   { revision, sha, vars, terms }: Pick<StoredSpec, "revision" | "sha" | "vars" | "terms">,
 ): StoredSpec {
   const { spec: had, runningSha } = node;
-  const stillRun = had?.earlierShas.filter((earlier) => earlier === runningSha && earlier !== had.sha) ?? [];
+  // While the bundle stays the same, a crash loop can still take the node back to any that came before it.
+  const mayRun = (earlier: string): boolean => earlier !== had?.sha && (earlier === runningSha || sha === had?.sha);
+  const stillRun = had?.earlierShas.filter(mayRun) ?? [];
   return {
     generation: occasion.generation,
     revision,
