@@ -60,6 +60,7 @@ const operator: Record<string, CommandEntry> = {
   fleet: { summary: "Show what runs where, trouble first", load: () => import("./operator/fleet.ts") },
   history: { summary: "Show who changed a stack, and how it went", load: () => import("./operator/history.ts") },
   events: { summary: "Show the event log", load: () => import("./operator/events.ts") },
+  notify: { summary: "Be told of trouble, by chat, mail or webhook", load: () => import("./operator/notify.ts") },
   secret: { summary: "Set, list and delete secrets", load: () => import("./operator/secret.ts") },
   placement: { summary: "Say where stacks may run, and move them", load: () => import("./placement/placement.ts") },
   rollout: { summary: "Watch, steer and audit rollouts", load: () => import("./rollout/rollout.ts") },

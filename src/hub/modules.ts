@@ -11,6 +11,7 @@ import type { Hub, Module } from "./hub.ts";
 import { installModule, joinCaller } from "./install/module.ts";
 import { metricsModule } from "./metrics/module.ts";
 import { nodesModule } from "./nodes/routes.ts";
+import { notifyModule } from "./notify/module.ts";
 import { placementCaller, placementModule } from "./placement/module.ts";
 import { rolloutsModule } from "./rollouts/drive.ts";
 import { nodeCaller, secretsModule } from "./secrets/module.ts";
@@ -32,6 +33,7 @@ export const modules: readonly Module[] = [
   rolloutsModule,
   secretsModule,
   backupModule,
+  notifyModule,
 ];
 
 export const routes: readonly Route[] = modules.flatMap((module) => module.routes);

@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { routes } from "../../src/hub/modules.ts";
 import { decodeJoin } from "../../src/protocol/join.ts";
+import { type Receiver, startReceiver } from "../platform/notify/receivers.ts";
 import { addNode, type Bundle, bundleOf, publish } from "./fleet.ts";
 import { openTestHub, type TestHub } from "./harness.ts";
 
@@ -38,6 +39,7 @@ const PLACEMENT = ["placement", "otherPlacement"];
 type Row = { allowed: string[]; body?: unknown; query?: string; at?: Record<string, string>; refusal?: number };
 
 let hub: TestHub;
+let receiver: Receiver;
 let bundle: Bundle;
 let rolloutId: string;
 const tokens: Record<string, string | null> = { anonymous: null, unknown: "tugd_op_unknown" };
@@ -169,6 +171,10 @@ const TABLE: Record<string, Row> = {
   "POST /v1/backup": { allowed: HUB_ADMIN },
   "GET /v1/restore": { allowed: HUB_ADMIN },
   "POST /v1/restore/accept": { allowed: HUB_ADMIN },
+  "POST /v1/channels": { allowed: HUB_ADMIN, body: () => ({ name: "ops", url: `${receiver.url}/hook` }) },
+  "GET /v1/channels": { allowed: HUB_ADMIN },
+  "POST /v1/channels/:name/test": { allowed: HUB_ADMIN, at: { name: "ops" } },
+  "DELETE /v1/channels/:name": { allowed: HUB_ADMIN, at: { name: "ops" } },
   "GET /v1/tokens": { allowed: HUB_ADMIN },
   "POST /v1/tokens": { allowed: HUB_ADMIN, body: { name: "new", role: "viewer" } },
   "DELETE /v1/tokens/:name": { allowed: HUB_ADMIN, at: { name: "new" } },
@@ -182,6 +188,7 @@ const TABLE: Record<string, Row> = {
 beforeAll(async () => {
   // No node answers here, and a reservation would wait for them.
   hub = await openTestHub({ placement: { inspectTimeoutMs: 50 } });
+  receiver = await startReceiver();
   tokens.admin = hub.adminToken;
   await hub.ok("POST", "/v1/envs", { env_id: "other" });
   const operators = { ...OPERATORS, expired: { role: "admin", expires_in_s: 1 }, revoked: { role: "admin" } };
@@ -207,7 +214,7 @@ beforeAll(async () => {
   rolloutId = (await publish(hub, bundle, { nodes: ["a"], lockstep: {} })).rollout_id;
 });
 
-afterAll(() => hub?.close());
+afterAll(() => Promise.all([hub?.close(), receiver?.close()]));
 
 test("the table has every route, and no other", () => {
   const served = routes.map(({ method, path }) => `${method} ${path}`);

@@ -6,7 +6,9 @@ import { nearest } from "../../core/text.ts";
 import { ensureAdminToken } from "../../hub/auth/tokens.ts";
 import { type HubPlace, openHubStore } from "../../hub/backup/place.ts";
 import { type Server, serve } from "../../hub/http/server.ts";
+import type { Hub } from "../../hub/hub.ts";
 import { openKeyring } from "../../hub/keys/keyring.ts";
+import { watchCertificate } from "../../hub/notify/warnings.ts";
 import { openHub } from "../../hub/open.ts";
 import { DEFAULT_LIMITS, type Limits } from "../../hub/settings.ts";
 import { systemClock } from "../../platform/clock.ts";
@@ -71,10 +73,11 @@ async function run(flags: ServeFlags): Promise<void> {
     ? ownCertificates(place, transport, settings.limits.disk_reserve_bytes, log)
     : givenCertificates(flags, transport));
   const hub = await openHub({ ...settings, caPem: ca }, systemClock, log);
+  watchCertificate(hub, tls?.cert);
   try {
     await ensureAdminToken(hub, systemDisk, flags.newAdminToken);
     const server = await serve(hub, { ...transport, tls, behindProxy: flags.behindProxy });
-    if (transport.tls === "given") process.on("SIGHUP", () => void renew(server, flags, transport, log));
+    if (transport.tls === "given") process.on("SIGHUP", () => void renew(hub, server, flags, transport));
     log.info(`Listening on ${flags.listen}, as ${transport.publicUrl}.`);
     print(flags, { url: transport.publicUrl }, "");
     await systemdSupervisor(log).ready(`Serving ${transport.publicUrl}`);
@@ -114,10 +117,12 @@ async function ownCertificates(
   return { tls, ca };
 }
 
-async function renew(server: Server, flags: TransportFlags, transport: Transport, log: Log): Promise<void> {
+async function renew(hub: Hub, server: Server, flags: TransportFlags, transport: Transport): Promise<void> {
+  const { log } = hub;
   try {
     const { tls } = await givenCertificates(flags, transport);
     if (tls) server.useCertificate(tls);
+    watchCertificate(hub, tls?.cert);
     log.info("Read the certificate again.");
   } catch (error) {
     log.error(`Keeping the old certificate: ${toFailure(error).detail}`);

@@ -2,6 +2,7 @@ import { sha256 } from "../../core/canonical-json.ts";
 import type { Checkin, StackStatus } from "../../protocol/checkin.ts";
 import { SPECS_FEATURE } from "../../protocol/spec.ts";
 import { type Hub, perHub } from "../hub.ts";
+import { noteDisk } from "../notify/warnings.ts";
 import type { NodeRow } from "../stacks/tables.ts";
 import { fromCheckin, isBehindReport, soleStack } from "../status/inbound.ts";
 import { detailsIn, MAX_NAME_CHARS, withCheckin } from "../status/next-status.ts";
@@ -33,6 +34,7 @@ export async function recordCheckin(hub: Hub, node: NodeRow, checkin: Checkin): 
   await writeFor(hub, node.node_id, downed, async (tx) => {
     if (node.enrolled_at === null) tx.event(eventBy(node, "node.enrolled", "Checked in for the first time."));
     else if (node.boot_id !== facts.boot_id) tx.event(eventBy(node, "node.rebooted", "Checked in after a reboot."));
+    await noteDisk(tx, node, checkin.host.usage);
     const isWhole = await recordStacks(tx, node, checkin);
     await tx.db
       .updateTable("nodes")

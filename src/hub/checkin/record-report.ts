@@ -4,6 +4,7 @@ import type { Report } from "../../protocol/checkin.ts";
 import { SPECS_FEATURE } from "../../protocol/spec.ts";
 import type { Hub } from "../hub.ts";
 import { countReport } from "../metrics/counters.ts";
+import { noteRepair } from "../notify/warnings.ts";
 import { restatePaths } from "../secrets/outside-access.ts";
 import type { NodeRow } from "../stacks/tables.ts";
 import { supportsOf } from "../status/agent-features.ts";
@@ -121,12 +122,14 @@ async function record(hub: Hub, tx: Tx, node: NodeRow, said: StoredReport, repor
   const isNews = isWork || isEnding || (ailing === true && before.running?.code !== heard.status.running?.code);
   if (ailing && isNews) await recordFailure(tx, subject, told);
   if (isEnding) tx.event({ ...endingEvent(subject, { ...ended, detail }), ageMs: report.age_ms });
-  if (said.work === "heal" && said.result === "applied")
+  if (said.work === "heal" && said.result === "applied") {
     tx.event({
       ...eventBy(node, "stack.healed", sentence(told), said.stack),
       generation: told.generation,
       ageMs: report.age_ms,
     });
+    await noteRepair(tx, node, said.stack, said.detail);
+  }
 
   let { status } = heard;
   if (isNews) {

@@ -3,6 +3,7 @@ import { type BackupTables, backupMigrations } from "../backup/tables.ts";
 import { archiveMigrations } from "../bundles/plain-archives.ts";
 import { type TlsTables, tlsMigrations } from "../http/tls/tables.ts";
 import { type MetricsTables, metricsMigrations } from "../metrics/tables.ts";
+import { type NotifyTables, notifyMigrations } from "../notify/tables.ts";
 import { type PlacementTables, placementMigrations } from "../placement/tables.ts";
 import { specMigrations } from "../reconcile/migration.ts";
 import type { SpecTables } from "../reconcile/tables.ts";
@@ -27,6 +28,7 @@ export interface Tables
     VaultTables,
     BackupTables,
     MetricsTables,
+    NotifyTables,
     PlacementTables,
     RolloutTables {}
 
@@ -45,4 +47,5 @@ export const migrations: Migrations = {
   ...archiveMigrations,
   ...statusMigrations,
   ...specMigrations,
+  ...notifyMigrations,
 };
