@@ -23,6 +23,8 @@ export class Fleet {
   readonly latecomers: Set<Host>;
   /** By node and stack: how often a container has exited with an error that nobody asked for. */
   readonly crashes: Record<string, number> = {};
+  /** Node and sha, for each crash loop that a check-in has told of. */
+  readonly toldLoops = new Set<string>();
 
   constructor(readonly world: World) {
     const { random, steering } = world;

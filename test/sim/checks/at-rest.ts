@@ -59,15 +59,15 @@ function leftOver(host: Host, stack: string) {
   return !journal?.current && host.dockerd.of(stack).some(isUp) ? `${where} runs with no release` : undefined;
 }
 
-/** A version that keeps crashing is not healthy, although it is up most of the time. */
-function untrueHealth(host: Host, { stack, running }: NodeStackView, { crashes }: Fleet) {
+/** A version that keeps crashing must have been called a crash loop. Moving the clocks on may have ended that since. */
+function untrueHealth(host: Host, { stack, running }: NodeStackView, { crashes, toldLoops }: Fleet) {
   const serving = servingOn(host, stack);
   const sound = serving && isSound(serving);
   const looped = running?.code === "CRASH_LOOP" && crashes[`${host.name} ${stack}`] >= 3;
   const loops = host.dockerd.of(stack).some((box) => isUp(box) && box.environment.VERSION.endsWith("loops"));
   const truthful = sound
     ? running?.sha === serving.sha && (running.health === "healthy" || looped)
-    : running?.health !== "healthy" && (looped || !loops);
+    : running?.health !== "healthy" && (toldLoops.has(`${host.name} ${running?.sha}`) || !loops);
   const said = running ? `${versionOf(running.sha)?.name} is ${running.health} (${running.detail})` : "nothing runs";
   return truthful ? undefined : `${host.name} serves ${serving?.name} of ${stack}, and the hub says that ${said}`;
 }

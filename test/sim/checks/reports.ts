@@ -56,6 +56,7 @@ export class Reports {
     if (path !== "/v1/agent/checkin") return;
     for (const { running, attempt } of JSON.parse(`${body}`).stacks ?? []) {
       if (running?.health === "healthy") this.#require(from, running.sha, this.#observedSinceMs(from), "healthy");
+      if (running?.code === "CRASH_LOOP") this.fleet.toldLoops.add(`${from} ${running.sha}`);
       if (attempt?.state === "succeeded" && attempt.sha) this.#require(from, attempt.sha, 0, "applied");
     }
   }
