@@ -1,5 +1,6 @@
+import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { startHub } from "../../lab/index.ts";
+import { image, onHost, startHub, tempDir } from "../../lab/index.ts";
 import { startMailServer, startReceiver } from "../../platform/notify/receivers.ts";
 
 test("an admin adds, tests, lists and removes channels, and no output has their URLs", async () => {
@@ -29,4 +30,22 @@ test("an admin adds, tests, lists and removes channels, and no output has their 
   await notify(["remove", "pager"]);
   expect(JSON.parse((await notify(["list", "--json"])).stdout).channels).toMatchObject([{ name: "mail" }]);
   expect([...outputs, hub.log()].join()).not.toContain("hunter2");
+});
+
+onHost("a host with no hub and no agent", (host) => {
+  test("mails that `tugd apply` has failed", async () => {
+    const mail = await startMailServer();
+    onTestFinished(mail.close);
+    const url = `smtp://tugd:p%40ss@${mail.host}?from=tugd@example.com&to=ops@example.com`;
+    const config = join(
+      tempDir({ "agent.yaml": `notifications:\n  - url: ${url}\n    on: [stack.failed]\n` }),
+      "agent.yaml",
+    );
+    const web = `{image: ${image}, network_mode: none, restart: always, command: "false"}`;
+    const stack = tempDir({ "compose.yaml": `name: shop\nservices: {web: ${web}}` });
+
+    expect((await host().tugd(["apply", stack, "--config", config])).exitCode).toBe(1);
+
+    expect(mail.mails).toMatchObject([{ subject: expect.stringContaining("A deploy of shop failed") }]);
+  });
 });

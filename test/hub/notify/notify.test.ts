@@ -79,6 +79,25 @@ test("a failed deploy is told with its reason and page, signed, and so is the de
   ]);
 });
 
+test("a rollout that halts is told, and so is an operator's rollback", async () => {
+  const hub = await open();
+  const nodes = [await addNode(hub, "a"), await addNode(hub, "b")];
+  await deployInTurn(hub, nodes, "1", "2");
+  await addChannel(hub, { on: ["rollout.halted", "stack.rolled_back"] });
+  await hub.ok("POST", "/v1/envs/default/stacks/shop/rollback", {});
+  for (const node of nodes) await node.tick();
+  await publish(hub, await bundleOf("3"), { waves: { sizes: "1,100%" } });
+  await nodes[0].fail();
+  await soon(() => kinds().length > 1);
+
+  expect(
+    receiver
+      .items()
+      .map(({ title }) => title)
+      .sort(),
+  ).toEqual(["A rollout of shop halted in default", "shop was rolled back in default"]);
+});
+
 /** At the hub's time, which the tests move on. */
 function verified(secret: string, body: string, headers) {
   const at = new Date(headers["webhook-timestamp"] * 1000);
