@@ -42,11 +42,12 @@ function noneIfNeverPublished(error: unknown): Pick<History, "changes"> {
 }
 
 function changeRow(now: number, change: History["changes"][number]): Child[] {
-  const { succeeded, failed, failures, rollout_id } = change;
+  const { succeeded, failed, failures, rollout_id, back } = change;
   const outcome = [
     failed > 0 && [badge("failed", `${failed} failed`), " "],
     succeeded > 0 && badge("done", `${succeeded} succeeded`),
     failed + succeeded === 0 && quiet("no answers"),
+    back && [" ", quiet(`${back.succeeded} of ${back.node_count} back`)],
     failures.map(({ node_id, code, detail }) =>
       h("div", { class: "failure" }, nodeLink(node_id), reason(code, detail)),
     ),

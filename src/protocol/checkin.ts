@@ -237,6 +237,8 @@ export const reportSchema = z.object({
   ...details,
   /** The last lines of the container or job that failed. `log_tail` ends with them too. */
   cause: z.string().optional().catch(undefined),
+  /** It ends no work, and only brings the log and `cause` of a running release that is unhealthy. */
+  log_only: z.boolean().optional().catch(undefined),
   /** The same in every copy of this report, and different in the node's next one. */
   number: z.number().optional().catch(undefined),
   /** How long the node has kept it for a hub that it could not reach. */

@@ -119,6 +119,8 @@ export const historySchema = z.object({
       node_count: z.number(),
       succeeded: z.number(),
       failed: z.number(),
+      /** How far the nodes are that a stopped rollout has sent back. */
+      back: z.object({ node_count: z.number(), succeeded: z.number(), failed: z.number() }).optional(),
       /** The first few. */
       failures: z.array(z.object({ node_id: z.string(), code: z.string().nullable(), detail: z.string() })),
     }),

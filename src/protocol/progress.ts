@@ -38,6 +38,7 @@ export function progressOf(change: ChangeResult, views: readonly NodeStackView[]
     if (state === (sha ? "healthy" : "down") || hasAnswered)
       return { ...told, outcome: "done", detail: hasAnswered ? "" : detail };
     if (state === "failed" || state === "released") return { ...told, outcome: "failed" };
-    return { ...told, outcome: online ? "pending" : "offline" };
+    const doing = attempt?.state === "working" ? attempt.detail : "";
+    return { ...told, detail: detail || doing, outcome: online ? "pending" : "offline" };
   });
 }

@@ -47,7 +47,17 @@ export const runningSchema = z.object({
 export type Running = z.infer<typeof runningSchema>;
 
 /** What a node is busy with, in the words that `--wait` prints. */
-export const STEPS = ["preparing", "pulling", "building", "job", "starting", "health", "rollback", "down"] as const;
+export const STEPS = [
+  "queued",
+  "preparing",
+  "pulling",
+  "building",
+  "job",
+  "starting",
+  "health",
+  "rollback",
+  "down",
+] as const;
 export type StepName = (typeof STEPS)[number];
 
 /** `waiting` is a delay that the node retries by itself; `held` is a staged release that waits for its rollout or move. */
@@ -62,6 +72,7 @@ export const attemptSchema = z.object({
   /** The step that it is in, or failed in. */
   step: z.string().max(64).nullish(),
   code: z.string().nullish(),
+  /** Why it failed or waits. In the step `job`, the job's name. */
   detail: z.string().default(""),
 });
 export type Attempt = z.infer<typeof attemptSchema>;

@@ -13,13 +13,20 @@ export interface HubOptions {
   args?: string[];
   env?: Env;
   dataDir?: string;
+  port?: number;
   /** Runs it on a member of a lab network, where it speaks TLS with a certificate of its own. */
   on?: Machine;
 }
 
 /** The built `tugd hub serve`, on loopback unless it is `on` a machine. */
-export async function startHub({ args = [], env: extraEnv, dataDir = join(tempDir(), "hub"), on }: HubOptions = {}) {
-  const port = await freePort();
+export async function startHub({
+  args = [],
+  env: extraEnv,
+  dataDir = join(tempDir(), "hub"),
+  on,
+  ...given
+}: HubOptions = {}) {
+  const port = given.port ?? (await freePort());
   const listen = `${on?.address ?? "127.0.0.1"}:${port}`;
   const isPlain = !on || args.includes("--insecure-http");
   const url = `${isPlain ? "http" : "https"}://${listen}`;

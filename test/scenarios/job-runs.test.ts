@@ -82,3 +82,32 @@ scenario("a one-shot that ends within the deploy runs again only for a new bundl
   await node.tick();
   expect(node.count("seed")).toBe(2);
 });
+
+for (const [what, cutOff] of [
+  ["a restart of the engine", "restartEngine"],
+  ["a reboot", "reboot"],
+] as const) {
+  scenario(`a job that ${what} cut off runs again only when asked`, async ({ hub, node, until }) => {
+    await hub.publish(withJob("1"));
+    await node.tick();
+    const slow = withJob("2", "sleep 30; exit 0");
+    await hub.publish(slow);
+    const ticked = node.tick();
+    await until(() => node.running().migrate === "2");
+
+    node[cutOff]();
+    await ticked;
+    await node.tick();
+    await node.tick();
+
+    expect([node.running(), node.count("migrate")]).toEqual([{ web: "1" }, 2]);
+    expect((await hub.view()).attempt).toMatchObject({
+      code: "JOB_FAILED",
+      detail: expect.stringMatching(/engine has restarted since it began.*not run again unasked/),
+    });
+
+    await hub.publish(slow);
+    await node.tick();
+    expect([node.running(), node.count("migrate")]).toEqual([{ web: "2" }, 3]);
+  });
+}

@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import { scenario, server } from "../sim/scenario/index.ts";
+import { scenario, script, server } from "../sim/scenario/index.ts";
 
 const version = (name: string) => ({ services: { web: server(name, { volumes: ["/rows"] }) } });
 
@@ -62,3 +62,30 @@ scenario(
   },
   { enrolled: false },
 );
+
+scenario("`pause` does not wait for a deploy that is queued, and holds it back", async ({ hub, node, until, wait }) => {
+  const slow = (name: string) => ({
+    services: { migrate: script("sleep 120; exit 0", { environment: { VERSION: name } }) },
+    manifest: { stack: "slow", jobs: ["migrate"] },
+  });
+  node.configure({ max_parallel_stacks: 1 });
+  await hub.publish(version("1"));
+  node.startDaemon();
+  await until(async () => (await hub.view()).state === "healthy");
+  await hub.publish(slow("1"));
+  await until(() => node.running("slow").migrate);
+  await hub.publish(version("2"));
+  await until(async () => (await hub.view()).attempt.step === "queued");
+
+  await node.pause();
+  expect(node.running("slow")).toEqual({ migrate: "1" });
+
+  await wait("3m");
+  expect([node.running(), await hub.view()]).toMatchObject([{ web: "1" }, { state: "paused" }]);
+  expect((await hub.view()).attempt.step).toBeNull();
+  // It has given its place in the queue back.
+  await hub.publish(slow("2"));
+  await until(() => node.running("slow").migrate === "2");
+  await node.resume();
+  await until(() => node.running().web === "2");
+});

@@ -37,7 +37,7 @@ for (const mode of ["daemon", "timer"] as const) {
     const { sha } = await hub.publish(withJob("2"));
     const ticked = mode === "timer" && node.tick();
     await until(async () => (await hub.view()).attempt.step === "job");
-    expect(node.running().web).toBe("1");
+    expect([node.running().web, (await hub.view()).attempt.detail]).toEqual(["1", "migrate"]);
     await (ticked || until(async () => (await hub.view()).attempt.state === "succeeded"));
 
     expect(stepsIn(heard.statuses).filter((step) => step !== "preparing")).toEqual([
@@ -131,7 +131,7 @@ for (const [what, awayFor] of [
   ["restarts at once", undefined],
   ["is away for a while", "20s"],
 ] as const) {
-  scenario(`an engine that ${what}, at any moment of a deploy, only delays it`, async (story) => {
+  scenario(`an engine that ${what}, at any moment of a deploy outside its job, only delays it`, async (story) => {
     const { hub, node, world, wait, until } = story;
     await runningUnder("timer", story);
     const heard = listen(story);
@@ -144,6 +144,7 @@ for (const [what, awayFor] of [
       });
       const ticked = node.tick();
       isOver = await Promise.race([ticked.then(() => true), world.scheduler.sleep(round * 300).then(() => false)]);
+      await until(() => !node.running().migrate);
       node.dockerd.halt();
       if (awayFor) await wait(awayFor);
       node.dockerd.boot();
@@ -175,4 +176,43 @@ scenario("a publish that is superseded before its bundle is fetched is no failur
   expect(trace()).toMatch(/GET \/v1\/agent\/bundles\/\w+: 404/);
   expect(trace()).not.toContain("hub.url");
   expect([node.running(), heard.reports.map(({ result }) => result)]).toEqual([{ web: "3" }, ["applied"]]);
+});
+
+for (const mode of ["daemon", "timer"] as const) {
+  scenario(`under the ${mode}, the hub gets the last lines of what is left unhealthy, once`, async (story) => {
+    const { hub, node, wait } = story;
+    const web = script("echo out of handles; sleep infinity");
+    await runningUnder(mode, story, { services: { web }, manifest: { no_heal: ["web"] } });
+    const pass = async () => {
+      for (let round = 0; round < 3; round++) await (mode === "timer" ? node.tick() : wait("1m"));
+    };
+    const causes = async () => (await hub.call("GET", "/v1/nodes/a")).reports.flatMap(({ cause }) => cause ?? []);
+    const lines = expect.stringContaining("out of handles");
+
+    node.crash("web");
+    await pass();
+    expect(await causes()).toEqual([lines]);
+    expect(await hub.view()).toMatchObject({ running: { health: "unhealthy" }, attempt: { state: "succeeded" } });
+    expect((await hub.call("GET", "stacks/shop/history")).changes).toMatchObject([{ succeeded: 1, failed: 0 }]);
+    expect((await hub.events()).map(({ kind }) => kind)).not.toContain("stack.failed");
+
+    await node.resume();
+    await pass();
+    node.crash("web");
+    await pass();
+    expect(await causes()).toEqual([lines, lines]);
+  });
+}
+
+scenario("a node on the timer stays online through a long job", async (story) => {
+  const { hub, node, wait } = story;
+  await runningUnder("timer", story);
+  await hub.publish(withJob("2", "sleep 500; exit 0"));
+
+  const ticked = node.tick();
+  await wait("7m");
+
+  expect(await hub.view()).toMatchObject({ online: true, running: { health: "healthy" }, attempt: { step: "job" } });
+  expect(await ticked).toMatchObject({ result: "applied", exitCode: 0 });
+  expect((await hub.events()).map(({ kind }) => kind)).not.toContain("node.offline");
 });

@@ -136,3 +136,40 @@ scenario("an earlier bundle is published again only with `--allow-rollback`", as
 
   expect(node.running()).toEqual({ web: "good" });
 });
+
+scenario("after a late rollback, the bundle that runs can be published again", async ({ hub, node, until, wait }) => {
+  const { sha } = await hub.publish(good);
+  node.startDaemon();
+  await until(async () => (await hub.view()).state === "healthy");
+  await hub.publish({ services: { web: script("sleep 15; exit 3", { restart: "always" }) } });
+  await until(async () => (await hub.view()).attempt.code === "CRASH_LOOP");
+  await wait("10s");
+  const ids = node.ids();
+
+  await hub.publish(good);
+
+  await until(async () => (await hub.view()).state === "healthy");
+  expect([(await hub.view()).running.sha, node.ids()]).toEqual([sha, ids]);
+});
+
+scenario("a halted rollout and its way back are one row of the history", async ({ hub, node, until }) => {
+  await hub.publish(good);
+  node.startDaemon();
+  await until(async () => (await hub.view()).state === "healthy");
+
+  const { sha, rollout_id } = await hub.publish({ services: { web: script("exit 1") } }, { waves: { sizes: "1" } });
+  await until(async () => (await hub.events()).some(({ kind }) => kind === "rollout.reverted"));
+
+  expect((await hub.call("GET", "stacks/shop/history")).changes).toMatchObject([
+    {
+      sha,
+      rollout_id,
+      outcome: "halted",
+      node_count: 1,
+      succeeded: 0,
+      failed: 1,
+      back: { node_count: 1, succeeded: 1 },
+    },
+    { generation: 1, succeeded: 1 },
+  ]);
+});

@@ -5,6 +5,7 @@ import type { StackResult } from "../../node/stack/result.ts";
 import type { NodeFlags } from "../../platform/config.ts";
 import { createLog } from "../../platform/log.ts";
 import { type JsonFlag, print, redactor, stopSignal } from "../command.ts";
+import { quoted } from "../operator/progress.ts";
 import { statusLine } from "../terminal.ts";
 import { type OpenNode, openNode } from "./context.ts";
 
@@ -45,7 +46,9 @@ function showResult(flags: JsonFlag, told: StackResult, onScreen: string): void 
     notes: told.about.notes ?? [],
     containers,
   };
-  if (failure) process.stderr.write(printable(`${containerLogs ?? ""}error: ${stack}: ${detail}\n`));
+  // The node has cut them already, and a job's lines may come before those of the container that failed.
+  const cause = containerLogs ? `The last lines:\n${quoted(containerLogs, Number.POSITIVE_INFINITY)}\n` : "";
+  if (failure) process.stderr.write(printable(`error: ${stack}: ${detail}\n${cause}`));
   print(flags, value, failure || onScreen.trimEnd() === `${stack}: ${detail}` ? "" : `${stack}: ${detail}`);
   process.exitCode = failure?.policy.exitCode ?? EXIT.done;
 }

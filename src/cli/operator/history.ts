@@ -24,11 +24,13 @@ export function define(command: Command): void {
     });
 }
 
-function failuresOf({ failed, failures: [first] }: History["changes"][number]): string {
+function failuresOf({ failures: [first], ...change }: History["changes"][number]): string {
+  const failed = change.failed + (change.back?.failed ?? 0);
   return first ? `${first.node_id}${failed > 1 ? ` and ${failed - 1} more` : ""}: ${reason(first)}` : "";
 }
 
-function kindOf({ kind, rollout_id, outcome }: History["changes"][number]): string {
-  if (rollout_id) return `${kind} (${rollout_id}, ${outcome ?? "open"})`;
+function kindOf({ kind, rollout_id, outcome, back }: History["changes"][number]): string {
+  const returned = back ? `, ${back.succeeded}/${back.node_count} back` : "";
+  if (rollout_id) return `${kind} (${rollout_id}, ${outcome ?? "open"}${returned})`;
   return kind === "rollout" ? "back from a rollout" : kind;
 }

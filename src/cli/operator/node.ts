@@ -98,12 +98,11 @@ function describe({ now, node, stacks, reports }: NodeDetail): string {
       image ?? "-",
     ]),
   );
-  const failures = stacks.map((view) => ({ view, report: failedReport(view, reports) }));
-  const logs = failures.map(
-    ({ report }) => report?.log_tail && `The log of ${report.stack}:\n${report.log_tail.trimEnd()}`,
-  );
+  const logs = stacks
+    .map((view) => failedReport(view, reports))
+    .map((report) => report?.log_tail && `The log of ${report.stack}:\n${report.log_tail.trimEnd()}`);
   return [
-    ...failures.map(({ view, report }) => troubleOf(now, view, report)),
+    ...stacks.map((view) => troubleOf(now, view, reports)),
     table(["node", node.node_id], factRows),
     ...(stacks.length > 0 ? [stackTable(now, node, stacks)] : []),
     ...(containers.length > 0 ? [table(["STACK", "CONTAINER", "STATE", "HEALTH", "IMAGE"], containers)] : []),
@@ -126,15 +125,20 @@ function failedReport(
 }
 
 /** What is wrong with the release that runs, and why the last attempt failed. Empty when neither is so. */
-function troubleOf(now: number, { stack, running, attempt }: NodeStackView, report: NodeReport | undefined): string {
-  const failed = attempt?.state === "failed" ? attempt : report;
-  const output = failed?.cause || report?.log_tail;
+function troubleOf(now: number, view: NodeStackView, reports: readonly NodeReport[]): string {
+  const { stack, running, attempt } = view;
+  const ofWork = reports.filter(({ log_only }) => !log_only);
   const isUnhealthy = running?.health === "unhealthy";
+  const illness = isUnhealthy ? reports.find((one) => one.stack === stack && one.sha === running.sha) : undefined;
+  const report = failedReport(view, ofWork);
+  const failed = attempt?.state === "failed" ? attempt : illness?.log_only ? undefined : report;
+  const output = failed && (failed.cause || report?.log_tail);
   const lines = [
     failed && `${stack} ${shaCell(failed.sha)} failed ${age(now, failed.at)} ago: ${reason(failed)}`,
     output && quoted(output),
     (failed || isUnhealthy) &&
       `${stack} is running now: ${runningText(running)}. ${isUnhealthy ? reason(running) : ""}`,
+    illness?.cause && illness.cause !== output && quoted(illness.cause),
   ];
   return lines.filter(Boolean).join("\n").trimEnd();
 }

@@ -88,12 +88,12 @@ export function byNodes(nodes: readonly { node_id: string; detail: string }[], m
 }
 
 /** The last lines that a container wrote, less its colours, and marked so that none can pass for a line of tugd's. */
-export function quoted(output: string): string {
+export function quoted(output: string, maxLines = CAUSE_LINES): string {
   const lines = stripVTControlCharacters(output)
     .trimEnd()
     .split(/\r\n|[\n\r\u2028\u2029]/);
   return lines
-    .slice(-CAUSE_LINES)
+    .slice(-maxLines)
     .map((line) => `  | ${brief(line, DETAIL_CHARS)}`.trimEnd())
     .join("\n");
 }

@@ -74,6 +74,12 @@ function failureOf(
 ): Failure | undefined {
   const failed = having(progress, "failed");
   const [first] = failed;
+  if (first && failed.every(({ state }) => state === "superseded")) {
+    const where = `on ${failed.length} of ${count(progress.length, "node")}`;
+    return new Failure("DEPLOY_FAILED", `This change of ${stack} was superseded ${where}. ${first.detail}`, {
+      remedy: `\`tugd history ${stack} --env ${env_id}\` shows by whom, and how that went.`,
+    });
+  }
   if (first) {
     const lines = byNodes(
       failed.map(({ running, ...node }) => ({

@@ -7,6 +7,7 @@ import type { NodeStackView } from "../../protocol/fleet.ts";
 import type { RolloutNode, RolloutStatus } from "../../protocol/rollouts/operator.ts";
 import { fleetApi } from "../../protocol/routes/fleet.ts";
 import { rolloutApi } from "../../protocol/routes/rollouts.ts";
+import { STEPS } from "../../protocol/status.ts";
 import { commandLog, type JsonFlag, print } from "../command.ts";
 import { untilAnswered } from "../operator/connect.ts";
 import { byNodes, causeRemedy, type NodeStep, type ProgressDisplay, progressDisplay } from "../operator/progress.ts";
@@ -152,5 +153,7 @@ async function followStack(
 function stepOf({ node_id, state, detail }: RolloutNode, view: NodeStackView | undefined): NodeStep {
   const attempt = view?.online && ["waiting", "certified", "returning"].includes(state) ? view.attempt : null;
   if (attempt?.state === "working" && attempt.step) return { node_id, word: attempt.step, detail: attempt.detail };
+  // The rollout and the node's view are polled apart, so the rollout may be the one that names the step.
+  if (state === "waiting" && STEPS.some((step) => step === detail)) return { node_id, word: detail, detail: "" };
   return { node_id, word: state, detail };
 }

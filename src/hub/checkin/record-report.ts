@@ -120,7 +120,7 @@ async function record(hub: Hub, tx: Tx, node: NodeRow, said: StoredReport, repor
 
   const isEnding = ended && (await recordOutcome(tx, subject, ended, { isWork, undone: heard.undone }));
   const isNews = isWork || isEnding || (ailing === true && before.running?.code !== heard.status.running?.code);
-  if (ailing && isNews) await recordFailure(tx, subject, told);
+  if (ailing && isNews && !said.log_only) await recordFailure(tx, subject, told);
   if (isEnding) tx.event({ ...endingEvent(subject, { ...ended, detail }), ageMs: report.age_ms });
   if (said.work === "heal" && said.result === "applied") {
     tx.event({

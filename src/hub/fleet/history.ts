@@ -5,7 +5,7 @@ type Change = History["changes"][number];
 
 const FAILURES_SHOWN = 5;
 
-/** A stack's changes, the newest first, each with how it ended on its nodes. The waves of a rollout are one change. */
+/** A stack's changes, the newest first, each with how it ended on its nodes. A rollout is one, with its way back. */
 export async function historyOf(db: Db, env_id: string, stack: string): Promise<Change[]> {
   const ofStack = { env_id, stack };
   const rows = await db
@@ -16,14 +16,18 @@ export async function historyOf(db: Db, env_id: string, stack: string): Promise<
     .execute();
   const rollouts = await rolloutsByGeneration(db, env_id, stack);
   const byGeneration = new Map<number, Change>();
+  const tallies = new Map<number, NonNullable<Change["back"]>>();
   const byRollout = new Map<string | undefined, Change>();
   for (const { generation, kind, sha, actor, at, node_count } of rows) {
-    const { id, outcome = null } = rollouts.get(generation) ?? {};
+    const { id, outcome = null, isBack } = rollouts.get(generation) ?? {};
     const change = byRollout.get(id) ?? {
       ...{ generation, kind, sha, actor, at, rollout_id: id ?? null, outcome },
       ...{ node_count: 0, succeeded: 0, failed: 0, failures: [] },
     };
-    change.node_count += node_count;
+    if (isBack && byRollout.has(id)) change.back = { node_count: 0, succeeded: 0, failed: 0 };
+    const tally = change.back ?? change;
+    tally.node_count += node_count;
+    tallies.set(generation, tally);
     byGeneration.set(generation, change);
     if (id) byRollout.set(id, change);
   }
@@ -34,8 +38,8 @@ export async function historyOf(db: Db, env_id: string, stack: string): Promise<
     .groupBy(["generation", "failed"])
     .execute();
   for (const { generation, failed, count } of counts) {
-    const change = byGeneration.get(generation);
-    if (change) change[failed ? "failed" : "succeeded"] += Number(count);
+    const tally = tallies.get(generation);
+    if (tally) tally[failed ? "failed" : "succeeded"] += Number(count);
   }
   for (const { generation } of counts.filter(({ failed }) => failed)) {
     const failures = byGeneration.get(generation)?.failures;
@@ -56,13 +60,17 @@ async function rolloutsByGeneration(
   db: Db,
   env_id: string,
   stack: string,
-): Promise<Map<number | null, { id: string; outcome: Change["outcome"] }>> {
+): Promise<Map<number | null, { id: string; outcome: Change["outcome"]; isBack: boolean }>> {
   const rows = await db
     .selectFrom("rollouts")
     .innerJoin("rollout_members as member", "member.rollout_id", "rollouts.id")
-    .select(["rollouts.id", "outcome", "member.generation"])
+    .select(["rollouts.id", "outcome", "member.generation", "member.return_generation"])
     .distinct()
     .where((eb) => eb.and({ env_id, stack }))
     .execute();
-  return new Map(rows.map((row) => [row.generation, row]));
+  return new Map(
+    rows.flatMap(({ generation, return_generation, ...rollout }) =>
+      [generation, return_generation].map((one) => [one, { ...rollout, isBack: one === return_generation }] as const),
+    ),
+  );
 }

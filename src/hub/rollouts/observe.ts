@@ -109,7 +109,7 @@ export function doubtAbout({ online, status, spec, attempt }: Observed): string 
   if (stopped?.length) return `someone stopped ${stopped[0]}`;
   if (released) return "released by the node";
   if (attempt?.state !== "succeeded" || !spec || !runsSpec(spec, status))
-    return attempt?.detail || (attempt?.state === "working" && attempt.step) || "has not reported yet";
+    return (attempt?.state === "working" && attempt.step) || attempt?.detail || "has not reported yet";
   if (status.containers === null) return "its engine cannot be asked";
   return running?.health === "healthy" ? undefined : running?.detail || running?.health;
 }

@@ -61,6 +61,8 @@ export function withFacts(basis: Basis, facts: Facts): StatusRecord {
 /** Whether the recorded attempt at the present spec is the newer fact. */
 function outlasts({ before, spec }: Basis, told: Attempt | null): boolean {
   if (!spec || !isAbout(spec, before.attempt) || isAbout(spec, told)) return false;
+  // Work that the node no longer speaks of has been dropped, as for a pause.
+  if (before.attempt?.state === "working") return false;
   // A `down` is done once: what someone starts under that name later is not the hub's to stop or purge.
   if (spec.sha === null && before.attempt?.state === "succeeded") return true;
   return (told?.generation ?? spec.generation) < spec.generation;
@@ -116,6 +118,7 @@ export interface Heard {
 export function withReport({ before, spec, now }: Basis, report: StoredReport): Heard {
   const { generation = null } = report;
   const late = isOvertaken({ before, spec }, report);
+  if (report.log_only) return { status: before, generation, late, ailing: true };
   const status = late ? before : withReported(before, report, now);
   if (report.work === "heal") return { status, generation, late, ailing: report.result === "failed" };
   const ended = attemptIn(report);

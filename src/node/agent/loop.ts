@@ -12,7 +12,7 @@ import type { Agent } from "./agent.ts";
 import { checkIn, type LongPoll, type Round } from "./check-in.ts";
 import { bundleUrl, downloadBundle } from "./download.ts";
 import { storedSpecs } from "./memory.ts";
-import { countEvent, keepReport } from "./reports.ts";
+import { countEvent, forgetIllness, keepReport } from "./reports.ts";
 import { type Pass, StackWorker } from "./worker.ts";
 
 const MAX_PARALLEL_REPAIRS = 16;
@@ -184,6 +184,7 @@ export class Loop {
     });
     const { summary, dueInMs } = reconciled;
     onResult(summary);
+    if (reconciled.view.observed.health?.health === "healthy") forgetIllness(agent.memory.state, spec.stack);
     await delivered;
 
     const isNews = events.length > 0 || gistOf(summary) !== gistOf(tracked.summary);

@@ -17,6 +17,8 @@ const totalsSchema = z.object({
   last_deploy_ms: z.number(),
   /** The sha and generation that were last counted, so that a refusal counts once. */
   last_order: z.string(),
+  /** The release whose illness has been reported, until it is healthy again. */
+  ill: z.string().optional(),
 });
 export type Totals = z.infer<typeof totalsSchema>;
 

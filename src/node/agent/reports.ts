@@ -40,11 +40,22 @@ export function keepReport({ node, hub, outbox }: Agent, told: StackResult, ment
   // A server that knows one stack per node would take any report as that stack's.
   const concernsHub = hub && (mentioned || (node.config.compose_project ?? told.stack) === told.stack);
   const report = concernsHub && reportOf(told, node.redactor);
-  if (report) outbox.keep(report);
+  if (report) outbox.keep(isLeftIll(told) ? { ...report, log_only: true } : report);
+}
+
+/** The release that runs is unhealthy, and no repair was tried. A check-in says so, but has no room for the cause. */
+function isLeftIll({ result, isAttempt, work, containerLogs }: StackResult): boolean {
+  return result === "failed" && !isAttempt && !work && Boolean(containerLogs);
+}
+
+/** The stack is healthy, so its next illness is news again. */
+export function forgetIllness(state: Pick<AgentState, "totals">, name: string): void {
+  const totals = state.totals.find(({ stack }) => stack === name);
+  if (totals) totals.ill = undefined;
 }
 
 /**
- * Counts a result, and tells whether it is an event: a piece of work, or the first refusal of a spec.
+ * Counts a result, and tells whether it is an event: a piece of work, the first refusal of a spec, or a new illness.
  * The counts are in the node's state, because under the timer no process lives long enough to keep them.
  */
 export function countEvent(state: Pick<AgentState, "totals">, told: StackResult): boolean {
@@ -52,10 +63,13 @@ export function countEvent(state: Pick<AgentState, "totals">, told: StackResult)
   const totals: Totals = state.totals.find((entry) => entry.stack === stack) ?? { stack, ...ZERO };
   const answered = `${told.sha} ${told.generation}`;
   const refused = result === "failed" && isAttempt && answered !== totals.last_order;
-  if (!work && !refused) return false;
+  const fellIll = isLeftIll(told) && totals.ill !== told.releaseId;
+  if (!work && !refused && !fellIll) return false;
   if (work?.kind === "down" || (result !== "applied" && result !== "failed")) return true;
 
   state.totals = [...state.totals.filter((entry) => entry !== totals), totals].slice(-MAX_STACKS);
+  if (result === "failed" && told.sha === told.runningSha) totals.ill = told.releaseId ?? undefined;
+  if (fellIll) return true;
   if (isAttempt) totals.last_order = answered;
   if (work?.kind === "heal") totals.heals++;
   else if (told.sha !== null) {

@@ -60,8 +60,20 @@ async function runOnce(agent: Agent, { signal, prune }: TickOptions): Promise<Ti
   if (hub && round.reply) failures.push(await outbox.flush(hub, signal));
   loop.follow(round, { except: evicted.stacks.map(({ stack }) => stack) });
   if (evicted.stacks.length > 0) onChange();
+  const idle = new AbortController();
+  // No other tick can check in meanwhile, and a long pull or job must not make the node look offline.
+  const stayOnline = async (): Promise<void> => {
+    const { clock, config } = agent.node;
+    while (
+      await clock.sleep(config.interval_s * 1000, idle.signal).then(
+        () => true,
+        () => false,
+      )
+    )
+      onChange();
+  };
   // Saved meanwhile, so that an idle tick has no disk left to wait for at its end.
-  await Promise.all([loop.idle(), memory.save()]);
+  await Promise.all([loop.idle().finally(() => idle.abort()), memory.save(), stayOnline()]);
   failures.push((await lastUpdate)?.failure, await wrapUp(agent, signal));
   return { stacks: [...evicted.stacks, ...loop.summaries], failures: failures.filter((one) => one !== undefined) };
 }

@@ -18,7 +18,7 @@ import { type DeployOptions, deploy } from "./steps/deploy.ts";
 import { takeDown } from "./steps/down.ts";
 import { finish } from "./steps/finish.ts";
 import { rollBackLate } from "./steps/late-rollback.ts";
-import { repairStack } from "./steps/repair.ts";
+import { LOOK_AGAIN_MS, repairStack } from "./steps/repair.ts";
 import { followRotation } from "./steps/rotation.ts";
 
 /** Long enough to outlast a probe of the lock, too short to hold up a tick. */
@@ -46,19 +46,50 @@ export interface Reconciled {
   readonly view: View;
   /** A retry, a repair or a secret check is due then, so a daemon should come back. */
   readonly dueInMs: number | undefined;
+  /** The deploy that was left out, because `deploys` had no place for it. */
+  readonly queued?: Subject | undefined;
 }
 
 /** Brings one stack in line with its spec. It never throws, and takes the stack lock only if the plan has steps. */
 export async function reconcileStack(node: Node, spec: Spec, options: ReconcileOptions): Promise<Reconciled> {
+  const first = await reconcileOnce(node, spec, options);
+  const { deploys, signal, supersede, onAttempt } = options;
+  if (!first.queued || !deploys) return first;
+
+  // It queues without the lock, so that `tugd pause` and its like need not wait for other stacks' deploys.
+  onAttempt?.({ ...first.queued, state: "working", step: "queued", detail: "" });
+  const place = deploys.enter(supersede ? AbortSignal.any([signal, supersede]) : signal);
+  const waited = new AbortController();
+  const entered = place.catch(() => undefined).finally(() => waited.abort());
+  while (!waited.signal.aborted) {
+    await node.clock.sleep(LOOK_AGAIN_MS, waited.signal).then(
+      () => reconcileOnce(node, spec, { ...options, view: undefined, onAttempt: undefined }, ["certify", "deploy"]),
+      () => undefined,
+    );
+  }
+  const ownPlace = { enter: () => place, isFull: () => false };
+  const last = await reconcileOnce(node, spec, { ...options, view: undefined, deploys: ownPlace });
+  // The plan may have no deploy any more, as after a pause.
+  (await entered)?.();
+  onAttempt?.(undefined);
+  return last;
+}
+
+async function reconcileOnce(
+  node: Node,
+  spec: Spec,
+  options: ReconcileOptions,
+  without: readonly Step["kind"][] = [],
+): Promise<Reconciled> {
   const view = options.view ?? (await observeStack(node, spec.stack));
   const { stack, observed, damage } = view;
   try {
     // Setting a damaged journal aside needs the lock.
     if (damage && damage.code !== "STATE_DAMAGED") throw damage;
-    const isIdle = !damage && !options.prune && !(await nextStep(spec, view));
+    const isIdle = !damage && !options.prune && !(await nextStep(spec, view, new Set(without)));
     if (isIdle) return await sumUp(spec, view, [], []);
     const wait = { waitMs: options.lockWaitMs ?? LOCK_WAIT_MS, signal: options.signal };
-    return await withStack(node, spec.stack, wait, (locked) => runPlan(locked, spec, options));
+    return await withStack(node, spec.stack, wait, (locked) => runPlan(locked, spec, options, without));
   } catch (error) {
     const { containers = [] } = observed;
     const summary = await describeResult(stack, failedResult(error), { containers, asked: subjectOf(spec) });
@@ -67,11 +98,7 @@ export async function reconcileStack(node: Node, spec: Spec, options: ReconcileO
 }
 
 /** The checks from outside are made only when there is nothing else to do, so they hold up no deploy. */
-async function nextStep(
-  spec: Spec,
-  view: View,
-  over: ReadonlySet<Step["kind"]> = new Set(),
-): Promise<Step | undefined> {
+async function nextStep(spec: Spec, view: View, over: ReadonlySet<Step["kind"]>): Promise<Step | undefined> {
   const { node, journal } = view.stack;
   const first = (observed: Observed): Step | undefined =>
     plan(spec, journal, observed, node.clock.now()).find(({ kind }) => !over.has(kind));
@@ -79,11 +106,17 @@ async function nextStep(
 }
 
 /** Plans again after each step, since each changes what the next one finds. No kind of step runs twice. */
-async function runPlan(stack: LockedStack, given: Spec, options: ReconcileOptions): Promise<Reconciled> {
+async function runPlan(
+  stack: LockedStack,
+  given: Spec,
+  options: ReconcileOptions,
+  without: readonly Step["kind"][],
+): Promise<Reconciled> {
   const { clock } = stack.node;
-  const over = new Set<Step["kind"]>(["clean-up"]);
+  const over = new Set<Step["kind"]>(["clean-up", ...without]);
   const results: StackResult[] = [];
   const waits: number[] = [];
+  let queued: Subject | undefined;
   let view = await observe(stack);
   for (;;) {
     const step = await nextStep(given, { stack, observed: view.observed }, over);
@@ -91,9 +124,13 @@ async function runPlan(stack: LockedStack, given: Spec, options: ReconcileOption
     over.add(step.kind);
     const spec = governingSpec(given, stack.journal);
     const asked = askedBy(step, spec, stack);
+    if (step.kind === "deploy" && options.deploys?.isFull()) {
+      queued = asked;
+      continue;
+    }
     const beganMs = clock.elapsed();
-    const onStep = (name: StepName): void =>
-      asked && options.onAttempt?.({ ...asked, state: "working", step: name, detail: "" });
+    const onStep = (name: StepName, detail: string): void =>
+      asked && options.onAttempt?.({ ...asked, state: "working", step: name, detail });
     const result = await stack.tracking(onStep, () => runStep(stack, step, spec, options)).catch(failedResult);
     if (step.kind !== "certify" && step.kind !== "forget") view = await observe(stack);
     if (result?.dueInMs !== undefined) waits.push(result.dueInMs);
@@ -114,7 +151,7 @@ async function runPlan(stack: LockedStack, given: Spec, options: ReconcileOption
   const reconciled = await sumUp(given, view, results, waits);
   const summary = await storeIfWaiting(stack, given, reconciled.summary, options);
   await cleanUp(stack, options.prune);
-  return { ...reconciled, summary };
+  return { ...reconciled, summary, queued };
 }
 
 async function runStep(

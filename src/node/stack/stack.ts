@@ -21,9 +21,11 @@ export interface Stack {
   readonly journal: Journal;
   /** The step that its work is in. */
   readonly step?: StepName | undefined;
-  /** Says that this step begins. */
-  enter(step: StepName): void;
+  /** Says that this step begins. `detail` names what it works on, such as the job. */
+  enter(step: StepName, detail?: string): void;
 }
+
+type StepListener = (step: StepName, detail: string) => void;
 
 /** One stack, to change. */
 export interface LockedStack extends Stack {
@@ -31,7 +33,7 @@ export interface LockedStack extends Stack {
   /** Stores the change durably; only then does `journal` show it. */
   record(change: Partial<Journal>): Promise<void>;
   /** Runs `work`, and tells `onStep` of each step that it enters. */
-  tracking<T>(onStep: (step: StepName) => void, work: () => Promise<T>): Promise<T>;
+  tracking<T>(onStep: StepListener, work: () => Promise<T>): Promise<T>;
 }
 
 export interface LockWait {
@@ -72,7 +74,7 @@ export async function withStack<T>(
   try {
     let journal = await loadJournal(stack);
     let step: StepName | undefined;
-    let listener: ((step: StepName) => void) | undefined;
+    let listener: StepListener | undefined;
     await learnSecrets(stack);
     return await work({
       ...stack,
@@ -83,11 +85,11 @@ export async function withStack<T>(
       get step() {
         return step;
       },
-      enter(next) {
+      enter(next, detail = "") {
         // A rollback starts containers and waits for them too, and stays a rollback throughout.
-        if (step === next || step === "rollback") return;
+        if ((step === next && !detail) || step === "rollback") return;
         step = next;
-        listener?.(next);
+        listener?.(next, detail);
       },
       tracking(onStep, tracked) {
         listener = onStep;

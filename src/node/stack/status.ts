@@ -48,7 +48,8 @@ export function statusOf(view: View, spec: Spec, working?: Attempt): Status {
     };
   const recorded = attemptOf(view, spec);
   // Most retries end where they begin, and must not make a failure come and go.
-  const isRetry = working?.step === "preparing" && recorded?.code && isSame(working, recorded);
+  const isRetry =
+    (working?.step === "queued" || working?.step === "preparing") && recorded?.code && isSame(working, recorded);
   return { running: running ?? null, attempt: (!isRetry && working) || recorded };
 }
 
@@ -106,7 +107,7 @@ function attemptOf({ stack, damage }: View, spec: Spec): Attempt | null {
       generation: intent.generation,
       state: "working",
       step: STEP_NAMES[intent.step],
-      detail: "",
+      detail: (intent.step === "jobs" && intent.job) || "",
     };
   if (attempt) {
     // tugd 0.1 did not note the generation.

@@ -25,7 +25,7 @@ export interface DeployOptions {
   /** Asks the hub whether it still wants this spec. */
   readonly isSuperseded?: (() => Promise<boolean>) | undefined;
   /** Bounds how many stacks are deployed at once. */
-  readonly deploys?: Queue | undefined;
+  readonly deploys?: Pick<Queue, "enter" | "isFull"> | undefined;
   /** A person is waiting for it. */
   readonly byHand?: boolean | undefined;
 }
@@ -42,13 +42,13 @@ export async function deploy(
   const engine = watchForRestart(node);
   let leaveQueue: (() => void) | undefined;
   try {
+    leaveQueue = await options.deploys?.enter(untilPromoted);
     await beginPreparing(stack, target);
     const { obtain, stage } = await import("../prepare/prepare.ts");
     // Fetch, verify, refusals, secrets, render, pull and build. Nothing that runs is touched.
-    const obtained = await repairingMeanwhile(stack, untilPromoted, async () => {
-      leaveQueue = await options.deploys?.enter(untilPromoted);
-      return obtain(stack, target, { ...options, signal: untilPromoted });
-    });
+    const obtained = await repairingMeanwhile(stack, untilPromoted, () =>
+      obtain(stack, target, { ...options, signal: untilPromoted }),
+    );
     const release = await stage(stack, obtained, target);
     if (!(await cleared(stack, release, target, untilPromoted))) return undefined;
     untilPromoted.throwIfAborted();

@@ -22,12 +22,12 @@ export async function runJobs(stack: LockedStack, intent: DeployIntent, starting
   const jobs = withDependencies(release, release.manifest.jobs).filter(
     (name) => release.services[name]?.role === "job",
   );
-  stack.enter("job");
   for (const job of jobs) {
     if (finishedOf(stack, release).includes(job)) continue;
+    stack.enter("job", job);
     const needed = withDependencies(release, [job]).filter((name) => !finishedOf(stack, release).includes(name));
     const oneShots = needed.filter((name) => name === job || release.services[name]?.role === "one-shot");
-    if (intent.job !== job || (await wasEndedByEngine(stack, job))) {
+    if (intent.job !== job) {
       // Once the intent names this job, its container is this deploy's, so a crash cannot make it run twice.
       for (const { id } of (await inspectStack(stack)).filter(({ service }) => oneShots.includes(service)))
         await dismiss(stack, id);
@@ -37,16 +37,6 @@ export async function runJobs(stack: LockedStack, intent: DeployIntent, starting
     await awaitJob(stack, job, starting);
     await recordFinished(stack, release, oneShots);
   }
-}
-
-/** A job that the engine's restart cut off has not failed, and has not had its run. */
-async function wasEndedByEngine(stack: LockedStack, job: string): Promise<boolean> {
-  if (stack.journal.attempt?.failure.code !== "ENGINE_UNAVAILABLE") return false;
-  const ended = membersOf(await inspectStack(stack), job).filter(
-    ({ state, exitCode }) => state === "exited" && exitCode,
-  );
-  const engineMs = ended.length > 0 ? (await stack.node.engine.history()).startedAtMs : null;
-  return engineMs !== null && ended.some(({ startedAtMs }) => startedAtMs < engineMs);
 }
 
 async function startJob(stack: LockedStack, job: string, needed: readonly string[], starting: Starting): Promise<void> {
@@ -112,5 +102,17 @@ async function awaitJob(stack: LockedStack, job: string, { release, signal }: St
     : failed.length > 0
       ? `did not finish within ${job_timeout_s} s (\`job_timeout_s\` in tugd.yaml), and was stopped`
       : "lost its container";
-  throw new ContainerFailure("JOB_FAILED", `The job ${job} ${how}.`, { logs: await containerLogs(stack, failed) });
+  const logs = await containerLogs(stack, failed);
+  const engineMs = crashed && (await stack.node.engine.history()).startedAtMs;
+  if (!crashed || !engineMs || crashed.startedAtMs >= engineMs)
+    throw new ContainerFailure("JOB_FAILED", `The job ${job} ${how}.`, { logs });
+  // Only its author knows whether it is safe to repeat: half of the invoices may have been sent.
+  throw new ContainerFailure(
+    "JOB_FAILED",
+    `The job ${job} ${how}, and the Docker engine has restarted since it began.`,
+    {
+      remedy: "The job may be half done, so it is not run again unasked. To run it again, publish or apply once more.",
+      logs,
+    },
+  );
 }

@@ -39,7 +39,7 @@ import { noticeRestarted, recordEndings, stopForNow, stoppedFailure } from "./st
 const REPAIR_BACKOFF = { firstMs: 1000, capMs: 60_000 };
 /** A slow start after a reboot must not hold up the node's other work for all of its start period. */
 const PATIENCE = { heal: { atMostMs: 120_000 }, resume: {} };
-const LOOK_AGAIN_MS = 5000;
+export const LOOK_AGAIN_MS = 5000;
 type Purpose = "heal" | "resume";
 
 /** Looks at the current release, and repairs what was stopped, removed or stays unhealthy. It needs only this node. */
@@ -244,7 +244,7 @@ function countRepairs(stack: LockedStack, services: readonly string[], starting:
   return stack.record({ repairs: { ...journal.repairs, ...Object.fromEntries(entries) } });
 }
 
-/** A queue, a download, a pull or a build can hold the stack's lock for an hour. What runs is repaired meanwhile. */
+/** A download, a pull or a build can hold the stack's lock for an hour. What runs is repaired meanwhile. */
 export async function repairingMeanwhile<T>(
   stack: LockedStack,
   signal: AbortSignal,
