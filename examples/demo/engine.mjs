@@ -3,7 +3,10 @@ import { lacking, program } from "../../test/lab/components.mjs";
 import { linkCompose } from "../../test/lab/compose.mjs";
 import { importBusybox, ping, startEngine } from "../../test/lab/engine.mjs";
 import { installComponents } from "../../test/lab/install.mjs";
+import { run } from "../../test/lab/process.mjs";
 import { track } from "../../test/lab/track.mjs";
+
+const HELPER_IMAGE = "tugd.local/helper:1";
 
 async function findEngine() {
   const socketPath = /^unix:\/\/(.+)/.exec(process.env.DOCKER_HOST || "unix:///var/run/docker.sock")?.[1];
@@ -35,9 +38,19 @@ export async function findOrStartEngine(dir, say) {
     const docker = (...args) => track({ command: { argv: [program("docker"), ...args], env } });
     // By id, because tugd gives the image a tag of its own too.
     docker("rmi", "--force", imageId);
+    const hadHelper = (await run([program("docker"), "image", "inspect", HELPER_IMAGE], { env })).exitCode === 0;
+    if (!hadHelper) docker("rmi", HELPER_IMAGE);
     // What the container wrote belongs to root, so only a container can delete it for another user.
     docker("run", "--rm", "-v", `${dir}/node:/node`, image, "rm", "-rf", "/node/stacks");
     docker("compose", "--project-name", stack, "down");
+    docker("compose", "--project-name", `${stack}-swap`, "down");
   }
-  return { env, stack, image, urlOf: async (port) => (own ? own.namespace.expose(port) : `http://127.0.0.1:${port}`) };
+  return {
+    env,
+    stack,
+    image,
+    urlOf: async (port) => (own ? own.namespace.expose(port) : `http://127.0.0.1:${port}`),
+    /** A command line that runs where the engine's ports are. */
+    beside: (argv) => (own ? own.namespace.inside(argv) : argv),
+  };
 }

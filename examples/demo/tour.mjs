@@ -55,6 +55,7 @@ export async function tour({ say, keep }) {
   const page = await until(async () => (await fetch(url)).text(), { what: "the stack's page" });
   say(`\n$ curl ${url}\n${indented(page)}`);
   if (!page.includes("it has 32 characters")) throw new Error("The secret did not reach the container.");
+  await swapUnderLoad({ engine, tugd, say });
   if (!keep) return;
 
   background(["agent"]);
@@ -67,4 +68,22 @@ export async function tour({ say, keep }) {
   say(`\nLeft running: the page at ${url} and the hub at ${env.TUGD_HUB}. To go on:`);
   say(indented([`. ${join(dir, "env.sh")}`, "tugd status", `tugd ${publish} --var GREETING=Ahoy --wait`].join("\n")));
   say(`To remove it all:\n  kill ${process.pid}`);
+}
+
+/** Deploys a new version of a web service while a client keeps it busy. */
+async function swapUnderLoad({ engine, tugd, say }) {
+  const port = await freePort();
+  async function deploy(version, options) {
+    const vars = `--var IMAGE=${engine.image} --var PORT=${port} --var VERSION=${version}`;
+    await tugd(`publish examples/swap --env demo --stack ${engine.stack}-swap ${vars}`, { quiet: true });
+    await tugd("tick", options);
+  }
+  await deploy(1, { quiet: true });
+  say("\nNow a client sends 100 requests a second, while the next version is deployed.");
+  const paths = JSON.stringify({ web: { url: `http://127.0.0.1:${port}/` } });
+  const client = start(engine.beside([process.execPath, join(projectDir, "test/lab/web/load.cjs"), paths]));
+  await untilReady(client, "The client", () => client.stdout.includes("ready"));
+  await deploy(2);
+  const { sent, failed, versions } = JSON.parse((await client.stop()).stdout.replace("ready", "")).web;
+  say(`\n${failed} of ${sent} requests failed, and they saw the versions ${versions.join(" and ")}.`);
 }

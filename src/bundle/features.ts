@@ -12,6 +12,7 @@ export const FEATURES = {
   may_be_unset: "`may_be_unset`",
   verify: "`verify`",
   watch_s: "`watch_s`",
+  drain_s: "`drain_s`",
   pull: "`--pull`",
 } as const;
 export type Feature = keyof typeof FEATURES;

@@ -20,6 +20,7 @@ export const MANIFEST_FILE = "bundle.json";
 export const MAX_WAIT_S = 604_800;
 export const HEALTHY_TIMEOUT_S = 120;
 export const WATCH_S = 600;
+export const DRAIN_S = 30;
 /** How `registries` names a secret. */
 export const SECRET_REFERENCE = /^\$\{(\w+)\}$/;
 const UPGRADE = "Upgrade tugd here, or pack it with this version.";
@@ -75,6 +76,8 @@ export const manifestSchema = z.object({
   /** The author set `healthy_timeout_s` to the same number as the default, so it is a limit and not a minimum. */
   healthy_timeout_typed: z.literal(true).optional(),
   settle_s: z.number().nonnegative().max(MAX_WAIT_S).default(5),
+  /** How long a swap waits for connections to end, and how long new ones are held back. Absent for `DRAIN_S`. */
+  drain_s: z.number().nonnegative().max(MAX_WAIT_S).optional(),
   /** A crash loop that begins this soon after a deploy rolls it back. Absent means `WATCH_S`. */
   watch_s: z.number().nonnegative().max(MAX_WAIT_S).optional(),
   verify: outsideChecksSchema.optional(),

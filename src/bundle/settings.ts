@@ -59,6 +59,7 @@ export const settingsSchema = z.strictObject({
   disk_need_bytes: yamlNumber().optional(),
   healthy_timeout_s: seconds(z.number().positive()),
   settle_s: seconds(z.number().nonnegative()),
+  drain_s: seconds(z.number().nonnegative()),
   watch_s: seconds(z.number().nonnegative()),
   verify: outsideChecksSchema.transform((checks) => (checks.length > 0 ? checks : undefined)).optional(),
 });

@@ -15,6 +15,7 @@ export function featuresUsedBy(project: StackProject): string[] {
     folder: manifest.folder !== undefined,
     may_be_unset: manifest.may_be_unset !== undefined,
     verify: manifest.verify !== undefined,
+    drain_s: manifest.drain_s !== undefined,
     watch_s: manifest.watch_s !== undefined,
     // The hub asks these of an agent; no bundle does.
     [LIMITS_FEATURE]: false,

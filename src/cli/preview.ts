@@ -2,6 +2,7 @@ import { type Failure, isFailure } from "../core/failure.ts";
 import { EXIT } from "../core/failures/policy.ts";
 import { shortSha, someOf } from "../core/text.ts";
 import type { Difference, ServiceChange } from "../node/stack/dry-run/diff.ts";
+import { describeWay } from "../node/stack/swap/ways.ts";
 import { type JsonFlag, print, redactor, table } from "./command.ts";
 
 /** What would happen on some nodes. */
@@ -54,8 +55,13 @@ function mask(text: string): string {
   return redactor.redact(text);
 }
 
-function masked({ reasons, image, ...change }: ServiceChange): ServiceChange {
-  return { ...change, reasons: reasons.map(mask), image: image && { ...image, reference: mask(image.reference) } };
+function masked({ reasons, image, replacement, ...change }: ServiceChange): ServiceChange {
+  return {
+    ...change,
+    reasons: reasons.map(mask),
+    image: image && { ...image, reference: mask(image.reference) },
+    replacement: replacement && { ...replacement, reason: mask(replacement.reason) },
+  };
 }
 
 function refused({ code, detail }: Failure): string {
@@ -75,6 +81,7 @@ function describe({ nodes, runningSha, services, notes, refusal }: Forecast): st
     ]);
   const lines = [
     rows.length > 0 && table(["SERVICE", "ACTION", "IMAGE", "WHY"], rows),
+    ...services.map(({ service, replacement }) => replacement && mask(describeWay(service, replacement))),
     refusal && refused(refusal),
     ...notes.map(mask),
   ];

@@ -11,6 +11,7 @@ const HOST = ["engine", "compose-newest"];
 const ROWS = {
   deploy: HOST,
   start: [...HOST, "nomad"],
+  swap: ["engine", "engine-20.10", "engine-26", "engine-28", "compose", "network", "proxies"],
   tick: HOST,
   hub: [],
   "hub-postgres": ["postgres"],

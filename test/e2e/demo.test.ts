@@ -40,6 +40,7 @@ describeWith(["engine"], "npm run demo", () => {
     const { exitCode, output } = await run(host.namespace.inside(argv), options);
 
     expect(output).toContain("The secret arrived: it has 32 characters.");
+    expect(output).toMatch(/^0 of \d+ requests failed, and they saw the versions 1 and 2\.$/m);
     expect(exitCode).toBe(0);
     expect(await inventory()).toEqual(before);
     expect(readdirSync(tmp)).toEqual([]);

@@ -5,6 +5,7 @@ import { decodeJoin } from "../../src/protocol/join.ts";
 import {
   describeWith,
   type Hub,
+  image,
   type Network,
   startHub,
   startNetwork,
@@ -13,6 +14,7 @@ import {
   writeFiles,
 } from "../lab/index.ts";
 import { type SystemdHost, startSystemdHost } from "../lab/systemd.ts";
+import { fromNamespace, leftBySwaps, underLoad } from "../lab/web/web.ts";
 import { page, stackServing } from "./systemd-stack.ts";
 
 // The tests follow one host through its life, in order.
@@ -87,6 +89,26 @@ describeWith(["engine", "network", "mmdebstrap"], "a host installed by the kit, 
     expect(await node.property("tugd-agent", "StatusText")).not.toBe("");
     const logs = output + hub.log() + (await node.shOk("journalctl --no-pager"));
     for (const secret of [added.join, decodeJoin(added.join).grant]) expect(logs).not.toContain(secret);
+  });
+
+  test("its daemon swaps a web service without failing a request", async () => {
+    const deploy = (version: string) => {
+      const command = `sh -c "echo ${version} >/tmp/index.html; exec httpd -f -h /tmp"`;
+      const web = { image, init: true, command, ports: ["8090:80"] };
+      const files = {
+        "compose.yaml": JSON.stringify({ name: "front", services: { web } }),
+        "tugd.yaml": "settle_s: 0",
+      };
+      return hub.ok(["publish", tempDir(files), "--env", "prod", "--wait"]);
+    };
+    await deploy("1");
+    const load = await underLoad(fromNamespace(node.host.spawn, { web: { url: "http://127.0.0.1:8090/", rate: 20 } }));
+
+    await deploy("2");
+
+    expect((await load.stop()).web).toMatchObject({ failed: 0, versions: ["1", "2"] });
+    expect(await leftBySwaps(node.host)).toEqual([]);
+    await hub.ok(["down", "front", "--env", "prod", "--wait", "--yes"]);
   });
 
   test("`tugd hub` says that the kit brought only the agent", async () => {

@@ -49,6 +49,7 @@ test.each([
   "fault: volumes deleted",
   "fault: crash loop",
   "deploy",
+  "swap",
   "rollback",
   "recovery",
   "heal",

@@ -15,6 +15,7 @@ export const SECRET_MARK = "pl4nted";
 export const SEEDED_FILE = "settings";
 /** What the bundles' one var is where the hub has no value for it. */
 export const UNSET_COLOUR = "plain";
+const ON_NETWORK = { network_mode: undefined, networks: { default: null } };
 const SCRIPTS = { crashes: "exit 1", loops: "sleep 5; exit 1" };
 
 export interface Version {
@@ -34,17 +35,25 @@ function filesOf(stack: Stack, name: string, number: number, kind: Kind) {
     command: ["sh", "-c", `echo token $$TOKEN; ${script}`],
     environment: { VERSION: name, TOKEN: "${TOKEN}", COLOUR: "${COLOUR}" },
   });
+  // Two versions of `web` in four have a service that is swapped. Since `app` is its neighbour, it gets a stand-in.
+  const isFronted = stack === "web" && number % 4 < 2;
   const checked = stack === "web" || kind === "unhealthy";
   const app = {
     ...service(SCRIPTS[kind] ?? "sleep infinity"),
+    ...(isFronted && ON_NETWORK),
     restart: stack === "web" ? "unless-stopped" : "always",
     volumes: stack === "web" ? ["store:/data", "/anonymous"] : ["./data:/data", "./conf:/conf:ro"],
     ...(checked && { healthcheck: { test: ["CMD", String(kind !== "unhealthy")], interval: "700ms", retries: 1 } }),
   };
   const job = kind === "job" && { migrate: service("sleep 0.3; exit 0") };
+  const front = { ...service("httpd; sleep infinity"), ...ON_NETWORK, ports: [{ target: 80, published: "8080" }] };
+  const others = { ...job, ...(isFronted && { front }) };
   const manifest = { stack, settle_s: 1, healthy_timeout_s: 20, vars: ["COLOUR"], secrets: { TOKEN: { path: stack } } };
   return {
-    "compose.yaml": JSON.stringify({ services: { app, ...job }, ...(stack === "web" && { volumes: { store: {} } }) }),
+    "compose.yaml": JSON.stringify({
+      services: { app, ...others },
+      ...(stack === "web" && { volumes: { store: {} } }),
+    }),
     ".env": `COLOUR=${UNSET_COLOUR}\n`,
     "tugd.yaml": JSON.stringify({ ...manifest, jobs: Object.keys(job || {}), replace: [`./data/${SEEDED_FILE}`] }),
     ...(stack === "db" && { [`data/${SEEDED_FILE}`]: `as of ${number >> 1}`, "conf/version": name }),

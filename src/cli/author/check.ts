@@ -4,6 +4,7 @@ import { packFolder } from "../../bundle/pack.ts";
 import { type Failure, isFailure } from "../../core/failure.ts";
 import { EXIT } from "../../core/failures/policy.ts";
 import { checkBundle, isRefusal } from "../../node/stack/prepare/refusals/check-bundle.ts";
+import { describeWay, type Foreseen } from "../../node/stack/swap/ways.ts";
 import { composeProgram } from "../../platform/compose/program.ts";
 import { defaultConfig, loadConfig, nodePaths } from "../../platform/config.ts";
 import type { AgentConfig } from "../../platform/config-schema.ts";
@@ -34,10 +35,11 @@ async function check(dir: string, flags: Flags, workDir: string): Promise<Failur
   const file = join(workDir, "bundle.tgz");
   try {
     const { sha, warnings } = await packFolder(dir, { ...packOptions(flags), outFile: file });
-    const { warn } = commandLog();
+    const { warn, info } = commandLog();
     for (const warning of warnings) warn(warning);
     const compose = composeProgram(config.compose_command);
-    return await checkBundle({ disk, compose }, { file, sha, config, workDir, warn });
+    const onWay = (service: string, way: Foreseen): void => info(`When it changes, ${describeWay(service, way)}`);
+    return await checkBundle({ disk, compose }, { file, sha, config, workDir, warn, onWay });
   } catch (error) {
     if (isRefusal(error) || isFailure(error, "FILE_NOT_PACKED")) return [error];
     throw error;

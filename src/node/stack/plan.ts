@@ -17,6 +17,8 @@ export type Step =
   | { readonly kind: "accept-loss"; readonly id: string }
   /** Finish or undo what the journal says was under way. */
   | { readonly kind: "finish" }
+  /** Remove the spares and rules of a swap that no deploy will go on with. */
+  | { readonly kind: "end-swaps" }
   | { readonly kind: "down"; readonly purge: boolean; readonly generation: number | null }
   | { readonly kind: "deploy"; readonly revision: Revision }
   /** Undo the last deploy, which has ended in a crash loop. */
@@ -49,6 +51,7 @@ export function plan(given: Spec, journal: Journal, observed: Observed, now: num
       ];
   const steps: typeof own = [
     lockstepOf(spec) && { kind: "certify" },
+    hasAbandonedSwap(journal, observed) && { kind: "end-swaps" },
     parts.length > 0 && { kind: "forget", parts },
     ...(journal.released ? [] : own),
     observed.leftovers && { kind: "clean-up" },
@@ -146,6 +149,10 @@ function rollbackFor(journal: Journal, { health }: Observed): Step | undefined {
   // It would start a container that is stopped for a backup, or whose data is missing.
   const isFree = !journal.intent && stopped.length === 0 && journal.losses.start.length === 0;
   return isFree && appliedRelease(journal) && loops?.back ? { kind: "roll-back", loops, back: loops.back } : undefined;
+}
+
+function hasAbandonedSwap({ swaps, intent }: Journal, { containers }: Observed): boolean {
+  return Object.keys(swaps).length > 0 && intent?.kind !== "deploy" && containers !== undefined;
 }
 
 function needsRepair(journal: Journal, { health, dataChanged }: Observed): boolean {

@@ -17,6 +17,7 @@ import { cleanUp, forget } from "./steps/clean-up.ts";
 import { type DeployOptions, deploy } from "./steps/deploy.ts";
 import { takeDown } from "./steps/down.ts";
 import { finish } from "./steps/finish.ts";
+import { endSwaps } from "./steps/in-use.ts";
 import { rollBackLate } from "./steps/late-rollback.ts";
 import { LOOK_AGAIN_MS, repairStack } from "./steps/repair.ts";
 import { followRotation } from "./steps/rotation.ts";
@@ -179,6 +180,8 @@ async function runStep(
       return void (await acceptLoss(stack, step.id));
     case "finish":
       return guardAttempt(stack, spec, () => finish(stack, targetOf(stack, spec, options), signal));
+    case "end-swaps":
+      return void (await endSwaps(stack, signal));
     case "down":
       return guardAttempt(stack, spec, () => takeDown(stack, step, signal));
     case "deploy": {

@@ -63,6 +63,9 @@ export class ContainerFailure extends Failure {
   }
 }
 
+/** The new release failed in a spare, so the old container still serves. */
+export class SpareFailure extends ContainerFailure {}
+
 export function failedResult(error: unknown): StepResult {
   const failure = toFailure(error);
   return { result: failure.temporary ? "waiting" : "failed", failure };
@@ -110,8 +113,9 @@ export function aboutRelease(stack: Stack): AboutRelease {
   const seen = tags_seen?.sha === current?.sha ? tags_seen : undefined;
   const previous = releaseBeforeNewImages(stack.journal);
   const loss = pendingLoss(stack);
+  const notes = [...(seen && seen.generation === current?.generation ? seen.notes : []), ...stack.journal.swap_notes];
   return {
-    ...(seen?.notes.length && seen.generation === current?.generation ? { notes: seen.notes } : {}),
+    ...(notes.length > 0 && { notes }),
     ...(seen && Object.keys(seen.kept).length > 0 && { kept_images: seen.kept }),
     ...(previous && { previous_release_id: previous }),
     ...(loss && { loss }),

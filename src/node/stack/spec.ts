@@ -41,6 +41,8 @@ export interface Revision {
   readonly hadData?: readonly DataPlace[] | undefined;
   /** It is the release that runs, with rotated secrets. No spec asked for it. */
   readonly rotation?: boolean | undefined;
+  /** No other node runs the stack, as far as is known. */
+  readonly onlyNode?: boolean | undefined;
 }
 
 /** A revision, with the means to deploy it. */
@@ -81,7 +83,8 @@ export function localSpec(stack: string, { sha, vars, allowRollback, pull, unpac
 }
 
 /** `undefined` for a spec that asks for nothing to run. */
-export function revisionOf({ revision, generation, origin, unpacked, had_data }: Spec): Revision | undefined {
+export function revisionOf(spec: Spec): Revision | undefined {
+  const { revision, generation, origin, unpacked, had_data } = spec;
   if (!revision || revision === "absent") return undefined;
   const { sha, vars, retained, limits, published, pull } = revision;
   return {
@@ -96,6 +99,7 @@ export function revisionOf({ revision, generation, origin, unpacked, had_data }:
     pull,
     unpacked,
     hadData: had_data,
+    onlyNode: origin === "local" || spec.several_nodes === false,
   };
 }
 

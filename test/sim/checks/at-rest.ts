@@ -53,6 +53,8 @@ function leftOver(host: Host, stack: string) {
   const journal = host.journal(stack);
   const where = `${stack} on ${host.name}`;
   if (journal?.intent || journal?.held) return `${where} has ${journal.intent ? "an intent" : "a held release"}`;
+  const [ofSwap] = host.dockerd.wires.leftOver();
+  if (ofSwap) return `${host.name} still has ${ofSwap}`;
   if (host.files.find(stackPaths(STATE_DIR, stack).staging)) return `${where} has staged files`;
   const applied = journal && versionOf(appliedRelease(journal)?.sha);
   if (applied && isSound(applied) && servingOn(host, stack) !== applied) return `${where} does not run ${applied.name}`;
@@ -64,7 +66,7 @@ function untrueHealth(host: Host, { stack, running }: NodeStackView, { crashes, 
   const serving = servingOn(host, stack);
   const sound = serving && isSound(serving);
   const looped = running?.code === "CRASH_LOOP" && crashes[`${host.name} ${stack}`] >= 3;
-  const loops = host.dockerd.of(stack).some((box) => isUp(box) && box.environment.VERSION.endsWith("loops"));
+  const loops = host.dockerd.of(stack).some((box) => isUp(box) && box.environment.VERSION?.endsWith("loops"));
   const truthful = sound
     ? running?.sha === serving.sha && (running.health === "healthy" || looped)
     : running?.health !== "healthy" && (toldLoops.has(`${host.name} ${running?.sha}`) || !loops);

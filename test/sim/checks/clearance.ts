@@ -27,6 +27,8 @@ export class Clearances {
 
   noteOrder(host: Host, { id, service, environment }: Box) {
     const version = versionNamed(environment.VERSION);
+    // A placeholder runs no version.
+    if (!version) return;
     // A node that has been through the switch may repair that release, or go back to it.
     const key = `${host.name} ${version.name}`;
     const switched = this.#checked.has(key) && host.journal(version.stack)?.history.includes(version.sha);

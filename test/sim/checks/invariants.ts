@@ -40,6 +40,7 @@ export function watchInvariants(operator: Operator) {
   world.onText = (place, text) => {
     checkText(world, place, text);
     if (!place.startsWith("the log")) return;
+    if (text.includes("Sending new connections")) world.count("swap");
     if (text.includes("was interrupted in its step")) world.count("recovery");
     if (text.includes("This hub leads rollouts")) {
       if (leader && leader !== place) world.count("leader change");
@@ -66,6 +67,10 @@ export function watchInvariants(operator: Operator) {
   };
   return () => {
     for (const own of data) own.check();
+    for (const { name, dockerd } of hosts) {
+      const stray = dockerd.wires.strayRule();
+      if (stray) world.violate("no rule outlives its spare", `${stray}, on ${name}.`);
+    }
     const asking = [clearances.check(), reads.check()];
     return asking.some(Boolean) ? Promise.all(asking).then(verdict) : verdict();
   };

@@ -19,9 +19,9 @@ function longMount(mount: string | object, base: string) {
 }
 
 /** Loads a Compose file that is written as JSON, as far as the simulated stacks use Compose. */
-export function loadModel(files: FileSystem, project: string, file: string, envFile?: string) {
+export function loadModel(files: FileSystem, project: string, file: string, envFile?: string, input?: string) {
   const env = readEnv(envFile && files.text(envFile));
-  const written = JSON.parse(files.require(file).data.toString());
+  const written = JSON.parse(input ?? files.require(file).data.toString());
   const model = mapText(written, (text) => text.replace(/\$\$|\$\{(\w+)\}/g, (_, name) => (name ? env[name] : "$")));
   for (const service of Object.values<{ volumes?: unknown[] }>(model.services)) {
     service.volumes &&= service.volumes.map((mount) => longMount(mount as string, dirname(file)));

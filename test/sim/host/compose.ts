@@ -59,11 +59,16 @@ class Invocation {
   ) {
     this.#args = call.args.flatMap((arg) => (arg.startsWith("--") ? arg.split("=") : arg));
     const file = this.#option("--file");
-    this.#model = file && loadModel(computer.files, call.project, file, this.#option("--env-file"));
+    this.#model = file && loadModel(computer.files, call.project, file, this.#option("--env-file"), call.input);
   }
 
   async run() {
     const verb = this.#args.find((arg) => ["config", "pull", "up", "down"].includes(arg));
+    if (this.#args.includes("--hash")) {
+      return Object.entries(this.#model.services)
+        .map(([service, definition]) => `${service} ${hashJson(definition)}\n`)
+        .join("");
+    }
     if (verb === "config") return configText(this.#model);
     if (verb === "pull") await this.#pull();
     else if (verb === "up") await this.#up();
@@ -97,7 +102,7 @@ class Invocation {
 
   async #up() {
     const { project } = this.call;
-    const found = await this.#step(() => this.#dockerd.of(project), 5);
+    const found = await this.#step(() => this.#dockerd.of(project).filter(({ labels }) => labels[HASH_LABEL]), 5);
     for (const { name, external } of Object.values<{ name: string; external?: boolean }>(this.#model.volumes ?? {})) {
       if (external && !this.#dockerd.volumes.has(name)) throw new Error(`external volume "${name}" not found`);
       this.#dockerd.makeVolume(name, project);
@@ -151,7 +156,7 @@ class Invocation {
       old?.mounts.find((mount) => mount.target === target && mount.type === "volume")?.source ??
       this.process.world.random.bytes(32).toString("hex");
     return {
-      name: `${project}-${service}-1`,
+      name: definition.container_name ?? `${project}-${service}-1`,
       project,
       service,
       image,
@@ -167,6 +172,12 @@ class Invocation {
       },
       readyAfterMs: parseDurationMs(environment.READY_AFTER ?? "0s"),
       exposes: Boolean(definition.expose ?? definition.ports),
+      attachments: definition.networks && [{ network: "net", addresses: [], aliases: [service] }],
+      publishes: (definition.networks ? (definition.ports ?? []) : []).map(({ published, target }) => ({
+        hostAddress: "0.0.0.0",
+        hostPort: Number(published),
+        port: target,
+      })),
       labels: {
         ...labels,
         [PROJECT_LABEL]: project,

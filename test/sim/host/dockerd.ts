@@ -1,6 +1,7 @@
 import type { ContainerDetails, EngineEvent, HttpAnswer, PastEvent } from "../../../src/platform/engine/engine.ts";
 import { type Machine, wallMs } from "../kernel/process.ts";
 import type { FileSystem } from "./file-system.ts";
+import { Wires } from "./traffic.ts";
 
 export const DATA_ROOT = "/var/lib/docker";
 export const volumePath = (name: string) => `${DATA_ROOT}/volumes/${name}/_data`;
@@ -10,6 +11,7 @@ const SIGKILL_EXIT = 137;
 const FIRST_RESTART_MS = 100;
 /** After a run of this length, the wait before a restart begins at its shortest again. */
 const STEADY_RUN_MS = 10_000;
+export const HELPER_IMAGE = "tugd.local/helper:1";
 export const REMEMBERED_EVENTS = 256;
 
 type Mutable<T> = { -readonly [Key in keyof T]: T[Key] };
@@ -22,6 +24,8 @@ export interface Box extends Mutable<ContainerDetails> {
   readonly readyAfterMs?: number;
   /** What its `httpd` answers for the rest of this run, in place of its `STATUS` or 200. */
   answer?: HttpAnswer;
+  /** Its `bindings` while it runs. */
+  readonly publishes?: ContainerDetails["bindings"];
   output: string;
   stoppedByHand: boolean;
   /** Cancels what its present run would still do. */
@@ -42,6 +46,8 @@ export type Blueprint = Pick<
   | "check"
   | "readyAfterMs"
   | "exposes"
+  | "attachments"
+  | "publishes"
 >;
 
 export const isUp = ({ state }: Box) => state === "running" || state === "restarting";
@@ -59,6 +65,7 @@ export class Dockerd {
   readonly listeners = new Set<(event?: EngineEvent) => void>();
   readonly #upstreams = new WeakMap<Box, string>();
   readonly #quickEnds = new WeakMap<Box, number>();
+  readonly wires = new Wires(this);
   past: PastEvent[] = [];
   startedAtMs = 0;
   onAction: (box: Box, action: string) => void = () => {};
@@ -101,7 +108,7 @@ export class Dockerd {
   }
 
   create(blueprint: Blueprint) {
-    const imageId = this.imageId(blueprint.image);
+    const imageId = blueprint.image === HELPER_IMAGE ? HELPER_IMAGE : this.imageId(blueprint.image);
     if (!imageId) throw new Error(`No such image: ${blueprint.image}`);
     if (this.files.full) throw new Error("no space left on device");
     this.#refuseTaken(blueprint.name);
@@ -110,7 +117,7 @@ export class Dockerd {
       ...blueprint,
       id: this.machine.world.random.bytes(32).toString("hex"),
       imageId,
-      oneOff: false,
+      oneOff: blueprint.labels?.["com.docker.compose.oneoff"] === "True",
       state: "created",
       health: null,
       exitCode: null,
@@ -191,6 +198,9 @@ export class Dockerd {
 
   halt() {
     this.up = false;
+    // The helper removes its rules as the engine stops it.
+    this.wires.rules.clear();
+    this.wires.helpers.clear();
     for (const listener of [...this.listeners]) listener();
     for (const box of this.of(undefined).filter(isUp)) this.#end(box, exitWhenAsked(box), false);
   }
@@ -213,6 +223,7 @@ export class Dockerd {
 
   #run(box: Box) {
     const health = box.check ? "starting" : null;
+    this.wires.plug(box);
     Object.assign(box, { state: "running", health, exitCode: null, startedAtMs: wallMs(this.machine) });
     box.answer = undefined;
     const { UPSTREAM } = box.environment;
@@ -242,6 +253,7 @@ export class Dockerd {
 
   #end(box: Box, exitCode: number, mayRestart: boolean) {
     for (const cancel of box.timers.splice(0)) cancel();
+    this.wires.unplug(box);
     Object.assign(box, { exitCode, finishedAtMs: wallMs(this.machine), health: null });
     box.state = mayRestart && restarts(box) ? "restarting" : "exited";
     if (box.state === "restarting") {

@@ -1,15 +1,22 @@
 import { Failure } from "../../../src/core/failure.ts";
-import type { ContainerDetails, Engine, EngineEvent } from "../../../src/platform/engine/engine.ts";
+import {
+  type ContainerDetails,
+  type Engine,
+  type EngineEvent,
+  PROJECT_LABEL,
+  SERVICE_LABEL,
+} from "../../../src/platform/engine/engine.ts";
 import { never, type Process, wallMs } from "../kernel/process.ts";
 import type { Computer } from "./computer.ts";
-import { type Box, DATA_ROOT, type Dockerd, REMEMBERED_EVENTS, volumePath } from "./dockerd.ts";
+import { type Box, DATA_ROOT, type Dockerd, HELPER_IMAGE, REMEMBERED_EVENTS, volumePath } from "./dockerd.ts";
 import { registryIn } from "./registry.ts";
+import { trafficOf } from "./traffic.ts";
 
 const READ_MS = 5;
 const CHANGE_MS = 200;
 
 function detailsOf(box: Box): ContainerDetails {
-  const { environment, script, readyAfterMs, answer, output, stoppedByHand, timers, ...details } = box;
+  const { environment, script, readyAfterMs, publishes, answer, output, stoppedByHand, timers, ...details } = box;
   return details;
 }
 
@@ -97,6 +104,33 @@ export function engineOf(process: Process, dockerd: Dockerd): Engine {
       }),
     removeImage: (reference) => ask(() => removeImage(dockerd, reference)),
     exists: (kind, name) => ask(() => dockerd[`${kind}s`].has(name)),
+    network: (name) =>
+      ask(() => {
+        const members = dockerd.wires.running.map(({ id, attachments }) => ({
+          id,
+          addresses: attachments[0].addresses,
+        }));
+        return { name, driver: "bridge", members, free: [dockerd.wires.free] };
+      }),
+    startPlaceholder: ({ name = `filler-${dockerd.wires.free[0]}`, labels, networks }) =>
+      ask(() => {
+        const box = dockerd.create({
+          name,
+          labels,
+          project: labels[PROJECT_LABEL],
+          service: labels[SERVICE_LABEL] ?? "",
+          image: HELPER_IMAGE,
+          script: "sleep infinity",
+          restartPolicy: "no",
+          environment: {},
+          mounts: [],
+          attachments: networks.map((one) => ({ ...one, addresses: [] })),
+        });
+        dockerd.start(box);
+        return box.id;
+      }, CHANGE_MS),
+    traffic: async (helper) => trafficOf(dockerd, helper, (effect) => ask(effect, 50)),
+    memoryBytes: () => ask(() => 50 * 2 ** 20),
     networkUsers: notSimulated,
     removeNetwork: notSimulated,
     volumeDefinition: notSimulated,

@@ -1,7 +1,7 @@
 import type { Http } from "../../../platform/http/http.ts";
 import type { Node } from "../../stack/node.ts";
 import { type Checked, type Finding, failed } from "./finding.ts";
-import { checkCompose, checkDisk, checkEngine, checkPermissions } from "./host-checks.ts";
+import { checkCompose, checkDisk, checkEngine, checkPermissions, checkSwap } from "./host-checks.ts";
 import { checkClock, checkHub, checkSecrets, checkVault, probeHub } from "./server-checks.ts";
 
 /** Looks at all that a tick needs, beside a running agent if there is one. One failure hides no other. */
@@ -11,6 +11,7 @@ export function runChecks(node: Node, http: Http, configFile: string): Promise<F
     permissions: checkPermissions(node, configFile),
     engine: checkEngine(node),
     compose: checkCompose(node),
+    swap: checkSwap(node),
     disk: checkDisk(node),
     clock: checkClock(probe),
     hub: checkHub(node, probe),

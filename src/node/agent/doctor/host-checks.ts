@@ -46,6 +46,18 @@ export async function checkCompose({ compose }: Pick<Node, "compose">): Promise<
   );
 }
 
+export async function checkSwap({ engine }: Pick<Node, "engine">): Promise<Checked> {
+  if (!(await engine.info().catch(() => undefined))) return skip("There is no engine to ask.");
+  const traffic = await engine.traffic("tugd-helper.doctor");
+  const { obstacle, freeMemoryBytes } = await traffic.host().finally(() => traffic.close());
+  if (!obstacle)
+    return ok(`Web services are swapped without a gap; ${Math.floor(freeMemoryBytes / MIB)} MiB are free for spares.`);
+  return warn(
+    `Each deploy interrupts the services that it changes, because ${obstacle}.`,
+    "Swaps need bash, iptables, iproute2 and util-linux on the host, and an engine that runs as root with `iptables` on.",
+  );
+}
+
 export async function checkDisk(node: Node): Promise<Checked> {
   const { disk, engine, stateDir, config } = node;
   const hasState = (await disk.stat(stateDir)) !== undefined;

@@ -22,6 +22,7 @@ export function admissionOf(host: Host, http: Http): Admission {
       const { plan } = await enforcer.authority.list();
       const against = unlistedRefusal(plan, enforcer.nodeId) ?? excludedRefusal(plan, stack, enforcer.nodeId);
       if (against) throw against;
+      return { singleOwner: ownersOf(plan, stack)?.length === 1 };
     },
     stopped: (stack) => clearPermit(host, stack),
   };
@@ -35,29 +36,30 @@ async function admit<T>(
 ): Promise<T> {
   const permit = purpose === "heal" || purpose === "recover" ? await usablePermit(enforcer.host, stack) : undefined;
   let started = false;
-  const begin = async (placed: boolean): Promise<T> => {
+  const begin = async (admitted: Admitted): Promise<T> => {
     started = true;
     // Compose starts a container that it does not have to recreate with the restart policy that it has.
-    if (placed) await pinContainers(enforcer.host, stack);
-    return start({ placed });
+    if (admitted.placed) await pinContainers(enforcer.host, stack);
+    return start(admitted);
   };
   try {
     return await withReservation(enforcer, { service: stack, timeoutMs: permit && RESTART_TIMEOUT_MS }, async () => {
-      const placed = await isPlaced(enforcer, stack);
+      const owners = await ownersNow(enforcer, stack);
+      const placed = owners !== undefined;
       await grantPermit(enforcer.host, stack, placed);
-      return begin(placed);
+      return begin({ placed, singleOwner: owners?.length === 1 });
     });
   } catch (error) {
     if (started || !permit || !(await mayGoOn(enforcer, stack, error))) throw error;
     enforcer.host.log.warn(`Restarting it as admitted earlier in this boot: ${toFailure(error).message}`, { stack });
-    return begin(permit.placed);
+    return begin({ placed: permit.placed });
   }
 }
 
 /** Read under the reservation, when no save can change the answer. */
-async function isPlaced({ authority, nodeId }: Enforcer, stack: string): Promise<boolean> {
+async function ownersNow({ authority, nodeId }: Enforcer, stack: string): Promise<string[] | undefined> {
   const { plan } = await authority.list();
-  if (!isExcluded(plan, stack, nodeId)) return ownersOf(plan, stack) !== undefined;
+  if (!isExcluded(plan, stack, nodeId)) return ownersOf(plan, stack);
   throw refusal(
     `The authority reserved ${stack} for node ${nodeId}, but its plan excludes that node.`,
     "Check the plan.",

@@ -5,6 +5,7 @@ import { describeServices, type ServiceImages } from "../prepare/stage/services.
 import { runtimeModel } from "../prepare/stage/store.ts";
 import type { ServiceRecord } from "../state/release-record.ts";
 import { type Resource, resourcesOf } from "../steps/resources.ts";
+import { type Foreseen, foreseenWay } from "../swap/ways.ts";
 import { buildReason, changedFiles, definitionReasons, differingKeys, fileReasons } from "./reasons.ts";
 
 /** A release, as far as a comparison needs it. */
@@ -27,6 +28,7 @@ export interface Comparison {
   /** The node's, if it is known. */
   readonly composeVersion: string | null;
   /** Each service's containers, where the engine can be asked. */
+  readonly singleOwner?: boolean;
   readonly containers?: (service: string) => readonly { readonly state: string }[];
 }
 
@@ -36,6 +38,8 @@ export interface ServiceChange {
   readonly action: "create" | "recreate" | "may-recreate" | "scale" | "start" | "run" | "remove" | "keep";
   readonly reasons: readonly string[];
   readonly image: { readonly step: ImageStep; readonly reference: string } | null;
+  /** How its containers would be replaced. */
+  readonly replacement?: Foreseen | undefined;
 }
 
 export interface Difference {
@@ -65,8 +69,14 @@ export function diffRelease(comparison: Comparison): Difference {
     .map((service): ServiceChange => ({ service, action: "remove", reasons: ["no longer in the stack"], image: null }));
   const certain = withFollowers(staying, after.model);
   const doubtful = before && /^2\./.test(comparison.composeVersion ?? "2.");
+  const withWay = (change: ServiceChange): ServiceChange => {
+    const { service, action } = change;
+    const writesData = after.services[service]?.writes_data ?? true;
+    const defined = { service, model: after.model, writesData, singleOwner: comparison.singleOwner ?? false };
+    return action.endsWith("recreate") ? { ...change, replacement: foreseenWay(defined) } : change;
+  };
   return {
-    services: [...(doubtful ? withDependants(certain, before.model, after.model) : certain), ...removed],
+    services: [...(doubtful ? withDependants(certain, before.model, after.model) : certain).map(withWay), ...removed],
     notes: before ? notesOn(before, after) : [],
   };
 }

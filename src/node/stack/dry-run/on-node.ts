@@ -18,6 +18,7 @@ import { localSpec, type Target } from "../spec.ts";
 import { learnSecrets, type Stack, viewStack } from "../stack.ts";
 import { readRelease } from "../state/release-record.ts";
 import type { DeployOptions } from "../steps/deploy.ts";
+import { foreseeWays } from "../swap/choose.ts";
 import { type Difference, diffRelease, type ImageStep, type Side, sideOf } from "./diff.ts";
 
 export interface LocalPreview extends Difference {
@@ -57,12 +58,13 @@ export async function previewApply(
   const images = Object.fromEntries(needs.map((need) => [need.service, imageOf(need)]));
   const draft = await withOwners(scratch, rendered, images);
   await foreseeDeploy(scratch, candidateOf(draft, needs), target);
-  await node.admission.foresee(name);
+  const { singleOwner } = await node.admission.foresee(name);
 
   const containers = await node.engine.containers(name);
-  const records = sideOf(draft, images).services;
+  const { services: records, model } = sideOf(draft, images);
   const again = plan.base?.sha === target.sha ? servicesWithMovedTags(plan.base, { services: records }) : [];
-  const { services, notes } = diffRelease({
+  const { services: changes, notes } = diffRelease({
+    singleOwner,
     before: await runningSide(stack),
     draft,
     images,
@@ -73,6 +75,10 @@ export async function previewApply(
     composeVersion: await node.compose.version(),
     containers: (service) => membersOf(containers, service),
   });
+  const replaced = changes.flatMap(({ service, replacement }) => (replacement ? service : []));
+  const release = { services: records, manifest: draft.bundle.manifest };
+  const ways = await foreseeWays({ stack, release, model, singleOwner }, replaced);
+  const services = changes.map((one) => (ways.has(one.service) ? { ...one, replacement: ways.get(one.service) } : one));
   const others = steps.flatMap(({ kind }) => STEP_NOTES[kind] ?? []);
   return { runningSha: journal.current?.sha ?? null, services, notes: [...notes, ...plan.notes, ...others] };
 }

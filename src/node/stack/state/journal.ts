@@ -4,6 +4,7 @@ import type { StoredFormat } from "../../../platform/stored-file.ts";
 import { nodeSpecSchema } from "../../../protocol/spec.ts";
 import { dataMountSchema, lossesSchema, NO_LOSSES, sightingSchema } from "./data-notes.ts";
 import { tagsSeenSchema } from "./image-record.ts";
+import { addressesSchema, swapSchema } from "./swaps.ts";
 import { assignedSchema, NOTHING_WATCHED, releaseIdSchema, watchSchema } from "./watch.ts";
 
 export type { DataMount } from "./data-notes.ts";
@@ -44,6 +45,8 @@ const deployIntentSchema = assignedSchema.extend({
   again: z.array(z.string()).optional(),
   /** For a rollback, which takes no rotated secrets along: the variables that go on waiting for a refresh. */
   pending: z.array(z.string()).optional(),
+  /** No other node runs the stack, so its published ports may be held back. */
+  only_node: z.boolean().optional(),
   /** The job whose container is this deploy's. */
   job: z.string().optional(),
   /** In the step `restore`: what to go back to, and why. */
@@ -106,6 +109,11 @@ const journalSchema = z.object({
   /** The services whose `post_start` hooks have not ended well, each with the runs that are clear of that. */
   hooks_due: z.record(z.string(), z.array(z.string())).default({}),
   watch: watchSchema.default(NOTHING_WATCHED),
+  /** By service: the swap or hold that is under way. */
+  swaps: z.record(z.string(), swapSchema).default({}),
+  /** Where the last deploy could not swap or hold for a reason of the host's. */
+  swap_notes: z.array(z.string()).default([]),
+  addresses: addressesSchema.default({}),
   /** Where containers were last seen to keep their data. It outlives them. */
   mounts: z.array(dataMountSchema).default([]),
   /** What those places held. `null` until the first look, as in a journal that tugd 0.1 wrote. */

@@ -2,7 +2,7 @@ import { Failure, isFailure } from "../../../core/failure.ts";
 import { shortSha } from "../../../core/text.ts";
 import type { Admitted } from "../gates.ts";
 import { retireForeign } from "../health/unlabelled.ts";
-import { reviveFailure, type StepResult, storeFailure } from "../result.ts";
+import { reviveFailure, SpareFailure, type StepResult, storeFailure } from "../result.ts";
 import type { LockedStack } from "../stack.ts";
 import { type DeployIntent, wasHealthy } from "../state/journal.ts";
 import { type Release, readRelease } from "../state/release-record.ts";
@@ -71,7 +71,7 @@ async function rollBack(stack: LockedStack, failure: Failure, release: Release, 
   const intent = deployIntent(stack);
   const stored = storeFailure(stack, await withJobsThatRan(stack, failure, release, intent));
   stack.log.warn(`${shortSha(release.sha)} failed: ${failure.message}`);
-  const fallback = fallbackFor(stack, intent, release);
+  const fallback = fallbackFor(stack, intent, release, failure);
   if (fallback) {
     try {
       await stack.record({ intent: { ...intent, step: "restore", restore: { release: fallback, failure: stored } } });
@@ -106,11 +106,16 @@ async function rollBack(stack: LockedStack, failure: Failure, release: Release, 
   });
 }
 
-function fallbackFor({ journal }: LockedStack, intent: DeployIntent, release: Release): string | undefined {
+function fallbackFor(
+  { journal }: LockedStack,
+  intent: DeployIntent,
+  release: Release,
+  failure: Failure,
+): string | undefined {
   const { current, healthy } = journal;
   const provedCurrent = wasHealthy(journal, current?.release) ? current?.release : undefined;
-  // Only what the jobs depend on has been replaced, and that is undone whatever `auto_rollback` says.
-  if (intent.step === "jobs") return provedCurrent;
+  // Only what the jobs or the spare depend on has been replaced, and that is undone whatever `auto_rollback` says.
+  if (intent.step === "jobs" || failure instanceof SpareFailure) return provedCurrent;
   if (!release.manifest.auto_rollback || provedCurrent === release.id) return undefined;
   return provedCurrent ?? healthy.findLast((entry) => entry.release !== release.id)?.release;
 }

@@ -114,6 +114,7 @@ async function recordIntent(stack: LockedStack, release: Release, target: Target
   return stack.record({
     finished: { ...finished, [release.sha]: done },
     down: null,
+    swap_notes: [],
     images_before: imagesBefore(stack.journal, release, target, moved.length > 0),
     intent: {
       ...assign(release, target),
@@ -122,6 +123,7 @@ async function recordIntent(stack: LockedStack, release: Release, target: Target
       started_at: stack.node.clock.now(),
       order: keyOf(target),
       rotation: target.rotation,
+      only_node: target.onlyNode,
       gated: target.gate !== undefined,
       earlier,
       pending: keepsRunningSecrets(target) ? await stillPending(stack, release.manifest.entries) : undefined,

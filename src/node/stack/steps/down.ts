@@ -9,6 +9,7 @@ import { NO_LOSSES } from "../state/data-notes.ts";
 import type { Journal } from "../state/journal.ts";
 import { releasePaths } from "../state/paths.ts";
 import { readRelease, releaseDir } from "../state/release-record.ts";
+import { endSwaps } from "./in-use.ts";
 import { runCompose } from "./run-compose.ts";
 import { recordLateEndings } from "./start.ts";
 import { composeFiles } from "./start-file.ts";
@@ -49,6 +50,7 @@ export async function takeDown(stack: LockedStack, down: Down, signal: AbortSign
     attempt: null,
     held: null,
     repairs: {},
+    swap_notes: [],
     losses: NO_LOSSES,
     rotation: { checked_at: 0, pending: [], failed: null },
     down: { generation: down.generation, purged: mayPurge },
@@ -64,6 +66,7 @@ export async function removeContainers(
   { volumes, signal }: { volumes: boolean; signal: AbortSignal },
 ): Promise<void> {
   const { node, name, paths, journal } = stack;
+  await endSwaps(stack, signal);
   await recordLateEndings(stack);
   const busySinceMs = node.clock.now();
   await noteData(stack);
@@ -116,6 +119,7 @@ async function purgeData({ node, name, paths, journal }: LockedStack): Promise<P
     history: [],
     mounts: [],
     sightings: [],
+    addresses: {},
     edited: [],
     reattached: [],
     replicas: [],

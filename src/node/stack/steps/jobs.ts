@@ -10,9 +10,9 @@ import { ContainerFailure } from "../result.ts";
 import type { LockedStack } from "../stack.ts";
 import type { DeployIntent } from "../state/journal.ts";
 import type { Release } from "../state/release-record.ts";
-import { composeUp } from "./compose-up.ts";
 import { withDependencies } from "./dependencies.ts";
 import { freeNames } from "./in-the-way.ts";
+import { replaceInUse, upInPlace } from "./in-use.ts";
 import { dismiss, stopContainer } from "./remove-containers.ts";
 import { finishedOf, readyToStart, recordFinished, type Starting } from "./start.ts";
 
@@ -44,16 +44,19 @@ async function startJob(stack: LockedStack, job: string, needed: readonly string
   await guardStart(stack, release, needed);
   await retirePredecessors(stack, release, needed);
   await freeNames(stack, release, needed);
-  const before = await readyToStart(stack, starting);
-  if (membersOf(before, job).some(({ state }) => state !== "created")) return;
+  const found = await readyToStart(stack, starting);
+  if (membersOf(found, job).some(({ state }) => state !== "created")) return;
   stack.log.info(`Running the job ${job}.`);
+  let before: readonly ContainerDetails[] = found;
   const done = (name: string): boolean =>
     release.services[name]?.role === "one-shot" && membersOf(before, name).some(({ exitCode }) => exitCode === 0);
-  const expected = { release, finished: [], restartsBefore: restartCounts(before) };
+  const expected = { release, finished: [], restartsBefore: restartCounts(found) };
   try {
-    await composeUp(stack, {
+    const dependencies = needed.filter((name) => name !== job && !done(name));
+    ({ containers: before } = await replaceInUse(stack, starting, dependencies, found));
+    await upInPlace(stack, starting, {
       expected,
-      services: needed.filter((name) => !done(name)),
+      services: needed.filter((name) => !done(name) && !finishedOf(stack, release).includes(name)),
       mode: "update",
       before,
       signal,

@@ -10,11 +10,13 @@ const FILES_LABEL = "com.docker.compose.project.config_files";
 const HOOK_TIMEOUT_MS = 120_000;
 const SHOWN_BYTES = 1000;
 
-/** Stops a container as `compose stop` would: its `pre_stop` hooks first, then within its grace period. */
-export async function stopContainer(stack: Stack, id: string): Promise<void> {
+/** Stops a container as `compose stop` would: its `pre_stop` hooks first, then within its grace period. A spare has those of `service`. */
+export async function stopContainer(stack: Stack, id: string, service?: string): Promise<void> {
   const { node, log } = stack;
   const container = await node.engine.inspect(id);
-  for (const hook of container?.state === "running" ? await preStopHooks(stack, container) : []) {
+  for (const hook of container?.state === "running"
+    ? await preStopHooks(stack, { ...container, service: service ?? container.service })
+    : []) {
     const { exitCode, output } = await node.engine.exec(id, requestOf(hook));
     if (exitCode === 0) continue;
     const how = exitCode === null ? "did not finish" : `exited with code ${exitCode}`;

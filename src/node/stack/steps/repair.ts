@@ -29,8 +29,9 @@ import { ContainerFailure, failedResult, healthyResult, reviveFailure, type Step
 import type { LockedStack, Stack } from "../stack.ts";
 import { appliedRelease } from "../state/journal.ts";
 import { type Release, readRelease } from "../state/release-record.ts";
-import { composeUp, unhealthy } from "./compose-up.ts";
+import { unhealthy } from "./compose-up.ts";
 import { freeNames } from "./in-the-way.ts";
+import { noteAddresses, upInPlace } from "./in-use.ts";
 import { recordSuccess } from "./record.ts";
 import { planRepairs, recentRepairs, waitsForStopped } from "./repair-policy.ts";
 import { finishedOf, readyToStart, recordFinished } from "./start.ts";
@@ -194,7 +195,11 @@ async function repair(
         (service) => !before.some((c) => c.service === service && isForeign(stack.journal, c.id)),
       );
       if (forCompose.length > 0)
-        await composeUp(stack, { expected, services: forCompose, mode: "add", before, signal });
+        await upInPlace(
+          stack,
+          { release, admitted, signal },
+          { expected, services: forCompose, mode: "add", before, signal },
+        );
     } catch (error) {
       if (!isFailure(error, "UNHEALTHY", "START_FAILED")) throw error;
       return failedResult(error);
@@ -202,6 +207,7 @@ async function repair(
     const own = await noteEndings(stack, release, await awaitVerdict(stack, expected, signal, { only: services }));
     if (!own.every(isGood)) return failedResult(await unhealthy(stack, own));
     await countRepairs(stack, services, false);
+    await noteAddresses(stack, await inspectStack(stack));
     const rest = await noteEndings(stack, release, await awaitVerdict(stack, expected, signal, PATIENCE[purpose]));
     return resultFor(stack, release, await checkFromOutside(stack, release, rest, { signal, restarted: services }));
   });

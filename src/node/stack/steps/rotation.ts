@@ -42,7 +42,7 @@ export async function followRotation(
   await recordRotation(stack, { failed: fingerprint });
   // The node's copy of the bundle may not have survived a power cut.
   const source = revisionOf(spec)?.sha === release.sha ? fetch : fetchOf?.(release.sha);
-  const target = sameBundle(release, current.generation, source);
+  const target = { ...sameBundle(release, current.generation, source), onlyNode: spec.several_nodes === false };
   const result = await deploy(stack, target, { secrets: { read: () => Promise.resolve(values) }, signal });
   if (result && !result.work && result.failure?.policy.retry !== "republish" && !stack.journal.intent)
     await recordRotation(stack, { failed: null, refreshed: rotation.refreshed });

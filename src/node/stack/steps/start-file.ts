@@ -56,16 +56,18 @@ function leftAsItIs(model: ComposeModel, { kind, key, name }: Resource): Compose
   return { ...model, [`${kind}s`]: { ...model[`${kind}s`], [key]: { name, external: true } } };
 }
 
+/** Its `$` signs are doubled already, and stay so. */
+export async function readStartFile({ node, paths }: Stack, release: Release): Promise<ComposeModel> {
+  return JSON.parse(String(await node.disk.read(releasePaths(releaseDir(paths, release.id)).compose)));
+}
+
 /** The start file, changed so that the one container that `service` then lacks gets these volumes. */
 export async function reattachingFile(
-  { node, paths }: Stack,
+  stack: Stack,
   release: Release,
   { service, scale, mounts }: Reattachment,
 ): Promise<string> {
-  // Its `$` signs are doubled already, and stay so.
-  const model: ComposeModel = JSON.parse(
-    String(await node.disk.read(releasePaths(releaseDir(paths, release.id)).compose)),
-  );
+  const model = await readStartFile(stack, release);
   const attached = mounts.reduce(withVolume, model.services[service] ?? {});
   const volumes = Object.fromEntries(mounts.map((mount) => [keyOf(mount), { name: mount.source, external: true }]));
   return JSON.stringify({

@@ -24,6 +24,7 @@ import { type Release, readRelease } from "../state/release-record.ts";
 import { composeUp, unhealthy } from "./compose-up.ts";
 import { lendsVolumes } from "./dependencies.ts";
 import { freeNames } from "./in-the-way.ts";
+import { noteAddresses, replaceInUse, upInPlace } from "./in-use.ts";
 import { dismiss } from "./remove-containers.ts";
 import { removeOutdatedNetworks } from "./resources.ts";
 import { writeStartFile } from "./start-file.ts";
@@ -125,17 +126,15 @@ export async function startRelease(stack: LockedStack, starting: Starting): Prom
   // They had their run in the release that is being restored.
   if (intent?.kind === "deploy" && intent.sha === release.sha && intent.release !== release.id)
     await recordFinished(stack, release, intent.again ?? []).catch(() => undefined);
-  const before = await readyToStart(stack, starting, "whole");
-  const expected: Expectation = {
-    release,
-    finished: finishedOf(stack, release),
-    restartsBefore: restartCounts(before),
-  };
-  const services = expectedServices(release, expected.finished).map(([name]) => name);
+  const found = await readyToStart(stack, starting, "whole");
+  const wanted = (): string[] => expectedServices(release, finishedOf(stack, release)).map(([name]) => name);
+  const { containers: before, rest } = await replaceInUse(stack, starting, wanted(), found);
+  const expected: Expectation = { release, finished: finishedOf(stack, release), restartsBefore: restartCounts(found) };
+  const services = wanted().filter((name) => rest.includes(name));
 
   // Compose is told nothing of what has had its run, so another release's container would stay in its place.
   const strays = before.filter(({ service, oneOff, exitCode, state }) => {
-    const leftToCompose = services.length > 0 && (services.includes(service) || !(service in release.services));
+    const leftToCompose = wanted().includes(service) || (services.length > 0 && !(service in release.services));
     const spent = (state === "exited" && exitCode === 0) || (state === "created" && lendsVolumes(release, service));
     return !oneOff && !leftToCompose && !(service in release.services && spent);
   });
@@ -145,7 +144,7 @@ export async function startRelease(stack: LockedStack, starting: Starting): Prom
     // Compose leaves a running container alone, even one whose shared network is dead.
     if (record && container.joined?.length && lostHost(record, container, before)) await stopForNow(stack, container);
   }
-  if (services.length > 0) await composeUp(stack, { expected, services, mode: "replace", before, signal });
+  if (services.length > 0) await upInPlace(stack, starting, { expected, services, mode: "replace", before, signal });
 
   stack.enter("health");
   const awaitHealth = (): Promise<Finding[]> => awaitVerdict(stack, expected, signal);
@@ -157,6 +156,10 @@ export async function startRelease(stack: LockedStack, starting: Starting): Prom
   const findings = await awaitChecks(stack, release, { signal, sinceMs, awaitHealth, restart });
   if (!findings.every(isGood)) throw await unhealthy(stack, findings);
   await recordFinished(stack, release, completedServices(findings));
+  await noteAddresses(
+    stack,
+    findings.flatMap(({ container }) => container ?? []),
+  );
 }
 
 /** A Compose that was killed while replacing a container leaves both, or the new one under an interim name. */

@@ -3,12 +3,12 @@
 /** A namespace is `host`, or `PID:ID` of a container. A file under /run/rules tells when a name's rules end, and where they are. */
 const LIBRARY = String.raw`
 shopt -s nullglob
-mkdir -p /run/rules
+[[ -d /run/rules ]] || mkdir -p /run/rules
 # The process id may have gone to another process since the engine told it.
 lives() { local pid id; IFS=: read -r pid id <<<"$1"; [[ $(<"/proc/$pid/cgroup") == *"$id"* ]]; } 2>/dev/null
 enter() {
   local where=$1; shift
-  if [[ $where == host ]]; then "$@"; elif lives "$where"; then nsenter "--net=/proc/$(cut -d: -f1 <<<"$where")/ns/net" "$@"; fi
+  if [[ $where == host ]]; then "$@"; elif lives "$where"; then nsenter "--net=/proc/$@{where%:*}/ns/net" "$@"; fi
 }
 now() { local up rest; read -r up rest </proc/uptime; IFS=. read -r up rest <<<"$up"; NOW=$((up * 100 + 10#$rest)); }
 # Name, namespace, program, nat rules, filter rules. The old rules go and the new ones come in one step.
@@ -17,7 +17,8 @@ put() {
   saved=$(enter "$2" "$3-save" 2>/dev/null)
   for table in nat filter; do
     [[ $table == nat ]] && new=$4 || new=$5
-    old=$(sed -n "/^\*$table/,/^COMMIT/{/--comment \"\?$1\"\? /s/^-A/-D/p}" <<<"$saved")
+    old=
+    [[ $saved != *"$1"* ]] || old=$(sed -n "/^\*$table/,/^COMMIT/{/--comment \"\?$1\"\? /s/^-A/-D/p}" <<<"$saved")
     [[ $old$new ]] && text+="*$table"$'\n'"$old"$'\n'"$new"$'\nCOMMIT\n'
   done
   [[ -z $text ]] || enter "$2" "$3-restore" --wait --noflush <<<"$text" || { [[ $2 != host ]] && ! lives "$2"; }
@@ -40,7 +41,7 @@ now; echo $NOW >/run/used
 const script = (body: string): string => (LIBRARY + body).replaceAll("$@{", "${");
 
 /** The helper's own process. It ends rules whose time or container is gone, and itself once it has long been of no use. */
-export const WATCHDOG = script(String.raw`
+export const WATCHDOG = script(`
 trap 'lock; for file in /run/rules/*; do wipe "$(basename "$file")"; done; exit' TERM
 due() {
   local until containers one
@@ -49,7 +50,9 @@ due() {
   for one in $containers; do [[ -e /proc/$@{one%:*}/ns/net ]] || return 0; done
   return 1
 }
-while sleep 0.1; do
+# Waiting on a pipe that stays empty starts no process.
+exec 8<> <(:)
+while read -rt 0.1 -u 8 _ || (($? > 128)) || sleep 0.1; do
   now; files=(/run/rules/*)
   for file in "$@{files[@]}"; do due "$file" && (lock; due "$file" && wipe "$(basename "$file")"); done
   read -r used </run/used && (($@{#files[@]} == 0 && NOW - used > 6000)) && exit
@@ -58,6 +61,7 @@ done`);
 /** Name, hundredths of a second or 0, containers; then namespace, program, nat rules and filter rules, many times. */
 export const SET_RULES = script(String.raw`
 lock; name=$1 until=$(($2 > 0 ? NOW + $2 : 0)) containers=$3; shift 3
+for one in $containers; do lives "$one" || { wipe "$name"; exit; }; done
 earlier=$(places "$name"); jobs=(); set=" "
 while (($#)); do put "$name" "$1" "$2" "$3" "$4" & jobs+=($!); set+="$1 "; shift 4; done
 for where in $earlier; do
@@ -69,7 +73,7 @@ finish "$@{jobs[@]}"`);
 /** Name, namespaces. */
 export const CLEAR_RULES = script(`lock; wipe "$@"`);
 
-export const HOST = script(String.raw`
+export const HOST = script(`
 for program in iptables-save iptables-restore nsenter flock ss awk timeout; do
   command -v $program >/dev/null || { echo "lacks $program"; exit; }
 done
@@ -118,17 +122,17 @@ wait`);
 /** The start of a TLS handshake that offers one old cipher. A server that refuses it still does so in TLS. */
 const CLIENT_HELLO = String.raw`\x16\x03\x01\x00\x2d\x01\x00\x00\x29\x03\x03${"0".repeat(32)}\x00\x00\x02\x00\x2f\x01\x00`;
 
-/** Namespace, address, ports. It prints each port with the first bytes of its answers, in hex. */
+/** Namespace, address, ports. It prints each port with the first bytes of its answer, in hex. A busy server takes its time. */
 export const GREET = script(String.raw`
 where=$1 address=$2; shift 2
 ask() {
-  enter "$where" timeout 2 bash --norc -c 'exec 3<>"/dev/tcp/$0/$1" && printf "$2" >&3 && head -c 5 <&3' \
+  enter "$where" timeout "$3" bash --norc -c 'exec 3<>"/dev/tcp/$0/$1" && printf "$2" >&3 && head -c 5 <&3' \
     "$address" "$1" "$2" 2>/dev/null | od -An -tx1 | tr -d ' \n'
 }
 for port; do
   {
-    answer=$(ask "$port" 'OPTIONS / HTTP/1.0\r\nUser-Agent: tugd\r\n\r\n')
-    [[ $answer ]] || answer=$(ask "$port" '${CLIENT_HELLO}')
+    answer=$(ask "$port" 'OPTIONS / HTTP/1.0\r\nUser-Agent: tugd\r\n\r\n' 10)
+    [[ $answer ]] || answer=$(ask "$port" '${CLIENT_HELLO}' 3)
     echo "$port $answer"
   } &
 done

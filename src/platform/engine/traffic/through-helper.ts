@@ -25,7 +25,8 @@ const placeOf = (where: Running | "host"): string => (where === "host" ? where :
 export function trafficThrough(socket: EngineSocket, helperName: string): Traffic {
   const path = encodeURIComponent(helperName);
   let started: Promise<void> | undefined;
-  let families: Family[] | undefined;
+  let families: Family[] = [4];
+  let state: Promise<HostState> | undefined;
 
   async function run(script: string, ...args: (string | number)[]): Promise<ExecResult> {
     const command = ["bash", "--norc", "-c", script, "bash", ...args.map(String)];
@@ -49,7 +50,8 @@ export function trafficThrough(socket: EngineSocket, helperName: string): Traffi
     if (exitCode !== 0) throw new RulesRefused(`iptables failed: ${clipped(output.trim(), MAX_REASON_LENGTH)}`);
   }
 
-  async function host(): Promise<HostState> {
+  const host = (): Promise<HostState> => (state ??= askHost());
+  async function askHost(): Promise<HostState> {
     try {
       const { output } = await run(scripts.HOST);
       families = /^ipv6$/m.test(output) ? [4, 6] : [4];
@@ -93,11 +95,10 @@ export function trafficThrough(socket: EngineSocket, helperName: string): Traffi
       });
     },
     async setRules(name, rules) {
-      if (!families) await host();
-      const usable = families ?? [4];
-      const programs = usable.map((family) => PROGRAMS[family]);
+      await host();
+      const programs = families.map((family) => PROGRAMS[family]);
       const saved = rules.ports?.length ? await read(scripts.HOST_TABLES, name, ...programs) : "";
-      const texts = ruleTexts(name, rules, new Map(usable.map((family) => [family, toTables(saved, family)])));
+      const texts = ruleTexts(name, rules, new Map(families.map((family) => [family, toTables(saved, family)])));
       await change(
         scripts.SET_RULES,
         name,
@@ -108,7 +109,6 @@ export function trafficThrough(socket: EngineSocket, helperName: string): Traffi
     },
     clearRules: (name, clients) => change(scripts.CLEAR_RULES, name, ...clients.map(placeOf)),
     async close() {
-      if (!started) return;
       started = undefined;
       await removeOwn(socket, path);
     },

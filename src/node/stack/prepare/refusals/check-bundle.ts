@@ -2,8 +2,10 @@ import { join } from "node:path";
 import { unpackBundle } from "../../../../bundle/unpack.ts";
 import { type Failure, isFailure } from "../../../../core/failure.ts";
 import type { AgentConfig } from "../../../../platform/config-schema.ts";
+import { type Foreseen, foreseenWay } from "../../swap/ways.ts";
 import { renderModel } from "../render/model.ts";
 import type { RenderTools } from "../render/project.ts";
+import { hasWritableMount, roleOf } from "../stage/services.ts";
 import { bundleRefusals } from "./bundle.ts";
 
 export interface CheckRequest {
@@ -14,6 +16,8 @@ export interface CheckRequest {
   /** A 0700 folder, which the caller removes. */
   readonly workDir: string;
   readonly warn?: (message: string) => void;
+  /** Hears how each service would be replaced. */
+  readonly onWay?: (service: string, way: Foreseen) => void;
 }
 
 /** Whether an error is a fault in the stack, rather than trouble on this machine. */
@@ -24,7 +28,7 @@ export function isRefusal(error: unknown): error is Failure {
 /** The refusals that need no node, engine or secret, found by the code that a node runs. */
 export async function checkBundle(
   tools: RenderTools,
-  { file, sha, config, workDir, warn }: CheckRequest,
+  { file, sha, config, workDir, warn, onWay }: CheckRequest,
 ): Promise<Failure[]> {
   const { disk } = tools;
   const bundle = await unpackBundle(disk, disk.stream(file), { sha, dir: join(workDir, "bundle") });
@@ -44,6 +48,10 @@ export async function checkBundle(
     });
     if (Object.keys(model.services).length === 0) {
       warn?.("Compose cannot resolve this stack without its real secrets or vars, so only a node can check the rest.");
+    }
+    for (const [service, definition] of Object.entries(model.services)) {
+      if (bundle.manifest.jobs.includes(service) || roleOf(service, model) === "one-shot") continue;
+      onWay?.(service, foreseenWay({ service, model, writesData: hasWritableMount(definition), singleOwner: false }));
     }
     return refusals;
   } catch (error) {

@@ -37,7 +37,6 @@ export function describeServices(
         ...volumes.filter(({ type, source }) => type === "volume" && !source).map(({ target }) => target),
         ...image.volumes.filter((path) => !volumes.some(({ target }) => target === path)),
       ];
-      const writable = volumes.some(({ type, read_only }) => !read_only && (type === "bind" || type === "volume"));
       const record: ServiceRecord = {
         replicas: replicasOf(service),
         role: jobs.includes(name) ? "job" : roleOf(name, model),
@@ -47,7 +46,7 @@ export function describeServices(
         volumes_from: (service.volumes_from ?? [])
           .map((entry) => entry.replace(/:.*/, ""))
           .filter((other) => other in model.services),
-        writes_data: writable || anonymous.length > 0 || (service.volumes_from ?? []).length > 0,
+        writes_data: hasWritableMount(service) || anonymous.length > 0 || (service.volumes_from ?? []).length > 0,
         stop_grace_ms: graceMs(service),
         anonymous,
         image: imageRecordOf(image),
@@ -55,6 +54,10 @@ export function describeServices(
       return [[name, record]];
     }),
   );
+}
+
+export function hasWritableMount({ volumes = [] }: ComposeService): boolean {
+  return volumes.some(({ type, read_only }) => !read_only && (type === "bind" || type === "volume"));
 }
 
 function restartPolicyOf({ deploy, restart }: ComposeService): string {

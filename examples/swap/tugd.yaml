@@ -1,0 +1,3 @@
+stack: swap
+vars: [VERSION, PORT]
+settle_s: 1

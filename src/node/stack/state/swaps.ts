@@ -1,0 +1,44 @@
+import { z } from "zod";
+
+const bindingSchema = z.object({ hostAddress: z.string(), hostPort: z.number(), port: z.number() });
+
+/** Where clients find a container. It outlives the container, so that they can be served while it is replaced. */
+const placeSchema = z.object({
+  name: z.string(),
+  attachments: z
+    .array(
+      z.object({
+        network: z.string(),
+        addresses: z.array(z.string()).readonly(),
+        aliases: z.array(z.string()).readonly(),
+      }),
+    )
+    .readonly(),
+  bindings: z.array(bindingSchema).readonly(),
+});
+export type Place = z.infer<typeof placeSchema>;
+
+/** A TCP entry of a service's `ports`. `published` is a port, a range, or empty for any. */
+const publishingSchema = z.object({ published: z.string(), target: z.number() });
+export type Publishing = z.infer<typeof publishingSchema>;
+
+/** Written before each step. While there is one, the service may have spares, placeholders and rules. */
+export const swapSchema = z.object({
+  /** In `replace` the spare is the only one that serves, so an interrupted deploy or its rollback goes on with it. */
+  step: z.enum(["spare", "drain", "replace", "hold", "end"]),
+  /** Of the spares. */
+  release: z.string().optional(),
+  /** The rules are in the containers on these. */
+  networks: z.array(z.string()),
+  /** Of the containers that are being replaced. */
+  places: z.array(placeSchema).default([]),
+  /** What the spare's definition publishes. */
+  publishes: z.array(publishingSchema).default([]),
+  /** The ports on which the containers served. */
+  ports: z.array(z.number()).default([]),
+  drain_ms: z.number().default(0),
+});
+export type Swap = z.infer<typeof swapSchema>;
+
+/** By service: where its containers were when tugd last started any. The engine forgets that when one stops. */
+export const addressesSchema = z.record(z.string(), placeSchema.shape.attachments);

@@ -1,0 +1,57 @@
+// The door to ../swap, whose code is loaded only for containers that have an address.
+import { hashJson } from "../../../core/canonical-json.ts";
+import type { ContainerDetails } from "../../../platform/engine/engine.ts";
+import type { Observed } from "../health/runs.ts";
+import { inspectStack } from "../health/watch.ts";
+import type { LockedStack } from "../stack.ts";
+import type { Journal } from "../state/journal.ts";
+import { composeUp, type UpRequest } from "./compose-up.ts";
+import type { Starting } from "./start.ts";
+
+const hasAddress = ({ attachments = [], oneOff }: ContainerDetails): boolean =>
+  !oneOff && attachments.some(({ addresses }) => addresses.length > 0);
+
+export function hasSwaps({ swaps }: Journal): boolean {
+  return Object.keys(swaps).length > 0;
+}
+
+/** Swaps or holds those of `services` that have clients. Gives the containers then, and what is left to Compose. */
+export async function replaceInUse(
+  stack: LockedStack,
+  starting: Starting,
+  services: readonly string[],
+  before: readonly Observed[],
+): Promise<{ containers: readonly Observed[]; rest: readonly string[] }> {
+  if (!hasSwaps(stack.journal) && !before.some(hasAddress)) return { containers: before, rest: services };
+  const { replaceServing } = await import("../swap/steps.ts");
+  const left = await replaceServing(stack, starting, services, before);
+  return { containers: await inspectStack(stack), rest: left };
+}
+
+/** `compose up`, after which no container is left remembering an address that a service has lost. */
+export async function upInPlace(stack: LockedStack, starting: Starting, request: UpRequest): Promise<void> {
+  const { services, before } = request;
+  const up = (): Promise<void> => composeUp(stack, request);
+  if (!before.some(hasAddress) && !services.some((name) => Object.hasOwn(stack.journal.addresses, name))) return up();
+  const { keepingAddresses } = await import("../swap/steps.ts");
+  await keepingAddresses(stack, starting, { services, before, up });
+}
+
+/** The engine forgets a container's addresses when it stops, and a repair is to give them back. */
+export async function noteAddresses(stack: LockedStack, containers: readonly ContainerDetails[]): Promise<void> {
+  const addresses: Journal["addresses"] = {};
+  for (const service of new Set(containers.map((container) => container.service))) {
+    const running = containers.filter((container) => container.service === service && hasAddress(container));
+    const attachments = running.flatMap((member) => member.attachments ?? []).map((one) => ({ ...one, aliases: [] }));
+    const noted = Object.hasOwn(stack.journal.addresses, service) ? stack.journal.addresses[service] : undefined;
+    const known = running.length > 0 ? attachments : noted;
+    if (known) addresses[service] = known;
+  }
+  // A full disk must not fail a release that is healthy.
+  if (hashJson(addresses) !== hashJson(stack.journal.addresses))
+    await stack.record({ addresses }).catch(() => undefined);
+}
+
+export async function endSwaps(stack: LockedStack, signal: AbortSignal): Promise<void> {
+  if (hasSwaps(stack.journal)) await (await import("../swap/steps.ts")).endEverySwap(stack, signal);
+}

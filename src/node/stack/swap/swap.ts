@@ -1,0 +1,221 @@
+// One service's swap: spare, divert, drain, replace, and back.
+import type { ContainerDetails } from "../../../platform/engine/engine.ts";
+import { type Attachment, type Rules, RulesRefused } from "../../../platform/engine/traffic/traffic.ts";
+import type { Place, Swap } from "../state/swaps.ts";
+import { stopContainer } from "../steps/remove-containers.ts";
+import type { Choice } from "./choose.ts";
+import {
+  addressesOf,
+  counterpart,
+  inspectRunning,
+  isRoutedByLabels,
+  keepPlaces,
+  neighboursOn,
+  networksOf,
+  placeOf,
+  removePlaceholders,
+} from "./places.ts";
+import { freePorts, PORTS_LABEL, requireSpares, runningSpares, sparesOf, startSpares } from "./spare.ts";
+import { awaitForgotten, awaitServing, drain } from "./waits.ts";
+import { continues, parallelismOf, publishingOf, targetOf } from "./ways.ts";
+import {
+  type Change,
+  type Ending,
+  membersNow,
+  recordSwap,
+  replaceBatch,
+  rulesName,
+  swapOf,
+  type Work,
+} from "./work.ts";
+
+const isServing = ({ state, health }: ContainerDetails): boolean => state === "running" && health !== "unhealthy";
+const hostPortsOf = (containers: readonly ContainerDetails[]): number[] => [
+  ...new Set(containers.flatMap(({ bindings = [] }) => bindings.map(({ hostPort }) => hostPort))),
+];
+
+/** The replicas in the order of their turns. What is broken anyway, or no longer wanted, goes with the first. */
+export function planBatches<T extends ContainerDetails>(
+  stale: readonly T[],
+  { surplus, size }: { surplus: number; size: number },
+): T[][] {
+  const serving = stale.filter(isServing);
+  const staying = serving.slice(0, Math.max(0, serving.length - surplus));
+  const batches: T[][] = [];
+  for (let at = 0; at < staying.length; at += size) batches.push(staying.slice(at, at + size));
+  const [first = [], ...rest] = batches;
+  return stale.length === 0 ? [] : [[...first, ...stale.filter((member) => !staying.includes(member))], ...rest];
+}
+
+function batchSize({ model, release }: Work, service: string): number {
+  // Only Compose's own replacement hands a replica's volumes on.
+  if (release.services[service]?.anonymous.length) return Number.POSITIVE_INFINITY;
+  return parallelismOf(model.services[service] ?? {});
+}
+
+/** Starts the spares, which nothing leads to yet. Gives the reason if there is no room for them. */
+export async function beginSwap(work: Work, { service, ids }: Change, choice: Choice): Promise<string | undefined> {
+  const { stack, traffic, model, release } = work;
+  const olds = (await inspectRunning(stack, ids)).slice(0, batchSize(work, service));
+  if (olds.length === 0) return "it no longer runs";
+  const publishes = publishingOf(model.services[service] ?? {});
+  const moved = choice.ports.map((port) => {
+    const binding = olds[0]?.bindings?.find((one) => one.port === port);
+    return (binding && targetOf(binding, publishes)) ?? port;
+  });
+  const ports = [...new Set(moved)];
+  await recordSwap(stack, service, {
+    step: "spare",
+    release: release.id,
+    networks: networksOf(olds),
+    publishes,
+    ports,
+    drain_ms: work.drainMs,
+  });
+  const used = (await traffic.host()).usedPorts;
+  const closed = freePorts(used, olds.length * publishes.length, stack.node.random);
+  if (closed.length > 0) await traffic.setRules(rulesName(stack.name, service), { clients: [], closed });
+  stack.log.info(`Starting a spare of ${service}.`);
+  const hostPorts = olds.map((_, at) => closed.slice(at * publishes.length, (at + 1) * publishes.length));
+  return startSpares(work, { service, olds, hostPorts, anonymous: release.services[service]?.anonymous ?? [] });
+}
+
+/** Sends what comes to each place, and to `others` on their networks, to a spare. */
+export function diversion(
+  { places, publishes }: Pick<Swap, "places" | "publishes">,
+  others: readonly Attachment[],
+  spares: readonly ContainerDetails[],
+): Required<Pick<Rules, "detours" | "ports" | "closed" | "whileRunning">> {
+  const routes = [...places, { attachments: others, bindings: [] }].map((place, at) => ({
+    ...place,
+    spare: spares[at % spares.length] ?? {},
+  }));
+  const detours = routes.flatMap(({ attachments, spare }) =>
+    attachments.flatMap(({ network, addresses }) =>
+      addresses.flatMap((from) => {
+        const to = counterpart(spare, network, from);
+        return to && !addressesOf(spares).includes(from) ? { from, to } : [];
+      }),
+    ),
+  );
+  const ports = places.flatMap(({ bindings }, at) =>
+    bindings.flatMap((from) => {
+      const spare = spares[at % spares.length];
+      const own = spare?.labels[PORTS_LABEL]?.split(",") ?? [];
+      const fitting = publishes.flatMap((entry, index) => (continues(entry, from) ? Number(own[index]) : []));
+      const to = spare?.bindings?.find((one) => one.hostAddress === from.hostAddress && fitting.includes(one.hostPort));
+      return to ? { from, to } : [];
+    }),
+  );
+  return { detours, ports, closed: hostPortsOf(spares), whileRunning: spares };
+}
+
+/** Has the spares serve while each batch is replaced. Gives the ids of the containers that go on calling a lost address. */
+export async function swapReplicas(work: Work, change: Change): Promise<string[]> {
+  const { stack, release } = work;
+  const { service, ids } = change;
+  const members = await membersNow(stack, service);
+  const swap = swapOf(stack, service);
+  const open = swap?.step === "replace" ? swap.places : undefined;
+  const isOpen = (member: ContainerDetails): boolean =>
+    open !== undefined && (open.some(({ name }) => name === member.name) || !isServing(member));
+  const stale = members.filter(({ id }) => ids.includes(id));
+  const remembering = open ? await swapBatch(work, change, stale.filter(isOpen), open) : [];
+  const surplus = Math.max(0, members.length - (release.services[service]?.replicas ?? 0));
+  const rest = await Promise.all(stale.filter((one) => !isOpen(one)).map(({ id }) => stack.node.engine.inspect(id)));
+  const waiting = rest.flatMap((member) => member ?? []);
+  for (const batch of planBatches(waiting, { surplus: open ? 0 : surplus, size: batchSize(work, service) }))
+    remembering.push(...(await swapBatch(work, change, batch, batch.map(placeOf))));
+  return remembering;
+}
+
+async function swapBatch(
+  work: Work,
+  change: Change,
+  batch: readonly ContainerDetails[],
+  places: Place[],
+): Promise<string[]> {
+  const { stack, traffic, drainMs } = work;
+  const { service } = change;
+  const { clock } = stack.node;
+  const wasOpen = swapOf(stack, service)?.places === places;
+  const swap = await recordSwap(stack, service, { step: wasOpen ? "replace" : "drain", places });
+  const members = await membersNow(stack, service);
+  const stayers = members.filter((member) => isServing(member) && !places.some(({ name }) => name === member.name));
+  const spares = await runningSpares(stack, service);
+  let diverted: readonly string[] = [];
+  const divert = async (others: readonly Attachment[]): Promise<void> => {
+    const neighbours = await neighboursOn(stack, swap.networks);
+    const { detours, ...rules } = diversion(swap, others, spares);
+    const ours = ({ project, service: own, id }: ContainerDetails): boolean =>
+      project === stack.name && own === service && !stayers.some((stayer) => stayer.id === id);
+    const clients = neighbours.filter((neighbour) => !ours(neighbour));
+    // Another container may have got an address that was free for a moment.
+    const safe = detours.filter(({ from }) => !addressesOf(clients).includes(from));
+    diverted = safe.map(({ from }) => from);
+    await traffic.setRules(rulesName(stack.name, service), { ...rules, detours: safe, clients });
+  };
+
+  stack.log.info(`Sending new connections for ${places.map(({ name }) => name).join(", ")} to the spare.`);
+  const standIn = await keepPlaces(stack, service, places, { named: stayers.length === 0, cover: divert });
+  await drain(
+    work,
+    await inspectRunning(
+      stack,
+      batch.map(({ id }) => id),
+    ),
+    drainMs,
+  );
+  if (!wasOpen) {
+    await requireSpares(stack, service, spares);
+    await recordSwap(stack, service, { step: "replace" });
+  }
+  await replaceBatch(
+    work,
+    change,
+    batch,
+    places.map(({ name }) => name),
+  );
+
+  const fresh = (await membersNow(stack, service)).filter(({ id }) => !stayers.some((stayer) => stayer.id === id));
+  const strayed = addressesOf(fresh).some((address) => !diverted.includes(address));
+  if (strayed) await divert([...standIn, ...fresh.flatMap(({ attachments = [] }) => attachments)]);
+  let toldAtMs: number | undefined;
+  const onListening = async (): Promise<void> => {
+    await removePlaceholders(stack, service);
+    if (fresh.some(isRoutedByLabels)) toldAtMs ??= clock.elapsed();
+  };
+  await awaitServing(work, { services: [service], of: service, ports: swap.ports, onListening });
+  const clients = await neighboursOn(stack, swap.networks);
+  const addresses = diverted.filter((address) => !addressesOf(clients).includes(address));
+  return awaitForgotten(work, { service, clients, addresses, toldAtMs, limitMs: drainMs });
+}
+
+/** Leaves nothing of a service's swap or hold, from whichever step. Its spares first finish what they are serving. */
+export async function endSwap(work: Ending, service: string): Promise<void> {
+  const { stack, traffic } = work;
+  const swap = swapOf(stack, service);
+  if (!swap) return;
+  const name = rulesName(stack.name, service);
+  const [spares, clients] = await Promise.all([runningSpares(stack, service), neighboursOn(stack, swap.networks)]);
+  // A host that takes no rules has none to remove.
+  const tolerate = (error: unknown): void => {
+    if (!(error instanceof RulesRefused)) throw error;
+    stack.log.debug(`The rules for ${service} were not changed: ${error.message}`);
+  };
+  // On a full disk, too, the service must get its clients back.
+  if (swap.step === "replace") await recordSwap(stack, service, { step: "end" }).catch(() => undefined);
+  await removePlaceholders(stack, service);
+  if (spares.length > 0 && swap.step !== "spare") {
+    await traffic.setRules(name, { clients, closed: hostPortsOf(spares), whileRunning: spares }).catch(tolerate);
+    await drain(work, spares, swap.drain_ms);
+  }
+  for (const { id, mounts } of await sparesOf(stack, service)) {
+    // One that has served nobody and writes nothing has nothing to finish, and may hang.
+    if (swap.step !== "spare" || mounts.some(({ writable }) => writable)) await stopContainer(stack, id, service);
+    await stack.node.engine.removeContainer(id);
+  }
+  if (swap.networks.length > 0) await traffic.clearRules(name, clients).catch(tolerate);
+  const { [service]: ended, ...swaps } = stack.journal.swaps;
+  await stack.record({ swaps });
+}

@@ -1,0 +1,143 @@
+// What a swap waits for: a container to serve, its connections to end, and clients to forget an address.
+import type { ContainerDetails } from "../../../platform/engine/engine.ts";
+import type { Connection, Running } from "../../../platform/engine/traffic/traffic.ts";
+import { containerLogs } from "../health/container-logs.ts";
+import { deadlineMs, TIMEOUT_HINT } from "../health/deadlines.ts";
+import { type Finding, isGood, membersOf } from "../health/examine.ts";
+import { awaitChecks } from "../health/outside-checks.ts";
+import { runOf } from "../health/runs.ts";
+import { awaitVerdict, inspectStack } from "../health/watch.ts";
+import { mapValues } from "../prepare/render/compose-model.ts";
+import { ContainerFailure } from "../result.ts";
+import { unhealthy } from "../steps/compose-up.ts";
+import { inspectRunning } from "./places.ts";
+import { publishingOf } from "./ways.ts";
+import { type Ending, rulesName, type Work } from "./work.ts";
+
+const POLL = { firstMs: 40, longestMs: 500 };
+/** A new version may have given up a port that nothing publishes. It is waited for so long. */
+const MISSING_PORT_MS = 10_000;
+const QUIET = { leastMs: 2000, mostMs: 10_000 };
+/** Traefik takes up a change within 2 s. */
+const PROXY_LAG_MS = 2300;
+const CALLS_APART_MS = 1000;
+
+/** Asks until the answer is true or the time is up, less often as it goes on. */
+async function poll(
+  { stack, signal }: Ending,
+  limitMs: number,
+  done: (ms: number) => Promise<boolean>,
+): Promise<boolean> {
+  const { clock } = stack.node;
+  const began = clock.elapsed();
+  for (let napMs = POLL.firstMs; ; napMs = Math.min(napMs * 1.5, POLL.longestMs)) {
+    if (await done(clock.elapsed() - began)) return true;
+    const leftMs = limitMs - (clock.elapsed() - began);
+    if (leftMs <= 0) return false;
+    await clock.sleep(Math.min(napMs, leftMs), signal);
+  }
+}
+
+/** `ended`: one of them has stopped or started anew. */
+export async function awaitListening(
+  work: Work,
+  containers: readonly ContainerDetails[],
+  { of, ports, limitMs }: { of: string; ports: readonly number[]; limitMs: number },
+): Promise<"listens" | "ended" | "late"> {
+  const published = publishingOf(work.model.services[of] ?? {}).map(({ target }) => target);
+  const ids = containers.map(({ id }) => id);
+  let ended = false;
+  const done = await poll(work, limitMs, async (waitedMs) => {
+    const runs = (await inspectRunning(work.stack, ids)).map(runOf);
+    ended = containers.some((container) => !runs.includes(runOf(container)));
+    if (ended || ports.length === 0) return true;
+    const needed = waitedMs < MISSING_PORT_MS ? ports : ports.filter((port) => published.includes(port));
+    const heard = await Promise.all(containers.map((container) => work.traffic.listening(container)));
+    return heard.every((own) => own.ports.length > 0 && needed.every((port) => own.ports.includes(port)));
+  });
+  return ended ? "ended" : done ? "listens" : "late";
+}
+
+export interface Serving {
+  readonly services: readonly string[];
+  /** The service whose definition they have. */
+  readonly of: string;
+  readonly ports: readonly number[];
+  /** They must pass the release's `verify` checks too. */
+  readonly verifies?: boolean;
+  /** Called once they take requests, which may be before they have settled. */
+  onListening?(): Promise<void>;
+}
+
+/** Waits until the containers are healthy. With no health check, they must accept connections and have settled. */
+export async function awaitServing(work: Work, serving: Serving): Promise<void> {
+  const { stack, release, signal } = work;
+  const { clock } = stack.node;
+  const { services, of, ports, verifies, onListening } = serving;
+  const asServers = mapValues(release.services, (record) => ({ ...record, role: "server" as const }));
+  const expected = { release: { ...release, services: asServers }, finished: [], restartsBefore: work.restartsBefore };
+  const untilMs = clock.elapsed() + deadlineMs(release, { service: of });
+  for (;;) {
+    const all = await inspectStack(stack);
+    const unchecked = services.flatMap((service) => membersOf(all, service)).filter(({ check }) => !check);
+    const limitMs = untilMs - clock.elapsed();
+    const heard = unchecked.length > 0 ? await awaitListening(work, unchecked, { of, ports, limitMs }) : undefined;
+    if (heard === "listens") await onListening?.();
+    const awaitHealth = (): Promise<Finding[]> => awaitVerdict(stack, expected, signal, { only: services });
+    const verifying = { signal, sinceMs: 0, awaitHealth, restart: () => Promise.resolve() };
+    const findings = await (verifies && heard !== "late" ? awaitChecks(stack, release, verifying) : awaitHealth());
+    if (!findings.every(isGood)) throw await unhealthy(stack, findings);
+    if (heard === undefined) await onListening?.();
+    if (heard === undefined || heard === "listens") return;
+    if (clock.elapsed() < untilMs) continue;
+    const names = unchecked.map(({ name }) => name).join(", ");
+    const fact = `Not healthy in time: ${names} accepts no connections on port ${ports.join(", ")}. ${TIMEOUT_HINT}`;
+    throw new ContainerFailure("UNHEALTHY", fact, { logs: await containerLogs(stack, unchecked) });
+  }
+}
+
+/** A server that has gone on sending, as over a WebSocket, is given longer pauses than one that has answered a request. */
+export function isIdle({ pending, quietMs, streamedMs }: Connection): boolean {
+  return !pending && quietMs >= Math.min(Math.max(QUIET.leastMs, streamedMs), QUIET.mostMs);
+}
+
+/** Waits until the containers' connections have ended or are idle. */
+export async function drain(work: Ending, containers: readonly ContainerDetails[], limitMs: number): Promise<void> {
+  const { node, name, log } = work.stack;
+  const names = containers.map((container) => container.name).join(", ");
+  let open = 0;
+  const drained = await poll(work, limitMs, async () => {
+    const connections = await Promise.all(containers.map((container) => work.traffic.connections(container)));
+    open = connections.flat().filter((connection) => !isIdle(connection)).length;
+    if (open > 0) node.progress?.(name, `waiting: ${open} open to ${names}`);
+    return open === 0;
+  });
+  if (!drained) log.info(`Connections to ${names} still in use after ${limitMs / 1000} s (\`drain_s\`): ${open}.`);
+}
+
+export interface Forgetting {
+  readonly service: string;
+  readonly clients: readonly Running[];
+  readonly addresses: readonly string[];
+  /** When a proxy that follows labels was told; absent if none does. */
+  readonly toldAtMs?: number | undefined;
+  readonly limitMs: number;
+}
+
+/** Waits until nobody calls these addresses any more. Gives the ids of those who still do when the time is up. */
+export async function awaitForgotten(work: Ending, forgetting: Forgetting): Promise<string[]> {
+  const { stack, traffic, signal } = work;
+  const { service, clients, addresses, toldAtMs, limitMs } = forgetting;
+  const { clock } = stack.node;
+  if (addresses.length === 0) return [];
+  const untilMs = clock.elapsed() + limitMs;
+  if (toldAtMs !== undefined) await clock.sleep(toldAtMs + PROXY_LAG_MS - clock.elapsed(), signal);
+  let counts = new Map<string, number>();
+  for (let looks = 1; ; looks++) {
+    const callers = await traffic.callers(rulesName(stack.name, service), clients, addresses);
+    const calling = callers.filter(({ id, calls, waiting }) => waiting || calls > (counts.get(id) ?? 0));
+    if (calling.length === 0 || (looks > 1 && clock.elapsed() >= untilMs)) return calling.map(({ id }) => id);
+    counts = new Map(callers.map(({ id, calls }) => [id, calls]));
+    await clock.sleep(CALLS_APART_MS, signal);
+  }
+}

@@ -1,0 +1,133 @@
+// Deploys under load, through every path by which a client can come, beside Compose alone on the same project.
+import { setTimeout as sleep } from "node:timers/promises";
+import { tempDir } from "../../lab/files.ts";
+import { succeeded, until } from "../../lab/process.mjs";
+import { HOST_V6, startScene } from "../../lab/web/scene.ts";
+import * as web from "../../lab/web/web.ts";
+import { atLeast, atMost, elapsedMs, figure, inTurns, median } from "../figures.mjs";
+
+const DRAIN_S = 12;
+const total = (seen, key) => Object.values(seen).reduce((sum, path) => sum + path[key], 0);
+const slowest = (seen) => Math.max(...Object.values(seen).map(({ slowestMs }) => slowestMs));
+
+/** The same folder serves tugd and Compose. */
+function deployers(host, proxies) {
+  const folder = (version, { FAULT = "", ...manifest } = {}) => {
+    const routed = proxies.traefik && web.routedByTraefik;
+    const services = { web: web.webApp(String(version), { ports: ["8080:80"], environment: { FAULT }, ...routed }) };
+    return tempDir({
+      "compose.yaml": JSON.stringify({ name: "shop", services: { ...services, ...proxies } }),
+      "tugd.yaml": JSON.stringify({ allow_privileged: true, settle_s: 0, ...manifest }),
+    });
+  };
+  const attempt = (...args) => host.tugd(["apply", folder(...args)]);
+  return {
+    attempt,
+    apply: async (...args) => succeeded(await attempt(...args), "tugd apply"),
+    remove: async () => succeeded(await host.tugd(["remove", "shop"]), "tugd remove"),
+    async up(version) {
+      await host.docker(["compose", "up", "-d"], { cwd: folder(version) });
+      await until(async () => (await host.get("http://127.0.0.1:8080/")).startsWith(`${version} `), { intervalMs: 20 });
+    },
+    down: () => host.docker(["compose", "--project-name", "shop", "down"]),
+  };
+}
+
+function startLoad({ host, outside }, rate) {
+  const at = (port) => ({ url: `http://${host.address}:${port}/`, rate });
+  return web.underLoad(
+    web.fromNamespace(outside.spawn, {
+      outside: at(8080),
+      "outside, kept alive": { ...at(8080), kind: "kept-alive" },
+      "outside, IPv6": { url: `http://[${HOST_V6}]:8080/`, rate },
+      nginx: at(8081),
+      Caddy: at(8082),
+      Traefik: at(8083),
+    }),
+    web.fromNamespace(host.spawn, { loopback: { url: "http://127.0.0.1:8080/", rate } }),
+    web.fromContainer(host, "shop_default", { "another container": { url: "http://web/", rate } }),
+  );
+}
+
+async function underLoad(scene, { swaps, rate }) {
+  const { host, outside } = scene;
+  const { apply, attempt, remove, up, down } = deployers(host, {
+    nginx: web.nginx("web", { ports: ["8081:80"], depends_on: ["web"] }),
+    caddy: web.caddy("web:80", { ports: ["8082:80"] }),
+    traefik: web.traefik(host, { ports: ["8083:80"] }),
+  });
+  await apply(0);
+  let load = await startLoad(scene, rate);
+  await sleep(2000);
+  await load.sinceLast();
+  await sleep(swaps * 500);
+  const atRest = await load.sinceLast();
+  // Kept-alive connections that are never idle use all of `drain_s`, twice in each swap.
+  for (let version = 1; version <= swaps; version++) await apply(version, { drain_s: 1 });
+  const swapped = await load.sinceLast();
+
+  const old = await host.docker(["ps", "-q", "-f", "name=shop-web-1"]);
+  const run = () => host.docker(["inspect", "-f", "{{.State.StartedAt}} {{.State.Status}}", old]).catch(() => "gone");
+  const before = await run();
+  await attempt("crashes", { FAULT: "crash" });
+  await attempt("deaf", { FAULT: "deaf", healthy_timeout_s: 2 });
+  const [broken, touched] = [await load.stop(), Number((await run()) !== before)];
+
+  const url = `http://${host.address}:8080/`;
+  const lasting = await web.underLoad(
+    web.fromNamespace(outside.spawn, {
+      download: { url: `${url}download/100`, kind: "download" },
+      socket: { url, kind: "socket" },
+    }),
+  );
+  await apply("last", { drain_s: DRAIN_S });
+  const { download, socket } = await lasting.stop();
+  await remove();
+
+  await up(0);
+  load = await startLoad(scene, rate);
+  for (let version = 1; version <= swaps; version++) await up(version);
+  const plain = await load.stop();
+  await down();
+  return [
+    ...Object.entries(swapped).flatMap(([path, { sent, failed }]) => [
+      atMost(0, `${path}: failed of ${sent}`, failed),
+      figure(`${path}: with Compose alone, of ${plain[path].sent}`, plain[path].failed),
+    ]),
+    atMost(0, "a 10 s download: failed", download.failed),
+    atLeast(DRAIN_S, "a WebSocket lasts", socket.slowestMs / 1000, "s"),
+    atMost(0, `releases that fail: failed of ${total(broken, "sent")}`, total(broken, "failed")),
+    atMost(0, "releases that fail: old containers touched", touched),
+    figure("slowest request at rest", slowest(atRest), "ms"),
+    atMost(250, "slowest request in a swap, beyond that", slowest(swapped) - slowest(atRest), "ms"),
+  ];
+}
+
+/** A start is what Compose alone takes until the new container answers. */
+async function whenIdle({ host }, rounds) {
+  const { apply, remove, up, down } = deployers(host, { nginx: web.nginx("web", { depends_on: ["web"] }) });
+  const timed = async (deploy) =>
+    median((await inTurns(rounds, [(round) => elapsedMs(() => deploy(`idle${round}`))]))[0]);
+  await apply("first");
+  const swapMs = await timed(apply);
+  await remove();
+  await up("first");
+  const startMs = await timed(up);
+  await down();
+  return [
+    figure("one start of the service", startMs, "ms"),
+    atMost(2000, "the whole deploy, beyond two starts", swapMs - 2 * startMs, "ms"),
+  ];
+}
+
+export async function measure({ small }) {
+  const figures = [];
+  for (const engine of small ? ["28"] : ["20.10", "26", "28"]) {
+    const scene = await startScene(engine);
+    const size = small ? { swaps: 1, rate: 10 } : { swaps: 20, rate: 100 };
+    const own = [...(await underLoad(scene, size)), ...(await whenIdle(scene, small ? 1 : 3))];
+    figures.push(...own.map((one) => ({ ...one, name: `${engine}, ${one.name}` })));
+    await scene.stop();
+  }
+  return figures;
+}

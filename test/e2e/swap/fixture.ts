@@ -1,0 +1,29 @@
+import { afterAll, beforeAll, onTestFinished } from "vitest";
+import { describeWith, type Host } from "../../lab/index.ts";
+import { type Scene, startScene } from "../../lab/web/scene.ts";
+import { newStack, type Project } from "../release/fixture.ts";
+
+export { HOST_V6 } from "../../lab/web/scene.ts";
+
+export function onScene(name: string, engine: string, suite: (scene: () => Scene) => void, options = {}) {
+  describeWith(["engine", `engine-${engine}`, "network", "proxies", "curl"], `${name} (Engine ${engine})`, () => {
+    let scene: Scene;
+    beforeAll(async () => {
+      scene = await startScene(engine, { standalone: true, ...options });
+    });
+    afterAll(() => scene?.stop());
+    suite(() => scene);
+  });
+}
+
+/** The lab's programs are mounted from the host, which a stack must be allowed. */
+export function site(services: Project["services"], manifest = {}, top = {}): Project {
+  return { services, top, manifest: { allow_privileged: true, drain_s: 1, ...manifest } };
+}
+
+export function newSite(host: Host) {
+  const stack = newStack(host);
+  // The tests of one host use the same ports.
+  onTestFinished(async () => void (await stack.tugd(["remove", stack.name])));
+  return stack;
+}

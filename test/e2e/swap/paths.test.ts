@@ -1,0 +1,69 @@
+import { expect, test } from "vitest";
+import { withOneOfClassic } from "../../lab/index.ts";
+import {
+  caddy,
+  failures,
+  fromContainer,
+  fromNamespace,
+  leftBySwaps,
+  nginx,
+  routedByTraefik,
+  traefik,
+  underLoad,
+  webApp,
+} from "../../lab/web/web.ts";
+import { HOST_V6, newSite, onScene, site } from "./fixture.ts";
+
+/** For each path. The benchmark takes 100, on a machine that does nothing else. */
+const rate = 8;
+
+for (const engine of withOneOfClassic("20.10").engines) {
+  onScene("a swap under load", engine, (scene) => {
+    test("fails no request on any path, keeps each client's address, and leaves what Compose would have", async () => {
+      const { host, outside } = scene();
+      const stack = newSite(host);
+      const project = (version: string, proxy = "1") =>
+        site({
+          web: webApp(version, { container_name: "web", ports: ["8080:80", "127.0.0.1:8090:80"], ...routedByTraefik }),
+          nginx: nginx("web", { ports: ["8081:80"], depends_on: ["web"], environment: { V: proxy } }),
+          caddy: caddy("web:80", { ports: ["8082:80"] }),
+          traefik: traefik(host, { ports: ["8083:80"] }),
+        });
+      await stack.applied(project("1"));
+      const at = (port: number) => ({ url: `http://${host.address}:${port}/`, rate });
+      const load = await underLoad(
+        fromNamespace(outside.spawn, {
+          outside: at(8080),
+          "outside, kept alive": { ...at(8080), kind: "kept-alive" },
+          "outside, IPv6": { url: `http://[${HOST_V6}]:8080/`, rate },
+          nginx: at(8081),
+          caddy: at(8082),
+          traefik: at(8083),
+        }),
+        fromNamespace(host.spawn, {
+          loopback: { url: "http://127.0.0.1:8080/", rate },
+          "private port": { url: "http://127.0.0.1:8090/", rate },
+          "host's own address": at(8080),
+        }),
+        fromContainer(host, `${stack.name}_default`, {
+          "by name": { url: "http://web/", rate },
+          "neighbour, by published port": at(8080),
+        }),
+      );
+      const rules = async () => (await host.exec(["iptables", "-S", "-t", "nat"])).stdout.split("\n").sort();
+      const [before, address] = [await rules(), (await stack.ids()).web];
+
+      const first = await stack.apply(project("2"));
+      const second = await stack.apply(project("3", "2"));
+
+      const seen = await load.stop();
+      expect([first.exitCode, second.exitCode]).toEqual([0, 0]);
+      expect(failures(seen)).toEqual({});
+      for (const [path, { versions }] of Object.entries(seen)) expect(versions, path).toEqual(["1", "2", "3"]);
+      expect(seen.outside.clients).toEqual([`::ffff:${outside.address}`]);
+      expect((await stack.ids()).web).not.toBe(address);
+      expect(await leftBySwaps(host)).toEqual([]);
+      expect(await rules()).toEqual(before);
+    });
+  });
+}

@@ -1,0 +1,39 @@
+// A web service that starts slowly and stops gracefully. It tells its version and the client's address.
+const { createServer } = require("node:http");
+const { hostname } = require("node:os");
+
+const { VERSION, FAULT, PORT = "80", START_MS = "300" } = process.env;
+const CLOSE_IDLE_MS = 1500;
+const CHUNK = Buffer.alloc(16 * 1024);
+let stopping;
+
+const server = createServer((request, response) => {
+  if (stopping?.refresh()) response.setHeader("connection", "close");
+  const chunks = Number(/^\/download\/(\d+)/.exec(request.url)?.[1]);
+  if (!chunks) return response.end(`${VERSION} ${request.socket.remoteAddress}`);
+  response.setHeader("content-length", chunks * CHUNK.length);
+  let left = chunks;
+  const timer = setInterval(() => {
+    response.write(CHUNK);
+    if (--left === 0) response.end(() => clearInterval(timer));
+  }, 100);
+  response.on("close", () => clearInterval(timer));
+});
+server.keepAliveTimeout = 600_000;
+server.on("upgrade", (_, socket) => {
+  socket
+    .on("error", () => {})
+    .write("HTTP/1.1 101 Switching Protocols\r\nupgrade: websocket\r\nconnection: upgrade\r\n\r\n");
+  socket.pipe(socket);
+});
+// Requests on open connections are still answered, each with the word to close. Downloads and sockets are cut off.
+process.on("SIGTERM", () => {
+  stopping = setTimeout(() => setImmediate(() => process.exit(0)), CLOSE_IDLE_MS);
+  setInterval(() => server.getConnections((_, count) => count === 0 && process.exit(0)), 10);
+});
+
+setTimeout(() => {
+  if (FAULT === "crash" || (FAULT === "crash-unless-spare" && !hostname().endsWith("-spare"))) process.exit(1);
+  if (FAULT === "deaf") setInterval(() => {}, 1000);
+  else server.listen(Number(PORT));
+}, Number(START_MS));
