@@ -11,24 +11,13 @@ const node: Record<string, CommandEntry> = {
   enroll: { summary: "Make this host a node, from a join string on stdin", load: () => import("./node/enroll.ts") },
   tick: { summary: "Check in once, and bring every stack in line", load: () => import("./node/tick.ts") },
   agent: { summary: "Run as a daemon: deploy and repair at once", load: () => import("./node/agent.ts") },
-  doctor: { summary: "Check all that this node needs, with remedies", load: () => import("./node/doctor.ts") },
   apply: { summary: "Deploy a Compose folder on this host, with no hub", load: () => import("./node/apply.ts") },
   remove: { summary: "Take a stack down on this host", load: () => import("./node/remove.ts") },
-  pause: { summary: "Keep the agent's hands off a stack", load: () => import("./node/pause.ts") },
-  resume: {
-    summary: "Let the agent look after a paused stack again",
-    load: async () => ({ define: (await import("./node/pause.ts")).defineResume }),
-  },
   "accept-loss": {
     summary: "Let a stack start without data that it had, once",
     load: () => import("./node/accept-loss.ts"),
   },
   adopt: { summary: "Take over a project that already runs here", load: () => import("./handoff/adopt.ts") },
-  status: { summary: "Show this node's stacks", load: () => import("./node/status.ts") },
-  logs: {
-    summary: "Show what tugd did to a stack, and what its containers wrote",
-    load: () => import("./node/logs.ts"),
-  },
   endpoint: { summary: "Tell the placement authority what runs here", load: () => import("./node/endpoint.ts") },
 };
 
@@ -41,6 +30,24 @@ const author: Record<string, CommandEntry> = {
     load: () => import("./author/with-secrets.ts"),
   },
   keygen: { summary: "Make a key for signing bundles", load: () => import("./author/keygen.ts") },
+};
+
+const running: Record<string, CommandEntry> = {
+  status: { summary: "Show how each stack stands now", load: () => import("./node/status.ts") },
+  logs: { summary: "Show what a stack's containers wrote, and what tugd did", load: () => import("./node/logs.ts") },
+  top: { summary: "Show CPU, memory, disk and restarts", load: () => import("./tasks/top.ts") },
+  restart: { summary: "Restart a stack's services, node by node", load: () => import("./tasks/restart.ts") },
+  exec: { summary: "Run a command in a service's container", load: () => import("./tasks/exec.ts") },
+  run: {
+    summary: "Run a command in a new container of a service",
+    load: async () => ({ define: (await import("./tasks/exec.ts")).defineRun }),
+  },
+  pause: { summary: "Keep the agent's hands off a stack", load: () => import("./node/pause.ts") },
+  resume: {
+    summary: "Let the agent look after a paused stack again",
+    load: async () => ({ define: (await import("./node/pause.ts")).defineResume }),
+  },
+  doctor: { summary: "Check all that a node needs, with remedies", load: () => import("./node/doctor.ts") },
 };
 
 const stackOrders = () => import("./operator/stack-orders.ts");
@@ -84,6 +91,7 @@ const own: Record<string, CommandEntry> = {
 /** Every command, under the heading that `tugd --help` gives it. */
 export const commandGroups: Record<string, Record<string, CommandEntry>> = {
   "For an operator:": operator,
+  "On the nodes of --env, or else on this host:": running,
   "For a stack's author:": author,
   "On a node:": node,
   "On this machine:": own,

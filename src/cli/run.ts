@@ -17,7 +17,7 @@ export function createProgram(): Command {
 /** Runs the command line. A command throws a `Failure` or sets `process.exitCode`; it never exits by itself. */
 export async function runProgram(build: () => Promise<Command>, args: readonly string[]): Promise<void> {
   beginCommand();
-  const json = args.includes("--json");
+  const json = args.slice(0, args.includes("--") ? args.indexOf("--") : undefined).includes("--json");
   // A reader such as `head` may leave early; that must not end a deploy half-way.
   for (const stream of [process.stdout, process.stderr]) stream.on("error", () => undefined);
   process.on("uncaughtException", (error) => {

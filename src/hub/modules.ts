@@ -17,6 +17,7 @@ import { rolloutsModule } from "./rollouts/drive.ts";
 import { nodeCaller, secretsModule } from "./secrets/module.ts";
 import { stacksModule } from "./stacks/routes.ts";
 import { refuseWhenFull, storageModule } from "./storage.ts";
+import { tasksModule } from "./tasks/module.ts";
 
 /** The hub's parts, in the order in which they start. */
 export const modules: readonly Module[] = [
@@ -25,6 +26,7 @@ export const modules: readonly Module[] = [
   stacksModule,
   nodesModule,
   checkinModule,
+  tasksModule,
   fleetModule,
   dashboardModule,
   metricsModule,

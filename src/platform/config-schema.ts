@@ -59,6 +59,8 @@ export const agentConfigSchema = z.strictObject({
   allowed_host_paths: z.array(hostPath).default(["/etc/localtime:ro", "/etc/timezone:ro", "/usr/share/zoneinfo:ro"]),
   privileged_stacks: z.array(stackName).optional(),
   trusted_keys: z.array(publicKey).optional(),
+  /** Without it, `exec` and `run` through the hub are allowed unless there are `trusted_keys`. */
+  remote_exec: yamlFlag().optional(),
   disk: z
     .strictObject({ factor: yamlNumber().default(2), headroom_bytes: yamlNumber().default(512 * 1024 * 1024) })
     .prefault({}),

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { Failure } from "../core/failure.ts";
+import { ID } from "../core/names.ts";
 import { type Directive, directiveSchema, shaSchema, stackNameSchema } from "./checkin.ts";
 import { type Seat, seatSchema } from "./rollouts/member.ts";
 import { type NodeSpec, nodeSpecSchema } from "./spec.ts";
@@ -11,6 +12,7 @@ export interface Reply {
   readonly faults: readonly Failure[];
   readonly kvMount: string | undefined;
   readonly cursor: string | undefined;
+  readonly tasks?: readonly string[] | undefined;
   /** The server knows no specs, and reads no status from a check-in. */
   readonly wantsHeartbeats?: boolean;
 }
@@ -32,6 +34,7 @@ const envelopeSchema = z.looseObject({
   stacks: entriesSchema,
   prefetch: entriesSchema,
   lockstep: entriesSchema,
+  tasks: z.array(z.string().regex(ID)).max(100).optional().catch(undefined),
   cursor: z.string().nullish().catch(undefined),
 });
 type Envelope = z.infer<typeof envelopeSchema>;
@@ -51,7 +54,7 @@ function countMentions(names: readonly (string | undefined)[]): Map<string | und
 
 /** `undefined` for the reply of a server that knows no specs. */
 export function readSpecsReply(json: unknown): Reply | undefined {
-  const { specs: entries, vault, cursor } = readEnvelope(json);
+  const { specs: entries, vault, cursor, tasks } = readEnvelope(json);
   if (!entries) return undefined;
   const names = entries.map((entry) => nameOf(entry, "stack"));
   const mentions = countMentions(names);
@@ -61,6 +64,7 @@ export function readSpecsReply(json: unknown): Reply | undefined {
     faults: read.filter((item) => item instanceof Failure),
     kvMount: vault?.mount || undefined,
     cursor: cursor ?? undefined,
+    tasks,
   };
 }
 

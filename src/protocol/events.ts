@@ -18,6 +18,7 @@ export const EVENT_KINDS = {
   "stack.loss_accepted": "warn",
   "stack.withheld": "warn",
   "vars.changed": "info",
+  "task.requested": "info",
 
   // What nodes tell of a stack.
   "stack.applied": "info",

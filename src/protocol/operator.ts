@@ -6,7 +6,7 @@ import { lockstepRequestSchema, wavesRequestSchema } from "./rollouts/operator.t
 // What an operator asks of the hub. An unknown field is an error: a hub must not half understand an order.
 
 /** Each role may do all that the ones before it may. */
-export const ROLES = ["viewer", "deployer", "admin"] as const;
+export const ROLES = ["viewer", "operator", "deployer", "admin"] as const;
 export type Role = (typeof ROLES)[number];
 
 /** `join` gives a stack to a node that has come to match its target; `rollout` and `move` are the hub's own steps. */

@@ -6,6 +6,8 @@ import { bootIdSchema, runtimeIdSchema } from "./rollouts/log.ts";
 
 /** In `host.supports`: the agent reads `specs` in a check-in's reply, and tells `running` and `attempt` in a check-in. */
 export const SPECS_FEATURE = "specs";
+/** In `host.supports`: the agent takes the `tasks` that a check-in's reply names. */
+export const TASKS_FEATURE = "tasks";
 
 /** A revision, with the vars that it has for this node. */
 export const nodeRevisionSchema = z.object({
@@ -71,6 +73,8 @@ export type NodeSpec = z.infer<typeof nodeSpecSchema>;
 export interface SpecsReply {
   specs: NodeSpec[];
   vault: { mount: string };
+  /** The ids of the tasks that wait for this node. */
+  tasks?: string[] | undefined;
   /** Changes whenever the rest does, and when the hub wants a fresh check-in. */
   cursor: string;
 }

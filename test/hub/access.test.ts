@@ -10,6 +10,7 @@ import { openTestHub, type TestHub } from "./harness.ts";
 
 const OPERATORS = {
   viewer: { role: "viewer" },
+  operator: { role: "operator" },
   deployer: { role: "deployer" },
   admin: { role: "admin" },
   envAdmin: { role: "admin", envs: ["default"] },
@@ -28,9 +29,10 @@ const CALLERS = [
 const HUB_ADMIN = ["admin"];
 const ENV_ADMIN = ["admin", "envAdmin"];
 const ENV_DEPLOYER = [...ENV_ADMIN, "deployer"];
-const ENV_VIEWER = [...ENV_DEPLOYER, "viewer"];
+const ENV_VIEWER = [...ENV_DEPLOYER, "operator", "viewer"];
 const STACK_DEPLOYER = [...ENV_DEPLOYER, "stackAdmin"];
-const STACK_VIEWER = [...STACK_DEPLOYER, "viewer"];
+const STACK_OPERATOR = [...STACK_DEPLOYER, "operator"];
+const STACK_VIEWER = [...STACK_OPERATOR, "viewer"];
 /** These routes leave out what a limited token may not see; tokens.test.ts checks that. */
 const IN_ENV = [...STACK_VIEWER, "otherStackAdmin"];
 const ANY_OPERATOR = Object.keys(OPERATORS);
@@ -138,9 +140,21 @@ const TABLE: Record<string, Row> = {
   "GET /v1/rollouts": { allowed: ANY_OPERATOR },
   "GET /v1/rollouts/:id": { allowed: STACK_VIEWER },
   "GET /v1/rollouts/:id/audit": { allowed: STACK_VIEWER },
-  "POST /v1/rollouts/:id/pause": { allowed: STACK_DEPLOYER },
+  "POST /v1/rollouts/:id/pause": { allowed: STACK_OPERATOR },
   "POST /v1/rollouts/:id/resume": { allowed: STACK_DEPLOYER },
-  "POST /v1/rollouts/:id/abort": { allowed: STACK_DEPLOYER },
+  "POST /v1/rollouts/:id/abort": { allowed: STACK_OPERATOR },
+
+  // Another node gets the stream, and finds nothing in it; tasks.test.ts checks that.
+  "GET /v1/agent/tasks/:id": { allowed: NODES },
+  "GET /v1/envs/:env/tasks/status": { allowed: STACK_VIEWER, query: "node=a" },
+  "GET /v1/envs/:env/tasks/top": { allowed: STACK_VIEWER, query: "node=a" },
+  "GET /v1/envs/:env/tasks/doctor": { allowed: [...ENV_DEPLOYER, "operator"], query: "node=a" },
+  [`GET ${STACK}/tasks/logs`]: { allowed: STACK_OPERATOR, query: "node=a" },
+  [`GET ${STACK}/tasks/restart`]: { allowed: STACK_OPERATOR, query: "node=a" },
+  [`GET ${STACK}/tasks/pause`]: { allowed: STACK_OPERATOR, query: "node=a" },
+  [`GET ${STACK}/tasks/resume`]: { allowed: STACK_OPERATOR, query: "node=a" },
+  [`GET ${STACK}/tasks/exec`]: { allowed: STACK_DEPLOYER, query: "node=a" },
+  [`GET ${STACK}/tasks/run`]: { allowed: STACK_DEPLOYER, query: "node=a" },
 
   [`GET ${STACK}/nodes`]: { allowed: STACK_VIEWER },
   [`GET ${STACK}/history`]: { allowed: STACK_VIEWER },
@@ -155,7 +169,7 @@ const TABLE: Record<string, Row> = {
   },
   [`POST ${STACK}/publish`]: { allowed: STACK_DEPLOYER, body: () => ({ sha: bundle.sha }) },
   [`POST ${STACK}/refresh`]: { allowed: STACK_DEPLOYER },
-  [`POST ${STACK}/rollback`]: { allowed: STACK_DEPLOYER },
+  [`POST ${STACK}/rollback`]: { allowed: STACK_OPERATOR },
   [`GET ${STACK}/losses/:node`]: { allowed: STACK_VIEWER },
   [`POST ${STACK}/losses/:node`]: { allowed: STACK_DEPLOYER, body: { id: "none" } },
   [`POST ${STACK}/freeze`]: { allowed: STACK_DEPLOYER },

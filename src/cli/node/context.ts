@@ -35,7 +35,7 @@ export async function openNode(flags: NodeFlags, log: Log, engine: Engine = dock
   const config = loaded ?? defaultConfig();
   const host: Host = {
     config,
-    stateDir: paths.stateDir,
+    ...paths,
     bootId: readBootId(),
     engine,
     compose: composeProgram(config.compose_command),

@@ -1,21 +1,47 @@
 import { devNull } from "node:os";
 import type { Command } from "commander";
+import { z } from "zod";
+import { Failure } from "../../core/failure.ts";
 import { EXIT } from "../../core/failures/policy.ts";
 import { runChecks } from "../../node/agent/doctor/doctor.ts";
 import { type Finding, failed, ok, skip } from "../../node/agent/doctor/finding.ts";
 import { type NodeFlags, nodePaths } from "../../platform/config.ts";
 import { undiciHttp } from "../../platform/http/undici.ts";
-import { commandLog, type JsonFlag, print, redactor, runnable } from "../command.ts";
-import { nodeOptions, openNode } from "./context.ts";
+import { commandLog, print, redactor } from "../command.ts";
+import { askAll, printAnswers } from "../tasks/each.ts";
+import { isRemote, type TaskFlags, taskCommand } from "../tasks/open.ts";
+import { openNode } from "./context.ts";
 
 /** These say nothing until the config can be read. */
 const NEED_CONFIG = ["clock", "hub", "vault"];
 
+const findingSchema = z.object({
+  name: z.string(),
+  status: z.enum(["ok", "warn", "fail", "skip"]),
+  detail: z.string(),
+  code: z.string().optional(),
+  remedy: z.string().optional(),
+});
+
 export function define(command: Command): void {
-  runnable(nodeOptions(command), "tugd doctor").action(run);
+  taskCommand(command, "tugd doctor", "tugd doctor --env prod --node web-1").action((flags: TaskFlags) =>
+    isRemote(flags) ? onNodes(flags) : onThisHost(flags),
+  );
 }
 
-async function run(flags: NodeFlags & JsonFlag): Promise<void> {
+async function onNodes(flags: TaskFlags): Promise<void> {
+  const answers = await askAll(flags, { kind: "doctor" }, z.object({ checks: z.array(findingSchema) }));
+  const sections = answers.flatMap(({ nodeId, result }) =>
+    result ? [`--- ${nodeId} ---`, ...result.checks.map(linesOf)] : [],
+  );
+  const judged = answers.map((answer) => {
+    const bad = answer.result?.checks.filter(({ status }) => status === "fail").map(({ name }) => name) ?? [];
+    return bad.length > 0 ? { ...answer, failure: new Failure("CHECK_FAILED", `Failed: ${bad.join(", ")}.`) } : answer;
+  });
+  printAnswers(flags, judged, sections.join("\n"));
+}
+
+async function onThisHost(flags: TaskFlags): Promise<void> {
   const checks = (await findings(flags)).map((finding) => ({ ...finding, detail: redactor.redact(finding.detail) }));
   const healthy = checks.every(({ status }) => status !== "fail");
   process.exitCode = healthy ? EXIT.done : EXIT.failed;

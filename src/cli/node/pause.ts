@@ -1,31 +1,42 @@
 import type { Command } from "commander";
 import { pauseStack, requireStack, resumeStack } from "../../node/stack/by-hand.ts";
-import { confirm, runnable } from "../command.ts";
+import { confirm } from "../command.ts";
+import { changeAll } from "../tasks/each.ts";
+import { isRemote, type TaskFlags, taskCommand } from "../tasks/open.ts";
 import { runByHand, type StackFlags } from "./by-hand.ts";
-import { nodeOptions } from "./context.ts";
 
-interface Flags extends StackFlags {
+interface Flags extends StackFlags, TaskFlags {
   readonly stop?: boolean;
 }
 
 export function define(command: Command): void {
-  runnable(nodeOptions(command), "tugd pause shop", "tugd pause shop --stop --yes")
+  taskCommand(command, "tugd pause shop --env prod --node web-1", "tugd pause shop --stop --yes")
     .argument("<stack>", "the stack's name")
     .option("--stop", "also take its containers down, keeping its data")
     .option("--yes", "do not ask first")
-    .action((name: string, flags: Flags) =>
-      runByHand(flags, async ({ node }, signal) => {
+    .action(async (name: string, flags: Flags) => {
+      const { stop = false } = flags;
+      const ask = async (where = ""): Promise<void> => {
+        if (stop) await confirm(flags, `Stop ${name}${where} until it is resumed? Its data is kept.`);
+      };
+      if (isRemote(flags)) {
+        await ask(` on ${flags.node?.join(", ") ?? `every node of ${flags.env}`}`);
+        return changeAll(flags, { kind: "pause", stack: name, stop });
+      }
+      return runByHand(flags, async ({ node }, signal) => {
         await requireStack(node, name);
-        if (flags.stop) await confirm(flags, `Stop ${name} until it is resumed? Its data is kept.`);
-        return pauseStack(node, name, flags.stop ?? false, signal);
-      }),
-    );
+        await ask();
+        return pauseStack(node, name, stop, signal);
+      });
+    });
 }
 
 export function defineResume(command: Command): void {
-  runnable(nodeOptions(command), "tugd resume shop")
+  taskCommand(command, "tugd resume shop --env prod", "tugd resume shop")
     .argument("<stack>", "the stack's name")
-    .action((name: string, flags: StackFlags) =>
-      runByHand(flags, ({ node }, signal) => resumeStack(node, name, signal)),
+    .action((name: string, flags: Flags) =>
+      isRemote(flags)
+        ? changeAll(flags, { kind: "resume", stack: name })
+        : runByHand(flags, ({ node }, signal) => resumeStack(node, name, signal)),
     );
 }

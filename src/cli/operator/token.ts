@@ -23,7 +23,7 @@ export function define(command: Command): void {
     .addOption(new Option("--role <role>", "what it may do").choices(ROLES).makeOptionMandatory())
     .option("--env <env>", "limit it to this environment (repeatable)", repeatable)
     .option("--stack <name>", "limit it to this stack (repeatable)", repeatable)
-    .option("--privileged", "let a deployer publish bundles that have allow_privileged")
+    .option("--privileged", "let it deploy, roll back or exec in stacks that have allow_privileged")
     .option("--expires <duration>", "how long it works, or `never`", "365d")
     .action(create);
   operatorCommand(command.command("list"), "tugd token list").description("List the tokens").action(list);
@@ -55,7 +55,7 @@ async function list(flags: OperatorFlags): Promise<void> {
   const reply = await withHub(flags, (hub) => hub.call(hubApi.listTokens));
   const rows = reply.tokens.map((token) => [
     token.name,
-    token.role === "deployer" && token.privileged ? "deployer, privileged" : token.role,
+    token.role !== "admin" && token.privileged ? `${token.role}, privileged` : token.role,
     token.envs.join(",") || "all",
     token.stacks.join(",") || "all",
     token.state,

@@ -80,7 +80,9 @@ export const failures = {
   TOO_LARGE: { ...refused, httpStatus: 413 },
   STACK_FROZEN: { ...refused, httpStatus: 409 },
   AGENT_TOO_OLD: { ...refused, httpStatus: 409 },
+  NODE_UNAVAILABLE: { ...temporary, httpStatus: 409 },
   DEPLOY_FAILED: refused,
+  CHECK_FAILED: refused,
   WAIT_TIMEOUT: temporary,
   NOTIFY_FAILED: mendable,
 

@@ -60,7 +60,7 @@ export async function storeToken(tx: Tx, token: string, request: CreateTokenRequ
     })
     .execute();
   const scope = [envs.length > 0 && ` in ${envs.join(", ")}`, stacks.length > 0 && ` for ${stacks.join(", ")}`];
-  const what = `${privileged && role === "deployer" ? "privileged " : ""}${role} token ${name}`;
+  const what = `${privileged && role !== "admin" ? "privileged " : ""}${role} token ${name}`;
   tx.event({ actor, kind: "token.created", detail: `Created the ${what}${scope.filter(Boolean).join("")}.` });
 }
 

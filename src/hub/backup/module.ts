@@ -49,9 +49,10 @@ const FOR_REVIEW =
 /** These take effect only on acceptance, so an admin can first bring the backup in line with what runs. */
 const CORRECTIONS = /^\/v1\/envs(\/:env\/(secrets(\/\w+)?|vars|stacks\/:stack\/(bundles\/:sha|publish)))?$/;
 
-function isAllowedInReview({ method, path, access }: Route, caller: Caller): boolean {
+function isAllowedInReview({ method, path, access, stream }: Route, caller: Caller): boolean {
   if (path.includes("/deployments")) return false;
-  if (access.open || FOR_REVIEW.test(path)) return true;
+  // A task is asked for now, and owes nothing to the backup.
+  if (access.open || stream || FOR_REVIEW.test(path)) return true;
   return caller.kind === "operator" && (method === "GET" || (caller.role === "admin" && CORRECTIONS.test(path)));
 }
 

@@ -10,6 +10,7 @@ import { DEFAULT_KV_MOUNT } from "../secrets/settings.ts";
 import type { NodeRow } from "../stacks/tables.ts";
 import { attemptAt, hadData, readStatus } from "../status/status.ts";
 import { underReview } from "../store/lookup.ts";
+import { tasksFor } from "../tasks/meeting.ts";
 import { documentedReply, isCarriedOut } from "./documented-reply.ts";
 import { rolloutsOf, specRowsOf } from "./hot-queries.ts";
 
@@ -34,7 +35,7 @@ export async function replyFor(hub: Hub, node: NodeRow, checkin: Checkin): Promi
   const probe = waves.flatMap(({ id, stage, since }) => (stage === "attest" ? `${id}@${since}` : [])).join();
   const baking = waves.filter((rollout) => settingsOf(rollout).bake_ms).map(({ stack }) => stack);
   const reply: SpecsReply | CheckinReply = checkin.host.supports?.includes(SPECS_FEATURE)
-    ? { specs, vault, cursor: "" }
+    ? { specs, vault, tasks: await tasksFor(hub, node.node_id), cursor: "" }
     : documentedReply({ specs, vault, cursor: "" }, statuses, { baking, probe });
   reply.cursor = sha256(JSON.stringify(reply) + probe).slice(0, 32);
   return reply;

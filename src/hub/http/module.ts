@@ -5,6 +5,7 @@ import { hubApi } from "../../protocol/routes/hub.ts";
 import type { AccessTables } from "../auth/tables.ts";
 import { newToken, storeToken } from "../auth/tokens.ts";
 import type { Module } from "../hub.ts";
+import { topics } from "../store/bus.ts";
 import { requireEnv } from "../store/lookup.ts";
 import type { Db } from "../store/transaction.ts";
 import { openApiDocument } from "./openapi.ts";
@@ -54,6 +55,7 @@ const revoke = route(hubApi.revokeToken, ({ hub, actor, params: { name } }) =>
     }
     await tx.db.updateTable("operator_tokens").set({ revoked_at: tx.now }).where("name", "=", name).execute();
     tx.event({ actor, kind: "token.revoked", detail: `Revoked the token ${name}.` });
+    tx.wake(topics.revoked);
   }),
 );
 

@@ -45,7 +45,9 @@ function operation(route: Route, path: string): Json {
     parameters: [...inPath, ...queryParameters(route.query)],
     ...(body && { requestBody: { required: true, content: body } }),
     responses: {
-      [reply ? "200" : "204"]: { description: "Done", ...(reply && { content: reply }) },
+      ...(route.stream
+        ? { "101": { description: "A WebSocket" } }
+        : { [reply ? "200" : "204"]: { description: "Done", ...(reply && { content: reply }) } }),
       default: {
         description: "Refused",
         content: { "application/json": { schema: { $ref: "#/components/schemas/Error" } } },

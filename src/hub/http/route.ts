@@ -1,3 +1,5 @@
+import type { Channel } from "../../platform/channel.ts";
+import type { ErrorBody } from "../../protocol/checkin.ts";
 import type { Contract, ParamNames, Parsed } from "../../protocol/routes/contract.ts";
 import type { CallerOf } from "../auth/caller.ts";
 import type { Hub } from "../hub.ts";
@@ -28,6 +30,19 @@ export class Reply {
 
   static json(status: number, value: unknown, headers: Readonly<Record<string, string>> = {}): Reply {
     return new Reply(status, { "content-type": "application/json; charset=utf-8", ...headers }, JSON.stringify(value));
+  }
+}
+
+const NO_UPGRADE: ErrorBody = {
+  code: "HUB_REFUSED",
+  detail: "This route is a WebSocket, and the request reached the hub as a plain one.",
+  remedy: "Have the reverse proxy before the hub pass the headers `Upgrade` and `Connection` on.",
+};
+
+/** For a route that becomes a WebSocket. As a reply, it is what a request gets that does not ask for one. */
+export class StreamReply extends Reply {
+  constructor(readonly serve: (channel: Channel) => void) {
+    super(426, { "content-type": "application/json; charset=utf-8" }, JSON.stringify(NO_UPGRADE));
   }
 }
 

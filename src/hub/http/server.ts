@@ -6,7 +6,8 @@ import Fastify, { type FastifyReply } from "fastify";
 import { errnoOf, Failure, messageOf } from "../../core/failure.ts";
 import type { Hub } from "../hub.ts";
 import { errorReply, invoke, noSuchRoute } from "./dispatch.ts";
-import type { HubRequest, Reply } from "./route.ts";
+import { type HubRequest, type Reply, StreamReply } from "./route.ts";
+import { acceptUpgrade, isUpgrade, routeUpgrades } from "./upgrades.ts";
 
 export interface ListenOptions {
   readonly host: string;
@@ -52,6 +53,7 @@ export async function serve(hub: Hub, { host, port, tls, behindProxy }: ListenOp
     return ended.signal;
   }
 
+  routeUpgrades(app.server, app.routing);
   app.removeAllContentTypeParsers();
   app.addContentTypeParser("*", (_request, _payload, done) => done(null));
   app.setNotFoundHandler((request, reply) => send(reply, noSuchRoute(request.method)));
@@ -63,6 +65,10 @@ export async function serve(hub: Hub, { host, port, tls, behindProxy }: ListenOp
       async handler(request, reply) {
         const adapted = new SocketRequest(request.raw, addressOf(request.raw, behindProxy), () => signalOf(reply.raw));
         const answer = await invoke(hub, route, request.params as Record<string, string>, adapted);
+        if (answer instanceof StreamReply && isUpgrade(request.raw)) {
+          reply.hijack();
+          return acceptUpgrade(request.raw, answer.serve);
+        }
         if (closing) reply.header("connection", "close");
         request.raw.resume();
         return send(reply, answer);

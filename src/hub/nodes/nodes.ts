@@ -105,5 +105,6 @@ export async function revokeNode(tx: Tx, nodeId: string, actor: string): Promise
   await reconcileRevoked(tx, node, actor);
   tx.event({ actor, envId: node.env_id, nodeId, kind: "node.revoked", detail: "Revoked." });
   tx.wake(topics.node(nodeId));
+  tx.wake(topics.revoked);
   tx.wake(topics.fleet);
 }

@@ -14,6 +14,12 @@ export const topics = {
   /** Any node or stack has changed. */
   fleet: "fleet",
   events: "events",
+  /** The tasks that wait for nodes have changed. */
+  tasks: "tasks",
+  /** This task was taken, or has ended. */
+  task: (id: string): string => `task:${id}`,
+  /** A token or a node was revoked. */
+  revoked: "revoked",
 } as const;
 
 export interface WaitBounds {

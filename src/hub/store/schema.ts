@@ -13,6 +13,7 @@ import { type VaultTables, vaultMigrations } from "../secrets/tables.ts";
 import { firstMigrations } from "../stacks/migrations.ts";
 import type { NodeTables } from "../stacks/tables.ts";
 import { type StatusTables, statusMigrations } from "../status/tables.ts";
+import { type TaskTables, taskMigrations } from "../tasks/tables.ts";
 import { type EventTables, eventMigrations } from "./event-log.ts";
 import type { Migrations } from "./migrate.ts";
 import { wakeupMigrations } from "./wakeups.ts";
@@ -21,6 +22,7 @@ import { wakeupMigrations } from "./wakeups.ts";
 export interface Tables
   extends NodeTables,
     SpecTables,
+    TaskTables,
     StatusTables,
     AccessTables,
     EventTables,
@@ -47,5 +49,6 @@ export const migrations: Migrations = {
   ...archiveMigrations,
   ...statusMigrations,
   ...specMigrations,
+  ...taskMigrations,
   ...notifyMigrations,
 };

@@ -1,7 +1,7 @@
 import { hostname, release, type } from "node:os";
 import { FEATURES } from "../../bundle/features.ts";
 import type { Checkin } from "../../protocol/checkin.ts";
-import { SPECS_FEATURE } from "../../protocol/spec.ts";
+import { SPECS_FEATURE, TASKS_FEATURE } from "../../protocol/spec.ts";
 import type { Agent } from "./agent.ts";
 import type { AgentState } from "./memory.ts";
 import { measure, steadied } from "./usage.ts";
@@ -24,7 +24,7 @@ export async function hostFacts(agent: Agent, engineAnswers: boolean): Promise<C
     kernel: release(),
     site: config.site ?? null,
     transport: config.transport ?? null,
-    supports: [...Object.keys(FEATURES), SPECS_FEATURE],
+    supports: [...Object.keys(FEATURES), SPECS_FEATURE, TASKS_FEATURE],
     laptop_mode: config.laptop_mode,
     docker_version: info?.version ?? null,
     compose_version: await composeVersion(agent, info),

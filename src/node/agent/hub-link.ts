@@ -17,6 +17,7 @@ export interface HubCall {
   readonly timeoutMs?: number;
   readonly answerMs?: number;
   readonly stallMs?: number;
+  readonly headers?: Readonly<Record<string, string>>;
   /** For a request that the hub may turn down: the failure for a 409, or for a reply that cannot be read. */
   readonly refusal?: (reason: string) => Failure;
 }
@@ -68,7 +69,7 @@ export class HubLink {
   /** `url` must be at the hub's origin. */
   async send(
     url: string,
-    { signal, timeoutMs = HUB_TIMEOUT_MS, answerMs, stallMs }: HubCall,
+    { signal, timeoutMs = HUB_TIMEOUT_MS, answerMs, stallMs, headers: own }: HubCall,
     method: Contract["method"] = "GET",
     body?: string,
   ): Promise<HttpResponse> {
@@ -79,7 +80,7 @@ export class HubLink {
     }
     const { http, server, credentials } = this.#parts;
     const request = { server, url, body, signal, timeoutMs, answerMs, stallMs, method };
-    const headers = { "user-agent": `tugd/${VERSION}`, ...(body && { "content-type": "application/json" }) };
+    const headers = { ...own, "user-agent": `tugd/${VERSION}`, ...(body && { "content-type": "application/json" }) };
     return credentials.withBearer((bearer) => http.send({ ...request, headers: { ...headers, ...bearer } }), signal);
   }
 

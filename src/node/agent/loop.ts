@@ -8,6 +8,7 @@ import { reconcileStack } from "../stack/reconcile.ts";
 import type { StackResult } from "../stack/result.ts";
 import { asksTheSame, lockstepOf, noSpec, type Sources, type Spec } from "../stack/spec.ts";
 import { checkinStatus } from "../stack/status.ts";
+import type { TakenTasks } from "../tasks/taken.ts";
 import type { Agent } from "./agent.ts";
 import { checkIn, type LongPoll, type Round } from "./check-in.ts";
 import { bundleUrl, downloadBundle } from "./download.ts";
@@ -21,6 +22,7 @@ export interface LoopOptions {
   /** The agent under the latest config. */
   agent(): Agent;
   readonly signal: AbortSignal;
+  readonly tasks: TakenTasks;
   /** There is only one round, so no worker waits for a retry. */
   readonly once?: boolean;
   readonly prune?: boolean | undefined;
@@ -63,13 +65,16 @@ export class Loop {
     return [...this.#stacks.values()].flatMap(({ summary }) => summary ?? []);
   }
 
-  checkIn(signal: AbortSignal, poll?: LongPoll): Promise<Round> {
+  async checkIn(signal: AbortSignal, poll?: LongPoll): Promise<Round> {
     const tell = (view: View): StackStatus => {
       const status = this.#statusOf(view);
       this.#told.set(status.name, JSON.stringify(status));
       return status;
     };
-    return checkIn(this.#options.agent(), tell, signal, poll);
+    const agent = this.#options.agent();
+    const round = await checkIn(agent, tell, signal, poll);
+    this.#options.tasks.take(agent, round.reply?.tasks);
+    return round;
   }
 
   /**

@@ -5,6 +5,7 @@ import { createQueue } from "../../core/queue.ts";
 import type { Http } from "../../platform/http/http.ts";
 import type { Node } from "../stack/node.ts";
 import type { StackResult } from "../stack/result.ts";
+import { TakenTasks } from "../tasks/taken.ts";
 import { type Agent, lockAgent, openAgent, wrapUp } from "./agent.ts";
 import type { Round } from "./check-in.ts";
 import { Loop } from "./loop.ts";
@@ -12,6 +13,8 @@ import { openMemory } from "./memory.ts";
 import { isExcused } from "./narrate.ts";
 
 const GRAVEST_FIRST: readonly number[] = [EXIT.configuration, EXIT.failed, EXIT.temporary];
+/** Then it ends its tasks: systemd gives a tick two hours. */
+const LONGEST_TICK_MS = 100 * 60_000;
 
 export interface TickOptions {
   readonly signal: AbortSignal;
@@ -30,13 +33,52 @@ export async function tick(node: Node, http: Http, options: TickOptions): Promis
   const lock = await lockAgent(node);
   if (!lock) return undefined;
   try {
-    return await runOnce(await openAgent(node, http, await openMemory(node)), options);
+    return await runWhileAsked(await openAgent(node, http, await openMemory(node)), options);
   } finally {
     lock.release();
   }
 }
 
-async function runOnce(agent: Agent, { signal, prune }: TickOptions): Promise<TickResult> {
+/**
+ * A task such as `logs --follow` keeps the tick alive, and no other can start. So it goes on looking after the stacks
+ * meanwhile, and once more afterwards, which tells the hub what the task has changed.
+ */
+async function runWhileAsked(agent: Agent, options: TickOptions): Promise<TickResult> {
+  const { clock, config } = agent.node;
+  const { signal } = options;
+  const beganMs = clock.elapsed();
+  const ending = new AbortController();
+  const end = (): void => ending.abort();
+  setMaxListeners(0, ending.signal);
+  signal.addEventListener("abort", end);
+  const tasks = new TakenTasks({ signal: ending.signal, onChange: () => undefined });
+  try {
+    let result = await runOnce(agent, options, tasks);
+    for (let told = 0; !signal.aborted; ) {
+      if (tasks.isBusy) {
+        const pause = clock.sleep(config.interval_s * 1000, ending.signal).catch(() => undefined);
+        await Promise.race([tasks.idle(), pause]);
+      }
+      if (signal.aborted || (!tasks.isBusy && tasks.count === told)) break;
+      if (!tasks.isBusy) told = tasks.count;
+      if (clock.elapsed() - beganMs > LONGEST_TICK_MS) break;
+      const next = await runOnce(agent, options, tasks);
+      // A deploy of an earlier round is still this tick's news.
+      const worked = result.stacks.filter(
+        ({ stack, work }) => work && !next.stacks.some((later) => later.stack === stack && later.work),
+      );
+      const rest = next.stacks.filter((later) => !worked.some(({ stack }) => stack === later.stack));
+      result = { ...next, stacks: [...worked, ...rest] };
+    }
+    return result;
+  } finally {
+    end();
+    signal.removeEventListener("abort", end);
+    await tasks.idle();
+  }
+}
+
+async function runOnce(agent: Agent, { signal, prune }: TickOptions, tasks: TakenTasks): Promise<TickResult> {
   const { hub, memory, outbox } = agent;
   const failures: (Failure | undefined)[] = [];
   // Changes are told beside the work, one check-in at a time. Their replies are the next tick's business.
@@ -52,7 +94,7 @@ async function runOnce(agent: Agent, { signal, prune }: TickOptions): Promise<Ti
     });
   };
   const onDelivery = (failure: Failure | undefined): void => void failures.push(failure);
-  const loop: Loop = new Loop({ agent: () => agent, signal, prune, once: true, onChange, onDelivery });
+  const loop: Loop = new Loop({ agent: () => agent, signal, tasks, prune, once: true, onChange, onDelivery });
 
   const round = await loop.checkIn(signal);
   const evicted = await evictMisplaced(agent, signal);

@@ -83,6 +83,23 @@ export function resumeStack(node: Node, name: string, signal: AbortSignal): Prom
   });
 }
 
+/** `signal` ends the wait for the lock. Once containers are being stopped, only `stopping` ends the work. */
+export function restartStack(
+  node: Node,
+  name: string,
+  service: string | undefined,
+  { signal, stopping }: { signal: AbortSignal; stopping: AbortSignal },
+): Promise<StackResult> {
+  return changeStack(node, name, signal, async (stack) => {
+    if (await isPaused(node.disk, stack.paths))
+      throw new Failure("STACK_PAUSED", `${name} is paused.`, { remedy: `Run \`tugd resume ${name}\` first.` });
+    const { restartServices } = await import("./steps/restart.ts");
+    signal.throwIfAborted();
+    const finished = await finish(stack, undefined, stopping);
+    return finished && stack.journal.intent ? finished : restartServices(stack, service, stopping);
+  });
+}
+
 /** The loss that keeps the stack from starting or from being deployed, as it is now. */
 export async function lossOf(node: Node, name: string): Promise<PendingLoss> {
   await requireStack(node, name);
@@ -168,7 +185,7 @@ export function handsOffFailure(name: string, released: boolean): Failure {
   });
 }
 
-function releasedFailure(name: string): Failure {
+export function releasedFailure(name: string): Failure {
   return new Failure("STACK_NOT_OWNED", `${name} was handed back, so tugd no longer touches it.`, {
     remedy: `Take it over again with \`tugd adopt ${name}\`.`,
   });

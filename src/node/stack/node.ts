@@ -12,6 +12,7 @@ import type { Admission } from "./gates.ts";
 /** This host, as the pipeline sees it. Everything that touches the world is passed in. */
 export interface Node {
   readonly config: AgentConfig;
+  readonly configFile?: string;
   readonly stateDir: string;
   readonly bootId: string;
   readonly engine: Engine;

@@ -99,6 +99,7 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
       const bytes = await socket.bytes(`/containers/${part(id)}/logs`, { query, absent: [404, 409, 501] });
       return bytes ? unframeLogs(bytes) : "";
     },
+    streams: async () => (await import("./streams.ts")).streamsOf(socket),
     addedPaths(id) {
       const request = { absent: [404], timeoutMs: CHANGE_TIMEOUT_MS };
       return list(`/containers/${part(id)}/changes`, request, (changes: { Path: string; Kind: number }[]) =>

@@ -1,5 +1,6 @@
 import { posix } from "node:path";
 import type { ContainerSettings } from "./container-settings.ts";
+import type { Streams } from "./streams.ts";
 import type { Attachment, Binding, Network, Placeholder, Traffic } from "./traffic/traffic.ts";
 
 export const PROJECT_LABEL = "com.docker.compose.project";
@@ -202,6 +203,7 @@ export interface Engine {
   events(project: string | undefined, signal: AbortSignal): Promise<AsyncIterable<EngineEvent>>;
   history(): Promise<EngineHistory>;
   exec(id: string, request: ExecRequest, signal?: AbortSignal): Promise<ExecResult>;
+  streams(): Promise<Streams>;
   /** How a container answers a GET. The request reaches nothing outside the container's project. */
   httpStatus(id: string, question: HttpQuestion): Promise<HttpAnswer>;
   /** A container that is gone counts as stopped. */

@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import type { Readable } from "node:stream";
+import type { Duplex, Readable } from "node:stream";
 import type { Dispatcher } from "undici";
 import call from "undici/lib/api/api-request.js";
 import Agent from "undici/lib/dispatcher/agent.js";
@@ -81,7 +81,21 @@ export class EngineSocket {
     // The reader may never start; an abort must not then be an unhandled error.
     body.on("error", () => undefined);
     if (statusCode < 300) return body;
+    if (request.absent?.includes(statusCode)) {
+      await body.dump().catch(() => undefined);
+      return (await import("node:stream")).Readable.from([]);
+    }
     throw refusal(statusCode, await readWhole(body).then(String, () => ""));
+  }
+
+  /** A connection that the engine joins to a command's input and output. */
+  async attach(path: string, request: Pick<EngineRequest, "query" | "json">): Promise<Duplex> {
+    const { upgrade } = await import("../http/upgrade.ts");
+    const { agent, ...options } = this.#optionsFor(this.#version, path, { ...request, method: "POST", newest: true });
+    const answer = upgrade(agent, { ...options, upgrade: "tcp" }, AbortSignal.timeout(TIMEOUT_MS));
+    const { statusCode, body, socket } = await answer.catch((error: unknown) => this.#unreachable(error));
+    if (socket) return socket;
+    throw refusal(statusCode, String(await readWhole(body)));
   }
 
   async close(): Promise<void> {
@@ -108,26 +122,35 @@ export class EngineSocket {
     request: EngineRequest,
     signal: AbortSignal,
   ): Promise<Dispatcher.ResponseData> {
-    const query = Object.entries(request.query ?? {}).map(
-      ([key, value]) => `${key}=${encodeURIComponent(typeof value === "object" ? JSON.stringify(value) : value)}`,
-    );
     try {
-      this.#connection ??= this.#connect();
-      const { agent, origin, basePath } = this.#connection;
-      const type = request.json ? "application/json" : request.tar && "application/x-tar";
-      return await call.call(agent, {
-        origin,
-        path: `${basePath}${request.newest ? "" : `/v${version}`}${path}${query.length > 0 ? `?${query.join("&")}` : ""}`,
-        method: request.method ?? "GET",
-        headers: { ...request.headers, ...(type && { "content-type": type }) },
-        body: request.json ? JSON.stringify(request.json) : (request.tar ?? null),
-        headersTimeout: request.timeoutMs ?? TIMEOUT_MS,
-        bodyTimeout: 0,
-        signal,
-      });
+      const { agent, ...options } = this.#optionsFor(version, path, request);
+      return await call.call(agent, { ...options, signal });
     } catch (error) {
       return this.#unreachable(error);
     }
+  }
+
+  #optionsFor(
+    version: string,
+    path: string,
+    request: EngineRequest,
+  ): Dispatcher.DispatchOptions & { agent: Dispatcher } {
+    const query = Object.entries(request.query ?? {}).map(
+      ([key, value]) => `${key}=${encodeURIComponent(typeof value === "object" ? JSON.stringify(value) : value)}`,
+    );
+    this.#connection ??= this.#connect();
+    const { agent, origin, basePath } = this.#connection;
+    const type = request.json ? "application/json" : request.tar && "application/x-tar";
+    return {
+      agent,
+      origin,
+      path: `${basePath}${request.newest ? "" : `/v${version}`}${path}${query.length > 0 ? `?${query.join("&")}` : ""}`,
+      method: request.method ?? "GET",
+      headers: { ...request.headers, ...(type && { "content-type": type }) },
+      body: request.json ? JSON.stringify(request.json) : (request.tar ?? null),
+      headersTimeout: request.timeoutMs ?? TIMEOUT_MS,
+      bodyTimeout: 0,
+    };
   }
 
   #connect(): EngineEndpoint & { agent: Dispatcher } {

@@ -1,3 +1,4 @@
+import type { Duplex } from "node:stream";
 import { attempt } from "../../core/attempt.ts";
 import { jsonSize } from "../../core/canonical-json.ts";
 import { capped, collect } from "../../core/chunks.ts";
@@ -24,7 +25,7 @@ export interface HttpRequest {
   readonly server: Server;
   readonly method: "GET" | "POST" | "PUT" | "PATCH" | "DELETE";
   readonly url: string;
-  /** With names in lower case. */
+  /** With names in lower case. With `upgrade` among them, a 101 gives a `socket`. */
   readonly headers?: Readonly<Record<string, string>> | undefined;
   readonly body?: string | Uint8Array | AsyncIterable<Uint8Array> | undefined;
   /** For the whole exchange, the reply's body included. */
@@ -43,6 +44,7 @@ export interface HttpResponse {
   /** Read it, or call `discard`. A body that breaks off fails like an unreachable server. */
   readonly body: AsyncIterable<Uint8Array>;
   discard(): void;
+  readonly socket?: Duplex | undefined;
 }
 
 /** Any status is an answer, and no redirect is followed. A request whose signal fires rejects with an `AbortError`. */

@@ -11,8 +11,10 @@ export function undiciHttp(env: NodeJS.ProcessEnv = process.env): Http {
     async send(request) {
       const url = checkedUrl(request.url, request.server);
       const proxies = proxiesFor(url, request.server, env);
-      const key = JSON.stringify([request.server.ca, proxies]);
-      const dispatcher = dispatchers.get(key) ?? createDispatcher(request.server.ca, proxies);
+      // A proxy drops `Upgrade` from a plain request, so that needs a tunnel too.
+      const tunnels = proxies !== undefined && request.headers?.upgrade !== undefined;
+      const key = JSON.stringify([request.server.ca, proxies, tunnels]);
+      const dispatcher = dispatchers.get(key) ?? createDispatcher(request.server.ca, proxies, tunnels);
       dispatchers.set(key, dispatcher);
       return send(await dispatcher, url, request);
     },
@@ -55,7 +57,11 @@ function through(address: string, setting: string, noProxy: string): Proxies {
 }
 
 // undici's own index would load fetch, WebSocket, caches and mocks as well, at every start.
-async function createDispatcher(ca: string | undefined, proxies: Proxies | undefined): Promise<Dispatcher> {
+async function createDispatcher(
+  ca: string | undefined,
+  proxies: Proxies | undefined,
+  proxyTunnel: boolean,
+): Promise<Dispatcher> {
   const connect = ca === undefined ? {} : { ca };
   if (!proxies) return new (await import("undici/lib/dispatcher/agent.js")).default({ connect });
   const [{ default: ProxyAgent }, { default: Pool }, { default: tunnel }] = await Promise.all([
@@ -66,7 +72,7 @@ async function createDispatcher(ca: string | undefined, proxies: Proxies | undef
   return new ProxyAgent({
     ...proxies,
     connect,
-    proxyTunnel: false,
+    proxyTunnel,
     clientFactory: (origin, options) => Object.assign(new Pool(origin, options), { connect: tunnel }),
   });
 }
@@ -78,12 +84,17 @@ async function send(dispatcher: Dispatcher, url: URL, request: HttpRequest): Pro
   const limit = deadline(request);
   const explain = (error: unknown): unknown =>
     signal?.aborted ? signal.reason : networkFailure(error, request, Date.now());
+  const { upgrade: protocol, ...own } = request.headers ?? {};
+  const target = { origin: url.origin, path: url.pathname + url.search, method: request.method, headers: own };
   try {
+    if (protocol) {
+      const { upgrade } = await import("./upgrade.ts");
+      const { statusCode, ...rest } = await upgrade(dispatcher, { ...target, upgrade: protocol }, limit.signal);
+      limit.clear();
+      return { ...rest, status: statusCode, discard: () => void rest.socket?.destroy() };
+    }
     const reply = call.call(dispatcher, {
-      origin: url.origin,
-      path: url.pathname + url.search,
-      method: request.method,
-      headers: { ...request.headers },
+      ...target,
       body: typeof body === "object" && !(body instanceof Uint8Array) ? Readable.from(body) : body,
       signal: limit.signal,
       headersTimeout: request.answerMs ?? 0,
@@ -120,6 +131,7 @@ function deadline({ timeoutMs, signal }: HttpRequest): { signal: AbortSignal; pa
   const stop = (): void => controller.abort(new Error(`no answer within ${Math.ceil(timeoutMs / 1000)} s`));
   const timer = setTimeout(stop, timeoutMs).unref();
   signal?.addEventListener("abort", stop);
+  passed.catch(() => undefined);
   return {
     signal: controller.signal,
     passed,

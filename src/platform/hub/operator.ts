@@ -10,6 +10,7 @@ import {
   type Input,
   pathOf,
 } from "../../protocol/routes/contract.ts";
+import type { Channel } from "../channel.ts";
 import {
   exchange,
   type Http,
@@ -34,6 +35,8 @@ export interface OperatorClient {
   readonly call: Client<Options>;
   /** For a reply that is too large to hold. */
   download<C extends Contract>(contract: C, input: Input<C> & { readonly timeoutMs: number }): Promise<HttpResponse>;
+  /** For a route that becomes a WebSocket. */
+  stream(contract: Contract, input: AnyInput & Pick<Options, "signal">): Promise<Channel>;
 }
 
 const TIMEOUT_MS = 120_000;
@@ -79,7 +82,15 @@ export function operatorClient(http: Http, server: Server, url: string, token: S
     if (response.status >= 300) throw refusalOf(await readReply(response, server), url);
     return response;
   }
-  return { url, call, download };
+  const stream: OperatorClient["stream"] = async (contract, { signal, ...input }) => {
+    refuseDots(input.params);
+    const request = { server, method: contract.method, url: urlAt(url, pathOf(contract, input)), signal };
+    return (await import("../http/websocket.ts")).dial(
+      (headers) => http.send({ ...request, headers: { ...headers, authorization }, timeoutMs: TIMEOUT_MS }),
+      async (response) => refusalOf(await readReply(response, server), url),
+    );
+  };
+  return { url, call, download, stream };
 }
 
 /** In a URL, an empty name, `.` or `..` would lead to another route. */

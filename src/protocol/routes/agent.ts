@@ -29,6 +29,8 @@ export const agentApi = {
         vault: z.object({ mount: z.string().optional() }).optional(),
         /** For an agent that supports `specs`. Any other gets `stacks`, `prefetch`, `lockstep` and `probe`. */
         specs: z.array(nodeSpecSchema).optional(),
+        /** The ids of the tasks that wait for the node. */
+        tasks: z.array(z.string()).optional(),
         stacks: z.array(directiveSchema).optional(),
         prefetch: z.array(directiveSchema).optional(),
         lockstep: z.array(seatSchema).optional(),

@@ -35,6 +35,8 @@ export interface Contract {
   /** Media types, for a body or a reply that is not JSON. */
   readonly consumes?: string;
   readonly produces?: string;
+  /** The request becomes a WebSocket. */
+  readonly stream?: true;
 }
 
 /** The contracts of one subject, by name. */

@@ -39,7 +39,7 @@ export const rolloutApi = {
     method: "POST",
     path: "/v1/rollouts/:id/pause",
     summary: "Hold a rollout where it is",
-    access: { role: "deployer" },
+    access: { role: "operator" },
     reply: rolloutStatusSchema,
   },
   resume: {
@@ -53,7 +53,7 @@ export const rolloutApi = {
     method: "POST",
     path: "/v1/rollouts/:id/abort",
     summary: "Stop a rollout and take its nodes back",
-    access: { role: "deployer" },
+    access: { role: "operator" },
     reply: rolloutStatusSchema,
   },
 } as const satisfies Api;

@@ -49,7 +49,7 @@ export const stackApi = {
     method: "POST",
     path: "/v1/envs/:env/stacks/:stack/rollback",
     summary: "Return nodes to an earlier release",
-    access: { role: "deployer" },
+    access: { role: "operator" },
     body: rollbackSchema,
     reply: changeResultSchema,
   },

@@ -7,6 +7,7 @@ import { STACK_NAME } from "../../../core/names.ts";
 import type { Supervisor } from "../../../platform/systemd.ts";
 import { PlacementKeeper } from "../../gates/placement/keeper.ts";
 import type { Node } from "../../stack/node.ts";
+import { TakenTasks } from "../../tasks/taken.ts";
 import { type Agent, wrapUp } from "../agent.ts";
 import { Loop } from "../loop.ts";
 import { logFailure, logResult } from "../narrate.ts";
@@ -25,6 +26,7 @@ export class Daemon {
   readonly #loop: Loop;
   readonly #placement: PlacementKeeper;
   readonly #stop = new AbortController();
+  readonly #tasks = new TakenTasks({ signal: this.#stop.signal, onChange: (stack) => void this.#onEvent(stack) });
   #agent: Agent;
   /** Ends the long poll or the pause that the loop is in. */
   #nudge = new AbortController();
@@ -62,6 +64,7 @@ export class Daemon {
       },
       onChange: () => this.#onChange(),
       signal: this.#stop.signal,
+      tasks: this.#tasks,
     });
   }
 
@@ -98,7 +101,7 @@ export class Daemon {
       while (!signal.aborted) await this.#round();
     } finally {
       this.stop();
-      await Promise.all([this.#loop.stop(), ...helpers]);
+      await Promise.all([this.#loop.stop(), this.#tasks.idle(), ...helpers]);
       await this.#agent.memory.save();
     }
   }

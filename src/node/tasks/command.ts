@@ -1,0 +1,165 @@
+// `exec` and `run`: a command in a service's container, or in a new one like it, joined to the caller's channel.
+import { randomBytes } from "node:crypto";
+import { Failure } from "../../core/failure.ts";
+import { type Channel, onAbort } from "../../platform/channel.ts";
+import { requireFinished } from "../../platform/compose/compose.ts";
+import { PROJECT_LABEL, SERVICE_LABEL } from "../../platform/engine/engine.ts";
+import type { Attached } from "../../platform/engine/streams.ts";
+import { inputSchema, readMessage, STREAM, type Start, type TaskOf } from "../../protocol/tasks.ts";
+import { LOCK_WAIT_MS, releasedFailure } from "../stack/by-hand.ts";
+import { guardStart } from "../stack/data/guards/data.ts";
+import { membersOf } from "../stack/health/examine.ts";
+import { stackContainers } from "../stack/health/unlabelled.ts";
+import { type ComposeModel, mapValues, scaledTo } from "../stack/prepare/render/compose-model.ts";
+import { composeText, readModel } from "../stack/prepare/stage/model-file.ts";
+import { type LockedStack, type Stack, viewStack, withStack } from "../stack/stack.ts";
+import { releasePaths } from "../stack/state/paths.ts";
+import { type Release, readRelease, releaseDir } from "../stack/state/release-record.ts";
+import { runCompose } from "../stack/steps/run-compose.ts";
+import { readyToStart } from "../stack/steps/start.ts";
+import { composeFiles } from "../stack/steps/start-file.ts";
+import type { Serving } from "./serve.ts";
+
+/** The service under whose name Compose makes the pattern for a new container. */
+const PATTERN = "tugd-run";
+const CREATE_TIMEOUT_MS = 120_000;
+
+export async function runCommand(
+  serving: Serving,
+  task: TaskOf<"exec" | "run">,
+  caller: Omit<Start, "task">,
+): Promise<{ exit_code: number }> {
+  const { node, channel, signal } = serving;
+  const attached = await (task.kind === "exec"
+    ? execIn(await viewStack(node, task.stack), task, caller, signal)
+    : withStack(node, task.stack, { waitMs: LOCK_WAIT_MS, signal }, (stack) => runNew(stack, task, caller, signal)));
+  let ended: Promise<void> | undefined;
+  const end = (): Promise<void> => (ended ??= attached.end().catch(() => undefined));
+  const stopListening = onAbort(signal, end);
+  void passInput(channel, attached, task.terminal !== undefined);
+  try {
+    try {
+      for await (const { stream, data } of attached.output)
+        await channel.send(Buffer.concat([Buffer.of(STREAM[stream]), data]));
+    } catch (error) {
+      // A command that ends with input unread may reset the stream. The engine then still knows how it ended.
+      node.log.debug(`A command's stream broke: ${error}`);
+    }
+    signal.throwIfAborted();
+    return { exit_code: (await attached.exitCode()) & 0xff };
+  } finally {
+    stopListening();
+    await end();
+  }
+}
+
+async function passInput(channel: Channel, { input, resize }: Attached, hasTerminal: boolean): Promise<void> {
+  for (let frame = await channel.receive(); frame !== undefined; frame = await channel.receive()) {
+    const message = readMessage(inputSchema, frame);
+    if (message?.type === "resize") await resize(message);
+    else if (!input.writable) continue;
+    // The engine would stop sending a terminal's output too.
+    else if (message?.type === "eof") hasTerminal ? input.write("\x04") : input.end();
+    else if (typeof frame !== "string") await new Promise((resolve) => input.write(frame.subarray(1), resolve));
+  }
+}
+
+/** The hub has judged by what the node last told it, and a deploy may have come since. */
+async function admit(stack: Stack, { privileged }: Omit<Start, "task">): Promise<Release> {
+  const { node, name, paths, journal } = stack;
+  const { current, intent, released } = journal;
+  if (released) throw releasedFailure(name);
+  if (!current)
+    throw new Failure("CONFLICT", `No release of ${name} is on this node.`, { remedy: "Deploy one first." });
+  const ids = [current.release, ...(intent?.kind === "deploy" ? [intent.release] : [])];
+  const releases = await Promise.all(ids.map((id) => readRelease(node.disk, paths, id)));
+  if (!privileged && releases.some(({ manifest }) => manifest.allow_privileged)) {
+    throw new Failure("FORBIDDEN", `${name} has \`allow_privileged\`, so this token may run no command in it.`, {
+      remedy: "Use a token that was made with `tugd token create --privileged`.",
+    });
+  }
+  return releases[0] as Release;
+}
+
+function requireService({ name }: Stack, { services }: Release, service: string): void {
+  if (Object.hasOwn(services, service)) return;
+  throw new Failure("USAGE", `${name} has no service ${service}.`, {
+    remedy: `It has: ${Object.keys(services).join(", ")}.`,
+  });
+}
+
+async function execIn(
+  stack: Stack,
+  task: TaskOf<"exec">,
+  caller: Omit<Start, "task">,
+  signal: AbortSignal,
+): Promise<Attached> {
+  const { node, name, log } = stack;
+  const { service, index = 1 } = task;
+  const running = membersOf(await stackContainers(stack), service)
+    .filter(({ state }) => state === "running")
+    .sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
+  // Read again, so that it is no older than the containers.
+  const release = await admit(await viewStack(node, name), caller);
+  const container = running[index - 1];
+  if (!container) {
+    requireService(stack, release, service);
+    if (running.length > 0) throw new Failure("USAGE", `Only ${running.length} of ${service}'s containers run.`);
+    throw new Failure("CONTAINER_STOPPED", `No container of ${service} runs.`, {
+      remedy: `\`tugd logs ${name}\` may tell why, and \`tugd run\` starts a new one for a command.`,
+    });
+  }
+  signal.throwIfAborted();
+  log.info(`${caller.actor} runs a command in ${container.name}.`);
+  return (await node.engine.streams()).exec(container.id, task);
+}
+
+/** Holds the lock and the reservation until the container has started, and not while its command runs. */
+async function runNew(
+  stack: LockedStack,
+  task: TaskOf<"run">,
+  caller: Omit<Start, "task">,
+  signal: AbortSignal,
+): Promise<Attached> {
+  const { node, name, log, lock } = stack;
+  const { service } = task;
+  const release = await admit(stack, caller);
+  requireService(stack, release, service);
+  return node.admission.admit(name, "resume", async (admitted) => {
+    await guardStart(stack, release, [service]);
+    await readyToStart(stack, { release, admitted, signal, services: [service] });
+    const stored: ComposeModel = JSON.parse(composeText(await readModel(stack, release.id)));
+    const input = JSON.stringify(
+      withPattern(
+        JSON.parse(String(await node.disk.read(releasePaths(releaseDir(stack.paths, release.id)).compose))),
+        stored,
+        service,
+      ),
+    );
+    const flags = ["--no-start", "--no-build", "--pull", "never", "--no-deps"];
+    const args = [...composeFiles(stack, undefined), "up", ...flags, "--", PATTERN];
+    const made = await runCompose(stack, { args, input, timeoutMs: CREATE_TIMEOUT_MS, lock });
+    const pattern = (await node.engine.containers(name)).find((container) => container.service === PATTERN);
+    if (!made.ok || !pattern || signal.aborted) {
+      if (pattern) await node.engine.removeContainer(pattern.id);
+      signal.throwIfAborted();
+      requireFinished(made, "made the container");
+      throw new Failure("START_FAILED", `Compose could not make the container: ${made.reason}.`);
+    }
+    const as = {
+      name: `${name}-${service}-run-${randomBytes(6).toString("hex")}`,
+      labels: { [PROJECT_LABEL]: name, [SERVICE_LABEL]: service, "com.docker.compose.oneoff": "True" },
+    };
+    log.info(`${caller.actor} runs a command in a new container of ${service}.`);
+    return (await node.engine.streams()).runInPlaceOf(pattern.id, as, task);
+  });
+}
+
+/** Adds the service once more, less all that would lead a client to it or clash with the one that runs. */
+function withPattern(start: ComposeModel, stored: ComposeModel, service: string): ComposeModel {
+  const { container_name, ports, labels, mac_address, profiles, pre_start, ...kept } = start.services[service] ?? {};
+  // In the start file, anonymous volumes are the running container's.
+  const { volumes = [] } = stored.services[service] ?? {};
+  const networks = kept.networks && { networks: mapValues(kept.networks, () => ({})) };
+  return { ...start, services: { ...start.services, [PATTERN]: scaledTo({ ...kept, ...networks, volumes }, 1) } };
+}

@@ -1,0 +1,43 @@
+// The tasks that an agent has taken. All the rest of this folder is loaded with the first.
+import { toFailure } from "../../core/failure.ts";
+import type { Agent } from "../agent/agent.ts";
+
+export interface TakenOptions {
+  /** Ends every task. */
+  readonly signal: AbortSignal;
+  /** A task may have changed this stack. */
+  onChange(stack: string): void;
+}
+
+export class TakenTasks {
+  readonly #options: TakenOptions;
+  readonly #running = new Map<string, Promise<void>>();
+  /** How many have come so far. */
+  count = 0;
+
+  constructor(options: TakenOptions) {
+    this.#options = options;
+  }
+
+  get isBusy(): boolean {
+    return this.#running.size > 0;
+  }
+
+  /** A reply names a task until the hub has given it out, and the hub gives it out once. So asking again is safe. */
+  take(agent: Agent, ids: readonly string[] = []): void {
+    const { signal, onChange } = this.#options;
+    for (const id of ids) {
+      if (this.#running.has(id) || signal.aborted) continue;
+      const others = this.#running.size;
+      const served = import("./serve.ts")
+        .then(({ takeFromHub }) => takeFromHub(agent, id, { signal, others, onChange, onStart: () => this.count++ }))
+        .catch((error: unknown) => agent.node.log.warn(`A task could not be taken. ${toFailure(error)}`))
+        .finally(() => this.#running.delete(id));
+      this.#running.set(id, served);
+    }
+  }
+
+  async idle(): Promise<void> {
+    while (this.isBusy) await Promise.all(this.#running.values());
+  }
+}

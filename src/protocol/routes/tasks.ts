@@ -1,0 +1,73 @@
+import { z } from "zod";
+import { idSchema } from "../checkin.ts";
+import type { Task } from "../tasks.ts";
+import type { Contract } from "./contract.ts";
+
+// Each of these becomes a WebSocket. ../tasks.ts has its messages.
+
+const stream = { method: "GET", stream: true, query: z.object({ node: idSchema }) } as const;
+
+export const taskApi = {
+  status: {
+    ...stream,
+    path: "/v1/envs/:env/tasks/status",
+    summary: "A node's stacks, as it sees them now",
+    access: { role: "viewer" },
+  },
+  top: {
+    ...stream,
+    path: "/v1/envs/:env/tasks/top",
+    summary: "What a node and its containers use now",
+    access: { role: "viewer" },
+  },
+  doctor: {
+    ...stream,
+    path: "/v1/envs/:env/tasks/doctor",
+    summary: "Have a node check all that it needs",
+    access: { role: "operator", reach: "env" },
+  },
+  logs: {
+    ...stream,
+    path: "/v1/envs/:env/stacks/:stack/tasks/logs",
+    summary: "Read or follow a stack's logs on a node",
+    access: { role: "operator" },
+  },
+  restart: {
+    ...stream,
+    path: "/v1/envs/:env/stacks/:stack/tasks/restart",
+    summary: "Restart a stack's services on a node",
+    access: { role: "operator" },
+  },
+  pause: {
+    ...stream,
+    path: "/v1/envs/:env/stacks/:stack/tasks/pause",
+    summary: "Keep a node's hands off a stack; stopping it too needs a deployer",
+    access: { role: "operator" },
+  },
+  resume: {
+    ...stream,
+    path: "/v1/envs/:env/stacks/:stack/tasks/resume",
+    summary: "End a pause",
+    access: { role: "operator" },
+  },
+  exec: {
+    ...stream,
+    path: "/v1/envs/:env/stacks/:stack/tasks/exec",
+    summary: "Run a command in a service's container",
+    access: { role: "deployer" },
+  },
+  run: {
+    ...stream,
+    path: "/v1/envs/:env/stacks/:stack/tasks/run",
+    summary: "Run a command in a new container of a service",
+    access: { role: "deployer" },
+  },
+} as const satisfies Record<Task["kind"], Contract>;
+
+export const takeTask = {
+  method: "GET",
+  stream: true,
+  path: "/v1/agent/tasks/:id",
+  summary: "Take a task that a check-in's reply has named",
+  access: { node: true },
+} as const satisfies Contract;
