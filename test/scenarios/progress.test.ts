@@ -1,4 +1,5 @@
 import { expect } from "vitest";
+import { describeNode } from "../../src/cli/operator/node.ts";
 import { healthcheck, type Story, scenario, script, server } from "../sim/scenario/index.ts";
 
 const version = (name: string, extra = {}) => ({
@@ -192,6 +193,9 @@ for (const mode of ["daemon", "timer"] as const) {
     node.crash("web");
     await pass();
     expect(await causes()).toEqual([lines]);
+    const shown = describeNode(await hub.call("GET", "/v1/nodes/a"));
+    expect(shown).toMatch(/^shop is running now: \w+, unhealthy\. .*\n.*\n {2}\| out of handles\n/);
+    expect(shown).not.toContain("[object");
     expect(await hub.view()).toMatchObject({ running: { health: "unhealthy" }, attempt: { state: "succeeded" } });
     expect((await hub.call("GET", "stacks/shop/history")).changes).toMatchObject([{ succeeded: 1, failed: 0 }]);
     expect((await hub.events()).map(({ kind }) => kind)).not.toContain("stack.failed");

@@ -21,7 +21,7 @@ export function define(command: Command): void {
     .description("Show what fails on a node and why, then its facts, containers and logs")
     .action(async (nodeId: string, flags: OperatorFlags) => {
       const detail = await withHub(flags, (hub) => hub.call(fleetApi.showNode, { params: { node: nodeId } }));
-      print(flags, detail, describe(detail));
+      print(flags, detail, describeNode(detail));
     });
   operatorCommand(command.command("label <node> [K=V...]"), "tugd node label web1 tier=canary --unset role")
     .description("Set or remove a node's labels")
@@ -81,14 +81,16 @@ async function label(
   print(flags, { node_id, labels }, `${node_id}: ${pairsCell(labels)}`);
 }
 
-function describe({ now, node, stacks, reports }: NodeDetail): string {
+export function describeNode({ now, node, stacks, reports }: NodeDetail): string {
+  const { usage: figures, ...host } = node.host;
   const facts = {
     env: node.env_id,
     state: node.state,
     seen: age(now, node.seen_at),
     labels: pairsCell(node.labels),
     agent: node.agent_version,
-    ...node.host,
+    ...host,
+    ...(typeof figures === "object" && figures),
   };
   const factRows = Object.entries(facts).flatMap(([name, value]) => (value === null ? [] : [[name, String(value)]]));
   const containers = stacks.flatMap(({ stack, containers }) =>
