@@ -13,6 +13,7 @@ const ROWS = {
   start: [...HOST, "nomad"],
   swap: ["engine", "engine-20.10", "engine-26", "engine-28", "compose", "network", "proxies"],
   tick: HOST,
+  tasks: HOST,
   hub: [],
   "hub-postgres": ["postgres"],
   reservation: [],

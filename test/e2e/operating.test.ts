@@ -1,11 +1,12 @@
 import { createHash, randomBytes } from "node:crypto";
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { shellQuoted } from "../../src/core/shell.ts";
 import { isolatedEnv, tugdArgv } from "../lab/cli.ts";
 import { describeWith, type Host, type Hub, image, startHost, startHub, tempDir, until } from "../lab/index.ts";
 import { run } from "../lab/process.mjs";
+import { startReceiver } from "../platform/notify/receivers.ts";
 
 const SECRET = "correct-horse-battery-9";
 const ENV = ["--env", "default"];
@@ -54,7 +55,10 @@ describeWith(["engine"], "operating a fleet from a laptop", () => {
   });
   afterAll(() => Promise.all([hub?.stop(), host?.stop()]));
 
-  test("an incident is read, looked into, restarted and rolled back by an operator", async () => {
+  test("an incident is told of, read, looked into, restarted and rolled back by an operator", async () => {
+    const receiver = await startReceiver();
+    onTestFinished(receiver.close);
+    await hub.ok(["notify", "add", "ops", receiver.url]);
     const { token } = await hub.ok(["token", "create", "oncall", "--role", "operator"]);
     const asOncall = { env: { TUGD_TOKEN: token } };
     const follower = hub.spawnTugd(["logs", "shop", ...ENV, "--follow"], asOncall);
@@ -63,7 +67,8 @@ describeWith(["engine"], "operating a fleet from a laptop", () => {
 
     expect((await tugd(...inShop("exec", "web", "touch", "/sick"))).exitCode).toBe(0);
     const stateNow = async () => (await hub.ok(["status", ...ENV], asOncall)).nodes[0].stacks[0].state;
-    await until(async () => (await stateNow()) === "unhealthy", { intervalMs: 500 });
+    await until(() => receiver.items().some(({ kind }) => kind === "stack.unhealthy"));
+    expect(await stateNow()).toBe("unhealthy");
 
     const { lines } = await hub.ok(["logs", "shop", ...ENV, "--since", "1h"], asOncall);
     expect(lines.filter(({ service }) => service).map(({ node_id, text }) => `${node_id} ${text}`)).toEqual([

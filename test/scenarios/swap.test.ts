@@ -349,3 +349,32 @@ for (const fault of ["kill -9", "an engine restart"]) {
     { ...alone, tags: ["slow"] },
   );
 }
+
+scenario(
+  "a restart goes by a swap too, and restarts a service without clients as it is",
+  async (story) => {
+    const { node, wait } = story;
+    await node.apply(site({ web: web("1"), proxy, worker: script("sleep infinity") }));
+    await wait("1m");
+    const starts = async () => {
+      const read = async ({ engine }) => Promise.all((await engine.containers()).map(({ id }) => engine.inspect(id)));
+      return Object.fromEntries((await node.run(read)).map(({ service, startedAtMs }) => [service, startedAtMs]));
+    };
+    const before = await starts();
+    const clients = watchClients(story);
+
+    expect(await node.restart("web")).toMatchObject({ result: "applied", detail: "Restarted web." });
+
+    expect(clients()).toEqual(everywhere("1"));
+    expect(await starts()).toEqual({ ...before, web: expect.toSatisfy((at) => at > before.web) });
+    expectNothingLeft(story);
+
+    for (let times = 0; times < 4; times++) expect(await node.restart()).toMatchObject({ result: "applied" });
+
+    expect((await starts()).worker).toBeGreaterThan(before.worker);
+    // So many restarts are no crash loop.
+    expect(await node.tick()).toMatchObject({ result: "applied" });
+    expectNothingLeft(story);
+  },
+  alone,
+);

@@ -13,11 +13,10 @@ import { stackContainers } from "../stack/health/unlabelled.ts";
 import { type ComposeModel, mapValues, scaledTo } from "../stack/prepare/render/compose-model.ts";
 import { composeText, readModel } from "../stack/prepare/stage/model-file.ts";
 import { type LockedStack, type Stack, viewStack, withStack } from "../stack/stack.ts";
-import { releasePaths } from "../stack/state/paths.ts";
-import { type Release, readRelease, releaseDir } from "../stack/state/release-record.ts";
+import { type Release, readRelease } from "../stack/state/release-record.ts";
 import { runCompose } from "../stack/steps/run-compose.ts";
 import { readyToStart } from "../stack/steps/start.ts";
-import { composeFiles } from "../stack/steps/start-file.ts";
+import { composeFiles, readStartFile } from "../stack/steps/start-file.ts";
 import type { Serving } from "./serve.ts";
 
 /** The service under whose name Compose makes the pattern for a new container. */
@@ -129,13 +128,7 @@ async function runNew(
     await guardStart(stack, release, [service]);
     await readyToStart(stack, { release, admitted, signal, services: [service] });
     const stored: ComposeModel = JSON.parse(composeText(await readModel(stack, release.id)));
-    const input = JSON.stringify(
-      withPattern(
-        JSON.parse(String(await node.disk.read(releasePaths(releaseDir(stack.paths, release.id)).compose))),
-        stored,
-        service,
-      ),
-    );
+    const input = JSON.stringify(withPattern(await readStartFile(stack, release), stored, service));
     const flags = ["--no-start", "--no-build", "--pull", "never", "--no-deps"];
     const args = [...composeFiles(stack, undefined), "up", ...flags, "--", PATTERN];
     const made = await runCompose(stack, { args, input, timeoutMs: CREATE_TIMEOUT_MS, lock });

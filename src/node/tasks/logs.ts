@@ -11,6 +11,7 @@ import { type LogLine, logTimeOf, type TaskOf, tell } from "../../protocol/tasks
 import { stackContainers } from "../stack/health/unlabelled.ts";
 import { learnSecrets, type Stack, stackOf, viewStack } from "../stack/stack.ts";
 import { readStackLog } from "../stack/state/stack-log.ts";
+import { SPARE_LABEL, sideProject } from "../stack/swap/places.ts";
 import type { Serving } from "./serve.ts";
 
 const LOOK_AGAIN_MS = 1000;
@@ -65,7 +66,16 @@ function isWanted({ service }: TaskOf<"logs">, container: Container): boolean {
 
 /** A container's secrets are on disk before it exists, so they are learnt after it is seen and before it is read. */
 async function containersOf(stack: Stack): Promise<Container[]> {
-  const containers = (await stackContainers(stack)).filter(({ oneOff }) => !oneOff);
+  const [own, side] = await Promise.all([
+    stackContainers(stack),
+    stack.node.engine.containers(sideProject(stack.name)),
+  ]);
+  // During a swap the spare answers the requests, and it is where a bad release fails.
+  const spares = side.flatMap((spare) => {
+    const service = spare.labels[SPARE_LABEL];
+    return service ? { ...spare, service } : [];
+  });
+  const containers = [...own.filter(({ oneOff }) => !oneOff), ...spares];
   await learnSecrets(stack);
   return containers;
 }
@@ -84,8 +94,8 @@ async function follow(reading: Reading, known: readonly Container[]): Promise<vo
 
   // A container that fails at once may be gone again before the next look.
   const listen = async (): Promise<void> => {
-    for await (const { action, containerId } of await engine.events(stack.name, signal)) {
-      if (action !== "start") continue;
+    for await (const { action, project, containerId } of await engine.events(undefined, signal)) {
+      if (action !== "start" || ![stack.name, sideProject(stack.name)].includes(project)) continue;
       spent.delete(containerId);
       nap.abort();
     }

@@ -7,7 +7,7 @@ import { logFailure, logResult } from "../../../src/node/agent/narrate.ts";
 import { exitOf, tick } from "../../../src/node/agent/tick.ts";
 import { fileSecrets } from "../../../src/node/credentials/local-secrets.ts";
 import { admissionOf } from "../../../src/node/gates/placement/admission.ts";
-import { applyStack, pauseStack, removeStack, resumeStack } from "../../../src/node/stack/by-hand.ts";
+import { applyStack, pauseStack, removeStack, restartStack, resumeStack } from "../../../src/node/stack/by-hand.ts";
 import type { Node } from "../../../src/node/stack/node.ts";
 import type { StackResult } from "../../../src/node/stack/result.ts";
 import { stackPaths } from "../../../src/node/stack/state/paths.ts";
@@ -112,6 +112,10 @@ export class StoryNode extends Computer {
 
   pause({ stop = false, stack = STACK } = {}) {
     return this.run((node, signal) => pauseStack(node, stack, stop, signal).then(withCode));
+  }
+
+  restart(service?: string, stack = STACK) {
+    return this.run((node, signal) => restartStack(node, stack, service, { signal, stopping: signal }).then(withCode));
   }
 
   resume(stack = STACK) {

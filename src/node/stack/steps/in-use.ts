@@ -28,6 +28,16 @@ export async function replaceInUse(
   return { containers: await inspectStack(stack), rest: left };
 }
 
+/** The same for a restart of `starting.services`. Gives those that are yet to be restarted. */
+export async function restartInUse(
+  stack: LockedStack,
+  starting: Starting & { readonly services: readonly string[] },
+  before: readonly Observed[],
+): Promise<readonly string[]> {
+  if (!hasSwaps(stack.journal) && !before.some(hasAddress)) return starting.services;
+  return (await import("../swap/steps.ts")).restartServing(stack, starting, starting.services, before);
+}
+
 /** `compose up`, after which no container is left remembering an address that a service has lost. */
 export async function upInPlace(stack: LockedStack, starting: Starting, request: UpRequest): Promise<void> {
   const { services, before } = request;

@@ -7,7 +7,8 @@ import { awaitVerdict, inspectStack, restartCounts } from "../health/watch.ts";
 import { failedResult, type StepResult } from "../result.ts";
 import type { LockedStack } from "../stack.ts";
 import { type Release, readRelease } from "../state/release-record.ts";
-import { composeUp, unhealthy } from "./compose-up.ts";
+import { unhealthy } from "./compose-up.ts";
+import { restartInUse, upInPlace } from "./in-use.ts";
 import { finishedOf, readyToStart } from "./start.ts";
 import { stopForNow } from "./stopped.ts";
 
@@ -30,7 +31,7 @@ export async function restartServices(
     const expected = { release, finished, restartsBefore: restartCounts(found) };
     log.info(`Restarting ${services.join(", ")}.`);
     try {
-      const rest = services;
+      const rest = await restartInUse(stack, starting, found);
       const members = (await inspectStack(stack)).filter(({ service, oneOff }) => !oneOff && rest.includes(service));
       for (const member of members) {
         if (isForeign(journal, member.id)) await node.engine.control(member.id, "restart");
@@ -39,7 +40,7 @@ export async function restartServices(
       const stopped = rest.filter((service) => !membersOf(members, service).some(({ id }) => isForeign(journal, id)));
       if (stopped.length > 0) {
         const before = await inspectStack(stack);
-        await composeUp(stack, { expected, services: stopped, mode: "add", before, signal });
+        await upInPlace(stack, starting, { expected, services: stopped, mode: "add", before, signal });
       }
     } catch (error) {
       if (!isFailure(error, "UNHEALTHY", "START_FAILED")) throw error;

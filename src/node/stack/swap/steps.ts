@@ -6,6 +6,7 @@ import type { ContainerDetails } from "../../../platform/engine/engine.ts";
 import { dataMountsOf } from "../data/mounts.ts";
 import { isGood, membersOf } from "../health/examine.ts";
 import { type Observed, runOf } from "../health/runs.ts";
+import { isForeign } from "../health/unlabelled.ts";
 import { awaitVerdict, restartCounts } from "../health/watch.ts";
 import { hostsOf } from "../prepare/render/compose-model.ts";
 import { writableMounts } from "../prepare/stage/draft.ts";
@@ -97,6 +98,32 @@ export function replaceServing(
       stack.log.warn(`${error.message} Compose replaces the rest.`);
       return services;
     }
+  });
+}
+
+/** Restarts those of `services` that have clients, each behind a spare where it can. Gives the others. */
+export function restartServing(
+  stack: LockedStack,
+  starting: Starting,
+  services: readonly string[],
+  before: readonly Observed[],
+): Promise<readonly string[]> {
+  return withWork(stack, starting, before, async (work) => {
+    await endAll(work);
+    const running = before.filter(({ state, id }) => state === "running" && !isForeign(stack.journal, id));
+    const changes: Change[] = [];
+    for (const service of appliedRelease(stack.journal) ? services : []) {
+      const [member] = membersOf(running, service);
+      if (member && (await mayHaveClients(work, member)))
+        changes.push({ service, how: "restart", ids: membersOf(before, service).map(({ id }) => id) });
+    }
+    const all = [...new Set(running.map(({ service }) => service))];
+    const turns = { services: all, due: new Set<string>(), earlier: running.map(runOf) };
+    await replaceInTurn(work, changes, turns).catch(async (error: unknown) => {
+      if (isFailure(error, "UNHEALTHY", "START_FAILED")) await endAll(work);
+      throw error;
+    });
+    return services.filter((service) => !changes.some((change) => change.service === service));
   });
 }
 
