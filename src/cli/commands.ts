@@ -52,9 +52,12 @@ const running: Record<string, CommandEntry> = {
 
 const stackOrders = () => import("./operator/stack-orders.ts");
 
+const logins = () => import("./login/login.ts");
+
 const operator: Record<string, CommandEntry> = {
-  env: { summary: "Create and list environments", load: () => import("./operator/env.ts") },
-  node: { summary: "Add, list and revoke nodes", load: () => import("./operator/node.ts") },
+  login: { summary: "Save a hub's address, its CA and your token", load: async () => (await logins()).login },
+  env: { summary: "Create, list and remove environments", load: () => import("./operator/env.ts") },
+  node: { summary: "Add, list and retire nodes", load: () => import("./operator/node.ts") },
   token: { summary: "Make and revoke operators' tokens", load: () => import("./operator/token.ts") },
   var: { summary: "Set the values of bundles' vars", load: () => import("./operator/var.ts") },
   publish: { summary: "Have nodes run a stack's folder", load: () => import("./operator/publish.ts") },
@@ -65,6 +68,7 @@ const operator: Record<string, CommandEntry> = {
   freeze: { summary: "Block changes to a stack", load: async () => (await stackOrders()).freeze },
   unfreeze: { summary: "Allow changes to a stack again", load: async () => (await stackOrders()).unfreeze },
   fleet: { summary: "Show what runs where, trouble first", load: () => import("./operator/fleet.ts") },
+  stack: { summary: "List the stacks", load: () => import("./operator/stack.ts") },
   history: { summary: "Show who changed a stack, and how it went", load: () => import("./operator/history.ts") },
   events: { summary: "Show the event log", load: () => import("./operator/events.ts") },
   notify: { summary: "Be told of trouble, by chat, mail or webhook", load: () => import("./operator/notify.ts") },
@@ -78,6 +82,9 @@ const operator: Record<string, CommandEntry> = {
 };
 
 const own: Record<string, CommandEntry> = {
+  whoami: { summary: "Show which hub and token commands use", load: async () => (await logins()).whoami },
+  context: { summary: "List your logins, and choose one", load: async () => (await logins()).context },
+  logout: { summary: "Forget a login", load: async () => (await logins()).logout },
   completion: {
     summary: "Print the completions for bash, zsh or fish",
     load: async () => (await import("./about.ts")).completion,
@@ -102,6 +109,7 @@ export const OTHER_NAMES: ReadonlyMap<string, string> = new Map([
   ["deploy", "publish"],
   ["push", "publish"],
   ["ps", "fleet"],
+  ["stacks", "stack list"],
   ["stop", "down"],
   ["start", "up"],
 ]);

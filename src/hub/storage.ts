@@ -15,7 +15,7 @@ const LOOK_MS = 5000;
  * preview stores nothing.
  */
 const MAY_USE_RESERVE =
-  /\/(down|revoke|fence|rollback|freeze|abort|pause|recover|accept|rotate|preview|bundles\/:sha)$/;
+  /\/(down|revoke|retire|fence|rollback|freeze|abort|pause|recover|accept|rotate|preview|bundles\/:sha)$/;
 
 const rotate = route(hubApi.rotateKey, ({ hub, actor }) => rotateMasterKey(hub, keyPlaceOf(hub), actor));
 

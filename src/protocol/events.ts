@@ -48,6 +48,7 @@ export const EVENT_KINDS = {
   "rollout.reverted": "info",
 
   "env.added": "info",
+  "env.removed": "warn",
   "node.added": "info",
   "node.labelled": "info",
   "node.revoked": "warn",
@@ -75,6 +76,7 @@ export const EVENT_KINDS = {
   "secret.undeleted": "info",
   "secret.rolled_back": "info",
   "token.created": "info",
+  "token.claimed": "info",
   "token.revoked": "info",
   "token.expiring": "warn",
   "token.retired": "info",

@@ -91,6 +91,21 @@ export const fleetSchema = z.object({
 });
 export type Fleet = z.output<typeof fleetSchema>;
 
+const stackSummarySchema = z.object({
+  env_id: z.string(),
+  stack: z.string(),
+  /** False for one that was only ever started on its nodes. */
+  published: z.boolean(),
+  frozen: z.boolean(),
+  /** The one that is under way. */
+  rollout_id: z.string().nullable(),
+  /** How many nodes have it in each state, the most troubling first. Also `offline` and `unmanaged`. */
+  states: z.record(z.string(), z.number()),
+  running_shas: z.array(z.string()),
+});
+export type StackSummary = z.output<typeof stackSummarySchema>;
+export const stackListSchema = z.object({ stacks: z.array(stackSummarySchema) });
+
 export const nodeDetailSchema = z.object({
   now: z.number(),
   node: nodeSchema,
@@ -214,4 +229,9 @@ const tokenSchema = z.object({
 });
 export type TokenView = z.output<typeof tokenSchema>;
 export const tokenListSchema = z.object({ now: z.number(), tokens: z.array(tokenSchema) });
-export const createdTokenSchema = z.object({ name: z.string(), token: z.string() });
+export const createdTokenSchema = z.object({
+  name: z.string(),
+  token: z.string(),
+  /** The line to paste on another machine. */
+  login: z.string().optional(),
+});

@@ -29,28 +29,54 @@ export const joinSchema = z.object({
 });
 export type Join = z.infer<typeof joinSchema>;
 
-const VERSION = 1;
-const MAX_BYTES = 256 * 1024;
-const GET_ANOTHER = "Paste the whole of what `tugd node add` printed, or run it again for a new one.";
-
-/** `tugd1.<base64url of JSON>.<checksum>`: one word that no shell, YAML file or chat window alters. */
-export function encodeJoin(join: Join): string {
-  const payload = Buffer.from(JSON.stringify(join)).toString("base64url");
-  return `tugd${VERSION}.${payload}.${checksum(payload)}`;
+/** A kind of word that people paste. */
+export interface Pasted<T> {
+  readonly prefix: string;
+  readonly name: string;
+  readonly schema: z.ZodType<T>;
+  readonly remedy: string;
 }
 
-/** Reads a join string as it was pasted: wrapped, quoted or padded. No error quotes it, for it holds the grant. */
+const JOIN: Pasted<Join> = {
+  prefix: "tugd",
+  name: "join string",
+  schema: joinSchema,
+  remedy: "Paste the whole of what `tugd node add` printed, or run it again for a new one.",
+};
+const VERSION = 1;
+const MAX_BYTES = 256 * 1024;
+
+export function encodeJoin(join: Join): string {
+  return encodePasted(JOIN, join);
+}
+
 export function decodeJoin(input: Uint8Array | string): Join {
-  if (input.length > MAX_BYTES) throw invalid("The input is too long to be a join string.");
+  return decodePasted(JOIN, input);
+}
+
+/** `tugd1.<base64url of JSON>.<checksum>`: one word that no shell, YAML file or chat window alters. */
+export function encodePasted<T>({ prefix }: Pasted<T>, value: T): string {
+  const payload = Buffer.from(JSON.stringify(value)).toString("base64url");
+  return `${prefix}${VERSION}.${payload}.${checksum(payload)}`;
+}
+
+/** Reads one as it was pasted: wrapped, quoted or padded. No error quotes it, for it holds a credential. */
+export function decodePasted<T>(
+  { prefix, name, schema, remedy: getAnother }: Pasted<T>,
+  input: Uint8Array | string,
+): T {
+  const invalid = (fact: string, remedy = getAnother): Failure => new Failure("INPUT_INVALID", fact, { remedy });
+  if (input.length > MAX_BYTES) throw invalid(`The input is too long to be a ${name}.`);
   const text = decodeText(input).replace(/\s+/g, "");
-  if (text === "") throw invalid("No join string was given.");
-  const [, version, payload = "", sum] = /tugd(\d{1,3})\.([\w-]*)(?:\.([0-9a-f]{8}))?/.exec(text) ?? [];
-  if (version === undefined) throw invalid("The input is not a join string, which starts with `tugd1.`.");
-  if (Number(version) > VERSION) throw invalid("The join string is from a newer tugd.", "Upgrade tugd on this host.");
-  if (sum !== checksum(payload)) throw invalid("The join string is cut short or altered: its checksum does not match.");
-  const parsed = joinSchema.safeParse(parsePayload(payload));
+  if (text === "") throw invalid(`No ${name} was given.`);
+  const [, version, payload = "", sum] =
+    new RegExp(`${prefix}(\\d{1,3})\\.([\\w-]*)(?:\\.([0-9a-f]{8}))?`).exec(text) ?? [];
+  if (version === undefined) throw invalid(`The input is not a ${name}, which starts with \`${prefix}1.\`.`);
+  if (Number(version) > VERSION) throw invalid(`The ${name} is from a newer tugd.`, "Upgrade tugd on this host.");
+  if (sum !== checksum(payload)) throw invalid(`The ${name} is cut short or altered: its checksum does not match.`);
+  const parsed = schema.safeParse(parsePayload(payload));
   if (parsed.success) return parsed.data;
-  throw invalid(`The join string has no usable \`${parsed.error.issues[0]?.path.join(".") || "content"}\`.`);
+  throw invalid(`The ${name} has no usable \`${parsed.error.issues[0]?.path.join(".") || "content"}\`.`);
 }
 
 function parsePayload(payload: string): unknown {
@@ -59,8 +85,4 @@ function parsePayload(payload: string): unknown {
 
 function checksum(payload: string): string {
   return sha256(payload).slice(0, 8);
-}
-
-function invalid(fact: string, remedy = GET_ANOTHER): Failure {
-  return new Failure("INPUT_INVALID", fact, { remedy });
 }

@@ -115,12 +115,7 @@ export function contextFor({ current, all }: Contexts, url: string): Context | u
   return matching.length === 1 ? matching[0] : matching.find(({ name }) => name === current);
 }
 
-/** For a node's command that finds nothing here: on an operator's machine, the stack is elsewhere. */
-export async function pointToHub(command: string): Promise<void> {
-  const { TUGD_HUB, TUGD_TOKEN } = process.env;
-  if (!TUGD_HUB && !TUGD_TOKEN && (await readContexts()).all.length === 0) return;
-  throw usage(
-    `Without --env, \`tugd ${command}\` is about this machine, which is not a node.`,
-    `Add --env to go through the hub: \`tugd ${command} --env ENV\`. \`tugd env list\` names the environments.`,
-  );
+/** Whether this user works with some hub, by a login or by the variables. */
+export async function knowsHub(): Promise<boolean> {
+  return Boolean(process.env.TUGD_HUB || process.env.TUGD_TOKEN) || (await readContexts()).all.length > 0;
 }

@@ -1,7 +1,10 @@
 import type { Command } from "commander";
+import { someOf } from "../../core/text.ts";
+import type { EnvRemoval } from "../../protocol/removal.ts";
 import { fleetApi } from "../../protocol/routes/fleet.ts";
-import { print, table } from "../command.ts";
+import { confirmForGood, print, table } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
+import { count } from "./format.ts";
 
 export function define(command: Command): void {
   command.addHelpText("after", "\nExample:\n  tugd env add staging --no-production");
@@ -22,4 +25,27 @@ export function define(command: Command): void {
       const rows = envs.map((env) => [env.env_id, env.production ? "yes" : "no", String(env.nodes)]);
       print(flags, { envs }, table(["ENV", "PRODUCTION", "NODES"], rows));
     });
+
+  operatorCommand(command.command("remove <env>"), "tugd env remove staging")
+    .description("Remove an environment that has no nodes left, with its stacks, vars and secrets")
+    .option("--yes", "do not ask")
+    .action(async (env: string, flags: OperatorFlags & { readonly yes?: boolean }) => {
+      const removed = await withHub(flags, async (hub) => {
+        const removal = await hub.call(fleetApi.envRemoval, { params: { env } });
+        await confirmForGood(flags, `This deletes ${env} from the hub. ${lossesOf(removal)}`, "Remove it?");
+        return hub.call(fleetApi.removeEnv, { params: { env } });
+      });
+      print(flags, { ...removed, removed: true }, `Removed ${env}. ${lossesOf(removed)}`);
+    });
+}
+
+function lossesOf({ stacks, secrets, vars, nodes, tokens }: EnvRemoval): string {
+  const parts = [
+    stacks.length > 0 && `the bundles and history of ${someOf(stacks)}`,
+    secrets.length > 0 && `${count(secrets.length, "secret")} (${someOf(secrets)})`,
+    vars > 0 && count(vars, "var"),
+    nodes.length > 0 && `the records of the revoked ${someOf(nodes)}`,
+    tokens.length > 0 && `${count(tokens.length, "token")} (${someOf(tokens)})`,
+  ].filter(Boolean);
+  return `${parts.length > 0 ? `With it: ${parts.join("; ")}. ` : ""}Nothing on any host is touched.`;
 }

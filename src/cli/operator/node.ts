@@ -9,6 +9,7 @@ import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
 import { stacksRunningOn, stackTable } from "./fleet.ts";
 import { age, pairsCell, reason, runningText, shaCell } from "./format.ts";
 import { quoted } from "./progress.ts";
+import { define as defineRetire } from "./retire.ts";
 
 export function define(command: Command): void {
   command.addHelpText("after", "\nExample:\n  tugd node add web1 --env prod");
@@ -27,6 +28,7 @@ export function define(command: Command): void {
     .description("Set or remove a node's labels")
     .option("--unset <key>", "remove a label (repeatable)", repeatable)
     .action(label);
+  defineRetire(command.command("retire").description("Take a node's stacks down, keeping their data, and revoke it"));
   operatorCommand(command.command("revoke <node>"), "tugd node revoke web1 --yes")
     .description("End a node's access to the hub and to secrets")
     .option("--yes", "do not ask")

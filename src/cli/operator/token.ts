@@ -1,5 +1,6 @@
 import { type Command, Option } from "commander";
 import { formatAge, parseDurationMs } from "../../core/duration.ts";
+import { printable } from "../../core/text.ts";
 import { ROLES, type Role } from "../../protocol/operator.ts";
 import { hubApi } from "../../protocol/routes/hub.ts";
 import { commandLog, print, repeatable, table } from "../command.ts";
@@ -18,7 +19,7 @@ export function define(command: Command): void {
   const example = "tugd token create ci --role deployer --env prod --stack shop --expires 90d";
   command.addHelpText("after", `\nExample:\n  ${example}`);
   operatorCommand(command.command("create"), example)
-    .description("Make a token, and show it once")
+    .description("Make a token, and show it once, with a line that logs in with it")
     .argument("<name>", "its name in the event log")
     .addOption(new Option("--role <role>", "what it may do").choices(ROLES).makeOptionMandatory())
     .option("--env <env>", "limit it to this environment (repeatable)", repeatable)
@@ -49,6 +50,10 @@ async function create(name: string, flags: CreateFlags): Promise<void> {
   const life = expires_in_s ? `expires in ${flags.expires}` : "never expires";
   if (!flags.json) commandLog().info(`The token ${name} ${life}. The hub keeps only its hash, so save it now:`);
   print(flags, created, created.token);
+  // A CI job takes the token from stdout, and keeps stderr in a log that others read.
+  if (flags.json || !created.login || (process.env.CI && !process.stderr.isTTY)) return;
+  commandLog().info("A teammate needs only this line. It logs in once, within an hour:");
+  process.stderr.write(`${printable(created.login)}\n`);
 }
 
 async function list(flags: OperatorFlags): Promise<void> {

@@ -17,6 +17,8 @@ export interface AccessTables {
     expires_at: number | null;
     revoked_at: number | null;
   };
+  /** The login lines that have not been used. `hash` is of the line's code, and `name` is its token's. */
+  login_codes: { hash: string; name: string; salt: string; expires_at: number };
   /** The bundles that were published, and not only uploaded. */
   published: {
     env_id: string;
@@ -94,6 +96,16 @@ export const accessMigrations: Migrations = {
       .addColumn("name", "text", required)
       .addColumn("place", "text", required)
       .addPrimaryKeyConstraint("limited_values_key", ["env_id", "stack", "kind", "name", "place"])
+      .execute();
+  },
+
+  async "logins-1"(db) {
+    await db.schema
+      .createTable("login_codes")
+      .addColumn("hash", "text", primary)
+      .addColumn("name", "text", required)
+      .addColumn("salt", "text", required)
+      .addColumn("expires_at", "bigint", required)
       .execute();
   },
 };

@@ -30,8 +30,8 @@ export function isOperatorToken(bearer: string): boolean {
   return bearer.startsWith(PREFIX);
 }
 
-export function newToken(): string {
-  return PREFIX + randomBytes(32).toString("base64url");
+export function newToken(bytes: Buffer = randomBytes(32)): string {
+  return PREFIX + bytes.toString("base64url");
 }
 
 /** Stores the token's hash. A name is never used twice, so that the event log's actors stay unambiguous. */
@@ -88,7 +88,7 @@ export async function authenticateOperator(hub: Hub, token: string): Promise<Ope
 export function unauthenticated(fact: string): Failure {
   return new Failure("UNAUTHENTICATED", fact, {
     remedy:
-      "Set TUGD_TOKEN or --token-file to a token from `tugd token create`, or to admin.token in the hub's data folder.",
+      "Give `tugd login`, TUGD_TOKEN or --token-file a token from `tugd token create`, or admin.token in the hub's data folder.",
   });
 }
 

@@ -11,7 +11,7 @@ import { topics } from "../store/bus.ts";
 import { requireEnv, requireNode, requireStack } from "../store/lookup.ts";
 import { readEvents } from "./events.ts";
 import { historyOf } from "./history.ts";
-import { nodeStackViews, nodeViews } from "./views.ts";
+import { nodeStackViews, nodeViews, stackSummaries } from "./views.ts";
 
 const REPORTS_SHOWN = 50;
 
@@ -81,6 +81,11 @@ const fleet = route(fleetApi.fleet, async ({ hub, caller, query }) => {
   };
 });
 
+const stackList = route(fleetApi.listStacks, async ({ hub, caller, query }) => {
+  const all = await stackSummaries(hub, await visibleNodes(hub, caller, query), query.env);
+  return { stacks: all.filter(({ env_id, stack }) => inScope(caller, env_id, stack)) };
+});
+
 const progress = route(fleetApi.progress, async ({ hub, params: { env, stack }, query, request: { signal } }) => {
   await requireStack(hub.db, env, stack);
   const timeoutMs = Math.min(query.wait_s, hub.settings.limits.long_poll_s) * 1000;
@@ -113,4 +118,4 @@ const events = route(fleetApi.events, async ({ hub, caller, query, request: { si
 });
 
 /** What an operator can look at. */
-export const fleetModule: Module = { routes: [nodes, node, fleet, progress, history, events] };
+export const fleetModule: Module = { routes: [nodes, node, fleet, stackList, progress, history, events] };

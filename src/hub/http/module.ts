@@ -1,9 +1,11 @@
 import type { Selectable } from "kysely";
 import { Failure } from "../../core/failure.ts";
+import { VERSION } from "../../core/version.ts";
 import type { TokenView } from "../../protocol/fleet.ts";
+import { loginLine } from "../../protocol/login.ts";
 import { hubApi } from "../../protocol/routes/hub.ts";
+import { createToken, redeemCode } from "../auth/logins.ts";
 import type { AccessTables } from "../auth/tables.ts";
-import { newToken, storeToken } from "../auth/tokens.ts";
 import type { Module } from "../hub.ts";
 import { topics } from "../store/bus.ts";
 import { requireEnv } from "../store/lookup.ts";
@@ -32,9 +34,25 @@ function makesTokens({ state, role, envs, stacks }: TokenView): boolean {
 
 const create = route(hubApi.createToken, async ({ hub, actor, body }) => {
   for (const envId of body.envs) await requireEnv(hub.db, envId);
-  const token = newToken();
-  await hub.write([], (tx) => storeToken(tx, token, body, actor));
-  return { name: body.name, token };
+  const { token, code } = await hub.write([], (tx) => createToken(tx, body, actor));
+  const { publicUrl, caPem: ca, insecureHttp } = hub.settings;
+  return {
+    name: body.name,
+    token,
+    login: loginLine({ hub: publicUrl, ca, insecure_http: insecureHttp || undefined, code }),
+  };
+});
+
+const login = route(hubApi.login, ({ hub, body }) => hub.write([], (tx) => redeemCode(tx, body.code)));
+
+const whoami = route(hubApi.whoami, async ({ hub, caller }) => {
+  const row = await hub.db
+    .selectFrom("operator_tokens")
+    .selectAll()
+    .where("name", "=", caller.name)
+    .executeTakeFirstOrThrow();
+  const now = hub.clock.now();
+  return { ...viewOf(row, now), now, hub_version: VERSION };
 });
 
 const list = route(hubApi.listTokens, async ({ hub }) => ({
@@ -59,7 +77,7 @@ const revoke = route(hubApi.revokeToken, ({ hub, actor, params: { name } }) =>
   }),
 );
 
-export const tokenRoutes: readonly Route[] = [create, list, revoke];
+export const tokenRoutes: readonly Route[] = [create, login, whoami, list, revoke];
 
 const health = route(hubApi.health, async ({ hub }) => {
   await hub.db.selectFrom("environments").select("env_id").limit(1).execute();

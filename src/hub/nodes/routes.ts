@@ -11,6 +11,7 @@ import { DEFAULT_ENV } from "../placement/settings.ts";
 import { envLock, findNode, requireNode } from "../store/lookup.ts";
 import { labelNode, revokeNode } from "./nodes.ts";
 import { flushPresence, watchPresence } from "./presence.ts";
+import { removeEnvRoutes } from "./remove-env.ts";
 
 const addEnv = route(fleetApi.addEnv, ({ hub, actor, body: { env_id, production } }) =>
   hub.write(envLock(env_id), async (tx) => {
@@ -75,7 +76,7 @@ const fence = route(placementApi.fence, async ({ hub, caller, actor, params, que
 });
 
 export const nodesModule: Module = {
-  routes: [addEnv, listEnvs, label, revoke, fence],
+  routes: [addEnv, listEnvs, ...removeEnvRoutes, label, revoke, fence],
   start: async (hub) => watchPresence(hub),
   stop: flushPresence,
 };

@@ -16,6 +16,7 @@ import { inEnv, previewOf } from "./dry-run.ts";
 import { lossRoutes } from "./losses.ts";
 import { PRUNE_EVERY_MS, prune } from "./prune.ts";
 import { publish, refresh } from "./publish.ts";
+import { retireRoutes } from "./retire.ts";
 import { rollback } from "./rollback.ts";
 import { listVars, setVars } from "./vars.ts";
 
@@ -76,7 +77,7 @@ const stackRoutes: readonly Route[] = [
 ];
 
 export const stacksModule: Module = {
-  routes: [...stackRoutes, ...lossRoutes],
+  routes: [...stackRoutes, ...lossRoutes, ...retireRoutes],
   async start(hub) {
     await encryptOldBundles(hub, (await keyringOf(hub)).data, hub.log);
     // The only hub on its file: an upload that is unfinished now was cut off, and may be what has filled the disk.

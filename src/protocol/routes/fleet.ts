@@ -11,9 +11,11 @@ import {
   progressQuerySchema,
   progressSchema,
   scopeQuerySchema,
+  stackListSchema,
 } from "../fleet.ts";
 import { gridQuerySchema, gridSchema } from "../grid.ts";
 import { addEnvSchema, addNodeSchema, labelNodeSchema } from "../operator.ts";
+import { envRemovalSchema, retirementSchema } from "../removal.ts";
 import type { Api } from "./contract.ts";
 
 // Environments and nodes, and what an operator can see of them.
@@ -33,6 +35,20 @@ export const fleetApi = {
     summary: "List the environments",
     access: { role: "viewer" },
     reply: envListSchema,
+  },
+  envRemoval: {
+    method: "GET",
+    path: "/v1/envs/:env/removal",
+    summary: "What would go with an environment, or why it cannot be removed",
+    access: { role: "admin", reach: "hub" },
+    reply: envRemovalSchema,
+  },
+  removeEnv: {
+    method: "DELETE",
+    path: "/v1/envs/:env",
+    summary: "Remove an environment that has no nodes, with its stacks, vars and secrets",
+    access: { role: "admin", reach: "hub" },
+    reply: envRemovalSchema,
   },
   addNode: {
     method: "POST",
@@ -55,6 +71,29 @@ export const fleetApi = {
     path: "/v1/nodes/:node/revoke",
     summary: "End a node's access to the hub and to secrets",
     access: { role: "admin", reach: "env" },
+  },
+  retirement: {
+    method: "GET",
+    path: "/v1/nodes/:node/retirement",
+    summary: "What retiring a node would take down, and what data would stay",
+    access: { role: "admin", reach: "env" },
+    reply: retirementSchema,
+  },
+  retireNode: {
+    method: "POST",
+    path: "/v1/nodes/:node/retire",
+    summary:
+      "Take a node's stacks down and, once they are, take it out of the plan and revoke it; repeat until `retired`",
+    access: { role: "admin", reach: "env" },
+    reply: retirementSchema,
+  },
+  listStacks: {
+    method: "GET",
+    path: "/v1/stacks",
+    summary: "List the stacks",
+    access: { role: "viewer" },
+    query: scopeQuerySchema.pick({ env: true }),
+    reply: stackListSchema,
   },
   listNodes: {
     method: "GET",

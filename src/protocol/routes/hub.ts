@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { acceptedSchema, acceptSchema, backupRequestSchema, reviewSchema, rotationSchema } from "../backup.ts";
 import { createdTokenSchema, tokenListSchema } from "../fleet.ts";
+import { redeemSchema, whoamiSchema } from "../login.ts";
 import { createTokenSchema } from "../operator.ts";
 import { vaultTrustSchema } from "../secrets.ts";
 import type { Api } from "./contract.ts";
@@ -37,6 +38,21 @@ export const hubApi = {
     access: { role: "admin", reach: "hub" },
     body: createTokenSchema,
     reply: createdTokenSchema,
+  },
+  login: {
+    method: "POST",
+    path: "/v1/login",
+    summary: "Exchange the code of a login line for its token, once",
+    access: { open: true },
+    body: redeemSchema,
+    reply: createdTokenSchema.omit({ login: true }),
+  },
+  whoami: {
+    method: "GET",
+    path: "/v1/whoami",
+    summary: "The caller's own token, and the hub's version",
+    access: { role: "viewer" },
+    reply: whoamiSchema,
   },
   listTokens: {
     method: "GET",
