@@ -113,7 +113,9 @@ async function ownCertificates(
   const caFile = join(place.dataDir, "ca.pem");
   // A full disk must not keep the hub from starting.
   if ((await systemDisk.read(caFile))?.toString() !== ca) await systemDisk.write(caFile, ca, 0o644);
-  log.info(`Using the hub's own certificate for ${names.join(", ")}. Operators trust it with TUGD_HUB_CA=${caFile}.`);
+  log.info(
+    `Using the hub's own certificate for ${names.join(", ")}. Operators trust it with \`tugd login --hub-ca ${caFile}\`.`,
+  );
   return { tls, ca };
 }
 

@@ -4,8 +4,11 @@ import type { z } from "zod";
 import { parseDurationMs } from "../../core/duration.ts";
 import { Failure } from "../../core/failure.ts";
 import { printable } from "../../core/text.ts";
+import { listStacks } from "../../node/stack/state/paths.ts";
 import { type Channel, channelPair, onAbort } from "../../platform/channel.ts";
 import type { NodeFlags } from "../../platform/config.ts";
+import { nodePaths } from "../../platform/config.ts";
+import { systemDisk } from "../../platform/disk.ts";
 import { undiciHttp } from "../../platform/http/undici.ts";
 import type { OperatorClient } from "../../platform/hub/operator.ts";
 import { silentLog } from "../../platform/log.ts";
@@ -22,6 +25,7 @@ import {
   tell,
 } from "../../protocol/tasks.ts";
 import { closeIfStillAlive, repeatable, stopSignal } from "../command.ts";
+import { knowsHub } from "../login/contexts.ts";
 import { nodeOptions, openNode } from "../node/context.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "../operator/connect.ts";
 import { usage } from "../usage.ts";
@@ -37,7 +41,23 @@ export function taskCommand(command: Command, ...examples: string[]): Command {
     .option("--env <env>", "act on this environment's nodes, through the hub, and not on this host")
     .option("--node <node>", "with --env: only this node (repeatable)", repeatable)
     .option("--timeout <duration>", "with --env: give up after this long");
+  // `doctor` is also for a host that is about to become a node.
+  if (command.name() !== "doctor") command.hook("preAction", refuseOnLaptop);
   return operatorCommand(nodeOptions(command), ...examples);
+}
+
+/** On an operator's machine, with no config and no stacks, a command without --env can only be a slip. */
+async function refuseOnLaptop(command: Command): Promise<void> {
+  const flags = command.opts<TaskFlags>();
+  if (isRemote(flags) || flags.config !== undefined || flags.stateDir !== undefined) return;
+  const { configFile, stateDir } = nodePaths(flags);
+  const isNode = (await systemDisk.stat(configFile)) || (await listStacks(systemDisk, stateDir)).length > 0;
+  if (isNode || !(await knowsHub())) return;
+  const typed = ["tugd", command.name(), ...command.args.slice(0, 1)].join(" ");
+  throw usage(
+    `Without --env, \`${typed}\` is about this machine, which is not a node.`,
+    `Add --env to go through the hub: \`${typed} --env ENV\`. \`tugd env list\` names the environments.`,
+  );
 }
 
 /** Whether the command goes through the hub. */

@@ -138,7 +138,10 @@ test("on a laptop with a hub, `status` and `logs` say to add --env", async () =>
   const me = await loggedIn();
   expect(await me.tugd("status")).toMatchObject(says(2, "tugd status --env ENV"));
   expect(await me.tugd("logs shop")).toMatchObject(says(2, "tugd logs shop --env ENV"));
-  expect(await me.tugd(`status --state-dir ${tempDir()}`)).toMatchObject({ exitCode: 0, stdout: expect.stringContaining("No stacks.") });
+  expect(await me.tugd(`status --state-dir ${tempDir()}`)).toMatchObject({
+    exitCode: 0,
+    stdout: expect.stringContaining("No stacks."),
+  });
   expect(await laptop().tugd("logs shop")).toMatchObject({ stderr: expect.stringContaining("tugd apply") });
 });
 
