@@ -26,6 +26,8 @@ export class Operator {
   onData: (host: Host, stack: Stack, event: "noteTaken" | "notePutBack" | "allowLoss") => void = () => {};
   /** Until `db` is placed, it is the operator who keeps it to one node. */
   placed = false;
+  /** `db` was taken down on a node by name, so a publish with no selector may have nowhere to go. */
+  downByName = false;
   readonly labels = new Labels(this);
   /** By stack: the values of which one is its newest secret. There are several after a lost reply. */
   readonly secrets = { web: new Set<string>(), db: new Set<string>() };
@@ -118,6 +120,7 @@ export class Operator {
   order(stack: Stack, verb: string, options = {}) {
     if (verb === "down") this.noteDown(stack, options);
     const nodes = stack === "db" && !this.placed ? [this.fleet.hosts[0].name] : [];
+    this.downByName ||= verb === "down" && nodes.length > 0;
     return this.call("POST", `${ENV}/stacks/${stack}/${verb}`, { nodes, ...options });
   }
 

@@ -77,7 +77,10 @@ async function publishOnceMore(operator: Operator) {
   const owner = fleet.host((await operator.owner()) ?? "a");
   const wanted = [
     { version: await labels.publishLast(), hosts: labels.reached() },
-    { version: await operator.publish("db", "good"), hosts: [owner] },
+    {
+      version: await operator.publish("db", "good", operator.downByName ? { nodes: [owner.name] } : {}),
+      hosts: [owner],
+    },
   ];
   if (wanted.some(({ version }) => !version)) throw new Violation("convergence", "The last publish was refused.");
   await until(operator, async () => {
