@@ -83,12 +83,15 @@ export function runningExpectation(
   };
 }
 
-/** What each expected container is doing. `upSince` tells when its process began, where that is known more exactly. */
+/**
+ * What each expected container is doing. `upSince` tells when its process began, where that is known more exactly.
+ * A start in the future came before the clock was set back, and is not waited for.
+ */
 export function examine(
   expected: Expectation,
   containers: readonly Observed[],
   now: number,
-  upSince = (container: Observed): number => container.startedAtMs,
+  upSince = ({ startedAtMs }: Observed): number => (startedAtMs > now ? 0 : startedAtMs),
 ): Finding[] {
   return expectedServices(expected.release, expected.finished).flatMap(([service, record]) => {
     const members = membersOf(containers, service);

@@ -128,7 +128,9 @@ export async function observeRuns(
   );
   if (changed.length === 0) return watch;
 
-  const history = await node.engine.history();
+  const told = await node.engine.history();
+  // A start in the future came before the clock was set back. It would hide every crash until then.
+  const history = (told.startedAtMs ?? 0) > node.clock.now() ? { ...told, startedAtMs: null } : told;
   const stays = Object.entries(watch.runs).filter(([id]) => members.some((member) => member.id === id));
   const runs = Object.fromEntries([...stays, ...changed.map((one) => [one.id, seenRun(one)] as const)]);
   const around = { release, members, history, runs, deployedAtMs: watch.deploy?.at ?? 0 };

@@ -173,7 +173,8 @@ export async function requireSpares(stack: Stack, service: string, began: readon
   const runs = running.map(runOf);
   if (all.length > 0 && began.length === all.length && began.every((spare) => runs.includes(runOf(spare)))) return;
   const { startedAtMs } = await stack.node.engine.history();
-  if (began.some((spare) => spare.startedAtMs < (startedAtMs ?? 0)))
+  // A start in the future came before the clock was set back.
+  if (startedAtMs && startedAtMs <= stack.node.clock.now() && began.some((spare) => spare.startedAtMs < startedAtMs))
     throw new Failure("ENGINE_UNAVAILABLE", "The Docker engine was restarted.");
   const logs = await containerLogs(stack, all);
   throw new SpareFailure("UNHEALTHY", `The spare of ${service} ended while it was serving.`, { logs });
