@@ -111,6 +111,21 @@ scenario(
   },
 );
 
+scenario("the new containers of a deploy that cannot go on do not pass for the old release", async (story) => {
+  const { hub, node, when, wait } = story;
+  const { sha } = await hub.publish({ services: { web: server("1") } });
+  await node.tick();
+  await hub.publish({ services: { web: server("2") } });
+  when(/engine: start \S+ 2/, () => node.kill());
+  await node.tick();
+
+  await node.pause();
+  await wait("1m");
+  await node.tick();
+
+  expect([node.running(), (await hub.view()).running]).toMatchObject([{ web: "2" }, { sha, health: "unknown" }]);
+});
+
 scenario(
   "after `kill -9` at any write of a removal, it is whole or not begun, and the data stays",
   async (story) => {

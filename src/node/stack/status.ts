@@ -1,13 +1,14 @@
 // How a stack stands: `statusOf` decides it, and the check-in, `tugd status` and a tick's output only word it.
 import { Failure } from "../../core/failure.ts";
 import { shortSha } from "../../core/text.ts";
+import type { Container } from "../../platform/engine/engine.ts";
 import type { StackStatus } from "../../protocol/checkin.ts";
 import type { Attempt, Running } from "../../protocol/status.ts";
 import { lossFailure } from "./data/losses.ts";
 import { dataReport } from "./data/observe.ts";
 import { endedServices } from "./health/examine.ts";
 import type { HealthNow } from "./health/now.ts";
-import type { View } from "./observe.ts";
+import type { Observed, View } from "./observe.ts";
 import { isCarriedOut } from "./plan.ts";
 import {
   aboutRelease,
@@ -64,6 +65,13 @@ function underWay({ intent, attempt }: Journal): Journal["intent"] {
   return isStalled ? null : intent;
 }
 
+/** Whether a deploy that is still open has, or may have, put other containers in the place of the current release's. */
+function mayBeReplaced({ intent, watch }: Journal, containers: Observed["containers"] = []): boolean {
+  if (intent?.kind !== "deploy" || intent.step === "jobs") return false;
+  const isOther = ({ id, state, oneOff }: Container): boolean => state === "running" && !oneOff && !(id in watch.runs);
+  return intent.step === "restore" || containers.some(isOther);
+}
+
 export function healthOf({ stack, observed }: View): HealthNow | undefined {
   const { health, release, paused, containers } = observed;
   const { journal } = stack;
@@ -88,6 +96,8 @@ export function healthOf({ stack, observed }: View): HealthNow | undefined {
     const isByJobs = health.ailing.length > 0 && health.ailing.every((service) => replaced.includes(service));
     if (intent.step !== "jobs" || isByJobs) return instead("starting", "Its containers are being replaced.");
   }
+  if (health.health === "healthy" && mayBeReplaced(journal, containers))
+    return instead("unknown", "A deploy has stopped halfway, so its containers may be another release's.");
   const isUnproven = health.health === "healthy" && !appliedRelease(journal);
   return isUnproven ? instead("starting", "It has yet to pass a deploy's checks.") : health;
 }
