@@ -42,6 +42,19 @@ scenario("a value that breaks the stack is undone and not tried again, and the n
   expect(node.running().web).toBe("third-value");
 });
 
+scenario("a rotation that is killed before it has changed anything is made at the next check", async (story) => {
+  const { node, wait, when } = story;
+  await deployThenRotate(story);
+  when(/Rolling out the rotated/, () => story.world.scheduler.after(50, () => node.kill()));
+
+  await wait("5m");
+  expect([await node.tick(), node.running().web]).toEqual([{ result: "killed" }, "first-value"]);
+  await wait("5m");
+  await node.tick();
+
+  expect(node.running().web).toBe("second-value");
+});
+
 scenario(
   "in production a rotated secret is pending until a refresh",
   async (story) => {

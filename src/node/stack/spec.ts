@@ -39,8 +39,11 @@ export interface Revision {
   readonly unpacked?: readonly { readonly path: string; readonly place: string }[] | undefined;
   /** Where the hub last knew this node to have data, if the node has since forgotten the stack. */
   readonly hadData?: readonly DataPlace[] | undefined;
-  /** It is the release that runs, with rotated secrets. No spec asked for it. */
-  readonly rotation?: boolean | undefined;
+  /**
+   * It is the release that runs, with rotated secrets. No spec asked for it. This goes into the journal with the
+   * intent, so that a crash neither loses the rotation nor has values which fail tried twice.
+   */
+  readonly rotation?: { readonly failed: string; readonly refreshed?: number } | undefined;
   /** No other node runs the stack, as far as is known. */
   readonly onlyNode?: boolean | undefined;
 }

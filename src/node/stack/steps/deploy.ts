@@ -115,6 +115,7 @@ async function recordIntent(stack: LockedStack, release: Release, target: Target
     finished: { ...finished, [release.sha]: done },
     down: null,
     swap_notes: [],
+    rotation: { ...stack.journal.rotation, ...target.rotation },
     images_before: imagesBefore(stack.journal, release, target, moved.length > 0),
     intent: {
       ...assign(release, target),
@@ -122,7 +123,7 @@ async function recordIntent(stack: LockedStack, release: Release, target: Target
       step: due ? "jobs" : "switch",
       started_at: stack.node.clock.now(),
       order: keyOf(target),
-      rotation: target.rotation,
+      rotation: target.rotation && true,
       only_node: target.onlyNode,
       gated: target.gate !== undefined,
       earlier,

@@ -29,23 +29,30 @@ export async function followRotation(
   const pending = latest
     ? [...latest].filter(([name, value]) => value.reveal() !== running.get(name)?.reveal()).map(([name]) => name)
     : rotation.pending;
-  await recordRotation(stack, { checked_at: node.clock.now(), pending, ...(latest && refreshed && { refreshed }) });
-
   const values: SecretValues = new Map([...running, ...(latest ?? [])]);
   const fingerprint = hashJson([release.id, [...values].map(([name, value]) => [name, value.reveal()])]);
   const automatic = (release.manifest.on_secret_change ?? (node.config.production ? "manual" : "auto")) === "auto";
   const isWanted = refreshed !== undefined || (automatic && !spec.frozen && fingerprint !== rotation.failed);
-  if (!latest || pending.length === 0 || !isWanted) return undefined;
+  const isDue = latest !== undefined && pending.length > 0 && isWanted;
+  const answered = latest && refreshed ? { refreshed } : {};
+  await recordRotation(stack, { checked_at: node.clock.now(), pending, ...(!isDue && answered) });
+  if (!isDue) return undefined;
 
   log.info(`Rolling out the rotated ${pending.join(", ")}.`);
-  // Entered beforehand, so that values which fail are not tried again even if a crash comes between.
-  await recordRotation(stack, { failed: fingerprint });
+  const tried = { failed: fingerprint, ...answered };
   // The node's copy of the bundle may not have survived a power cut.
   const source = revisionOf(spec)?.sha === release.sha ? fetch : fetchOf?.(release.sha);
-  const target = { ...sameBundle(release, current.generation, source), onlyNode: spec.several_nodes === false };
+  const target = {
+    ...sameBundle(release, current.generation, source),
+    onlyNode: spec.several_nodes === false,
+    rotation: tried,
+  };
   const result = await deploy(stack, target, { secrets: { read: () => Promise.resolve(values) }, signal });
-  if (result && !result.work && result.failure?.policy.retry !== "republish" && !stack.journal.intent)
-    await recordRotation(stack, { failed: null, refreshed: rotation.refreshed });
+  if (result?.failure && !result.work && !stack.journal.intent) {
+    // After a failed publish, the stack's status goes on telling of that failure and not of this one.
+    log.warn(`The rotated ${pending.join(", ")} could not be rolled out: ${result.failure}`);
+    if (result.failure.policy.retry === "republish") await recordRotation(stack, tried);
+  }
   // The next look for rotated secrets is the retry.
   return result && { ...result, dueInMs: undefined };
 }
@@ -63,7 +70,6 @@ function sameBundle({ sha, vars }: Release, generation: number | null, fetch: So
     vars,
     generation,
     origin: "hub",
-    rotation: true,
     allowRollback: false,
     published: 0,
     // No operator asked for this, and a token that is limited to the stack may have set the values.
