@@ -4,7 +4,17 @@ import { join } from "node:path";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { shellQuoted } from "../../src/core/shell.ts";
 import { isolatedEnv, tugdArgv } from "../lab/cli.ts";
-import { describeWith, type Host, type Hub, image, startHost, startHub, tempDir, until } from "../lab/index.ts";
+import {
+  describeWith,
+  type Host,
+  type Hub,
+  image,
+  startHost,
+  startHub,
+  startNetwork,
+  tempDir,
+  until,
+} from "../lab/index.ts";
 import { run } from "../lab/process.mjs";
 import { startReceiver } from "../platform/notify/receivers.ts";
 
@@ -161,3 +171,79 @@ describeWith(["engine"], "operating a fleet from a laptop", () => {
     expect(await host.tugd(["exec", "shop", "db", "--", "cat"], { input: "local" })).toMatchObject({ stdout: "local" });
   });
 });
+
+describeWith(
+  ["engine", "engine-20.10"],
+  "operating a node behind a firewall, over TLS (Engine 20.10, Compose 2.26)",
+  () => {
+    let network: Awaited<ReturnType<typeof startNetwork>>;
+    let hub: Hub;
+    let host: Host;
+
+    beforeAll(async () => {
+      network = await startNetwork();
+      const machine = await network.addMachine();
+      [hub, host] = await Promise.all([startHub({ on: machine }), startHost({ engine: "20.10", compose: "2.26" })]);
+      await network.block(machine, await network.join(host));
+      await hub.enrol(host, "web-1");
+      host.spawnTugd(["agent"]);
+      const web = {
+        ...{ image, init: true, tty: true, container_name: "web", ports: ["8080:80"], networks: ["front", "back"] },
+        environment: { PRICE: "$$5" },
+        command: ["sh", "-c", "printf '\\033[1mhello\\033[0m\\n'; exec sleep 600"],
+      };
+      const compose = { name: "shop", services: { web }, networks: { front: {}, back: {} } };
+      const folder = tempDir({ "compose.yaml": JSON.stringify(compose), "tugd.yaml": "settle_s: 0\n" });
+      await hub.ok(["publish", folder, ...ENV, "--wait"]);
+    });
+    afterAll(() => Promise.all([hub?.stop(), host?.stop(), network?.stop()]));
+
+    test("run has the service's variables and networks, and not its name or ports", async () => {
+      const script = "cat; echo $PRICE; ls /sys/class/net | grep -c eth; exit 3";
+
+      const ran = await hub.tugd(["run", "shop", "web", ...ENV, "--", "sh", "-c", script], { input: "costs " });
+
+      expect(ran).toMatchObject({ exitCode: 3, stdout: "costs $5\n2\n" });
+    });
+
+    test("a command that leaves its input unread loses none of its output", async () => {
+      const bytes = 4 * 2 ** 20;
+      const line = ["exec", "shop", "web", ...ENV, "--", "dd", "if=/dev/zero", "bs=1M", "count=4"];
+
+      const ran = await hub.tugd(line, { input: Buffer.alloc(8 * bytes) });
+
+      expect([ran.exitCode, ran.stdout.length]).toEqual([0, bytes]);
+    });
+
+    test("exec stops at more than one node, and at a service that is not there", async () => {
+      const several = await hub.tugd([
+        "exec",
+        "shop",
+        "web",
+        ...ENV,
+        "--node",
+        "web-1",
+        "--node",
+        "web-2",
+        "--",
+        "true",
+      ]);
+      const typo = await hub.tugd(["exec", "shop", "wbe", ...ENV, "--", "true"]);
+
+      expect(several).toMatchObject({ exitCode: 2, stderr: expect.stringContaining("web-1, web-2") });
+      expect(typo).toMatchObject({ exitCode: 2, stderr: expect.stringContaining("It has: web.") });
+    });
+
+    test("a follower outlasts the hub's restart, and shows no line twice", async () => {
+      const follower = hub.spawnTugd(["logs", "shop", "--service", "web", ...ENV, "--follow"]);
+      await until(() => follower.stdout.includes("hello"));
+
+      await hub.restart();
+      await host.docker(["exec", "web", "sh", "-c", "echo again > /proc/1/fd/1"]);
+
+      await until(() => follower.stdout.includes("again"));
+      expect((await follower.stop("SIGINT")).exitCode).toBe(0);
+      expect(follower.stdout.match(/(?<=\| ).*/g)).toEqual(["hello", "again"]);
+    });
+  },
+);

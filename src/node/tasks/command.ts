@@ -37,13 +37,8 @@ export async function runCommand(
   const stopListening = onAbort(signal, end);
   void passInput(channel, attached, task.terminal !== undefined);
   try {
-    try {
-      for await (const { stream, data } of attached.output)
-        await channel.send(Buffer.concat([Buffer.of(STREAM[stream]), data]));
-    } catch (error) {
-      // A command that ends with input unread may reset the stream. The engine then still knows how it ended.
-      node.log.debug(`A command's stream broke: ${error}`);
-    }
+    for await (const { stream, data } of attached.output)
+      await channel.send(Buffer.concat([Buffer.of(STREAM[stream]), data]));
     signal.throwIfAborted();
     return { exit_code: (await attached.exitCode()) & 0xff };
   } finally {

@@ -2,7 +2,7 @@
 import type { Duplex, Writable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import { collect } from "../../core/chunks.ts";
-import { Failure } from "../../core/failure.ts";
+import { errnoOf, Failure, messageOf } from "../../core/failure.ts";
 import { text } from "./replies.ts";
 import type { EngineSocket } from "./socket.ts";
 
@@ -157,16 +157,35 @@ async function* readLogs(
   for await (const batch of linesOf(unframe(body, hasTerminal))) yield batch.filter(({ at }) => !after || at > after);
 }
 
+/** A command may end with input unread. Node would then close the connection, and drop the output that is still in it. */
+function ignoreWriteErrors(stream: Duplex): void {
+  const [write, writeMany] = [stream._write.bind(stream), stream._writev?.bind(stream)];
+  stream._write = (chunk, encoding, done) => write(chunk, encoding, () => done());
+  if (writeMany) stream._writev = (chunks, done) => writeMany(chunks, () => done());
+}
+
+/** For the same reason the connection may end in a reset, after all of the output. */
+async function* outputOf(stream: Duplex): AsyncIterable<Buffer> {
+  try {
+    yield* stream.iterator({ destroyOnReturn: false });
+  } catch (error) {
+    if (errnoOf(error) !== "ECONNRESET")
+      throw new Failure("ENGINE_UNAVAILABLE", `The command's output broke off: ${messageOf(error)}.`);
+    for (let rest = stream.read(); rest !== null; rest = stream.read()) yield rest;
+  }
+}
+
 function attached(socket: EngineSocket, path: string, stream: Duplex, { terminal }: CommandRequest) {
   const resize = async ({ columns, rows }: Size): Promise<void> => {
     // The command may have ended already.
     await socket.bytes(`${path}/resize`, { method: "POST", query: { w: columns, h: rows } }).catch(() => undefined);
   };
+  ignoreWriteErrors(stream);
   // An engine before 23 takes no size until the command runs.
   if (terminal) void resize(terminal);
   return {
     input: stream,
-    output: unframe(stream.iterator({ destroyOnReturn: false }), terminal !== undefined),
+    output: unframe(outputOf(stream), terminal !== undefined),
     resize,
   };
 }
