@@ -17,6 +17,7 @@ import { sealTransition } from "../../src/handoff/terraform/seal.ts";
 import { restoreBackup } from "../../src/hub/backup/restore.ts";
 import { takeBackup } from "../../src/hub/backup/take.ts";
 import { migrations } from "../../src/hub/store/schema.ts";
+import { openStore } from "../../src/hub/store/store.ts";
 import { JOURNAL } from "../../src/node/stack/state/journal.ts";
 import { systemClock } from "../../src/platform/clock.ts";
 import { loadConfig } from "../../src/platform/config.ts";
@@ -26,7 +27,7 @@ import { peekStored, readStored } from "../../src/platform/stored-file.ts";
 import { PROOF_HEADERS, statements } from "../../src/protocol/credentials.ts";
 import { decodeJoin, encodeJoin } from "../../src/protocol/join.ts";
 import { openTestHub, type TestHub } from "../hub/harness.ts";
-import { projectDir, tempDir } from "../lab/index.ts";
+import { describeWith, projectDir, startPostgres, tempDir } from "../lab/index.ts";
 
 /** The files of a node's state folder that each exported `StoredFormat` reads. */
 const NODE_FILES: Record<string, RegExp> = {
@@ -112,6 +113,34 @@ describe("some sample has today's version of", () => {
       return database.prepare("select name from migrations").all();
     });
     expect(Object.keys(migrations).filter((name) => !done.some((row) => row.name === name))).toEqual([]);
+  });
+});
+
+// The migrations that made specs and statuses use today's helpers, so a change to those must not alter what they give.
+async function expectUpgraded(databaseUrl?: string) {
+  const { dir } = samples.find(({ name }) => name === "0.1.0.tar.gz");
+  const place = { dataDir: join(tempDir(), "hub"), databaseUrl };
+  await restoreBackup(join(dir, "hub.backup"), place, systemClock, silentLog);
+  const store = await openStore(databaseUrl ?? join(place.dataDir, "hub.db"), systemClock, silentLog);
+  const tables = {};
+  try {
+    for (const table of ["stacks", "revisions", "node_specs", "node_stacks", "outcomes", "applied_releases"] as const)
+      tables[table] = await store.db.selectFrom(table).selectAll().orderBy("stack").execute();
+  } finally {
+    await store.close();
+  }
+  const unpacked = (_: string, value: unknown) =>
+    typeof value === "string" && /^[[{]/.test(value) ? JSON.parse(value) : value;
+  expect(JSON.parse(JSON.stringify(tables), unpacked)).toMatchObject(json(samplesDir, "0.1.0-upgraded.json"));
+}
+
+test("a backup of 0.1.0 becomes the same specs and statuses as ever, on SQLite", () => expectUpgraded());
+
+describeWith(["postgres"], "on PostgreSQL", () => {
+  test("a backup of 0.1.0 becomes the same specs and statuses as ever", async () => {
+    const postgres = await startPostgres();
+    onTestFinished(() => postgres.stop());
+    await expectUpgraded(await postgres.createDatabase());
   });
 });
 

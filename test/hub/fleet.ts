@@ -106,6 +106,24 @@ export async function addNode(
   return node;
 }
 
+const WITH_SPECS = { host: { supports: ["specs"] } };
+
+/** The spec of `shop`, as today's agent gets it. */
+export async function specOf(node: WireNode) {
+  return (await node.checkin(WITH_SPECS)).specs.find(({ stack }) => stack === "shop");
+}
+
+/** Checks in as today's agent, with what runs and the last attempt. Both went well, unless they say otherwise. */
+export function tell(node: WireNode, running: Record<string, unknown>, attempt: object) {
+  const { sha, generation } = running;
+  node.stacks.set("shop", {
+    ...{ name: "shop", applied_sha: sha, generation, containers: [] },
+    running: { release_id: `release-${generation}`, health: "healthy", ...running },
+    attempt: { state: "succeeded", ...attempt },
+  });
+  return node.checkin(WITH_SPECS);
+}
+
 /** Each node's state for a stack, as `tugd fleet` has it. */
 export async function states(hub: TestHub, stack = "shop") {
   const { stacks } = await hub.ok("GET", `/v1/fleet?stack=${stack}`);

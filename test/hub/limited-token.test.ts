@@ -59,6 +59,26 @@ onBothDatabases("a token that is limited to a stack", (open) => {
     expect((await hub.call("GET", "/v1/nodes/billing-1", undefined, ci)).status).toBe(403);
   });
 
+  test("keeps its var limited on a node that still gets that value, until a wider token's value is there", async () => {
+    const { hub, ci } = await setUp();
+    const setTag = (TAG: string, more = {}, as = {}) =>
+      hub.ok("POST", "/v1/envs/default/vars", { stack: "shop", values: { TAG }, ...more }, as);
+    const told = async (node) => (await node.checkin(CURRENT)).stacks[0];
+    const canary = await addNode(hub, "a");
+    await publish(hub, await naming("shop/db"));
+    await told(canary);
+    await setTag("theirs", {}, ci);
+    const { stacks } = await setTag("ours", { waves: { sizes: "1" } });
+    const late = await addNode(hub, "late");
+    expect(await told(late)).toMatchObject({ vars: { TAG: "theirs" }, limits: { values: ["TAG"] } });
+    expect((await told(canary)).limits).toBeUndefined();
+
+    await hub.ok("POST", `/v1/rollouts/${stacks[0].rollout_id}/abort`);
+    expect(await told(canary)).toMatchObject({ vars: { TAG: "theirs" }, limits: { values: ["TAG"] } });
+    await setTag("theirs");
+    expect((await told(late)).limits).toBeUndefined();
+  });
+
   test("gives no bundle, var or secret to an agent that would ignore the limit", async () => {
     const { hub, ci } = await setUp();
     const old = await addNode(hub, "old");

@@ -2,12 +2,13 @@ import { LIMITS_FEATURE } from "../../bundle/features.ts";
 import type { Manifest } from "../../bundle/manifest.ts";
 import { type Checkin, type Limits, MAX_SHARED } from "../../protocol/checkin.ts";
 import { type Hub, perHub } from "../hub.ts";
+import type { Terms } from "../reconcile/desired.ts";
 import type { Value } from "../secrets/limited-inputs.ts";
 import type { NodeRow } from "../stacks/tables.ts";
+import { prepared } from "../store/prepared.ts";
 
 // Only a node resolves a bundle's Compose files, so it is the node that keeps a limited token within its stack. The hub
-// remembers
-// what such a token supplied, and says so in every spec that carries it, whoever changes that spec.
+// remembers what such a token supplied, and says so in every spec that carries it, whoever changes that spec.
 
 /** By node and stack: the last generation whose withholding this hub has logged. */
 const withheldOf = perHub(() => new Map<string, number>());
@@ -19,7 +20,28 @@ interface Spec {
   readonly stack: string;
   readonly sha: string;
   readonly generation: number;
+  /** JSON `Terms`. */
+  readonly terms: string;
 }
+
+// A publish has each of its nodes ask these two.
+
+const bundleOf = prepared((db, envId: string, sha: string) =>
+  db
+    .selectFrom("bundles as b")
+    .leftJoin("published as p", (join) => join.onRef("b.env_id", "=", "p.env_id").onRef("b.sha", "=", "p.sha"))
+    .select(["b.manifest", "p.limited"])
+    .where("b.env_id", "=", envId)
+    .where("b.sha", "=", sha),
+);
+
+const markedFor = prepared((db, envId: string, stack: string) =>
+  db
+    .selectFrom("limited_values")
+    .selectAll()
+    .where("env_id", "=", envId)
+    .where((eb) => eb.or([eb("stack", "=", ""), eb("stack", "=", stack)])),
+);
 
 /** The limits that go with a node's spec. One that this agent would carry out without them is `withheld`. */
 export async function limitsFor(
@@ -39,24 +61,14 @@ export async function limitsFor(
   return "withheld";
 }
 
-async function limitsOf({ db }: Hub, node: NodeRow, { stack: name, sha }: Spec): Promise<Limits | undefined> {
-  const { env_id } = node;
-  const bundle = await db
-    .selectFrom("bundles as b")
-    .leftJoin("published as p", (join) => join.onRef("b.env_id", "=", "p.env_id").onRef("b.sha", "=", "p.sha"))
-    .select(["b.manifest", "p.limited"])
-    .where("b.env_id", "=", env_id)
-    .where("b.sha", "=", sha)
-    .executeTakeFirst();
+async function limitsOf(hub: Hub, node: NodeRow, { stack: name, sha, terms }: Spec): Promise<Limits | undefined> {
+  const [{ db }, { env_id }] = [hub, node];
+  const [bundle] = await bundleOf(hub, env_id, sha);
   // What the hub does not hold was started on the node itself.
   if (!bundle) return undefined;
-  const marked = await db
-    .selectFrom("limited_values")
-    .selectAll()
-    .where("env_id", "=", env_id)
-    .where("stack", "in", ["", name])
-    .execute();
-  const values = marked.length > 0 ? limitedVariables(JSON.parse(bundle.manifest), node.node_id, marked) : [];
+  const marked = await markedFor(hub, env_id, name);
+  const stored = marked.length > 0 ? limitedVariables(JSON.parse(bundle.manifest), node.node_id, marked) : [];
+  const values = [...new Set([...stored, ...((JSON.parse(terms) as Terms).limited ?? [])])];
   if (bundle.limited === 0 && values.length === 0) return undefined;
   const published = db.selectFrom("published").select("shared").distinct();
   const shared = await published.where((eb) => eb.and({ env_id, stack: name })).execute();

@@ -4,7 +4,7 @@ import type { Hub } from "../hub.ts";
 import { flushPresence } from "../nodes/presence.ts";
 import { acceptPlans } from "../placement/restore.ts";
 import { reconcile } from "../reconcile/reconcile.ts";
-import type { Goal, Target } from "../reconcile/spec.ts";
+import { type Goal, pin, type Target } from "../reconcile/spec.ts";
 import { nextGeneration, openStack } from "../reconcile/stack.ts";
 import { abandonRollouts } from "../rollouts/restore.ts";
 import { statusesOf } from "../status/status.ts";
@@ -59,7 +59,12 @@ async function reissue(tx: Tx, actor: string, takenAt: number): Promise<void> {
     const releases = Object.fromEntries(keeping.map(({ id }) => [id, statuses.get(id)?.running?.release_id ?? null]));
     const back = keeping.length > 0 ? { withSecrets: false, releases } : undefined;
     const anew: Omit<Goal, "revision"> = { at: nextGeneration(stack), allowRollback: false, volumes: "keep", back };
-    const targets = stack.spec.targets.map((target): Target => ({ ...target, ...anew }));
+    // A node keeps a `down` that it has yet to carry out, even when no target selects it any more.
+    const targets = pin(
+      stack.spec.targets.map((target): Target => ({ ...target, ...anew })),
+      stack.nodes.filter(({ spec }) => spec?.sha === null),
+      () => ({ ...anew, revision: "absent" }),
+    );
     await reconcile(tx, stack, { ...stack.spec, targets }, { kind: "restore", actor });
   }
 }

@@ -6,8 +6,7 @@ import { noteShared } from "../auth/limits.ts";
 import type { HubRequest } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import { noteBack, noteSeen } from "../nodes/presence.ts";
-import { notePlacement } from "../placement/module.ts";
-import type { NodeRow } from "../stacks/tables.ts";
+import { notePlacement, type PlacedNode } from "../placement/module.ts";
 import { topics } from "../store/bus.ts";
 import { Unrecorded } from "../store/group-commit.ts";
 import { nodeById } from "./hot-queries.ts";
@@ -15,7 +14,7 @@ import { recordCheckin } from "./record-checkin.ts";
 import { replyFor } from "./reply.ts";
 
 /** The node behind a token, unless it has been revoked since the token was given out. */
-export async function liveNode(hub: Hub, caller: NodeCaller): Promise<NodeRow> {
+export async function liveNode(hub: Hub, caller: NodeCaller): Promise<PlacedNode> {
   const [node] = await nodeById(hub, caller.nodeId);
   if (node && node.revoked_at === null && node.env_id === caller.envId) return node;
   throw new Failure("AGENT_UNAUTHENTICATED", `${caller.nodeId} is not, or no longer, a node of ${caller.envId}.`, {

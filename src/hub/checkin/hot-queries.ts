@@ -3,7 +3,12 @@ import { prepared } from "../store/prepared.ts";
 // All that an unchanged check-in asks of the database.
 
 export const nodeById = prepared((db, nodeId: string) =>
-  db.selectFrom("nodes").selectAll().where("node_id", "=", nodeId),
+  db
+    .selectFrom("nodes")
+    .leftJoin("placement_ledgers", "placement_ledgers.env_id", "nodes.env_id")
+    .selectAll("nodes")
+    .select("digest as placement_digest")
+    .where("node_id", "=", nodeId),
 );
 
 export const specRowsOf = prepared((db, nodeId: string) =>

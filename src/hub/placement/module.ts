@@ -13,7 +13,7 @@ import { nodeRoutes } from "./node-routes.ts";
 import { operatorRoutes } from "./operator-routes.ts";
 import { isFenced } from "./rules/state.ts";
 import { httpOf } from "./settings.ts";
-import { currentPlacement, placementTopics } from "./stored-state.ts";
+import { currentPlacement, placementTopics, placementWith } from "./stored-state.ts";
 
 const ROUND_MS = 500;
 
@@ -50,11 +50,14 @@ export async function revokeMember(tx: Tx, node: NodeRow): Promise<void> {
   await dropTokens(tx, node.node_id);
 }
 
-/** After every check-in. It writes nothing unless there is news. */
-export async function notePlacement(hub: Hub, node: NodeRow, checkin: Checkin, changed: boolean): Promise<void> {
+/** A node, with the digest of its environment's placement state, if that has any. */
+export type PlacedNode = NodeRow & { readonly placement_digest: string | null };
+
+/** After every check-in. It reads and writes nothing unless there is news. */
+export async function notePlacement(hub: Hub, node: PlacedNode, checkin: Checkin, changed: boolean): Promise<void> {
   if (changed) expectMember(hub, node.node_id);
-  if (await underReview(hub)) return;
-  let stored = await currentPlacement(hub, node.env_id);
+  if (node.placement_digest === null || (await underReview(hub))) return;
+  let stored = await placementWith(hub, node.env_id, node.placement_digest);
   if (isFenced(stored, node.node_id)) stored = await liftFence(hub, node);
   await unmarkOutsider(hub, stored, node);
   if (!checkin.prefetches) await skipPulls(hub, stored, node);

@@ -32,12 +32,16 @@ const digestOf = prepared((db, envId: string) =>
 );
 const cacheOf = perHub(() => new Map<string, { digest: string; stored: PlacementState }>());
 
-/** `readPlacement` for every check-in and poll: as fresh, but it parses only what has changed. */
+/** `readPlacement` for every poll: as fresh, but it parses only what has changed. */
 export async function currentPlacement(hub: Hub, envId: string): Promise<PlacementState> {
   const [row] = await digestOf(hub, envId);
-  if (!row) return NOTHING_PLACED;
+  return row ? placementWith(hub, envId, row.digest) : NOTHING_PLACED;
+}
+
+/** For a caller that has just read the digest along with something else. */
+export async function placementWith(hub: Hub, envId: string, digest: string): Promise<PlacementState> {
   const cached = cacheOf(hub).get(envId);
-  if (cached?.digest === row.digest) return cached.stored;
+  if (cached?.digest === digest) return cached.stored;
   const stored = await readPlacement(hub.db, envId);
   // Not the digest above: the placement state may have changed in between, and may change back.
   cacheOf(hub).set(envId, { digest: sha256(JSON.stringify(stored)), stored });

@@ -1,10 +1,10 @@
 // From a stack's spec to each node's: the one decision of the reconciler. It is pure.
 import type { ChangeKind } from "../../protocol/operator.ts";
 import { nextPast, type Past } from "./past.ts";
-import { type Revision, varsFor } from "./revision.ts";
+import { limitedFor, type Revision, varsFor } from "./revision.ts";
 import { follower, type Labelled, runs, type StackSpec, type Target } from "./spec.ts";
 
-/** How a node is to carry its spec out. These go on the wire as they are. */
+/** How a node is to carry its spec out. */
 export interface Terms {
   readonly allow_rollback?: boolean | undefined;
   readonly published?: number | undefined;
@@ -12,6 +12,8 @@ export interface Terms {
   readonly retained?: { readonly release_id: string | null; readonly with_secrets: boolean } | undefined;
   readonly refreshed?: number | undefined;
   readonly volumes?: "keep" | "purge" | undefined;
+  /** The vars whose values came from a limited token. The stored values may have been replaced since. */
+  readonly limited?: readonly string[] | undefined;
 }
 
 /** One node's share of a stack's spec. */
@@ -73,12 +75,17 @@ const placementGate: Gate = ({ spec: { placement }, node }) => {
 
 /** Commands that a freeze forbids are refused outright. This is for a node that comes to have other labels. */
 const freezeGate: Gate = ({ spec, node, target, occasion }) => {
-  const isExempt = target.back || occasion.kind === "move" || occasion.kind === "restore";
+  const isExempt = isGoingBack(target, occasion) || occasion.kind === "move" || occasion.kind === "restore";
   return spec.frozen && node.spec?.sha && !isExempt ? "wait" : null;
 };
 
 const lockstepGate: Gate = ({ spec: { rollout }, node }) =>
   rollout?.strategy === "lockstep" && Object.hasOwn(rollout.admitted, node.id) ? "lockstep" : null;
+
+/** Whether this is the very command that takes nodes back. Its target stays, and later gives its revision like any other. */
+function isGoingBack({ back, at }: Target, { generation }: Occasion): boolean {
+  return back !== undefined && at === generation;
+}
 
 const GATES = [placementGate, lockstepGate, freezeGate];
 
@@ -121,7 +128,9 @@ function present(proposal: Proposal, revisions: ReadonlyMap<number, Revision>): 
   const revision = revisions.get(target.revision as number) as Revision;
   const { id, sha } = revision;
   const vars = varsFor(revision, node.id);
-  if (had?.sha === sha && had.vars === vars && had.issued === target.at) return had;
+  const limited = limitedFor(revision, node.id);
+  if (had?.sha === sha && had.vars === vars && had.issued === target.at)
+    return had.terms.limited?.join() === limited?.join() ? had : { ...had, terms: { ...had.terms, limited } };
 
   const { back, allowRollback } = target;
   const returns = back && had?.sha && Object.hasOwn(back.releases, node.id);
@@ -140,6 +149,7 @@ function present(proposal: Proposal, revisions: ReadonlyMap<number, Revision>): 
       published: isNewPublish ? occasion.generation : owed.published,
       pull: (isNewPublish ? pull : owed.pull) || undefined,
       retained,
+      limited,
       refreshed: back ? undefined : revision.refreshed === target.at ? refreshedOn(proposal) : undefined,
     },
   });
@@ -167,7 +177,7 @@ function changed(
     issued: target.at,
     named: occasion.named.has(node.id) ? occasion.generation : (had?.named ?? 0),
     hold: null,
-    past: nextPast(node, target.back && target.at === occasion.generation ? { sha, vars } : undefined),
+    past: nextPast(node, isGoingBack(target, occasion) ? { sha, vars } : undefined),
     earlierShas: had?.sha ? [had.sha, ...stillRun] : stillRun,
     givenAt: occasion.now,
   };

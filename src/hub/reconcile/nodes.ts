@@ -15,7 +15,7 @@ import {
   withoutNodes,
   withTarget,
 } from "./spec.ts";
-import { loadRevisions, openStacks, revisionOf, type Stack } from "./stack.ts";
+import { loadRevisions, openStacks, revisionOf, type Stack, withVarsNow } from "./stack.ts";
 
 interface Member {
   readonly node_id: string;
@@ -84,7 +84,7 @@ export async function revisionToCarry(tx: Tx, stack: Stack, sources: readonly st
     const candidates = rollout && Object.hasOwn(rollout.admitted, id) ? [rollout.admitted[id]] : own;
     for (const revision of candidates.filter((one) => typeof one === "number")) {
       await loadRevisions(tx.db, stack, [revision]);
-      if (revisionOf(stack, revision).privileged !== "unknown") return revision;
+      if (revisionOf(stack, revision).privileged !== "unknown") return withVarsNow(tx, stack, revision);
     }
   }
   return undefined;

@@ -39,6 +39,16 @@ export function resolver(values: readonly VarValue[]): (nodeId: string, name: st
   };
 }
 
+const limitedValues = new WeakMap<Revision, readonly VarValue[]>();
+
+/** The vars to which a token that is limited to stacks gave a value for this node. Nothing, if there are none. */
+export function limitedFor(revision: Revision, nodeId: string): string[] | undefined {
+  const values = limitedValues.get(revision) ?? revision.values.filter(({ limited }) => limited);
+  limitedValues.set(revision, values);
+  const names = values.filter(({ node_id }) => node_id === "" || node_id === nodeId).map(({ name }) => name);
+  return names.length > 0 ? names : undefined;
+}
+
 const resolvers = new WeakMap<Revision, (nodeId: string) => string>();
 
 /** The JSON of a revision's vars on one node. Most nodes have no values of their own, and share one text. */

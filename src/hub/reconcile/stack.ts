@@ -1,5 +1,6 @@
 // A stack as a transaction sees it: its spec, the revisions that it points at, and the environment's nodes.
 import type { Manifest } from "../../bundle/manifest.ts";
+import { canonicalJson } from "../../core/canonical-json.ts";
 import { batches } from "../store/batches.ts";
 import { envLock } from "../store/lookup.ts";
 import type { Db, Tx } from "../store/transaction.ts";
@@ -168,7 +169,7 @@ export async function revisionNow(
   manifest: Pick<Manifest, "vars" | "allow_privileged"> | undefined,
 ): Promise<Omit<Revision, "id">> {
   const names = manifest?.vars ?? [];
-  const values = (await readVars(db, stack.envId, names)).filter((row) => ["", stack.name].includes(row.stack));
+  const values = await valuesNow(db, stack, names);
   return {
     sha,
     privileged: manifest?.allow_privileged ?? "unknown",
@@ -178,6 +179,19 @@ export async function revisionNow(
     varsSet: 0,
     refreshed: 0,
   };
+}
+
+async function valuesNow(db: Db, { envId, name }: Stack, names: readonly string[]): Promise<VarValue[]> {
+  return (await readVars(db, envId, names)).filter(({ stack }) => stack === "" || stack === name);
+}
+
+/** An earlier revision, for a node that is to start it anew. `var set` has not reached it, so it may lack values. */
+export async function withVarsNow(tx: Tx, stack: Stack, id: number): Promise<number> {
+  await loadRevisions(tx.db, stack, [id]);
+  const revision = revisionOf(stack, id);
+  const values = await valuesNow(tx.db, stack, revision.names);
+  const [had, has] = [revision.values, values].map((rows) => rows.map(canonicalJson).sort().join());
+  return had === has ? id : addRevision(tx, stack, { ...revision, values });
 }
 
 /** The id of the revision that `good` stands for. One is made for a bundle of which the node's past has none. */

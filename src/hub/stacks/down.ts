@@ -17,7 +17,7 @@ import {
   withoutDowns,
   withTarget,
 } from "../reconcile/spec.ts";
-import { nextGeneration, type Stack } from "../reconcile/stack.ts";
+import { nextGeneration, type Stack, withVarsNow } from "../reconcile/stack.ts";
 import { overrule, requireMayRollOut, requireNoRollout } from "../rollouts/begin.ts";
 import { attemptAt, statusesOf } from "../status/status.ts";
 import { topics } from "../store/bus.ts";
@@ -32,6 +32,7 @@ import {
   shasOf,
   unchanged,
 } from "./change.ts";
+import { instancesAmong } from "./reach.ts";
 
 export async function down(call: StackCall, request: DownRequest): Promise<ChangeResult> {
   const { tx, caller, envId } = call;
@@ -82,7 +83,8 @@ async function inPlaceOfFailed(
 export async function up(call: StackCall, request: Selection): Promise<ChangeResult> {
   const { tx, caller, envId } = call;
   const stack = await openPublished(call);
-  const { nodes, warnings } = select(stack, request);
+  const { nodes: selected, warnings } = select(stack, request);
+  const nodes = instancesAmong(stack, request, selected);
   const { targets } = stack.spec;
   const lifted = lift(targets, request);
   const [had, has, beneath] = [follower(targets), follower(lifted), follower(withoutDowns(targets))];
@@ -99,8 +101,12 @@ export async function up(call: StackCall, request: Selection): Promise<ChangeRes
   }
   await requireNoRollout(call);
 
+  const renewed = new Map<Goal["revision"], number>();
+  for (const { revision } of [...goals.values()].filter(runs))
+    if (!renewed.has(revision)) renewed.set(revision, await withVarsNow(tx, stack, revision));
+  const renew = (goal: Goal): Goal => ({ ...goal, revision: renewed.get(goal.revision) ?? goal.revision });
   const coming = stack.nodes.filter(({ id }) => goals.has(id));
-  const raised = pin(lifted, coming, ({ id }) => goals.get(id) as Goal, { belongs: true });
+  const raised = pin(lifted, coming, ({ id }) => renew(goals.get(id) as Goal), { belongs: true });
   const next = pin(
     raised,
     stack.nodes.filter((node) => !goals.has(node.id) && (node.spec?.sha || node.released || hasSelector(request))),

@@ -1,7 +1,7 @@
 // Which nodes a publish reaches, now and later. It is pure.
 import { Failure } from "../../core/failure.ts";
 import { someOf } from "../../core/text.ts";
-import type { PublishRequest } from "../../protocol/operator.ts";
+import type { PublishRequest, Selection } from "../../protocol/operator.ts";
 import { refusal } from "../../protocol/placement/refusals.ts";
 import { isLimited, type OperatorCaller } from "../auth/caller.ts";
 import { assign } from "../placement/rules/assignment.ts";
@@ -95,27 +95,41 @@ function onSelection(
 
 /** The plan says where a placed stack belongs, also for instances whose nodes have yet to enrol. */
 function onInstances(
-  { spec, name, nodes }: Stack,
+  stack: Stack,
   request: PublishRequest,
   goal: Goal,
   selected: readonly NodeState[],
 ): readonly Target[] {
+  const { spec, nodes } = stack;
   const owners = spec.placement?.owners ?? [];
-  const given = `The plan gives ${name} to node ${owners.join(", ")}`;
-  if (request.replicas !== undefined) throw refusal(`${given}.`, "Leave out --replicas, or change the plan.");
-  const instances = idsOf(selected).filter((id) => owners.includes(id));
-  const stranger = request.nodes.find((id) => !owners.includes(id));
-  if (stranger || instances.length === 0) {
-    throw refusal(
-      `${given}, not to ${stranger ?? "any enrolled node that was selected"}.`,
-      `Publish to its instances, or run \`tugd placement move ${name} --to ${stranger ?? "NODE"}\`.`,
-    );
-  }
+  if (request.replicas !== undefined) throw refusal(`${planOf(stack)}.`, "Leave out --replicas, or change the plan.");
+  const instances = idsOf(instancesAmong(stack, request, selected));
   if (hasSelector(request)) return withTarget(spec.targets, { ...goal, nodes: instances });
   const scope = scopeOf(spec.targets);
   const isDown = (id: string): boolean =>
     follower(scope)(nodes.find((node) => node.id === id) ?? { id, labels: {} }).revision === "absent";
   return withTarget(scope, { ...goal, nodes: owners.filter((id) => request.all_nodes || !isDown(id)) });
+}
+
+function planOf({ name, spec }: Stack): string {
+  return `The plan gives ${name} to node ${spec.placement?.owners.join(", ")}`;
+}
+
+/** The selected nodes that may run the stack. A target for any other would start it there once the plan lets go of it. */
+export function instancesAmong(
+  stack: Stack,
+  selection: Selection,
+  selected: readonly NodeState[],
+): readonly NodeState[] {
+  const owners = stack.spec.placement?.owners;
+  if (!owners) return selected;
+  const instances = selected.filter(({ id }) => owners.includes(id));
+  const stranger = selection.nodes.find((id) => !owners.includes(id));
+  if (!stranger && instances.length > 0) return instances;
+  throw refusal(
+    `${planOf(stack)}, not to ${stranger ?? "any enrolled node that was selected"}.`,
+    `Select its instances, or run \`tugd placement move ${stack.name} --to ${stranger ?? "NODE"}\`.`,
+  );
 }
 
 /** Keeps the nodes that have the stack, as far as they are still selected. */

@@ -98,6 +98,8 @@ export async function saveStatus(tx: Tx, subject: Subject, status: StatusRecord)
   const isNews =
     attempt && hasEnded(attempt) && !(isAbout(attempt, before.attempt) && before.attempt?.state === attempt.state);
   if (isNews && (await recordOutcome(tx, subject, attempt))) tx.event(endingEvent(subject, attempt));
+  if (attempt?.state === "failed" && runs?.sha !== attempt.sha && (isNews || ran?.sha === attempt.sha))
+    await forgetApplied(tx, subject, attempt);
   if (running?.code === CRASH_LOOP && !(before.running?.code === CRASH_LOOP && isAbout(running, before.running)))
     await recordFailure(tx, subject, running);
   for (const event of differences(before, status))
@@ -153,6 +155,19 @@ async function recordApplied(tx: Tx, applied: Omit<Tables["applied_releases"], "
     .deleteFrom("applied_releases")
     .where((eb) => eb.and({ node_id, stack }))
     .where("position", "<=", position - SHAS_KEPT)
+    .execute();
+}
+
+/** A release that came up and was then rolled back has failed like any other, so it may be published again. */
+async function forgetApplied(
+  tx: Tx,
+  { node: { node_id }, stack }: Subject,
+  { sha, generation }: Attempt,
+): Promise<void> {
+  if (sha === null || generation === null || !Number.isSafeInteger(generation)) return;
+  await tx.db
+    .deleteFrom("applied_releases")
+    .where((eb) => eb.and({ node_id, stack, sha, generation }))
     .execute();
 }
 

@@ -56,21 +56,24 @@ async function holdPolls({ hub, clients }, nodes) {
 async function measureFleet(scene, nodes) {
   const { hub } = scene;
   const checkIn = (node, client) => node.checkIn(client);
-  const heartbeat = (node, client) => node.report(client);
+  const tick = async (node, client) => {
+    await node.checkIn(client);
+    if (node.sendsHeartbeats) await node.report(client);
+  };
   await load(scene, nodes, (node, client) => node.enrol(client, hub));
   await publish(hub, shop(1));
   await load(scene, nodes, checkIn);
-  const reports = await load(scene, nodes, (node, client) => node.report(client, { work: "deploy" }));
+  const reports = await load(scene, nodes, (node, client) => node.report(client, { work: "deploy", number: 1 }));
   const changed = await load(scene, nodes, checkIn);
-  await load(scene, nodes, heartbeat);
-  const heartbeats = await load(scene, nodes, heartbeat);
+  await load(scene, nodes, tick);
+  const ticks = await load(scene, nodes, tick);
 
   const polls = await holdPolls(scene, nodes);
   const unchanged = await load(scene, [...nodes, ...nodes, ...nodes], (node, client) => node.checkIn(client, POLLING));
   const heldMb = pssMb(hub.pid());
   const spent = meter(scene);
   const reachMs = await elapsedMs(() => Promise.all([publish(hub, shop(2)), ...polls]));
-  if (nodes.some(({ reply }) => reply.stacks[0].action !== "apply")) throw new Error("A node missed the publish.");
+  if (nodes.some(({ wanted, applied }) => wanted.sha === applied.sha)) throw new Error("A node missed the publish.");
   return [
     atMost(600, `${nodes.length} long polls held, PSS`, heldMb, "MB"),
     atLeast(3000, "unchanged check-ins", unchanged.perSecond, "/s"),
@@ -78,7 +81,7 @@ async function measureFleet(scene, nodes) {
     atMost(5, `a publish reaches all ${nodes.length}`, reachMs / 1000, "s"),
     ...Object.entries({
       "an unchanged check-in": unchanged.cpuUs,
-      "a heartbeat": heartbeats.cpuUs,
+      "an idle tick": ticks.cpuUs,
       "a changed check-in": changed.cpuUs,
       "the report of a deploy": reports.cpuUs,
       "a publish, per node": spent(nodes.length),

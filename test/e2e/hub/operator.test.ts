@@ -150,6 +150,68 @@ test("events, followed or listed, counts like events of many nodes", async () =>
   expect(stdout.match(/node.enrolled .*/g)).toEqual([expect.stringContaining("(7 like this)")]);
 });
 
+/** An environment of its own, with the nodes `<env>-1` and `<env>-2`. */
+async function twoNodesIn(env: string) {
+  await hub.ok(["env", "add", env]);
+  const nodes = [await addWireNode(hub, `${env}-1`, { env }), await addWireNode(hub, `${env}-2`, { env })];
+  await Promise.all(nodes.map((node) => node.checkin()));
+  return {
+    nodes,
+    tugd: (...args: string[]) => hub.tugd([...args, "--env", env]),
+    actions: () => Promise.all(nodes.map(async (node) => (await node.directive())?.action)),
+    /** Runs a command with --wait, while the nodes do as they are told. */
+    async obeyed(...args: string[]) {
+      const command = hub.spawnTugd([...args, "--env", env, "--wait"]);
+      await until(async () => {
+        await Promise.all(nodes.map((node) => node.tick()));
+        return !command.running;
+      });
+      return command.exited;
+    },
+  };
+}
+
+test("a publish keeps to the stack's nodes unless it has --all-nodes, and `up` undoes a `down`", async () => {
+  const { tugd, actions, obeyed } = await twoNodesIn("db");
+  await tugd("publish", folder("1"), "--node", "db-1");
+  expect((await tugd("publish", folder("2"))).stderr).toMatch(/Left out.*db-2\. --all-nodes/);
+  expect(await actions()).toEqual(["apply", undefined]);
+  expect(await tugd("publish", folder("2"), "--all-nodes", "--node", "db-1")).toMatchObject({
+    stderr: expect.stringContaining("--all-nodes"),
+    stdout: "",
+  });
+  const healthy = { exitCode: 0, stdout: "shop is healthy on 2 nodes.\n" };
+  expect(await obeyed("publish", folder("2"), "--all-nodes")).toMatchObject(healthy);
+  expect(await tugd("up", "shop")).toMatchObject({ exitCode: 0, stdout: expect.stringMatching(/Nothing was changed/) });
+  expect(await obeyed("down", "shop")).toMatchObject({ exitCode: 0, stdout: "shop is down on 2 nodes.\n" });
+  expect(await obeyed("up", "shop")).toMatchObject(healthy);
+});
+
+test("`var set` waits and goes in waves, and a dry run of it or of `refresh` changes nothing", async () => {
+  const { nodes, tugd, actions, obeyed } = await twoNodesIn("web");
+  const sites = () => Promise.all(nodes.map(async (node) => (await node.directive()).vars.SITE));
+  await tugd("publish", folder("1"));
+  for (const node of nodes) await node.tick();
+  expect(await tugd("var", "set", "SITE=dry", "--dry-run")).toMatchObject({
+    exitCode: 0,
+    stdout: "shop would get a new release on web-1, web-2.\nNothing was changed.\n",
+  });
+  expect(await tugd("refresh", "shop", "--dry-run", "--waves", "1,100%")).toMatchObject({
+    exitCode: 0,
+    stdout: expect.stringMatching(/web-1 .*\nweb-2 .*\n.*2 nodes.*Nothing was changed/),
+  });
+  expect([await actions(), (await tugd("var", "list")).stdout]).toEqual([["none", "none"], "No values are set.\n"]);
+
+  const waited = await obeyed("var", "set", "SITE=one", "--json");
+  expect(JSON.parse(waited.stdout)).toMatchObject({
+    ok: true,
+    stacks: [{ stack: "shop", generation: 2, progress: [{ outcome: "done" }, { outcome: "done" }] }],
+  });
+  expect((await obeyed("var", "set", "SITE=two", "--waves", "1,100%", "--bake", "0s")).exitCode).toBe(0);
+  expect((await tugd("var", "set", "SITE=three", "--waves", "1,100%")).stdout).toMatch(/2 nodes, in rollout ro-/);
+  expect(await sites()).toEqual(["three", "two"]);
+});
+
 test.each([
   [["fleet"], { TUGD_TOKEN: undefined }, 2, "TUGD_TOKEN is missing"],
   [["fleet"], { TUGD_TOKEN: "tugd_op_wrong" }, 1, "UNAUTHENTICATED"],

@@ -8,7 +8,7 @@ import { systemClock } from "../../../src/platform/clock.ts";
 import { silentLog } from "../../../src/platform/log.ts";
 import { describeWith, type Postgres, startPostgres, tempDir } from "../../lab/index.ts";
 import { nodeFrom } from "../../node/credentials/test-node.ts";
-import { addNode, bundleOf, publish, states } from "../fleet.ts";
+import { addNode, bundleOf, publish, stackPath, states } from "../fleet.ts";
 import { type HubOptions, openTestHub, type TestHub } from "../harness.ts";
 import { operatorOf } from "../secrets/operator.ts";
 
@@ -118,6 +118,24 @@ function moves(from: () => Promise<string | undefined>, to: () => Promise<string
       expect((await publish(hub, bundle)).generation).toBeGreaterThan(lost.generation + 999_999);
       expect(await node.directive(stack)).toMatchObject({ action: "apply" });
     }
+  });
+
+  test("a purge that was under way is not sent again, even to a node that the stack has since left", async () => {
+    const old = await open({ databaseUrl: await from() });
+    let hub = old;
+    await hub.ok("POST", "/v1/envs", { env_id: "lab", production: false });
+    const relay = { ok: (...args) => hub.ok(...args), call: (...args) => hub.call(...args) };
+    const nodes = [await addNode(relay, "a", { env: "lab" }), await addNode(relay, "b", { env: "lab" })];
+    const purges = () => Promise.all(nodes.map(async (node) => (await node.directive()).purge_volumes));
+    await publish(old, await bundleOf("1"), { env: "lab" });
+    await old.ok("POST", `${stackPath("shop", "lab")}/down`, { purge_volumes: true });
+    await publish(old, await bundleOf("2"), { env: "lab", all_nodes: true, replicas: 1 });
+    expect(await purges()).toContain(true);
+    const file = await backUp(old);
+    await old.close();
+    hub = await open({ ...(await restore(file, { databaseUrl: await to() })), publicUrl: old.url });
+    await hub.ok("POST", "/v1/restore/accept", { allow_offline: true });
+    expect((await purges()).sort()).toEqual([false, undefined]);
   });
 
   test("a stack that a node has released stays so, and gets the restored order once it is adopted again", async () => {

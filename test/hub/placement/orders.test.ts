@@ -4,6 +4,7 @@ import { restoreBackup } from "../../../src/hub/backup/restore.ts";
 import { systemClock } from "../../../src/platform/clock.ts";
 import { silentLog } from "../../../src/platform/log.ts";
 import { tempDir, until } from "../../lab/index.ts";
+import { bundleOf, stackPath, tryPublish } from "../fleet.ts";
 import { type OpenTestHub, onBothDatabases, openTestHub } from "../harness.ts";
 import { enrol, openScene, publish, SHARED_TOKEN } from "./scene.ts";
 
@@ -285,6 +286,31 @@ onBothDatabases("what the hub tells nodes of a placed stack", (open, dialect) =>
     const { plan, activations } = await hub.ok("GET", "/deployments");
     expect([plan.revision > 1_000_000, activations]).toMatchObject([true, [{ token }]]);
     expect(await hub.ok("GET", "/deployments/work")).toMatchObject({ moves: [], fenced: [{ node: "b" }] });
+  });
+
+  test("`up` gives it to no node outside the plan, where it would start once the plan lets go of it", async () => {
+    const fleet = await openWithShopOnA(open);
+    await fleet.agents.a.report("shop", "applied", { work: "deploy" });
+    await fleet.hub.ok("POST", `${stackPath()}/down`, {});
+    const refused = await fleet.hub.call("POST", `${stackPath()}/up`, { nodes: ["b"] });
+    expect(refused.body.remedy).toContain("placement move shop --to b");
+    await fleet.hub.ok("POST", `${stackPath()}/up`, {});
+    expect((await fleet.save({})).status).toBe(200);
+    expect(await fleet.told()).toEqual({ a: fleet.sha });
+  });
+
+  test("a fenced owner's successor gets the vars that are set, also amid a rollout of them", async () => {
+    const fleet = await openFleet(open);
+    const setSite = (SITE: string, more = {}) =>
+      fleet.hub.ok("POST", "/v1/envs/default/vars", { values: { SITE }, ...more });
+    await fleet.save({ shop: ["a"] });
+    await setSite("old");
+    await tryPublish(fleet.hub, await bundleOf("1", { "tugd.yaml": "vars: [SITE]" }));
+    await setSite("new", { waves: { sizes: "1" } });
+    await fleet.hub.ok("POST", "/v1/nodes/a/fence", { reason: "off" });
+    await fleet.save({ shop: ["c"] });
+    expect(await fleet.agents.c.checkIn()).toMatchObject([{ vars: { SITE: "new" } }]);
+    expect((await fleet.hub.ok("GET", "/v1/envs/default/vars")).vars).toMatchObject([{ value: "new" }]);
   });
 
   test("a fenced owner's bundle goes to its successor, or back to it if it returns first", async () => {

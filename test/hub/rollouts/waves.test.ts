@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { addNode, bundleOf, deployInTurn, publish, stackPath, states, tryPublish } from "../fleet.ts";
+import { addNode, bundleOf, deployInTurn, publish, specOf, stackPath, states, tell, tryPublish } from "../fleet.ts";
 import { onBothDatabases } from "../harness.ts";
 import { fleetOn, refusal } from "./support.ts";
 
@@ -139,6 +139,30 @@ onBothDatabases("rollouts in waves", (open) => {
     expect(await fleet.hub.call("POST", `${stackPath()}/rollback`, {})).toMatchObject(
       refusal(409, /no earlier healthy/),
     );
+  });
+
+  test.each([
+    ["return the updated nodes", undefined],
+    ["leave the updated nodes as they are once it has run a job", "it ran the job migrate"],
+  ])("halt on a crash loop that begins after the deploy, and %s", async (_, one_way) => {
+    const fleet = await fleetOn(await open());
+    const [a, b] = fleet.nodes;
+    await fleet.start(waves("1,100%", { bake_s: 100 }));
+    const { generation } = await a.directive();
+    const deployed = { sha: fleet.next.sha, generation };
+    await tell(a, { ...deployed, one_way }, deployed);
+    await tell(a, { ...deployed, one_way, health: "unhealthy", code: "CRASH_LOOP", detail: "web crashes." }, deployed);
+    const { state, detail } = await fleet.status();
+    const shas = async () => [(await specOf(a)).revision.sha, (await specOf(b)).revision.sha];
+    if (!one_way) return expect([state, await shas()]).toEqual(["reverting", [fleet.old.sha, fleet.old.sha]]);
+
+    expect([state, await shas()]).toEqual(["halted", [fleet.next.sha, fleet.old.sha]]);
+    expect(detail).toMatch(/web crashes.*left as they are, because on a it ran the job migrate/);
+    expect(await specOf(a)).toMatchObject({ generation });
+    expect((await (await addNode(fleet.hub, "late")).directive()).desired_sha).toBe(fleet.old.sha);
+    await fleet.hub.ok("POST", `${stackPath()}/rollback`, {});
+    expect(await shas()).toEqual([fleet.old.sha, fleet.old.sha]);
+    expect(await specOf(b)).toMatchObject({ generation: 1 });
   });
 
   test("take the stack down, never purging, where there was none; and keep what was applied by hand", async () => {

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { addNode, bundleOf, deployInTurn, publish, stackPath, states, tryPublish } from "../fleet.ts";
+import { addNode, bundleOf, deployInTurn, publish, stackPath, states, tell, tryPublish } from "../fleet.ts";
 import { onBothDatabases } from "../harness.ts";
 
 const VARS = "/v1/envs/default/vars";
@@ -102,6 +102,47 @@ onBothDatabases("publishing", (open) => {
     await publish(hub, second);
     await publish(hub, first, { allow_rollback: true });
     expect(await node.directive()).toMatchObject({ desired_sha: first.sha, allow_rollback: true });
+  });
+
+  test("a bundle that its node rolled back for a late crash loop may be published again", async () => {
+    const hub = await open();
+    const node = await addNode(hub, "a");
+    const [first, second] = await deployInTurn(hub, [node], "1", "2");
+    const failed = { sha: second.sha, generation: 2, state: "failed", code: "CRASH_LOOP" };
+    await tell(node, { sha: first.sha, generation: 1 }, failed);
+    expect(reached(await publish(hub, second))).toEqual(["a"]);
+  });
+
+  test("`up` after a failed publish brings back the bundle that ran, with the vars that are set", async () => {
+    const hub = await open();
+    const node = await addNode(hub, "a");
+    const [good, bad] = await Promise.all(["1", "2"].map((one) => bundleOf(one, { "tugd.yaml": "vars: [SITE]" })));
+    await hub.ok("POST", VARS, { values: { SITE: "old" } });
+    await publish(hub, good);
+    await node.tick();
+    await hub.ok("POST", VARS, { values: { SITE: "new" } });
+    await publish(hub, bad);
+    await node.fail();
+    for (const verb of ["down", "up"]) await hub.ok("POST", `${stackPath()}/${verb}`, {});
+    expect(await node.directive()).toMatchObject({ desired_sha: good.sha, vars: { SITE: "new" } });
+  });
+
+  test("a freeze keeps a node with new labels on what it has, also after a rollback of those labels", async () => {
+    const hub = await open();
+    const canary = await addNode(hub, "canary", { labels: { tier: "canary" } });
+    const plain = await addNode(hub, "plain");
+    const [first] = await deployInTurn(hub, [canary, plain], "1");
+    const later = [await bundleOf("2"), await bundleOf("3")];
+    for (const bundle of later) {
+      await publish(hub, bundle, { labels: { tier: "canary" } });
+      await canary.tick();
+    }
+    for (const verb of ["freeze", "rollback"]) await hub.ok("POST", `${stackPath()}/${verb}`, {});
+    await hub.ok("POST", "/v1/nodes/plain/labels", { set: { tier: "canary" } });
+    expect(await canary.directive()).toMatchObject({ desired_sha: later[0].sha });
+    expect(await plain.directive()).toMatchObject({ action: "none", desired_sha: first.sha });
+    await hub.ok("POST", `${stackPath()}/unfreeze`);
+    expect(await plain.directive()).toMatchObject({ desired_sha: later[0].sha });
   });
 
   test("a bundle that allows it may be published again after a newer one", async () => {
