@@ -1,7 +1,7 @@
 import { decodeJoin } from "../protocol/join.ts";
 import type { Access } from "../protocol/routes/contract.ts";
 import type { Caller } from "./auth/caller.ts";
-import { backupModule, refuseUnderReview } from "./backup/module.ts";
+import { backupModule } from "./backup/module.ts";
 import { checkinModule } from "./checkin/routes.ts";
 import { dashboardModule } from "./fleet/dashboard.ts";
 import { fleetModule } from "./fleet/module.ts";
@@ -13,6 +13,7 @@ import { metricsModule } from "./metrics/module.ts";
 import { nodesModule } from "./nodes/routes.ts";
 import { notifyModule } from "./notify/module.ts";
 import { placementCaller, placementModule } from "./placement/module.ts";
+import { refuseUnderReview } from "./reconcile/review-gate.ts";
 import { rolloutsModule } from "./rollouts/drive.ts";
 import { nodeCaller, secretsModule } from "./secrets/module.ts";
 import { stacksModule } from "./stacks/routes.ts";

@@ -1,16 +1,14 @@
 import { createHash } from "node:crypto";
 import { open } from "node:fs/promises";
 import { join } from "node:path";
-import { Failure } from "../../core/failure.ts";
 import { systemDisk } from "../../platform/disk.ts";
 import { BACKUP_SHA_HEADER } from "../../protocol/backup.ts";
 import { hubApi } from "../../protocol/routes/hub.ts";
-import type { Caller } from "../auth/caller.ts";
 import { ADMIN_TOKEN_FILE, ensureAdminToken } from "../auth/tokens.ts";
-import { Reply, type Route, route } from "../http/route.ts";
+import { Reply, route } from "../http/route.ts";
 import type { Hub, Module } from "../hub.ts";
 import { keyringOf } from "../keys/keyring.ts";
-import { underReview } from "../store/lookup.ts";
+import { underReview } from "../reconcile/review-gate.ts";
 import { usedBytes } from "../store/room.ts";
 import { acceptRestore } from "./accept.ts";
 import { withScratch } from "./place.ts";
@@ -42,20 +40,6 @@ const accept = route(hubApi.acceptRestore, async ({ hub, actor, body }) => ({
   jump: await acceptRestore(hub, actor, body.allow_offline),
 }));
 
-/** The writes that a review needs: reports, revocations and enrolment. Any other is refused, new ones too. */
-const FOR_REVIEW =
-  /^\/v1\/(agent\/(checkin|report)$|backup$|restore\/|tokens\b|(envs\/:env\/)?nodes(\/:node\/(revoke|fence))?$)/;
-
-/** These take effect only on acceptance, so an admin can first bring the backup in line with what runs. */
-const CORRECTIONS = /^\/v1\/envs(\/:env\/(secrets(\/\w+)?|vars|stacks\/:stack\/(bundles\/:sha|publish)))?$/;
-
-function isAllowedInReview({ method, path, access, stream }: Route, caller: Caller): boolean {
-  if (path.includes("/deployments")) return false;
-  // A task is asked for now, and owes nothing to the backup.
-  if (access.open || stream || FOR_REVIEW.test(path)) return true;
-  return caller.kind === "operator" && (method === "GET" || (caller.role === "admin" && CORRECTIONS.test(path)));
-}
-
 /** Backups, and the caution of a hub that was started from one. */
 export const backupModule: Module = {
   routes: [backup, review, accept],
@@ -66,17 +50,6 @@ export const backupModule: Module = {
     hub.log.warn("Started from a backup: no orders are given until `tugd hub review --accept`.");
   },
 };
-
-export async function refuseUnderReview(hub: Hub, route: Route, caller: Caller): Promise<void> {
-  if (!(await underReview(hub)) || isAllowedInReview(route, caller)) return;
-  throw new Failure(
-    "HUB_UNAVAILABLE",
-    "The hub was started from a backup, and gives no orders until that is reviewed.",
-    {
-      remedy: "An admin compares it with what the nodes report in `tugd hub review`, and then adds --accept.",
-    },
-  );
-}
 
 async function beginReview(hub: Hub): Promise<void> {
   const first = await hub.db

@@ -4,12 +4,12 @@ import { type Hold, type NodeSpec, SPECS_FEATURE, type SpecsReply } from "../../
 import { limitsFor } from "../auth/limits.ts";
 import type { Hub } from "../hub.ts";
 import type { Terms } from "../reconcile/desired.ts";
+import { afterReview } from "../reconcile/review-gate.ts";
 import { settingsOf } from "../rollouts/records.ts";
 import { awaitsPaths, restatePaths } from "../secrets/outside-access.ts";
 import { DEFAULT_KV_MOUNT } from "../secrets/settings.ts";
 import type { NodeRow } from "../stacks/tables.ts";
 import { attemptAt, hadData, readStatus } from "../status/status.ts";
-import { underReview } from "../store/lookup.ts";
 import { tasksFor } from "../tasks/meeting.ts";
 import { documentedReply, isCarriedOut } from "./documented-reply.ts";
 import { rolloutsOf, specRowsOf } from "./hot-queries.ts";
@@ -17,12 +17,14 @@ import { rolloutsOf, specRowsOf } from "./hot-queries.ts";
 type SpecRow = Awaited<ReturnType<typeof specRowsOf>>[number];
 type Membership = Awaited<ReturnType<typeof rolloutsOf>>[number];
 
+const storedFor = afterReview(
+  async (hub, nodeId: string) => [await specRowsOf(hub, nodeId), await rolloutsOf(hub, nodeId)] as const,
+);
+
 /** What the hub tells a node, in the form that its agent reads. */
 export async function replyFor(hub: Hub, node: NodeRow, checkin: Checkin): Promise<SpecsReply | CheckinReply> {
   const statuses = new Map(checkin.stacks.map((status) => [status.name, status]));
-  const silent = await underReview(hub);
-  const rows = silent ? [] : await specRowsOf(hub, node.node_id);
-  const rollouts = silent ? [] : await rolloutsOf(hub, node.node_id);
+  const [rows = [], rollouts = []] = (await storedFor(hub, node.node_id)) ?? [];
   const specs = await specsOf(hub, node, checkin, rows, rollouts, statuses);
 
   // Before the node hears of a deploy, so that the token it has reads the new secrets and it needs no lease.
@@ -64,7 +66,7 @@ async function specsOf(
     }
     if (spec.revision && spec.revision !== "absent") {
       const isNew = !isCarriedOut(spec, statuses.get(row.stack));
-      const limits = await limitsFor(hub, node, checkin, { ...row, sha: spec.revision.sha }, isNew);
+      const limits = await limitsFor(hub, node, checkin, row as SpecRow & { sha: string }, isNew);
       if (limits === "withheld") continue;
       spec.revision.limits = limits;
     }

@@ -6,8 +6,8 @@ import { type Credentials, newMessageId, send } from "../../platform/notify/send
 import { type Hub, perHub } from "../hub.ts";
 import { decrypt, encrypt } from "../keys/cipher.ts";
 import { keyringOf } from "../keys/keyring.ts";
+import { underReview } from "../reconcile/review-gate.ts";
 import { topics } from "../store/bus.ts";
-import { underReview } from "../store/lookup.ts";
 import type { Db, Tx } from "../store/transaction.ts";
 import type { ChannelRow } from "./tables.ts";
 import { LOOK_EVERY_MS, NOTIFY_TOPIC, noteExpiries, noteStable, tokenIn } from "./warnings.ts";

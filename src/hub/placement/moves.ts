@@ -6,6 +6,7 @@ import type { Hub } from "../hub.ts";
 import { revisionToCarry } from "../reconcile/nodes.ts";
 import { openStack } from "../reconcile/stack.ts";
 import type { NodeRow } from "../stacks/tables.ts";
+import { sentence } from "../status/record-status.ts";
 import { type AttemptRecord, attemptAt, readStatus, type StatusRecord } from "../status/status.ts";
 import { findNode } from "../store/lookup.ts";
 import type { Db, Tx } from "../store/transaction.ts";
@@ -229,7 +230,8 @@ async function startOn(db: Db, env_id: string, stack: string, node: string): Pro
   const attempt = attemptAt(row, status);
   return {
     attempt,
-    waiting: holdOn(node, stack, status) ?? (attempt?.state === "waiting" ? attempt.detail : undefined),
+    waiting:
+      holdOn(node, stack, status) ?? (attempt?.state === "waiting" ? sentence({ ...attempt, sha: null }) : undefined),
   };
 }
 

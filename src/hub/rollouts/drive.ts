@@ -1,6 +1,6 @@
 import { messageOf } from "../../core/failure.ts";
-import type { Hub, Module } from "../hub.ts";
-import { underReview } from "../store/lookup.ts";
+import type { Module } from "../hub.ts";
+import { afterReview } from "../reconcile/review-gate.ts";
 import { rewindWaits } from "./deadlines.ts";
 import { driveLockstep } from "./drive-lockstep.ts";
 import { driveWaves } from "./drive-waves.ts";
@@ -14,12 +14,11 @@ import { settle } from "./stop.ts";
 const MAX_REST_MS = 2000;
 
 /** One step of every open rollout, if this hub leads. All that it needs is in the database, so any hub can go on. */
-export async function driveRollouts(hub: Hub): Promise<"idle" | undefined> {
+export const driveRollouts = afterReview(async (hub): Promise<"idle" | undefined> => {
   const term = heldTerm(hub);
   if (term === undefined) return undefined;
   const rollouts = await openRollouts(hub.db);
   if (rollouts.length === 0) return "idle";
-  if (await underReview(hub)) return undefined;
   const beganMs = hub.clock.elapsed();
   for (const open of rollouts) {
     await transact(hub, open, async (tx, rollout) => {
@@ -34,7 +33,7 @@ export async function driveRollouts(hub: Hub): Promise<"idle" | undefined> {
     .sleep(Math.min(MAX_REST_MS, 3 * (hub.clock.elapsed() - beganMs)), hub.stopping)
     .catch(() => undefined);
   return undefined;
-}
+});
 
 /** News wakes the leader at once; this is for bakes, deadlines and silence. */
 const DRIVE_MS = 1000;

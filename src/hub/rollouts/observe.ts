@@ -3,6 +3,7 @@ import type { Hub } from "../hub.ts";
 import { isOnline, seenAt } from "../nodes/presence.ts";
 import { specRowsIn } from "../reconcile/stack.ts";
 import type { NodeRow } from "../stacks/tables.ts";
+import { sentence } from "../status/record-status.ts";
 import {
   type AttemptRecord,
   attemptAt,
@@ -108,6 +109,7 @@ export function doubtAbout({ online, status, spec, attempt }: Observed): string 
   if (paused) return "paused on the node";
   if (stopped?.length) return `someone stopped ${stopped[0]}`;
   if (released) return "released by the node";
+  if (attempt?.state === "waiting" && attempt.detail) return sentence({ ...attempt, sha: null });
   if (attempt?.state !== "succeeded" || !spec || !runsSpec(spec, status))
     return (attempt?.state === "working" && attempt.step) || attempt?.detail || "has not reported yet";
   if (status.containers === null) return "its engine cannot be asked";

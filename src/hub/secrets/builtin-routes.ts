@@ -4,7 +4,7 @@ import { bearerOf } from "../auth/tokens.ts";
 import { spendRequest } from "../http/rate-limit.ts";
 import { type HubRequest, Reply, type Route, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
-import { underReview } from "../store/lookup.ts";
+import { underReview } from "../reconcile/review-gate.ts";
 import { findVersion, opened } from "./builtin-secrets.ts";
 import { findToken, logInBuiltin, renewToken, revokeToken, type TokenRow } from "./builtin-tokens.ts";
 import { nodeClaimsSchema, ROLES } from "./credentials/jwts.ts";

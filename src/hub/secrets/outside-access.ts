@@ -3,7 +3,7 @@ import { messageOf } from "../../core/failure.ts";
 import { someOf } from "../../core/text.ts";
 import { VAULT_SETUP_AGAIN } from "../../protocol/secrets.ts";
 import { type Hub, perHub } from "../hub.ts";
-import { underReview } from "../store/lookup.ts";
+import { underReview } from "../reconcile/review-gate.ts";
 import { findEnrolment } from "./credentials/enrolments.ts";
 import { LEASE_TTL_MS } from "./credentials/jwts.ts";
 import { byNode, pathsOf, readablePaths, type Use, usesOf } from "./node-secrets.ts";

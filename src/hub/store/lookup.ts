@@ -1,7 +1,6 @@
 import { type Manifest, manifestSchema } from "../../bundle/manifest.ts";
 import { Failure, isFailure } from "../../core/failure.ts";
 import { shortSha } from "../../core/text.ts";
-import { type Hub, perHub } from "../hub.ts";
 import type { NodeRow, NodeTables } from "../stacks/tables.ts";
 import type { Tables } from "./schema.ts";
 import type { Db } from "./transaction.ts";
@@ -64,14 +63,4 @@ export async function requireManifest(db: Db, envId: string, sha: string): Promi
   throw new Failure("NOT_FOUND", `The hub holds no bundle ${shortSha(sha)} for ${envId}.`, {
     remedy: "Publish its folder again.",
   });
-}
-
-const stateOf = perHub(() => ({ settled: false }));
-
-/** Whether this hub was started from a backup that the operator has not yet accepted. It must then decide nothing. */
-export async function underReview(hub: Hub): Promise<boolean> {
-  const state = stateOf(hub);
-  // A restore goes into an empty database only, so a running hub never comes under review again.
-  state.settled ||= !(await hub.db.selectFrom("restores").select("taken_at").executeTakeFirst());
-  return !state.settled;
 }

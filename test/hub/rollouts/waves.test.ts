@@ -165,6 +165,14 @@ onBothDatabases("rollouts in waves", (open) => {
     expect(await specOf(b)).toMatchObject({ generation: 1 });
   });
 
+  test("name the code of what holds a node up", async () => {
+    const fleet = await fleetOn(await open());
+    await fleet.start(waves());
+    const delay = { sha: fleet.next.sha, generation: 2, state: "waiting", code: "PULL_FAILED", detail: "No answer." };
+    await tell(fleet.nodes[0], { sha: fleet.old.sha, generation: 1 }, delay);
+    expect((await fleet.status()).nodes[0]).toMatchObject({ state: "waiting", detail: "PULL_FAILED: No answer." });
+  });
+
   test("take the stack down, never purging, where there was none; and keep what was applied by hand", async () => {
     const fleet = await fleetOn(await open(), ["a", "b"], { fresh: true });
     const [a, b] = fleet.nodes;

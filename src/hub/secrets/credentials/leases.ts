@@ -9,7 +9,7 @@ import { bearerOf } from "../../auth/tokens.ts";
 import { type Route, route } from "../../http/route.ts";
 import type { Hub } from "../../hub.ts";
 import { keyringOf } from "../../keys/keyring.ts";
-import { underReview } from "../../store/lookup.ts";
+import { underReview } from "../../reconcile/review-gate.ts";
 import type { Tx } from "../../store/transaction.ts";
 import { readablePaths } from "../node-secrets.ts";
 import { pathClaims } from "../outside-access.ts";
