@@ -292,6 +292,7 @@ onBothDatabases("what the hub tells nodes of a placed stack", (open, dialect) =>
     const fleet = await openWithShopOnA(open);
     await fleet.agents.a.report("shop", "applied", { work: "deploy" });
     await fleet.hub.ok("POST", `${stackPath()}/down`, {});
+    fleet.nodes.a.running = [];
     const refused = await fleet.hub.call("POST", `${stackPath()}/up`, { nodes: ["b"] });
     expect(refused.body.remedy).toContain("placement move shop --to b");
     await fleet.hub.ok("POST", `${stackPath()}/up`, {});
