@@ -41,7 +41,7 @@ const notesSchema = z.object({
 export type CredentialNotes = z.infer<typeof notesSchema>;
 export type HoldName = keyof CredentialNotes["holds"];
 
-const CREDENTIALS = { version: 1, schema: notesSchema };
+export const CREDENTIALS = { version: 1, schema: notesSchema };
 
 /** Enrols the node anew: its next request logs in with this grant, whatever token it had. */
 export async function storeGrant(disk: Disk, stateDir: string, grant: string): Promise<void> {

@@ -17,7 +17,7 @@ type Given = z.infer<typeof accessSchema>;
 type SeedFile = Seeds["files"][number];
 
 /** What tugd last gave, which tells a container's own changes from it. */
-const OWNERS: StoredFormat<{ given: Given[] }> = {
+export const OWNERS: StoredFormat<{ given: Given[] }> = {
   version: 1,
   schema: z.object({ given: z.array(accessSchema) }),
 };
