@@ -45,3 +45,22 @@ scenario("a switch deadline that was typed is the limit", async (story) => {
   await story.wait("90s");
   expect((await rollout()).detail).toContain("deadline for switching");
 });
+
+scenario("a stack that was down is down again when its lockstep is aborted before the switch", async (story) => {
+  const { hub, node, wait } = story;
+  await hub.publish({ services: { app: server("1") } });
+  await node.tick();
+  await hub.order("down");
+  await node.tick();
+  node.reachesRegistry = false;
+  const app = server("2", { image: "registry.test/app:2" });
+  const { rollout_id } = await hub.publish({ services: { app } }, { lockstep: {} });
+  await wait("10s");
+  await node.tick();
+  expect((await hub.view()).attempt).toMatchObject({ state: "waiting" });
+
+  await hub.call("POST", `/v1/rollouts/${rollout_id}/abort`, {});
+  await node.tick();
+
+  expect((await hub.view()).state).toBe("down");
+});

@@ -99,13 +99,15 @@ function outdated(given: Spec, spec: Spec, journal: Journal, observed: Observed)
   // With the hub back at what runs, a failure stays on show, but nothing is being waited for.
   const revision = revisionOf(given);
   const isWaitOver = isTemporary(attempt) && revision !== undefined && isCarriedOut(revision, journal, observed);
+  // With the hub back at a `down` that is done, it waits to hear so.
+  const isDown = given.revision === "absent" && !current && journal.down?.generation === given.generation;
   const parts: Record<Forgotten, boolean> = {
     local_spec: localEnds,
     held: held !== null && hubSpoke && !isHeld,
     // One that a newer spec is about to replace stays until then.
     attempt:
       (localEnds && hubSpoke && waitingSpec(journal) !== undefined) ||
-      (hubSpoke && isWithdrawn && (given.revision === null || isWaitOver)),
+      (hubSpoke && isWithdrawn && (given.revision === null || isWaitOver || isDown)),
   };
   return (Object.keys(parts) as Forgotten[]).filter((part) => parts[part]);
 }
