@@ -96,6 +96,22 @@ scenario("a var goes out in waves, and an abort takes it back on the nodes and i
   expect([await ticked(node, other), await listed(story)]).toMatchObject([["1 old", "1 old"], [{ value: "old" }]]);
 });
 
+scenario("a node that gets the stack after a rollback has the value that was set for it meanwhile", async (story) => {
+  const { hub, node } = story;
+  const other = await story.addNode("b");
+  const front = { labels: { role: "front" } };
+  const label = (name: string) => hub.call("POST", `/v1/nodes/${name}/labels`, { set: front.labels, unset: [] });
+  await label("a");
+  await hub.publish(shop("1"), front).then(() => node.tick());
+  await hub.publish(shop("2")).then(() => node.tick());
+  await hub.setVars({ SITE: "own" }, { node_id: "b" });
+
+  await hub.order("rollback");
+  await label("b");
+
+  expect(await ticked(node, other)).toEqual(["1 none", "1 own"]);
+});
+
 scenario("a var that was set during a rollout is still there after its abort", async (story) => {
   const { hub, node } = story;
   await hub.publish(shop("1"));

@@ -4,9 +4,10 @@ import { someOf } from "../../core/text.ts";
 import { isLimited } from "../auth/caller.ts";
 import { batches } from "../store/batches.ts";
 import type { Tx } from "../store/transaction.ts";
-import type { Cause } from "./reconcile.ts";
-import { resolver, type VarValue } from "./revision.ts";
-import { openStacks, readVars, revisionOf, type Stack } from "./stack.ts";
+import { type Cause, reconcile } from "./reconcile.ts";
+import { resolver, type VarValue, varsFor } from "./revision.ts";
+import { follower, pin, revisionsIn, runs } from "./spec.ts";
+import { openStacks, readVars, revisionOf, type Stack, withVarsNow } from "./stack.ts";
 
 /** A node that runs a bundle which lists the var, and the value that its spec has. */
 interface Holder {
@@ -17,14 +18,11 @@ interface Holder {
 }
 
 /** Brings the stored values in line with the specs of `nodeIds`, and gives the names of those that it changed. */
-export async function undoVars(
-  tx: Tx,
-  stack: Stack,
-  nodeIds: ReadonlySet<string>,
-  { actor, caller }: Pick<Cause, "actor" | "caller">,
-): Promise<string[]> {
+export async function undoVars(tx: Tx, stack: Stack, nodeIds: ReadonlySet<string>, cause: Cause): Promise<string[]> {
+  const { actor, caller } = cause;
+  // The node to which the stack is being moved runs nothing yet, and gets the values that are stored when the move ends.
   const running = stack.nodes.flatMap(({ id, spec }) =>
-    spec?.revision
+    spec?.revision && spec.hold !== "placement"
       ? { id, revision: revisionOf(stack, spec.revision), vars: new Map(Object.entries<string>(JSON.parse(spec.vars))) }
       : [],
   );
@@ -67,7 +65,23 @@ export async function undoVars(
       kind: "vars.changed",
       detail: `Set back ${someOf(undone)}.`,
     });
+  await renewForLaterNodes(tx, stack, cause);
   return undone;
+}
+
+/** A revision to which nodes went back lacks what has been set for other nodes since, and others have what was undone. */
+async function renewForLaterNodes(tx: Tx, stack: Stack, cause: Cause): Promise<void> {
+  const { targets } = stack.spec;
+  const renewed = new Map<unknown, number>();
+  for (const id of revisionsIn(stack.spec)) renewed.set(id, await withVarsNow(tx, stack, id));
+  if ([...renewed].every(([old, id]) => old === id)) return;
+  const next = targets.map((target) => ({ ...target, revision: renewed.get(target.revision) ?? target.revision }));
+  const follows = follower(next);
+  const differing = stack.nodes.filter((node) => {
+    const target = follows(node);
+    return node.spec?.sha && runs(target) && varsFor(revisionOf(stack, target.revision), node.id) !== node.spec.vars;
+  });
+  await reconcile(tx, stack, { ...stack.spec, targets: pin(next, differing, follower(targets)) }, cause);
 }
 
 function valuesIn(values: readonly VarValue[], stack: string): ReturnType<typeof resolver> {

@@ -314,6 +314,24 @@ onBothDatabases("what the hub tells nodes of a placed stack", (open, dialect) =>
     expect((await fleet.hub.ok("GET", "/v1/envs/default/vars")).vars).toMatchObject([{ value: "new" }]);
   });
 
+  test("a rollback of a var amid a move also holds for the new owner", async () => {
+    const fleet = await openFleet(open);
+    const setSite = (SITE: string) => fleet.hub.ok("POST", "/v1/envs/default/vars", { values: { SITE } });
+    const applied = async () => {
+      const [{ generation, desired_sha: sha }] = await fleet.agents.a.checkIn();
+      await fleet.agents.a.report("shop", "applied", { work: "deploy", sha, generation });
+    };
+    await fleet.save({ shop: ["a"] });
+    await setSite("old");
+    await tryPublish(fleet.hub, await bundleOf("1", { "tugd.yaml": "vars: [SITE]" }));
+    await applied();
+    await fleet.move("b");
+    await setSite("new");
+    await applied();
+    await fleet.hub.ok("POST", `${stackPath()}/rollback`, {});
+    expect((await fleet.hub.ok("GET", "/v1/envs/default/vars")).vars).toMatchObject([{ value: "old", node_id: null }]);
+  });
+
   test("a fenced owner's bundle goes to its successor, or back to it if it returns first", async () => {
     const fleet = await openWithShopOnA(open);
     const fence = () => fleet.hub.ok("POST", "/v1/nodes/a/fence", { reason: "off" });
