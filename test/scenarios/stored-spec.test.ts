@@ -109,6 +109,78 @@ scenario("the release that a crash loop brought back gets its secrets, also afte
   expect(node.running()).toEqual({ web: "second-value" });
 });
 
+scenario(
+  "the release that a crash loop brought back gets its secrets, however many publishes failed",
+  async (story) => {
+    const { hub, node, wait } = story;
+    await hub.setSecret("key", "first-value");
+    await hub.publish({ services: { web: server("${KEY}") }, manifest });
+    await node.tick();
+    await hub.publish(version("2"));
+    await node.tick();
+    node.reachesRegistry = false;
+    for (const name of ["3", "4", "5"]) await hub.publish(version(name)).then(() => node.tick());
+    for (let crashes = 0; crashes < 3; crashes++) {
+      node.crash("web");
+      await wait("20s");
+      await node.tick();
+    }
+
+    await hub.setSecret("key", "second-value");
+    await wait("15m");
+    await node.tick();
+
+    expect(node.running()).toEqual({ web: "second-value" });
+  },
+);
+
+scenario("a release of which the hub heard only after two more publishes gets its secrets", async (story) => {
+  const { hub, node, network, wait, when } = story;
+  await hub.setSecret("key", "first-value");
+  await hub.publish({ services: { web: server("${KEY}") }, manifest });
+  when(/a shop: Starting/, () => network.cuts.add("a>hub1"));
+  await node.tick();
+  for (const code of [1, 2]) await hub.publish({ services: { web: script(`exit ${code}`) } });
+  network.cuts.clear();
+  await node.tick();
+
+  await hub.setSecret("key", "second-value");
+  await wait("5m");
+  await node.tick();
+
+  expect(node.running()).toEqual({ web: "second-value" });
+});
+
+scenario("a node that is enrolled again gets the secrets of the release that it has kept running", async (story) => {
+  const { hub, node, wait } = story;
+  await hub.setSecret("key", "first-value");
+  await hub.publish({ services: { web: server("${KEY}") }, manifest });
+  await node.tick();
+  await hub.call("POST", "/v1/nodes/a/revoke", {});
+  await hub.publish({ services: { web: script("exit 1") } });
+  await node.enrol((await hub.call("POST", "nodes", { node_id: "a" })).join);
+  await node.tick();
+
+  await hub.setSecret("key", "second-value");
+  await wait("5m");
+  await node.tick();
+
+  expect(node.running()).toEqual({ web: "second-value" });
+});
+
+scenario("a rotation that cannot be made after a failed publish says so in the log", async (story) => {
+  const { hub, node, network, wait, when, trace } = story;
+  await rotatedAfterFailedPublish(story);
+  node.files.remove("/var/lib/tugd/stacks/shop/bundles");
+  await hub.setSecret("key", "third-value");
+  when(/Rolling out the rotated/, () => network.cuts.add("a>hub1"));
+
+  await wait("5m");
+  await node.tick();
+
+  expect(trace()).toContain("The rotated KEY could not be rolled out: HUB_UNAVAILABLE");
+});
+
 scenario("after a failed publish the running release gets rotated secrets, and the failure stands", async (story) => {
   const { hub, node, wait } = story;
   const sha = await rotatedAfterFailedPublish(story);

@@ -7,7 +7,6 @@ import { reconcile } from "../reconcile/reconcile.ts";
 import { type Goal, pin, type Target } from "../reconcile/spec.ts";
 import { nextGeneration, openStack } from "../reconcile/stack.ts";
 import { abandonRollouts } from "../rollouts/restore.ts";
-import { statusesOf } from "../status/status.ts";
 import { topics } from "../store/bus.ts";
 import type { Tx } from "../store/transaction.ts";
 import { keepsItsValues, silentNodes } from "./review.ts";
@@ -52,11 +51,10 @@ function refuseSilent(nodeIds: readonly string[]): void {
 async function reissue(tx: Tx, actor: string, takenAt: number): Promise<void> {
   for (const { env_id, stack: name } of await tx.db.selectFrom("stacks").select(["env_id", "stack"]).execute()) {
     const stack = await openStack(tx, env_id, name);
-    const statuses = await statusesOf(tx.db, env_id, name);
     const keeping = stack.nodes.filter(
-      ({ id, spec }) => spec && keepsItsValues({ ...spec, assigned_at: spec.givenAt }, statuses.get(id), takenAt),
+      ({ spec, status }) => spec && keepsItsValues({ ...spec, assigned_at: spec.givenAt }, status, takenAt),
     );
-    const releases = Object.fromEntries(keeping.map(({ id }) => [id, statuses.get(id)?.running?.release_id ?? null]));
+    const releases = Object.fromEntries(keeping.map(({ id, status }) => [id, status.running?.release_id ?? null]));
     const back = keeping.length > 0 ? { withSecrets: false, releases } : undefined;
     const anew: Omit<Goal, "revision"> = { at: nextGeneration(stack), allowRollback: false, volumes: "keep", back };
     // A node keeps a `down` that it has yet to carry out, even when no target selects it any more.

@@ -1,8 +1,11 @@
 // From a stack's spec to each node's: the one decision of the reconciler. It is pure.
 import type { ChangeKind } from "../../protocol/operator.ts";
+import { attemptAt, type StatusRecord } from "../status/status.ts";
 import { nextPast, type Past } from "./past.ts";
 import { limitedFor, type Revision, varsFor } from "./revision.ts";
 import { follower, type Labelled, runs, type StackSpec, type Target } from "./spec.ts";
+
+const UNANSWERED_KEPT = 10;
 
 /** How a node is to carry its spec out. */
 export interface Terms {
@@ -42,6 +45,7 @@ export interface NodeState extends Labelled {
   /** It has handed the stack back. */
   readonly released: boolean;
   readonly runningSha: string | null;
+  readonly status: StatusRecord;
   /** When the bundle of its spec was last healthy on it. */
   readonly applied: { readonly generation: number | null; readonly release: string | null } | undefined;
   readonly spec: StoredSpec | undefined;
@@ -164,10 +168,7 @@ function changed(
   { node, target, occasion }: Proposal,
   { revision, sha, vars, terms }: Pick<StoredSpec, "revision" | "sha" | "vars" | "terms">,
 ): StoredSpec {
-  const { spec: had, runningSha } = node;
-  // While the bundle stays the same, a crash loop can still take the node back to any that came before it.
-  const mayRun = (earlier: string): boolean => earlier !== had?.sha && (earlier === runningSha || sha === had?.sha);
-  const stillRun = had?.earlierShas.filter(mayRun) ?? [];
+  const had = node.spec;
   return {
     generation: occasion.generation,
     revision,
@@ -178,7 +179,20 @@ function changed(
     named: occasion.named.has(node.id) ? occasion.generation : (had?.named ?? 0),
     hold: null,
     past: nextPast(node, isGoingBack(target, occasion) ? { sha, vars } : undefined),
-    earlierShas: had?.sha ? [had.sha, ...stillRun] : stillRun,
+    earlierShas: mayStillRun(node),
     givenAt: occasion.now,
   };
+}
+
+/**
+ * Of the bundles that a node has been given, those that it may run in place of its next: the one that runs, the one to
+ * which a crash loop would take it back, and any that it may have deployed without the hub hearing of it yet.
+ */
+export function mayStillRun({ spec, status }: NodeState): readonly string[] {
+  if (!spec) return status.given ?? [];
+  const given = new Set(spec.sha ? [spec.sha, ...spec.earlierShas] : spec.earlierShas);
+  const inDoubt = attemptAt(spec, status)?.state === "succeeded" ? 0 : UNANSWERED_KEPT;
+  return [...given].filter(
+    (sha, at) => at < inDoubt || [spec.sha, status.running?.sha, status.previous_sha].includes(sha),
+  );
 }

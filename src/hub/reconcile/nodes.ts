@@ -1,6 +1,8 @@
 // What becomes of the stacks' specs when a node joins, gets other labels, or is revoked.
-import { attemptAt, statusesOf } from "../status/status.ts";
+import { recordGiven } from "../status/record-status.ts";
+import { attemptAt } from "../status/status.ts";
 import type { Tx } from "../store/transaction.ts";
+import { mayStillRun } from "./desired.ts";
 import { isOfBundle } from "./past.ts";
 import { reconcile } from "./reconcile.ts";
 import {
@@ -55,6 +57,8 @@ function stillSelecting(targets: readonly Target[], was: Labelled, is: Labelled,
 export async function reconcileRevoked(tx: Tx, { node_id, env_id }: Member, actor: string): Promise<void> {
   const isGone = (id: string): boolean => id === node_id;
   for (const stack of await openStacks(tx, env_id, [node_id])) {
+    const [node] = stack.nodes;
+    if (node?.spec) await recordGiven(tx, node_id, stack.name, { ...node.status, given: mayStillRun(node) });
     let spec = withoutAdmitted(stack.spec, isGone);
     if (spec.placement?.owners.includes(node_id)) {
       const revision = await revisionToCarry(tx, stack, [node_id]);
@@ -70,14 +74,12 @@ export async function reconcileRevoked(tx: Tx, { node_id, env_id }: Member, acto
 
 /** What another node gets in place of the first of `sources` that is to run the stack. */
 export async function revisionToCarry(tx: Tx, stack: Stack, sources: readonly string[]): Promise<number | undefined> {
-  const statuses = await statusesOf(tx.db, stack.envId, stack.name);
   const { targets, rollout } = stack.spec;
   for (const id of sources) {
     const node = stack.nodes.find((one) => one.id === id);
-    const status = statuses.get(id);
     const target = follower(targets)(node ?? { id, labels: {} });
     // A revision that failed there would fail on the next node too, with nothing to go back to.
-    const hasFailed = node?.spec && attemptAt(node.spec, status)?.state === "failed";
+    const hasFailed = node?.spec && attemptAt(node.spec, node.status)?.state === "failed";
     const survivor = hasFailed ? node.spec?.past.findLast((entry) => isOfBundle(entry, node.runningSha)) : undefined;
     const own = [survivor?.[0], runs(target) ? target.revision : null];
     // A node outside a rollout would start its revision with no clearance, or ahead of the canary's bake.

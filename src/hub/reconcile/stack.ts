@@ -1,6 +1,7 @@
 // A stack as a transaction sees it: its spec, the revisions that it points at, and the environment's nodes.
 import type { Manifest } from "../../bundle/manifest.ts";
 import { canonicalJson } from "../../core/canonical-json.ts";
+import { readStatus } from "../status/status.ts";
 import { batches } from "../store/batches.ts";
 import { envLock } from "../store/lookup.ts";
 import type { Db, Tx } from "../store/transaction.ts";
@@ -74,7 +75,7 @@ async function readNodes(
     .leftJoin("applied_releases as r", (on) =>
       on.onRef("r.node_id", "=", "n.node_id").on("r.stack", "=", stack).onRef("r.sha", "=", "a.sha"),
     )
-    .select(["n.node_id", "n.labels", "n.revoked_at", "o.running_sha", "o.released_generation"])
+    .select(["n.node_id", "n.labels", "n.revoked_at", "o.running_sha", "o.status", "o.released_generation"])
     .select(["r.generation as applied_generation", "r.release_id"])
     .select(["a.generation", "a.revision", "a.sha", "a.vars", "a.terms", "a.issued", "a.named", "a.hold"])
     .select(["a.past", "a.earlier_shas", "a.assigned_at"])
@@ -93,6 +94,7 @@ async function readNodes(
       revoked: row.revoked_at !== null,
       released: row.released_generation !== null,
       runningSha: row.running_sha,
+      status: readStatus(row.status),
       applied: { generation: row.applied_generation, release: row.release_id },
       spec: row.generation === null ? undefined : specOf(row as unknown as SpecRow, parse),
     }),

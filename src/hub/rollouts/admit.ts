@@ -5,7 +5,7 @@ import { reconcile } from "../reconcile/reconcile.ts";
 import { type Revision, varsFor } from "../reconcile/revision.ts";
 import { follower, type Rollout, runs } from "../reconcile/spec.ts";
 import { loadRevisions, revisionFor, revisionOf, type Stack } from "../reconcile/stack.ts";
-import { attemptAt, provenRelease, type StatusRecord, statusesOf } from "../status/status.ts";
+import { attemptAt, provenRelease, type StatusRecord } from "../status/status.ts";
 import type { Tx } from "../store/transaction.ts";
 import { amend, saveMembers, settingsOf } from "./records.ts";
 import type { MemberRow, RolloutRow } from "./tables.ts";
@@ -30,7 +30,6 @@ export async function admit(
   }: { rolling?: Rollout | undefined; named?: readonly string[] | undefined } = {},
 ): Promise<string[]> {
   if (!rolling) return [];
-  const statuses = await statusesOf(tx.db, stack.envId, stack.name);
   const follows = follower(rolling.targets);
   const nodes = new Map(stack.nodes.map((node) => [node.id, node]));
   const admitted = { ...rolling.admitted };
@@ -39,7 +38,7 @@ export async function admit(
     const node = nodes.get(member.node_id);
     // It may have left since the members were chosen, or the plan may have taken the stack from it.
     if (!node || node.revoked || (node.released && !named?.includes(node.id)) || !runs(follows(node))) continue;
-    const status = statuses.get(node.id);
+    const { status } = node;
     const good = lastGood(node, status);
     const revision = good ? await revisionFor(tx, stack, good) : null;
     if (revision) await loadRevisions(tx.db, stack, [revision]);

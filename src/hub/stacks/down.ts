@@ -19,7 +19,7 @@ import {
 } from "../reconcile/spec.ts";
 import { nextGeneration, type Stack, withVarsNow } from "../reconcile/stack.ts";
 import { overrule, requireMayRollOut, requireNoRollout } from "../rollouts/begin.ts";
-import { attemptAt, statusesOf } from "../status/status.ts";
+import { attemptAt } from "../status/status.ts";
 import { topics } from "../store/bus.ts";
 import { requireEnv } from "../store/lookup.ts";
 import {
@@ -49,7 +49,7 @@ export async function down(call: StackCall, request: DownRequest): Promise<Chang
   const purges = request.purge_volumes && (await requireEnv(tx.db, envId)).production === 0;
   if (request.purge_volumes && !purges) warnings.push(`${envId} is production, so volumes and data are kept.`);
   const goal: Goal = { revision: "absent", at: nextGeneration(stack), volumes: purges ? "purge" : undefined };
-  const working = await inPlaceOfFailed(call, stack, new Set(idsOf(nodes)));
+  const working = inPlaceOfFailed(stack, new Set(idsOf(nodes)));
   const spec = editTargets(stack.spec, (targets) => {
     const had = follower(targets);
     const beneath = pin(targets, stack.nodes, (node) => working.get(node.id) ?? had(node));
@@ -65,15 +65,10 @@ export async function down(call: StackCall, request: DownRequest): Promise<Chang
 }
 
 /** `up` brings back what ran, and not a bundle that had failed in its place. */
-async function inPlaceOfFailed(
-  { tx }: StackCall,
-  stack: Stack,
-  nodeIds: ReadonlySet<string>,
-): Promise<Map<string, Goal>> {
-  const statuses = await statusesOf(tx.db, stack.envId, stack.name);
+function inPlaceOfFailed(stack: Stack, nodeIds: ReadonlySet<string>): Map<string, Goal> {
   const goals = new Map<string, Goal>();
   for (const node of stack.nodes.filter(({ id, spec, runningSha }) => nodeIds.has(id) && spec?.sha !== runningSha)) {
-    const status = statuses.get(node.id);
+    const { status } = node;
     const good = node.spec && attemptAt(node.spec, status)?.state === "failed" && lastGood(node, status);
     if (good && "revision" in good) goals.set(node.id, { revision: good.revision, at: 0 });
   }

@@ -8,7 +8,7 @@ import { follower, type Goal, runs, type Target } from "../reconcile/spec.ts";
 import { loadRevisions, nextGeneration, revisionFor, revisionOf, type Stack } from "../reconcile/stack.ts";
 import { undoVars } from "../reconcile/undo-vars.ts";
 import { overrule } from "../rollouts/begin.ts";
-import { provenRelease, type StatusRecord, statusesOf } from "../status/status.ts";
+import { provenRelease, type StatusRecord } from "../status/status.ts";
 import { requireManifest } from "../store/lookup.ts";
 import {
   announceChange,
@@ -99,7 +99,6 @@ async function stepsFor(
   to: string | undefined,
 ): Promise<Map<string, Good>> {
   const key = { env_id: stack.envId, stack: stack.name };
-  const statuses = await statusesOf(tx.db, stack.envId, stack.name);
   const held = new Set(
     (
       await tx.db
@@ -126,7 +125,7 @@ async function stepsFor(
   const steps = new Map<string, Good>();
   const newImages = (node: RunningNode): string | undefined => {
     const isLatest = !to && revisionOf(stack, node.spec.revision).varsSet === 0 && node.runningSha === node.spec.sha;
-    return isLatest ? statuses.get(node.id)?.previous_release_id : undefined;
+    return isLatest ? node.status.previous_release_id : undefined;
   };
   // A publish of the bundle that runs can bring new images. Where it moved no tag, going back by a whole bundle would undo more than it did.
   const republished = new Set(nodes.filter(newImages).map(({ spec }) => spec.sha));
@@ -153,7 +152,7 @@ async function stepsFor(
   const [way] = ways;
   const isCommon = way !== undefined && new Set(ways.map((id) => revisionOf(stack, id).sha)).size === 1;
   for (const node of nodes.filter(({ id, spec }) => !steps.has(id) && !republished.has(spec.sha))) {
-    const sha = to ?? ownRelease(node, statuses.get(node.id), held);
+    const sha = to ?? ownRelease(node, node.status, held);
     if (isCommon) steps.set(node.id, { revision: way, release: null });
     else if (sha) steps.set(node.id, { sha, release: null });
   }

@@ -127,6 +127,15 @@ export async function recordNothingRuns(tx: Tx, env_id: string, node_id: string)
   await expectNews(tx, node_id);
 }
 
+/** A revoked node loses its spec, which is all that tells what it was given. */
+export async function recordGiven(tx: Tx, node_id: string, stack: string, status: StatusRecord): Promise<void> {
+  await tx.db
+    .updateTable("node_stacks")
+    .set({ status: JSON.stringify(status) })
+    .where((eb) => eb.and({ node_id, stack }))
+    .execute();
+}
+
 /** Has the node's next check-in read even if it is like its last, because the record no longer is. */
 export async function expectNews({ db }: Tx, nodeId: string): Promise<void> {
   await db.updateTable("nodes").set({ checkin_hash: null }).where("node_id", "=", nodeId).execute();

@@ -1,7 +1,6 @@
 // The hub's record of one stack on one node, and the questions that are asked of it.
 import type { DataPlace, KeptImages, PendingLoss, StackStatus } from "../../protocol/checkin.ts";
 import { type Attempt, isApplied, type Running } from "../../protocol/status.ts";
-import type { Db } from "../store/transaction.ts";
 
 /** All that a status needs to know of a node's spec. A `down` has no sha. */
 export interface SpecKey {
@@ -38,6 +37,8 @@ export interface StatusRecord extends Conditions {
   readonly ailing?: true | undefined;
   /** The node no longer knows of its `data`, as after the loss of a disk: only the hub remembers it. */
   readonly forgotten?: true | undefined;
+  /** The bundles that it had been given, and might run, when it was revoked. It may be enrolled again. */
+  readonly given?: readonly string[] | undefined;
 
   readonly notes?: { readonly generation: number | null; readonly text: string } | undefined;
   readonly cause?: (Pick<Attempt, "sha" | "generation"> & { readonly text: string }) | undefined;
@@ -60,16 +61,6 @@ const NOTHING: StatusRecord = { running: null, attempt: null };
 
 export function readStatus(stored: string | null | undefined): StatusRecord {
   return stored ? JSON.parse(stored) : NOTHING;
-}
-
-/** By node. A node that has never spoken of the stack has none. */
-export async function statusesOf(db: Db, env_id: string, stack: string): Promise<Map<string, StatusRecord>> {
-  const rows = await db
-    .selectFrom("node_stacks")
-    .select(["node_id", "status"])
-    .where((eb) => eb.and({ env_id, stack }))
-    .execute();
-  return new Map(rows.map(({ node_id, status }) => [node_id, readStatus(status)]));
 }
 
 export function isAbout(
