@@ -109,7 +109,13 @@ _tugd() {
   [[ $PREFIX == -* ]] && subcommands=$flags
   if [[ -n $subcommands ]]; then compadd -- \${=subcommands}; else _files; fi
 }
-if [[ $funcstack[1] == _tugd ]]; then _tugd "$@"; else compdef _tugd tugd; fi`;
+if [[ $funcstack[1] == _tugd ]]; then
+  _tugd "$@"
+else
+  # Completion is off until a .zshrc turns it on.
+  (( $+functions[compdef] )) || { autoload -Uz compinit && compinit -i; }
+  compdef _tugd tugd
+fi`;
 }
 
 function fish(entries: readonly Entry[]): string {

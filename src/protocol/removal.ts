@@ -6,7 +6,7 @@ import { nodeStackSchema } from "./fleet.ts";
 const retiringStackSchema = nodeStackSchema.pick({ stack: true, state: true, code: true, detail: true }).extend({
   /** `stays` is one that the hub does not manage, such as a local or a released one. */
   fate: z.enum(["to_take_down", "going_down", "down", "stays"]),
-  /** How many other nodes are to run it. */
+  /** How many other nodes are online and are to run it. */
   elsewhere: z.number(),
   /** It stays on the host's disk. null where the node does not say. */
   data: dataPlacesSchema.nullable(),
@@ -35,5 +35,7 @@ export const envRemovalSchema = z.object({
   nodes: z.array(z.string()),
   /** Those that are limited to it alone, and so are revoked. */
   tokens: z.array(z.string()),
+  /** Likewise, and so are removed. */
+  channels: z.array(z.string()),
 });
 export type EnvRemoval = z.output<typeof envRemovalSchema>;

@@ -37,6 +37,13 @@ onBothDatabases("retiring a node", (open) => {
     expect((await retire(hub)).body.retired).toBe(true);
   });
 
+  test("a node that is offline does not count as running the stack elsewhere", async () => {
+    const { hub, a } = await twoNodes();
+    hub.advance(600_000);
+    await a.checkin();
+    expect((await look(hub)).stacks).toMatchObject([{ elsewhere: 0 }]);
+  });
+
   test("a stack that is published meanwhile is taken down too", async () => {
     const { hub, a } = await twoNodes();
     await retire(hub);
@@ -130,22 +137,36 @@ onBothDatabases("removing an environment", (open) => {
       token: (await hub.ok("POST", "/v1/tokens", { name, role: "viewer", envs })).token,
     });
     const [only, both] = [await tokenFor("only", [env]), await tokenFor("both", [env, "default"])];
+    for (const [name, envs] of Object.entries({ all: [], both: [env, "default"], only: [env] }))
+      await hub.ok("POST", "/v1/channels", { name, envs, url: "http://127.0.0.1:1/", on: ["key.rotated"] });
 
     expect(await hub.call("DELETE", "/v1/envs/default")).toMatchObject(refusal("always exists"));
     expect(await hub.call("DELETE", `/v1/envs/${env}`)).toMatchObject(refusal("still has nodes: a"));
     await retire(hub);
     await a.tick();
     await retire(hub);
-    const losses = { env_id: env, stacks: ["shop"], secrets: ["shop/db"], vars: 1, nodes: ["a"], tokens: ["only"] };
+    const losses = {
+      env_id: env,
+      stacks: ["shop"],
+      secrets: ["shop/db"],
+      vars: 1,
+      nodes: ["a"],
+      tokens: ["only"],
+      channels: ["only"],
+    };
     expect(await hub.ok("GET", `/v1/envs/${env}/removal`)).toEqual(losses);
     expect(await hub.ok("DELETE", `/v1/envs/${env}`)).toEqual(losses);
 
     expect((await hub.call("GET", "/v1/whoami", undefined, only)).status).toBe(401);
     expect((await hub.ok("GET", "/v1/whoami", undefined, both)).envs).toEqual(["default"]);
+    expect((await hub.ok("GET", "/v1/channels")).channels).toMatchObject([
+      { name: "all", envs: [] },
+      { name: "both", envs: ["default"] },
+    ]);
     expect(await states(hub)).toEqual({ other: "healthy" });
     expect((await hub.call("GET", `${stackPath()}/bundles/${bundle.sha}`)).status).toBe(200);
     await hub.ok("POST", "/v1/envs", { env_id: env, production: true });
-    const nothing = { env_id: env, stacks: [], secrets: [], vars: 0, nodes: [], tokens: [] };
+    const nothing = { env_id: env, stacks: [], secrets: [], vars: 0, nodes: [], tokens: [], channels: [] };
     expect(await hub.ok("GET", `/v1/envs/${env}/removal`)).toEqual(nothing);
     await addNode(hub, "a", { env });
     expect((await publish(hub, bundle, { env })).generation).toBeGreaterThan(generation + 1);

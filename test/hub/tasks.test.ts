@@ -199,7 +199,8 @@ describe("tasks", () => {
     const caller = await ask(EXEC, { timeout_s: 0.5 });
 
     expect((await next(caller)).text).toContain("next tick");
-    expect((await next(caller)).failure.code).toBe("WAIT_TIMEOUT");
+    const { failure } = await next(caller);
+    expect([failure.code, JSON.stringify(failure)]).toEqual(["WAIT_TIMEOUT", expect.stringContaining("was not run")]);
     await until(async () => (await named()).length === 0);
   });
 

@@ -9,7 +9,7 @@ import { type NodeFlags, nodePaths } from "../../platform/config.ts";
 import { undiciHttp } from "../../platform/http/undici.ts";
 import { commandLog, print, redactor } from "../command.ts";
 import { askAll, printAnswers } from "../tasks/each.ts";
-import { isRemote, type TaskFlags, taskCommand } from "../tasks/open.ts";
+import { isOnLaptop, isRemote, type TaskFlags, taskCommand } from "../tasks/open.ts";
 import { openNode } from "./context.ts";
 
 /** These say nothing until the config can be read. */
@@ -46,6 +46,8 @@ async function onThisHost(flags: TaskFlags): Promise<void> {
   const healthy = checks.every(({ status }) => status !== "fail");
   process.exitCode = healthy ? EXIT.done : EXIT.failed;
   print(flags, { ok: healthy, checks }, checks.map(linesOf).join("\n"));
+  if (!flags.json && (await isOnLaptop(flags)))
+    commandLog().info("That was this machine, which is not a node. To check the nodes: `tugd doctor --env ENV`.");
 }
 
 async function findings(flags: NodeFlags): Promise<Finding[]> {

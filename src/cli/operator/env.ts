@@ -39,13 +39,14 @@ export function define(command: Command): void {
     });
 }
 
-function lossesOf({ stacks, secrets, vars, nodes, tokens }: EnvRemoval): string {
+function lossesOf({ stacks, secrets, vars, nodes, tokens, channels }: EnvRemoval): string {
   const parts = [
     stacks.length > 0 && `the bundles and history of ${someOf(stacks)}`,
     secrets.length > 0 && `${count(secrets.length, "secret")} (${someOf(secrets)})`,
     vars > 0 && count(vars, "var"),
     nodes.length > 0 && `the records of the revoked ${someOf(nodes)}`,
     tokens.length > 0 && `${count(tokens.length, "token")} (${someOf(tokens)})`,
+    channels.length > 0 && `${count(channels.length, "notification channel")} (${someOf(channels)})`,
   ].filter(Boolean);
   return `${parts.length > 0 ? `With it: ${parts.join("; ")}. ` : ""}Nothing on any host is touched.`;
 }

@@ -1,3 +1,4 @@
+import { fstatSync } from "node:fs";
 import { type Command, Option } from "commander";
 import { formatAge, parseDurationMs } from "../../core/duration.ts";
 import { printable } from "../../core/text.ts";
@@ -13,6 +14,7 @@ interface CreateFlags extends OperatorFlags {
   readonly stack?: readonly string[];
   readonly privileged?: boolean;
   readonly expires: string;
+  readonly login?: boolean;
 }
 
 export function define(command: Command): void {
@@ -26,6 +28,7 @@ export function define(command: Command): void {
     .option("--stack <name>", "limit it to this stack (repeatable)", repeatable)
     .option("--privileged", "let it deploy, roll back or exec in stacks that have allow_privileged")
     .option("--expires <duration>", "how long it works, or `never`", "365d")
+    .option("--login", "print the line that logs in with it, in place of the token")
     .action(create);
   operatorCommand(command.command("list"), "tugd token list").description("List the tokens").action(list);
   operatorCommand(command.command("revoke <name>"), "tugd token revoke ci")
@@ -48,12 +51,27 @@ async function create(name: string, flags: CreateFlags): Promise<void> {
   };
   const created = await withHub(flags, (hub) => hub.call(hubApi.createToken, { body }));
   const life = expires_in_s ? `expires in ${flags.expires}` : "never expires";
-  if (!flags.json) commandLog().info(`The token ${name} ${life}. The hub keeps only its hash, so save it now:`);
+  if (flags.json) return print(flags, created, "");
+  const log = commandLog();
+  const forTeammate = "A teammate needs only this line. It logs in once, within an hour:";
+  if (flags.login && created.login) {
+    log.info(`The token ${name} ${life}. ${forTeammate}`);
+    return print(flags, created, created.login);
+  }
+  log.info(`The token ${name} ${life}. The hub keeps only its hash, so save it now:`);
   print(flags, created, created.token);
-  // A CI job takes the token from stdout, and keeps stderr in a log that others read.
-  if (flags.json || !created.login || (process.env.CI && !process.stderr.isTTY)) return;
-  commandLog().info("A teammate needs only this line. It logs in once, within an hour:");
+  if (!created.login) return;
+  if (!isStderrPrivate())
+    return log.info("With --login, this prints a line that logs a teammate in: `echo … | tugd login`.");
+  log.info(forTeammate);
   process.stderr.write(`${printable(created.login)}\n`);
+}
+
+/** A script takes the token from stdout, and leaves stderr to a log that others read. A CI job's log may be a terminal. */
+function isStderrPrivate(): boolean {
+  const [out, error] = [fstatSync(1), fstatSync(2)];
+  const hasToken = out.ino !== 0 && out.dev === error.dev && out.ino === error.ino;
+  return !process.env.CI && (process.stderr.isTTY || hasToken);
 }
 
 async function list(flags: OperatorFlags): Promise<void> {

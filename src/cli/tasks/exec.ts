@@ -21,6 +21,7 @@ interface Flags extends TaskFlags {
 
 function commandIn(command: Command, ...examples: string[]): Command {
   return taskCommand(command, ...examples)
+    .showHelpAfterError("Put the command after `--`, and tugd's own flags before it. --help has an example.")
     .argument("<stack>", "the stack's name")
     .argument("<service>", "the service's name")
     .option("-T, --no-tty", "use pipes even on a terminal")

@@ -3,6 +3,7 @@ import type { Command } from "commander";
 import type { z } from "zod";
 import { parseDurationMs } from "../../core/duration.ts";
 import { Failure } from "../../core/failure.ts";
+import { shellWord } from "../../core/shell.ts";
 import { printable } from "../../core/text.ts";
 import { listStacks } from "../../node/stack/state/paths.ts";
 import { type Channel, channelPair, onAbort } from "../../platform/channel.ts";
@@ -48,16 +49,20 @@ export function taskCommand(command: Command, ...examples: string[]): Command {
 
 /** On an operator's machine, with no config and no stacks, a command without --env can only be a slip. */
 async function refuseOnLaptop(command: Command): Promise<void> {
-  const flags = command.opts<TaskFlags>();
-  if (isRemote(flags) || flags.config !== undefined || flags.stateDir !== undefined) return;
-  const { configFile, stateDir } = nodePaths(flags);
-  const isNode = (await systemDisk.stat(configFile)) || (await listStacks(systemDisk, stateDir)).length > 0;
-  if (isNode || !(await knowsHub())) return;
-  const typed = ["tugd", command.name(), ...command.args.slice(0, 1)].join(" ");
+  if (!(await isOnLaptop(command.opts<TaskFlags>()))) return;
+  const typed = ["tugd", command.name(), ...command.args.slice(0, 2)].join(" ");
+  const rest = command.args.length > 2 ? ` -- ${command.args.slice(2).map(shellWord).join(" ")}` : "";
   throw usage(
     `Without --env, \`${typed}\` is about this machine, which is not a node.`,
-    `Add --env to go through the hub: \`${typed} --env ENV\`. \`tugd env list\` names the environments.`,
+    `Add --env to go through the hub: \`${typed} --env ENV${rest}\`. \`tugd env list\` names the environments.`,
   );
+}
+
+export async function isOnLaptop(flags: TaskFlags): Promise<boolean> {
+  if (isRemote(flags) || flags.config !== undefined || flags.stateDir !== undefined) return false;
+  const { configFile, stateDir } = nodePaths(flags);
+  const isNode = (await systemDisk.stat(configFile)) || (await listStacks(systemDisk, stateDir)).length > 0;
+  return !isNode && (await knowsHub());
 }
 
 /** Whether the command goes through the hub. */

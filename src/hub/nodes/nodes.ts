@@ -99,10 +99,16 @@ export async function revokeNode(tx: Tx, nodeId: string, actor: string): Promise
   await tx.lock(envLock((await requireNode(tx.db, nodeId)).env_id));
   const node = await requireNode(tx.db, nodeId);
   if (node.revoked_at !== null) return;
-  await tx.db.updateTable("nodes").set({ revoked_at: tx.now }).where("node_id", "=", nodeId).execute();
+  await tx.db
+    .updateTable("nodes")
+    .set({ revoked_at: tx.now, checkin_hash: null })
+    .where("node_id", "=", nodeId)
+    .execute();
   await revokeMember(tx, node);
   await endEnrolment(tx, nodeId);
   await reconcileRevoked(tx, node, actor);
+  // A later node of this id must be warned of afresh.
+  await tx.db.deleteFrom("warnings").where("node_id", "=", nodeId).execute();
   tx.event({ actor, envId: node.env_id, nodeId, kind: "node.revoked", detail: "Revoked." });
   tx.wake(topics.node(nodeId));
   tx.wake(topics.revoked);

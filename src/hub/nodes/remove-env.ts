@@ -4,6 +4,7 @@ import { someOf } from "../../core/text.ts";
 import type { EnvRemoval } from "../../protocol/removal.ts";
 import { fleetApi } from "../../protocol/routes/fleet.ts";
 import { type Route, route } from "../http/route.ts";
+import { channelLock } from "../notify/deliver.ts";
 import { isFenced } from "../placement/rules/state.ts";
 import { DEFAULT_ENV } from "../placement/settings.ts";
 import { readPlacement } from "../placement/stored-state.ts";
@@ -80,17 +81,35 @@ async function requireUnused(db: Db, envId: string): Promise<string[]> {
   return revoked;
 }
 
-async function tokensFor(db: Db, envId: string): Promise<{ name: string; rest: string[] }[]> {
+/** A token or a channel that is limited to the environment, and the others that it has. */
+interface Limited {
+  readonly name: string;
+  readonly rest: string[];
+}
+
+async function channelsFor(db: Db, envId: string): Promise<Limited[]> {
+  return limitedTo(envId, await db.selectFrom("channels").select(["name", "envs"]).orderBy("name").execute());
+}
+
+async function tokensFor(db: Db, envId: string): Promise<Limited[]> {
   const tokens = await db
     .selectFrom("operator_tokens")
     .select(["name", "envs"])
     .where("revoked_at", "is", null)
     .orderBy("name")
     .execute();
-  return tokens.flatMap(({ name, envs }) => {
+  return limitedTo(envId, tokens);
+}
+
+function limitedTo(envId: string, rows: readonly { name: string; envs: string }[]): Limited[] {
+  return rows.flatMap(({ name, envs }) => {
     const limit: string[] = JSON.parse(envs);
     return limit.includes(envId) ? [{ name, rest: limit.filter((other) => other !== envId) }] : [];
   });
+}
+
+function withNoOther(limited: readonly Limited[]): string[] {
+  return limited.filter(({ rest }) => rest.length === 0).map(({ name }) => name);
 }
 
 async function removalOf(db: Db, envId: string): Promise<EnvRemoval> {
@@ -110,7 +129,8 @@ async function removalOf(db: Db, envId: string): Promise<EnvRemoval> {
     secrets: secrets.map(({ path }) => path),
     vars: vars.length,
     nodes,
-    tokens: (await tokensFor(db, envId)).filter(({ rest }) => rest.length === 0).map(({ name }) => name),
+    tokens: withNoOther(await tokensFor(db, envId)),
+    channels: withNoOther(await channelsFor(db, envId)),
   };
 }
 
@@ -124,10 +144,28 @@ async function narrowTokens(tx: Tx, envId: string, actor: string): Promise<void>
   }
 }
 
+/** Likewise, no channel may hear of a later environment of the same name, or of them all. */
+async function narrowChannels(tx: Tx, envId: string, actor: string): Promise<void> {
+  for (const { name, rest } of await channelsFor(tx.db, envId)) {
+    await tx.lock(channelLock(name));
+    if (rest.length > 0) {
+      await tx.db
+        .updateTable("channels")
+        .set({ envs: JSON.stringify(rest) })
+        .where("name", "=", name)
+        .execute();
+      continue;
+    }
+    await tx.db.deleteFrom("channels").where("name", "=", name).execute();
+    tx.event({ actor, kind: "channel.removed", detail: `Removed the channel ${name} with ${envId}.` });
+  }
+}
+
 async function removeEnv(tx: Tx, envId: string, actor: string): Promise<EnvRemoval> {
   const { db } = tx;
   const removal = await removalOf(db, envId);
   await narrowTokens(tx, envId, actor);
+  await narrowChannels(tx, envId, actor);
   // A host remembers generations, and may join a later environment of the same name.
   const generations = await db.selectFrom("stacks").select("generation").where("env_id", "=", envId).execute();
   const next = generations.reduce((highest, { generation }) => Math.max(highest, generation), 0) + 1;
@@ -148,6 +186,6 @@ async function removeEnv(tx: Tx, envId: string, actor: string): Promise<EnvRemov
 export const removeEnvRoutes: readonly Route[] = [
   route(fleetApi.envRemoval, ({ hub, params }) => removalOf(hub.db, params.env)),
   route(fleetApi.removeEnv, ({ hub, actor, params }) =>
-    hub.write([envLock(params.env), "tokens"], (tx) => removeEnv(tx, params.env, actor)),
+    hub.write([envLock(params.env), "tokens", "channels"], (tx) => removeEnv(tx, params.env, actor)),
   ),
 ];

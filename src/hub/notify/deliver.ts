@@ -7,6 +7,7 @@ import { type Hub, perHub } from "../hub.ts";
 import { decrypt, encrypt } from "../keys/cipher.ts";
 import { keyringOf } from "../keys/keyring.ts";
 import { underReview } from "../reconcile/review-gate.ts";
+import { changeIn } from "../stacks/change.ts";
 import { topics } from "../store/bus.ts";
 import type { Db, Tx } from "../store/transaction.ts";
 import type { ChannelRow } from "./tables.ts";
@@ -80,6 +81,7 @@ async function eventsAfter(db: Db, id: number): Promise<(FeedEvent & { id: numbe
     .execute();
   return rows.map(({ id, actor, kind, level, env_id, stack, node_id, likeness, detail }) => ({
     ...{ id, level, env: env_id, stack, node: node_id, likeness, subject: tokenIn({ kind, detail }) },
+    change: changeIn({ kind, node_id, detail }),
     // To whoever is told, a rollout that the hub itself aborted has halted.
     kind: kind === "rollout.aborted" && actor === "hub" ? "rollout.halted" : kind,
     detail: actor === "hub" || actor.startsWith("node:") ? detail : `${actor}: ${detail}`,

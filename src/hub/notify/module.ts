@@ -39,11 +39,11 @@ async function requireChannel(db: Db, name: string): Promise<ChannelRow> {
 const add = route(notifyApi.add, async ({ hub, actor, body: { name, url, envs, on } }) => {
   const address = readAddress(url);
   if (typeof address === "string") throw new Failure("INPUT_INVALID", address);
-  for (const envId of envs) await requireEnv(hub.db, envId);
   const { type } = address;
   const secret = type === "webhook" ? `whsec_${randomBytes(32).toString("base64")}` : undefined;
   const credentials = await sealCredentials(hub, name, { url, secret });
   return hub.write("channels", async (tx) => {
+    for (const envId of envs) await requireEnv(tx.db, envId);
     const others = await tx.db.selectFrom("channels").select("name").execute();
     if (others.some((other) => other.name === name))
       throw new Failure("CONFLICT", `The name ${name} is taken.`, {

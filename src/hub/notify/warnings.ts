@@ -54,11 +54,11 @@ async function lift(tx: Tx, warning: Warning, detail?: string): Promise<void> {
   if (removed && recovery && detail) log(tx, warning, recovery, detail);
 }
 
-/** For a check-in that is being stored. `node` is as it was before. */
+/** For a check-in that is being stored. `node` is as it was before; after a revocation it has no hash, and no warning. */
 export async function noteDisk(tx: Tx, node: NodeRow, usage: Usage | null | undefined): Promise<void> {
   const percent = usage?.disk_percent;
   const before: number | undefined = JSON.parse(node.host ?? "{}").usage?.disk_percent;
-  if (typeof percent !== "number" || percent === before) return;
+  if (typeof percent !== "number" || (percent === before && node.checkin_hash !== null)) return;
   const { env_id, node_id } = node;
   const warning = { kind: "node.disk_full", subject: node_id, env_id, stack: null, node_id };
   if (percent >= DISK_FULL_PERCENT) await raise(tx, warning, DETAILS.disk(percent));

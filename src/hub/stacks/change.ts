@@ -132,6 +132,20 @@ export function announceChange(
   return { env_id: envId, stack, ...result };
 }
 
+/** For an event that `announceChange` has logged: how that change reaches the nodes. */
+export function changeIn({
+  kind,
+  node_id,
+  detail,
+}: {
+  kind: string;
+  node_id: string | null;
+  detail: string;
+}): "at_once" | "rollout" | undefined {
+  const how = kind.startsWith("stack.") && node_id === null && / \((rollout|generation) \S+\)\.$/.exec(detail)?.[1];
+  return how ? (how === "rollout" ? how : "at_once") : undefined;
+}
+
 /** The reply of a command that has selected nothing. */
 export function unchanged({ envId, stack }: StackCall, warnings: readonly string[]): ChangeResult {
   return {

@@ -45,17 +45,20 @@ async function stacksOn(hub: Hub, node: NodeView): Promise<RetiringStack[]> {
     .execute();
   const others = await hub.db
     .selectFrom("node_specs")
-    .select((eb) => ["stack", eb.fn.countAll().as("nodes")])
+    .select(["stack", "node_id"])
     .where((eb) => eb.and({ env_id, action: "apply" }))
     .where("node_id", "!=", node_id)
-    .groupBy("stack")
     .execute();
+  // A silent node is no reason to believe that the stack will still run somewhere.
+  const online = new Set(
+    (await nodeViews(hub, { env_id })).flatMap((one) => (one.state === "online" ? one.node_id : [])),
+  );
   // A host that never enrolled has been told nothing.
   const views = node.state === "new" ? [] : await nodeStackViews(hub, [node], { node_id });
   return views.map((view) => {
     const { stack, state, code, detail } = view;
     const status = readStatus(rows.find((row) => row.stack === stack)?.status);
-    const elsewhere = Number(others.find((row) => row.stack === stack)?.nodes ?? 0);
+    const elsewhere = others.filter((row) => row.stack === stack && online.has(row.node_id)).length;
     return { stack, state, code, detail, fate: fateOf(view), elsewhere, data: status.data ?? null };
   });
 }

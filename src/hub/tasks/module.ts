@@ -106,11 +106,9 @@ async function runTask(session: Session, signal: AbortSignal, end: (failure: Fai
   const intervalS: number | undefined = JSON.parse(node.host ?? "{}").interval_s;
   const takeWithinMs = intervalS === undefined ? DAEMON_TAKES_MS : Math.min(intervalS * 1000 + TIMER_SLACK_MS, HOUR_MS);
   const timeoutMs = timeout_s === undefined ? takeWithinMs + TIMEOUT_MS[task.kind] : timeout_s * 1000;
-  const late = new Failure("WAIT_TIMEOUT", `The task on ${nodeId} did not end within ${formatAge(timeoutMs)}.`, {
-    remedy: "Give it longer with --timeout.",
-  });
+  let hasBegun = false;
   hub.clock.sleep(timeoutMs, signal).then(
-    () => end(late),
+    () => end(timeIsUp(nodeId, timeoutMs, hasBegun)),
     () => undefined,
   );
   const onOffered = (): void => {
@@ -134,6 +132,7 @@ async function runTask(session: Session, signal: AbortSignal, end: (failure: Fai
     await tell(channel, { type: "ready" });
     if (readMessage(inputSchema, await answer())?.type !== "go" || signal.aborted) return;
     const start: Start = { task, actor: caller.name, privileged: caller.privileged, stacks: [...caller.stacks] };
+    hasBegun = true;
     await other.send(JSON.stringify(start));
     void forward(channel, other);
     await forward(other, channel);
@@ -141,9 +140,20 @@ async function runTask(session: Session, signal: AbortSignal, end: (failure: Fai
   });
 }
 
+function notRun(nodeId: string, waitedMs: number): string {
+  return `${nodeId} did not take the task within ${formatAge(waitedMs)}, so it was not run, and will not be.`;
+}
+
+/** Whether it has begun decides whether it is safe to ask again. */
+function timeIsUp(nodeId: string, timeoutMs: number, hasBegun: boolean): Failure {
+  const fact = hasBegun
+    ? `The task began on ${nodeId}, but did not end within ${formatAge(timeoutMs)}.`
+    : notRun(nodeId, timeoutMs);
+  return new Failure("WAIT_TIMEOUT", fact, { remedy: "Give it longer with --timeout." });
+}
+
 function notTaken(nodeId: string, waitedMs: number): Failure {
-  const fact = `${nodeId} did not take the task within ${formatAge(waitedMs)}, so it was not run, and will not be.`;
-  return new Failure("NODE_UNAVAILABLE", fact, {
+  return new Failure("NODE_UNAVAILABLE", notRun(nodeId, waitedMs), {
     remedy: "Check that its agent runs, and that each proxy between it and the hub passes WebSockets.",
   });
 }

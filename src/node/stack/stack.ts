@@ -42,6 +42,7 @@ export interface LockWait {
   readonly signal: AbortSignal;
 }
 
+const BRIEF_WAIT_MS = 5000;
 const LOCK_POLL_MS = 200;
 /** How long a Compose that outlived its tugd may go on. Most finish within it; one that hangs never would. */
 const ORPHAN_GRACE_MS = 15_000;
@@ -125,7 +126,8 @@ async function takeLock({ node, name, paths, log }: Stack, { waitMs, signal }: L
         remedy: "Try again when it has finished.",
       });
     }
-    if (tries === 2)
+    // The daemon tries for a moment, again and again, and would fill the stack's log during a restart.
+    if (tries === 2 && limitMs > BRIEF_WAIT_MS)
       log.info(`Waiting for ${orphans.length > 0 ? "a Compose that outlived its tugd" : "other work on it"}.`);
     if (orphans.length > 0 && waitedMs >= ORPHAN_GRACE_MS) {
       log.warn("Ending a Compose that outlived its tugd.");

@@ -31,6 +31,8 @@ export interface FeedEvent {
   readonly subject?: string | undefined;
   /** The same for each retry that fails alike. */
   readonly likeness?: string | null | undefined;
+  /** For an operator's change to a stack: how it reaches the nodes. */
+  readonly change?: "at_once" | "rollout" | undefined;
   readonly detail: string;
 }
 
@@ -49,6 +51,8 @@ const entrySchema = z.object({
   untold: z.object({ at: z.number(), detail: z.string() }).optional(),
   /** How it ended, likewise. */
   ending: z.string().optional(),
+  /** A change without a rollout has followed it, so the next deploy is that, and not a node that is going back. */
+  isOvertaken: z.boolean().optional(),
   /** How often it has begun. */
   times: z.number(),
   at: z.number(),
@@ -114,6 +118,14 @@ export function takeIn(feed: Feed, events: readonly FeedEvent[], { on, envs }: F
       if (entry?.state !== "open") continue;
       put(keyOf(name), { ...entry, state: "ended", ending: detail, at: now });
       isRecovery = true;
+    }
+    for (const [name, trouble] of Object.entries(TROUBLES)) {
+      const key = JSON.stringify([name, env, stack, null, null]);
+      const entry = trouble?.endsWithLaterChange ? entries.get(key) : undefined;
+      if (entry?.state !== "open") continue;
+      if (event.change) put(key, { ...entry, isOvertaken: event.change === "at_once" });
+      else if (entry.isOvertaken && kind === "stack.applied")
+        put(key, { ...entry, state: "ended", ending: detail, at: now });
     }
     for (const [key, entry] of DEPARTURES.includes(kind) ? entries : []) {
       const isGone = entry.node === node && entry.stack === (stack ?? entry.stack);

@@ -10,6 +10,8 @@ export interface TroubleKind {
   readonly alsoEndedBy?: EventKind;
   /** It follows from a change that someone made, so it does not come and go by itself. */
   readonly isOfChange?: true;
+  /** It also ends when a node has applied a later change that needed no rollout. */
+  readonly endsWithLaterChange?: true;
 }
 
 export const TROUBLES: Readonly<Partial<Record<string, TroubleKind>>> = {
@@ -29,8 +31,9 @@ export const TROUBLES: Readonly<Partial<Record<string, TroubleKind>>> = {
   },
   "rollout.halted": {
     title: "A rollout of % halted",
-    recovery: { kind: "rollout.completed", title: "A rollout of % completed" },
+    recovery: { kind: "rollout.completed", title: "A deploy of % succeeded after its rollout had halted" },
     isOfChange: true,
+    endsWithLaterChange: true,
   },
   "node.offline": { title: "Offline", recovery: { kind: "node.online", title: "Online again" } },
   "node.disk_full": {

@@ -34,11 +34,11 @@ async function loggedIn() {
 const says = (exitCode: number, text: string) => ({ exitCode, stderr: expect.stringContaining(text) });
 
 test("a teammate pastes one line, which holds no token and works once; scripts still get the token alone", async () => {
-  const created = await hub.tugd(["token", "create", "ada", "--role", "viewer", "--env", "default"]);
-  const token = created.stdout.trim();
+  const admin = await loggedIn();
+  const created = await admin.sh("tugd token create ada --role viewer --env default 2>&1");
+  const [, token, , line] = created.stdout.trim().split("\n");
   expect(token).toMatch(/^tugd_op_[\w-]{43}$/);
-  expect(created.stderr).not.toContain(token);
-  const line = created.stderr.trim().split("\n").at(-1);
+  expect(line).not.toContain(token);
 
   const ada = laptop();
   const results = [await ada.sh(line), await ada.tugd("whoami --json"), await ada.tugd("context list --json")];
@@ -48,8 +48,12 @@ test("a teammate pastes one line, which holds no token and works once; scripts s
   expect(statSync(ada.file).mode & 0o777).toBe(0o600);
   expect(await laptop().tugd("login", { input: line })).toMatchObject(says(1, "was used"));
 
-  const inCi = await hub.tugd(["token", "create", "job", "--role", "viewer"], { env: { CI: "true" } });
-  expect(inCi.stderr).not.toContain("tugdlogin");
+  const inScript = await admin.tugd("token create job --role viewer");
+  expect(inScript.stdout).toMatch(/^tugd_op_[\w-]{43}\n$/);
+  expect(inScript.stderr).not.toMatch(/tugdlogin|tugd_op_/);
+  expect((await admin.tugd("token create eve --role viewer --login")).stdout).toMatch(
+    /^echo tugdlogin1\S+ \| tugd login\n$/,
+  );
 });
 
 test("the variables win, and a saved token goes to no other hub", async () => {
@@ -138,6 +142,9 @@ test("on a laptop with a hub, `status` and `logs` say to add --env", async () =>
   const me = await loggedIn();
   expect(await me.tugd("status")).toMatchObject(says(2, "tugd status --env ENV"));
   expect(await me.tugd("logs shop")).toMatchObject(says(2, "tugd logs shop --env ENV"));
+  expect(await me.tugd("exec shop db -- ls -l")).toMatchObject(says(2, "tugd exec shop db --env ENV -- ls -l"));
+  expect(await me.tugd("exec shop db ls -l")).toMatchObject(says(2, "Put the command after `--`"));
+  expect((await me.tugd("doctor")).stderr).toContain("tugd doctor --env ENV");
   expect(await me.tugd(`status --state-dir ${tempDir()}`)).toMatchObject({
     exitCode: 0,
     stdout: expect.stringContaining("No stacks."),

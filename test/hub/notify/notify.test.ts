@@ -98,6 +98,25 @@ test("a rollout that halts is told, and so is an operator's rollback", async () 
   ).toEqual(["A rollout of shop halted in default", "shop was rolled back in default"]);
 });
 
+test("a halted rollout recovers with the plain publish that mends the stack, not with the nodes' going back", async () => {
+  const hub = await open();
+  const nodes = [await addNode(hub, "a"), await addNode(hub, "b")];
+  await deployInTurn(hub, nodes, "1");
+  await addChannel(hub, { on: ["rollout.halted"] });
+  await publish(hub, await bundleOf("2"), { waves: { sizes: "1,100%" } });
+  await nodes[0].fail();
+  await soon(() => kinds().length > 0);
+  await nodes[0].tick();
+  await soon(async () => (await logged(hub, /reverted/)).length > 0);
+  const [{ sha }] = await deployInTurn(hub, nodes, "3");
+  await soon(() => kinds().length > 1);
+
+  expect(receiver.items()).toMatchObject([
+    { kind: "rollout.halted" },
+    { ends: "rollout.halted", details: [expect.stringContaining(sha.slice(0, 12))] },
+  ]);
+});
+
 /** At the hub's time, which the tests move on. */
 function verified(secret: string, body: string, headers) {
   const at = new Date(headers["webhook-timestamp"] * 1000);
@@ -183,6 +202,15 @@ test("a disk is full from 90%, and has room again from 85%", async () => {
   expect(told).toEqual([0, 1, 1, 1, 1, 1, 2, 2]);
   expect(await logged(hub, /disk/)).toEqual(["node.disk_full", "node.disk_freed"]);
   expect((await hub.ok("GET", "/v1/nodes/a")).node.host.usage).toEqual({ disk_percent: 89 });
+});
+
+test("a new node with a revoked one's id is warned of its own full disk", async () => {
+  const hub = await open();
+  for (const _ of ["first", "second"]) {
+    await (await addNode(hub, "a")).checkin({ host: { usage: { disk_percent: 95 } } });
+    await hub.ok("POST", "/v1/nodes/a/revoke");
+  }
+  expect(await logged(hub, /disk/)).toEqual(["node.disk_full", "node.disk_full"]);
 });
 
 test("a stack keeps being repaired from its third repair in an hour, until an hour without one", async () => {

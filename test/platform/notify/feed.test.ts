@@ -40,6 +40,15 @@ function play(timeline: [number, object][], filter = {}) {
 
 const titles = (...args: Parameters<typeof play>) => play(...args).flatMap((message) => message.titles);
 
+test("a halted rollout does not recover with the first node of the next rollout", () => {
+  const after = (...changes: string[]) =>
+    titles([
+      [0, event("rollout.halted", null)],
+      [30, [...changes.map((change) => event("stack.published", null, { change })), event("stack.applied")]],
+    ]).length;
+  expect([after(), after("rollout"), after("at_once", "rollout"), after("at_once")]).toEqual([1, 1, 1, 2]);
+});
+
 test.each(Object.entries(TROUBLES))("%s is told within seconds, and so is its recovery", (kind, { recovery }) => {
   const messages = play([
     [0, event(kind)],
