@@ -41,7 +41,7 @@ onBothDatabases("the store", (open, dialect) => {
   test("a write wakes a long poll, on another hub too", async () => {
     const first = await open();
     const { hub } = dialect === "postgres" ? await open(first.same) : first;
-    const read = () => hub.db.selectFrom("stacks").selectAll().execute();
+    const read = () => hub.db.selectFrom("stacks").select(Object.keys(stack)).execute();
     const polling = hub.bus.poll("news", { timeoutMs: 600_000, signal: hub.stopping }, read, (rows) => rows.length > 0);
     await read();
     await first.hub.write([], async (tx) => {

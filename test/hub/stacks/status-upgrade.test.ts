@@ -30,7 +30,7 @@ async function upgrade(location: string) {
       const key = { node_id, stack: "shop", env_id: "default" };
       const { sha, generation, running_sha } = last;
       const plain = { vars: "{}", allow_rollback: 0, purge_volumes: 0, retained: 0, assigned_at: 1 };
-      await insert("node_specs", { ...key, ...plain, action: sha ? "apply" : "down", sha, generation });
+      await insert("assignments", { ...key, ...plain, action: sha ? "apply" : "down", sha, generation });
       const body = JSON.stringify(last);
       const said = { report: body, report_at: 5, verdict: body, verdict_generation: generation, running_sha };
       await insert("node_stacks", { ...key, ...said, status: JSON.stringify({ name: "shop", ...status }) });

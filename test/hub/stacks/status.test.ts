@@ -191,7 +191,8 @@ onBothDatabases("a stack's status", (open) => {
     test("an attempt that waits does not halt it, and its waves are one row of history", async () => {
       const { hub, nodes, rollout_id, status } = await withCanary(0);
       await nodes[0].attempt({ ...(await nodes[0].spec()), state: "waiting", code: "DOCKER_MISSING", detail: "away" });
-      expect(await status()).toMatchObject({ state: "running", nodes: [{ state: "waiting", detail: "away" }, {}] });
+      const delayed = { state: "waiting", detail: "DOCKER_MISSING: away" };
+      expect(await status()).toMatchObject({ state: "running", nodes: [delayed, {}] });
       for (const node of nodes) {
         await node.deploy();
         await status();
