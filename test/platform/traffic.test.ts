@@ -1,8 +1,11 @@
+import { spawn } from "node:child_process";
 import { expect, test } from "vitest";
-import { isIdle } from "../../src/node/stack/swap/waits.ts";
+import { watchUse } from "../../src/node/stack/swap/idle.ts";
 import { ruleTexts } from "../../src/platform/engine/traffic/iptables.ts";
 import { toNetwork } from "../../src/platform/engine/traffic/networks.ts";
+import { shellsOf } from "../../src/platform/engine/traffic/shells.ts";
 import { parseConnections, parseListening, parseWebPorts } from "../../src/platform/engine/traffic/sockets.ts";
+import { tempDir } from "../lab/files.ts";
 
 function hostRules(hostAddress: string, { output = "! -d 127.0.0.0/8 ", filter = [] } = {}) {
   const nat = [
@@ -66,5 +69,76 @@ test.each([
   ["pausing between pushed messages", "0 0", "lastsnd:5000 lastrcv:60000", false],
 ])("a connection that is %s", (_, queues, times, idle) => {
   const text = `LISTEN 0 511 *:80 *:*\nESTAB ${queues} 10.0.0.2:80 10.0.0.9:40000\n\t cubic bytes_received:80 data_segs_out:1 ${times}\nESTAB 0 9 10.0.0.2:40001 10.0.0.7:5432\nproxied\n`;
-  expect(parseConnections(text).map(isIdle)).toEqual([idle]);
+  expect(watchUse({ keepsSilent: true })(parseConnections(text))).toHaveLength(idle ? 0 : 1);
+});
+
+/** Each is: exchanges, bytes received, bytes sent, and the milliseconds since the server and the client last spoke. */
+function sockets(...all: number[][]) {
+  const lines = all.map(
+    ([times, received, sent, sentMs = 60_000, heardMs = sentMs], at) =>
+      `ESTAB 0 0 10.0.0.2:80 10.0.0.9:${40_000 + at}\n\t bytes_sent:${sent} bytes_received:${received} data_segs_out:${times} data_segs_in:${times} lastsnd:${sentMs} lastrcv:${heardMs}`,
+  );
+  return parseConnections(`LISTEN 0 511 *:80 *:*\n${lines.join("\n")}\nproxied\n`);
+}
+
+test.each([
+  ["a WebSocket that has never spoken is", [[1, 520, 129]], 1],
+  ["a WebSocket that has exchanged some pings is", [[9, 568, 145]], 1],
+  ["a stream that the server last pushed to is", [[1, 520, 9000, 60_000, 200_000]], 1],
+  ["a connection that has fetched a page is not", [[1, 520, 4000]], 0],
+  ["a connection that has fetched many short answers is not", [[20, 4000, 2880]], 0],
+  [
+    "a pool's connection with one short answer like the others' is not",
+    [
+      [1, 200, 144],
+      [20, 4000, 2880],
+    ],
+    0,
+  ],
+  [
+    "a WebSocket beside that pool is",
+    [
+      [1, 310, 129],
+      [20, 4000, 2880],
+    ],
+    1,
+  ],
+])("after a silent minute, %s waited for", (_, all, count) => {
+  expect(watchUse({ keepsSilent: true })(sockets(...all))).toHaveLength(count);
+});
+
+test.each([
+  ["has had another request answered is idle", [50, 10_000, 20_000, 5], [52, 10_400, 20_800, 5], 0],
+  ["is already at its next request is idle", [50, 10_000, 20_000, 5], [51, 10_400, 20_400, 9, 1], 0],
+  ["has since asked for something slow is in use", [50, 10_000, 20_000, 5], [51, 10_400, 20_400, 1600, 1500], 1],
+  ["is still at its download is in use", [50, 10_000, 20_000, 5, 100], [50, 10_000, 90_000, 5, 200], 1],
+  ["is still at its upload is in use", [50, 10_000, 20_000, 90, 1], [50, 90_000, 20_000, 190, 1], 1],
+  ["exchanges a WebSocket's short messages is in use", [50, 1000, 900, 5], [52, 1060, 960, 5], 1],
+  ["the server has been pushing to is in use", [5, 900, 9000, 5, 3000], [6, 1100, 9900, 5], 1],
+])("a busy connection that %s", (_, first, then, count) => {
+  const inUse = watchUse({ keepsSilent: true });
+  expect([inUse(sockets(first)).length, inUse(sockets(then)).length]).toEqual([1, count]);
+});
+
+test("scripts share one shell, get their arguments as they are, and get another shell when it has ended", async () => {
+  const children = [];
+  const shells = shellsOf(async ([program, ...args]) => {
+    const child = spawn(
+      program,
+      args.map((one) => one.replaceAll("/run/", `${folder}/`)),
+    );
+    children.push(child);
+    const output = child.stdout.map((data) => ({ stream: "stdout", data }));
+    return { input: child.stdin, output, end: async () => void child.stdin.end() };
+  });
+  const folder = tempDir();
+  const args = ["", " a\\b\n$(c) ", "*"];
+
+  expect(await shells.run('printf "<%s>" "$@"', args)).toEqual({ exitCode: 0, output: `<${args.join("><")}>` });
+  expect(await shells.run("cat; echo no >&2; exit 113", [])).toEqual({ exitCode: 113, output: "no\n" });
+  expect(children).toHaveLength(1);
+
+  expect((await shells.run("kill -9 $$", [])).exitCode).toBeNull();
+  expect([(await shells.run("true", [])).exitCode, children.length]).toEqual([0, 2]);
+  await shells.end();
 });

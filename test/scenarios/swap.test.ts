@@ -61,6 +61,48 @@ scenario(
 );
 
 scenario(
+  "a release settles once, as its spare",
+  async ({ node, world }) => {
+    await node.apply(site({ web: web("1") }));
+    const beganMs = world.nowMs;
+
+    expect(await node.apply(site({ web: web("2") }, { settle_s: 60 }))).toMatchObject({ result: "applied" });
+
+    expect(Math.floor((world.nowMs - beganMs) / 60_000)).toBe(1);
+    expect([(await node.tick()).result, node.count("web")]).toEqual(["applied", 2]);
+  },
+  alone,
+);
+
+scenario(
+  "a proxy that finds a spare by its variables is refused there until the spare has proved itself",
+  async (story) => {
+    const { node, when, world } = story;
+    const { wires } = node.dockerd;
+    const found = (version: string) => site({ web: web(version, { environment: { VIRTUAL_HOST: "shop" } }), proxy });
+    await node.apply(found("1"));
+    const answers = [];
+    const call = () => {
+      const [address] = node.container("web-spare", "tugd-spare-shop").attachments[0].addresses;
+      answers.push([wires.listens(wires.at(address)), wires.fromContainer(node.container("proxy"), address)]);
+    };
+    when(/engine: start shop-web-spare/, () => world.scheduler.after(2500, call));
+    when(/engine: die shop-web-1/, call);
+    const clients = watchClients(story);
+
+    await node.apply(found("2"));
+
+    expect(answers).toEqual([
+      [true, "refused"],
+      [true, "2"],
+    ]);
+    expect(clients()).toEqual(everywhere("1", "2"));
+    expectNothingLeft(story);
+  },
+  alone,
+);
+
+scenario(
   "it keeps its address though lower ones are free",
   async (story) => {
     const { node } = story;

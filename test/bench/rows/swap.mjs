@@ -7,6 +7,7 @@ import * as web from "../../lab/web/web.ts";
 import { atLeast, atMost, elapsedMs, figure, inTurns, median } from "../figures.mjs";
 
 const DRAIN_S = 12;
+const IDLE_MS = 2000;
 const total = (seen, key) => Object.values(seen).reduce((sum, path) => sum + path[key], 0);
 const slowest = (seen) => Math.max(...Object.values(seen).map(({ slowestMs }) => slowestMs));
 
@@ -62,8 +63,7 @@ async function underLoad(scene, { swaps, rate }) {
   await load.sinceLast();
   await sleep(swaps * 500);
   const atRest = await load.sinceLast();
-  // Kept-alive connections that are never idle use all of `drain_s`, twice in each swap.
-  for (let version = 1; version <= swaps; version++) await apply(version, { drain_s: 1 });
+  for (let version = 1; version <= swaps; version++) await apply(version);
   const swapped = await load.sinceLast();
 
   const old = await host.docker(["ps", "-q", "-f", "name=shop-web-1"]);
@@ -78,10 +78,11 @@ async function underLoad(scene, { swaps, rate }) {
     web.fromNamespace(outside.spawn, {
       download: { url: `${url}download/100`, kind: "download" },
       socket: { url, kind: "socket" },
+      silent: { url, kind: "silent socket" },
     }),
   );
   await apply("last", { drain_s: DRAIN_S });
-  const { download, socket } = await lasting.stop();
+  const { download, socket, silent } = await lasting.stop();
   await remove();
 
   await up(0);
@@ -96,6 +97,7 @@ async function underLoad(scene, { swaps, rate }) {
     ]),
     atMost(0, "a 10 s download: failed", download.failed),
     atLeast(DRAIN_S, "a WebSocket lasts", socket.slowestMs / 1000, "s"),
+    atLeast(DRAIN_S, "a silent WebSocket lasts", silent.slowestMs / 1000, "s"),
     atMost(0, `releases that fail: failed of ${total(broken, "sent")}`, total(broken, "failed")),
     atMost(0, "releases that fail: old containers touched", touched),
     figure("slowest request at rest", slowest(atRest), "ms"),
@@ -104,10 +106,15 @@ async function underLoad(scene, { swaps, rate }) {
 }
 
 /** A start is what Compose alone takes until the new container answers. */
-async function whenIdle({ host }, rounds) {
+async function whenIdle({ host, outside }, rounds) {
   const { apply, remove, up, down } = deployers(host, { nginx: web.nginx("web", { depends_on: ["web"] }) });
-  const timed = async (deploy) =>
-    median((await inTurns(rounds, [(round) => elapsedMs(() => deploy(`idle${round}`))]))[0]);
+  const beside = async (deploy) => {
+    const idle = { url: `http://${host.address}:8080/`, kind: "idle" };
+    const clients = await web.underLoad(web.fromNamespace(outside.spawn, { one: idle, other: idle }));
+    await sleep(IDLE_MS);
+    return elapsedMs(deploy).finally(clients.stop);
+  };
+  const timed = async (deploy) => median((await inTurns(rounds, [(round) => beside(() => deploy(`idle${round}`))]))[0]);
   await apply("first");
   const swapMs = await timed(apply);
   await remove();

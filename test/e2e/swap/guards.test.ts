@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { oneOf, until } from "../../lab/index.ts";
+import { image, oneOf, until } from "../../lab/index.ts";
 import { failures, fromContainer, fromNamespace, leftBySwaps, nginx, underLoad, webApp } from "../../lab/web/web.ts";
 import { HOST_V6, newSite, onScene, site } from "./fixture.ts";
 
@@ -9,7 +9,7 @@ onScene("a swap", oneOf(["26", "28"], "26").at(0), (scene) => {
   const from = (path = "", more = {}) => ({ url: `http://${scene().host.address}:8080/${path}`, rate, ...more });
   const stepOf = (stack) => JSON.parse(stack.read("state.json")).swaps.web?.step;
 
-  test("lets no client meet a release that crashes, finishes a download, and keeps a socket until drain_s", async () => {
+  test("lets no client meet a release that crashes, finishes a download, and keeps a silent socket until drain_s", async () => {
     const { host, outside } = scene();
     const stack = newSite(host);
     const project = (version: string, FAULT = "") =>
@@ -29,7 +29,7 @@ onScene("a swap", oneOf(["26", "28"], "26").at(0), (scene) => {
       { failed: 0, versions: ["1"] },
     ]);
 
-    const socket = await underLoad(fromNamespace(outside.spawn, { socket: from("", { kind: "socket" }) }));
+    const socket = await underLoad(fromNamespace(outside.spawn, { socket: from("", { kind: "silent socket" }) }));
     const applying = stack.refused("UNHEALTHY", project("3", "crash-unless-spare"));
     await until(() => stepOf(stack) === "spare");
     const download = await underLoad(
@@ -135,3 +135,31 @@ onScene("a swap", oneOf(["26", "28"], "26").at(0), (scene) => {
     expect(await leftBySwaps(host)).toEqual([]);
   });
 });
+
+onScene(
+  "a swap with userns-remap",
+  "28",
+  (scene) => {
+    test("fails no request", async () => {
+      const { host, outside } = scene();
+      const stack = newSite(host);
+      const project = (version: string) => {
+        const command = ["sh", "-c", `echo ${version} > /tmp/index.html; exec httpd -f -h /tmp`];
+        return site({ web: { image, init: true, command, ports: ["8080:80"] } });
+      };
+      await stack.applied(project("1"));
+      const load = await underLoad(
+        fromNamespace(outside.spawn, { web: { url: `http://${host.address}:8080/`, rate } }),
+      );
+
+      await stack.applied(project("2"));
+
+      expect([(await load.stop()).web, await leftBySwaps(host)]).toMatchObject([
+        { failed: 0, versions: ["1", "2"] },
+        [],
+      ]);
+      expect(stack.read("stack.log")).toContain("Sending new connections");
+    });
+  },
+  { userns: true },
+);

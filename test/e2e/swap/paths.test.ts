@@ -22,13 +22,22 @@ for (const engine of withOneOfClassic("20.10").engines) {
     test("fails no request on any path, keeps each client's address, and leaves what Compose would have", async () => {
       const { host, outside } = scene();
       const stack = newSite(host);
+      // The second deploy changes nginx, and the route that Traefik has for web.
+      const routed = (proxy: string) => ({
+        ...routedByTraefik,
+        labels: { ...routedByTraefik.labels, "traefik.http.routers.web.priority": proxy },
+        environment: { VIRTUAL_HOST: "shop" },
+      });
       const project = (version: string, proxy = "1") =>
-        site({
-          web: webApp(version, { container_name: "web", ports: ["8080:80", "127.0.0.1:8090:80"], ...routedByTraefik }),
-          nginx: nginx("web", { ports: ["8081:80"], depends_on: ["web"], environment: { V: proxy } }),
-          caddy: caddy("web:80", { ports: ["8082:80"] }),
-          traefik: traefik(host, { ports: ["8083:80"] }),
-        });
+        site(
+          {
+            web: webApp(version, { container_name: "web", ports: ["8080:80", "127.0.0.1:8090:80"], ...routed(proxy) }),
+            nginx: nginx("web", { ports: ["8081:80"], depends_on: ["web"], environment: { V: proxy } }),
+            caddy: caddy("web:80", { ports: ["8082:80"] }),
+            traefik: traefik(host, { ports: ["8083:80"] }),
+          },
+          { drain_s: 30 },
+        );
       await stack.applied(project("1"));
       const at = (port: number) => ({ url: `http://${host.address}:${port}/`, rate });
       const load = await underLoad(
@@ -59,6 +68,7 @@ for (const engine of withOneOfClassic("20.10").engines) {
       const seen = await load.stop();
       expect([first.exitCode, second.exitCode]).toEqual([0, 0]);
       expect(failures(seen)).toEqual({});
+      expect(stack.read("stack.log")).not.toContain("still in use");
       for (const [path, { versions }] of Object.entries(seen)) expect(versions, path).toEqual(["1", "2", "3"]);
       expect(seen.outside.clients).toEqual([`::ffff:${outside.address}`]);
       expect((await stack.ids()).web).not.toBe(address);

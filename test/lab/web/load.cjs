@@ -1,4 +1,4 @@
-// Usage: load.cjs '{"name": {"url": …, "kind"?: "kept-alive" | "download" | "socket", "rate"?: 100, "host"?: …}}'
+// Usage: load.cjs '{"name": {"url": …, "kind"?: …, "rate"?: 100, "host"?: …}}'; web.ts lists the kinds.
 // Sends requests at a fixed rate, whatever became of the last. Says "ready" once each path has answered, and prints
 // what it has seen at each SIGUSR2, counting anew from there, and at SIGTERM.
 const { Agent, get } = require("node:http");
@@ -51,11 +51,13 @@ function ask(name, { url, host, kind }, agent) {
 }
 
 /** Its `slowestMs` is how long it lasted, and it counts as failed once the server has ended it. */
-function openSocket(name, { url }) {
+function openSocket(name, { url, kind }) {
+  const key = { "sec-websocket-key": Buffer.alloc(16).toString("base64"), "sec-websocket-version": 13 };
+  const headers = { connection: "upgrade", upgrade: "websocket", ...key };
   const began = performance.now();
-  get(url, { agent: false, headers: { connection: "upgrade", upgrade: "websocket" } }).on("upgrade", (_, socket) => {
+  get(url, { agent: false, headers }).on("upgrade", (_, socket) => {
     hasAnswered(name);
-    timers.push(setInterval(() => socket.write("ping"), PING_MS));
+    if (kind === "socket") timers.push(setInterval(() => socket.write("ping"), PING_MS));
     socket.on("data", () => seen[name].sent++).on("error", () => {});
     socket.on("close", () =>
       Object.assign(seen[name], { failed: 1, slowestMs: Math.round(performance.now() - began) }),
@@ -69,9 +71,10 @@ function tell() {
 }
 
 for (const [name, path] of paths) {
-  const agent = path.kind === "kept-alive" && new Agent({ keepAlive: true, maxFreeSockets: 2, scheduling: "fifo" });
-  if (path.kind === "socket") openSocket(name, path);
-  else if (path.kind === "download") ask(name, path, agent);
+  const agent =
+    ["kept-alive", "idle"].includes(path.kind) && new Agent({ keepAlive: true, maxFreeSockets: 2, scheduling: "fifo" });
+  if (path.kind?.endsWith("socket")) openSocket(name, path);
+  else if (["download", "idle"].includes(path.kind)) ask(name, path, agent);
   else timers.push(setInterval(() => ask(name, path, agent), 1000 / (path.rate ?? 100)));
 }
 // A download or a socket may end before it is asked about.

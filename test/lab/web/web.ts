@@ -73,7 +73,9 @@ export function traefik(host: Pick<Host, "socketPath">, more = {}) {
 
 export const routedByTraefik = { labels: { "traefik.http.routers.web.rule": "PathPrefix(`/`)" }, expose: ["80"] };
 
-export type Paths = Record<string, { url: string; kind?: "kept-alive" | "download" | "socket"; rate?: number }>;
+/** `idle` sends one request, and keeps its connection. */
+type Kind = "kept-alive" | "idle" | "download" | "socket" | "silent socket";
+export type Paths = Record<string, { url: string; kind?: Kind; rate?: number }>;
 export type Seen = Record<
   string,
   { sent: number; failed: number; slowestMs: number; versions: string[]; clients: string[]; errors: string[] }

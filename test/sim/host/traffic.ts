@@ -5,6 +5,8 @@ import type { Box, Dockerd } from "./dockerd.ts";
 const GIB = 2 ** 30;
 const ADDRESSES = Array.from({ length: 30 }, (_, at) => `172.18.0.${at + 2}`);
 
+const UNANSWERED = { id: "", pending: true, quietMs: 0, streamedMs: 0, receivedBytes: 80, sentBytes: 0, exchanges: 0 };
+
 const addressOf = (box: Box | undefined) => box?.attachments?.[0]?.addresses[0];
 
 /**
@@ -72,6 +74,7 @@ export class Wires {
   /** The same for a container that calls an address. */
   fromContainer(client: Box, address: string) {
     const own = [...this.rules.values()].filter(({ clients }) => clients.some(({ id }) => id === client.id));
+    if (own.some(({ barred }) => barred?.includes(address))) return "refused";
     const to = own.flatMap(({ detours = [] }) => detours).find(({ from }) => from === address)?.to ?? address;
     return own.some(({ held }) => held?.addresses.includes(to)) ? "held" : this.#answer(this.at(to));
   }
@@ -118,9 +121,7 @@ export function trafficOf(dockerd: Dockerd, helper: string, ask: <T>(effect: () 
     listening: (one) => ask(() => ({ ports: wires.listens(boxOf(one)) ? [80] : [], bound: false, neighbours: [] })),
     webPorts: (one, ports) => viaHelper(() => ports.filter(() => boxOf(one)?.script.includes("httpd"))),
     connections: (one) =>
-      viaHelper((): Connection[] =>
-        wires.busyUntilMs.get(boxOf(one)) > machine.world.nowMs ? [{ pending: true, quietMs: 0, streamedMs: 0 }] : [],
-      ),
+      viaHelper((): Connection[] => (wires.busyUntilMs.get(boxOf(one)) > machine.world.nowMs ? [UNANSWERED] : [])),
     callers: () => viaHelper(() => []),
     setRules: (name, rules) =>
       viaHelper(() => {
@@ -132,6 +133,7 @@ export function trafficOf(dockerd: Dockerd, helper: string, ask: <T>(effect: () 
           machine.world.scheduler.after(forMs, () => wires.rules.get(name) === rules && wires.rules.delete(name));
       }),
     clearRules: (name) => viaHelper(() => void wires.rules.delete(name)),
+    leave: async () => {},
     close: () => ask(() => void wires.helpers.delete(helper)),
   };
 }

@@ -7,7 +7,8 @@ import type { ComposeModel } from "../prepare/render/compose-model.ts";
 import type { Stack } from "../stack.ts";
 import { appliedRelease } from "../state/journal.ts";
 import type { Release } from "../state/release-record.ts";
-import { addressesOf, isRoutedByLabels, neighboursOn, networksOf } from "./places.ts";
+import { addressesOf, neighboursOn, networksOf } from "./places.ts";
+import { isRoutedByLabels } from "./routing.ts";
 import { type Defined, definedWay, parallelismOf, startsFirst, type Way, wayOf } from "./ways.ts";
 
 /** From here on the kernel picks ports at random, so the next container will have others. */

@@ -40,7 +40,7 @@ export async function holdAndReplace(work: Work, change: Change, choice: Choice 
   // A placeholder could take an address that the service has fixed for itself.
   const isMoving = fixedAddresses(model.services[service] ?? {}).some((one) => !addressesOf(places).includes(one));
   // A successor that listens on its own name must find only itself there.
-  const keeping = { named: holds && !choice?.bound, cover };
+  const keeping = { named: holds && !choice?.bound, successor: model.services[service], cover };
   const standIn = isMoving ? await cover([]).then(() => []) : await keepPlaces(stack, service, places, keeping);
   await replaceBatch(work, change, members, []);
   await removePlaceholders(stack, service);

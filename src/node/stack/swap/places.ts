@@ -10,15 +10,14 @@ import {
 import { numberOf } from "../../../platform/engine/traffic/addresses.ts";
 import type { Attachment, Network, Placeholder } from "../../../platform/engine/traffic/traffic.ts";
 import { membersOf } from "../health/examine.ts";
+import type { ComposeService } from "../prepare/render/compose-model.ts";
 import type { Stack } from "../stack.ts";
 import type { Place } from "../state/swaps.ts";
+import { isRoutedByLabels, standInLabels, UNROUTED } from "./routing.ts";
 
 /** Its value is the service for which the container was made. */
 export const SPARE_LABEL = "dev.tugd.spare";
 const PLACEHOLDER_LABEL = "dev.tugd.placeholder";
-/** Traefik routes to every container unless it is told otherwise. */
-export const UNROUTED = { "traefik.enable": "false" };
-const ROUTING_LABEL = /^(?:traefik\.|caddy(?:[._]|$))/;
 /** Each is a container. Beyond so many it is quicker to restart whoever remembers the address. */
 const MAX_GAPS = 12;
 
@@ -39,10 +38,6 @@ export function networksOf(containers: readonly Attached[]): string[] {
 
 export function placeOf({ name, attachments = [], bindings = [] }: ContainerDetails): Place {
   return { name, attachments, bindings };
-}
-
-export function isRoutedByLabels({ labels }: Container): boolean {
-  return labels["traefik.enable"] !== "false" && Object.keys(labels).some((name) => ROUTING_LABEL.test(name));
 }
 
 /** The address that `container` has on the same network, and in the same family. */
@@ -69,6 +64,7 @@ export async function neighboursOn(stack: Stack, names: readonly string[]): Prom
 interface Keeping {
   /** No other container has the service's name meanwhile. */
   readonly named: boolean;
+  readonly successor: ComposeService | undefined;
   /** Sets the rules, for these addresses too. */
   cover(others: readonly Attachment[]): Promise<void>;
 }
@@ -78,7 +74,7 @@ export async function keepPlaces(
   stack: Stack,
   service: string,
   places: readonly Place[],
-  { named, cover }: Keeping,
+  { named, successor, cover }: Keeping,
 ): Promise<readonly Attachment[]> {
   const networks = networksOf(places);
   const [neighbours, listed, earlier] = await Promise.all([
@@ -108,7 +104,8 @@ export async function keepPlaces(
   // It is found from its first moment, so the rules must be there before it.
   const foreseen = await nextAddresses(stack, networks);
   await cover(foreseen);
-  const { attachments = [] } = (await startStandIn(stack, member, places)) ?? {};
+  const { attachments = [] } =
+    (await startStandIn(stack, { ...member, labels: standInLabels(member.labels, successor) }, places)) ?? {};
   if (
     addressesOf([{ attachments }]).sort().join() !==
     addressesOf([{ attachments: foreseen }])
@@ -145,11 +142,11 @@ export async function fillGaps(stack: Stack, service: string, places: readonly A
   for (const networks of fillers) await startPlaceholder(stack, { labels, networks });
 }
 
-/** Where the next container on each network will be. */
-async function nextAddresses(stack: Stack, networks: readonly string[]): Promise<Attachment[]> {
+/** Where the next containers on each network will be. */
+export async function nextAddresses(stack: Stack, networks: readonly string[], count = 1): Promise<Attachment[]> {
   return (await readNetworks(stack, networks)).map(({ name, free }) => ({
     network: name,
-    addresses: free.flatMap((family) => family.slice(0, 1)),
+    addresses: free.flatMap((family) => family.slice(0, count)),
     aliases: [],
   }));
 }

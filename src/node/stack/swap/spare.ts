@@ -14,7 +14,8 @@ import { ContainerFailure, SpareFailure } from "../result.ts";
 import type { LockedStack, Stack } from "../stack.ts";
 import { runCompose } from "../steps/run-compose.ts";
 import { composeFiles } from "../steps/start-file.ts";
-import { inspectRunning, SPARE_LABEL, sideProject, UNROUTED } from "./places.ts";
+import { inspectRunning, SPARE_LABEL, sideProject } from "./places.ts";
+import { UNROUTED } from "./routing.ts";
 import { awaitServing, type Serving } from "./waits.ts";
 import type { Work } from "./work.ts";
 

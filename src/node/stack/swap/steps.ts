@@ -36,6 +36,7 @@ async function withTraffic<T>(stack: LockedStack, signal: AbortSignal, act: (wor
   } finally {
     // While there are rules, the helper stays to watch them. One that cannot be removed now ends by itself.
     if (Object.keys(stack.journal.swaps).length === 0) await traffic.close().catch(() => undefined);
+    else await traffic.leave();
   }
 }
 

@@ -8,13 +8,14 @@ import {
   addressesOf,
   counterpart,
   inspectRunning,
-  isRoutedByLabels,
   keepPlaces,
   neighboursOn,
   networksOf,
+  nextAddresses,
   placeOf,
   removePlaceholders,
 } from "./places.ts";
+import { contestedParts, isRoutedByLabels, isRoutedByVariables } from "./routing.ts";
 import { freePorts, PORTS_LABEL, requireSpares, runningSpares, sparesOf, startSpares } from "./spare.ts";
 import { awaitForgotten, awaitServing, drain } from "./waits.ts";
 import { continues, parallelismOf, publishingOf, targetOf } from "./ways.ts";
@@ -47,16 +48,20 @@ export function planBatches<T extends ContainerDetails>(
   return stale.length === 0 ? [] : [[...first, ...stale.filter((member) => !staying.includes(member))], ...rest];
 }
 
-function batchSize({ model, release }: Work, service: string): number {
+function batchSize({ model, release }: Work, service: string, members: readonly ContainerDetails[]): number {
   // Only Compose's own replacement hands a replica's volumes on.
   if (release.services[service]?.anonymous.length) return Number.POSITIVE_INFINITY;
+  // Traefik drops a route for as long as replicas disagree about it.
+  if (members.some(({ labels }) => contestedParts(labels, model.services[service]).length > 0))
+    return Number.POSITIVE_INFINITY;
   return parallelismOf(model.services[service] ?? {});
 }
 
 /** Starts the spares, which nothing leads to yet. Gives the reason if there is no room for them. */
 export async function beginSwap(work: Work, { service, ids }: Change, choice: Choice): Promise<string | undefined> {
   const { stack, traffic, model, release } = work;
-  const olds = (await inspectRunning(stack, ids)).slice(0, batchSize(work, service));
+  const running = await inspectRunning(stack, ids);
+  const olds = running.slice(0, batchSize(work, service, running));
   if (olds.length === 0) return "it no longer runs";
   const publishes = publishingOf(model.services[service] ?? {});
   const moved = choice.ports.map((port) => {
@@ -64,20 +69,29 @@ export async function beginSwap(work: Work, { service, ids }: Change, choice: Ch
     return (binding && targetOf(binding, publishes)) ?? port;
   });
   const ports = [...new Set(moved)];
-  await recordSwap(stack, service, {
+  const { networks, barred } = await recordSwap(stack, service, {
     step: "spare",
     release: release.id,
     networks: networksOf(olds),
     publishes,
     ports,
     drain_ms: work.drainMs,
+    barred: isRoutedByVariables(model.services[service] ?? {}),
   });
   const used = (await traffic.host()).usedPorts;
   const closed = freePorts(used, olds.length * publishes.length, stack.node.random);
-  if (closed.length > 0) await traffic.setRules(rulesName(stack.name, service), { clients: [], closed });
+  const name = rulesName(stack.name, service);
+  // A proxy that is refused there tries the old container.
+  const clients = barred ? await neighboursOn(stack, networks) : [];
+  const foreseen = barred ? addressesOf([{ attachments: await nextAddresses(stack, networks, olds.length) }]) : [];
+  if (closed.length > 0 || barred) await traffic.setRules(name, { clients, closed, barred: foreseen });
   stack.log.info(`Starting a spare of ${service}.`);
   const hostPorts = olds.map((_, at) => closed.slice(at * publishes.length, (at + 1) * publishes.length));
-  return startSpares(work, { service, olds, hostPorts, anonymous: release.services[service]?.anonymous ?? [] });
+  const anonymous = release.services[service]?.anonymous ?? [];
+  const noRoom = await startSpares(work, { service, olds, hostPorts, anonymous });
+  const taken = barred ? addressesOf(await runningSpares(stack, service)) : [];
+  if (taken.some((one) => !foreseen.includes(one))) await traffic.setRules(name, { clients, closed, barred: taken });
+  return noRoom;
 }
 
 /** Sends what comes to each place, and to `others` on their networks, to a spare. */
@@ -124,7 +138,7 @@ export async function swapReplicas(work: Work, change: Change): Promise<string[]
   const surplus = Math.max(0, members.length - (release.services[service]?.replicas ?? 0));
   const rest = await Promise.all(stale.filter((one) => !isOpen(one)).map(({ id }) => stack.node.engine.inspect(id)));
   const waiting = rest.flatMap((member) => member ?? []);
-  for (const batch of planBatches(waiting, { surplus: open ? 0 : surplus, size: batchSize(work, service) }))
+  for (const batch of planBatches(waiting, { surplus: open ? 0 : surplus, size: batchSize(work, service, waiting) }))
     remembering.push(...(await swapBatch(work, change, batch, batch.map(placeOf))));
   return remembering;
 }
@@ -135,7 +149,7 @@ async function swapBatch(
   batch: readonly ContainerDetails[],
   places: Place[],
 ): Promise<string[]> {
-  const { stack, traffic, drainMs } = work;
+  const { stack, traffic, drainMs, model, release } = work;
   const { service } = change;
   const { clock } = stack.node;
   const wasOpen = swapOf(stack, service)?.places === places;
@@ -157,15 +171,10 @@ async function swapBatch(
   };
 
   stack.log.info(`Sending new connections for ${places.map(({ name }) => name).join(", ")} to the spare.`);
-  const standIn = await keepPlaces(stack, service, places, { named: stayers.length === 0, cover: divert });
-  await drain(
-    work,
-    await inspectRunning(
-      stack,
-      batch.map(({ id }) => id),
-    ),
-    drainMs,
-  );
+  const keeping = { named: stayers.length === 0, successor: model.services[service], cover: divert };
+  const standIn = await keepPlaces(stack, service, places, keeping);
+  const ids = batch.map(({ id }) => id);
+  await drain(work, await inspectRunning(stack, ids), { limitMs: drainMs, keepsSilent: true });
   if (!wasOpen) {
     await requireSpares(stack, service, spares);
     await recordSwap(stack, service, { step: "replace" });
@@ -185,7 +194,8 @@ async function swapBatch(
     await removePlaceholders(stack, service);
     if (fresh.some(isRoutedByLabels)) toldAtMs ??= clock.elapsed();
   };
-  await awaitServing(work, { services: [service], of: service, ports: swap.ports, onListening });
+  const isProven = swap.release === release.id;
+  await awaitServing(work, { services: [service], of: service, ports: swap.ports, isProven, onListening });
   const clients = await neighboursOn(stack, swap.networks);
   const addresses = diverted.filter((address) => !addressesOf(clients).includes(address));
   return awaitForgotten(work, { service, clients, addresses, toldAtMs, limitMs: drainMs });
@@ -207,8 +217,11 @@ export async function endSwap(work: Ending, service: string): Promise<void> {
   if (swap.step === "replace") await recordSwap(stack, service, { step: "end" }).catch(() => undefined);
   await removePlaceholders(stack, service);
   if (spares.length > 0 && swap.step !== "spare") {
-    await traffic.setRules(name, { clients, closed: hostPortsOf(spares), whileRunning: spares }).catch(tolerate);
-    await drain(work, spares, swap.drain_ms);
+    const barred = swap.barred ? addressesOf(spares) : [];
+    const rules = { clients, closed: hostPortsOf(spares), barred, whileRunning: spares };
+    await traffic.setRules(name, rules).catch(tolerate);
+    // Whoever has only just connected has no long silence to keep, and one short answer looks like an upgrade.
+    await drain(work, spares, { limitMs: swap.drain_ms, keepsSilent: false });
   }
   for (const { id, mounts } of await sparesOf(stack, service)) {
     // One that has served nobody and writes nothing has nothing to finish, and may hang.

@@ -1,23 +1,24 @@
 // What a swap waits for: a container to serve, its connections to end, and clients to forget an address.
 import type { ContainerDetails } from "../../../platform/engine/engine.ts";
-import type { Connection, Running } from "../../../platform/engine/traffic/traffic.ts";
+import type { Running } from "../../../platform/engine/traffic/traffic.ts";
 import { containerLogs } from "../health/container-logs.ts";
 import { deadlineMs, TIMEOUT_HINT } from "../health/deadlines.ts";
 import { type Finding, isGood, membersOf } from "../health/examine.ts";
 import { awaitChecks } from "../health/outside-checks.ts";
-import { runOf } from "../health/runs.ts";
+import { containerOfRun, runOf } from "../health/runs.ts";
 import { awaitVerdict, inspectStack } from "../health/watch.ts";
 import { mapValues } from "../prepare/render/compose-model.ts";
 import { ContainerFailure } from "../result.ts";
 import { unhealthy } from "../steps/compose-up.ts";
+import { watchUse } from "./idle.ts";
 import { inspectRunning } from "./places.ts";
 import { publishingOf } from "./ways.ts";
 import { type Ending, rulesName, type Work } from "./work.ts";
 
-const POLL = { firstMs: 40, longestMs: 500 };
+/** A pause is a share of the time waited so far, so that it never adds much to it. */
+const POLL = { shortestMs: 40, share: 0.1, longestMs: 500 };
 /** A new version may have given up a port that nothing publishes. It is waited for so long. */
 const MISSING_PORT_MS = 10_000;
-const QUIET = { leastMs: 2000, mostMs: 10_000 };
 /** Traefik takes up a change within 2 s. */
 const PROXY_LAG_MS = 2300;
 const CALLS_APART_MS = 1000;
@@ -30,10 +31,12 @@ async function poll(
 ): Promise<boolean> {
   const { clock } = stack.node;
   const began = clock.elapsed();
-  for (let napMs = POLL.firstMs; ; napMs = Math.min(napMs * 1.5, POLL.longestMs)) {
+  for (;;) {
     if (await done(clock.elapsed() - began)) return true;
-    const leftMs = limitMs - (clock.elapsed() - began);
+    const waitedMs = clock.elapsed() - began;
+    const leftMs = limitMs - waitedMs;
     if (leftMs <= 0) return false;
+    const napMs = Math.min(Math.max(POLL.shortestMs, Math.round(waitedMs * POLL.share)), POLL.longestMs);
     await clock.sleep(Math.min(napMs, leftMs), signal);
   }
 }
@@ -65,6 +68,8 @@ export interface Serving {
   readonly ports: readonly number[];
   /** They must pass the release's `verify` checks too. */
   readonly verifies?: boolean;
+  /** A spare of the same release has settled, so it is enough that they listen. */
+  readonly isProven?: boolean;
   /** Called once they take requests, which may be before they have settled. */
   onListening?(): Promise<void>;
 }
@@ -73,7 +78,7 @@ export interface Serving {
 export async function awaitServing(work: Work, serving: Serving): Promise<void> {
   const { stack, release, signal } = work;
   const { clock } = stack.node;
-  const { services, of, ports, verifies, onListening } = serving;
+  const { services, of, ports, verifies, isProven, onListening } = serving;
   const asServers = mapValues(release.services, (record) => ({ ...record, role: "server" as const }));
   const expected = { release: { ...release, services: asServers }, finished: [], restartsBefore: work.restartsBefore };
   const untilMs = clock.elapsed() + deadlineMs(release, { service: of });
@@ -83,6 +88,7 @@ export async function awaitServing(work: Work, serving: Serving): Promise<void> 
     const limitMs = untilMs - clock.elapsed();
     const heard = unchecked.length > 0 ? await awaitListening(work, unchecked, { of, ports, limitMs }) : undefined;
     if (heard === "listens") await onListening?.();
+    if (heard === "listens" && isProven && ports.length > 0) await recordSettled(work, unchecked, all);
     const awaitHealth = (): Promise<Finding[]> => awaitVerdict(stack, expected, signal, { only: services });
     const verifying = { signal, sinceMs: 0, awaitHealth, restart: () => Promise.resolve() };
     const findings = await (verifies && heard !== "late" ? awaitChecks(stack, release, verifying) : awaitHealth());
@@ -96,19 +102,30 @@ export async function awaitServing(work: Work, serving: Serving): Promise<void> 
   }
 }
 
-/** A server that has gone on sending, as over a WebSocket, is given longer pauses than one that has answered a request. */
-export function isIdle({ pending, quietMs, streamedMs }: Connection): boolean {
-  return !pending && quietMs >= Math.min(Math.max(QUIET.leastMs, streamedMs), QUIET.mostMs);
+async function recordSettled(
+  { stack, release }: Work,
+  containers: readonly ContainerDetails[],
+  all: readonly ContainerDetails[],
+): Promise<void> {
+  if (release.manifest.settle_s === 0) return;
+  const kept = stack.journal.passed.filter((run) => all.some(({ id }) => id === containerOfRun(run)));
+  // On a full disk they settle by themselves.
+  await stack.record({ passed: [...new Set([...kept, ...containers.map(runOf)])] }).catch(() => undefined);
 }
 
-/** Waits until the containers' connections have ended or are idle. */
-export async function drain(work: Ending, containers: readonly ContainerDetails[], limitMs: number): Promise<void> {
+/** Waits until the containers' connections have ended or are idle. See `watchUse` for `keepsSilent`. */
+export async function drain(
+  work: Ending,
+  containers: readonly ContainerDetails[],
+  { limitMs, keepsSilent }: { limitMs: number; keepsSilent: boolean },
+): Promise<void> {
+  const inUse = watchUse({ keepsSilent });
   const { node, name, log } = work.stack;
   const names = containers.map((container) => container.name).join(", ");
   let open = 0;
   const drained = await poll(work, limitMs, async () => {
     const connections = await Promise.all(containers.map((container) => work.traffic.connections(container)));
-    open = connections.flat().filter((connection) => !isIdle(connection)).length;
+    open = inUse(connections.flat()).length;
     if (open > 0) node.progress?.(name, `waiting: ${open} open to ${names}`);
     return open === 0;
   });

@@ -49,6 +49,9 @@ export function ruleTexts(name: string, rules: Rules, tables: ReadonlyMap<Family
       to ? [] : [["OUTPUT", `-d ${from} ${OPENING}`, "REJECT --reject-with tcp-reset"]],
     );
     const held = (rules.held?.addresses ?? []).filter(own).map((to): Rule => ["OUTPUT", `-d ${to} ${OPENING}`, "DROP"]);
+    const barred = (rules.barred ?? [])
+      .filter(own)
+      .map((to): Rule => ["OUTPUT", `${OPENING} -m conntrack --ctorigdst ${to}`, "REJECT --reject-with tcp-reset"]);
     const hostFilter = [
       ...refused,
       ...(rules.held?.onHost ? held : []),
@@ -67,7 +70,7 @@ export function ruleTexts(name: string, rules: Rules, tables: ReadonlyMap<Family
         where,
         family,
         nat: text([...nat, KEEP_TRANSLATING]).join("\n"),
-        filter: text([...refused, ...held]).join("\n"),
+        filter: text([...refused, ...barred, ...held]).join("\n"),
       })),
     ];
   });

@@ -34,14 +34,27 @@ wipe() {
   finish "$@{jobs[@]}" && rm -f "/run/rules/$name"
 }
 lock() { exec 9>/run/lock; flock 9; }
-now; echo $NOW >/run/used
 `;
 
 /** JavaScript would read bash's own `$` before a brace as its own. */
-const script = (body: string): string => (LIBRARY + body).replaceAll("$@{", "${");
+const script = (body: string): string => body.replaceAll("$@{", "${");
+
+/**
+ * Runs the scripts below, one at a time. It reads a count and so many words, each ended by a zero byte: a script and its
+ * arguments. After the script's output it writes the exit code, between two zero bytes.
+ */
+export const SHELL = script(String.raw`${LIBRARY}
+while read -rd '' count; do
+  words=()
+  while ((count--)); do IFS= read -rd '' word || exit; words+=("$word"); done
+  now; echo $NOW >/run/used
+  (set -- "$@{words[@]:1}"; eval "$@{words[0]}") </dev/null 2>&1
+  printf '\0%d\0' $?
+done`);
 
 /** The helper's own process. It ends rules whose time or container is gone, and itself once it has long been of no use. */
-export const WATCHDOG = script(`
+export const WATCHDOG = script(`${LIBRARY}
+now; echo $NOW >/run/used
 trap 'lock; for file in /run/rules/*; do wipe "$(basename "$file")"; done; exit' TERM
 due() {
   local until containers one

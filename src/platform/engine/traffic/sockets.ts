@@ -33,22 +33,29 @@ export function parseConnections(text: string): Connection[] {
   );
   const served = own.filter(({ state }) => state === "LISTEN").map(({ port }) => port);
   // A container that has sent everything may still have it waiting in the host's proxy, which ends with it.
-  const unsent = proxied.filter(({ queued }) => queued).map(() => ({ pending: true, quietMs: 0, streamedMs: 0 }));
+  const nothing = { quietMs: 0, streamedMs: 0, receivedBytes: 0, sentBytes: 0, exchanges: 0 };
+  const unsent = proxied.filter(({ queued }) => queued).map(({ id }) => ({ id, pending: true, ...nothing }));
   return own
     .filter(({ state, port, peer }) => state !== "LISTEN" && served.includes(port) && !LOOPBACK.test(peer))
-    .map(({ state, queued, field }): Connection => {
+    .map(({ id, state, queued, field }): Connection => {
       const [sentMs, heardMs] = [field("lastsnd"), field("lastrcv")];
       const unanswered = field("bytes_received") > 0 && (field("data_segs_out") === 0 || heardMs < sentMs);
       return {
+        id,
         pending: queued || unanswered || state === "SYN-RECV",
         quietMs: Math.min(sentMs, heardMs),
         streamedMs: Math.max(0, heardMs - sentMs),
+        receivedBytes: field("bytes_received"),
+        // Older kernels count only what was acknowledged.
+        sentBytes: field("bytes_sent") || field("bytes_acked"),
+        exchanges: Math.min(field("data_segs_in"), field("data_segs_out")),
       };
     })
     .concat(unsent);
 }
 
 interface Socket {
+  readonly id: string;
   readonly state: string;
   readonly queued: boolean;
   readonly port: string;
@@ -60,6 +67,7 @@ interface Socket {
 function parseSocket(line: string): Socket {
   const [state = "", received, sent, local = "", peer = "", ...fields] = line.trim().split(/\s+/);
   return {
+    id: `${local} ${peer}`,
     state,
     queued: Number(received) > 0 || Number(sent) > 0,
     port: local.slice(local.lastIndexOf(":") + 1),

@@ -6,8 +6,10 @@ import type { ExecResult } from "../engine.ts";
 import { execIn } from "../exec.ts";
 import { createHelper, removeOwn } from "../helper.ts";
 import type { EngineSocket } from "../socket.ts";
+import { streamsOf } from "../streams.ts";
 import { type Family, type HostTables, ruleTexts } from "./iptables.ts";
 import * as scripts from "./scripts.ts";
+import { shellsOf } from "./shells.ts";
 import { parseConnections, parseListening, parseWebPorts } from "./sockets.ts";
 import { type HostState, RulesRefused, type Running, type Traffic } from "./traffic.ts";
 
@@ -27,16 +29,18 @@ export function trafficThrough(socket: EngineSocket, helperName: string): Traffi
   let started: Promise<void> | undefined;
   let families: Family[] = [4];
   let state: Promise<HostState> | undefined;
+  const shells = shellsOf((command) => streamsOf(socket).exec(helperName, { command }));
 
   async function run(script: string, ...args: (string | number)[]): Promise<ExecResult> {
-    const command = ["bash", "--norc", "-c", script, "bash", ...args.map(String)];
     for (let tries = 0; ; tries++) {
       started ??= startHelper(socket, helperName);
       const attempt = started;
       await attempt;
-      const result = await execIn(socket, helperName, { command, timeoutMs: TIMEOUT_MS, keptBytes: KEPT_BYTES });
-      // It ends by itself when it has long had nothing to do.
-      if (result.exitCode !== null || tries > 0) return result;
+      const result = await shells.run(script, args.map(String));
+      if (result.exitCode !== null) return result;
+      // An engine that is away is a delay, and no refusal.
+      if (tries > 0) return socket.bytes("/_ping").then(() => result);
+      // The helper ends by itself when it has long had nothing to do.
       if (started === attempt) started = undefined;
     }
   }
@@ -108,8 +112,10 @@ export function trafficThrough(socket: EngineSocket, helperName: string): Traffi
       );
     },
     clearRules: (name, clients) => change(scripts.CLEAR_RULES, name, ...clients.map(placeOf)),
+    leave: shells.end,
     async close() {
       started = undefined;
+      await shells.end();
       await removeOwn(socket, path);
     },
   };

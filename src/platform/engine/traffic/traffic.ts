@@ -61,11 +61,17 @@ export interface Listening {
 
 /** A connection that another container or machine has opened to a container. */
 export interface Connection {
+  /** Its two ends. */
+  readonly id: string;
   /** Bytes are still on their way, or the client has spoken last. */
   readonly pending: boolean;
   readonly quietMs: number;
   /** For how long the container went on sending after the client had last spoken. */
   readonly streamedMs: number;
+  readonly receivedBytes: number;
+  readonly sentBytes: number;
+  /** At most so many times has the client spoken and been answered. */
+  readonly exchanges: number;
 }
 
 /** What becomes of new TCP connections. Those that are open stay as they are. */
@@ -78,6 +84,8 @@ export interface Rules {
   readonly ports?: readonly { readonly from: Binding; readonly to: Binding }[];
   /** Published ports that other machines and containers reach only through `ports`. */
   readonly closed?: readonly number[];
+  /** `clients` that call these addresses are refused, but for what takes a detour there. */
+  readonly barred?: readonly string[];
   /** Connections to these wait, as if the network had lost their first packet. */
   readonly held?: {
     readonly addresses: readonly string[];
@@ -115,6 +123,8 @@ export interface Traffic {
   /** Rules that say nothing still keep the connections that earlier ones redirected. */
   setRules(name: string, rules: Rules): Promise<void>;
   clearRules(name: string, clients: readonly Running[]): Promise<void>;
+  /** Lets go of the helper, which stays to watch the rules. */
+  leave(): Promise<void>;
   /** Removes the helper. All rules must have been cleared. */
   close(): Promise<void>;
 }
