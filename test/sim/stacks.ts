@@ -28,6 +28,9 @@ export interface Version {
   readonly bundle: Buffer;
 }
 
+/** Two versions of `web` in four have a service that is swapped. Since `app` is its neighbour, it gets a stand-in. */
+export const hasFront = ({ stack, number }: Pick<Version, "stack" | "number">) => stack === "web" && number % 4 < 2;
+
 function filesOf(stack: Stack, name: string, number: number, kind: Kind) {
   const service = (script: string) => ({
     image: `registry.test/${stack}:${number % 3}`,
@@ -35,8 +38,7 @@ function filesOf(stack: Stack, name: string, number: number, kind: Kind) {
     command: ["sh", "-c", `echo token $$TOKEN; ${script}`],
     environment: { VERSION: name, TOKEN: "${TOKEN}", COLOUR: "${COLOUR}" },
   });
-  // Two versions of `web` in four have a service that is swapped. Since `app` is its neighbour, it gets a stand-in.
-  const isFronted = stack === "web" && number % 4 < 2;
+  const isFronted = hasFront({ stack, number });
   const checked = stack === "web" || kind === "unhealthy";
   const app = {
     ...service(SCRIPTS[kind] ?? "sleep infinity"),

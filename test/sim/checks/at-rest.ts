@@ -7,7 +7,7 @@ import { isUp } from "../host/dockerd.ts";
 import { type Host, STATE_DIR } from "../host/host.ts";
 import { Violation } from "../kernel/world.ts";
 import { ENV, type Operator, PLAN } from "../operator.ts";
-import { isSound, STACKS, UNSET_COLOUR, versionOf } from "../stacks.ts";
+import { hasFront, isSound, STACKS, UNSET_COLOUR, versionOf } from "../stacks.ts";
 import { servingBox, servingOn } from "./reports.ts";
 
 interface Var {
@@ -49,6 +49,14 @@ export async function unrest(operator: Operator, { fresh = false } = {}) {
   );
 }
 
+/** The version that serves, if all of its services run. One that was left for inspection may lack its `front`. */
+function wholeOn(host: Host, stack: string) {
+  const version = servingOn(host, stack);
+  const fronts = host.dockerd.of(stack).filter(({ service, state }) => service === "front" && state === "running");
+  const isWhole = version && (!hasFront(version) || fronts.some((box) => box.environment.VERSION === version.name));
+  return isWhole ? version : undefined;
+}
+
 function leftOver(host: Host, stack: string) {
   const journal = host.journal(stack);
   const where = `${stack} on ${host.name}`;
@@ -57,13 +65,13 @@ function leftOver(host: Host, stack: string) {
   if (ofSwap) return `${host.name} still has ${ofSwap}`;
   if (host.files.find(stackPaths(STATE_DIR, stack).staging)) return `${where} has staged files`;
   const applied = journal && versionOf(appliedRelease(journal)?.sha);
-  if (applied && isSound(applied) && servingOn(host, stack) !== applied) return `${where} does not run ${applied.name}`;
+  if (applied && isSound(applied) && wholeOn(host, stack) !== applied) return `${where} does not run ${applied.name}`;
   return !journal?.current && host.dockerd.of(stack).some(isUp) ? `${where} runs with no release` : undefined;
 }
 
 /** A version that keeps crashing must have been called a crash loop. Moving the clocks on may have ended that since. */
 function untrueHealth(host: Host, { stack, running }: NodeStackView, { crashes, toldLoops }: Fleet) {
-  const serving = servingOn(host, stack);
+  const serving = wholeOn(host, stack);
   const sound = serving && isSound(serving);
   const looped = running?.code === "CRASH_LOOP" && crashes[`${host.name} ${stack}`] >= 3;
   const loops = host.dockerd.of(stack).some((box) => isUp(box) && box.environment.VERSION?.endsWith("loops"));
@@ -75,7 +83,7 @@ function untrueHealth(host: Host, { stack, running }: NodeStackView, { crashes, 
 }
 
 function untrueState(host: Host, { stack, state, action, desired_sha, generation, detail, running }: NodeStackView) {
-  const serving = servingOn(host, stack);
+  const serving = wholeOn(host, stack);
   const journal = host.journal(stack);
   const healthy = serving && isSound(serving) && running?.health === "healthy";
   const succeeded = healthy && appliedRelease(journal)?.generation === generation;
