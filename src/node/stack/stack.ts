@@ -1,6 +1,5 @@
 import { basename } from "node:path";
 import { Failure, isFailure } from "../../core/failure.ts";
-import type { Redactor } from "../../core/redactor.ts";
 import type { Lock } from "../../platform/locks.ts";
 import { peekStored, readStored, writeStored } from "../../platform/stored-file.ts";
 import type { StepName } from "../../protocol/status.ts";
@@ -186,16 +185,16 @@ async function rebuild({ node, paths, log }: Stack): Promise<Journal> {
   };
 }
 
-/** A release never changes, so it is read once for each redactor. Often enough that none forgets its values. */
-const learnt = new WeakMap<Redactor, Map<string, number>>();
+/** A release never changes, so it is read once for each node, and again before the redactor forgets its values. */
+const learnt = new WeakMap<Node, Map<string, number>>();
 const RELEARN_MS = 60_000;
 
 /** Containers print what they were given, so every retained value must be known before their logs are read. */
 export async function learnSecrets(stack: Stack): Promise<void> {
   const { node, paths } = stack;
   const { redactor, clock } = node;
-  const known = learnt.get(redactor) ?? new Map<string, number>();
-  learnt.set(redactor, known);
+  const known = learnt.get(node) ?? new Map<string, number>();
+  learnt.set(node, known);
   for (const [dir, atMs] of known) if (clock.elapsed() - atMs > RELEARN_MS) known.delete(dir);
   for (const id of await node.disk.list(paths.releases)) {
     if (known.has(releaseDir(paths, id))) continue;

@@ -284,7 +284,8 @@ configs: {inline: {content: "costs $$5"}}
         ...quick,
         "compose.yaml": `name: blog\nservices:\n  web: ${idle(`environment: {V: "${version}"}, volumes: ["./data:/data"]`)}`,
       });
-      const publish = (version) => hub.tugd(["publish", tempDir(files(version)), "--env", "default"]);
+      const publish = (version, ...flags) =>
+        hub.tugd(["publish", tempDir(files(version)), "--env", "default", ...flags]);
       await me.up(tempDir(files(1)), "blog");
       await me.sh("blog-web-1", "echo rows > /data/rows");
       await hub.enrol(host, "n1");
@@ -313,7 +314,7 @@ configs: {inline: {content: "costs $$5"}}
 
       await me.ok("adopt", "blog");
       await me.ok("tick");
-      succeeded(await publish(4), "publish");
+      succeeded(await publish(4, "--node", "n1"), "publish");
       await me.ok("tick");
       expect(await me.sh("blog-web-1", "echo $V $(cat /data/rows)")).toBe("4 rows");
     } finally {

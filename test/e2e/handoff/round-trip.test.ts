@@ -2,7 +2,7 @@ import { existsSync, readFileSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
 import { digestOf } from "../../../src/handoff/documents.ts";
-import { describeWith, run, tempDir, writeFiles } from "../../lab/index.ts";
+import { describeWith, run, tempDir, until, writeFiles } from "../../lab/index.ts";
 import { idle, personAtHost } from "./by-hand.ts";
 
 const PASSWORD = "pl4nted-$ecret";
@@ -70,6 +70,7 @@ for (const [engine, compose] of [
       const holders = (await run(["grep", "-rl", "pl4nted", host.stateDir])).stdout.trim().split("\n");
       expect(holders.filter((path) => !path.includes("/releases/") || statSync(path).mode & 0o077)).toEqual([]);
       await me.sh("shop-db-1", 'echo "said $PASSWORD" > /proc/1/fd/1');
+      await until(async () => (await host.docker(["logs", "shop-db-1"])).includes("said"));
       expect((await host.tugd(["logs", "shop"])).stdout).toContain("said [redacted]");
     });
 
