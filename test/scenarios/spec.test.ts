@@ -42,6 +42,15 @@ scenario("a command that selects nothing changes nothing, aborts no rollout, and
   ]);
 });
 
+scenario("`up` with a label that selects nothing changes nothing, also while the stack is down", async ({ hub }) => {
+  await hub.publish(shop("1"));
+  await hub.order("down");
+
+  const { warnings } = await hub.order("up", { labels: { role: "typo" } });
+
+  expect(warnings).toContain("Nothing was changed.");
+});
+
 scenario("a rollback after `var set` undoes the var, and the next one the code", async (story) => {
   const { hub, node } = story;
   await hub.setVars({ SITE: "old" });

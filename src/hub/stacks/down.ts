@@ -91,7 +91,9 @@ export async function up(call: StackCall, request: Selection): Promise<ChangeRes
   const goals = new Map(nodes.flatMap((node) => (goalFor(node) ? [[node.id, goalFor(node) as Goal]] : [])));
   const stayDown = idsOf(nodes.filter((node) => node.spec?.sha === null && !goals.has(node.id)));
   if (stayDown.length > 0) warnings.push(`Still down: ${someOf(stayDown)}. Name them with --node, or publish to them.`);
-  if (goals.size === 0 && lifted.length === targets.length) {
+  // As with `down`, labels that no node has count only if an earlier command named them. Others are likely a typo.
+  const isNamed = targets.some((target) => hasLabels(target.labels ?? {}, request.labels));
+  if (goals.size === 0 && (lifted.length === targets.length || !isNamed)) {
     return unchanged(call, [...warnings, `No such node of ${envId} has ${stack.name} to bring back.`]);
   }
   await requireNoRollout(call);
