@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import { readStatus } from "../../src/node/stack/status.ts";
+import { readStatus } from "../../src/node/stack/status-rows.ts";
 import { healthcheck, type Project, type Story, scenario, script, server } from "../sim/scenario/index.ts";
 
 const ALWAYS = { restart: "unless-stopped" };

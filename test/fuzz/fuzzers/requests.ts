@@ -36,6 +36,10 @@ const status = (name: string) => ({
   steadiness: { steady_ms: 1, crash_loop: { detail: "web", ago_ms: 1 } },
 });
 const host = { hostname: "a", os: "linux", site: "x", interval_s: 30, free_bytes: 1, supports: ["x"] };
+const facts = (name: string) => ({
+  running: { sha: `<${name}>`, generation: 1, release_id: "r", health: "unhealthy", code: "CRASH_LOOP", starts: "s" },
+  attempt: { sha: `<${name}>`, generation: 1, state: "failed", step: "health", code: "UNHEALTHY", detail: "why" },
+});
 const receipt = {
   ...{ operation: "<lockstep>", round: 1, node: "a", boot_id: "boot", runtime_id, sha: "<wiki>" },
   ...{ plan_revision: 0, protocol_version: 5 },
@@ -44,16 +48,20 @@ const who = { env_id: "default", node_id: "a" };
 const report = (stack: string, result: string) => ({
   ...{ stack, sha: `<${stack}>`, result, detail: "why", containers: [container], log_tail: "log", code: "UNHEALTHY" },
   ...{ generation: 1, running_sha: `<${stack}>`, release_id: "r", work: "deploy", duration_ms: 1, ...who },
-  ...{ loss: { id: "l", detail: "gone" }, notes: ["a note"] },
+  ...{ loss: { id: "l", detail: "gone" }, notes: ["a note"], cause: "why", number: 1, age_ms: 1 },
 });
 const state = { protocol: 1, node: "a", coordinator_url: "https://hub.invalid", running: false, busy: false };
 
 /** Sound bodies, by route. */
 const SOUND: Record<string, object[]> = {
-  "/v1/agent/checkin": ["shop", "blog", "wiki", "own"].map((stack) => ({
-    ...{ ...who, boot_id: "boot", agent_version: "1", host, stacks: [status(stack)] },
-    ...{ prefetches: true, wait_s: 1, cursor: "c" },
-  })),
+  "/v1/agent/checkin": ["shop", "blog", "wiki", "own"].flatMap((stack) => {
+    const checkin = { ...who, boot_id: "boot", agent_version: "1", prefetches: true, wait_s: 1, cursor: "c" };
+    const withSpecs = { host: { ...host, supports: ["specs"] }, stacks: [{ ...status(stack), ...facts(stack) }] };
+    return [
+      { ...checkin, host, stacks: [status(stack)] },
+      { ...checkin, ...withSpecs, observed_at: 1 },
+    ];
+  }),
   "/v1/agent/report": [
     report("shop", "applied"),
     report("blog", "failed"),
@@ -67,6 +75,7 @@ const SOUND: Record<string, object[]> = {
   "/v1/agent/rollouts/:id/confirmations": [receipt],
   "/v1/agent/rollouts/:id/losses": [{ runtime_id }],
   "/v1/auth/jwt-tenancy/login": [{ jwt: "<grant>", role: "<role>" }],
+  "/v1/login": [{ code: "a-code" }],
   "/v1/auth/token/renew-self": [{ increment: "1h" }],
   "/deployments/activate": [{ service: "shop", node: "a", stop_revision: 1 }],
   "/deployments/pinned": [{ service: "shop", node: "a", revision: 1, granted: 0 }],
