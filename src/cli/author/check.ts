@@ -18,27 +18,31 @@ interface Flags extends PackFlags {
   readonly config?: string;
 }
 
+type OnWay = (service: string, way: Foreseen) => void;
+
 export function define(command: Command): void {
   runnable(withPackFlags(command, "."), "tugd check", "tugd check ./shop --config /etc/tugd/agent.yaml")
     .option("--config <file>", "also apply this node's config: its environment, host paths and trusted keys")
     .action(async (dir: string, flags: Flags) => {
-      const refusals = await withWorkDir("check", (workDir) => check(dir, flags, workDir));
+      const ways: string[] = [];
+      const onWay: OnWay = (service, way) => void ways.push(`When it changes, ${describeWay(service, way)}`);
+      const refusals = await withWorkDir("check", (workDir) => check(dir, flags, workDir, onWay));
       const ok = refusals.length === 0;
       const value = { ok, refusals: refusals.map(({ code, detail }) => ({ code, detail })) };
-      print(flags, value, ok ? `${dir === "." ? "This folder" : dir} passes the checks.` : refusals.join("\n"));
+      const passed = [...ways, `${dir === "." ? "This folder" : dir} passes the checks.`];
+      print(flags, value, (ok ? passed : refusals).join("\n"));
       if (!ok) process.exitCode = EXIT.failed;
     });
 }
 
-async function check(dir: string, flags: Flags, workDir: string): Promise<Failure[]> {
+async function check(dir: string, flags: Flags, workDir: string, onWay: OnWay): Promise<Failure[]> {
   const config = await configOf(flags);
   const file = join(workDir, "bundle.tgz");
   try {
     const { sha, warnings } = await packFolder(dir, { ...packOptions(flags), outFile: file });
-    const { warn, info } = commandLog();
+    const { warn } = commandLog();
     for (const warning of warnings) warn(warning);
     const compose = composeProgram(config.compose_command);
-    const onWay = (service: string, way: Foreseen): void => info(`When it changes, ${describeWay(service, way)}`);
     return await checkBundle({ disk, compose }, { file, sha, config, workDir, warn, onWay });
   } catch (error) {
     if (isRefusal(error) || isFailure(error, "FILE_NOT_PACKED")) return [error];
