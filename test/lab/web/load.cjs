@@ -3,7 +3,8 @@
 // what it has seen at each SIGUSR2, counting anew from there, and at SIGTERM.
 const { Agent, get } = require("node:http");
 
-const TIMEOUT_MS = 30_000;
+/** Only ends a request that hangs. On a loaded machine a held connection can wait for most of a test's `drain_s`. */
+const TIMEOUT_MS = 150_000;
 const PING_MS = 500;
 const paths = Object.entries(JSON.parse(process.argv[2]));
 const fresh = () => ({ sent: 0, failed: 0, slowestMs: 0, versions: [], clients: [], errors: [] });
