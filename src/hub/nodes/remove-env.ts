@@ -4,12 +4,11 @@ import { someOf } from "../../core/text.ts";
 import type { EnvRemoval } from "../../protocol/removal.ts";
 import { fleetApi } from "../../protocol/routes/fleet.ts";
 import { type Route, route } from "../http/route.ts";
-import { channelLock } from "../notify/deliver.ts";
 import { isFenced } from "../placement/rules/state.ts";
 import { DEFAULT_ENV } from "../placement/settings.ts";
 import { readPlacement } from "../placement/stored-state.ts";
 import { topics } from "../store/bus.ts";
-import { envLock, requireEnv } from "../store/lookup.ts";
+import { channelLock, envLock, requireEnv } from "../store/lookup.ts";
 import type { Tables } from "../store/schema.ts";
 import type { Db, Tx } from "../store/transaction.ts";
 

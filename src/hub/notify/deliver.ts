@@ -1,4 +1,5 @@
 // Follows the event log for each channel. Any hub may do so: the one that claims a message in the database sends it.
+
 import { messageOf } from "../../core/failure.ts";
 import { undiciHttp } from "../../platform/http/undici.ts";
 import { claim, dueAt, type Feed, type FeedEvent, type Message, settle, takeIn } from "../../platform/notify/feed.ts";
@@ -9,6 +10,7 @@ import { keyringOf } from "../keys/keyring.ts";
 import { underReview } from "../reconcile/review-gate.ts";
 import { changeIn } from "../stacks/change.ts";
 import { topics } from "../store/bus.ts";
+import { channelLock } from "../store/lookup.ts";
 import type { Db, Tx } from "../store/transaction.ts";
 import type { ChannelRow } from "./tables.ts";
 import { LOOK_EVERY_MS, NOTIFY_TOPIC, noteExpiries, noteStable, tokenIn } from "./warnings.ts";
@@ -22,7 +24,6 @@ const SHORTEST_PAUSE_MS = 250;
 const LONGEST_PAUSE_MS = 15_000;
 
 const contextOf = (name: string): string => `channel:${name}`;
-export const channelLock = contextOf;
 
 export async function sealCredentials(hub: Hub, name: string, credentials: Credentials): Promise<string> {
   return encrypt((await keyringOf(hub)).data, JSON.stringify(credentials), contextOf(name));

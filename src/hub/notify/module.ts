@@ -7,9 +7,9 @@ import { newMessageId } from "../../platform/notify/send.ts";
 import { type ChannelView, notifyApi } from "../../protocol/routes/notify.ts";
 import { route } from "../http/route.ts";
 import type { Module } from "../hub.ts";
-import { requireEnv } from "../store/lookup.ts";
+import { channelLock, requireEnv } from "../store/lookup.ts";
 import type { Db } from "../store/transaction.ts";
-import { channelLock, deliver, findChannel, notifierOf, sealCredentials } from "./deliver.ts";
+import { deliver, findChannel, notifierOf, sealCredentials } from "./deliver.ts";
 import type { ChannelRow } from "./tables.ts";
 import { NOTIFY_TOPIC } from "./warnings.ts";
 

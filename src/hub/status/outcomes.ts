@@ -47,7 +47,8 @@ export async function recordOutcome(
     known.sha !== sha ||
     (failure !== undefined && known.code !== failure.code);
   if (!differs && !isWork) return false;
-  const state = undone && known ? {} : { sha, failed: Number(Boolean(failure)), reported: Number(isWork) };
+  const state =
+    undone && known ? { failed: known.failed } : { sha, failed: Number(Boolean(failure)), reported: Number(isWork) };
   await upsert(tx, key, { ...state, ...failure });
   return differs || known?.reported === 1;
 }

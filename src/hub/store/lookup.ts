@@ -10,6 +10,11 @@ export function envLock(envId: string): string {
   return `env:${envId}`;
 }
 
+/** The key that every change to a channel of notifications holds. */
+export function channelLock(name: string): string {
+  return `channel:${name}`;
+}
+
 export async function requireEnv(db: Db, envId: string): Promise<NodeTables["environments"]> {
   const env = await db.selectFrom("environments").selectAll().where("env_id", "=", envId).executeTakeFirst();
   if (env) return env;

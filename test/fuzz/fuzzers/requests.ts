@@ -154,6 +154,12 @@ export const requests: Fuzzer<Requests> = {
     "40,000 stacks": checkinWith(['"host":{},"stacks":', ...listOf('{"name":"s#{n}"}', 40_000)]),
     "a name of 900 kB": checkinWith(['"host":{"hostname":', ...word("a", 900_000), "}"]),
     "9 MiB": checkinWith(['"host":', ...word("a", 9 * MIB)]),
+    "reports that end the same unknown stack in turn": ["failed", "applied", "down", "applied", "down"].map(
+      (result, number) => ({
+        path: "/v1/agent/report",
+        body: [JSON.stringify({ ...report("own", result), number })],
+      }),
+    ),
   },
   async check(sent, dir) {
     const dataDir = join(dir, "hub");
