@@ -1,3 +1,5 @@
+import { passTurn } from "./turns.mjs";
+
 const rounded = (value) => (Math.abs(value) >= 100 ? Math.round(value) : Number(value.toPrecision(3)));
 
 /** A figure with no target of its own. */
@@ -27,6 +29,7 @@ export async function elapsedMs(work) {
 export async function inTurns(rounds, contenders) {
   const results = contenders.map(() => []);
   for (let round = 0; round <= rounds; round++) {
+    await passTurn();
     for (const [index, contender] of contenders.entries()) results[index].push(await contender(round));
   }
   return results.map((own) => own.slice(1));

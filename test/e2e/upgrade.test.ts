@@ -1,15 +1,15 @@
 import { spawnSync } from "node:child_process";
-import { copyFileSync, readFileSync, symlinkSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { isolatedEnv } from "../lab/cli.ts";
+import { buildCommit } from "../lab/earlier.ts";
 import {
   describeWith,
   freePort,
   type Host,
   image,
   lean,
-  must,
   projectDir,
   run,
   start,
@@ -25,15 +25,7 @@ import { untilReady } from "../lab/process.mjs";
 const RELEASED = "e082de6938b175922a61c002933b27a6f0883fbe";
 
 /** Gives the command that runs it. */
-async function buildReleased() {
-  const dir = tempDir();
-  await must(["sh", "-ec", 'git archive "$0" | tar -x -C "$1"', RELEASED, dir], { cwd: projectDir });
-  // With today's libraries and their lock file, its build installs nothing.
-  symlinkSync(join(projectDir, "node_modules"), join(dir, "node_modules"));
-  copyFileSync(join(projectDir, "package-lock.json"), join(dir, "package-lock.json"));
-  await must([process.execPath, "packaging/build.mjs"], { cwd: dir });
-  return [process.execPath, join(dir, "dist/tugd.cjs")];
-}
+const buildReleased = async () => [process.execPath, await buildCommit(RELEASED)];
 
 function folder(stack: string, version: string, command = "sleep 3600") {
   const environment = { VERSION: version, SITE: "${SITE}", PASSWORD: "${PASSWORD}" };

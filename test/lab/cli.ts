@@ -8,7 +8,8 @@ export type Env = Record<string, string | undefined>;
 export type RunOptions = { env?: Env; input?: string | Uint8Array; cwd?: string; timeoutMs?: number };
 
 export const projectDir = fileURLToPath(new URL("../..", import.meta.url));
-export const tugdPath = join(projectDir, "dist/tugd.cjs");
+/** The benchmarks name another build here, to measure an earlier commit. */
+export const tugdPath = process.env.TUGD_LAB_LAUNCHER ?? join(projectDir, "dist/tugd.cjs");
 export const tugdArgv = (args: string[]) => [process.execPath, tugdPath, ...args];
 
 /** An environment that leads tugd to nothing of the machine's own: no config, state, engine, proxy or token. */

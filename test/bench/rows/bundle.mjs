@@ -17,6 +17,9 @@ async function peakOfDeploy(hub, host, version, bytes) {
   return peak;
 }
 
+/** Nothing here is timed, so two builds are measured at once. */
+export const isUntimed = true;
+
 export async function measure({ small }) {
   const mib = small ? 50 : 200;
   const hub = await startHubWithSecret();

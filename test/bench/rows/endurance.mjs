@@ -47,6 +47,9 @@ const descriptorsOf = (deploys, { open, drained }) => [
   figure(`descriptors 80 s after ${deploys} deploys, ${drained.tcp} to the hub`, drained.all),
 ];
 
+/** Nothing here is timed, so two builds are measured at once. */
+export const isUntimed = true;
+
 export async function measure({ small }) {
   const [first, last] = small ? [5, 15] : [50, 500];
   const hub = await startHubWithSecret();

@@ -8,6 +8,7 @@ import { atLeast, atMost, elapsedMs, figure, percentile } from "../figures.mjs";
 import { cpuMs, pssMb } from "../processes.mjs";
 import { publish } from "../scene.mjs";
 import { call, SimulatedNode } from "../simulated-node.mjs";
+import { passTurn } from "../turns.mjs";
 
 const CONNECTIONS = 64;
 const WAIT_S = 280;
@@ -23,6 +24,7 @@ function meter({ servers }) {
 
 /** Calls `work` for each node, as fast as the hub answers over a fixed number of connections. */
 async function load(scene, nodes, work) {
+  await passTurn();
   const [spent, latencies, queue] = [meter(scene), [], nodes.values()];
   const drain = async (client) => {
     for (const node of queue) latencies.push(await elapsedMs(() => work(node, client)));
@@ -71,6 +73,7 @@ async function measureFleet(scene, nodes) {
   const polls = await holdPolls(scene, nodes);
   const unchanged = await load(scene, [...nodes, ...nodes, ...nodes], (node, client) => node.checkIn(client, POLLING));
   const heldMb = pssMb(hub.pid());
+  await passTurn();
   const spent = meter(scene);
   const reachMs = await elapsedMs(() => Promise.all([publish(hub, shop(2)), ...polls]));
   if (nodes.some(({ wanted, applied }) => wanted.sha === applied.sha)) throw new Error("A node missed the publish.");

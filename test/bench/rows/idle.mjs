@@ -8,6 +8,9 @@ import { publish, stackDir, stackNames, startDaemon, startHubWithSecret, startNo
 
 const STACKS = stackNames(5);
 
+/** Nothing here is timed, so two builds are measured at once. */
+export const isUntimed = true;
+
 export async function measure({ small }) {
   // The window spans two check-ins, and is placed so that neither falls on its edge.
   const [settleMs, windowMs] = small ? [2000, 5000] : [40_000, 60_000];

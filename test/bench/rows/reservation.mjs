@@ -5,6 +5,7 @@ import { Pool } from "undici";
 import { startHub } from "../../lab/hub.ts";
 import { atMost, elapsedMs, figure, median } from "../figures.mjs";
 import { addNode, call } from "../simulated-node.mjs";
+import { passTurn } from "../turns.mjs";
 
 const stateOf = ({ url }, node) => ({ protocol: 1, node, coordinator_url: url, running: false, busy: false });
 
@@ -37,6 +38,7 @@ async function reserveAmong(scene, kind, addressOf) {
   await save({ nodes, deployments: { db: { instances: [{ node: "n0" }] } } });
   const times = [];
   for (let round = 0; round < 20; round++) {
+    await passTurn();
     let reservation;
     times.push(
       await elapsedMs(async () => {
