@@ -6,6 +6,7 @@ import { Failure } from "../core/failure.ts";
 import { idSchema } from "./checkin.ts";
 
 const url = z.url({ protocol: /^https?$/ });
+export const upgradeKeysSchema = z.array(z.string().max(200)).max(10);
 
 /** All that a new node needs. The keys are those of its config, with the content in place of each file's name. */
 export const joinSchema = z.object({
@@ -26,6 +27,8 @@ export const joinSchema = z.object({
   }),
   grant: z.string().min(1),
   placement: z.object({ coordinator_url: url, listen: z.string().optional(), token: z.string().min(1) }).optional(),
+  /** They come from the operator. The hub passes them on, and keeps none. */
+  upgrade_keys: upgradeKeysSchema.optional(),
 });
 export type Join = z.infer<typeof joinSchema>;
 
