@@ -1,22 +1,37 @@
-// `import { js, css } from "./main.ts?bundled"` gives a browser program as text, so the hub serves it from memory.
-import { resolve } from "node:path";
+// `import { entry, gzipped } from "./main.tsx?bundled"` gives a browser program, so the hub serves it from memory.
+// What the program loads with `import()` becomes a file of its own. A file's name changes with its content.
+import { basename, resolve } from "node:path";
+import { gzipSync } from "node:zlib";
 
 const SUFFIX = /\?bundled$/;
 
+/** What went into each browser program, for the list of licences. */
+export const browserBuilds = [];
+
 async function moduleFor(path) {
   const { build } = await import("esbuild");
-  const { outputFiles } = await build({
+  const result = await build({
     entryPoints: [path.replace(SUFFIX, "")],
     bundle: true,
+    splitting: true,
     format: "esm",
     target: "es2022",
     outdir: "dist",
+    entryNames: "[name]-[hash]",
     write: false,
     minify: true,
+    metafile: true,
   });
-  return outputFiles
-    .map(({ path: name, text }) => `export const ${name.split(".").at(-1)} = ${JSON.stringify(text)};\n`)
-    .join("");
+  browserBuilds.push(result);
+  const [script, { cssBundle }] = Object.entries(result.metafile.outputs).find(
+    ([, { entryPoint }]) => entryPoint && resolve(entryPoint) === path.replace(SUFFIX, ""),
+  );
+  const entry = { script: basename(script), styles: basename(cssBundle) };
+  const files = result.outputFiles.map((file) => [
+    basename(file.path),
+    gzipSync(file.contents, { level: 9 }).toString("base64"),
+  ]);
+  return `export const entry = ${JSON.stringify(entry)};\nexport const gzipped = ${JSON.stringify(Object.fromEntries(files))};\n`;
 }
 
 export const bundleForBrowser = {

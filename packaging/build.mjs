@@ -1,6 +1,6 @@
 // Bundles the launcher, the agent and the hub into dist/. They are CommonJS because V8 can cache only that.
 import { chmod, writeFile } from "node:fs/promises";
-import { bundleForBrowser } from "./browser-bundle.mjs";
+import { browserBuilds, bundleForBrowser } from "./browser-bundle.mjs";
 import { installDependencies, projectDir as root } from "./checkout.mjs";
 import { copyright } from "./copyright.mjs";
 import { writeJsonSchemas } from "./json-schemas.mjs";
@@ -48,5 +48,5 @@ const results = await Promise.all([
 ]);
 copySqliteBinaries();
 await writeJsonSchemas(root, build);
-await writeFile(`${root}dist/copyright`, copyright(root, results));
+await writeFile(`${root}dist/copyright`, copyright(root, [...results, ...browserBuilds]));
 await chmod(`${root}dist/tugd.cjs`, 0o755);

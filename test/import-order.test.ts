@@ -24,7 +24,7 @@ const PURE_PACKAGES = [
 ];
 
 const src = fileURLToPath(new URL("../src", import.meta.url));
-const files = readdirSync(src, { recursive: true, encoding: "utf8" }).filter((path) => path.endsWith(".ts"));
+const files = readdirSync(src, { recursive: true, encoding: "utf8" }).filter((path) => /\.tsx?$/.test(path));
 const layerOf = (path) => path.split("/")[0];
 
 const imports = files.flatMap((file) =>

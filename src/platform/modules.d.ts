@@ -6,8 +6,9 @@ declare module "*.sh?raw" {
 }
 
 declare module "*?bundled" {
-  export const js: string;
-  export const css: string;
+  export const entry: { readonly script: string; readonly styles: string };
+  /** Each file by its name, in base64. */
+  export const gzipped: Readonly<Record<string, string>>;
 }
 
 declare module "systemd-notify" {

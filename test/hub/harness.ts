@@ -17,8 +17,8 @@ import { dispatcherOf } from "./dispatch.ts";
 export type HubOptions = Partial<Omit<HubSettings, "limits">> & {
   limits?: Partial<Limits>;
   clock?: Clock;
-  /** Also listen on loopback, at `url`. */
-  listen?: boolean;
+  /** Also listen on loopback, at `url`, or on this port. */
+  listen?: boolean | number;
 };
 export type CallOptions = { token?: string | null; headers?: Record<string, string>; signal?: AbortSignal };
 export type TestHub = Awaited<ReturnType<typeof openTestHub>>;
@@ -26,7 +26,7 @@ export type TestHub = Awaited<ReturnType<typeof openTestHub>>;
 /** A real hub in this process. Its clock can be moved on with `advance`. */
 export async function openTestHub({ limits, clock, listen, ...settings }: HubOptions = {}) {
   const dataDir = settings.dataDir ?? trackedDir({ busy: true }).dir;
-  const port = listen ? await freePort() : 8770;
+  const port = typeof listen === "number" ? listen : listen ? await freePort() : 8770;
   const url = settings.publicUrl ?? `http://127.0.0.1:${port}`;
   let aheadMs = 0;
   let setBackMs = 0;

@@ -90,7 +90,7 @@ export const components = {
   opentofu: ["tofu"],
   "docker-provider": ["docker-provider"],
   promtool: ["promtool"],
-  chromium: ["chromium-headless-shell"],
+  chromium: ["chromium-headless-shell", "nginx"],
   lintian: ["lintian", "dpkg-deb"],
   mmdebstrap: ["mmdebstrap"],
   restic: ["restic"],

@@ -1,5 +1,6 @@
+import { gunzipSync } from "node:zlib";
 import { expect, test } from "vitest";
-import { js } from "../../src/dashboard/main.ts?bundled";
+import { gzipped } from "../../src/dashboard/main.tsx?bundled";
 import { routes } from "../../src/hub/modules.ts";
 import { agentApi } from "../../src/protocol/routes/agent.ts";
 import { client } from "../../src/protocol/routes/contract.ts";
@@ -46,6 +47,9 @@ test("the hub serves every contract", () => {
 });
 
 test("the dashboard's script carries no schemas", () => {
+  const js = Object.values(gzipped)
+    .map((file) => gunzipSync(Buffer.from(file, "base64")))
+    .join("");
   expect(js).toContain("/v1/fleet/grid");
   expect(js).not.toMatch(/_zod/);
 });

@@ -3,7 +3,7 @@
 import { join } from "node:path";
 import { test } from "vitest";
 import { driveRollouts } from "../../src/hub/rollouts/drive.ts";
-import { listeningHub, useChromium } from "../e2e/dashboard/browser.ts";
+import { useDashboard } from "../e2e/dashboard/browser.ts";
 import { addNode, bundleOf, publish } from "../hub/fleet.ts";
 import { describeWith, tempDir } from "../lab/index.ts";
 
@@ -11,8 +11,7 @@ const ROLES = { web: 5, worker: 2, db: 1 };
 const STACKS = { shop: "web", proxy: "web", mailer: "worker", postgres: "db", exporter: undefined };
 const HOST = { os: "Debian GNU/Linux 13", kernel: "6.12.48", docker_version: "28.4.0", compose_version: "2.39.4" };
 
-async function madeUpFleet() {
-  const hub = await listeningHub();
+async function madeUpFleet(hub) {
   const env = "prod";
   await hub.ok("POST", "/v1/envs", { env_id: env });
   const nodes = [];
@@ -38,11 +37,11 @@ async function madeUpFleet() {
 }
 
 describeWith(["chromium"], "the dashboard's pages", () => {
-  const visit = useChromium();
+  const { openHub, visit } = useDashboard();
 
   test("can be photographed for the docs", async () => {
     const dir = process.env.TUGD_SCREENSHOTS ?? tempDir();
-    const { hub, rollout_id } = await madeUpFleet();
+    const { hub, rollout_id } = await madeUpFleet(await openHub());
     const page = await visit(hub, "", { viewport: { width: 1320, height: 640 } });
     const shoot = async (name: string, hash: string, title: string) => {
       await page.goto(`${hub.url}/#/${hash}`);

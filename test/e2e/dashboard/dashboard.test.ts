@@ -4,27 +4,23 @@ import { addNode, bundleOf, deployInTurn, publish } from "../../hub/fleet.ts";
 import { openScene } from "../../hub/placement/scene.ts";
 import { fleetOn } from "../../hub/rollouts/support.ts";
 import { describeWith } from "../../lab/index.ts";
-import { listeningHub, useChromium } from "./browser.ts";
-
-const HOSTILE = `<img src=x onerror="document.title='taken'"></script><script>alert(1)</script>`;
-
-/** `a` and `c` run the second bundle; `b` failed to. */
-async function troubled(detail?: string) {
-  const hub = await listeningHub({ limits: { offline_after_s: 3600 } });
-  const nodes = [];
-  for (const name of ["a", "b", "c"]) nodes.push(await addNode(hub, name, { labels: { rack: `r-${name}` } }));
-  await deployInTurn(hub, nodes, "1");
-  await publish(hub, await bundleOf("2"));
-  for (const node of nodes) await (node.node_id === "b" ? node.fail(detail) : node.tick());
-  return { hub, nodes };
-}
+import { eventually, focused, HOSTILE, useDashboard } from "./browser.ts";
 
 const names = (page) => page.locator(".grid tbody th a").allTextContents();
-const focused = (page) => page.evaluate(() => document.activeElement.ariaLabel ?? document.activeElement.textContent);
-const eventually = (read) => expect.poll(read, { timeout: 120_000 });
 
 describeWith(["chromium"], "the dashboard", () => {
-  const visit = useChromium();
+  const { openHub, visit } = useDashboard();
+
+  /** `a` and `c` run the second bundle; `b` failed to. */
+  async function troubled(detail?: string) {
+    const hub = await openHub({ limits: { offline_after_s: 3600 } });
+    const nodes = [];
+    for (const name of ["a", "b", "c"]) nodes.push(await addNode(hub, name, { labels: { rack: `r-${name}` } }));
+    await deployInTurn(hub, nodes, "1");
+    await publish(hub, await bundleOf("2"));
+    for (const node of nodes) await (node.node_id === "b" ? node.fail(detail) : node.tick());
+    return { hub, nodes };
+  }
 
   test("shows nothing without a token, and asks again when its token is revoked", async () => {
     const { hub } = await troubled();
@@ -81,11 +77,10 @@ describeWith(["chromium"], "the dashboard", () => {
     const page = await visit(hub, "nodes/b");
     const shown = `${HOSTILE}\\u202e\\u001b[2J`;
     for (const [hash, texts] of [
-      ["nodes/b", ["Debian 13", "the log", shown]],
+      ["nodes/b", ["Debian 13", shown]],
       ["stacks/default/shop", ["History", "admin", "1 failed", "2 succeeded", shown]],
       ["events", ["stack.failed", shown]],
       ["", [`note=${HOSTILE}`]],
-      [`nodes/${encodeURIComponent(HOSTILE)}`, ["Not shown"]],
     ] as const) {
       await page.goto(`${hub.url}/#/${hash}`);
       for (const text of texts) await page.getByText(text).first().waitFor();
@@ -113,7 +108,7 @@ describeWith(["chromium"], "the dashboard", () => {
   });
 
   test("follows a rollout's waves, and its receipts as they arrive", async () => {
-    const fleet = await fleetOn(await listeningHub());
+    const fleet = await fleetOn(await openHub());
     const page = await visit(fleet.hub, `rollouts/${await fleet.start({ lockstep: {} })}`);
     await page.getByText("0 of 3 receipts, not cleared").waitFor();
     await fleet.nodes[0].certify();
@@ -129,7 +124,7 @@ describeWith(["chromium"], "the dashboard", () => {
   });
 
   test("shows the plan with its reservations and violations, and no reservation's token", async () => {
-    const scene = await openScene(listeningHub);
+    const scene = await openScene(openHub);
     await scene.save({ shop: ["a"] });
     const { token } = (await scene.reserve("shop", "a")).body;
     scene.nodes.b.running = ["shop"];

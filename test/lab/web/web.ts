@@ -19,6 +19,12 @@ const run = (name: string, folder = "/programs") => [
   `${folder}/${name}`,
 ];
 
+/** conda-forge's `bin/nginx` is a script around it. */
+export function nginxBinary() {
+  const inPrefix = join(prefixOf("nginx"), "sbin/nginx");
+  return existsSync(inPrefix) ? inPrefix : program("nginx");
+}
+
 function programs() {
   if (existsSync(programsDir)) return programsDir;
   const unlock = lockCache("web");
@@ -26,8 +32,7 @@ function programs() {
   if (!existsSync(programsDir)) {
     rmSync(partial, { recursive: true, force: true });
     mkdirSync(partial);
-    const inPrefix = join(prefixOf("nginx"), "sbin/nginx");
-    const linked = { node: process.execPath, nginx: existsSync(inPrefix) ? inPrefix : program("nginx") };
+    const linked = { node: process.execPath, nginx: nginxBinary() };
     for (const [name, path] of Object.entries(linked)) {
       copyFileSync(path, join(partial, name));
       for (const [library] of execFileSync("ldd", [path], { encoding: "utf8" }).matchAll(/\/\S+(?= \(0x)/g))

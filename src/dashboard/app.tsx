@@ -1,0 +1,71 @@
+import type { FunctionComponent, VNode } from "preact";
+import { get } from "./data/api.ts";
+import { hubNow } from "./data/clock.ts";
+import { staleAnswers, useLive } from "./data/live.ts";
+import { Me } from "./data/me.ts";
+import { EventsPage } from "./events/events-page.tsx";
+import { FleetPage } from "./fleet/fleet-page.tsx";
+import { NodePage } from "./node/node-page.tsx";
+import { Badge } from "./parts/badge.tsx";
+import { Brand } from "./parts/page.tsx";
+import { href, type PageProps, place } from "./place.ts";
+import { PlanPage } from "./plan/plan-page.tsx";
+import { RolloutsPage } from "./rollouts/rollouts-page.tsx";
+import { Account } from "./session/account.tsx";
+import { LoginPage } from "./session/login-page.tsx";
+import { session } from "./session/session.ts";
+import { StackPage } from "./stack/stack-page.tsx";
+
+const TABS = { Fleet: "", Rollouts: "rollouts", Plan: "plan", Events: "events" };
+const PAGES = new Map<string, FunctionComponent<PageProps>>([
+  ["nodes", NodePage],
+  ["stacks", StackPage],
+  ["rollouts", RolloutsPage],
+  ["plan", PlanPage],
+  ["events", EventsPage],
+]);
+
+export function App(): VNode {
+  const { isSignedIn, notice } = session.use();
+  return isSignedIn ? <Frame /> : <LoginPage notice={notice} />;
+}
+
+function Frame(): VNode {
+  const { segments, query } = place.use();
+  // Also the pulse of a page that asks seldom or never.
+  const me = useLive((signal) => get("/v1/whoami", { signal }), []);
+  const stale = staleAnswers.use();
+  const [name = "", ...params] = segments;
+  const Page = PAGES.get(name) ?? FleetPage;
+  const tab = Object.values(TABS).includes(name) ? name : "";
+  const times = stale.flatMap(({ at }) => at ?? []);
+  const since =
+    times.length > 0 && ` since ${new Date(Math.min(...times) + Date.now() - hubNow()).toLocaleTimeString()}`;
+  return (
+    <Me.Provider value={me.data}>
+      <header>
+        <Brand />
+        <nav aria-label="Sections">
+          {Object.entries(TABS).map(([label, page]) => (
+            <a key={page} href={href([page])} aria-current={page === tab ? "page" : undefined}>
+              {label}
+            </a>
+          ))}
+        </nav>
+        <div class="end">
+          <span role="status" aria-label="Connection" title={stale[0]?.problem}>
+            {stale.length > 0 ? (
+              <Badge state="failed">not live{since}</Badge>
+            ) : (
+              me.data && <Badge state="online">live</Badge>
+            )}
+          </span>
+          <Account />
+        </div>
+      </header>
+      <main class={stale.length > 0 ? "stale" : undefined}>
+        <Page key={segments.join("/")} params={params} query={query} />
+      </main>
+    </Me.Provider>
+  );
+}

@@ -1,0 +1,36 @@
+// Contracts come in as types only, so the compiler checks each call and no schema goes to the browser.
+import type { fleetApi } from "../../protocol/routes/fleet.ts";
+import type { hubApi } from "../../protocol/routes/hub.ts";
+import type { imageApi } from "../../protocol/routes/images.ts";
+import type { moveApi } from "../../protocol/routes/moves.ts";
+import type { notifyApi } from "../../protocol/routes/notify.ts";
+import type { InEnv, placementApi } from "../../protocol/routes/placement.ts";
+import type { rolloutApi } from "../../protocol/routes/rollouts.ts";
+import type { secretApi } from "../../protocol/routes/secrets.ts";
+import type { sourceApi } from "../../protocol/routes/sources.ts";
+import type { stackApi } from "../../protocol/routes/stacks.ts";
+import type { syncApi } from "../../protocol/routes/sync.ts";
+import type { taskApi } from "../../protocol/routes/tasks.ts";
+
+type Each<Api> = Api extends unknown ? Api[keyof Api] : never;
+type Placement = Omit<typeof placementApi, "fence">;
+
+/** The routes that the dashboard can call. */
+export type Known = Each<
+  | typeof fleetApi
+  | typeof hubApi
+  | typeof imageApi
+  | typeof moveApi
+  | typeof notifyApi
+  | typeof rolloutApi
+  | typeof secretApi
+  | typeof sourceApi
+  | typeof stackApi
+  | typeof syncApi
+  | typeof taskApi
+  | Pick<typeof placementApi, "fence">
+  | { [Name in keyof Placement]: InEnv<Placement[Name]> }
+>;
+
+export type PathsOf<Method> = Extract<Known, { method: Method }>["path"];
+export type At<Method, Path> = Extract<Known, { method: Method; path: Path }>;
