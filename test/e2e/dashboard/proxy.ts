@@ -10,7 +10,7 @@ import { certificate } from "../../platform/servers.ts";
 export async function startProxy() {
   const [port, { cert, key, file }] = await Promise.all([freePort(), certificate()]);
   const temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map((name) => `${name}_temp_path ${name};`);
-  const config = `daemon off; master_process off; pid nginx.pid; events {}
+  const config = `user root; daemon off; master_process off; pid nginx.pid; events {}
     http {
       access_log off; client_max_body_size 0; ${temporary.join(" ")}
       map $request_uri $hub { ~^/hub-(?<hub_port>\\d+)(?<hub_path>/.*)$ 127.0.0.1:$hub_port$hub_path; }
