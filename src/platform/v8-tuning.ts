@@ -30,17 +30,33 @@ const SMALL_HEAP = [
 
 /** A small heap bears fewer bytes in dead buffers before V8 marks all of it. */
 const SWEEP_BYTES = { usual: 8 * 2 ** 20, small: 2 * 2 ** 20 };
-let sweepBytes = SWEEP_BYTES.usual;
+let heap: keyof typeof SWEEP_BYTES = "usual";
 
 /** For a daemon, which mostly waits. V8's defaults favour throughput, and double its memory after a burst of deploys. */
 export function keepHeapSmall(): void {
   const { setFlagsFromString } = process.getBuiltinModule("node:v8");
   for (const [small] of SMALL_HEAP) setFlagsFromString(small);
-  sweepBytes = SWEEP_BYTES.small;
+  heap = "small";
   // Before the launcher stores the bytecode.
   process.prependOnceListener("exit", () => {
     for (const [, usual] of SMALL_HEAP) setFlagsFromString(usual);
   });
+}
+
+const BURST = { bytes: 16 * 2 ** 20, pauseMs: 1000 };
+let burstBytes = 0;
+let burstEnd: NodeJS.Timeout | undefined;
+
+/** Without the optimising compiler, passing a dump on takes a daemon half as long again. So it is on for that time. */
+function optimiseInBurst(bytes: number): void {
+  const { setFlagsFromString } = process.getBuiltinModule("node:v8");
+  if (burstBytes < BURST.bytes && burstBytes + bytes >= BURST.bytes) setFlagsFromString("--turbofan");
+  burstBytes += bytes;
+  burstEnd ??= setTimeout(() => {
+    burstBytes = 0;
+    setFlagsFromString("--no-turbofan");
+  }, BURST.pauseMs).unref();
+  burstEnd.refresh();
 }
 
 /** With so little alive, waking other threads costs more than they save, and they free the buffers too late. */
@@ -54,7 +70,8 @@ let collect: ((options: { type: "minor" }) => void) | undefined;
  */
 export function sweepAfter(bytes: number): void {
   unswept += bytes;
-  if (unswept < sweepBytes) return;
+  if (unswept < SWEEP_BYTES[heap]) return;
+  if (heap === "small") optimiseInBurst(unswept);
   unswept = 0;
   const { setFlagsFromString } = process.getBuiltinModule("node:v8");
   if (!collect) {

@@ -1,5 +1,6 @@
 // A task is one live request of an operator to one node. Both dial the hub, which joins their streams.
-// A text frame is one of the JSON messages below. A binary frame is a byte of `STREAM` and then data.
+// A text frame is one of the JSON messages below. A binary frame from the caller is stdin, and one from the node a byte
+// of `STREAM` and then data.
 import { z } from "zod";
 import { attempt } from "../core/attempt.ts";
 import { MAX_TIMER_MS } from "../core/duration.ts";
@@ -10,7 +11,7 @@ import { moveIdSchema } from "./move.ts";
 import { snapshotIdSchema } from "./snapshots.ts";
 import { backupIdSchema, loanSchema } from "./stack-backup.ts";
 
-export const STREAM = { stdin: 0, stdout: 1, stderr: 2 } as const;
+export const STREAM = { stdout: 1, stderr: 2 } as const;
 
 const MAX_COMMAND_CHARS = 65_536;
 

@@ -110,12 +110,13 @@ describeWith(["engine"], "operating a fleet from a laptop", () => {
     writeFileSync(join(dir, "in"), dump);
     const load = lineOf(inShop("exec", "db", "sh", "-c", "cat > /data/dump"));
     const save = lineOf(inShop("run", "db", "sh", "-c", "cat - /data/dump; echo done >&2; exit 7"));
+    const piped = `(printf start; cat ${dir}/in)`;
 
-    const ran = await shell(["sh", "-c", `${load} < ${dir}/in && printf start | ${save} > ${dir}/out`]);
+    const ran = await shell(["sh", "-c", `${load} < ${dir}/in && ${piped} | ${save} > ${dir}/out`]);
 
     expect(ran).toMatchObject({ exitCode: 7, stderr: "done\n" });
     const hashOf = (bytes: Buffer) => createHash("sha256").update(bytes).digest("hex");
-    expect(hashOf(readFileSync(join(dir, "out")))).toBe(hashOf(Buffer.concat([Buffer.from("start"), dump])));
+    expect(hashOf(readFileSync(join(dir, "out")))).toBe(hashOf(Buffer.concat([Buffer.from("start"), dump, dump])));
     await until(async () => (await oneOffs()) === "");
   });
 

@@ -1,13 +1,12 @@
 // `exec` and `run`: this terminal, or these pipes, joined to a command on one node.
-import { createReadStream, fstatSync } from "node:fs";
 import type { Command } from "commander";
 import { Failure } from "../../core/failure.ts";
 import { someOf } from "../../core/text.ts";
-import { BATCH_BYTES, BytesSender } from "../../platform/bytes-sender.ts";
 import type { Channel } from "../../platform/channel.ts";
 import { exitSchema, STREAM, type TaskOf, type TerminalSize, tell } from "../../protocol/tasks.ts";
 import { print } from "../command.ts";
 import { usage } from "../usage.ts";
+import { sendInput } from "./input.ts";
 import { outputsOf, type Place, resultIn, type TaskFlags, taskCommand, withPlaces, written } from "./open.ts";
 
 /** As a shell tells of a command that SIGINT or SIGPIPE has ended. */
@@ -112,16 +111,4 @@ async function attach(flags: Flags, place: Place, channel: Channel, hasTerminal:
   const texts = { stdout: String(Buffer.concat(kept.stdout)), stderr: String(Buffer.concat(kept.stderr)) };
   print(flags, { ok: exit_code === 0, node_id: place.nodeId, exit_code, ...texts }, "");
   return exit_code;
-}
-
-async function sendInput(channel: Channel): Promise<void> {
-  const sender = new BytesSender(channel);
-  // Node would read a file in pieces so small that each became a frame.
-  const input = fstatSync(0).isFile() ? createReadStream("", { fd: 0, highWaterMark: BATCH_BYTES }) : process.stdin;
-  for await (const chunk of input) {
-    if (channel.closed.aborted) return;
-    await sender.write(STREAM.stdin, chunk);
-  }
-  await sender.flush();
-  await tell(channel, { type: "eof" });
 }

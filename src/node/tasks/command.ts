@@ -45,7 +45,7 @@ async function passInput(channel: Channel, { input, resize }: Attached, hasTermi
     else if (!input.writable) continue;
     // The engine would stop sending a terminal's output too.
     else if (message?.type === "eof") hasTerminal ? input.write("\x04") : input.end();
-    else if (typeof frame !== "string") await new Promise((resolve) => input.write(frame.subarray(1), resolve));
+    else if (typeof frame !== "string") await new Promise((resolve) => input.write(frame, resolve));
   }
 }
 
