@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
-import { prepared } from "../../src/hub/store/prepared.ts";
+import { writeGrouped } from "../../src/hub/store/group-commit.ts";
+import { prepared, statement } from "../../src/hub/store/prepared.ts";
 import { onBothDatabases } from "./harness.ts";
 
 const stack = { env_id: "default", stack: "shop", generation: 0, frozen: 0 };
@@ -78,6 +79,50 @@ onBothDatabases("the store", (open, dialect) => {
     expect(await othersOf(hub, envs.at(-1), "b")).toEqual([]);
     await hub.db.updateTable("stacks").set({ frozen: 0 }).execute();
     expect(await othersOf(hub, envs.at(-1), "b")).toEqual(expected.at(-1));
+  });
+
+  test("a statement that is built once takes other values, columns and lists each time", async () => {
+    const { hub } = await open();
+    const insert = statement((db, row) => db.insertInto("stacks").values({ ...stack, ...row }));
+    const among = statement((db, { names }) =>
+      db.selectFrom("stacks").select(["stack", "frozen"]).where("stack", "in", names).orderBy("stack"),
+    );
+    await hub.write([], async (tx) => {
+      for (const row of [{ stack: "a" }, { frozen: 1, stack: "b" }, { stack: "c" }]) await insert(tx, row);
+      expect(await among(tx, { names: ["a"] })).toEqual([{ stack: "a", frozen: 0 }]);
+      expect(await among(tx, { names: ["c", "b"] })).toEqual([
+        { stack: "b", frozen: 1 },
+        { stack: "c", frozen: 0 },
+      ]);
+    });
+  });
+
+  test("of writes that share a commit, one that is refused or whose key is taken holds up no other", async () => {
+    const { hub } = await open();
+    const add = (name: string) =>
+      writeGrouped(hub, name, async (tx) => {
+        await tx.db
+          .insertInto("stacks")
+          .values({ ...stack, stack: name })
+          .execute();
+        if (name === "refused") throw new Error("No.");
+      });
+    const stored = async () =>
+      (await hub.db.selectFrom("stacks").select("stack").orderBy("stack").execute()).map((row) => row.stack);
+    const results = await Promise.allSettled(["a", "refused", "b"].map(add));
+    expect(results.map(({ status }) => status)).toEqual(["fulfilled", "rejected", "fulfilled"]);
+    expect(await stored()).toEqual(["a", "b"]);
+
+    // SQLite has one writer at a time.
+    if (dialect === "sqlite") return;
+    const [waiting] = await hub.write("taken", async () => {
+      const [taken, free] = ["taken", "free"].map(add);
+      await free;
+      expect(await stored()).toEqual(["a", "b", "free"]);
+      return [taken];
+    });
+    await waiting;
+    expect(await stored()).toEqual(["a", "b", "free", "taken"]);
   });
 
   test("a signal that wakes a whole fleet reaches all of it, and other work goes on meanwhile", async () => {

@@ -1,3 +1,4 @@
+import { sql } from "kysely";
 import { sha256 } from "../../core/canonical-json.ts";
 import type { Checkin, StackStatus } from "../../protocol/checkin.ts";
 import { SPECS_FEATURE } from "../../protocol/spec.ts";
@@ -9,6 +10,7 @@ import { detailsIn, MAX_NAME_CHARS, withCheckin } from "../status/next-status.ts
 import { eventBy, refuseTooManyStacks, type Subject, saveStatus, writeFor } from "../status/record-status.ts";
 import { readStatus, type StatusRecord } from "../status/status.ts";
 import { topics } from "../store/bus.ts";
+import { statement } from "../store/prepared.ts";
 import { storable } from "../store/storable.ts";
 import type { Tx } from "../store/transaction.ts";
 
@@ -17,6 +19,26 @@ const IN_FLIGHT_MS = 60_000;
 
 /** By node: when it observed what its newest check-in tells, and when that came. */
 const newestOf = perHub(() => new Map<string, { readonly observedAt: number; readonly cameMs: number }>());
+
+const updateNode = statement((db, { node_id, ...columns }: Pick<NodeRow, "node_id"> & Partial<NodeRow>) =>
+  db.updateTable("nodes").set(columns).where("node_id", "=", node_id),
+);
+
+/** A node's specs and its statuses in one statement, to save a round trip. */
+const specsAndStatuses = statement((db, { node_id }: Pick<NodeRow, "node_id">) =>
+  db
+    .selectFrom("node_specs")
+    .select(["stack", "sha", "generation", "assigned_at", sql<string | null>`null`.as("status")])
+    .select(sql.lit<number>(1).as("is_spec"))
+    .where("node_id", "=", node_id)
+    .unionAll(
+      db
+        .selectFrom("node_stacks")
+        .select(["stack", sql.lit(null).as("sha"), sql.lit(0).as("generation"), sql.lit(0).as("assigned_at"), "status"])
+        .select(sql.lit(0).as("is_spec"))
+        .where("node_id", "=", node_id),
+    ),
+);
 
 /** Stores a check-in if it says anything new, and tells whether it did. */
 export async function recordCheckin(hub: Hub, node: NodeRow, checkin: Checkin): Promise<boolean> {
@@ -36,11 +58,8 @@ export async function recordCheckin(hub: Hub, node: NodeRow, checkin: Checkin): 
     else if (node.boot_id !== facts.boot_id) tx.event(eventBy(node, "node.rebooted", "Checked in after a reboot."));
     await noteDisk(tx, node, checkin.host.usage);
     const isWhole = await recordStacks(tx, node, checkin);
-    await tx.db
-      .updateTable("nodes")
-      .set({ ...facts, checkin_hash: isWhole ? hash : null, enrolled_at: node.enrolled_at ?? tx.now })
-      .where("node_id", "=", node.node_id)
-      .execute();
+    const [checkin_hash, enrolled_at] = [isWhole ? hash : null, node.enrolled_at ?? tx.now];
+    await updateNode(tx, { node_id: node.node_id, checkin_hash, enrolled_at, ...facts });
     tx.wake(topics.fleet);
   });
   return true;
@@ -58,19 +77,9 @@ function isOvertaken(hub: Hub, node: NodeRow, { observed_at: observedAt, boot_id
 
 /** Tells whether all that it says has been taken, so that the same check-in need not be read again. */
 async function recordStacks(tx: Tx, node: NodeRow, checkin: Checkin): Promise<boolean> {
-  const { node_id } = node;
-  const rows = await tx.db
-    .selectFrom("node_stacks")
-    .select(["stack", "status"])
-    .where("node_id", "=", node_id)
-    .execute();
-  const assigned = await tx.db
-    .selectFrom("node_specs")
-    .select(["stack", "sha", "generation", "assigned_at"])
-    .where("node_id", "=", node_id)
-    .execute();
-  const stored = new Map(rows.map(({ stack, status }) => [stack, status]));
-  const specs = new Map(assigned.map((spec) => [spec.stack, spec]));
+  const rows = await specsAndStatuses(tx, { node_id: node.node_id });
+  const stored = new Map(rows.filter((row) => !row.is_spec).map(({ stack, status }) => [stack, status]));
+  const specs = new Map(rows.filter((row) => row.is_spec).map((spec) => [spec.stack, spec]));
   const listed = checkin.stacks.length > 0 ? checkin.stacks : soleStack(checkin, specs);
   const told = new Map(listed.map((stack) => [stack.name, stack]));
   const tellsStatus = checkin.host.supports?.includes(SPECS_FEATURE) === true;

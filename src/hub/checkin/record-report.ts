@@ -1,3 +1,4 @@
+import type { Insertable } from "kysely";
 import { sha256 } from "../../core/canonical-json.ts";
 import { tail } from "../../core/text.ts";
 import type { Report } from "../../protocol/checkin.ts";
@@ -28,13 +29,16 @@ import {
   sentence,
   writeFor,
 } from "../status/record-status.ts";
-import { logsOf, readStatus, type StatusRecord } from "../status/status.ts";
-import { prepared } from "../store/prepared.ts";
+import { logsOf, readStatus } from "../status/status.ts";
+import { prepared, statement } from "../store/prepared.ts";
+import type { Tables } from "../store/schema.ts";
 import { storable } from "../store/storable.ts";
 import type { Db, Tx } from "../store/transaction.ts";
 
 const MAX_CONTAINERS_CHARS = 16_000;
 const REPORTS_RECOGNISED = 8;
+
+type Key = Pick<Tables["reports"], "node_id" | "stack">;
 
 function selectStored(db: Db, nodeId: string, stack: string) {
   return db
@@ -45,6 +49,7 @@ function selectStored(db: Db, nodeId: string, stack: string) {
     .where("n.node_id", "=", nodeId);
 }
 const storedOf = prepared(selectStored);
+const storedIn = statement((db, { node_id, stack }: Key) => selectStored(db, node_id, stack));
 type Stored = Awaited<ReturnType<typeof storedOf>>[number];
 
 export async function receiveReport(hub: Hub, node: NodeRow, report: Report): Promise<void> {
@@ -104,7 +109,8 @@ function hear(subject: Subject, node: NodeRow, said: StoredReport): Heard | unde
 
 /** Tells whether it was news, which is kept with its log. */
 async function record(hub: Hub, tx: Tx, node: NodeRow, said: StoredReport, report: Report): Promise<boolean> {
-  const stored = await selectStored(tx.db, node.node_id, said.stack).executeTakeFirst();
+  const key = { node_id: node.node_id, stack: said.stack };
+  const [stored] = await storedIn(tx, key);
   const subject = subjectOf(node, said, stored, tx.now);
   const heard = hear(subject, node, said);
   if (!heard) return false;
@@ -136,7 +142,8 @@ async function record(hub: Hub, tx: Tx, node: NodeRow, said: StoredReport, repor
     const id = await keepReport(hub, tx, subject, said, report.log_tail);
     const about = ailing ? "running" : "attempt";
     if (said.result === "failed" && !late) status = { ...status, logs: { ...status.logs, [about]: id } };
-    await trimReports(tx, subject, status, hub.settings.limits.reports_per_node_stack);
+    const keep = hub.settings.limits.reports_per_node_stack;
+    await trimReports(tx, { keep, spared: [0, ...logsOf(status)], ...key });
   }
   if (status.inbound?.replaced !== before.inbound?.replaced) await expectNews(tx, node.node_id);
   await saveStatus(tx, subject, status);
@@ -147,38 +154,33 @@ async function stackCount(tx: Tx, node: NodeRow): Promise<number> {
   return (await tx.db.selectFrom("node_stacks").select("stack").where("node_id", "=", node.node_id).execute()).length;
 }
 
+const insertReport = statement((db, row: Insertable<Tables["reports"]>) =>
+  db.insertInto("reports").values(row).returning("id"),
+);
+
 async function keepReport(
   hub: Hub,
   tx: Tx,
-  { node, stack }: Subject,
+  { node: { env_id, node_id }, stack }: Subject,
   said: StoredReport,
   log: string,
-): Promise<number> {
-  const { id } = await tx.db
-    .insertInto("reports")
-    .values({
-      ...{ env_id: node.env_id, node_id: node.node_id, stack, at: tx.now },
-      body: JSON.stringify(said),
-      log_tail: storable(tail(log, hub.settings.limits.log_tail_bytes), Number.POSITIVE_INFINITY),
-    })
-    .returning("id")
-    .executeTakeFirstOrThrow();
-  return id;
+): Promise<number | undefined> {
+  const log_tail = storable(tail(log, hub.settings.limits.log_tail_bytes), Number.POSITIVE_INFINITY);
+  const [row] = await insertReport(tx, { env_id, node_id, stack, at: tx.now, body: JSON.stringify(said), log_tail });
+  return row?.id;
 }
 
-async function trimReports(tx: Tx, { node, stack }: Subject, status: StatusRecord, keep: number): Promise<void> {
-  const key = { node_id: node.node_id, stack };
-  const firstTooOld = tx.db
+const trimReports = statement((db, { keep, spared, ...key }: Key & { keep: number; spared: number[] }) => {
+  const firstTooOld = db
     .selectFrom("reports")
     .select("id")
     .where((eb) => eb.and(key))
     .orderBy("id", "desc")
     .limit(1)
     .offset(keep);
-  await tx.db
+  return db
     .deleteFrom("reports")
     .where((eb) => eb.and(key))
     .where("id", "<=", firstTooOld)
-    .where("id", "not in", [0, ...logsOf(status)])
-    .execute();
-}
+    .where("id", "not in", spared);
+});

@@ -1,6 +1,7 @@
 // How each change went on each node. A status holds only the latest attempt, and reports are trimmed; these rows are
 // kept for as long as their change is.
 import type { Attempt } from "../../protocol/status.ts";
+import { statement } from "../store/prepared.ts";
 import { storable } from "../store/storable.ts";
 import type { Tx } from "../store/transaction.ts";
 import type { Subject } from "./record-status.ts";
@@ -12,6 +13,22 @@ type Trouble = Pick<Attempt, "sha" | "generation" | "code" | "detail">;
 
 const MAX_DETAIL_CHARS = 2000;
 const KEY = ["env_id", "stack", "generation", "node_id"] as const;
+
+const outcomeOf = statement((db, key: Key) =>
+  db
+    .selectFrom("outcomes")
+    .selectAll()
+    .where((eb) => eb.and(key)),
+);
+
+/** A new row has `first_sha` unless the columns give another. */
+const upsertOutcome = statement((db, row: Key & Partial<Outcome> & { first_sha: string | null }) => {
+  const { env_id, stack, generation, node_id, first_sha, ...columns } = row;
+  return db
+    .insertInto("outcomes")
+    .values({ env_id, stack, generation, node_id, sha: first_sha, failed: 0, reported: 0, ...columns })
+    .onConflict((conflict) => conflict.columns(KEY).doUpdateSet(columns));
+});
 
 export function failureColumns(
   { code, detail }: Pick<Trouble, "code" | "detail">,
@@ -35,11 +52,7 @@ export async function recordOutcome(
   { isWork = false, undone = false } = {},
 ): Promise<boolean> {
   const key = await keyOf(tx, subject, attempt);
-  const known = await tx.db
-    .selectFrom("outcomes")
-    .selectAll()
-    .where((eb) => eb.and(key))
-    .executeTakeFirst();
+  const [known] = await outcomeOf(tx, key);
   const failure = attempt.state === "failed" ? failureColumns(attempt, tx.now) : undefined;
   const sha = attempt.sha && storable(attempt.sha, MAX_DETAIL_CHARS);
   const differs =
@@ -60,21 +73,19 @@ export async function recordFailure(tx: Tx, subject: Subject, trouble: Trouble):
 }
 
 async function upsert(tx: Tx, key: Key, columns: Partial<Outcome>, sha: string | null = null): Promise<void> {
-  await tx.db
-    .insertInto("outcomes")
-    .values({ ...key, sha: sha && storable(sha, MAX_DETAIL_CHARS), failed: 0, reported: 0, ...columns })
-    .onConflict((conflict) => conflict.columns(KEY).doUpdateSet(columns))
-    .execute();
+  await upsertOutcome(tx, { first_sha: sha && storable(sha, MAX_DETAIL_CHARS), ...key, ...columns });
 }
 
 /** A node can make generations up. All that the hub did not give out share one row. */
 async function keyOf(tx: Tx, { node, stack, spec }: Subject, { sha, generation }: Trouble): Promise<Key> {
   const { env_id, node_id } = node;
   if (!generation || !Number.isSafeInteger(generation)) return { env_id, stack, node_id, generation: 0 };
-  const change = tx.db
-    .selectFrom("changes")
-    .select("generation")
-    .where((eb) => eb.and({ env_id, stack, generation }));
-  const isKnown = generation === spec?.generation ? sha === spec.sha : await change.executeTakeFirst();
+  const change = () =>
+    tx.db
+      .selectFrom("changes")
+      .select("generation")
+      .where((eb) => eb.and({ env_id, stack, generation }))
+      .executeTakeFirst();
+  const isKnown = generation === spec?.generation ? sha === spec.sha : await change();
   return { env_id, stack, node_id, generation: isKnown ? generation : 0 };
 }

@@ -1,5 +1,6 @@
 // The one writer of a status record. Events and a change's outcomes follow from how the record differs from the last.
 
+import { type Insertable, sql } from "kysely";
 import { Failure } from "../../core/failure.ts";
 import { SHA } from "../../core/names.ts";
 import { shortSha, someOf } from "../../core/text.ts";
@@ -10,6 +11,7 @@ import type { Hub } from "../hub.ts";
 import type { NodeRow } from "../stacks/tables.ts";
 import { topics } from "../store/bus.ts";
 import { writeGrouped } from "../store/group-commit.ts";
+import { statement } from "../store/prepared.ts";
 import type { Tables } from "../store/schema.ts";
 import type { NewEvent, Tx } from "../store/transaction.ts";
 import type { Basis } from "./next-status.ts";
@@ -76,6 +78,13 @@ async function awaitedDowns({ db }: Hub, nodeId: string): Promise<string[]> {
   return rows.filter((row) => !hasEnded(attemptAt(row, readStatus(row.status)))).map(({ stack }) => stack);
 }
 
+const upsertStatus = statement((db, { node_id, stack, env_id, ...columns }: Insertable<Tables["node_stacks"]>) =>
+  db
+    .insertInto("node_stacks")
+    .values({ node_id, stack, env_id, ...columns })
+    .onConflict((conflict) => conflict.columns(["node_id", "stack"]).doUpdateSet(columns)),
+);
+
 export async function saveStatus(tx: Tx, subject: Subject, status: StatusRecord): Promise<void> {
   const { node, stack, before, spec } = subject;
   const { node_id, env_id } = node;
@@ -89,11 +98,7 @@ export async function saveStatus(tx: Tx, subject: Subject, status: StatusRecord)
         released_generation: status.released ? (spec?.generation ?? 0) : null,
       }),
   };
-  await tx.db
-    .insertInto("node_stacks")
-    .values({ node_id, stack, env_id, ...columns })
-    .onConflict((conflict) => conflict.columns(["node_id", "stack"]).doUpdateSet(columns))
-    .execute();
+  await upsertStatus(tx, { node_id, stack, env_id, ...columns });
 
   const [ran, runs] = [provenRelease(before), provenRelease(status)];
   if (runs && SHA.test(runs.sha) && !(ran && isAbout(ran, runs) && ran.release_id === runs.release_id)) {
@@ -156,24 +161,31 @@ export async function expectNews({ db }: Tx, nodeId: string): Promise<void> {
   await db.updateTable("nodes").set({ checkin_hash: null }).where("node_id", "=", nodeId).execute();
 }
 
-/** Makes a bundle the latest that was healthy on its node. */
-async function recordApplied(tx: Tx, applied: Omit<Tables["applied_releases"], "position">): Promise<void> {
+type Applied = Omit<Tables["applied_releases"], "position">;
+
+const upsertApplied = statement((db, applied: Applied) => {
   const { node_id, stack, sha, generation, release_id } = applied;
-  const latest = await tx.db
+  const next = db
     .selectFrom("applied_releases")
-    .select(["sha", "position"])
+    .select(sql<number>`${sql.ref("position")} + case when sha = ${sha} then 0 else 1 end`.as("next"))
     .where((eb) => eb.and({ node_id, stack }))
     .orderBy("position", "desc")
-    .limit(1)
-    .executeTakeFirst();
-  const position = (latest?.position ?? 0) + (latest?.sha === sha ? 0 : 1);
-  await tx.db
+    .limit(1);
+  return db
     .insertInto("applied_releases")
-    .values({ ...applied, position })
+    .values({ ...applied, position: sql<number>`coalesce(${next}, 1)` })
     .onConflict((conflict) =>
-      conflict.columns(["node_id", "stack", "sha"]).doUpdateSet({ generation, release_id, position }),
+      conflict
+        .columns(["node_id", "stack", "sha"])
+        .doUpdateSet((eb) => ({ generation, release_id, position: eb.ref("excluded.position") })),
     )
-    .execute();
+    .returning("position");
+});
+
+/** Makes a bundle the latest that was healthy on its node. */
+async function recordApplied(tx: Tx, applied: Applied): Promise<void> {
+  const { node_id, stack } = applied;
+  const [{ position } = { position: 0 }] = await upsertApplied(tx, applied);
   if (position <= SHAS_KEPT) return;
   await tx.db
     .deleteFrom("applied_releases")

@@ -1,7 +1,7 @@
-import { type Compilable, type DatabaseConnection, type Expression, sql } from "kysely";
+import { type Compilable, type CompiledQuery, type DatabaseConnection, type Expression, sql } from "kysely";
 import { type Hub, perHub } from "../hub.ts";
 import { batches } from "./batches.ts";
-import type { Db } from "./transaction.ts";
+import type { Db, Tx } from "./transaction.ts";
 
 /** A read that is built once for each hub: on a check-in's path, building a query costs more than running it. */
 export function prepared<Row, Args extends [string, ...string[]]>(
@@ -9,6 +9,37 @@ export function prepared<Row, Args extends [string, ...string[]]>(
 ): (hub: Hub, ...args: Args) => Promise<Row[]> {
   const readOf = perHub((hub) => hub.prepare(build as unknown as OpenRead<Row>));
   return (hub, ...args) => readOf(hub)(args);
+}
+
+type Value = string | number | null | undefined;
+
+/**
+ * The same for a statement inside a write. It is built with a placeholder for each of its arguments, so it may pass them
+ * on but not look at them. Where an argument is undefined, or a list has another length, it is built again.
+ */
+export function statement<Row, Args extends { [Name in keyof Args]: Value | readonly Value[] }>(
+  build: (db: Db, args: Args) => Compilable<Row>,
+): (tx: Tx, args: Args) => Promise<Row[]> {
+  const built = new Map<string, { readonly query: CompiledQuery<Row>; readonly places: readonly number[] }>();
+
+  function compile(db: Db, given: readonly [string, unknown][]) {
+    const slots: string[] = [];
+    const slot = (): string => slots[slots.push(`\0${slots.length}`) - 1] as string;
+    const open = given.map(([name, value]) => [name, Array.isArray(value) ? value.map(slot) : slot()]);
+    const query = build(db, Object.fromEntries(open)).compile();
+    return { query, places: query.parameters.map((value) => slots.indexOf(value as string)) };
+  }
+
+  return async ({ db, dialect }, args) => {
+    const given = Object.entries(args).filter(([, value]) => value !== undefined);
+    const shape = dialect + given.map(([name, value]) => (Array.isArray(value) ? `${name} ${value.length}` : name));
+    const known = built.get(shape) ?? compile(db, given);
+    built.set(shape, known);
+    const values = given.flatMap(([, value]) => value);
+    const { query, queryId, sql, parameters: fixed } = known.query;
+    const parameters = known.places.map((place, at) => (place < 0 ? fixed[at] : values[place]));
+    return (await db.executeQuery<Row>({ query, queryId, sql, parameters })).rows;
+  };
 }
 
 // How each database best answers the same small read for a whole fleet. No result is kept, so none is ever stale.

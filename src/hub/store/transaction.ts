@@ -16,7 +16,7 @@ export class Tx {
   constructor(
     readonly db: Db,
     readonly now: number,
-    private readonly dialect: DialectName,
+    readonly dialect: DialectName,
   ) {}
 
   /** Waits for every other transaction that holds one of these keys, and holds them to the end. */
@@ -26,6 +26,14 @@ export class Tx {
     for (const key of keys.toSorted()) {
       await sql`select pg_advisory_xact_lock(hashtextextended(${key}, 0))`.execute(this.db);
     }
+  }
+
+  /** Takes those of the keys that are free, without waiting, and gives the others. */
+  async lockFree(keys: readonly string[]): Promise<Set<string>> {
+    if (this.dialect === "sqlite") return new Set();
+    const { rows } = await sql<{ key: string }>`select key from unnest(${keys}::text[]) as key
+      where not pg_try_advisory_xact_lock(hashtextextended(key, 0))`.execute(this.db);
+    return new Set(rows.map(({ key }) => key));
   }
 
   event(event: NewEvent): void {
