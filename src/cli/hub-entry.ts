@@ -6,6 +6,10 @@ export { wasTypicalRun } from "./typical-run.ts";
 
 const hubCommands: Record<string, CommandEntry> = {
   serve: { summary: "Run the hub", load: () => import("./hub/serve.ts") },
+  "add-package": {
+    summary: "Give the hub a package for nodes of another architecture",
+    load: () => import("./hub/add-package.ts"),
+  },
   backup: { summary: "Write a consistent backup, also while the hub serves", load: () => import("./hub/backup.ts") },
   restore: { summary: "Make a new hub from a backup, on SQLite or PostgreSQL", load: () => import("./hub/restore.ts") },
   review: { summary: "Compare a restored hub with its nodes, and accept it", load: () => import("./hub/review.ts") },

@@ -1,4 +1,5 @@
 import { LIMITS } from "../bundle/limits.ts";
+import type { Installation } from "../platform/installation.ts";
 import type { BackupSchedule } from "./backup/scheduled.ts";
 import type { PlacementSettings } from "./placement/settings.ts";
 import type { VaultSettings } from "./secrets/settings.ts";
@@ -18,6 +19,8 @@ export interface HubSettings {
   readonly placement?: PlacementSettings | undefined;
   /** The command that starts tugd. The hub reads the files of a source in a process of their own. */
   readonly program?: readonly string[] | undefined;
+  /** If it has a manifest, the hub hands it out as a package. */
+  readonly installation?: Installation | undefined;
   readonly backup?: BackupSchedule | undefined;
   readonly limits: Limits;
 }

@@ -65,6 +65,11 @@ export const EVENT_KINDS = {
 
   "env.added": "info",
   "env.removed": "warn",
+  "package.added": "info",
+  "invite.created": "info",
+  "invite.revoked": "info",
+  "node.pending": "info",
+  "node.rejected": "info",
   "node.added": "info",
   "node.labelled": "info",
   "node.revoked": "warn",

@@ -3,6 +3,7 @@ import { gzipSync } from "node:zlib";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { routes } from "../../src/hub/modules.ts";
 import { decodeJoin } from "../../src/protocol/join.ts";
+import { smallPackage } from "../packaging/small-package.ts";
 import { type Receiver, startReceiver } from "../platform/notify/receivers.ts";
 import { listen } from "../platform/servers.ts";
 import { addNode, type Bundle, bundleOf, publish } from "./fleet.ts";
@@ -42,6 +43,7 @@ const PLACEMENT = ["placement", "otherPlacement"];
 
 type Row = { allowed: string[]; body?: unknown; query?: string; at?: Record<string, string>; refusal?: number };
 
+const tugdPackage = await smallPackage();
 let hub: TestHub;
 let receiver: Receiver;
 let gitServer: Awaited<ReturnType<typeof listen>>;
@@ -86,6 +88,9 @@ const TABLE: Record<string, Row> = {
   "GET /healthz": { allowed: CALLERS },
   "GET /v1/openapi.json": { allowed: ANY_OPERATOR },
   "GET /v1/agent/package": { allowed: CALLERS },
+  "PUT /v1/packages": { allowed: HUB_ADMIN, body: tugdPackage },
+  "GET /v1/packages": { allowed: ANY_OPERATOR },
+  "GET /v1/packages/:sha": { allowed: CALLERS, at: { sha: createHash("sha256").update(tugdPackage).digest("hex") } },
 
   "POST /v1/agent/checkin": {
     allowed: ["node"],

@@ -14,6 +14,7 @@ import { openHub } from "../../hub/open.ts";
 import { DEFAULT_LIMITS, type Limits } from "../../hub/settings.ts";
 import { systemClock } from "../../platform/clock.ts";
 import { systemDisk } from "../../platform/disk.ts";
+import { installationAt } from "../../platform/installation.ts";
 import { kernelLocks } from "../../platform/locks.ts";
 import type { Log } from "../../platform/log.ts";
 import { systemdSupervisor } from "../../platform/systemd.ts";
@@ -70,6 +71,7 @@ async function run(flags: ServeFlags & BackupFlags): Promise<void> {
     vault: await vaultSettings(flags),
     placement: await placementSettings(flags),
     program: [process.execPath, realpathSync(process.argv[1] ?? "")],
+    installation: installationAt(),
     backup: await backupSchedule(flags),
     limits: parseLimits(flags.limit),
   };

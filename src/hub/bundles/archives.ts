@@ -150,9 +150,9 @@ export async function inspectArchive(db: Db, key: Buffer, bundle: BundleRow): Pr
 }
 
 export async function isKept(db: Db, archiveId: string): Promise<boolean> {
-  const isIn = (table: "bundles" | "image_layers") =>
-    db.selectFrom(table).select("stack").where("archive_id", "=", archiveId).limit(1).executeTakeFirst();
-  return ((await isIn("bundles")) ?? (await isIn("image_layers"))) !== undefined;
+  const isIn = (table: "bundles" | "image_layers" | "packages") =>
+    db.selectFrom(table).select("archive_id").where("archive_id", "=", archiveId).limit(1).executeTakeFirst();
+  return ((await isIn("bundles")) ?? (await isIn("image_layers")) ?? (await isIn("packages"))) !== undefined;
 }
 
 /** Held by whoever makes a bundle or a layer refer to an archive, or removes one. */

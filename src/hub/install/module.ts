@@ -21,6 +21,7 @@ import { findEnrolment } from "../secrets/credentials/enrolments.ts";
 import { ROLES, verifyJwt } from "../secrets/credentials/jwts.ts";
 import { envLock, findNode, requireNode } from "../store/lookup.ts";
 import { installLine, renderKit } from "./kit.ts";
+import { packageRoutes, packingOf, storeOwnPackage } from "./packages.ts";
 
 // Packed once, so that the digest in a kit still holds if the hub's files are upgraded beneath it.
 const agentPackageOf = perHub(() => packAgent());
@@ -80,7 +81,9 @@ const add = route(fleetApi.addNode, async ({ hub, caller, actor, params, body })
 });
 
 export const installModule: Module = {
-  routes: [add, kit, agentPackage],
+  routes: [add, kit, agentPackage, ...packageRoutes],
+  start: async (hub) => void storeOwnPackage(hub),
+  stop: async (hub) => packingOf(hub).under,
 };
 
 export interface AgentPackage {

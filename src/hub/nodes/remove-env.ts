@@ -25,6 +25,8 @@ const TABLES_OF_ENV = Object.keys({
   image_layers: true,
   image_pins: true,
   image_watches: true,
+  invited_hosts: true,
+  invites: true,
   limited_values: true,
   node_specs: true,
   node_stacks: true,

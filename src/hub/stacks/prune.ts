@@ -33,6 +33,7 @@ export async function prune(hub: Hub, uploadGraceMs = UPLOAD_GRACE_MS): Promise<
     .select("archive_id")
     .where("archive_id", "not in", db.selectFrom("bundles").select("archive_id"))
     .where("archive_id", "not in", db.selectFrom("image_layers").select("archive_id"))
+    .where("archive_id", "not in", db.selectFrom("packages").select("archive_id"))
     // A large layer can take longer than that to arrive, so it is the last chunk that counts.
     .groupBy("archive_id")
     .having((eb) => eb.fn.max("written_at"), "<=", hub.clock.now() - uploadGraceMs)

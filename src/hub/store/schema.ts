@@ -4,6 +4,7 @@ import { archiveMigrations } from "../bundles/plain-archives.ts";
 import { type DeclaredTables, declaredMigrations } from "../declared/tables.ts";
 import { type TlsTables, tlsMigrations } from "../http/tls/tables.ts";
 import { type ImageTables, imageMigrations } from "../images/tables.ts";
+import { type InstallTables, installMigrations } from "../install/tables.ts";
 import { type MetricsTables, metricsMigrations } from "../metrics/tables.ts";
 import { type NotifyTables, notifyMigrations } from "../notify/tables.ts";
 import { type PlacementTables, placementMigrations } from "../placement/tables.ts";
@@ -27,6 +28,7 @@ export interface Tables
   extends NodeTables,
     SpecTables,
     ImageTables,
+    InstallTables,
     DeclaredTables,
     SourceTables,
     TaskTables,
@@ -67,4 +69,5 @@ export const migrations: Migrations = {
   ...loanMigrations,
   ...scheduleMigrations,
   ...moveMigrations,
+  ...installMigrations,
 };
