@@ -14,6 +14,7 @@ import { metricsModule } from "./metrics/module.ts";
 import { movesModule } from "./moves/module.ts";
 import { nodesModule } from "./nodes/routes.ts";
 import { notifyModule } from "./notify/module.ts";
+import { overviewModule } from "./overview/module.ts";
 import { placementCaller, placementModule } from "./placement/module.ts";
 import { refuseUnderReview } from "./reconcile/review-gate.ts";
 import { rolloutsModule } from "./rollouts/drive.ts";
@@ -35,6 +36,7 @@ export const modules: readonly Module[] = [
   imagesModule,
   tasksModule,
   fleetModule,
+  overviewModule,
   dashboardModule,
   metricsModule,
   installModule,

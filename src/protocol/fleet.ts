@@ -36,6 +36,8 @@ export const addedNodeSchema = z.object({
   join: z.string(),
   /** The line to paste on the new host. */
   install: z.string(),
+  /** Only from a dry run, whose `join` and `install` are empty: the stacks that the node would get. */
+  stacks: z.array(z.string()).optional(),
 });
 
 /** The hub's `state` has fewer words than a node's. `running` and `attempt` tell the rest. */

@@ -32,6 +32,17 @@ export const labelsSchema = z
   )
   .refine((labels) => Object.keys(labels).length <= 64, "use at most 64 labels");
 
+/** Gives the reply, or the refusal, and changes nothing. */
+export const dryRun = z.boolean().optional();
+
+/** A stack's `version` as the caller saw it. The request is refused if the stack has another by now. */
+export const ifVersion = z.string().max(64).optional();
+
+/** What every change of a published stack takes. */
+export const conditions = { dry_run: dryRun, if_version: ifVersion };
+export const conditionsSchema = z.strictObject(conditions);
+export type Conditions = z.output<typeof conditionsSchema>;
+
 export const addEnvSchema = z.strictObject({ env_id: idSchema, production: z.boolean().default(true) });
 
 export const addNodeSchema = z.strictObject({
@@ -40,6 +51,9 @@ export const addNodeSchema = z.strictObject({
   labels: labelsSchema.optional(),
   /** `address` is where the hub reaches the node's endpoint; with null it asks over the node's long poll. */
   placement: z.strictObject({ address: z.string().nullable() }).optional(),
+  /** Refuses a node that has enrolled, in place of giving it a new grant. */
+  if_new: z.boolean().optional(),
+  dry_run: dryRun,
 });
 export type AddNodeRequest = z.output<typeof addNodeSchema>;
 
@@ -47,9 +61,6 @@ export const labelNodeSchema = z.strictObject({
   set: labelsSchema.default({}),
   unset: z.array(z.string()).default([]),
 });
-
-/** Gives the reply, or the refusal, and changes nothing. */
-const dryRun = z.boolean().optional();
 
 /** The change does not wait for a window. */
 const now = z.boolean().optional();
@@ -69,7 +80,7 @@ export const setVarsSchema = z.strictObject({
   /** Each stack that the values change gets a rollout of its own. */
   waves: wavesRequestSchema.optional(),
   now,
-  dry_run: dryRun,
+  ...conditions,
 });
 export type SetVarsRequest = z.output<typeof setVarsSchema>;
 
@@ -104,7 +115,7 @@ export const refreshSchema = z.strictObject({
   /** Also takes what each tag means now, for services with data too. */
   pull: z.boolean().optional(),
   now,
-  dry_run: dryRun,
+  ...conditions,
 });
 export type RefreshRequest = z.output<typeof refreshSchema>;
 
@@ -114,6 +125,7 @@ export const rollbackSchema = z.strictObject({
     .string()
     .regex(/^[0-9a-f]{6,64}$/, "give a sha, or at least its first 6 digits")
     .optional(),
+  ...conditions,
 });
 export type RollbackRequest = z.output<typeof rollbackSchema>;
 
@@ -122,10 +134,11 @@ export const downSchema = z.strictObject({
   purge_volumes: z.boolean().default(false),
   /** Although other stacks need it, or use its network. */
   despite_users: z.boolean().optional(),
+  ...conditions,
 });
 export type DownRequest = z.output<typeof downSchema>;
 
-export const upSchema = z.strictObject(selection);
+export const upSchema = z.strictObject({ ...selection, ...conditions });
 
 /** The answer to a publish, rollback, refresh, down or up. */
 export const changeResultSchema = z.object({

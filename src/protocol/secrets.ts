@@ -16,13 +16,20 @@ const keySchema = z
   .max(256)
   .regex(/^(?!__proto__$)\P{Cc}+$/u, "that cannot be a key's name");
 
-export const setSecretSchema = z.strictObject({
+const secretValueSchema = z.strictObject({
   path: pathSchema,
   key: keySchema.default("value"),
   value: z.string().refine((value) => !value.includes("\0"), "a value cannot hold NUL; encode it, as base64 for one"),
 });
 
-export const importSecretsSchema = z.strictObject({ values: z.array(setSecretSchema).min(1).max(1000) });
+export const setSecretSchema = secretValueSchema.extend({
+  /** The secret's latest version as the caller saw it, or 0 for none. The request is refused if it has another. */
+  if_version: z.number().int().nonnegative().optional(),
+  /** Gives the reply, or the refusal, and stores nothing. */
+  dry_run: z.boolean().optional(),
+});
+
+export const importSecretsSchema = z.strictObject({ values: z.array(secretValueSchema).min(1).max(1000) });
 
 /** Without `to`, the newest version with other values than the latest. */
 export const rollbackSecretSchema = z.strictObject({ path: pathSchema, to: z.number().int().positive().optional() });

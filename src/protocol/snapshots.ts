@@ -3,6 +3,7 @@ import { z } from "zod";
 import { Failure } from "../core/failure.ts";
 import { formatBytes } from "../core/text.ts";
 import { idSchema, shaSchema } from "./checkin.ts";
+import { conditions } from "./operator.ts";
 
 export const snapshotIdSchema = z.string().regex(/^\w[\w-]{0,63}$/, "a snapshot's id is like 20260131-093000");
 
@@ -61,6 +62,7 @@ export const restoreSnapshotsSchema = z.object({
     .max(10_000),
   /** Nodes that join later get that release too. */
   whole_stack: z.boolean().default(false),
+  ...conditions,
 });
 export type RestoreSnapshots = z.output<typeof restoreSnapshotsSchema>;
 

@@ -3,7 +3,7 @@ import { VARIABLE_NAME } from "../core/names.ts";
 import { idSchema, shaSchema, stackNameSchema } from "./checkin.ts";
 import { commitSchema, tracedCommitSchema } from "./commit.ts";
 import { driftSchema } from "./fleet.ts";
-import { labelsSchema, publishSchema } from "./operator.ts";
+import { conditions, ifVersion, labelsSchema, publishSchema } from "./operator.ts";
 import { previewRequestSchema } from "./preview.ts";
 import { lockstepRequestSchema, wavesRequestSchema } from "./rollouts/operator.ts";
 import { imagePolicySchema, needsSchema, windowSchema } from "./rules.ts";
@@ -159,5 +159,10 @@ export type SyncResult = z.output<typeof syncResultSchema>;
 export const exportSchema = z.object({ envs: z.array(declaredEnvSchema), warnings: z.array(z.string()) });
 export type Exported = z.output<typeof exportSchema>;
 
-export const promoteSchema = publishSchema.omit({ sha: true, commit: true, pull: true }).extend({ from: idSchema });
+export const promoteSchema = publishSchema.omit({ sha: true, commit: true, pull: true }).extend({
+  from: idSchema,
+  /** Like `if_version`, for the stack in `from`. */
+  if_from_version: ifVersion,
+  ...conditions,
+});
 export type PromoteRequest = z.output<typeof promoteSchema>;

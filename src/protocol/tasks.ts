@@ -77,6 +77,13 @@ export const taskRequestSchema = z.strictObject({
     .positive()
     .max(MAX_TIMER_MS / 1000)
     .optional(),
+  /** The stack's `version` as the caller saw it. The task is refused if the stack has another by now. */
+  if_version: z.string().max(64).optional(),
+  /** A node gets one task of this key in a day, however often that is sent. */
+  once: z
+    .string()
+    .regex(/^[\w-]{1,64}$/)
+    .optional(),
 });
 
 /** Only a move's new node can ask for this: one pass over the stack's data. */
@@ -125,6 +132,32 @@ export const outputSchema = z.discriminatedUnion("type", [
   z.object({ type: z.literal("end"), result: z.unknown().optional(), failure: errorSchema.optional() }),
 ]);
 export type Output = z.infer<typeof outputSchema>;
+
+/** The tasks that change something, and so have a dry run. */
+export const CHANGING_TASKS = [
+  "restart",
+  "pause",
+  "resume",
+  "snapshot-create",
+  "backup-create",
+  "backup-verify",
+] as const;
+export type ChangingTask = TaskOf<(typeof CHANGING_TASKS)[number]>;
+
+export const taskPreviewQuerySchema = z.strictObject({
+  kind: z.enum(CHANGING_TASKS),
+  service: service.optional(),
+  stop: z.stringbool().optional(),
+  /** With commas between them. Without it, wherever the task has something to do. */
+  nodes: z.string().optional(),
+  if_version: z.string().max(64).optional(),
+});
+
+/** Each node has what the task would do there, or why it would not run. */
+export const taskPreviewSchema = z.object({
+  nodes: z.array(z.object({ node_id: z.string(), effect: z.string().optional(), refusal: errorSchema.optional() })),
+});
+export type TaskPreview = z.infer<typeof taskPreviewSchema>;
 
 export const exitSchema = z.object({ exit_code: z.number().int().min(0).max(255) });
 

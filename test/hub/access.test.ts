@@ -191,6 +191,11 @@ const TABLE: Record<string, Row> = {
   [`GET ${STACK}/tasks/run`]: { allowed: STACK_DEPLOYER, query: "node=a" },
 
   [`GET ${STACK}/nodes`]: { allowed: STACK_VIEWER },
+  [`GET ${STACK}`]: { allowed: STACK_VIEWER },
+  [`GET ${STACK}/difference`]: { allowed: STACK_VIEWER, query: "from=1&to=1" },
+  [`GET ${STACK}/task-preview`]: { allowed: STACK_OPERATOR, query: "kind=restart" },
+  "GET /v1/nodes/:node/usage": { allowed: STACK_VIEWER },
+  "GET /v1/rights": { allowed: ANY_OPERATOR },
   [`GET ${STACK}/history`]: { allowed: STACK_VIEWER },
   [`GET ${STACK}/bundles/:sha`]: { allowed: STACK_DEPLOYER },
   [`PUT ${STACK}/bundles/:sha`]: { allowed: STACK_DEPLOYER, body: () => bundle.archive },

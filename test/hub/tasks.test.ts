@@ -1,18 +1,20 @@
 import { createHash, randomBytes } from "node:crypto";
+import { once } from "node:events";
 import { createServer, request } from "node:http";
 import { connect } from "node:net";
 import { afterEach, describe, expect, onTestFinished, test } from "vitest";
+import WebSocket from "ws";
 import { Secret } from "../../src/core/secret.ts";
 import { undiciHttp } from "../../src/platform/http/undici.ts";
 import { operatorClient } from "../../src/platform/hub/operator.ts";
 import { takeTask, taskApi } from "../../src/protocol/routes/tasks.ts";
 import { freePort, until } from "../lab/index.ts";
-import { addNode, bundleOf, publish } from "./fleet.ts";
+import { addNode, bundleOf, publish, stackPath } from "./fleet.ts";
 import { type OpenTestHub, onBothDatabases, openTestHub, type TestHub } from "./harness.ts";
 
 const HOST = { supports: ["specs", "tasks"] };
 const EXEC = { kind: "exec", stack: "shop", service: "web", command: ["sh", "-c", "echo hi"] };
-const next = async (channel) => JSON.parse(await channel.receive());
+const next = async (channel) => JSON.parse((await channel.receive()) ?? "null");
 
 function clientOf(url: string, token: string, proxy?: string) {
   const http = undiciHttp({});
@@ -36,7 +38,7 @@ async function sceneOn(open: OpenTestHub, { host = HOST, files = {} } = {}) {
     async ask(task, { token = hub.adminToken, url = hub.url, proxy = undefined, ...more } = {}) {
       const input = { params: { env: "default", stack: "shop" }, query: { node: "a" } };
       const channel = await clientOf(url, token, proxy).stream(taskApi[more.route ?? task.kind], input);
-      await channel.send(JSON.stringify({ task, timeout_s: more.timeout_s }));
+      await channel.send(JSON.stringify({ task, timeout_s: more.timeout_s, ...more.conditions }));
       return channel;
     },
     id: (on?: TestHub) => until(async () => (await named(on))[0]),
@@ -96,6 +98,21 @@ onBothDatabases("tasks", (open, dialect) => {
       expect(events.filter(({ kind }) => kind === "task.requested")).toMatchObject([
         { actor: "admin", node_id: "a", stack: "shop", detail: "exec shop web -- sh -c 'echo hi'" },
       ]);
+    });
+
+    test("a task that is sent twice runs once, and one for a version that has been replaced not at all", async () => {
+      const { hub, on, ask, named } = await sceneWith(apart);
+      const restart = { kind: "restart", stack: "shop" };
+      const conditions = { once: "one-click", if_version: (await hub.ok("GET", stackPath())).version };
+
+      const both = await Promise.all([hub, on].map(({ url }) => ask(restart, { url, conditions })));
+
+      expect(await Promise.race(both.map(next))).toMatchObject({ failure: { code: "STALE" } });
+      expect(await until(async () => (await named()).length)).toBe(1);
+      await hub.ok("POST", `${stackPath()}/freeze`);
+      const late = await ask(restart, { conditions: { ...conditions, once: "another" } });
+      expect(await next(late)).toMatchObject({ failure: { code: "STALE" } });
+      for (const channel of both) channel.close();
     });
 
     test("a reader that stops holds the writer up, and loses nothing", async () => {
@@ -318,4 +335,26 @@ describe("tasks", () => {
 
     expect(status).toBe(200);
   });
+});
+
+test("a page opens a stream with its token in the first message, and only a page of the hub's own", async () => {
+  const { hub, id, take, token } = await sceneOn(openTestHub);
+  onTestFinished(hub.close);
+  const dial = (origin?: string) =>
+    new WebSocket(`${hub.url}${stackPath()}/tasks/exec?node=a`, "tugd.browser", { origin });
+  const ask = async (bearer: string) => {
+    const socket = dial(hub.url);
+    await once(socket, "open");
+    socket.send(JSON.stringify({ authorization: `Bearer ${bearer}` }));
+    socket.send(JSON.stringify({ task: EXEC }));
+    return JSON.parse(String((await once(socket, "message"))[0]));
+  };
+
+  for (const origin of ["https://elsewhere.example", "null", undefined])
+    await expect(once(dial(origin), "open")).rejects.toThrow("403");
+  expect(await ask("tugd_op_unknown")).toMatchObject({ failure: { code: "UNAUTHENTICATED" } });
+  expect(await ask(await token("oncall", { role: "operator" }))).toMatchObject({ failure: { code: "FORBIDDEN" } });
+  const asked = ask(hub.adminToken);
+  await take(await id());
+  expect(await asked).toEqual({ type: "ready" });
 });

@@ -7,6 +7,7 @@ import { utc } from "../../protocol/runs.ts";
 import { backupListSchema, backupResultSchema, type ListedBackup, shortId } from "../../protocol/stack-backup.ts";
 import type { TaskOf } from "../../protocol/tasks.ts";
 import { print, table } from "../command.ts";
+import { showDryRun, withDryRun } from "../tasks/dry-run.ts";
 import { askAll, hasRelease, printAnswers, tellFailure } from "../tasks/each.ts";
 import { isRemote, resultOf, type TaskFlags, taskCommand, withPlaces } from "../tasks/open.ts";
 import { type RepositoryFlags, repositoryOption, withRepository } from "./direct.ts";
@@ -14,7 +15,7 @@ import { defineRestore } from "./restore.ts";
 
 export function define(command: Command): void {
   command.addHelpText("after", "\nExample:\n  tugd backup create shop --env prod");
-  taskCommand(command.command("create"), "tugd backup create shop", "tugd backup create shop --env prod")
+  taskCommand(withDryRun(command.command("create")), "tugd backup create shop", "tugd backup create shop --env prod")
     .description("Take a backup now")
     .argument("<stack>", "the stack's name")
     .action((stack: string, flags: TaskFlags) => run(flags, { kind: "backup-create", stack }));
@@ -23,7 +24,7 @@ export function define(command: Command): void {
     .argument("<stack>", "the stack's name")
     .addOption(repositoryOption())
     .action(list);
-  taskCommand(command.command("verify"), "tugd backup verify shop", "tugd backup verify shop --env prod")
+  taskCommand(withDryRun(command.command("verify")), "tugd backup verify shop", "tugd backup verify shop --env prod")
     .description("Prove a backup: restore it apart from the stack, and run the health checks on it")
     .argument("<stack>", "the stack's name")
     .argument("[id]", "the backup (default: the node's latest)")
@@ -34,6 +35,7 @@ export function define(command: Command): void {
 }
 
 async function run(flags: TaskFlags, task: TaskOf<"backup-create" | "backup-verify">): Promise<void> {
+  if (flags.dryRun) return showDryRun(flags, task);
   const word = task.kind === "backup-create" ? "Backed up." : "Proven.";
   if (!isRemote(flags)) {
     const [done] = await withPlaces(flags, task, (places) =>

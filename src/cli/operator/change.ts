@@ -1,9 +1,9 @@
 import { type Command, Option } from "commander";
 import { parseDurationMs } from "../../core/duration.ts";
-import { someOf } from "../../core/text.ts";
+import { shortSha, someOf } from "../../core/text.ts";
 import type { OperatorClient } from "../../platform/hub/operator.ts";
 import type { ChangeResult, Selection } from "../../protocol/operator.ts";
-import { commandLog, parsePairs, print, repeatable } from "../command.ts";
+import { commandLog, type JsonFlag, parsePairs, print, repeatable } from "../command.ts";
 import { type RolloutFlags, rolloutRequest } from "../rollout/flags.ts";
 import { usage } from "../usage.ts";
 import type { OperatorFlags } from "./connect.ts";
@@ -21,6 +21,7 @@ export interface ChangeFlags extends OperatorFlags, RolloutFlags {
   readonly timeout?: string;
   readonly allowOffline?: boolean;
   readonly now?: boolean;
+  readonly dryRun?: boolean;
 }
 
 /** The flags, checked before anything is changed. */
@@ -49,6 +50,10 @@ export function withTargetFlags(command: Command): Command {
 
 export function nowOption(): Option {
   return new Option("--now", "do not wait for a window");
+}
+
+export function dryRunOption(): Option {
+  return new Option("--dry-run", "show what it would do or why it would be refused, and change nothing");
 }
 
 export function planChange(flags: ChangeFlags): ChangePlan {
@@ -81,6 +86,17 @@ export function changeInput<Fields>(
   fields: Fields,
 ): { params: { env: string; stack: string }; body: Selection & ChangePlan["rollout"] & Fields } {
   return { params: { env: plan.flags.env, stack }, body: { ...plan.selection, ...plan.rollout, ...fields } };
+}
+
+/** Tells what the hub's dry run of a change has found. */
+export function printDryRun(flags: JsonFlag, { env_id, stack, nodes, warnings }: ChangeResult): void {
+  for (const warning of warnings) commandLog().warn(warning);
+  const lines = [...new Set(nodes.map(({ sha }) => sha))].map((sha) => {
+    const where = someOf(nodes.flatMap((node) => (node.sha === sha ? node.node_id : [])));
+    return `${stack} would ${sha ? `run ${shortSha(sha)}` : "be down"} on ${where}.`;
+  });
+  const text = `${lines.join("\n") || "No node would get anything new."}\nNothing was changed.`;
+  print(flags, { ok: true, dry_run: true, env_id, stack, nodes, warnings }, text);
 }
 
 /** Tells what was ordered, such as `Published shop`, and waits for it if asked to. `extra` joins the JSON. */

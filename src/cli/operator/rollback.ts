@@ -3,7 +3,7 @@ import { shortSha, someOf } from "../../core/text.ts";
 import { stackApi } from "../../protocol/routes/stacks.ts";
 import type { RestoreFlags } from "../snapshots/restore.ts";
 import { usage } from "../usage.ts";
-import { changeInput, followChange, planChange, withTargetFlags } from "./change.ts";
+import { changeInput, dryRunOption, followChange, planChange, printDryRun, withTargetFlags } from "./change.ts";
 import { operatorCommand, withHub } from "./connect.ts";
 
 type Flags = RestoreFlags & { readonly to?: string; readonly withData?: boolean };
@@ -20,6 +20,7 @@ export function define(command: Command): void {
       "--with-data",
       "bring back the data too, from the snapshot before that release; without --env, on this host",
     )
+    .addOption(dryRunOption())
     .option("--yes", "with --with-data: do not ask")
     .option("--config <file>", "without --env: the node's config")
     .option("--state-dir <dir>", "without --env: the node's state folder")
@@ -38,7 +39,11 @@ async function rollBack(stack: string, { env, ...flags }: Flags): Promise<void> 
     );
   const plan = planChange({ ...flags, env });
   await withHub(flags, async (hub) => {
-    const change = await hub.call(stackApi.rollback, changeInput(plan, stack, { to: flags.to?.toLowerCase() }));
+    const change = await hub.call(
+      stackApi.rollback,
+      changeInput(plan, stack, { to: flags.to?.toLowerCase(), dry_run: flags.dryRun }),
+    );
+    if (flags.dryRun) return printDryRun(flags, change);
     const shas = [...new Set(change.nodes.flatMap((node) => node.sha ?? []))];
     const to = shas.length > 0 ? ` to ${someOf(shas.map(shortSha))}` : "";
     await followChange(hub, plan, change, `Rolling ${stack} back${to}`, { sha: shas.length === 1 ? shas[0] : null });

@@ -18,6 +18,7 @@ interface EnvFlags extends OperatorFlags {
 interface SetFlags extends EnvFlags {
   readonly key: string;
   readonly raw?: boolean;
+  readonly dryRun?: boolean;
 }
 
 interface DeleteFlags extends EnvFlags {
@@ -40,6 +41,7 @@ export function define(command: Command): void {
   sub("set <path>", "Store a value, read from stdin, in a new version of a secret", example)
     .option("--key <key>", "the key to set; the secret keeps its others", "value")
     .option("--raw", "store the input exactly, a final newline too")
+    .option("--dry-run", "show the stacks that use it and any refusal, and store nothing")
     .allowExcessArguments()
     .action(set);
   sub(
@@ -82,9 +84,14 @@ async function set(path: string, flags: SetFlags, { args }: Command): Promise<vo
       throw new Failure("INPUT_INVALID", "No value came on stdin.", { remedy: "To store an empty one, add --raw." });
     }
     redactor.add(value);
-    const body = { path, key: flags.key, value };
+    const body = { path, key: flags.key, value, dry_run: flags.dryRun };
     return hub.call(secretApi.set, { params: { env: flags.env }, body });
   });
+  if (flags.dryRun) {
+    const users = result.used_by.join(", ") || "no published stack";
+    const text = `It would be version ${result.version} of ${path}, used by ${users}.\nNothing was changed.`;
+    return print(flags, { ...result, key: flags.key, dry_run: true }, text);
+  }
   const done = `Set ${flags.key} of ${path} in ${flags.env} (version ${result.version}).`;
   print(flags, { ...result, key: flags.key }, `${done}\n${whoUses(result)}`);
 }

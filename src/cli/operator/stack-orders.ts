@@ -18,9 +18,11 @@ import {
   type ChangeFlags,
   type ChangePlan,
   changeInput,
+  dryRunOption,
   followChange,
   nowOption,
   planChange,
+  printDryRun,
   withChangeFlags,
 } from "./change.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
@@ -33,7 +35,7 @@ function aboutStack(command: Command, ...examples: string[]): Command {
   return operatorCommand(command.argument("<stack>", "the stack's name"), ...examples);
 }
 
-type RefreshFlags = ChangeFlags & { readonly dryRun?: boolean; readonly pull?: boolean };
+type RefreshFlags = ChangeFlags & { readonly pull?: boolean };
 
 export const refresh: CommandModule = {
   define(command) {
@@ -80,22 +82,26 @@ async function showRefresh(
 
 export const up: CommandModule = {
   define(command) {
-    aboutStack(
-      withChangeFlags(command),
-      "tugd up shop --env prod --wait",
-      "tugd up shop --env prod --node web1",
-    ).action(async (stack: string, flags: ChangeFlags) => {
-      const plan = planChange(flags);
-      await withHub(flags, async (hub) =>
-        followAny(hub, plan, await hub.call(stackApi.up, changeInput(plan, stack, {})), `Bringing ${stack} up`),
-      );
-    });
+    aboutStack(withChangeFlags(command), "tugd up shop --env prod --wait", "tugd up shop --env prod --node web1")
+      .addOption(dryRunOption())
+      .action(async (stack: string, flags: ChangeFlags) => {
+        const plan = planChange(flags);
+        await withHub(flags, async (hub) =>
+          followAny(
+            hub,
+            plan,
+            await hub.call(stackApi.up, changeInput(plan, stack, { dry_run: flags.dryRun })),
+            `Bringing ${stack} up`,
+          ),
+        );
+      });
   },
 };
 
 /** `down` and `up` may find nothing to do. */
 async function followAny(hub: OperatorClient, plan: ChangePlan, change: ChangeResult, ordered: string): Promise<void> {
-  if (change.generation === null) print(plan.flags, { ok: true, ...change }, change.warnings.join(" "));
+  if (plan.flags.dryRun) printDryRun(plan.flags, change);
+  else if (change.generation === null) print(plan.flags, { ok: true, ...change }, change.warnings.join(" "));
   else await followChange(hub, plan, change, ordered);
 }
 
@@ -108,9 +114,15 @@ export const down: CommandModule = {
     )
       .option("--purge-volumes", "also delete its volumes and data; never in production")
       .option("--yes", "do not ask, also if other stacks need it")
+      .addOption(dryRunOption())
       .action(
         async (stack: string, flags: ChangeFlags & { readonly purgeVolumes?: boolean; readonly yes?: boolean }) => {
           const plan = planChange(flags);
+          if (flags.dryRun) {
+            const fields = { purge_volumes: flags.purgeVolumes, despite_users: flags.yes, dry_run: true };
+            const input = changeInput(plan, stack, fields);
+            return printDryRun(flags, await withHub(flags, (hub) => hub.call(stackApi.down, input)));
+          }
           const where = flags.node
             ? `on ${someOf(flags.node)}`
             : `in ${[flags.env, ...(flags.label ?? [])].join(", ")}`;
@@ -134,9 +146,16 @@ function freezing(verb: "freeze" | "unfreeze", effect: string): CommandModule {
     define(command) {
       aboutStack(command, `tugd ${verb} shop --env prod`)
         .requiredOption("--env <env>", "its environment")
-        .action(async (stack: string, flags: OperatorFlags & { readonly env: string }) => {
-          await withHub(flags, (hub) => hub.call(stackApi[verb], { params: { env: flags.env, stack } }));
-          print(flags, { env_id: flags.env, stack, frozen: verb === "freeze" }, `${stack} in ${flags.env} ${effect}.`);
+        .addOption(dryRunOption())
+        .action(async (stack: string, flags: Pick<ChangeFlags, "env" | "dryRun"> & OperatorFlags) => {
+          const { dryRun: dry_run } = flags;
+          await withHub(flags, (hub) =>
+            hub.call(stackApi[verb], { params: { env: flags.env, stack }, body: { dry_run } }),
+          );
+          const text = dry_run
+            ? `${stack} in ${flags.env} would be ${effect}. Nothing was changed.`
+            : `${stack} in ${flags.env} is ${effect}.`;
+          print(flags, { env_id: flags.env, stack, frozen: verb === "freeze", dry_run }, text);
         });
     },
   };
@@ -144,6 +163,6 @@ function freezing(verb: "freeze" | "unfreeze", effect: string): CommandModule {
 
 export const freeze: CommandModule = freezing(
   "freeze",
-  "is frozen: it takes only `rollback`, `down` and `up` until `tugd unfreeze`",
+  "frozen: it takes only `rollback`, `down` and `up` until `tugd unfreeze`",
 );
-export const unfreeze: CommandModule = freezing("unfreeze", "is not frozen");
+export const unfreeze: CommandModule = freezing("unfreeze", "not frozen");

@@ -6,6 +6,7 @@ import type { OperatorClient } from "../../platform/hub/operator.ts";
 import type { RolloutSummary } from "../../protocol/rollouts/operator.ts";
 import { rolloutApi } from "../../protocol/routes/rollouts.ts";
 import { confirm, print } from "../command.ts";
+import { dryRunOption } from "../operator/change.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "../operator/connect.ts";
 import { usage } from "../usage.ts";
 import { waitForRollout, withRunning } from "./follow.ts";
@@ -19,6 +20,7 @@ interface Flags extends OperatorFlags {
   readonly wait?: boolean;
   readonly timeout?: string;
   readonly yes?: boolean;
+  readonly dryRun?: boolean;
 }
 
 type Action = (hub: OperatorClient, id: string, flags: Flags) => Promise<void>;
@@ -47,9 +49,11 @@ export function define(command: Command): void {
   about("status", "Show a rollout's nodes, and its waves or rounds", status)
     .option("--wait", "follow it to its end, and exit with its outcome")
     .option("--timeout <duration>", "how long --wait waits (default: 15m, or until a lockstep's deadline)");
-  about("pause", "Begin no further wave, and give no clearance", control("pause"));
-  about("resume", "Let a paused rollout go on", control("resume"));
-  about("abort", "Stop a rollout and take its nodes back", abort).option("--yes", "do not ask");
+  about("pause", "Begin no further wave, and give no clearance", control("pause")).addOption(dryRunOption());
+  about("resume", "Let a paused rollout go on", control("resume")).addOption(dryRunOption());
+  about("abort", "Stop a rollout and take its nodes back", abort)
+    .option("--yes", "do not ask")
+    .addOption(dryRunOption());
   about("audit", "Replay a lockstep rollout's record and check every anchor", audit);
   defineReceipts(
     command.command("receipts").description("On a node: compare its installation receipts with the hub's"),
@@ -82,13 +86,20 @@ async function status(hub: OperatorClient, id: string, flags: Flags): Promise<vo
 
 function control(verb: "pause" | "resume" | "abort"): Action {
   return async (hub, id, flags) => {
-    const reply = await withRunning(hub, await hub.call(rolloutApi[verb], { params: { id } }));
+    const changed = await hub.call(rolloutApi[verb], { params: { id }, body: { dry_run: flags.dryRun } });
+    if (flags.dryRun)
+      return print(
+        flags,
+        { ...changed, dry_run: true },
+        `Rollout ${id} would be ${changed.state}.\nNothing was changed.`,
+      );
+    const reply = await withRunning(hub, changed);
     print(flags, reply, showStatus(reply, Date.now()));
   };
 }
 
 async function abort(hub: OperatorClient, id: string, flags: Flags): Promise<void> {
-  await confirm(flags, `Abort rollout ${id}, and take every updated node back?`);
+  if (!flags.dryRun) await confirm(flags, `Abort rollout ${id}, and take every updated node back?`);
   await control("abort")(hub, id, flags);
 }
 

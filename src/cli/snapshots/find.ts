@@ -9,6 +9,7 @@ import {
   snapshotIdSchema,
   snapshotListSchema,
 } from "../../protocol/snapshots.ts";
+import { snapshotsToUndo } from "../../protocol/undo-snapshots.ts";
 import { commandLog } from "../command.ts";
 import { type Answer, askAll } from "../tasks/each.ts";
 import type { TaskFlags } from "../tasks/open.ts";
@@ -66,17 +67,7 @@ export async function findById(flags: TaskFlags, stack: string, id: string): Pro
 /** Of each node, the one from before the stack's last release, or else the last that goes with the bundle `to`. */
 export async function findToUndo(flags: TaskFlags, stack: string, to: string | undefined): Promise<Found[]> {
   const listings = answered(await askAll(flags, { kind: "snapshot-list", stack }, snapshotListSchema));
-  const meant = listings.flatMap(({ snapshots, to_undo, node_id }) => {
-    const isMeant = ({ id, kind, sha }: ListedSnapshot): boolean =>
-      to === undefined ? id === to_undo : kind === "deploy" && sha !== null && sha.startsWith(to);
-    const found = snapshots.findLast(isMeant);
-    return found ? { ...found, node_id } : [];
-  });
-  const [newest] = meant.toSorted((a, b) => a.age_ms - b.age_ms);
-  // A node that the last release has not reached has a snapshot from before an earlier one.
-  const chosen = meant.filter((one) => to !== undefined || flags.node || one.before_sha === newest?.before_sha);
-  const others = listings.filter(({ node_id }) => !chosen.some((one) => one.node_id === node_id));
-  const lacking = others.filter(({ running_sha }) => !newest || to || flags.node || running_sha !== newest.sha);
+  const { chosen, others, lacking } = snapshotsToUndo(listings, to, flags.node !== undefined);
   if (lacking.length > 0) {
     const where = flags.env ? ` on ${someOf(lacking.flatMap(({ node_id }) => node_id ?? []))}` : "";
     const which = to === undefined ? "from before its last release" : `that goes with ${to}`;

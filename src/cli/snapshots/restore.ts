@@ -8,7 +8,7 @@ import { leftOutNote } from "../../protocol/snapshots.ts";
 import { commandLog, confirm } from "../command.ts";
 import { runByHand } from "../node/by-hand.ts";
 import { openNode } from "../node/context.ts";
-import { type ChangeFlags, followChange, planChange } from "../operator/change.ts";
+import { type ChangeFlags, followChange, planChange, printDryRun } from "../operator/change.ts";
 import { withHub } from "../operator/connect.ts";
 import { isRemote, type TaskFlags } from "../tasks/open.ts";
 import { usage } from "../usage.ts";
@@ -37,6 +37,8 @@ async function restore(
   isWhole: boolean,
 ): Promise<void> {
   if (!isRemote(flags)) {
+    if (flags.dryRun)
+      throw usage("This dry run is the hub's.", `Add --env ENV, or see \`tugd snapshot list ${stack}\`.`);
     await refuseUnderHub((await openNode(flags, commandLog())).node, stack);
     const found = await find();
     await agree(stack, flags, found);
@@ -48,12 +50,13 @@ async function restore(
   await agree(stack, flags, found);
   const snapshots = found.map(({ node_id, id, sha, release_id }) => ({ node_id: node_id ?? "", id, sha, release_id }));
   await withHub(flags, async (hub) => {
-    const body = { snapshots, whole_stack: isWhole };
+    const body = { snapshots, whole_stack: isWhole, dry_run: flags.dryRun };
     const change = await hub.call(stackApi.restoreSnapshots, { params: { env, stack }, body });
+    if (flags.dryRun) return printDryRun(flags, change);
     const ids = someOf([...new Set(found.map(({ id }) => id))]);
     await followChange(hub, plan, change, `Restoring ${stack} from the snapshot ${ids}`, { snapshots });
   });
-  if (!process.exitCode)
+  if (!process.exitCode && !flags.dryRun)
     commandLog().info(
       `The data that was replaced is kept as the newest in \`tugd snapshot list ${stack} --env ${env}\`.`,
     );
@@ -62,6 +65,7 @@ async function restore(
 /** Nothing is destroyed, but customers' writes leave the service. So a script must say yes too. */
 async function agree(stack: string, flags: RestoreFlags, found: readonly Found[]): Promise<void> {
   for (const one of found) commandLog().info(`${describe(one)}${leftOutNote(one.left_out)}`);
+  if (flags.dryRun) return;
   const age = formatAge(Math.max(...found.map(({ age_ms }) => age_ms)));
   const stakes = `${stack} goes back by ${age}, code and data. What it has written since is kept only as a snapshot.`;
   if (!flags.yes && !process.stdin.isTTY)

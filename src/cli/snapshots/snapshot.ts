@@ -3,6 +3,7 @@ import { formatAge } from "../../core/duration.ts";
 import { formatBytes, shortSha } from "../../core/text.ts";
 import { leftOutNote, listedSnapshotSchema } from "../../protocol/snapshots.ts";
 import { confirmForGood, print, table } from "../command.ts";
+import { showDryRun, withDryRun } from "../tasks/dry-run.ts";
 import { askAll, hasRelease, printAnswers, tellFailure } from "../tasks/each.ts";
 import { isRemote, type TaskFlags, taskCommand } from "../tasks/open.ts";
 import { askForLists, describe, type Found, findById, snapshotsIn } from "./find.ts";
@@ -18,7 +19,7 @@ export function define(command: Command): void {
     about(name, summary, " 20260131-093000")
       .argument("<id>", "from `tugd snapshot list`")
       .option("--yes", "do not ask");
-  about("create", "Copy a stack's data as of one instant").action(create);
+  withDryRun(about("create", "Copy a stack's data as of one instant")).action(create);
   about("list", "List a stack's snapshots").action(list);
   aboutOne("restore", "Bring back a snapshot's code and data; what that replaces becomes a snapshot")
     .option("--wait", "wait until it is healthy, as it always does")
@@ -29,6 +30,7 @@ export function define(command: Command): void {
 }
 
 async function create(stack: string, flags: TaskFlags): Promise<void> {
+  if (flags.dryRun) return showDryRun(flags, { kind: "snapshot-create", stack });
   const answers = await askAll(flags, { kind: "snapshot-create", stack }, listedSnapshotSchema, hasRelease);
   const lines = answers.flatMap(({ nodeId, result }) =>
     result

@@ -35,6 +35,7 @@ export interface TaskFlags extends NodeFlags, OperatorFlags {
   readonly env?: string;
   readonly node?: readonly string[];
   readonly timeout?: string;
+  readonly dryRun?: boolean;
 }
 
 export function taskCommand(command: Command, ...examples: string[]): Command {

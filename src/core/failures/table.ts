@@ -88,6 +88,7 @@ export const failures = {
   CONFLICT: { ...refused, httpStatus: 409 },
   TOO_LARGE: { ...refused, httpStatus: 413 },
   STACK_NEEDED: { ...refused, exitCode: EXIT.usage, httpStatus: 409 },
+  STALE: { ...refused, httpStatus: 409 },
   STACK_FROZEN: { ...refused, httpStatus: 409 },
   AGENT_TOO_OLD: { ...refused, httpStatus: 409 },
   NODE_UNAVAILABLE: { ...temporary, httpStatus: 409 },

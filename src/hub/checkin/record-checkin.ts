@@ -3,6 +3,7 @@ import { sha256 } from "../../core/canonical-json.ts";
 import type { Checkin, StackStatus } from "../../protocol/checkin.ts";
 import { SPECS_FEATURE } from "../../protocol/spec.ts";
 import { type Hub, perHub } from "../hub.ts";
+import { noteUsage } from "../nodes/usage.ts";
 import { noteDisk } from "../notify/warnings.ts";
 import type { NodeRow } from "../stacks/tables.ts";
 import { fromCheckin, isBehindReport, soleStack } from "../status/inbound.ts";
@@ -57,6 +58,7 @@ export async function recordCheckin(hub: Hub, node: NodeRow, checkin: Checkin): 
     if (node.enrolled_at === null) tx.event(eventBy(node, "node.enrolled", "Checked in for the first time."));
     else if (node.boot_id !== facts.boot_id) tx.event(eventBy(node, "node.rebooted", "Checked in after a reboot."));
     await noteDisk(tx, node, checkin.host.usage);
+    await noteUsage(tx, node, checkin.host.usage);
     const isWhole = await recordStacks(tx, node, checkin);
     const [checkin_hash, enrolled_at] = [isWhole ? hash : null, node.enrolled_at ?? tx.now];
     await updateNode(tx, { node_id: node.node_id, checkin_hash, enrolled_at, ...facts });

@@ -5,6 +5,7 @@ import { Server as TlsServer } from "node:tls";
 import Fastify, { type FastifyReply } from "fastify";
 import { errnoOf, Failure, messageOf } from "../../core/failure.ts";
 import type { Hub } from "../hub.ts";
+import { browserStream, isBrowserStream } from "./browser-streams.ts";
 import { errorReply, invoke, noSuchRoute } from "./dispatch.ts";
 import { type HubRequest, type Reply, StreamReply } from "./route.ts";
 import { acceptUpgrade, isUpgrade, routeUpgrades } from "./upgrades.ts";
@@ -64,7 +65,8 @@ export async function serve(hub: Hub, { host, port, tls, behindProxy }: ListenOp
       url: route.path,
       async handler(request, reply) {
         const adapted = new SocketRequest(request.raw, addressOf(request.raw, behindProxy), () => signalOf(reply.raw));
-        const answer = await invoke(hub, route, request.params as Record<string, string>, adapted);
+        const serveIt = isBrowserStream(route, adapted) ? browserStream : invoke;
+        const answer = await serveIt(hub, route, request.params as Record<string, string>, adapted);
         if (answer instanceof StreamReply && isUpgrade(request.raw)) {
           reply.hijack();
           return acceptUpgrade(request.raw, answer.serve);

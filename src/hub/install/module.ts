@@ -20,6 +20,8 @@ import { addNode } from "../nodes/nodes.ts";
 import { findEnrolment } from "../secrets/credentials/enrolments.ts";
 import { ROLES, verifyJwt } from "../secrets/credentials/jwts.ts";
 import { envLock, findNode, requireNode } from "../store/lookup.ts";
+import type { Tx } from "../store/transaction.ts";
+import { unlessUndone } from "../store/undone.ts";
 import { installLine, renderKit } from "./kit.ts";
 import { packageRoutes, packingOf, storeOwnPackage } from "./packages.ts";
 
@@ -76,6 +78,20 @@ function refused(why: string): Failure {
 
 const add = route(fleetApi.addNode, async ({ hub, caller, actor, params, body }) => {
   requireScope(caller, (await findNode(hub.db, body.node_id))?.env_id);
+  if (body.dry_run) {
+    const { node_id } = body;
+    const rehearse = async (tx: Tx) => {
+      await addNode(hub, tx, params.env, body, actor);
+      return tx.db
+        .selectFrom("node_specs")
+        .select("stack")
+        .where((eb) => eb.and({ node_id, action: "apply" as const }))
+        .orderBy("stack")
+        .execute();
+    };
+    const stacks = (await unlessUndone(hub, [], rehearse, () => true)).map(({ stack }) => stack);
+    return { node_id, env_id: params.env, join: "", install: "", stacks };
+  }
   const join = await hub.write([], (tx) => addNode(hub, tx, params.env, body, actor));
   return { node_id: join.node_id, env_id: join.env_id, join: encodeJoin(join), install: installLine(join) };
 });

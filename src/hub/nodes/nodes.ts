@@ -18,6 +18,7 @@ const TABLES_OF_NODE = [
   "applied_releases",
   "reports",
   "presence",
+  "node_usage",
   "vars",
   "rollout_members",
   "nodes",
@@ -37,6 +38,8 @@ export async function addNode(hub: Hub, tx: Tx, envId: string, request: AddNodeR
   await tx.lock(envLock(envId), `node:${node_id}`);
   const env = await requireEnv(tx.db, envId);
   const before = await findNode(tx.db, node_id);
+  if (request.if_new && before?.revoked_at === null && (before.enrolled_at !== null || before.env_id !== envId))
+    throw new Failure("CONFLICT", `There is a node ${node_id} already.`, { remedy: "Choose another name." });
   if (before && before.env_id !== envId) await forget(tx, before);
   const kept = before?.env_id === envId ? before : undefined;
   const columns = { labels: request.labels ? canonicalJson(request.labels) : (kept?.labels ?? "{}"), revoked_at: null };

@@ -7,6 +7,7 @@ import { batches } from "../store/batches.ts";
 import { topics } from "../store/bus.ts";
 import { unrecordedBecause, writeGrouped } from "../store/group-commit.ts";
 import type { Db } from "../store/transaction.ts";
+import { noteSilence } from "./usage.ts";
 
 type Seen = NodeTables["presence"];
 
@@ -116,7 +117,8 @@ async function silentNodes(hub: Hub, db: Db, listeningSinceMs: number) {
 }
 
 /** For the check-in of a node that was logged as offline. */
-export function noteBack(hub: Hub, { node_id, env_id }: NodeRow): Promise<void> {
+export function noteBack(hub: Hub, node: NodeRow): Promise<void> {
+  const { node_id, env_id } = node;
   return writeGrouped(hub, PRESENCE_LOCK, async (tx) => {
     const back = await tx.db
       .updateTable("nodes")
@@ -126,6 +128,7 @@ export function noteBack(hub: Hub, { node_id, env_id }: NodeRow): Promise<void> 
       .returning("node_id")
       .executeTakeFirst();
     if (!back) return;
+    await noteSilence(tx, node);
     // At once, or another hub would still find it silent.
     await tx.db.updateTable("presence").set({ seen_at: tx.now }).where("node_id", "=", node_id).execute();
     tx.event({

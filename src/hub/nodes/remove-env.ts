@@ -197,7 +197,7 @@ async function removeEnv(tx: Tx, envId: string, actor: string): Promise<EnvRemov
   const nodes = db.selectFrom("nodes").select("node_id").where("env_id", "=", envId);
   for (const table of ["rollout_members", "rollout_appends"] as const)
     await db.deleteFrom(table).where("rollout_id", "in", rollouts).execute();
-  for (const table of ["presence", "leases", "placement_questions"] as const)
+  for (const table of ["presence", "node_usage", "leases", "placement_questions"] as const)
     await db.deleteFrom(table).where("node_id", "in", nodes).execute();
   for (const table of TABLES_OF_ENV) await db.deleteFrom(table).where("env_id", "=", envId).execute();
   tx.event({ actor, envId, kind: "env.removed", detail: "Removed, with its stacks, vars and secrets." });

@@ -164,13 +164,27 @@ async function recordChange(tx: Tx, stack: Stack, cause: Cause, given: readonly 
   const [only = null, ...others] = new Set(given.map((node) => node.spec?.sha));
   const sha = cause.sha ?? (others.length === 0 ? only : null);
   const { kind, actor } = cause;
-  const commit = commitOf(stack, sha, [
+  const ids = new Set([
     ...given.map((node) => node.spec?.revision),
     ...stack.spec.targets.map(({ revision, at }) => (at === generation ? revision : null)),
   ]);
+  const commit = commitOf(stack, sha, [...ids]);
+  const ofSha = [...stack.revisions.values()].filter((one) => one.sha === sha && ids.has(one.id));
+  const revision = ofSha.length > 0 ? Math.max(...ofSha.map(({ id }) => id)) : null;
   const git_commit = commit ? JSON.stringify(commit) : null;
   await tx.db
     .insertInto("changes")
-    .values({ env_id, stack: name, generation, kind, sha, git_commit, actor, node_count: given.length, at: tx.now })
+    .values({
+      env_id,
+      stack: name,
+      generation,
+      kind,
+      sha,
+      git_commit,
+      revision,
+      actor,
+      node_count: given.length,
+      at: tx.now,
+    })
     .execute();
 }

@@ -47,6 +47,8 @@ export interface SpecTables {
     sha: string | null;
     /** JSON: the `Commit` of that bundle's revision. */
     git_commit: string | null;
+    /** The newest that it gave out. null for `down`, and for a change by 0.1.0. */
+    revision: number | null;
     actor: string;
     node_count: number;
     at: number;
@@ -71,5 +73,11 @@ export const windowMigrations: Migrations = {
 export const commitMigrations: Migrations = {
   async "commits-1"(db) {
     await db.schema.alterTable("changes").addColumn("git_commit", "text").execute();
+  },
+};
+
+export const historyMigrations: Migrations = {
+  async "history-1"(db) {
+    await db.schema.alterTable("changes").addColumn("revision", "bigint").execute();
   },
 };

@@ -4,8 +4,10 @@ import { type OperatorCaller, requireScope } from "../auth/caller.ts";
 import { type Route, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import { openStack } from "../reconcile/stack.ts";
-import { requireEnv } from "../store/lookup.ts";
+import { staleFailure } from "../reconcile/version.ts";
+import { envLock, requireEnv } from "../store/lookup.ts";
 import type { Tx } from "../store/transaction.ts";
+import { unlessUndone } from "../store/undone.ts";
 import { requireMayRollOut } from "./begin.ts";
 import { readLog, transact } from "./log.ts";
 import { amend, announce, ROLLOUTS_TOPIC, requireRollout } from "./records.ts";
@@ -67,8 +69,12 @@ const audit = route(rolloutApi.audit, async ({ hub, caller, params }) => {
 type Control = (hub: Hub, tx: Tx, rollout: RolloutRow, caller: OperatorCaller) => Promise<void>;
 
 function control(verb: "pause" | "resume" | "abort", act: Control): Route {
-  return route(rolloutApi[verb], async ({ hub, caller, params }) => {
-    const changed = await transact(hub, await visibleRollout(hub, caller, params.id), async (tx, rollout) => {
+  return route(rolloutApi[verb], async ({ hub, caller, params, body }) => {
+    const found = await visibleRollout(hub, caller, params.id);
+    const work = async (tx: Tx, rollout: RolloutRow): Promise<RolloutRow> => {
+      const { paused_at = body.if_paused_at } = summaryOf(rollout);
+      if (body.if_paused_at !== undefined && body.if_paused_at !== paused_at)
+        throw staleFailure(`Rollout ${rollout.id}`);
       if (!rollout.outcome) await act(hub, tx, rollout, caller);
       else if (verb !== "abort" || rollout.outcome === "completed") {
         throw new Failure("CONFLICT", `Rollout ${rollout.id} has already ${rollout.outcome}.`, {
@@ -76,8 +82,11 @@ function control(verb: "pause" | "resume" | "abort", act: Control): Route {
         });
       }
       return rollout;
-    });
-    return statusOf(hub, changed);
+    };
+    if (!body.dry_run) return statusOf(hub, await transact(hub, found, work));
+    const rehearse = async (tx: Tx) => summaryOf(await work(tx, await requireRollout(tx.db, found.id)));
+    const summary = await unlessUndone(hub, [envLock(found.env_id)], rehearse, () => true);
+    return { ...(await statusOf(hub, found)), ...summary };
   });
 }
 

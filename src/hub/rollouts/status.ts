@@ -24,6 +24,7 @@ export function summaryOf(rollout: RolloutRow): RolloutSummary {
     actor,
     created_at: new Date(rollout.created_at).toISOString(),
     deadline_at: paused_at === null ? iso(rollout.deadline_at) : null,
+    paused_at: iso(paused_at) ?? undefined,
     ended_at: iso(ended_at),
   };
 }

@@ -2,6 +2,7 @@ import { stringify } from "lossless-json";
 import { Failure } from "../../core/failure.ts";
 import { type DeleteSecretRequest, MAX_SECRET_BYTES } from "../../protocol/secrets.ts";
 import type { Hub } from "../hub.ts";
+import { staleFailure } from "../reconcile/version.ts";
 import type { NewEvent } from "../store/transaction.ts";
 import { builtinSecrets } from "./builtin-secrets.ts";
 import { outsideLinkOf, outsideSecrets } from "./outside-link.ts";
@@ -23,15 +24,22 @@ export function changedKeys(a: Fields = {}, b: Fields = {}): string[] {
   return Object.keys({ ...a, ...b }).filter((key) => textOf(a, key) !== textOf(b, key));
 }
 
+export interface SecretConditions {
+  readonly if_version?: number | undefined;
+  readonly dry_run?: boolean | undefined;
+}
+
 /** Compare-and-set, so that two operators who set different keys at once both keep theirs. */
 export async function rewrite(
   store: SecretStore,
   ref: SecretRef,
   change: (fields: Fields) => Fields,
   describe: (version: number) => NewEvent,
+  { if_version, dry_run }: SecretConditions = {},
 ): Promise<number> {
   for (let attempt = 0; attempt < WRITE_ATTEMPTS; attempt++) {
     const latest = await store.read(ref);
+    if (if_version !== undefined && if_version !== (latest?.version ?? 0)) throw staleFailure(`The secret ${ref.path}`);
     const fields = change(latest?.fields ?? {});
     if (Buffer.byteLength(stringify(fields) ?? "") > MAX_SECRET_BYTES) {
       throw new Failure("TOO_LARGE", `A secret holds at most ${MAX_SECRET_BYTES / 1024} KiB, over all of its keys.`, {
@@ -39,7 +47,7 @@ export async function rewrite(
       });
     }
     const version = (latest?.version ?? 0) + 1;
-    if (await store.write(ref, version, fields, describe(version))) return version;
+    if (dry_run || (await store.write(ref, version, fields, describe(version)))) return version;
   }
   throw new Failure("CONFLICT", `Others keep changing the secret ${ref.path}.`, { remedy: "Try again." });
 }

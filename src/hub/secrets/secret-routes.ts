@@ -12,7 +12,15 @@ import { requireEnv } from "../store/lookup.ts";
 import type { NewEvent } from "../store/transaction.ts";
 import { maySeeSecret, noteValues, requireOwnSecret } from "./limited-inputs.ts";
 import { usesOf } from "./node-secrets.ts";
-import { changedKeys, deleteSecret, rewrite, storeOf, undeleteSecret, wayBack } from "./secret-changes.ts";
+import {
+  changedKeys,
+  deleteSecret,
+  rewrite,
+  type SecretConditions,
+  storeOf,
+  undeleteSecret,
+  wayBack,
+} from "./secret-changes.ts";
 import type { Fields, SecretRef } from "./secret-store.ts";
 import { secretUsers } from "./secret-users.ts";
 
@@ -37,10 +45,10 @@ const list = route(secretApi.list, async ({ hub, caller, params: { env: envId } 
 });
 
 const set = route(secretApi.set, async (call) => {
-  const { path, key, value } = call.body;
+  const { path, key, value, ...conditions } = call.body;
   const ref = { envId: call.params.env, path };
-  await requireChangeable(call, ref, [key]);
-  return changeOf(call, ref, await setKeys(call, ref, { [key]: value }));
+  await requireChangeable(call, ref, [key], conditions.dry_run);
+  return changeOf(call, ref, await setKeys(call, ref, { [key]: value }, conditions));
 });
 
 const importMany = route(secretApi.import, async (call) => {
@@ -96,7 +104,12 @@ const undelete = route(secretApi.undelete, async (call) => {
 export const secretRoutes: readonly Route[] = [list, set, importMany, rollback, remove, undelete];
 
 /** An `undefined` key stands for all. */
-async function requireChangeable(call: Call, ref: SecretRef, keys: readonly (string | undefined)[]): Promise<void> {
+async function requireChangeable(
+  call: Call,
+  ref: SecretRef,
+  keys: readonly (string | undefined)[],
+  isDryRun = false,
+): Promise<void> {
   const { hub, caller } = call;
   const { envId, path } = ref;
   requireOwnSecret(caller, path);
@@ -111,7 +124,7 @@ async function requireChangeable(call: Call, ref: SecretRef, keys: readonly (str
     const readers = (await usesOf(tx.db, { envId })).filter(({ entries }) => entries.some((e) => e.path === path));
     await requireFeatures(tx.db, [...new Set(readers.map(({ nodeId }) => nodeId))], [LIMITS_FEATURE]);
     // Before the value is stored, so that no node can read it without its limit.
-    await noteValues(tx, caller, valuesOf(ref, keys));
+    if (!isDryRun) await noteValues(tx, caller, valuesOf(ref, keys));
   });
 }
 
@@ -119,13 +132,14 @@ function valuesOf({ envId, path }: SecretRef, keys: readonly (string | undefined
   return keys.flatMap((name) => (name ? [{ env_id: envId, stack: "", kind: "secret", name, place: path }] : []));
 }
 
-async function setKeys(call: Call, ref: SecretRef, values: Fields): Promise<number> {
+async function setKeys(call: Call, ref: SecretRef, values: Fields, conditions: SecretConditions = {}): Promise<number> {
   const { hub, caller } = call;
   const keys = Object.keys(values);
   const what = `Set the ${keys.length === 1 ? "key" : "keys"} ${keys.join(", ")} of ${ref.path}`;
   const event = (made: number): NewEvent => eventOf(call, ref, "secret.set", `${what}, in version ${made}.`);
-  const version = await rewrite(storeOf(hub), ref, (fields) => ({ ...fields, ...values }), event);
-  if (!isLimited(caller)) await hub.write([], (tx) => noteValues(tx, caller, valuesOf(ref, keys)));
+  const version = await rewrite(storeOf(hub), ref, (fields) => ({ ...fields, ...values }), event, conditions);
+  if (!isLimited(caller) && !conditions.dry_run)
+    await hub.write([], (tx) => noteValues(tx, caller, valuesOf(ref, keys)));
   return version;
 }
 

@@ -9,13 +9,9 @@ import { readVars } from "../reconcile/stack.ts";
 import { readStatus } from "../status/status.ts";
 import { envLock, requireEnv, varNamesOf } from "../store/lookup.ts";
 import type { Db, Tx } from "../store/transaction.ts";
+import { unlessUndone } from "../store/undone.ts";
 
-/** Thrown to carry the result out of a transaction, which that rolls back. */
-class Rehearsed<T> {
-  constructor(readonly result: T) {}
-}
-
-/** Runs a command under its environment's lock. A dry run is the command itself, with all its refusals, undone. */
+/** Runs a command under its environment's lock. */
 export function inEnv<T>(
   hub: Hub,
   envId: string,
@@ -24,23 +20,6 @@ export function inEnv<T>(
 ): Promise<T> {
   const inExisting = (tx: Tx): Promise<T> => requireEnv(tx.db, envId).then(() => work(tx));
   return unlessUndone(hub, [envLock(envId)], inExisting, () => dryRun);
-}
-
-/** A transaction that gives its result also if it is rolled back because of that. */
-export function unlessUndone<T>(
-  hub: Hub,
-  keys: readonly string[],
-  work: (tx: Tx) => Promise<T>,
-  isUndone: (result: T) => boolean | undefined,
-): Promise<T> {
-  const written = hub.write(keys, async (tx) => {
-    const result = await work(tx);
-    if (isUndone(result)) throw new Rehearsed(result);
-    return result;
-  });
-  return written.catch((thrown: unknown) =>
-    thrown instanceof Rehearsed ? (thrown.result as T) : Promise.reject(thrown),
-  );
 }
 
 /** What the nodes that a publish would reach run now, for the CLI to compare the bundle with. */

@@ -1,5 +1,6 @@
 import type { Manifest } from "../../bundle/manifest.ts";
 import { Failure, messageOf } from "../../core/failure.ts";
+import type { Conditions } from "../../protocol/operator.ts";
 import { stackApi } from "../../protocol/routes/stacks.ts";
 import { type OperatorCaller, requireReach, requireScope } from "../auth/caller.ts";
 import { bundleReply, findBundle, storeBundle } from "../bundles/bundles.ts";
@@ -8,6 +9,7 @@ import { boundedBody } from "../http/input.ts";
 import { type Route, route } from "../http/route.ts";
 import type { Hub, Module } from "../hub.ts";
 import { keyringOf } from "../keys/keyring.ts";
+import { requireVersion } from "../reconcile/version.ts";
 import { checkSecrets } from "../secrets/publish-check.ts";
 import { requireEnv, requireManifest } from "../store/lookup.ts";
 import type { StackCall } from "./change.ts";
@@ -31,9 +33,12 @@ interface Call {
 function onStack<T>(
   { hub, caller, params }: Call,
   work: (call: StackCall) => Promise<T>,
-  dryRun?: boolean,
+  { dry_run, if_version }: Conditions = {},
 ): Promise<T> {
-  return inEnv(hub, params.env, dryRun, (tx) => work({ hub, tx, caller, envId: params.env, stack: params.stack }));
+  return inEnv(hub, params.env, dry_run, async (tx) => {
+    await requireVersion(tx, params.env, params.stack, if_version);
+    return work({ hub, tx, caller, envId: params.env, stack: params.stack });
+  });
 }
 
 const stackRoutes: readonly Route[] = [
@@ -59,19 +64,25 @@ const stackRoutes: readonly Route[] = [
   route(stackApi.preview, async (call) => {
     const { hub, params, body } = call;
     const verdict = await checkSecrets(hub, params.env, body.manifest.entries);
-    return verdict(await previewOf(hub, await onStack(call, (on) => publish(on, body, body.manifest), true), body));
+    const change = await onStack(call, (on) => publish(on, body, body.manifest), { dry_run: true });
+    return verdict(await previewOf(hub, change, body));
   }),
-  route(stackApi.rollback, (call) => onStack(call, (on) => rollback(on, call.body))),
-  route(stackApi.restoreSnapshots, (call) => onStack(call, (on) => restoreSnapshots(on, call.body))),
-  route(stackApi.refresh, (call) => onStack(call, (on) => refresh(on, call.body), call.body.dry_run)),
-  route(stackApi.down, (call) => onStack(call, (on) => down(on, call.body))),
-  route(stackApi.up, (call) => onStack(call, (on) => up(on, call.body))),
-  route(stackApi.freeze, (call) => onStack(call, (on) => setFrozen(on, true))),
-  route(stackApi.unfreeze, (call) => onStack(call, (on) => setFrozen(on, false))),
+  route(stackApi.rollback, (call) => onStack(call, (on) => rollback(on, call.body), call.body)),
+  route(stackApi.restoreSnapshots, (call) => onStack(call, (on) => restoreSnapshots(on, call.body), call.body)),
+  route(stackApi.refresh, (call) => onStack(call, (on) => refresh(on, call.body), call.body)),
+  route(stackApi.down, (call) => onStack(call, (on) => down(on, call.body), call.body)),
+  route(stackApi.up, (call) => onStack(call, (on) => up(on, call.body), call.body)),
+  route(stackApi.freeze, (call) => onStack(call, (on) => setFrozen(on, true), call.body)),
+  route(stackApi.unfreeze, (call) => onStack(call, (on) => setFrozen(on, false), call.body)),
   route(stackApi.setVars, async ({ hub, caller, params, body }) => {
     if (body.stack) requireScope(caller, params.env, body.stack);
     else requireReach(caller, "env");
-    return inEnv(hub, params.env, body.dry_run, (tx) => setVars({ hub, tx, caller, envId: params.env }, body));
+    if (body.if_version !== undefined && !body.stack)
+      throw new Failure("INPUT_INVALID", "`if_version` is a stack's version, so it needs `stack`.");
+    return inEnv(hub, params.env, body.dry_run, async (tx) => {
+      await requireVersion(tx, params.env, body.stack ?? "", body.if_version);
+      return setVars({ hub, tx, caller, envId: params.env }, body);
+    });
   }),
   route(stackApi.listVars, async ({ hub, caller, params }) => {
     await requireEnv(hub.db, params.env);

@@ -6,10 +6,17 @@ import { type TlsTables, tlsMigrations } from "../http/tls/tables.ts";
 import { type ImageTables, imageMigrations } from "../images/tables.ts";
 import { type InstallTables, installMigrations } from "../install/tables.ts";
 import { type MetricsTables, metricsMigrations } from "../metrics/tables.ts";
+import { type UsageTables, usageMigrations } from "../nodes/tables.ts";
 import { type NotifyTables, notifyMigrations } from "../notify/tables.ts";
 import { type PlacementTables, placementMigrations } from "../placement/tables.ts";
 import { specMigrations } from "../reconcile/migration.ts";
-import { commitMigrations, moveMigrations, type SpecTables, windowMigrations } from "../reconcile/tables.ts";
+import {
+  commitMigrations,
+  historyMigrations,
+  moveMigrations,
+  type SpecTables,
+  windowMigrations,
+} from "../reconcile/tables.ts";
 import type { RolloutTables } from "../rollouts/tables.ts";
 import { rolloutMigrations } from "../rollouts/tables.ts";
 import { type VaultTables, vaultMigrations } from "../secrets/tables.ts";
@@ -18,7 +25,7 @@ import { firstMigrations } from "../stacks/migrations.ts";
 import type { NodeTables } from "../stacks/tables.ts";
 import { runMigrations } from "../status/runs.ts";
 import { type StatusTables, statusMigrations } from "../status/tables.ts";
-import { loanMigrations, type TaskTables, taskMigrations } from "../tasks/tables.ts";
+import { loanMigrations, type TaskTables, taskKeyMigrations, taskMigrations } from "../tasks/tables.ts";
 import { type EventTables, eventMigrations } from "./event-log.ts";
 import type { Migrations } from "./migrate.ts";
 import { wakeupMigrations } from "./wakeups.ts";
@@ -26,6 +33,7 @@ import { wakeupMigrations } from "./wakeups.ts";
 /** Every module's tables. Both databases hold times as milliseconds, flags as 0 or 1, and structures as JSON text. */
 export interface Tables
   extends NodeTables,
+    UsageTables,
     SpecTables,
     ImageTables,
     InstallTables,
@@ -70,4 +78,7 @@ export const migrations: Migrations = {
   ...scheduleMigrations,
   ...moveMigrations,
   ...installMigrations,
+  ...usageMigrations,
+  ...historyMigrations,
+  ...taskKeyMigrations,
 };

@@ -17,6 +17,7 @@ import { keyringOf } from "../keys/keyring.ts";
 import { readPins } from "../reconcile/pins.ts";
 import type { Revision } from "../reconcile/revision.ts";
 import { openStack, revisionOf } from "../reconcile/stack.ts";
+import { requireVersion } from "../reconcile/version.ts";
 import { checkSecrets } from "../secrets/publish-check.ts";
 import { isRunning, openPublished, type StackCall } from "../stacks/change.ts";
 import { inEnv } from "../stacks/dry-run.ts";
@@ -27,13 +28,13 @@ type Promoter = Omit<StackCall, "tx">;
 
 export async function promote(
   call: Promoter,
-  { from, ...request }: PromoteRequest,
+  { from, if_from_version, if_version, dry_run, ...request }: PromoteRequest,
 ): Promise<ReplyOf<typeof syncApi.promote>> {
   const { hub, caller, envId, stack } = call;
   requireScope(caller, from, stack);
   if (from === envId) throw new Failure("INPUT_INVALID", "A promotion goes from one environment to another.");
   await requireEnv(hub.db, envId);
-  const { revision, pins } = await healthyIn({ ...call, envId: from });
+  const { revision, pins } = await healthyIn({ ...call, envId: from }, if_from_version);
   const { sha, commit } = revision;
   const bundle = await findBundle(hub.db, from, sha);
   if (!bundle) {
@@ -42,7 +43,7 @@ export async function promote(
     });
   }
   const archive = readArchive(hub.db, (await keyringOf(hub)).data, archiveOf(bundle));
-  await storeBundle(hub, { envId, stack, sha }, archive, caller.name, bundle.size_bytes);
+  if (!dry_run) await storeBundle(hub, { envId, stack, sha }, archive, caller.name, bundle.size_bytes);
   const origin = await hub.db
     .selectFrom("published")
     .select("limited")
@@ -53,7 +54,8 @@ export async function promote(
   // Without it, a database would keep the image that it has, which is not the one that was tried.
   const pull = Object.values(pins).some(({ kept }) => kept === "data") || undefined;
   const more = { pins, isLatest: true, isLimited: origin?.limited === 1 };
-  const change = await inEnv(hub, envId, false, async (tx) => {
+  const change = await inEnv(hub, envId, dry_run, async (tx) => {
+    await requireVersion(tx, envId, stack, if_version);
     const declared = request.lockstep ? undefined : (await openStack(tx, envId, stack, [])).spec.rules?.waves;
     const order = { ...request, sha, commit, pull, waves: request.waves ?? declared };
     return verdict(await publish({ ...call, tx }, order, manifest, more));
@@ -62,13 +64,14 @@ export async function promote(
 }
 
 /** The one revision that the stack's nodes have there, and that is healthy on each of them that answers. */
-async function healthyIn(call: Promoter): Promise<{ revision: Revision; pins: Pins }> {
+async function healthyIn(call: Promoter, seen: string | undefined): Promise<{ revision: Revision; pins: Pins }> {
   const { hub, envId, stack: name } = call;
   const refuse = (fact: string): Failure =>
     new Failure("CONFLICT", `${fact} Nothing was promoted.`, {
       remedy: `See \`tugd fleet --env ${envId} --stack ${name}\`.`,
     });
   const found = await inEnv(hub, envId, false, async (tx) => {
+    await requireVersion(tx, envId, name, seen);
     const stack = await openPublished({ ...call, tx });
     if (stack.spec.rollout) throw refuse(`A rollout of ${name} is still under way in ${envId}.`);
     const nodes = stack.nodes.filter(isRunning).filter(({ released }) => !released);

@@ -40,9 +40,11 @@ export interface Offer {
   readonly nodeId: string;
   readonly takeWithinMs: number;
   readonly timeoutMs: number;
-  readonly event?: NewEvent;
+  readonly event?: NewEvent | undefined;
   /** The paths of secrets that the node may read for as long as the task lasts. */
   readonly lent?: readonly string[] | undefined;
+  /** Refuses, by throwing, in the transaction that would offer the task. */
+  admit?(tx: Tx): Promise<void>;
   /** From now on, a check-in names the task. */
   onOffered?(): void;
 }
@@ -50,7 +52,7 @@ export interface Offer {
 /** Offers a task to its node, and gives `work` the channel to it, or nothing if it did not come in time. */
 export async function meetNode(
   hub: Hub,
-  { nodeId, takeWithinMs, timeoutMs, event, onOffered, lent }: Offer,
+  { nodeId, takeWithinMs, timeoutMs, event, admit, onOffered, lent }: Offer,
   signal: AbortSignal,
   work: (node: Channel | undefined) => Promise<void>,
 ): Promise<void> {
@@ -64,6 +66,7 @@ export async function meetNode(
   });
   try {
     await hub.write([], async (tx) => {
+      await admit?.(tx);
       const times = { take_by: tx.now + Math.ceil(takeWithinMs), ends_at: tx.now + Math.ceil(timeoutMs) };
       await tx.db
         .insertInto("tasks")

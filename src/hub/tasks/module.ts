@@ -22,10 +22,12 @@ import { type Hub, type Module, perHub } from "../hub.ts";
 import type { NodeRow } from "../stacks/tables.ts";
 import { topics } from "../store/bus.ts";
 import { findNode } from "../store/lookup.ts";
+import type { Tx } from "../store/transaction.ts";
 import { describeTask } from "./describe.ts";
 import { endOldLoans, loanFor } from "./loan.ts";
 import { meetCaller, meetNode } from "./meeting.ts";
-import { reachableNode, requireRights } from "./rights.ts";
+import { previewRoute } from "./preview.ts";
+import { reachableNode, requireFresh, requireRights } from "./rights.ts";
 
 const ANSWER_MS = 30_000;
 const DAEMON_TAKES_MS = 30_000;
@@ -109,7 +111,7 @@ async function runTask(session: Session, signal: AbortSignal, end: (failure: Fai
     return typeof frame === "string" ? frame : "";
   };
   const first = await answer();
-  const { task, timeout_s } = parseInput(taskRequestSchema, parseJson(first), "task", first.length);
+  const { task, timeout_s, ...conditions } = parseInput(taskRequestSchema, parseJson(first), "task", first.length);
   const stack = "stack" in task ? task.stack : undefined;
   if (task.kind !== session.kind || stack !== session.stack)
     throw new Failure("INPUT_INVALID", "The task is not the one that its route names.");
@@ -136,9 +138,12 @@ async function runTask(session: Session, signal: AbortSignal, end: (failure: Fai
     stack,
     detail: describeTask(task),
   } as const;
+  // What a viewer may read is no event, here as on any other route. A stack's page asks for it whenever it opens.
+  const isNews = taskApi[task.kind].access.role !== "viewer";
+  const admit = (tx: Tx): Promise<void> => requireFresh(tx, node, stack, conditions);
   await meetNode(
     hub,
-    { nodeId, takeWithinMs, timeoutMs, event, onOffered, lent: lent?.paths },
+    { nodeId, takeWithinMs, timeoutMs, event: isNews ? event : undefined, admit, onOffered, lent: lent?.paths },
     signal,
     async (other) => {
       if (signal.aborted) return;
@@ -215,7 +220,7 @@ const nodeRoute = route(takeTask, async ({ hub, caller, params }) =>
 );
 
 export const tasksModule: Module = {
-  routes: [...callerRoutes, nodeRoute],
+  routes: [...callerRoutes, previewRoute, nodeRoute],
   async start(hub) {
     // What a hub that died had lent must not stay lent.
     hub.every("Ending loans", { pauseMs: LOAN_LOOK_MS, topic: topics.tasks }, () => endOldLoans(hub));

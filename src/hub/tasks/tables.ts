@@ -14,6 +14,8 @@ export interface TaskTables {
     /** JSON: the paths of the secrets that its node may read meanwhile. */
     lent: string | null;
   };
+  /** The `once` of each task of the last day that had one. */
+  task_keys: { key: string; node_id: string; at: number };
 }
 
 /** Only on PostgreSQL. */
@@ -44,5 +46,18 @@ export const taskMigrations: Migrations = {
 export const loanMigrations: Migrations = {
   async "loans-1"(db) {
     await db.schema.alterTable("tasks").addColumn("lent", "text").execute();
+  },
+};
+
+export const taskKeyMigrations: Migrations = {
+  async "task-keys-1"(db) {
+    await db.schema
+      .createTable("task_keys")
+      .addColumn("key", "text", required)
+      .addColumn("node_id", "text", required)
+      .addColumn("at", "bigint", required)
+      .addPrimaryKeyConstraint("task_keys_key", ["key", "node_id"])
+      .execute();
+    await db.schema.createIndex("task_keys_by_time").on("task_keys").column("at").execute();
   },
 };

@@ -28,7 +28,7 @@ export type LockstepRequest = z.output<typeof lockstepRequestSchema>;
 export const ROLLOUT_OUTCOMES = ["completed", "halted", "aborted"] as const;
 export type RolloutOutcome = (typeof ROLLOUT_OUTCOMES)[number];
 
-const rolloutSummarySchema = z.object({
+export const rolloutSummarySchema = z.object({
   id: z.string(),
   env_id: z.string(),
   stack: z.string(),
@@ -42,6 +42,7 @@ const rolloutSummarySchema = z.object({
   actor: z.string(),
   created_at: z.string(),
   deadline_at: z.string().nullable(),
+  paused_at: z.string().optional(),
   ended_at: z.string().nullable(),
 });
 export type RolloutSummary = z.infer<typeof rolloutSummarySchema>;
@@ -81,6 +82,13 @@ export const rolloutStatusSchema = rolloutSummarySchema.extend({
   cursor: z.string(),
 });
 export type RolloutStatus = z.infer<typeof rolloutStatusSchema>;
+
+export const steerSchema = z.strictObject({
+  /** Gives the state that it would have, with its nodes as they are, or the refusal, and changes nothing. */
+  dry_run: z.boolean().optional(),
+  /** The pause that the caller saw. The request is refused if the rollout has been paused anew. */
+  if_paused_at: z.string().max(64).optional(),
+});
 
 export const auditSchema = z.object({
   id: z.string(),

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { idSchema, stackNameSchema } from "../checkin.ts";
 import { anchorSchema, receiptSchema } from "../rollouts/log.ts";
 import { confirmationSchema, lossSchema, nodeReceiptsSchema } from "../rollouts/member.ts";
-import { auditSchema, rolloutListSchema, rolloutStatusSchema } from "../rollouts/operator.ts";
+import { auditSchema, rolloutListSchema, rolloutStatusSchema, steerSchema } from "../rollouts/operator.ts";
 import type { Api } from "./contract.ts";
 
 // What an operator asks about rollouts.
@@ -40,6 +40,7 @@ export const rolloutApi = {
     path: "/v1/rollouts/:id/pause",
     summary: "Hold a rollout where it is",
     access: { role: "operator" },
+    body: steerSchema,
     reply: rolloutStatusSchema,
   },
   resume: {
@@ -47,6 +48,7 @@ export const rolloutApi = {
     path: "/v1/rollouts/:id/resume",
     summary: "Let a paused rollout go on",
     access: { role: "deployer" },
+    body: steerSchema,
     reply: rolloutStatusSchema,
   },
   abort: {
@@ -54,6 +56,7 @@ export const rolloutApi = {
     path: "/v1/rollouts/:id/abort",
     summary: "Stop a rollout and take its nodes back",
     access: { role: "operator" },
+    body: steerSchema,
     reply: rolloutStatusSchema,
   },
 } as const satisfies Api;

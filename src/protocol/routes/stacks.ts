@@ -2,6 +2,7 @@ import { pendingLossSchema } from "../checkin.ts";
 import { varListSchema, varsSetSchema } from "../fleet.ts";
 import {
   changeResultSchema,
+  conditionsSchema,
   downSchema,
   publishSchema,
   refreshSchema,
@@ -100,12 +101,14 @@ export const stackApi = {
     path: "/v1/envs/:env/stacks/:stack/freeze",
     summary: "Block publishes, refreshes and changes to the stack's secrets and vars",
     access: { role: "deployer" },
+    body: conditionsSchema,
   },
   unfreeze: {
     method: "POST",
     path: "/v1/envs/:env/stacks/:stack/unfreeze",
     summary: "End a freeze",
     access: { role: "deployer" },
+    body: conditionsSchema,
   },
   setVars: {
     method: "POST",

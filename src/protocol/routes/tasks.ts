@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { idSchema } from "../checkin.ts";
-import type { Task } from "../tasks.ts";
+import { type Task, taskPreviewQuerySchema, taskPreviewSchema } from "../tasks.ts";
 import type { Contract } from "./contract.ts";
 
 // Each of these becomes a WebSocket. ../tasks.ts has its messages.
@@ -111,6 +111,16 @@ export const taskApi = {
     access: { role: "deployer" },
   },
 } as const satisfies Record<Task["kind"], Contract>;
+
+/** The caller needs the rights of the task, too. */
+export const previewTask = {
+  method: "GET",
+  path: "/v1/envs/:env/stacks/:stack/task-preview",
+  summary: "The nodes that a task would reach and what it would do there, or its refusal; asks no node",
+  access: { role: "operator" },
+  query: taskPreviewQuerySchema,
+  reply: taskPreviewSchema,
+} as const satisfies Contract;
 
 export const takeTask = {
   method: "GET",
