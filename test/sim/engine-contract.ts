@@ -102,7 +102,11 @@ const CASES: Record<string, Case> = {
       health: null,
       exitCode: null,
       restartCount: 0,
-      labels: { "com.docker.compose.project.working_dir": dir },
+      labels: {
+        "com.docker.compose.project.working_dir": dir,
+        "com.docker.compose.project.config_files": expect.stringMatching(/^\/.+\/compose\.json$/),
+        "com.docker.compose.config-hash": expect.stringMatching(/^[0-9a-f]{64}$/),
+      },
     });
     while ((await engine.logs(app.id, 1)) !== "two\n") await subject.sleep(100);
     expect(await engine.logs(app.id, 9)).toBe("one\ntwo\n");

@@ -11,6 +11,7 @@ import type { Blueprint, Box } from "./dockerd.ts";
 import { registryIn } from "./registry.ts";
 
 const HASH_LABEL = "com.docker.compose.config-hash";
+const FILES_LABEL = "com.docker.compose.project.config_files";
 const STEP_MS = 200;
 
 /** Each call is a process of its own, which holds the stack lock and goes on when its parent is killed. */
@@ -183,6 +184,7 @@ class Invocation {
         [PROJECT_LABEL]: project,
         [SERVICE_LABEL]: service,
         [WORKING_DIR_LABEL]: this.#option("--project-directory"),
+        [FILES_LABEL]: this.#option("--file"),
         [HASH_LABEL]: hashJson(definition),
       },
       mounts: volumes.map(({ type, source, target, read_only }) => ({

@@ -1,6 +1,8 @@
 import type { Container, ContainerDetails } from "../../../platform/engine/engine.ts";
+import type { Stack } from "../stack.ts";
 import type { Journal } from "../state/journal.ts";
 import type { Release, ServiceRecord } from "../state/release-record.ts";
+import { isOther } from "./own-containers.ts";
 import type { Observed, Stop } from "./runs.ts";
 
 /** Docker restarts after 100, 200 and 400 ms, so a loop shows within a second, while one false start is forgiven. */
@@ -15,6 +17,8 @@ export interface Expectation {
   readonly finished: readonly string[];
   /** Restart counts from before this piece of work, by container id. */
   readonly restartsBefore: ReadonlyMap<string, number>;
+  /** Absent where Compose has just seen to it that all containers are the release's. */
+  readonly isOther?: ((container: Container) => boolean) | undefined;
 }
 
 export interface Finding {
@@ -30,6 +34,8 @@ export interface Finding {
     | "crashing"
     /** It fails a check from outside, in a way that a restart cannot change. */
     | "failing"
+    /** It was not made from this release. */
+    | "other"
     | "frozen"
     | "hook-due"
     | "cut-off";
@@ -68,8 +74,8 @@ export function expectedServices(release: Release, finished: readonly string[]):
 
 /** For a release that has been running: a container with restarts behind it is in a loop as soon as it is seen to end quickly again. */
 export function runningExpectation(
+  stack: Stack,
   release: Release,
-  finished: readonly string[],
   containers: readonly ContainerDetails[],
 ): Expectation {
   const forgiven = ({ state, restartCount, startedAtMs, finishedAtMs }: ContainerDetails): number =>
@@ -78,8 +84,9 @@ export function runningExpectation(
       : Math.max(0, restartCount - CRASH_LOOP_RESTARTS + 1);
   return {
     release,
-    finished,
+    finished: stack.journal.finished[release.sha] ?? [],
     restartsBefore: new Map(containers.map((container) => [container.id, forgiven(container)])),
+    isOther: (container) => isOther(stack, release, container),
   };
 }
 
@@ -122,13 +129,14 @@ export function lostHost(
 }
 
 function findingOf(
-  { release, restartsBefore }: Expectation,
+  { release, restartsBefore, isOther }: Expectation,
   { role }: ServiceRecord,
   container: Observed,
   upMs: number,
 ): Pick<Finding, "state" | "reason" | "settlesInMs"> {
   const { state, health } = container;
   const restarts = container.restartCount - (restartsBefore.get(container.id) ?? 0);
+  if (isOther?.(container)) return { state: "other", reason: "was not made from this release" };
   if (state === "exited" && container.exitCode === 0 && role !== "server")
     return { state: "complete", reason: "is complete" };
   if (state === "paused") return { state: "frozen", reason: "is paused" };
@@ -165,7 +173,8 @@ function complaintOf({ complaint }: ContainerDetails): string {
 }
 
 /** True when the engine's list alone proves the stack healthy. False means only that it needs a closer look. */
-export function plainlyHealthy(release: Release, journal: Journal, containers: readonly Container[]): boolean {
+export function plainlyHealthy(stack: Stack, release: Release, containers: readonly Container[]): boolean {
+  const { journal } = stack;
   const ended = endedServices(journal, release.sha);
   if (containers.some(({ service, state, oneOff }) => ended.includes(service) && state === "running" && !oneOff))
     return false;
@@ -176,7 +185,9 @@ export function plainlyHealthy(release: Release, journal: Journal, containers: r
   return expected.every(([service, { replicas, role, joins }]) => {
     const members = membersOf(containers, service);
     const isPlain = role !== "one-shot" && joins.length === 0 && !Object.hasOwn(journal.hooks_due, service);
-    return isPlain && members.length >= replicas && members.every(settled);
+    return (
+      isPlain && members.length >= replicas && members.every((one) => settled(one) && !isOther(stack, release, one))
+    );
   });
 }
 

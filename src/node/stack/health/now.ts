@@ -111,7 +111,7 @@ async function observeContainers(
   const { journal, node } = stack;
   const finished = [...new Set([...release.manifest.jobs, ...finishedOf(stack, release)])];
   const ended = endedServices(journal, release.sha);
-  if (plainlyHealthy(release, journal, listed) && journal.watch.failed_checks.length === 0) {
+  if (plainlyHealthy(stack, release, listed) && journal.watch.failed_checks.length === 0) {
     const healthy = {
       health: "healthy",
       detail: endedNote(ended),
@@ -125,7 +125,7 @@ async function observeContainers(
 
   // A health check's complaint may quote a secret.
   const [containers] = await Promise.all([inspectStack(stack), learnSecrets(stack)]);
-  const expected = runningExpectation(release, finishedOf(stack, release), containers);
+  const expected = runningExpectation(stack, release, containers);
   const fromEngine = await explainEndings(stack, release, findingsOf(expected, containers, node.clock.now()));
   const findings = withFailedChecks(release, journal.watch, fromEngine, node.clock.now());
   const stillEnded = ended.filter((name) => !containers.some((one) => one.service === name && one.state === "running"));

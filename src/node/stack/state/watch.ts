@@ -61,6 +61,8 @@ export const watchSchema = z.object({
   exits: z.array(exitSchema),
   failed_checks: z.array(failedCheckSchema),
   deploy: deploySchema.optional(),
+  /** What the release's containers were made from, when its deploy ended: Compose's hash of the service, and the image. */
+  own: z.object({ release: releaseIdSchema, definitions: z.array(z.string()) }).optional(),
 });
 export type Watch = z.infer<typeof watchSchema>;
 

@@ -119,6 +119,7 @@ async function rollBack(stack: LockedStack, failure: Failure, release: Release, 
   return recordFailure(stack, intent, {
     failure: stored,
     runs: intent,
+    wasStarted: stored.step === "health",
     outlook: `${shortSha(release.sha)} was left for inspection: ${why}.`,
   });
 }
@@ -176,6 +177,7 @@ async function restore(stack: LockedStack, going: Going): Promise<StepResult> {
   const result = await recordFailure(stack, intent, {
     failure,
     runs,
+    wasStarted: true,
     outlook: `${shortSha(sha)} was restored${withData}.`,
   });
   return { ...result, work: "rollback" };

@@ -1,6 +1,7 @@
 import { isFailure } from "../../../core/failure.ts";
 import { shortSha } from "../../../core/text.ts";
 import type { Admitted } from "../gates.ts";
+import { allOwn } from "../health/own-containers.ts";
 import type { StepResult } from "../result.ts";
 import type { Target } from "../spec.ts";
 import type { LockedStack } from "../stack.ts";
@@ -68,10 +69,12 @@ async function undo(stack: LockedStack, admitted: Admitted, signal: AbortSignal)
   log.warn(
     `It cannot go on now, so ${previous ? `${shortSha(previous.sha)} is restored` : "its containers are removed"}.`,
   );
+  let { own } = journal.watch;
   if (previous) {
     await promote(stack, previous.release);
     try {
       await startRelease(stack, { release: await readRelease(node.disk, paths, previous.release), admitted, signal });
+      own = allOwn({ id: previous.release }, await node.engine.containers(stack.name));
     } catch (error) {
       // A repair reports a release that is damaged or not healthy; the intent must end either way.
       if (!isFailure(error) || (error.policy.retry !== "republish" && error.code !== "STATE_DAMAGED")) throw error;
@@ -80,6 +83,6 @@ async function undo(stack: LockedStack, admitted: Admitted, signal: AbortSignal)
     await removeContainers(stack, { volumes: false, signal });
     await node.disk.remove(paths.current);
   }
-  await stack.record({ intent: null, current: previous });
+  await stack.record({ intent: null, current: previous, watch: { ...stack.journal.watch, own } });
   return undefined;
 }

@@ -3,6 +3,7 @@ import type { ContainerDetails } from "../../../platform/engine/engine.ts";
 import { containerLogs } from "../health/container-logs.ts";
 import type { CrashLoops } from "../health/crash-loops.ts";
 import { seenRun, watchedContainers } from "../health/exits.ts";
+import { allOwn, provenOwn } from "../health/own-containers.ts";
 import { inspectStack } from "../health/watch.ts";
 import { requireImages } from "../prepare/images/restore.ts";
 import { ContainerFailure, type StepResult, storeFailure } from "../result.ts";
@@ -13,8 +14,11 @@ import type { Watch, WatchedDeploy } from "../state/watch.ts";
 import { activate } from "./activate.ts";
 import { withDependencies } from "./dependencies.ts";
 
-/** The watch with which a deploy ends, well or badly. `runs` is the release that it leaves running. */
-export async function watchAfterDeploy(stack: Stack, runs: Assigned): Promise<Watch> {
+/**
+ * The watch with which a deploy ends, well or badly. `runs` is the release that it leaves running, and `wasStarted` says
+ * that its `compose up` got to its end.
+ */
+export async function watchAfterDeploy(stack: Stack, runs: Assigned, wasStarted: boolean): Promise<Watch> {
   const { node, paths, journal } = stack;
   const { watch, intent } = journal;
   if (intent?.kind !== "deploy") return watch;
@@ -28,6 +32,7 @@ export async function watchAfterDeploy(stack: Stack, runs: Assigned): Promise<Wa
   if (!release) return { ...watch, deploy: undefined };
 
   const members = watchedContainers(journal, release, containers);
+  const all = containers.filter(({ service, oneOff }) => !oneOff && Object.hasOwn(release.services, service));
   const isNew = (one: ContainerDetails): boolean =>
     !one.oneOff && one.startedAtMs >= intent.started_at && !(members.includes(one) && one.id in watch.runs);
   const changed = [...new Set([...containers.filter(isNew).map(({ service }) => service), intent.job ?? []].flat())];
@@ -40,6 +45,7 @@ export async function watchAfterDeploy(stack: Stack, runs: Assigned): Promise<Wa
     runs: Object.fromEntries(members.map((container) => [container.id, seenRun(container)])),
     exits: watch.exits.filter(({ service }) => isUntouched(service)),
     failed_checks: watch.failed_checks,
+    own: wasStarted ? allOwn(release, all) : await provenOwn(stack, release, all),
     deploy: isRepeat
       ? { ...isRepeat, rotation, ...(intent.gated && { back: "lockstep" }) }
       : { at: node.clock.now(), changed, new_image: before && newImageWithData(before, release), back, rotation },

@@ -62,7 +62,7 @@ export async function recordSuccess(stack: LockedStack, deployed: Assigned): Pro
     attempt: rotation && outlastsRotation(journal) ? journal.attempt : null,
     held: null,
     repairs: {},
-    watch: await watchAfterDeploy(stack, deployed),
+    watch: await watchAfterDeploy(stack, deployed, true),
     losses: NO_LOSSES,
     rotation: { ...journal.rotation, checked_at: node.clock.now(), pending, failed: null },
   });
@@ -75,6 +75,8 @@ export interface Defeat {
   readonly failure: StoredFailure;
   /** What `current` points to now. */
   readonly runs: Assigned;
+  /** Compose has made all containers those of `runs`. */
+  readonly wasStarted?: boolean;
   /** What was done about it. It is stored, so it must stay true whatever happens later. */
   readonly outlook: string;
 }
@@ -82,7 +84,7 @@ export interface Defeat {
 export async function recordFailure(
   stack: LockedStack,
   intent: DeployIntent,
-  { failure, runs, outlook }: Defeat,
+  { failure, runs, wasStarted = false, outlook }: Defeat,
 ): Promise<StepResult> {
   const { journal } = stack;
   const told = { ...failure, fact: `${failure.fact} ${outlook}` };
@@ -90,7 +92,7 @@ export async function recordFailure(
   // A failed release must not make tugd forget where the last good one kept its data.
   const mounts =
     journal.healthy.length === 0 || runs.release !== intent.release ? await observeMounts(stack, runs.release) : {};
-  const watch = await watchAfterDeploy(stack, runs);
+  const watch = await watchAfterDeploy(stack, runs, wasStarted);
   await stack.record({
     ...mounts,
     current: assigned(runs),

@@ -1,11 +1,10 @@
-import { basename, dirname } from "node:path";
 import { tail } from "../../../core/text.ts";
 import type { ContainerDetails, ExecRequest } from "../../../platform/engine/engine.ts";
+import { makerOf } from "../health/own-containers.ts";
 import type { ComposeService } from "../prepare/render/compose-model.ts";
 import { readModel } from "../prepare/stage/model-file.ts";
 import type { LockedStack, Stack } from "../stack.ts";
 
-const FILES_LABEL = "com.docker.compose.project.config_files";
 /** Compose would wait for ever, and a container that is to be repaired may well hang its hook. */
 const HOOK_TIMEOUT_MS = 120_000;
 const SHOWN_BYTES = 1000;
@@ -35,10 +34,8 @@ export async function stopAndRemove(stack: LockedStack, id: string): Promise<voi
 
 /** From the release that made the container. If that is gone, the current one has left the service unchanged. */
 async function preStopHooks(stack: Stack, container: ContainerDetails): Promise<readonly ComposeService[]> {
-  const { labels, service, oneOff } = container;
-  const folder = dirname(labels[FILES_LABEL] ?? "");
-  const maker = dirname(folder) === stack.paths.releases ? basename(folder) : undefined;
-  for (const id of oneOff ? [] : [maker, stack.journal.current?.release]) {
+  const { service, oneOff } = container;
+  for (const id of oneOff ? [] : [makerOf(stack, container), stack.journal.current?.release]) {
     const model = id && (await readModel(stack, id).catch(() => undefined));
     if (model) return model.services[service]?.pre_stop ?? [];
   }

@@ -1,4 +1,5 @@
 import { formatAge } from "../../../core/duration.ts";
+import { hasData } from "../health/endings.ts";
 import { type Finding, isLeftStopped } from "../health/findings.ts";
 import { type Journal, remainingMs, type Wait } from "../state/journal.ts";
 import type { Release } from "../state/release-record.ts";
@@ -87,11 +88,14 @@ function standsInForEngine({ services }: Release, { service, state, container }:
   return state === "stopped" && services[service]?.restarts === true && container?.restartPolicy === "no";
 }
 
-function exemptionOf({ manifest, services }: Release, { service, state }: Finding): string | undefined {
+function exemptionOf({ manifest, services }: Release, { service, state, container }: Finding): string | undefined {
   if (manifest.no_heal.includes(service)) return "it is listed under no_heal";
   if (state === "frozen") return "someone paused it";
   if (state === "failing") return "a restart would not help";
   if (state === "crashing") return "the engine is restarting it";
+  // Its data may be somewhere else by now, or in a newer format.
+  if (state === "other" && (services[service]?.writes_data || (container && hasData(container))))
+    return "it has writable data, so only a publish or an apply replaces it";
   // A database that fails its check may be in the middle of a recovery.
   if ((state === "unhealthy" || state === "hook-due") && services[service]?.writes_data)
     return "it runs and has writable data";

@@ -26,6 +26,7 @@ import { checkFromOutside } from "../health/outside-checks.ts";
 import { isUnlabelled, stackContainers } from "../health/unlabelled.ts";
 import { awaitHealth, inspectStack } from "../health/watch.ts";
 import { observe } from "../observe.ts";
+import { requireImages } from "../prepare/images/restore.ts";
 import { ContainerFailure, failedResult, healthyResult, reviveFailure, type StepResult } from "../result.ts";
 import type { LockedStack, Stack } from "../stack.ts";
 import { appliedRelease } from "../state/journal.ts";
@@ -34,6 +35,7 @@ import { unhealthy } from "./compose-up.ts";
 import { freeNames } from "./in-the-way.ts";
 import { noteAddresses, upInPlace } from "./in-use.ts";
 import { recordSuccess } from "./record.ts";
+import { stopAndRemove } from "./remove-containers.ts";
 import { planRepairs, recentRepairs, waitsForStopped } from "./repair-policy.ts";
 import { finishedOf, readyToStart, recordFinished } from "./start.ts";
 import { noticeRestarted, recordEndings, stopForNow, stoppedFailure } from "./stopped.ts";
@@ -92,7 +94,7 @@ async function lookAfter(
   const containers = await inspectStack(stack);
   await noticeRestarted(stack, release, containers);
   await recordRuns(stack, release, containers);
-  const expected = runningExpectation(release, finishedOf(stack, release), containers);
+  const expected = runningExpectation(stack, release, containers);
   const now = findingsOf(expected, containers, stack.node.clock.now());
   if (!appliedRelease(stack.journal))
     return inspectFailed(stack, release, await checkFromOutside(stack, release, now, { signal }));
@@ -191,6 +193,7 @@ async function repair(
     // Counted first, so that a repair which kills the agent is counted too.
     await countRepairs(stack, services, true);
     try {
+      if (repairs.some(({ state }) => state === "other")) await requireImages(stack, release, signal, services);
       await clearAway(stack, repairs);
       await freeNames(stack, release, services);
       await releaseJoiners(stack, release, services);
@@ -223,7 +226,8 @@ async function clearAway(stack: LockedStack, broken: readonly Finding[]): Promis
     if (!container) continue;
     // Compose then starts it again, after what it depends on.
     if (state === "unhealthy") await stopForNow(stack, container);
-    if (container.state === "dead") await node.engine.removeContainer(container.id);
+    if (state === "other") await stopAndRemove(stack, container.id);
+    else if (container.state === "dead") await node.engine.removeContainer(container.id);
     else if (isUnlabelled(journal, container.id)) await node.engine.control(container.id, "restart");
   }
 }
