@@ -1,15 +1,18 @@
 import type { FunctionComponent, VNode } from "preact";
+import { useLayoutEffect } from "preact/hooks";
 import { get } from "./data/api.ts";
 import { hubNow } from "./data/clock.ts";
-import { staleAnswers, useLive } from "./data/live.ts";
+import { staleAnswers, unanswered, useLive } from "./data/live.ts";
 import { Me } from "./data/me.ts";
 import { EventsPage } from "./events/events-page.tsx";
 import { FleetPage } from "./fleet/fleet-page.tsx";
 import { NodePage } from "./node/node-page.tsx";
 import { Badge } from "./parts/badge.tsx";
+import { Limits } from "./parts/limits.tsx";
 import { Brand } from "./parts/page.tsx";
 import { href, type PageProps, place } from "./place.ts";
 import { PlanPage } from "./plan/plan-page.tsx";
+import { arrive } from "./position.ts";
 import { RolloutsPage } from "./rollouts/rollouts-page.tsx";
 import { Account } from "./session/account.tsx";
 import { LoginPage } from "./session/login-page.tsx";
@@ -35,6 +38,11 @@ function Frame(): VNode {
   // Also the pulse of a page that asks seldom or never.
   const me = useLive((signal) => get("/v1/whoami", { signal }), []);
   const stale = staleAnswers.use();
+  unanswered.use();
+  // The page's own effects have run by now, and counted what it asks.
+  useLayoutEffect(() => {
+    if (unanswered.get() === 0) arrive();
+  });
   const [name = "", ...params] = segments;
   const Page = PAGES.get(name) ?? FleetPage;
   const tab = Object.values(TABS).includes(name) ? name : "";
@@ -63,7 +71,13 @@ function Frame(): VNode {
           <Account />
         </div>
       </header>
+      {stale.length > 0 && (
+        <p role="alert" class="strip bad">
+          {stale[0]?.problem} What you see is old, and may no longer be true.
+        </p>
+      )}
       <main class={stale.length > 0 ? "stale" : undefined}>
+        <Limits />
         <Page key={segments.join("/")} params={params} query={query} />
       </main>
     </Me.Provider>

@@ -1,5 +1,6 @@
 // The page's address is all in the hash, so it can be shared, and a proxy may put the hub under any path.
 import { store } from "./data/store.ts";
+import { leave } from "./position.ts";
 
 export type Query = Readonly<Record<string, string | undefined>>;
 
@@ -26,7 +27,13 @@ function read(): Place {
 }
 
 export const place = store(read());
-addEventListener("hashchange", () => place.set(read()));
+addEventListener("hashchange", () => {
+  const [from, to] = [place.get(), read()];
+  const isSamePage = from.segments.join("/") === to.segments.join("/");
+  const filtersOf = ({ page: _, before: __, ...filters }: Query): string => href([], filters);
+  leave(isSamePage ? (filtersOf(from.query) === filtersOf(to.query) ? "paged" : "filtered") : undefined);
+  place.set(to);
+});
 
 /** Changes this page's query, and returns to its first page. It adds no step for Back. */
 export function setQuery(change: Query): void {

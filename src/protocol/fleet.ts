@@ -3,7 +3,7 @@ import { checkinSchema, containerSchema, idSchema, reportSchema, stackNameSchema
 import { commitSchema } from "./commit.ts";
 import { EVENT_LEVELS } from "./events.ts";
 import { CHANGE_KINDS, ROLES } from "./operator.ts";
-import { ROLLOUT_OUTCOMES } from "./rollouts/operator.ts";
+import { ROLLOUT_OUTCOMES, rolloutSummarySchema } from "./rollouts/operator.ts";
 import { runStatusSchema } from "./runs.ts";
 import { attemptSchema, HEALTHS, STATES } from "./status.ts";
 
@@ -70,6 +70,8 @@ export const nodeStackSchema = z.object({
   stack: z.string(),
   state: stackStateSchema,
   online: z.boolean(),
+  /** Its node is, so it runs on unmanaged. */
+  revoked: z.boolean().default(false),
   seen_at: z.number().nullable(),
   /** These three are null for a stack that the hub did not assign. */
   action: z.enum(["apply", "down"]).nullable(),
@@ -104,7 +106,7 @@ export const fleetSchema = z.object({
 });
 export type Fleet = z.output<typeof fleetSchema>;
 
-const stackSummarySchema = z.object({
+export const stackSummarySchema = z.object({
   env_id: z.string(),
   stack: z.string(),
   /** False for one that was only ever started on its nodes. */
@@ -114,17 +116,38 @@ const stackSummarySchema = z.object({
   rollout_id: z.string().nullable(),
   /** How many nodes have it in each state, the most troubling first. Also `offline` and `unmanaged`. */
   states: z.record(z.string(), z.number()),
+  /** The most troubling of them; null with no nodes. */
+  state: stackStateSchema.nullable(),
+  /** On some node, or because its rollout has halted. */
+  trouble: z.boolean(),
+  /** The one that is under way, or that halted and has had no change after it. */
+  rollout: rolloutSummarySchema.pick({ id: true, state: true, detail: true }).nullable(),
+  /** What most nodes run comes first, and `commit` is its. */
   running_shas: z.array(z.string()),
+  commit: commitSchema.optional(),
+  /** What its first few nodes wait for or fail at. `nodes` counts those that say the same as `node_id`. */
+  notes: z.array(z.object({ node_id: z.string(), nodes: z.number(), text: z.string() })),
+  /** Of the node whose last good backup is the oldest; null if the stack has no backups. */
+  backup: z.object({ good_at: z.number().nullable() }).nullable(),
 });
 export type StackSummary = z.output<typeof stackSummarySchema>;
 export const stackListSchema = z.object({ stacks: z.array(stackSummarySchema) });
+
+export const nodeDetailQuerySchema = z.strictObject({
+  /** Only this stack's reports. */
+  stack: stackNameSchema.optional(),
+  /** Only the report with this id. */
+  report: z.coerce.number().int().nonnegative().optional(),
+  /** Leaves `log_tail` empty, except where it explains a failure. */
+  logs: z.literal("failures").optional(),
+});
 
 export const nodeDetailSchema = z.object({
   now: z.number(),
   node: nodeSchema,
   stacks: z.array(nodeStackSchema.extend({ containers: z.array(containerSchema).nullable() })),
   /** The newest first. */
-  reports: z.array(reportSchema.extend({ at: z.number() })),
+  reports: z.array(reportSchema.extend({ id: z.number().optional(), at: z.number() })),
 });
 export type NodeDetail = z.output<typeof nodeDetailSchema>;
 
@@ -202,6 +225,8 @@ export const eventsQuerySchema = scopeQuerySchema.extend({
   all: z.literal("true").optional(),
   /** The events that were logged after this id. Without it, the latest. */
   after: z.coerce.number().int().nonnegative().optional(),
+  /** The latest of those that were logged before this id. */
+  before: z.coerce.number().int().nonnegative().max(Number.MAX_SAFE_INTEGER).optional(),
   limit: z.coerce.number().int().min(1).max(1000).default(50),
   wait_s: waitSeconds,
 });

@@ -1,6 +1,9 @@
 // What a stack does by the clock: its schedules, its backup, and the proof of that. Times are by the node's clock.
 import { z } from "zod";
 import type { EventKind } from "./events.ts";
+import { runTitle } from "./run-text.ts";
+
+export { isOverdue, runTitle } from "./run-text.ts";
 
 export const RUN_KINDS = ["schedule", "backup", "proof"] as const;
 export type RunKind = (typeof RUN_KINDS)[number];
@@ -43,10 +46,6 @@ export const runsSchema = z.array(runStatusSchema).max(60);
 
 const DAY_MS = 86_400_000;
 
-export function runTitle({ kind, name }: Pick<RunStatus, "kind" | "name">): string {
-  return { schedule: `The schedule ${name}`, backup: "The backup", proof: "The proof of the backup" }[kind];
-}
-
 /** The schedule that an event is about, which tells its trouble from another's. */
 export function scheduleIn({ kind, detail }: { kind: string; detail: string }): string | undefined {
   return kind.startsWith("schedule.") ? /^The schedule (\S+) /.exec(detail)?.[1] : undefined;
@@ -77,11 +76,6 @@ export function* runEvents(
     const isNew = last?.ok && !last.elsewhere && last.started_at !== old?.last?.started_at;
     if (isNew && (run.kind !== "schedule" || wasFailing || hasFailed)) yield endingOf(run, last);
   }
-}
-
-/** One that has failed is told as that. */
-export function isOverdue({ overdue_at, last }: RunStatus, now: number): boolean {
-  return overdue_at !== undefined && now > overdue_at && last?.ok !== false;
 }
 
 export function overdueDetail(run: RunStatus): string {

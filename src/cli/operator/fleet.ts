@@ -1,12 +1,13 @@
 import type { Command } from "commander";
 import type { OperatorClient } from "../../platform/hub/operator.ts";
 import { commitLine } from "../../protocol/commit-text.ts";
-import type { Fleet, NodeStackView, NodeView } from "../../protocol/fleet.ts";
+import type { Fleet, NodeStackView } from "../../protocol/fleet.ts";
 import { fleetApi } from "../../protocol/routes/fleet.ts";
-import { isOverdue, type RunKind, runTitle } from "../../protocol/runs.ts";
+import type { RunKind } from "../../protocol/runs.ts";
+import { notesOf, silenceOf } from "../../protocol/standing.ts";
 import { print, table } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
-import { age, attemptWord, brief, driftLine, reason, shaCell } from "./format.ts";
+import { age, attemptWord, brief, driftLine, shaCell } from "./format.ts";
 
 const HEADER = [
   "ENV",
@@ -30,11 +31,7 @@ export function define(command: Command): void {
     .action(async (flags: OperatorFlags & { readonly env?: string; readonly stack?: string }) => {
       const query = { env: flags.env, stack: flags.stack };
       const fleet = await withHub(flags, (hub) => hub.call(fleetApi.fleet, { query }));
-      const revoked = new Set(fleet.nodes.filter(({ state }) => state === "revoked").map(({ node_id }) => node_id));
-      const rows = [
-        ...fleet.stacks.map((view) => stackRow(fleet.now, view, revoked.has(view.node_id))),
-        ...(flags.stack ? [] : idleRows(fleet)),
-      ];
+      const rows = [...fleet.stacks.map((view) => stackRow(fleet.now, view)), ...(flags.stack ? [] : idleRows(fleet))];
       const none = flags.stack ? `No node has ${flags.stack}.` : "No nodes yet. Add one with `tugd node add`.";
       const parts = [
         ...fleet.warnings,
@@ -52,8 +49,8 @@ export async function stacksRunningOn(hub: OperatorClient, nodeId: string): Prom
   return running.map(({ stack }) => stack).sort();
 }
 
-export function stackTable(now: number, node: NodeView, views: readonly NodeStackView[]): string {
-  return fleetTable(views.map((view) => stackRow(now, view, node.state === "revoked")));
+export function stackTable(now: number, views: readonly NodeStackView[]): string {
+  return fleetTable(views.map((view) => stackRow(now, view)));
 }
 
 /** The columns about backups are left out where no stack has any. */
@@ -70,31 +67,16 @@ function runCell(now: number, { runs }: NodeStackView, kind: RunKind): string {
   return run ? (run.good_at === undefined ? "never" : age(now, run.good_at)) : "-";
 }
 
-function runNotes(now: number, { runs = [] }: NodeStackView): string[] {
-  return runs.flatMap((run) => {
-    if (run.last?.ok === false) return `${runTitle(run)} failed. ${brief(run.last.detail)}`;
-    return isOverdue(run, now) ? `${runTitle(run)} is overdue.` : [];
-  });
-}
-
-function stackRow(now: number, view: NodeStackView, revoked: boolean): string[] {
+function stackRow(now: number, view: NodeStackView): string[] {
+  const silence = silenceOf(view);
   const notes = [
-    view.seen_at === null && "Has not checked in yet.",
-    !view.online && view.seen_at !== null && view.state !== "unknown" && `Last known as ${view.state}.`,
+    silence && view.state !== "unknown" && `Last known as ${view.state}.`,
     view.frozen && "Frozen.",
-    view.action === "down" && view.state !== "down" && "Should be down.",
-    view.desired_sha &&
-      view.desired_sha !== view.running_sha &&
-      view.state !== "released" &&
-      `Should run ${shaCell(view.desired_sha)}.`,
-    view.secrets_pending.length > 0 && `Secrets pending \`tugd refresh\`: ${view.secrets_pending.join(", ")}.`,
-    brief(reason(view)),
-    view.running?.health === "unhealthy" && !view.detail.includes(view.running.detail) && brief(reason(view.running)),
-    ...(revoked ? [] : runNotes(now, view)),
+    ...notesOf(now, view).map((note) => brief(note)),
     view.commit && `Commit ${commitLine(view.commit)}.`,
   ];
   // What a silent node last said may no longer be true.
-  const [state, since] = view.online ? [view.state, view.since] : [revoked ? "unmanaged" : "offline", view.seen_at];
+  const [state, since] = silence ? [silence, view.seen_at] : [view.state, view.since];
   return [
     view.env_id,
     view.stack,

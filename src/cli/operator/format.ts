@@ -2,6 +2,8 @@ import { formatAge } from "../../core/duration.ts";
 import { shortSha } from "../../core/text.ts";
 import type { Drift, NodeStackView } from "../../protocol/fleet.ts";
 
+export { reason } from "../../protocol/standing.ts";
+
 const BRIEF_CHARS = 120;
 
 export function age(now: number, at: number | null): string {
@@ -18,17 +20,6 @@ export function pairsCell(pairs: Readonly<Record<string, string>>): string {
       .map(([key, value]) => `${key}=${value}`)
       .join(",") || "-"
   );
-}
-
-/** A reason, led by its code. */
-export function reason({
-  code,
-  detail,
-}: {
-  readonly code?: string | null | undefined;
-  readonly detail: string;
-}): string {
-  return code && !detail.startsWith(code) ? `${code}: ${detail}` : detail;
 }
 
 /** Short enough for a table's last column. */

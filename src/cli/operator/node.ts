@@ -2,6 +2,7 @@ import type { Command } from "commander";
 import { type NodeDetail, type NodeStackView, nodeSchema } from "../../protocol/fleet.ts";
 import type { AddNodeRequest } from "../../protocol/operator.ts";
 import { fleetApi } from "../../protocol/routes/fleet.ts";
+import { containersOf, failedReport, failuresOf, type NodeReport } from "../../protocol/standing.ts";
 import { commandLog, confirmForGood, parsePairs, print, repeatable, table } from "../command.ts";
 import { define as defineFence } from "../placement/fence.ts";
 import { usage } from "../usage.ts";
@@ -83,7 +84,8 @@ async function label(
   print(flags, { node_id, labels }, `${node_id}: ${pairsCell(labels)}`);
 }
 
-export function describeNode({ now, node, stacks, reports }: NodeDetail): string {
+export function describeNode(detail: NodeDetail): string {
+  const { now, node, stacks, reports } = detail;
   const { usage: figures, ...host } = node.host;
   const facts = {
     env: node.env_id,
@@ -95,20 +97,20 @@ export function describeNode({ now, node, stacks, reports }: NodeDetail): string
     ...(typeof figures === "object" && figures),
   };
   const factRows = Object.entries(facts).flatMap(([name, value]) => (value === null ? [] : [[name, String(value)]]));
-  const containers = stacks.flatMap(({ stack, containers }) =>
-    (containers ?? []).map(({ name, state, health, image }) => [
-      ...[stack, name],
-      ...(node.state === "online" ? [state, health ?? "-"] : ["unknown", "-"]),
-      image ?? "-",
-    ]),
-  );
+  const containers = containersOf(detail).map(({ stack, name, state, health, image }) => [
+    stack,
+    name,
+    state,
+    health ?? "-",
+    image ?? "-",
+  ]);
   const logs = stacks
     .map((view) => failedReport(view, reports))
     .map((report) => report?.log_tail && `The log of ${report.stack}:\n${report.log_tail.trimEnd()}`);
   return [
     ...stacks.map((view) => troubleOf(now, view, reports)),
     table(["node", node.node_id], factRows),
-    ...(stacks.length > 0 ? [stackTable(now, node, stacks)] : []),
+    ...(stacks.length > 0 ? [stackTable(now, stacks)] : []),
     ...(containers.length > 0 ? [table(["STACK", "CONTAINER", "STATE", "HEALTH", "IMAGE"], containers)] : []),
     ...logs,
   ]
@@ -116,26 +118,11 @@ export function describeNode({ now, node, stacks, reports }: NodeDetail): string
     .join("\n\n");
 }
 
-type NodeReport = NodeDetail["reports"][number];
-
-function failedReport(
-  { stack, state, attempt }: NodeStackView,
-  reports: readonly NodeReport[],
-): NodeReport | undefined {
-  const own = reports.filter((report) => report.stack === stack);
-  // A rollback's report follows the failure at once, and must not hide why it was needed.
-  const recent = state === "failed" || attempt?.state === "failed" ? own : own.slice(0, 2);
-  return recent.find(({ result }) => result === "failed");
-}
-
 /** What is wrong with the release that runs, and why the last attempt failed. Empty when neither is so. */
 function troubleOf(now: number, view: NodeStackView, reports: readonly NodeReport[]): string {
-  const { stack, running, attempt } = view;
-  const ofWork = reports.filter(({ log_only }) => !log_only);
+  const { stack, running } = view;
   const isUnhealthy = running?.health === "unhealthy";
-  const illness = isUnhealthy ? reports.find((one) => one.stack === stack && one.sha === running.sha) : undefined;
-  const report = failedReport(view, ofWork);
-  const failed = attempt?.state === "failed" ? attempt : illness?.log_only ? undefined : report;
+  const { failed, report, illness } = failuresOf(view, reports);
   const output = failed && (failed.cause || report?.log_tail);
   const lines = [
     failed && `${stack} ${shaCell(failed.sha)} failed ${age(now, failed.at)} ago: ${reason(failed)}`,

@@ -11,14 +11,18 @@ export function define(command: Command): void {
     .option("--env <env>", "only this environment")
     .action(async (flags: OperatorFlags & { readonly env?: string }) => {
       const reply = await withHub(flags, (hub) => hub.call(fleetApi.listStacks, { query: { env: flags.env } }));
-      const rows = reply.stacks.map(({ env_id, stack, states, running_shas, published, frozen, rollout_id }) => [
+      const rows = reply.stacks.map(({ env_id, stack, states, running_shas, published, frozen, rollout }) => [
         env_id,
         stack,
         Object.entries(states)
           .map(([state, nodes]) => `${nodes} ${state}`)
           .join(", ") || "none",
         someOf(running_shas.map(shortSha), 2) || "-",
-        [!published && "Never published.", frozen && "Frozen.", rollout_id && `In rollout ${rollout_id}.`]
+        [
+          !published && "Never published.",
+          frozen && "Frozen.",
+          rollout && (rollout.state === "halted" ? `Rollout ${rollout.id} halted.` : `In rollout ${rollout.id}.`),
+        ]
           .filter(Boolean)
           .join(" "),
       ]);

@@ -1,5 +1,5 @@
 // Asks the hub again and again, and knows of each answer how old it is and whether it can still be trusted.
-import { useEffect, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useState } from "preact/hooks";
 import { isFinal, problemOf } from "./api.ts";
 import { hubNow } from "./clock.ts";
 import { store } from "./store.ts";
@@ -32,6 +32,9 @@ export interface LiveOptions {
 /** The answers on the page that are stale. While there is one, the page is grey. */
 export const staleAnswers = store<readonly Live<unknown>[]>([]);
 
+/** How many parts of the page have yet to get their first answer. */
+export const unanswered = store(0);
+
 const askAgain = new EventTarget();
 
 /** Has every part of the page ask now, as after an action. */
@@ -40,23 +43,32 @@ export function refresh(): void {
 }
 document.addEventListener("visibilitychange", refresh);
 
-/** `question` holds whatever `load` depends on, as JSON. Nothing is remembered once the component is gone. */
+/**
+ * `question` holds whatever `load` depends on, as JSON; `pending` is true until it has been answered. Nothing is
+ * remembered once the component is gone.
+ */
 export function useLive<T>(
   load: (signal: AbortSignal) => Promise<T>,
   question: readonly unknown[],
   options: LiveOptions = {},
-): Live<T> {
+): Live<T> & { readonly pending: boolean } {
   const key = JSON.stringify(question);
-  const [shown, setShown] = useState<{ key: string; live: Live<T> }>({ key, live: { stale: false } });
+  const [shown, setShown] = useState<{ key?: string; live: Live<T> }>({ live: { stale: false } });
   const live = shown.key === key || options.keep ? shown.live : { stale: false };
   // biome-ignore lint/correctness/useExhaustiveDependencies: the key stands for all that the question depends on
-  useEffect(() => poll(load, options, live, (next) => setShown({ key, live: next })), [key]);
+  useLayoutEffect(() => poll(load, options, live, (next) => setShown({ key, live: next })), [key]);
   useEffect(() => {
     if (!live.stale || options.aside) return;
     staleAnswers.set([...staleAnswers.get(), live]);
     return () => staleAnswers.set(staleAnswers.get().filter((other) => other !== live));
   }, [live, options.aside]);
-  return live;
+  const pending = shown.key !== key;
+  useLayoutEffect(() => {
+    if (!pending || options.aside) return;
+    unanswered.set(unanswered.get() + 1);
+    return () => unanswered.set(unanswered.get() - 1);
+  }, [pending, options.aside]);
+  return { ...live, pending };
 }
 
 function poll<T>(

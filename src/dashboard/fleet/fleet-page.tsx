@@ -1,64 +1,73 @@
+import "./fleet.css";
 import type { VNode } from "preact";
-import { useEffect } from "preact/hooks";
+import { useEffect, useLayoutEffect, useState } from "preact/hooks";
 import type { Grid } from "../../protocol/grid.ts";
 import { get } from "../data/api.ts";
 import { useLive } from "../data/live.ts";
-import { toneOf } from "../parts/badge.tsx";
-import { Answer, Empty, Filter, Heading } from "../parts/page.tsx";
-import { count, Quiet } from "../parts/text.tsx";
+import { Badge, toneOf } from "../parts/badge.tsx";
+import { useLimits } from "../parts/limits.tsx";
+import { Answer, Empty, Filter, Heading, Section } from "../parts/page.tsx";
+import { Age, count, Quiet, Reason } from "../parts/text.tsx";
 import { href, type PageProps, type Query, setQuery } from "../place.ts";
-import { GridTable, Pager } from "./grid.tsx";
+import { focusFirstRow } from "../position.ts";
+import { GridTable } from "./grid.tsx";
 import { onKey } from "./keys.ts";
+import { Stacks } from "./stacks.tsx";
 
 const STATES = "failed offline unknown stopped waiting pending new paused released local healthy down".split(" ");
-const ALWAYS_COUNTED = ["failed", "offline", "pending", "healthy"];
+const ALWAYS_COUNTED = ["failed", "offline", "healthy"];
 
-export function FleetPage({ query: { env, stack, state, q, page } }: PageProps): VNode {
+type Props = { grid: Grid; query: Query };
+
+export function FleetPage({ query: { env, stack, state, q, page, summaries } }: PageProps): VNode {
   const query = { env, stack, state, q };
-  const live = useLive((signal) => get("/v1/fleet/grid", { query: { ...query, page }, signal }), [query, page], {
-    keep: true,
-  });
+  const whole = { ...query, page, summaries };
+  const live = useLive((signal) => get("/v1/fleet/grid", { query: whole, signal }), [whole], { keep: true });
   useEffect(() => {
     document.addEventListener("keydown", onKey);
     return () => document.removeEventListener("keydown", onKey);
   }, []);
+  const { data } = live;
   return (
     <>
-      <Heading title="Fleet">{live.data && <Quiet>{count(live.data.matching, "node")}</Quiet>}</Heading>
-      <Answer live={live}>{(grid) => <Fleet grid={grid} query={query} />}</Answer>
+      <Heading title="Fleet">
+        {data && <Quiet>{`${count(data.summaries_matching, "stack")} on ${count(data.matching, "node")}`}</Quiet>}
+        {!data && live.problem && Object.values(whole).some(Boolean) && <a href={href([])}>Clear the filters</a>}
+      </Heading>
+      <Answer live={live}>
+        {(grid) => (
+          <>
+            <Notices grid={grid} />
+            {grid.node_count === 0 ? <NoNodes /> : <Fleet grid={grid} query={query} pending={live.pending} />}
+          </>
+        )}
+      </Answer>
     </>
   );
 }
 
-function Fleet({ grid, query }: { grid: Grid; query: Query }): VNode {
+function Fleet({ grid, query, pending }: Props & { pending: boolean }): VNode {
   return (
     <>
-      {grid.warnings.map((warning) => (
-        <p key={warning} role="alert" class="problem">
-          {warning}
-        </p>
-      ))}
-      {grid.envs.length === 0 ? (
-        <NoNodes />
-      ) : (
-        <>
-          <Tiles grid={grid} query={query} />
-          <Filters grid={grid} query={query} />
-          {grid.rows.length > 0 ? (
-            <GridTable grid={grid} query={query} />
-          ) : (
-            <Empty>
-              No node matches. <a href={href([])}>Clear the filters</a>
-            </Empty>
-          )}
-          <Pager grid={grid} query={query} />
-        </>
-      )}
+      <Tiles grid={grid} query={query} />
+      <Filters grid={grid} query={query} pending={pending} />
+      {grid.summaries_matching > 0 && <Stacks grid={grid} query={query} />}
+      <Section title="Nodes">
+        {grid.rows.length > 0 ? (
+          <GridTable grid={grid} query={query} />
+        ) : (
+          <Empty>
+            {query.state === "trouble" ? "No node is in trouble." : "No node matches."}{" "}
+            <a href={href([])}>Clear the filters</a>
+          </Empty>
+        )}
+      </Section>
     </>
   );
 }
 
 function NoNodes(): VNode {
+  if (useLimits()) return <Empty>No node is within your limits.</Empty>;
   return (
     <Empty>
       There are no nodes yet. Add one with <code>tugd node add NODE --env ENV</code>.
@@ -66,26 +75,55 @@ function NoNodes(): VNode {
   );
 }
 
-function Tiles({ grid: { node_counts, stack_counts }, query }: { grid: Grid; query: Query }): VNode {
-  const tiles = STATES.map((state) => {
-    const amount = node_counts[state] ?? stack_counts[state] ?? 0;
-    const chosen = query.state === state;
-    if (amount === 0 && !chosen && !ALWAYS_COUNTED.includes(state)) return undefined;
-    return (
-      <a
-        key={state}
-        class={`card tile ${amount > 0 ? toneOf(state) : "idle"}`}
-        href={href([], { ...query, state: chosen ? undefined : state })}
-        aria-current={chosen || undefined}
-      >
-        <strong>{amount.toLocaleString("en")}</strong>{" "}
-        {`${state} ${["offline", "new"].includes(state) ? "node" : "stack"}${amount === 1 ? "" : "s"}`}
-      </a>
-    );
-  });
+/** What no cell can show: the hub's own trouble, and rollouts. The nodes of a halted one are healthy again. */
+function Notices({ grid: { warnings, rollouts } }: { grid: Grid }): VNode {
+  return (
+    <>
+      {warnings.map((warning) => (
+        <div key={warning} role="alert" class="notice bad">
+          <Reason detail={warning} />
+        </div>
+      ))}
+      {rollouts.map(({ id, state, stack, env_id, detail, created_at, ended_at }) => (
+        <div key={id} class={`notice ${toneOf(state)}`}>
+          <Badge state={state} />
+          <a href={href(["rollouts", id])}>{`Rollout of ${stack} in ${env_id}`}</a>
+          <Reason detail={detail} />
+          <Quiet>
+            <Age at={ended_at ?? created_at} />
+          </Quiet>
+        </div>
+      ))}
+    </>
+  );
+}
+
+function Tiles({ grid: { node_counts, stack_counts, trouble }, query }: Props): VNode {
+  const tile = (state: string, amount: number, label: string, tone: string): VNode => (
+    <a
+      key={state}
+      class={`card tile ${amount > 0 ? tone : "idle"}`}
+      href={href([], { ...query, state: query.state === state ? undefined : state })}
+      aria-current={query.state === state || undefined}
+    >
+      <strong>{amount.toLocaleString("en")}</strong> {label}
+    </a>
+  );
+  const noun = (name: string, amount: number): string => (amount === 1 ? name : `${name}s`);
+  // After a halt, a stack is in trouble although none of its nodes is.
+  const [troubled, what] =
+    trouble.nodes > 0 || trouble.stacks === 0 ? [trouble.nodes, "node"] : [trouble.stacks, "stack"];
   return (
     <nav class="tiles" aria-label="Filter by state">
-      {tiles}
+      {tile("trouble", troubled, `${noun(what, troubled)} in trouble`, "bad")}
+      {STATES.map((state) => {
+        const amount = node_counts[state] ?? stack_counts[state] ?? 0;
+        const label = ["offline", "new"].includes(state) ? `${state} ${noun("node", amount)}` : state;
+        return (
+          (amount > 0 || query.state === state || ALWAYS_COUNTED.includes(state)) &&
+          tile(state, amount, label, toneOf(state))
+        );
+      })}
     </nav>
   );
 }
@@ -93,10 +131,15 @@ function Tiles({ grid: { node_counts, stack_counts }, query }: { grid: Grid; que
 function Filters({
   grid: { envs, stacks },
   query: { q = "", env, stack, state },
-}: {
-  grid: Grid;
-  query: Query;
-}): VNode {
+  pending,
+}: Props & { pending: boolean }): VNode {
+  // Enter may come before the rows that answer what was typed.
+  const [isEntered, setEntered] = useState(false);
+  useLayoutEffect(() => {
+    if (!isEntered || pending) return;
+    focusFirstRow();
+    setEntered(false);
+  }, [isEntered, pending]);
   return (
     <search class="filters">
       <input
@@ -104,13 +147,16 @@ function Filters({
         value={q}
         maxlength={200}
         autocomplete="off"
+        autocapitalize="none"
+        spellcheck={false}
         aria-label="Find nodes"
-        placeholder="Find by name or label  ( / )"
+        placeholder="Find nodes by name or label  ( / )"
         onInput={(event) => setQuery({ q: event.currentTarget.value })}
+        onKeyDown={(event) => setEntered(event.key === "Enter")}
       />
       <Filter name="env" label="Environment" choices={envs} chosen={env} all="All environments" />
       <Filter name="stack" label="Stack" choices={stacks} chosen={stack} all="All stacks" />
-      <Filter name="state" label="State" choices={STATES} chosen={state} all="All states" />
+      <Filter name="state" label="State" choices={["trouble", ...STATES]} chosen={state} all="All states" />
     </search>
   );
 }

@@ -1,62 +1,83 @@
 import type { VNode } from "preact";
+import { formatBytes } from "../../core/text.ts";
 import type { ContainerReport } from "../../protocol/checkin.ts";
-import type { NodeDetail } from "../../protocol/fleet.ts";
+import type { NodeDetail, NodeView } from "../../protocol/fleet.ts";
+import { containersOf } from "../../protocol/standing.ts";
 import { get } from "../data/api.ts";
 import { useLive } from "../data/live.ts";
 import { Badge } from "../parts/badge.tsx";
+import { useLimits } from "../parts/limits.tsx";
 import { Answer, Facts, Heading, Section } from "../parts/page.tsx";
 import { Table } from "../parts/table.tsx";
 import { Age, labelsOf, Quiet, StackLink } from "../parts/text.tsx";
-import type { PageProps } from "../place.ts";
+import { href, type PageProps, type Query } from "../place.ts";
+import { Failures } from "./failures.tsx";
 import { Reports } from "./reports.tsx";
 import { STANDING, standing } from "./standing.tsx";
 
-export function NodePage({ params: [id = ""] }: PageProps): VNode {
-  const live = useLive((signal) => get("/v1/nodes/:node", { params: { node: id }, signal }), [id]);
+const SILENCE: Partial<Record<NodeView["state"], string>> = {
+  offline: "What runs there now is unknown. The rest is what it last reported.",
+  revoked: "The hub no longer hears from it. The rest is what it last ran, which may still be running.",
+  new: "It has not enrolled yet.",
+};
+
+export function NodePage({ params: [id = ""], query }: PageProps): VNode {
+  const live = useLive(
+    (signal) => get("/v1/nodes/:node", { params: { node: id }, query: { logs: "failures" }, signal }),
+    [id],
+  );
   const node = live.data?.node;
   return (
     <>
       <Heading title={id}>
         {node && <Badge state={node.state} />}
-        {node?.state === "offline" && <Quiet>What runs there now is unknown. The rest is what it last reported.</Quiet>}
+        {node && SILENCE[node.state] && <Quiet>{SILENCE[node.state]}</Quiet>}
+        {node && <a href={href(["events"], { node: id })}>Events</a>}
       </Heading>
-      <Answer live={live}>{(detail) => <Node detail={detail} />}</Answer>
+      <Answer live={live}>{(detail) => <Node detail={detail} query={query} />}</Answer>
     </>
   );
 }
 
-function Node({ detail }: { detail: NodeDetail }): VNode {
+function Node({ detail, query }: { detail: NodeDetail; query: Query }): VNode {
   const { node, stacks } = detail;
-  const containers = stacks.flatMap(({ stack, containers }) => (containers ?? []).map((each) => ({ ...each, stack })));
+  const limits = useLimits();
   return (
     <>
-      <NodeFacts node={node} />
+      <Failures stacks={stacks} reports={detail.reports} />
       <Section title="Stacks">
         <Table
           header={["Stack", ...STANDING]}
           items={stacks}
           keyOf={({ stack }) => stack}
           row={(view) => [<StackLink env={node.env_id} stack={view.stack} node={node.node_id} />, ...standing(view)]}
-          none="It has no stacks."
+          none={
+            limits
+              ? "It has no stacks within your limits."
+              : node.state === "revoked"
+                ? "It ran nothing when it was last heard."
+                : "It has no stacks."
+          }
         />
+      </Section>
+      <Section title="Host">
+        <NodeFacts node={node} />
       </Section>
       <Section title="Containers">
         <Table
           header={["Name", "Stack", "Service", "Image", "State"]}
-          items={containers}
+          items={containersOf(detail)}
           row={(each) => [
             each.name,
             each.stack,
             each.service,
             <code>{each.image}</code>,
-            node.state === "online" ? <ContainerState container={each} /> : <Badge state="unknown" />,
+            <ContainerState container={each} />,
           ]}
           none="It has reported no containers."
         />
       </Section>
-      <Section title="Last reports">
-        <Reports reports={detail.reports} />
-      </Section>
+      <Reports detail={detail} stack={query.stack} />
     </>
   );
 }
@@ -72,7 +93,7 @@ function NodeFacts({ node: { env_id, seen_at, agent_version, labels, host } }: P
     Agent: agent_version,
     Docker: host.docker_version,
     Compose: host.compose_version,
-    "Free disk": typeof host.free_bytes === "number" && `${(host.free_bytes / 2 ** 30).toFixed(1)} GiB`,
+    "Free disk": typeof host.free_bytes === "number" && formatBytes(host.free_bytes),
     Site: host.site,
     Transport: host.transport,
     "Laptop mode": host.laptop_mode && "on",

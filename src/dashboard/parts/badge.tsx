@@ -2,7 +2,7 @@ import type { ComponentChildren, VNode } from "preact";
 
 const TONES = {
   bad: "failed halted error unhealthy dead restarting violation fenced",
-  warn: "unknown offline stopped waiting paused reverting returning returned aborted warn exited frozen",
+  warn: "unknown offline unmanaged revoked stopped waiting paused reverting returning returned aborted warn exited frozen",
   busy: "working held pending running committed activating active certified starting pulling pulled draining reserved",
   good: "succeeded healthy online completed applied done up cleared selected",
 };

@@ -14,15 +14,28 @@ interface TableProps<T> {
   keyOf?: (item: T) => string | number;
   /** The words for having no rows. */
   none?: ComponentChildren;
+  /** For items that the hub has paged already. */
+  whole?: boolean;
+}
+
+/** So that the arrow keys reach its last columns, even if it has no link. */
+function focusableWhileTooWide(box: HTMLElement | null): (() => void) | undefined {
+  if (!box?.firstElementChild) return undefined;
+  const observer = new ResizeObserver(() => {
+    if (box.scrollWidth > box.clientWidth) box.tabIndex = 0;
+    else box.removeAttribute("tabindex");
+  });
+  for (const element of [box, box.firstElementChild]) observer.observe(element);
+  return () => observer.disconnect();
 }
 
 /** On a phone each row becomes a list of facts. A long table begins with its first rows, and gives more when asked. */
-export function Table<T>({ header, items, row, keyOf, none }: TableProps<T>): VNode {
-  const [limit, setLimit] = useState(ROWS_AT_ONCE);
+export function Table<T>({ header, items, row, keyOf, none, whole }: TableProps<T>): VNode {
+  const [limit, setLimit] = useState(whole ? Number.POSITIVE_INFINITY : ROWS_AT_ONCE);
   if (items.length === 0) return <Empty>{none}</Empty>;
   return (
     <>
-      <div class="card scroll">
+      <div ref={focusableWhileTooWide} class="card scroll">
         <table class="rows">
           <thead>
             <tr>

@@ -45,12 +45,17 @@ export function CommitText({ commit }: { commit: Commit | undefined }): VNode | 
   );
 }
 
-/** A code and its explanation, as a node gave them. Commands in backticks are set as code. */
+/** A sentence from the hub or a node. Its commands, in backticks, are set as code. */
+export function Prose({ text }: { text: string }): VNode {
+  return <>{text.split(/`(tugd [^`\n]+)`/).map((part, at) => (at % 2 ? <code key={at}>{part}</code> : part))}</>;
+}
+
+/** A code and its explanation. */
 export function Reason({ code, detail }: { code?: string | null | undefined; detail: string }): VNode {
   return (
     <div class="prose">
       {code && !detail.startsWith(code) && <code>{code} </code>}
-      {detail.split(/`(tugd [^`\n]+)`/).map((part, at) => (at % 2 ? <code key={at}>{part}</code> : part))}
+      <Prose text={detail} />
     </div>
   );
 }

@@ -38,12 +38,16 @@ function Rollout({ status }: { status: RolloutStatus }): VNode {
   };
   return (
     <>
-      {status.detail && <Reason detail={status.detail} />}
+      {status.detail && (
+        <div class={`notice ${toneOf(status.state)}`}>
+          <Reason detail={status.detail} />
+        </div>
+      )}
       <Facts of={facts} />
       {waves && (
         <Section title="Waves">
           {Array.from({ length: waves.count }, (_, at) => (
-            <Wave key={at} number={at + 1} all={nodes} />
+            <Wave key={at} number={at + 1} all={nodes} hasEnded={ended_at !== null} />
           ))}
         </Section>
       )}
@@ -63,7 +67,7 @@ function Rollout({ status }: { status: RolloutStatus }): VNode {
             <NodeLink node={node.node_id} />,
             node.wave ?? (node.witness ? "witness" : "member"),
             <>
-              <Badge state={node.state} /> {!node.online && <Badge state="offline" />}
+              <Badge state={wordFor(node, ended_at !== null)} /> {!node.online && <Badge state="offline" />}
             </>,
             <Sha sha={node.prior_sha} />,
             <Reason detail={node.detail} />,
@@ -75,18 +79,18 @@ function Rollout({ status }: { status: RolloutStatus }): VNode {
   );
 }
 
-function Wave({ number, all }: { number: number; all: readonly RolloutNode[] }): VNode {
+/** A rollout knows how a node took the release. Whether it is healthy now, an ended one cannot say, nor a silent node. */
+function wordFor({ state, online }: RolloutNode, hasEnded: boolean): string {
+  if (state !== "healthy") return state;
+  return online ? (hasEnded ? "succeeded" : state) : "unknown";
+}
+
+function Wave({ number, all, hasEnded }: { number: number; all: readonly RolloutNode[]; hasEnded: boolean }): VNode {
   const nodes = all.filter((node) => node.wave === number);
-  const healthy = nodes.filter(({ state }) => state === "healthy").length;
-  const chips = nodes.map(({ node_id, state }): Chip => [node_id, state, state]);
-  return (
-    <Step
-      title={`Wave ${number}`}
-      summary={`${healthy} of ${count(nodes.length, "node")} healthy`}
-      done={healthy}
-      chips={chips}
-    />
-  );
+  const chips = nodes.map((node): Chip => [node.node_id, wordFor(node, hasEnded), wordFor(node, hasEnded)]);
+  const done = nodes.filter(({ state, online }) => state === "healthy" && (online || hasEnded)).length;
+  const summary = `${done} of ${count(nodes.length, "node")} ${hasEnded ? "succeeded" : "healthy"}`;
+  return <Step title={`Wave ${number}`} summary={summary} done={done} chips={chips} />;
 }
 
 function Round({ round: { round, cause, roster, receipts, faults, clearance } }: { round: RoundStatus }): VNode {

@@ -2,6 +2,7 @@ import type { ComponentChildren, VNode } from "preact";
 import type { History } from "../../protocol/fleet.ts";
 import { get, unlessFound } from "../data/api.ts";
 import { useLive } from "../data/live.ts";
+import { Failures } from "../node/failures.tsx";
 import { STANDING, standing } from "../node/standing.tsx";
 import { Badge } from "../parts/badge.tsx";
 import { Answer, Heading, Section } from "../parts/page.tsx";
@@ -36,6 +37,9 @@ export function StackPage({ params: [env = "", stack = ""], query: { node } }: P
       <Answer live={live}>
         {([, { changes }, { rollouts }, detail]) => (
           <>
+            {detail && (
+              <Failures stacks={detail.stacks.filter((view) => view.stack === stack)} reports={detail.reports} />
+            )}
             {detail && (
               <Section title={`On ${node}`}>
                 <Table

@@ -6,8 +6,10 @@ import { fleetApi } from "../../protocol/routes/fleet.ts";
 import { requireScope } from "../auth/caller.ts";
 import { Reply, route } from "../http/route.ts";
 import type { Module } from "../hub.ts";
+import { vaultWarnings } from "../secrets/outside-access.ts";
 import { hubWarnings } from "../storage.ts";
-import { fleetSnapshot, gridOf } from "./grid.ts";
+import { gridOf } from "./grid.ts";
+import { readFleet } from "./reading.ts";
 
 /** With trusted types and no policy, the browser refuses every way of turning a string into markup or code. */
 const POLICY = [
@@ -72,7 +74,8 @@ const asset = route(
 
 const grid = route(fleetApi.grid, async ({ hub, caller, query }) => {
   requireScope(caller, query.env, query.stack);
-  return { ...gridOf(await fleetSnapshot(hub, caller), query, hub.clock.now()), warnings: await hubWarnings(hub) };
+  const warnings = [...(await hubWarnings(hub)), ...vaultWarnings(hub)];
+  return { ...gridOf(await readFleet(hub, caller), query, hub.clock.now()), warnings };
 });
 
 export const dashboardModule: Module = { routes: [page, asset, grid] };

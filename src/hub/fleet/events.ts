@@ -32,6 +32,7 @@ export async function readEvents(
     .select((folds ? burstSize : sql.lit(1)).as("size"))
     .where((eb) => eb.and({ env_id: query.env, stack: query.stack, node_id: query.node, actor: query.actor }))
     .limit(query.limit);
+  if (query.before !== undefined) select = select.where("id", "<", query.before);
   if (level) select = select.where("level", "in", EVENT_LEVELS.slice(0, EVENT_LEVELS.indexOf(level) + 1));
   if (query.operators) select = select.where("actor", "not like", "node:%").where("actor", "!=", "hub");
   if (caller.envs.length > 0) select = select.where("env_id", "in", caller.envs);

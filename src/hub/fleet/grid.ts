@@ -1,80 +1,51 @@
+// Filters, orders and pages a reading of the fleet.
 import { byCodePoint } from "../../core/canonical-json.ts";
-import type { NodeView } from "../../protocol/fleet.ts";
-import type { Grid, GridCell, GridQuery } from "../../protocol/grid.ts";
-import { inScope, type OperatorCaller } from "../auth/caller.ts";
-import { type Hub, perHub } from "../hub.ts";
-import { calmOf, nodeStackViews, nodeViews } from "./views.ts";
+import type { NodeView, StackSummary } from "../../protocol/fleet.ts";
+import type { Grid, GridQuery } from "../../protocol/grid.ts";
+import type { Cell, NodeCells, Reading } from "./reading.ts";
+import { calmOf } from "./views.ts";
 
-type Cell = GridCell & { readonly stack: string };
-
-export interface NodeCells {
-  readonly node: NodeView;
-  readonly cells: readonly Cell[];
-}
-
-/** A large fleet's snapshot is kept for longer, so that watchers take a fixed share of the hub's time. */
-const KEEP_MS_PER_THOUSAND_ROWS = 150;
 const ROWS_PER_PAGE = 100;
 const MAX_COLUMNS = 30;
 const MAX_STACK_CHOICES = 1000;
+/** A small fleet is read by its stacks. In a large one, they must not push the nodes off the screen. */
+const FIRST_SUMMARIES = { smallFleet: 12, small: 20, large: 5 };
 
-const keptOf = perHub((): { snapshot?: Promise<NodeCells[]>; untilMs: number } => ({ untilMs: 0 }));
-
-/** The nodes that are not revoked, and their stacks, as far as the caller may see. All callers share one reading. */
-export async function fleetSnapshot(hub: Hub, caller: OperatorCaller): Promise<NodeCells[]> {
-  const kept = keptOf(hub);
-  if (!kept.snapshot || hub.clock.elapsed() >= kept.untilMs) {
-    kept.untilMs = Number.POSITIVE_INFINITY;
-    kept.snapshot = read(hub);
-    kept.snapshot.then(
-      (all) => {
-        const rows = all.reduce((sum, { cells }) => sum + 1 + cells.length, 0);
-        kept.untilMs = hub.clock.elapsed() + Math.floor(rows / 1000) * KEEP_MS_PER_THOUSAND_ROWS;
-      },
-      () => {
-        kept.untilMs = 0;
-      },
-    );
-  }
-  const visible = (await kept.snapshot).filter(({ node }) => inScope(caller, node.env_id));
-  if (caller.stacks.length === 0) return visible;
-  return visible
-    .map(({ node, cells }) => ({ node, cells: cells.filter(({ stack }) => inScope(caller, null, stack)) }))
-    .filter(({ cells }) => cells.length > 0);
-}
-
-async function read(hub: Hub): Promise<NodeCells[]> {
-  const nodes = (await nodeViews(hub, {})).filter(({ state }) => state !== "revoked");
-  const byId = new Map(nodes.map((node) => [node.node_id, { node, cells: [] as Cell[] }]));
-  for (const view of await nodeStackViews(hub, nodes, {})) {
-    const { stack, state, code, running_sha, running, attempt, generation } = view;
-    const isPresent = generation === null || attempt?.generation === generation || state === "waiting";
-    const facts = { health: running?.health ?? null, attempt: isPresent ? (attempt?.state ?? null) : null };
-    byId.get(view.node_id)?.cells.push({ stack, state, code, running_sha, ...facts });
-  }
-  return [...byId.values()];
-}
-
-export function gridOf(fleet: readonly NodeCells[], query: GridQuery, now: number): Omit<Grid, "warnings"> {
-  const inEnv = fleet.filter(({ node }) => !query.env || node.env_id === query.env);
+export function gridOf(reading: Reading, query: GridQuery, now: number): Omit<Grid, "warnings"> {
+  const isInEnv = ({ env_id }: { env_id: string }): boolean => !query.env || env_id === query.env;
+  const inEnv = reading.nodes.filter(({ node }) => isInEnv(node));
   const found = narrow(inEnv, query);
-  const matching = found
-    .filter(({ node, cells }) => !query.state || [node, ...cells].some(({ state }) => state === query.state))
-    .map((standing) => ({ ...standing, calm: calmOfNode(standing) }))
-    .sort((a, b) => a.calm - b.calm);
+  const matching = inOrder(
+    found.filter((row) => isInState(row, query)),
+    query,
+  );
   const pages = Math.max(1, Math.ceil(matching.length / ROWS_PER_PAGE));
   const page = Math.min(query.page, pages);
   const shown = matching.slice((page - 1) * ROWS_PER_PAGE, page * ROWS_PER_PAGE);
-  // Failures come first, where a narrow screen shows them. The other columns keep their places as states change.
-  const rank = ({ state }: Cell): number => Number(state !== "failed");
+  // What the filter asks for comes first, where a narrow screen shows it, and then failures. The other columns keep
+  // their places as states change.
+  const rank = (cell: Cell): number =>
+    query.state && isCellInState(cell, query) ? 0 : cell.calm <= calmOf("failed") ? 1 : 2;
   const wanted = stacksOf(cellsOf(shown).sort((a, b) => rank(a) - rank(b) || byCodePoint(a.stack, b.stack)));
   const columns = wanted.slice(0, MAX_COLUMNS);
+  const isChosen = (one: { env_id: string; stack: string }): boolean =>
+    isInEnv(one) && (query.stack ?? one.stack) === one.stack;
+  const stacks = stacksOn(found, reading.stacks.filter(isChosen), query);
+  const summaries = stacksInState(stacks, matching, query);
+  const { smallFleet, small, large } = FIRST_SUMMARIES;
   return {
     now,
-    envs: [...new Set(fleet.map(({ node }) => node.env_id))],
-    stacks: stacksOf(cellsOf(inEnv)).sort(byCodePoint).slice(0, MAX_STACK_CHOICES),
+    envs: [...new Set([...reading.nodes.map(({ node }) => node), ...reading.stacks].map(({ env_id }) => env_id))].sort(
+      byCodePoint,
+    ),
+    stacks: stacksOf(reading.stacks.filter(isInEnv)).sort(byCodePoint).slice(0, MAX_STACK_CHOICES),
+    node_count: reading.nodes.length,
     node_counts: countStates(found.map(({ node }) => node)),
     stack_counts: countStates(cellsOf(found)),
+    trouble: { nodes: found.filter(isNodeInTrouble).length, stacks: stacks.filter(({ trouble }) => trouble).length },
+    rollouts: reading.rollouts.filter(isChosen),
+    summaries: summaries.slice(0, query.summaries ?? (inEnv.length <= smallFleet ? small : large)),
+    summaries_matching: summaries.length,
     matching: matching.length,
     page,
     pages,
@@ -85,7 +56,7 @@ export function gridOf(fleet: readonly NodeCells[], query: GridQuery, now: numbe
       cells: columns.map((column) => {
         const cell = cells.find(({ stack }) => stack === column);
         if (!cell) return null;
-        const { stack: _, ...shown } = cell;
+        const { stack: _, calm: __, ...shown } = cell;
         return shown;
       }),
     })),
@@ -94,29 +65,82 @@ export function gridOf(fleet: readonly NodeCells[], query: GridQuery, now: numbe
 
 function narrow(fleet: readonly NodeCells[], { q, stack }: GridQuery): readonly NodeCells[] {
   const words = q.toLowerCase().split(/\s+/).filter(Boolean);
-  const named = words.length > 0 ? fleet.filter(({ node }) => matches(node, words)) : fleet;
+  const named = words.length > 0 ? fleet.filter(({ node }) => words.every((word) => matches(node, word))) : fleet;
   if (!stack) return named;
   return named
     .map(({ node, cells }) => ({ node, cells: cells.filter((cell) => cell.stack === stack) }))
     .filter(({ cells }) => cells.length > 0);
 }
 
-function matches({ node_id, labels }: NodeView, words: readonly string[]): boolean {
-  const text = [node_id, ...Object.entries(labels).map((pair) => pair.join("="))].join(" ").toLowerCase();
-  return words.every((word) => text.includes(word));
+/** `rack=r1` is that label and no other; `rack=` and `rack=r1*` are those that begin so. */
+function matches({ node_id, labels }: NodeView, word: string): boolean {
+  const pairs = Object.entries(labels).map((pair) => pair.join("=").toLowerCase());
+  if (!word.includes("=")) return [node_id.toLowerCase(), ...pairs].some((text) => text.includes(word));
+  if (/[=*]$/.test(word)) return pairs.some((pair) => pair.startsWith(word.replace(/\*$/, "")));
+  // A space ends a word, so the first word of a value is enough.
+  return pairs.some((pair) => pair === word || pair.startsWith(`${word} `));
 }
 
-function calmOfNode({ node, cells }: NodeCells): number {
-  const own = calmOf(node.state === "offline" ? "unknown" : node.state === "new" ? "pending" : "healthy");
-  return cells.reduce((least, { state }) => Math.min(least, calmOf(state)), own);
+function isNodeInTrouble({ node, cells }: NodeCells): boolean {
+  return node.state === "offline" || cells.some(({ trouble }) => trouble);
+}
+
+function isCellInState(cell: Cell, { state }: GridQuery): boolean {
+  return state === "trouble" ? cell.trouble : cell.state === state;
+}
+
+function isInState(row: NodeCells, query: GridQuery): boolean {
+  if (query.state === "trouble") return isNodeInTrouble(row);
+  return !query.state || row.node.state === query.state || row.cells.some((cell) => isCellInState(cell, query));
+}
+
+/** The node that was searched for by its whole name, and then the most troubling. */
+function inOrder(rows: readonly NodeCells[], { q }: GridQuery): NodeCells[] {
+  const calmOfNode = ({ node, cells }: NodeCells): number => {
+    if (node.node_id === q.trim()) return Number.MIN_SAFE_INTEGER;
+    const own = calmOf(node.state === "offline" ? "unknown" : node.state === "new" ? "pending" : "healthy");
+    return cells.reduce((least, { calm }) => Math.min(least, calm), own);
+  };
+  return rows.map((row) => ({ ...row, calm: calmOfNode(row) })).sort((a, b) => a.calm - b.calm);
+}
+
+function having(
+  stacks: readonly StackSummary[],
+  rows: readonly NodeCells[],
+  isWanted = (_: Cell, __: NodeView) => true,
+): StackSummary[] {
+  const keys = new Set(
+    rows.flatMap(({ node, cells }) =>
+      cells.filter((cell) => isWanted(cell, node)).map(({ stack }) => `${node.env_id}/${stack}`),
+    ),
+  );
+  return stacks.filter(({ env_id, stack }) => keys.has(`${env_id}/${stack}`));
+}
+
+/** A search for nodes leaves the stacks that those have. */
+function stacksOn(
+  found: readonly NodeCells[],
+  stacks: readonly StackSummary[],
+  { q }: GridQuery,
+): readonly StackSummary[] {
+  return q.trim() ? having(stacks, found) : stacks;
+}
+
+function stacksInState(stacks: readonly StackSummary[], rows: readonly NodeCells[], query: GridQuery): StackSummary[] {
+  const calm = ({ state }: StackSummary): number => calmOf(state ?? "down");
+  const ordered = stacks.toSorted((a, b) => Number(b.trouble) - Number(a.trouble) || calm(a) - calm(b));
+  if (query.state === "trouble") return ordered.filter(({ trouble }) => trouble);
+  return query.state
+    ? having(ordered, rows, (cell, node) => node.state === query.state || isCellInState(cell, query))
+    : ordered;
 }
 
 function cellsOf(fleet: readonly NodeCells[]): Cell[] {
   return fleet.flatMap(({ cells }) => cells);
 }
 
-function stacksOf(cells: readonly Cell[]): string[] {
-  return [...new Set(cells.map(({ stack }) => stack))];
+function stacksOf(items: readonly { stack: string }[]): string[] {
+  return [...new Set(items.map(({ stack }) => stack))];
 }
 
 function countStates(items: readonly { state: string }[]): Record<string, number> {

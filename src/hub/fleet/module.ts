@@ -1,10 +1,12 @@
 import { sha256 } from "../../core/canonical-json.ts";
-import type { NodeDetail, NodeView } from "../../protocol/fleet.ts";
+import type { NodeDetail, NodeStackView, NodeView } from "../../protocol/fleet.ts";
 import { fleetApi } from "../../protocol/routes/fleet.ts";
+import { failuresOf, type NodeReport } from "../../protocol/standing.ts";
 import { inScope, nodeFilter, type OperatorCaller, requireReach, requireScope } from "../auth/caller.ts";
 import { readDrift } from "../declared/drift.ts";
 import { route } from "../http/route.ts";
 import type { Hub, Module } from "../hub.ts";
+import { unfinishedRollouts } from "../rollouts/latest.ts";
 import { vaultWarnings } from "../secrets/outside-access.ts";
 import { logsOf, readStatus } from "../status/status.ts";
 import { hubWarnings } from "../storage.ts";
@@ -13,7 +15,8 @@ import { requireEnv, requireNode, requireStack } from "../store/lookup.ts";
 import { withCommits } from "./commits.ts";
 import { readEvents } from "./events.ts";
 import { historyOf } from "./history.ts";
-import { nodeStackViews, nodeViews, stackSummaries } from "./views.ts";
+import { stackSummaries } from "./summaries.ts";
+import { nodeStackViews, nodeViews } from "./views.ts";
 
 const REPORTS_SHOWN = 50;
 
@@ -42,36 +45,49 @@ const nodes = route(fleetApi.listNodes, async ({ hub, caller, query }) => ({
   nodes: await visibleNodes(hub, caller, query),
 }));
 
-const node = route(fleetApi.showNode, async ({ hub, caller, params: { node: node_id } }): Promise<NodeDetail> => {
-  requireScope(caller, (await requireNode(hub.db, node_id)).env_id);
-  // A node without the token's stacks is the environment's business.
-  if (!(await nodeFilter(hub.db, caller))(node_id)) requireReach(caller, "env");
-  const views = await nodeViews(hub, { node_id });
-  const all = await withCommits(hub.db, await nodeStackViews(hub, views, { node_id }));
-  const stacks = all.filter((view) => inScope(caller, null, view.stack));
-  const observed = await hub.db
-    .selectFrom("node_stacks")
-    .select(["stack", "status"])
-    .where("node_id", "=", node_id)
-    .execute();
-  const statuses = new Map(observed.map((row) => [row.stack, readStatus(row.status)]));
-  const visible = hub.db
-    .selectFrom("reports")
-    .where("node_id", "=", node_id)
-    .$if(caller.stacks.length > 0, (select) => select.where("stack", "in", caller.stacks))
-    .orderBy("id", "desc");
-  const latest = (await visible.select("id").limit(REPORTS_SHOWN).execute()).map(({ id }) => id);
-  const reports = await visible
-    .select(["at", "body", "log_tail"])
-    .where("id", "in", [0, ...latest, ...[...statuses.values()].flatMap(logsOf)])
-    .execute();
-  return {
-    now: hub.clock.now(),
-    node: views[0] as NodeView,
-    stacks: stacks.map((view) => ({ ...view, containers: statuses.get(view.stack)?.containers ?? null })),
-    reports: reports.map(({ body, ...rest }) => ({ ...JSON.parse(body), ...rest })),
-  };
-});
+const node = route(
+  fleetApi.showNode,
+  async ({ hub, caller, query, params: { node: node_id } }): Promise<NodeDetail> => {
+    requireScope(caller, (await requireNode(hub.db, node_id)).env_id);
+    // A node without the token's stacks is the environment's business.
+    if (!(await nodeFilter(hub.db, caller))(node_id)) requireReach(caller, "env");
+    const views = await nodeViews(hub, { node_id });
+    const all = await withCommits(hub.db, await nodeStackViews(hub, views, { node_id }));
+    const stacks = all.filter((view) => inScope(caller, null, view.stack));
+    const observed = await hub.db
+      .selectFrom("node_stacks")
+      .select(["stack", "status"])
+      .where("node_id", "=", node_id)
+      .execute();
+    const statuses = new Map(observed.map((row) => [row.stack, readStatus(row.status)]));
+    const visible = hub.db
+      .selectFrom("reports")
+      .where("node_id", "=", node_id)
+      .$if(caller.stacks.length > 0, (select) => select.where("stack", "in", caller.stacks))
+      .where((eb) => eb.and({ stack: query.stack, id: query.report }))
+      .orderBy("id", "desc");
+    const latest = (await visible.select("id").limit(REPORTS_SHOWN).execute()).map(({ id }) => id);
+    const reports = await visible
+      .select(["id", "at", "body", "log_tail"])
+      .where("id", "in", [0, ...latest, ...[...statuses.values()].flatMap(logsOf)])
+      .execute();
+    const whole: NodeReport[] = reports.map(({ body, ...rest }) => ({ ...JSON.parse(body), ...rest }));
+    return {
+      now: hub.clock.now(),
+      node: views[0] as NodeView,
+      stacks: stacks.map((view) => ({ ...view, containers: statuses.get(view.stack)?.containers ?? null })),
+      reports: query.logs ? withLogsOfFailures(stacks, whole) : whole,
+    };
+  },
+);
+
+/** Fifty logs are megabytes, which is too much for a page that asks every few seconds. */
+function withLogsOfFailures(stacks: readonly NodeStackView[], reports: readonly NodeReport[]): NodeReport[] {
+  const needed = new Set(
+    stacks.map((view) => failuresOf(view, reports)).flatMap(({ report, illness }) => [report, illness]),
+  );
+  return reports.map((report) => (needed.has(report) ? report : { ...report, log_tail: "" }));
+}
 
 const fleet = route(fleetApi.fleet, async ({ hub, caller, query }) => {
   const visible = await visibleNodes(hub, caller, query);
@@ -89,7 +105,9 @@ const fleet = route(fleetApi.fleet, async ({ hub, caller, query }) => {
 });
 
 const stackList = route(fleetApi.listStacks, async ({ hub, caller, query }) => {
-  const all = await stackSummaries(hub, await visibleNodes(hub, caller, query), query.env);
+  const views = await nodeStackViews(hub, await visibleNodes(hub, caller, query), { env_id: query.env });
+  const everywhere = await stackSummaries(hub, views, await unfinishedRollouts(hub.db));
+  const all = everywhere.filter(({ env_id }) => env_id === (query.env ?? env_id));
   return { stacks: all.filter(({ env_id, stack }) => inScope(caller, env_id, stack)) };
 });
 

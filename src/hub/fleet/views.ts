@@ -1,11 +1,5 @@
 import { byCodePoint } from "../../core/canonical-json.ts";
-import {
-  type NodeStackView,
-  type NodeView,
-  STACK_STATES,
-  type StackState,
-  type StackSummary,
-} from "../../protocol/fleet.ts";
+import { type NodeStackView, type NodeView, STACK_STATES, type StackState } from "../../protocol/fleet.ts";
 import type { Wait } from "../../protocol/rules.ts";
 import type { Hub } from "../hub.ts";
 import { isOnline, seenAt } from "../nodes/presence.ts";
@@ -98,6 +92,7 @@ export async function nodeStackViews(hub: Hub, nodes: readonly NodeView[], filte
         env_id: node.env_id,
         stack,
         online: node.state === "online",
+        revoked: node.state === "revoked",
         seen_at: node.seen_at,
         action: spec?.action ?? null,
         desired_sha: spec?.sha ?? null,
@@ -115,41 +110,11 @@ export async function nodeStackViews(hub: Hub, nodes: readonly NodeView[], filte
   });
   return views.sort(
     (a, b) =>
-      calm(a) - calm(b) ||
+      calmOfView(a) - calmOfView(b) ||
       byCodePoint(a.env_id, b.env_id) ||
       byCodePoint(a.stack, b.stack) ||
       byCodePoint(a.node_id, b.node_id),
   );
-}
-
-/** Every stack that is published, also to no node, or that one of these nodes has. */
-export async function stackSummaries(hub: Hub, nodes: readonly NodeView[], envId?: string): Promise<StackSummary[]> {
-  const summaries = new Map<string, StackSummary>();
-  const summaryOf = ({ env_id, stack }: { env_id: string; stack: string }): StackSummary => {
-    const blank = { env_id, stack, published: false, frozen: false, rollout_id: null, states: {}, running_shas: [] };
-    const summary = summaries.get(`${env_id}/${stack}`) ?? blank;
-    summaries.set(`${env_id}/${stack}`, summary);
-    return summary;
-  };
-  const published = await hub.db.selectFrom("stacks").select(["env_id", "stack", "frozen"]).execute();
-  for (const row of published) Object.assign(summaryOf(row), { published: true, frozen: row.frozen === 1 });
-  const open = await hub.db
-    .selectFrom("rollouts")
-    .select(["env_id", "stack", "id"])
-    .where("ended_at", "is", null)
-    .execute();
-  for (const row of open) summaryOf(row).rollout_id = row.id;
-  const nodeStates = new Map(nodes.map(({ node_id, state }) => [node_id, state]));
-  for (const view of await nodeStackViews(hub, nodes, { env_id: envId })) {
-    const { states, running_shas } = summaryOf(view);
-    const node = nodeStates.get(view.node_id);
-    const state = node === "revoked" ? "unmanaged" : node === "offline" ? "offline" : view.state;
-    states[state] = (states[state] ?? 0) + 1;
-    if (view.running_sha && !running_shas.includes(view.running_sha)) running_shas.push(view.running_sha);
-  }
-  return [...summaries.values()]
-    .filter(({ env_id }) => envId === undefined || env_id === envId)
-    .sort((a, b) => byCodePoint(a.env_id, b.env_id) || byCodePoint(a.stack, b.stack));
 }
 
 /** The lower, the sooner an operator should look. */
@@ -157,9 +122,9 @@ export function calmOf(state: StackState): number {
   return STACK_STATES.indexOf(state);
 }
 
-function calm({ state, online, secrets_pending, running }: NodeStackView): number {
+export function calmOfView({ state, online, seen_at, secrets_pending, running }: NodeStackView): number {
   // A failed deploy beside a release that is well can wait for the stacks that are down.
   if (running?.health === "unhealthy" && state !== "paused") return -1;
-  if (!online && state !== "down") return Math.min(calmOf(state), calmOf("unknown"));
+  if (!online && seen_at !== null && state !== "down") return Math.min(calmOf(state), calmOf("unknown"));
   return secrets_pending.length > 0 ? Math.min(calmOf(state), calmOf("pending")) : calmOf(state);
 }

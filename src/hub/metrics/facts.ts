@@ -1,9 +1,10 @@
 import { isFailure } from "../../core/failure.ts";
 import { inScope, type OperatorCaller } from "../auth/caller.ts";
-import { fleetSnapshot, type NodeCells } from "../fleet/grid.ts";
+import { type NodeCells, readFleet } from "../fleet/reading.ts";
 import type { Hub } from "../hub.ts";
 import type { Reservation } from "../placement/rules/state.ts";
 import { readPlacement } from "../placement/stored-state.ts";
+import { latestRollouts } from "../rollouts/latest.ts";
 import { summaryOf } from "../rollouts/status.ts";
 import { type RunFacts, readRunFacts } from "./runs.ts";
 
@@ -32,7 +33,7 @@ export interface Facts {
 }
 
 export async function readFacts(hub: Hub, caller: OperatorCaller): Promise<Facts> {
-  const fleet = await fleetSnapshot(hub, caller);
+  const fleet = (await readFleet(hub, caller)).nodes.filter(({ node }) => node.state !== "revoked");
   const envs: EnvFacts[] = [];
   for (const { env_id: env } of await hub.db.selectFrom("environments").select("env_id").orderBy("env_id").execute()) {
     if (!inScope(caller, env)) continue;
@@ -68,21 +69,9 @@ async function readStacks(hub: Hub): Promise<StackFacts[]> {
   }));
 }
 
-/** Each stack's latest rollout, until a later change takes its place. A halt counts while nodes still go back. */
+/** A halt counts while nodes still go back. */
 async function rolloutStates({ db }: Hub): Promise<Map<string, string>> {
-  const lastChanges = await db
-    .selectFrom("changes")
-    .select((eb) => ["env_id", "stack", eb.fn.max("at").as("at")])
-    .groupBy(["env_id", "stack"])
-    .execute();
-  const changedAt = new Map(lastChanges.map((row) => [keyOf(row), row.at]));
-  const rollouts = await db.selectFrom("rollouts").selectAll().orderBy("generation").orderBy("created_at").execute();
-  const latest = [...new Map(rollouts.map((row) => [keyOf(row), row]))];
-  return new Map(
-    latest
-      .filter(([key, { ended_at }]) => ended_at === null || ended_at >= (changedAt.get(key) ?? 0))
-      .map(([key, row]) => [key, row.outcome ?? summaryOf(row).state]),
-  );
+  return new Map((await latestRollouts(db)).map((row) => [keyOf(row), row.outcome ?? summaryOf(row).state]));
 }
 
 function keyOf({ env_id, stack }: { env_id: string; stack: string }): string {

@@ -22,7 +22,7 @@ async function visibleRollout(hub: Hub, caller: OperatorCaller, id: string): Pro
   return rollout;
 }
 
-const list = route(rolloutApi.list, async ({ hub, caller, query: { env, stack, limit } }) => {
+const list = route(rolloutApi.list, async ({ hub, caller, query: { env, stack, limit, offset } }) => {
   requireScope(caller, env, stack);
   if (env) await requireEnv(hub.db, env);
   const envs = env ? [env] : caller.envs;
@@ -35,6 +35,7 @@ const list = route(rolloutApi.list, async ({ hub, caller, query: { env, stack, l
     .orderBy((eb) => eb("ended_at", "is not", null))
     .orderBy("created_at", "desc")
     .limit(limit)
+    .offset(offset)
     .execute();
   return { rollouts: rows.map(summaryOf) };
 });

@@ -6,6 +6,7 @@ import {
   eventsQuerySchema,
   fleetSchema,
   historySchema,
+  nodeDetailQuerySchema,
   nodeDetailSchema,
   nodeListSchema,
   progressQuerySchema,
@@ -108,6 +109,7 @@ export const fleetApi = {
     path: "/v1/nodes/:node",
     summary: "One node's facts, containers and last reports",
     access: { role: "viewer" },
+    query: nodeDetailQuerySchema,
     reply: nodeDetailSchema,
   },
   fleet: {

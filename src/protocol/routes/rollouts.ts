@@ -17,6 +17,7 @@ export const rolloutApi = {
       env: idSchema.optional(),
       stack: stackNameSchema.optional(),
       limit: z.coerce.number().int().min(1).max(1000).default(50),
+      offset: z.coerce.number().int().min(0).max(1e9).default(0),
     }),
     reply: rolloutListSchema,
   },

@@ -18,6 +18,8 @@ type VisitOptions = BrowserContextOptions & {
   token?: string | null;
   /** Other origins that the page may go to. */
   alsoAt?: string[];
+  /** The test may then move the page's time with `page.clock`. */
+  hasClock?: boolean;
 };
 
 /** One Chromium and one nginx for a file. Every page is reached through TLS, under a path of the proxy. */
@@ -44,9 +46,10 @@ export function useDashboard() {
 
   /** A signed-in page. It fails its test if it throws, breaks the policy, or asks another host. */
   async function visit(hub: { url: string; adminToken: string }, hash = "", options: VisitOptions = {}) {
-    const { token = hub.adminToken, alsoAt = [], ...rest } = options;
+    const { token = hub.adminToken, alsoAt = [], hasClock, ...rest } = options;
     const context = await browser.newContext({ ...DESKTOP, reducedMotion: "reduce", ...rest });
     context.setDefaultTimeout(Number(process.env.TUGD_BROWSER_TIMEOUT_MS ?? 120_000));
+    if (hasClock) await context.clock.install();
     const page = await context.newPage();
     const faults: string[] = [];
     page.on("pageerror", (error) => faults.push(error.message));
