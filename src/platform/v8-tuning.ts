@@ -22,41 +22,44 @@ export function skipWasmOptimising(): void {
 }
 
 /** Each with what undoes it, and whatever it implies. */
-const SMALL_HEAP = [
+const THRIFTY = [
   ["--optimize-for-size", "--no-optimize-for-size --max-semi-space-size=0"],
-  ["--semi-space-growth-factor=1", "--semi-space-growth-factor=2"],
   ["--no-turbofan", "--turbofan"],
 ] as const;
+const SMALL_HEAP = [...THRIFTY, ["--semi-space-growth-factor=1", "--semi-space-growth-factor=2"]] as const;
+let isSmall = false;
 
-/** A small heap bears fewer bytes in dead buffers before V8 marks all of it. */
-const SWEEP_BYTES = { usual: 8 * 2 ** 20, small: 2 * 2 ** 20 };
-let heap: keyof typeof SWEEP_BYTES = "usual";
+function setFlags(...flags: string[]): void {
+  for (const flag of flags) process.getBuiltinModule("node:v8").setFlagsFromString(flag);
+}
 
 /** For a daemon, which mostly waits. V8's defaults favour throughput, and double its memory after a burst of deploys. */
 export function keepHeapSmall(): void {
-  const { setFlagsFromString } = process.getBuiltinModule("node:v8");
-  for (const [small] of SMALL_HEAP) setFlagsFromString(small);
-  heap = "small";
+  setFlags(...SMALL_HEAP.map(([small]) => small));
+  isSmall = true;
   // Before the launcher stores the bytecode.
-  process.prependOnceListener("exit", () => {
-    for (const [, usual] of SMALL_HEAP) setFlagsFromString(usual);
-  });
+  process.prependOnceListener("exit", () => setFlags(...SMALL_HEAP.map(([, usual]) => usual)));
 }
 
-const BURST = { bytes: 16 * 2 ** 20, pauseMs: 1000 };
+/** A burst is that many bytes with no such pause among them. A small heap bears few bytes in dead buffers. */
+const BURST = { bytes: 16 * 2 ** 20, pauseMs: 1000, roomBytes: 64 * 2 ** 20 };
+const SWEEP_BYTES = { usual: 2 * 2 ** 20, burst: 8 * 2 ** 20 };
 let burstBytes = 0;
 let burstEnd: NodeJS.Timeout | undefined;
 
-/** Without the optimising compiler, passing a dump on takes a daemon half as long again. So it is on for that time. */
-function optimiseInBurst(bytes: number): void {
-  const { setFlagsFromString } = process.getBuiltinModule("node:v8");
-  if (burstBytes < BURST.bytes && burstBytes + bytes >= BURST.bytes) setFlagsFromString("--turbofan");
-  burstBytes += bytes;
-  burstEnd ??= setTimeout(() => {
-    burstBytes = 0;
-    setFlagsFromString("--no-turbofan");
-  }, BURST.pauseMs).unref();
-  burstEnd.refresh();
+/** V8 counts dead buffers against the heap's room to grow, which is a few megabytes in a process that does little. */
+function beginBurst(): void {
+  const { used_heap_size } = process.getBuiltinModule("node:v8").getHeapStatistics();
+  setFlags(`--heap-growing-percent=${Math.max(50, Math.round((100 * BURST.roomBytes) / used_heap_size))}`);
+  if (isSmall) setFlags(...THRIFTY.map(([, usual]) => usual));
+  process.prependOnceListener("exit", endBurst);
+}
+
+function endBurst(): void {
+  process.off("exit", endBurst);
+  burstBytes = 0;
+  setFlags("--heap-growing-percent=0");
+  if (isSmall) setFlags(...THRIFTY.map(([small]) => small));
 }
 
 /** With so little alive, waking other threads costs more than they save, and they free the buffers too late. */
@@ -70,16 +73,19 @@ let collect: ((options: { type: "minor" }) => void) | undefined;
  */
 export function sweepAfter(bytes: number): void {
   unswept += bytes;
-  if (unswept < SWEEP_BYTES[heap]) return;
-  if (heap === "small") optimiseInBurst(unswept);
+  const inBurst = burstBytes >= BURST.bytes;
+  if (unswept < SWEEP_BYTES[inBurst ? "burst" : "usual"]) return;
+  burstBytes += unswept;
   unswept = 0;
-  const { setFlagsFromString } = process.getBuiltinModule("node:v8");
+  if (!inBurst && burstBytes >= BURST.bytes) beginBurst();
+  burstEnd ??= setTimeout(endBurst, BURST.pauseMs).unref();
+  burstEnd.refresh();
   if (!collect) {
-    setFlagsFromString("--expose-gc");
+    setFlags("--expose-gc");
     collect = process.getBuiltinModule("node:vm").runInNewContext("gc");
-    setFlagsFromString("--no-expose-gc");
+    setFlags("--no-expose-gc");
   }
-  for (const flag of THREADED) setFlagsFromString(`--no-${flag}`);
+  setFlags(...THREADED.map((flag) => `--no-${flag}`));
   collect?.({ type: "minor" });
-  for (const flag of THREADED) setFlagsFromString(`--${flag}`);
+  setFlags(...THREADED.map((flag) => `--${flag}`));
 }
