@@ -7,6 +7,7 @@ import { expect, test } from "vitest";
 const LAYERS = "main.ts cli handoff hub dashboard node bundle platform protocol core".split(" ");
 const WITHOUT_IO = [
   ...["spec", "desired", "past", "move", "revision"].map((name) => `hub/reconcile/${name}.ts`),
+  "hub/auth/rights.ts",
   "hub/placement/rules/",
   "hub/rollouts/rules/",
   "protocol/",
@@ -64,7 +65,7 @@ test("the layers of rules import nothing that does I/O", () => {
 /** Within the hub, too, a folder or file uses only those after it. Types may come from anywhere. */
 const HUB_ORDER =
   `open.ts modules.ts backup checkin images moves overview tasks runs notify sources sync stacks metrics fleet declared install rollouts waits.ts nodes placement storage.ts
-  secrets reconcile status bundles http auth keys store settings.ts hub.ts`.split(/\s+/);
+  secrets reconcile status bundles sign-in http auth keys store settings.ts hub.ts`.split(/\s+/);
 /** It gathers every folder's migrations, so that the store can bring a database up to date. */
 const SCHEMA = "hub/store/schema.ts";
 

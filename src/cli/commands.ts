@@ -60,10 +60,12 @@ const stackOrders = () => import("./operator/stack-orders.ts");
 const logins = () => import("./login/login.ts");
 
 const operator: Record<string, CommandEntry> = {
-  login: { summary: "Save a hub's address, its CA and your token", load: async () => (await logins()).login },
+  login: { summary: "Sign in to a hub, or save a token for it", load: async () => (await logins()).login },
   env: { summary: "Create, list and remove environments", load: () => import("./operator/env.ts") },
   node: { summary: "Add, list and retire nodes", load: () => import("./operator/node.ts") },
   token: { summary: "Make and revoke operators' tokens", load: () => import("./operator/token.ts") },
+  "sign-in": { summary: "Let people sign in with OpenID Connect", load: () => import("./login/sign-in.ts") },
+  session: { summary: "List and revoke people's sessions", load: () => import("./login/session.ts") },
   var: { summary: "Set the values of bundles' vars", load: () => import("./operator/var.ts") },
   publish: { summary: "Have nodes run a stack's folder", load: () => import("./operator/publish.ts") },
   sync: { summary: "Bring the fleet in line with a fleet.yaml", load: () => import("./sync/sync.ts") },
@@ -95,7 +97,7 @@ const operator: Record<string, CommandEntry> = {
 const own: Record<string, CommandEntry> = {
   whoami: { summary: "Show which hub and token commands use", load: async () => (await logins()).whoami },
   context: { summary: "List your logins, and choose one", load: async () => (await logins()).context },
-  logout: { summary: "Forget a login", load: async () => (await logins()).logout },
+  logout: { summary: "Forget a login, and end its session", load: async () => (await logins()).logout },
   completion: {
     summary: "Print the completions for bash, zsh or fish",
     load: async () => (await import("./about.ts")).completion,
@@ -119,6 +121,8 @@ export const commandGroups: Record<string, Record<string, CommandEntry>> = {
 export const OTHER_NAMES: ReadonlyMap<string, string> = new Map([
   ["deploy", "publish"],
   ["push", "publish"],
+  ["sso", "sign-in"],
+  ["oidc", "sign-in"],
   ["ps", "fleet"],
   ["stacks", "stack list"],
   ["stop", "down"],

@@ -20,6 +20,7 @@ import { refuseUnderReview } from "./reconcile/review-gate.ts";
 import { rolloutsModule } from "./rollouts/drive.ts";
 import { runsModule } from "./runs/module.ts";
 import { nodeCaller, secretsModule } from "./secrets/module.ts";
+import { signInModule } from "./sign-in/module.ts";
 import { sourcesModule } from "./sources/module.ts";
 import { stacksModule } from "./stacks/routes.ts";
 import { refuseWhenFull, storageModule } from "./storage.ts";
@@ -30,6 +31,7 @@ import { tasksModule } from "./tasks/module.ts";
 export const modules: readonly Module[] = [
   storageModule,
   httpModule,
+  signInModule,
   stacksModule,
   nodesModule,
   checkinModule,

@@ -45,6 +45,8 @@ export const DEFAULT_LIMITS = {
   offline_after_s: 180,
   /** How often a stack's registries are asked whether its tags have moved. */
   image_check_s: 86_400,
+  /** Of people who are signed in, all together. */
+  sessions: 10_000,
   stacks_per_node: 500,
   changes_per_stack: 200,
   bundles_per_stack: 10,

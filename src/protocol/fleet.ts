@@ -212,10 +212,10 @@ export type VarsSet = z.output<typeof varsSetSchema>;
 
 export const eventsQuerySchema = scopeQuerySchema.extend({
   node: idSchema.optional(),
-  /** A token's name, `node:<id>`, or `hub`. */
+  /** A token's or a person's name, `node:<id>`, or `hub`. */
   actor: z
     .string()
-    .regex(/^[\w.:-]{1,140}$/, "give a token's name, node:NODE or hub")
+    .regex(/^[\p{L}\p{M}\p{N}_.:@+'~-]{1,300}$/u, "give a token's or a person's name, node:NODE or hub")
     .optional(),
   /** Leaves out what nodes and the hub did. */
   operators: z.literal("true").optional(),

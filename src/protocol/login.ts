@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { tokenListSchema } from "./fleet.ts";
 import { decodePasted, encodePasted, type Pasted } from "./join.ts";
+import { rightsSchema } from "./sign-in.ts";
 
 /** All that a teammate needs. It holds no token, but a code that the hub exchanges for one, once. */
 const loginSchema = z.object({
@@ -32,5 +33,12 @@ export function decodeLogin(input: Uint8Array | string): Login {
 }
 
 export const redeemSchema = z.strictObject({ code: loginSchema.shape.code });
-export const whoamiSchema = tokenListSchema.shape.tokens.element.extend({ now: z.number(), hub_version: z.string() });
+export const whoamiSchema = tokenListSchema.shape.tokens.element.extend({
+  now: z.number(),
+  hub_version: z.string(),
+  /** All that the caller may do. A token has one; a person's first is the strongest, and is the one above. */
+  rights: z.array(rightsSchema),
+  /** A person's. */
+  session: z.object({ id: z.string(), groups: z.array(z.string()) }).optional(),
+});
 export type Whoami = z.output<typeof whoamiSchema>;

@@ -3,11 +3,13 @@ import { gzipSync } from "node:zlib";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { routes } from "../../src/hub/modules.ts";
 import { decodeJoin } from "../../src/protocol/join.ts";
+import { type Provider, startProvider } from "../lab/provider.ts";
 import { smallPackage } from "../packaging/small-package.ts";
 import { type Receiver, startReceiver } from "../platform/notify/receivers.ts";
 import { listen } from "../platform/servers.ts";
 import { addNode, type Bundle, bundleOf, publish } from "./fleet.ts";
 import { openTestHub, type TestHub } from "./harness.ts";
+import { comeBack, signIn } from "./sign-in/steps.ts";
 
 // Every request is about the node `a`, the stack `shop` and the environment `default`.
 
@@ -21,12 +23,19 @@ const OPERATORS = {
   otherEnvAdmin: { role: "admin", envs: ["other"] },
   otherStackAdmin: { role: "admin", stacks: ["blog"] },
 };
+/** Each signs in, with the groups of these names, and may call exactly what one of those tokens may. */
+const PEOPLE = {
+  adminPerson: ["admin"],
+  mixedPerson: ["viewer", "otherEnvAdmin", "otherStackAdmin"],
+  stackPerson: ["stackAdmin", "otherEnvAdmin"],
+};
 const NODES = ["node", "otherNode", "otherEnvNode"];
 const CALLERS = [
   ...Object.keys(OPERATORS),
   ...NODES,
   ...["placement", "otherPlacement", "otherEnvPlacement", "join", "otherJoin"],
   ...["anonymous", "unknown", "expired", "revoked", "revokedNode", "revokedPlacement"],
+  ...["endedSession", "unclaimedCode"],
 ];
 
 const HUB_ADMIN = ["admin"];
@@ -41,12 +50,20 @@ const IN_ENV = [...STACK_VIEWER, "otherStackAdmin"];
 const ANY_OPERATOR = Object.keys(OPERATORS);
 const PLACEMENT = ["placement", "otherPlacement"];
 
-type Row = { allowed: string[]; body?: unknown; query?: string; at?: Record<string, string>; refusal?: number };
+type Row = {
+  allowed: string[];
+  body?: unknown;
+  query?: string;
+  at?: Record<string, string>;
+  refusal?: number;
+  endsSessions?: boolean;
+};
 
 const tugdPackage = await smallPackage();
 let hub: TestHub;
 let receiver: Receiver;
 let gitServer: Awaited<ReturnType<typeof listen>>;
+let provider: Provider;
 let bundle: Bundle;
 let rolloutId: string;
 const tokens: Record<string, string | null> = { anonymous: null, unknown: "tugd_op_unknown" };
@@ -225,7 +242,8 @@ const TABLE: Record<string, Row> = {
   [`POST ${STACK}/down`]: { allowed: STACK_DEPLOYER },
   [`POST ${STACK}/up`]: { allowed: STACK_DEPLOYER },
 
-  [`POST ${STACK}/promote`]: { allowed: ["admin", "deployer"], body: { from: "other" } },
+  // That person has one of the two environments from each group.
+  [`POST ${STACK}/promote`]: { allowed: ["admin", "deployer", "stackPerson"], body: { from: "other" } },
   "POST /v1/sync": {
     allowed: STACK_DEPLOYER,
     body: () => ({ envs: [{ env_id: "default", stacks: [shopEntry()] }], dry_run: true }),
@@ -256,6 +274,19 @@ const TABLE: Record<string, Row> = {
   "GET /v1/whoami": { allowed: ANY_OPERATOR },
   // No bearer stands in for the code.
   "POST /v1/login": { allowed: [], body: { code: "made-up" } },
+  "GET /v1/sign-in": { allowed: CALLERS },
+  "POST /v1/sign-in/begin": { allowed: CALLERS, body: { client: "cli" } },
+  // No bearer stands in for the provider's answer, or for the code.
+  "GET /v1/sign-in/callback": { allowed: [], query: "state=made-up&code=made-up" },
+  "POST /v1/sign-in/finish": { allowed: [], body: { code: "made-up", secret: "made-up" } },
+  "GET /v1/sign-in/provider": { allowed: HUB_ADMIN },
+  "PUT /v1/sign-in/provider": { allowed: HUB_ADMIN, body: () => provider.settings },
+  "POST /v1/sign-in/rules": { allowed: HUB_ADMIN, body: { kind: "group", name: "new", role: "viewer" } },
+  "DELETE /v1/sign-in/rules": { allowed: HUB_ADMIN, query: "kind=group&name=new" },
+  // These show and end only one's own sessions, but for an admin; sign-in.test.ts checks that.
+  "GET /v1/sessions": { allowed: ANY_OPERATOR },
+  "DELETE /v1/sessions/:id": { allowed: ANY_OPERATOR },
+  "DELETE /v1/sessions": { allowed: ANY_OPERATOR, query: "person=nobody" },
   "GET /v1/tokens": { allowed: HUB_ADMIN },
   "POST /v1/tokens": { allowed: HUB_ADMIN, body: { name: "new", role: "viewer" } },
   "DELETE /v1/tokens/:name": { allowed: HUB_ADMIN, at: { name: "new" } },
@@ -268,6 +299,8 @@ const TABLE: Record<string, Row> = {
   "POST /v1/auth/token/revoke-self": { allowed: NODES },
   // The row above has ended their tokens.
   "PUT /v1/auth/token/revoke-self": { allowed: [] },
+  // The token's call ends every session.
+  "DELETE /v1/sign-in/provider": { allowed: HUB_ADMIN, endsSessions: true },
 };
 
 beforeAll(async () => {
@@ -283,6 +316,14 @@ beforeAll(async () => {
   }
   await hub.ok("DELETE", "/v1/tokens/revoked");
   hub.advance(2000);
+  provider = await startProvider(hub.url);
+  await hub.ok("PUT", "/v1/sign-in/provider", provider.settings);
+  for (const [name, rights] of Object.entries(OPERATORS))
+    await hub.ok("POST", "/v1/sign-in/rules", { kind: "group", name, ...rights });
+  for (const [name, groups] of Object.entries({ ...PEOPLE, endedSession: ["admin"] }))
+    tokens[name] = await signIn(hub, provider.add(name, { groups }));
+  await hub.ok("DELETE", "/v1/sessions/current", undefined, { token: tokens.endedSession });
+  tokens.unclaimedCode = (await comeBack(hub, provider.add("late", { groups: ["admin"] }))).code;
   for (const [id, env, node, placement] of [
     ["a", "default", "node", "placement"],
     ["b", "default", "otherNode", "otherPlacement"],
@@ -300,7 +341,7 @@ beforeAll(async () => {
   rolloutId = (await publish(hub, bundle, { nodes: ["a"], lockstep: {} })).rollout_id;
 });
 
-afterAll(() => Promise.all([hub?.close(), receiver?.close(), gitServer?.stop()]));
+afterAll(() => Promise.all([hub?.close(), receiver?.close(), gitServer?.stop(), provider?.stop()]));
 
 test("the table has every route, and no other", () => {
   const served = routes.map(({ method, path }) => `${method} ${path}`);
@@ -326,7 +367,7 @@ test.each(Object.entries(TABLE))("%s is open to exactly the callers in the table
   const route = routes.find((each) => each.method === method && each.path === pattern);
   const admitted = [];
   // A join string comes first, because an admin's call gives its node a newer one.
-  for (const caller of new Set(["join", ...CALLERS])) {
+  for (const caller of new Set(["join", ...CALLERS, ...Object.keys(PEOPLE)])) {
     const reply = await hub.call(method, path, body, { token: tokens[caller] });
     expect([422, 500], `${caller}: ${JSON.stringify(reply.body).slice(0, 300)}`).not.toContain(reply.status);
     if (!refusals.includes(reply.status)) admitted.push(caller);
@@ -335,7 +376,8 @@ test.each(Object.entries(TABLE))("%s is open to exactly the callers in the table
     expect(reply.status).toBe(route.reply || route.produces ? 200 : 204);
     route.reply?.parse(reply.body);
   }
-  expect(admitted.sort()).toEqual(row.allowed.toSorted());
+  const people = Object.keys(PEOPLE).filter((person) => PEOPLE[person].some((group) => row.allowed.includes(group)));
+  expect(admitted.sort()).toEqual([...row.allowed, ...(row.endsSessions ? [] : people)].sort());
 });
 
 test("the OpenAPI document has every route, with its schemas and who may call it", async () => {

@@ -50,7 +50,7 @@ export async function readContexts(): Promise<Contexts> {
   const content = path && (await disk.read(path));
   if (!path || !content) return { all: [] };
   // An error about a slip in the file may quote it.
-  redactor.add(...(decodeText(content).match(/tugd_op_[\w-]+/g) ?? []));
+  redactor.add(...(decodeText(content).match(/tugd_(op|ses)_[\w-]+/g) ?? []));
   if (((await disk.stat(path))?.mode ?? 0) & 0o077) {
     const mended = await disk.chmod(path, 0o600).then(
       () => " It is private again.",

@@ -32,7 +32,7 @@ export function define(command: Command): void {
     .option("--stack <name>", "only this stack")
     .option("--node <node>", "only this node")
     .addOption(new Option("--level <level>", "only this level and worse").choices(EVENT_LEVELS))
-    .option("--actor <name>", "only what this token did; or node:NODE, or hub")
+    .option("--actor <name>", "only what this token or person did; or node:NODE, or hub")
     .option("--operators", "only what operators' tokens did")
     .option("--all", "show like events of many nodes one by one, not as one line with a count")
     .option("--limit <count>", "how many of the latest to show", "50")

@@ -78,6 +78,7 @@ export const failures = {
   HUB_REFUSED: mendable,
   HUB_UNAVAILABLE: { ...temporary, httpStatus: 503 },
   VAULT_UNAVAILABLE: { ...temporary, httpStatus: 503 },
+  PROVIDER_UNAVAILABLE: { ...temporary, httpStatus: 503 },
   RATE_LIMITED: { ...temporary, httpStatus: 429 },
   CLOCK_WRONG: temporary,
 

@@ -41,7 +41,7 @@ export async function call<Method extends Known["method"], Path extends PathsOf<
   path: Path,
   ...[input]: Argument<Input<At<Method, Path>> & Options>
 ): Promise<ReplyOf<At<Method, Path>>> {
-  const { params, query = {}, body, signal, token } = (input ?? {}) as AnyInput & Options;
+  const { params, query = {}, body, signal, token } = ((input as unknown) ?? {}) as AnyInput & Options;
   // A filter that was left empty is no filter.
   const filters = Object.fromEntries(Object.entries(query).filter(([, value]) => value !== ""));
   const rest = (params?.["*"] ?? "").split("/").map(encodeURIComponent).join("/");

@@ -7,6 +7,7 @@ import type { notifyApi } from "../../protocol/routes/notify.ts";
 import type { InEnv, placementApi } from "../../protocol/routes/placement.ts";
 import type { rolloutApi } from "../../protocol/routes/rollouts.ts";
 import type { secretApi } from "../../protocol/routes/secrets.ts";
+import type { signInApi } from "../../protocol/routes/sign-in.ts";
 import type { sourceApi } from "../../protocol/routes/sources.ts";
 import type { stackApi } from "../../protocol/routes/stacks.ts";
 import type { syncApi } from "../../protocol/routes/sync.ts";
@@ -24,6 +25,7 @@ export type Known = Each<
   | typeof notifyApi
   | typeof rolloutApi
   | typeof secretApi
+  | typeof signInApi
   | typeof sourceApi
   | typeof stackApi
   | typeof syncApi

@@ -4,7 +4,7 @@ import { useMe } from "../data/me.ts";
 /** What the viewer is limited to, in words. Undefined for one who sees everything. */
 export function useLimits(): string | undefined {
   const me = useMe();
-  const each = (me ? [me] : []).map(({ envs, stacks }) => [stacks.join(", "), envs.join(", ")]);
+  const each = (me?.rights ?? []).map(({ envs, stacks }) => [stacks.join(", "), envs.join(", ")]);
   if (each.length === 0 || each.some(([stacks, envs]) => !stacks && !envs)) return undefined;
   return [...new Set(each.map(([stacks, envs]) => `${stacks || "the stacks"}${envs ? ` in ${envs}` : ""}`))].join("; ");
 }

@@ -1,24 +1,38 @@
 import { store } from "../data/store.ts";
 
 const TOKEN_KEY = "tugd.token";
+/** A proxy may have several hubs on one origin. */
+const SESSION_KEY = `tugd.session ${location.pathname}`;
+
+const bearer = (): string | null => sessionStorage.getItem(TOKEN_KEY) ?? localStorage.getItem(SESSION_KEY);
 
 /** `notice` says why a session has ended. */
-const state = store<{ isSignedIn: boolean; notice?: string | undefined }>({
-  isSignedIn: sessionStorage.getItem(TOKEN_KEY) !== null,
+const state = store<{ isSignedIn: boolean; notice?: string | undefined }>({ isSignedIn: bearer() !== null });
+
+// Another tab has signed in or out.
+addEventListener("storage", () => {
+  if (state.get().isSignedIn !== (bearer() !== null)) state.set({ isSignedIn: bearer() !== null });
 });
 
-/** The token lasts as long as its tab. It is no cookie, so no other site can have the browser send it. */
+/**
+ * A token may be good for years, so it lasts only as long as its tab. A person's session ends by itself, so all tabs
+ * share it. Neither is a cookie, so no other site can have the browser send it.
+ */
 export const session = {
   use: state.use,
   /** What proves the caller in a request. */
-  headers: (token = sessionStorage.getItem(TOKEN_KEY)): Record<string, string> => ({
-    authorization: `Bearer ${token}`,
-  }),
-  begin(token: string): void {
-    sessionStorage.setItem(TOKEN_KEY, token);
+  headers: (token = bearer()): Record<string, string> => ({ authorization: `Bearer ${token}` }),
+  isOfPerson: (): boolean => bearer()?.startsWith("tugd_ses_") ?? false,
+  begin(token: string, isShared = false): void {
+    sessionStorage.removeItem(TOKEN_KEY);
+    if (isShared) localStorage.setItem(SESSION_KEY, token);
+    else sessionStorage.setItem(TOKEN_KEY, token);
     state.set({ isSignedIn: true });
   },
   end(notice?: string): void {
+    // Each request that was under way is refused, and only the first knows why.
+    if (!state.get().isSignedIn) return;
+    if (sessionStorage.getItem(TOKEN_KEY) === null) localStorage.removeItem(SESSION_KEY);
     sessionStorage.removeItem(TOKEN_KEY);
     state.set({ isSignedIn: false, notice });
   },

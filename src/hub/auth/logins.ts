@@ -5,6 +5,7 @@ import { sha256 } from "../../core/canonical-json.ts";
 import { Failure } from "../../core/failure.ts";
 import type { CreateTokenRequest } from "../../protocol/operator.ts";
 import type { Tx } from "../store/transaction.ts";
+import type { OperatorCaller } from "./caller.ts";
 import { newToken, storeToken } from "./tokens.ts";
 
 const CODE_LIFE_MS = 3_600_000;
@@ -16,11 +17,12 @@ function tokenFrom(salt: string, code: string): string {
 export async function createToken(
   tx: Tx,
   request: CreateTokenRequest,
-  actor: string,
+  caller: OperatorCaller,
 ): Promise<{ token: string; code: string }> {
   const [code, salt] = [randomBytes(32).toString("base64url"), randomBytes(32).toString("base64url")];
   const token = tokenFrom(salt, code);
-  await storeToken(tx, token, request, actor);
+  // It will outlive the session that makes it, and that must not go unseen.
+  await storeToken(tx, token, request, caller.name, caller.session && "warn");
   await tx.db.deleteFrom("login_codes").where("expires_at", "<=", tx.now).execute();
   await tx.db
     .insertInto("login_codes")

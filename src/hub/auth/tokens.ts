@@ -4,11 +4,15 @@ import { sha256 } from "../../core/canonical-json.ts";
 import { Failure } from "../../core/failure.ts";
 import type { Disk } from "../../platform/disk.ts";
 import type { CreateTokenRequest } from "../../protocol/operator.ts";
+import { rightsInWords } from "../../protocol/rights.ts";
 import type { Access } from "../../protocol/routes/contract.ts";
+import { SESSION_PREFIX } from "../../protocol/sign-in.ts";
 import type { HubRequest } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import type { Tx } from "../store/transaction.ts";
 import type { Caller, OperatorCaller } from "./caller.ts";
+import { covers } from "./rights.ts";
+import { authenticateSession } from "./sessions.ts";
 
 export function bearerOf(request: HubRequest): string | undefined {
   return /^Bearer +(\S+) *$/i.exec(request.headers.authorization ?? "")?.[1];
@@ -26,8 +30,9 @@ export async function authenticate(hub: Hub, access: Access, request: HubRequest
 
 const PREFIX = "tugd_op_";
 
+/** A token, or a person's session. */
 export function isOperatorToken(bearer: string): boolean {
-  return bearer.startsWith(PREFIX);
+  return bearer.startsWith(PREFIX) || bearer.startsWith(SESSION_PREFIX);
 }
 
 export function newToken(bytes: Buffer = randomBytes(32)): string {
@@ -35,7 +40,13 @@ export function newToken(bytes: Buffer = randomBytes(32)): string {
 }
 
 /** Stores the token's hash. A name is never used twice, so that the event log's actors stay unambiguous. */
-export async function storeToken(tx: Tx, token: string, request: CreateTokenRequest, actor: string): Promise<void> {
+export async function storeToken(
+  tx: Tx,
+  token: string,
+  request: CreateTokenRequest,
+  actor: string,
+  level?: "warn",
+): Promise<void> {
   await tx.lock("tokens");
   const { name, role, envs, stacks, privileged, expires_in_s } = request;
   if (
@@ -61,10 +72,11 @@ export async function storeToken(tx: Tx, token: string, request: CreateTokenRequ
     .execute();
   const scope = [envs.length > 0 && ` in ${envs.join(", ")}`, stacks.length > 0 && ` for ${stacks.join(", ")}`];
   const what = `${privileged && role !== "admin" ? "privileged " : ""}${role} token ${name}`;
-  tx.event({ actor, kind: "token.created", detail: `Created the ${what}${scope.filter(Boolean).join("")}.` });
+  tx.event({ actor, kind: "token.created", level, detail: `Created the ${what}${scope.filter(Boolean).join("")}.` });
 }
 
 export async function authenticateOperator(hub: Hub, token: string): Promise<OperatorCaller> {
+  if (token.startsWith(SESSION_PREFIX)) return authenticateSession(hub, token);
   const row = await hub.db
     .selectFrom("operator_tokens")
     .selectAll()
@@ -83,6 +95,13 @@ export async function authenticateOperator(hub: Hub, token: string): Promise<Ope
     stacks: JSON.parse(row.stacks),
     privileged: row.privileged === 1,
   };
+}
+
+/** For a stream: throws once its bearer has ended, or has lost the rights that the stream began with. */
+export async function requireStillAllowed(hub: Hub, token: string, began: OperatorCaller): Promise<void> {
+  const now = await authenticateOperator(hub, token);
+  if (now.session?.rights.some((rights) => covers(rights, began)) === false)
+    throw new Failure("FORBIDDEN", `${now.name} is no longer ${rightsInWords(began)}.`);
 }
 
 export function unauthenticated(fact: string): Failure {

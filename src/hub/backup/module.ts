@@ -69,6 +69,8 @@ async function beginReview(hub: Hub): Promise<void> {
   await hub.write("restore", async (tx) => {
     await tx.db.updateTable("restores").set({ started_at: tx.now }).execute();
     await tx.db.deleteFrom("presence").execute();
+    // Any of them may have been revoked since.
+    await tx.db.deleteFrom("sessions").execute();
     // These grants may have been used since, and a second holder must not get to use one again.
     await tx.db.updateTable("enrolments").set({ offered_jti: null }).execute();
     const detail = `Started from the backup of ${new Date(first.taken_at).toISOString()}.`;

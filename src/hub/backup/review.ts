@@ -1,5 +1,6 @@
 import { shortSha } from "../../core/text.ts";
 import type { Review } from "../../protocol/backup.ts";
+import { reviewRules } from "../auth/rules.ts";
 import type { Hub } from "../hub.ts";
 import { flushPresence } from "../nodes/presence.ts";
 import { reviewPlans } from "../placement/restore.ts";
@@ -32,7 +33,7 @@ export async function reviewOf(hub: Hub): Promise<Review> {
   const silent = await silentNodes(db);
   const unheard = new Set(silent);
   const trusted = nodes.map((node) => node.node_id);
-  const notes = await Promise.all([reviewPlans(hub), reviewRollouts(hub), reviewSecrets(hub)]);
+  const notes = await Promise.all([reviewPlans(hub), reviewRollouts(hub), reviewSecrets(hub), reviewRules(db)]);
   return {
     taken_at: restore.taken_at,
     silent_nodes: silent,

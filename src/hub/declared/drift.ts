@@ -1,7 +1,7 @@
 // Where the specs no longer say what the last sync was told.
 import { shortSha, someOf } from "../../core/text.ts";
 import type { Drift } from "../../protocol/fleet.ts";
-import { inScope, isLimited, type OperatorCaller } from "../auth/caller.ts";
+import { inScope, isLimited, type OperatorCaller, viewerIn } from "../auth/caller.ts";
 import type { Db } from "../store/transaction.ts";
 import { type Deviation, deviationsOf } from "./compare.ts";
 import { hiding, settingAt, settingName, storedSettings, varKey, varSettings } from "./settings.ts";
@@ -14,8 +14,8 @@ export async function readDrift(
 ): Promise<Drift[]> {
   const found: Drift[] = [];
   for (const { env_id } of await db.selectFrom("declarations").select("env_id").orderBy("env_id").execute()) {
-    if (env_id === (only.env ?? env_id) && inScope(caller, env_id))
-      found.push(...driftIn(await readEnv(db, env_id), caller));
+    const viewer = env_id === (only.env ?? env_id) && viewerIn(caller, env_id);
+    if (viewer) found.push(...driftIn(await readEnv(db, env_id), viewer));
   }
   return found.filter(({ stack }) => stack === (only.stack ?? stack));
 }

@@ -2,7 +2,7 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { type SqlBool, sql } from "kysely";
 import { EVENT_LEVELS } from "../../protocol/events.ts";
 import type { EventsQuery, EventView } from "../../protocol/fleet.ts";
-import type { OperatorCaller } from "../auth/caller.ts";
+import { type OperatorCaller, seenRows } from "../auth/caller.ts";
 import type { Hub } from "../hub.ts";
 import { FEW_EVENTS } from "../store/event-log.ts";
 import type { Db } from "../store/transaction.ts";
@@ -21,7 +21,7 @@ const burstSize = sql<number>`coalesce((select max(alike.nth) from events as ali
  */
 export async function readEvents(
   db: Db,
-  caller: Pick<OperatorCaller, "envs" | "stacks">,
+  caller: Pick<OperatorCaller, "envs" | "stacks" | "session">,
   query: EventsQuery,
 ): Promise<{ events: EventView[]; cursor: number }> {
   const { after, level } = query;
@@ -35,8 +35,7 @@ export async function readEvents(
   if (query.before !== undefined) select = select.where("id", "<", query.before);
   if (level) select = select.where("level", "in", EVENT_LEVELS.slice(0, EVENT_LEVELS.indexOf(level) + 1));
   if (query.operators) select = select.where("actor", "not like", "node:%").where("actor", "!=", "hub");
-  if (caller.envs.length > 0) select = select.where("env_id", "in", caller.envs);
-  if (caller.stacks.length > 0) select = select.where("stack", "in", caller.stacks);
+  select = select.where(seenRows(caller.session?.rights ?? [caller]));
   if (folds) select = select.where(isEarly).where((eb) => eb("nth", "=", 1).or(burstSize, "<=", FEW_EVENTS));
 
   const newest = async (): Promise<number> =>

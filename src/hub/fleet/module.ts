@@ -2,7 +2,15 @@ import { sha256 } from "../../core/canonical-json.ts";
 import type { NodeDetail, NodeStackView, NodeView } from "../../protocol/fleet.ts";
 import { fleetApi } from "../../protocol/routes/fleet.ts";
 import { failuresOf, type NodeReport } from "../../protocol/standing.ts";
-import { inScope, nodeFilter, type OperatorCaller, requireReach, requireScope } from "../auth/caller.ts";
+import {
+  inScope,
+  nodeFilter,
+  type OperatorCaller,
+  requireReach,
+  requireScope,
+  seenNodes,
+  sees,
+} from "../auth/caller.ts";
 import { readDrift } from "../declared/drift.ts";
 import { route } from "../http/route.ts";
 import type { Hub, Module } from "../hub.ts";
@@ -35,9 +43,7 @@ async function visibleNodes(
   query: { env?: string; stack?: string },
 ): Promise<NodeView[]> {
   await checkScope(hub, caller, query);
-  const isVisible = await nodeFilter(hub.db, caller);
-  const all = await nodeViews(hub, { env_id: query.env });
-  return all.filter((node) => inScope(caller, node.env_id) && isVisible(node.node_id));
+  return (await nodeViews(hub, { env_id: query.env })).filter(await seenNodes(hub.db, caller));
 }
 
 const nodes = route(fleetApi.listNodes, async ({ hub, caller, query }) => ({
@@ -99,7 +105,7 @@ const fleet = route(fleetApi.fleet, async ({ hub, caller, query }) => {
     nodes: visible,
     stacks: await withCommits(
       hub.db,
-      stacks.filter((view) => inScope(caller, null, view.stack)),
+      stacks.filter((view) => sees(caller, view.env_id, view.stack)),
     ),
   };
 });
@@ -108,7 +114,7 @@ const stackList = route(fleetApi.listStacks, async ({ hub, caller, query }) => {
   const views = await nodeStackViews(hub, await visibleNodes(hub, caller, query), { env_id: query.env });
   const everywhere = await stackSummaries(hub, views, await unfinishedRollouts(hub.db));
   const all = everywhere.filter(({ env_id }) => env_id === (query.env ?? env_id));
-  return { stacks: all.filter(({ env_id, stack }) => inScope(caller, env_id, stack)) };
+  return { stacks: all.filter(({ env_id, stack }) => sees(caller, env_id, stack)) };
 });
 
 const progress = route(fleetApi.progress, async ({ hub, params: { env, stack }, query, request: { signal } }) => {

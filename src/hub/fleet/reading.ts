@@ -3,7 +3,7 @@ import type { NodeStackView, NodeView, StackSummary } from "../../protocol/fleet
 import type { GridCell } from "../../protocol/grid.ts";
 import type { RolloutSummary } from "../../protocol/rollouts/operator.ts";
 import { isTrouble } from "../../protocol/standing.ts";
-import { inScope, type OperatorCaller } from "../auth/caller.ts";
+import { type OperatorCaller, rightsOf, sees, viewerIn } from "../auth/caller.ts";
 import { type Hub, perHub } from "../hub.ts";
 import { unfinishedRollouts } from "../rollouts/latest.ts";
 import { stackSummaries } from "./summaries.ts";
@@ -31,16 +31,16 @@ const keptOf = perHub((): { reading?: Promise<Reading>; untilMs: number } => ({ 
 /** As far as the caller may see. */
 export async function readFleet(hub: Hub, caller: OperatorCaller): Promise<Reading> {
   const { nodes, stacks, rollouts } = await sharedReading(hub);
-  const isSeen = ({ env_id, stack }: { env_id: string; stack: string }): boolean => inScope(caller, env_id, stack);
+  const isSeen = ({ env_id, stack }: { env_id: string; stack: string }): boolean => sees(caller, env_id, stack);
   return { nodes: visibleTo(caller, nodes), stacks: stacks.filter(isSeen), rollouts: rollouts.filter(isSeen) };
 }
 
 function visibleTo(caller: OperatorCaller, nodes: readonly NodeCells[]): NodeCells[] {
-  const visible = nodes.filter(({ node }) => inScope(caller, node.env_id));
-  if (caller.stacks.length === 0) return visible;
+  const visible = nodes.filter(({ node }) => sees(caller, node.env_id));
+  if (rightsOf(caller).every(({ stacks }) => stacks.length === 0)) return visible;
   return visible
-    .map(({ node, cells }) => ({ node, cells: cells.filter(({ stack }) => inScope(caller, null, stack)) }))
-    .filter(({ cells }) => cells.length > 0);
+    .map(({ node, cells }) => ({ node, cells: cells.filter(({ stack }) => sees(caller, node.env_id, stack)) }))
+    .filter(({ node, cells }) => cells.length > 0 || viewerIn(caller, node.env_id)?.stacks.length === 0);
 }
 
 function sharedReading(hub: Hub): Promise<Reading> {

@@ -1,7 +1,7 @@
-import { Failure, messageOf } from "../../core/failure.ts";
+import { Failure, isFailure, messageOf } from "../../core/failure.ts";
 import type { Log } from "../../platform/log.ts";
 import type { ErrorBody } from "../../protocol/checkin.ts";
-import { actorOf, authorise, type Caller } from "../auth/caller.ts";
+import { actorOf, type Caller, callersFor } from "../auth/caller.ts";
 import { authenticate } from "../auth/tokens.ts";
 import type { Hub } from "../hub.ts";
 import { isDatabaseAway, whyAway } from "../store/failures.ts";
@@ -25,14 +25,18 @@ export async function invoke(hub: Hub, route: Route, params: Params, request: Hu
 /** Who is calling is settled before any of the body is read. */
 async function answer(hub: Hub, route: Route, params: Params, request: HubRequest): Promise<Reply> {
   try {
-    const caller = await admit(hub, route, params, request);
+    const callers = await admit(hub, route, params, request);
+    const caller = callers[0] as Caller;
     await hub.guard(route, caller);
     checkParams(params);
     const query = route.query && parseInput(route.query, queryOf(request.url), "query");
     const rawBody = route.body ? await readText(request, route.maxBodyBytes ?? hub.settings.limits.body_bytes) : "";
     const body = route.body && parseInput(route.body, parseJson(rawBody), "request", rawBody.length);
     const actor = actorOf(caller);
-    const result = await route.handle({ hub, caller: caller as never, actor, params, query, body, rawBody, request });
+    const handle = (as: Caller): Promise<unknown> =>
+      route.handle({ hub, caller: as as never, actor, params, query, body, rawBody, request });
+    // A handler that reads the request's bytes itself cannot be run again.
+    const result = await (callers.length === 1 || route.consumes ? handle(caller) : firstAllowed(callers, handle));
     if (result instanceof Reply) return result;
     return result === undefined ? new Reply(204) : Reply.json(200, result);
   } catch (error) {
@@ -42,13 +46,26 @@ async function answer(hub: Hub, route: Route, params: Params, request: HubReques
   }
 }
 
-async function admit(hub: Hub, route: Route, params: Params, request: HubRequest): Promise<Caller> {
+/** Only the handler knows what a request reaches beyond its path, such as the environment of a node. */
+async function firstAllowed(callers: readonly Caller[], handle: (as: Caller) => Promise<unknown>): Promise<unknown> {
+  let refusal: Failure | undefined;
+  for (const caller of callers) {
+    try {
+      return await handle(caller);
+    } catch (error) {
+      if (!isFailure(error, "FORBIDDEN")) throw error;
+      refusal ??= error;
+    }
+  }
+  throw refusal;
+}
+
+async function admit(hub: Hub, route: Route, params: Params, request: HubRequest): Promise<Caller[]> {
   turnAwayStranger(hub, route, request);
-  if (route.access.open) return { kind: "anonymous" };
+  if (route.access.open) return [{ kind: "anonymous" }];
   const caller = await authenticate(hub, route.access, request);
   spendRequest(hub, actorOf(caller));
-  authorise(caller, route.access, params);
-  return caller;
+  return callersFor(caller, route, params);
 }
 
 export function errorReply(

@@ -4,7 +4,9 @@ import { VERSION } from "../../core/version.ts";
 import type { TokenView } from "../../protocol/fleet.ts";
 import { loginLine } from "../../protocol/login.ts";
 import { hubApi } from "../../protocol/routes/hub.ts";
+import { rightsOf } from "../auth/caller.ts";
 import { createToken, redeemCode } from "../auth/logins.ts";
+import { memberOf } from "../auth/sessions.ts";
 import type { AccessTables } from "../auth/tables.ts";
 import type { Module } from "../hub.ts";
 import { topics } from "../store/bus.ts";
@@ -32,9 +34,9 @@ function makesTokens({ state, role, envs, stacks }: TokenView): boolean {
   return state === "active" && role === "admin" && envs.length + stacks.length === 0;
 }
 
-const create = route(hubApi.createToken, async ({ hub, actor, body }) => {
+const create = route(hubApi.createToken, async ({ hub, caller, body }) => {
   for (const envId of body.envs) await requireEnv(hub.db, envId);
-  const { token, code } = await hub.write([], (tx) => createToken(tx, body, actor));
+  const { token, code } = await hub.write([], (tx) => createToken(tx, body, caller));
   const { publicUrl, caPem: ca, insecureHttp } = hub.settings;
   return {
     name: body.name,
@@ -46,13 +48,25 @@ const create = route(hubApi.createToken, async ({ hub, actor, body }) => {
 const login = route(hubApi.login, ({ hub, body }) => hub.write([], (tx) => redeemCode(tx, body.code)));
 
 const whoami = route(hubApi.whoami, async ({ hub, caller }) => {
+  const { name, session } = caller;
+  const rights = [...rightsOf(caller)];
+  const about = { rights, now: hub.clock.now(), hub_version: VERSION };
+  if (session) {
+    const own = await hub.db.selectFrom("sessions").selectAll().where("id", "=", session.id).executeTakeFirst();
+    if (!own) throw new Failure("UNAUTHENTICATED", "This session has ended.");
+    const { role, envs, stacks, privileged } = rights[0] ?? caller;
+    const { id, created_at, expires_at } = own;
+    return {
+      ...{ name, role, envs: [...envs], stacks: [...stacks], privileged, created_by: name, created_at, expires_at },
+      ...{ state: "active" as const, session: { id, groups: [...memberOf(own).groups] }, ...about },
+    };
+  }
   const row = await hub.db
     .selectFrom("operator_tokens")
     .selectAll()
     .where("name", "=", caller.name)
     .executeTakeFirstOrThrow();
-  const now = hub.clock.now();
-  return { ...viewOf(row, now), now, hub_version: VERSION };
+  return { ...viewOf(row, about.now), ...about };
 });
 
 const list = route(hubApi.listTokens, async ({ hub }) => ({

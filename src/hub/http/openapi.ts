@@ -21,7 +21,7 @@ export function openApiDocument(routes: readonly Route[], publicUrl: string): Js
     components: {
       schemas: { Error: jsonSchema(errorSchema, "output") },
       securitySchemes: {
-        operator: bearer("An operator's token. The requirement names the lowest role."),
+        operator: bearer("An operator's token or session. The requirement names the lowest role."),
         node: bearer("A node's vault token."),
         placement: bearer("A placement token."),
         join: bearer("A node's join string."),

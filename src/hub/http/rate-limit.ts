@@ -61,11 +61,20 @@ export function noteAnswer(hub: Hub, route: Route, request: HubRequest, status: 
   if (bearer && status < 400 && !route.access.open) accepted.add(sha256(bearer));
   if (bearer && status === 401) accepted.delete(sha256(bearer));
   // The built-in store refuses as Vault does.
-  if (status === 401 || (route.access.open && (status === 400 || status === 403))) {
-    const at = hub.clock.elapsed();
-    refusals.set(address, {
-      left: Math.max(0, leftIn(refusals, address, hub.settings.limits.refused_requests, at) - 1),
-      at,
-    });
-  }
+  if (status === 401 || (route.access.open && (status === 400 || status === 403))) countRefusal(hub, address);
+}
+
+/** Gives what was left before. */
+function countRefusal(hub: Hub, address: string): number {
+  const at = hub.clock.elapsed();
+  const left = leftIn(refusalsOf(hub), address, hub.settings.limits.refused_requests, at);
+  refusalsOf(hub).set(address, { left: Math.max(0, left - 1), at });
+  return left;
+}
+
+/** For an open route that costs more than a lookup: each request counts as a refused one. */
+export function spendAsStranger(hub: Hub, { address }: HubRequest): void {
+  const burst = hub.settings.limits.refused_requests;
+  const left = address === undefined ? burst : countRefusal(hub, address);
+  if (left < 1) throw limited(`More than ${burst} requests from this address had no credential`, left, burst);
 }

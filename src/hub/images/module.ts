@@ -5,7 +5,7 @@ import { CLOCK_SLACK_MS } from "../../platform/clock.ts";
 import { withFound } from "../../protocol/images.ts";
 import { type ImageList, imageApi } from "../../protocol/routes/images.ts";
 import { nodeImageApi } from "../../protocol/routes/node-images.ts";
-import { inScope, type OperatorCaller, requireScope } from "../auth/caller.ts";
+import { inScope, type OperatorCaller, requireScope, sees } from "../auth/caller.ts";
 import { route } from "../http/route.ts";
 import type { Hub, Module } from "../hub.ts";
 import type { Terms } from "../reconcile/desired.ts";
@@ -54,7 +54,12 @@ const tags = route(nodeImageApi.tags, ({ hub, caller: { nodeId, envId }, params:
 type Scope = { readonly env?: string | undefined; readonly stack?: string | undefined };
 type Visible = StackKey & { readonly rules: Rules | undefined };
 
-async function visibleStacks({ db }: Hub, caller: OperatorCaller, { env, stack }: Scope): Promise<Visible[]> {
+async function visibleStacks(
+  { db }: Hub,
+  caller: OperatorCaller,
+  { env, stack }: Scope,
+  has = sees,
+): Promise<Visible[]> {
   requireScope(caller, env, stack);
   if (env) await (stack ? requireStack(db, env, stack) : requireEnv(db, env));
   const rows = await db
@@ -63,7 +68,7 @@ async function visibleStacks({ db }: Hub, caller: OperatorCaller, { env, stack }
     .where((eb) => eb.and({ env_id: env, stack }))
     .execute();
   return rows
-    .filter((row) => inScope(caller, row.env_id, row.stack))
+    .filter((row) => has(caller, row.env_id, row.stack))
     .map(({ spec, ...key }) => ({ ...key, rules: JSON.parse(spec).rules }));
 }
 
@@ -78,7 +83,7 @@ const list = route(imageApi.list, async ({ hub, caller, query }) =>
 );
 
 const check = route(imageApi.check, async ({ hub, caller, body, request: { signal } }) => {
-  const stacks = await visibleStacks(hub, caller, body);
+  const stacks = await visibleStacks(hub, caller, body, inScope);
   const warnings: string[] = [];
   for (const stack of stacks) {
     const problem = await askNow(hub, stack);

@@ -1,5 +1,5 @@
 import { isFailure } from "../../core/failure.ts";
-import { inScope, type OperatorCaller } from "../auth/caller.ts";
+import { type OperatorCaller, sees } from "../auth/caller.ts";
 import { type NodeCells, readFleet } from "../fleet/reading.ts";
 import type { Hub } from "../hub.ts";
 import type { Reservation } from "../placement/rules/state.ts";
@@ -36,15 +36,15 @@ export async function readFacts(hub: Hub, caller: OperatorCaller): Promise<Facts
   const fleet = (await readFleet(hub, caller)).nodes.filter(({ node }) => node.state !== "revoked");
   const envs: EnvFacts[] = [];
   for (const { env_id: env } of await hub.db.selectFrom("environments").select("env_id").orderBy("env_id").execute()) {
-    if (!inScope(caller, env)) continue;
+    if (!sees(caller, env)) continue;
     const stored = await readPlacement(hub.db, env).catch((error: unknown) => {
       if (!isFailure(error, "AUTHORITY_DAMAGED")) throw error;
     });
-    const reservations = stored?.reservations.filter(({ service }) => inScope(caller, env, service));
+    const reservations = stored?.reservations.filter(({ service }) => sees(caller, env, service));
     envs.push({ env, nodes: fleet.filter(({ node }) => node.env_id === env), reservations });
   }
-  const stacks = (await readStacks(hub)).filter(({ env, stack }) => inScope(caller, env, stack));
-  const runs = (await readRunFacts(hub)).filter(({ env, stack }) => inScope(caller, env, stack));
+  const stacks = (await readStacks(hub)).filter(({ env, stack }) => sees(caller, env, stack));
+  const runs = (await readRunFacts(hub)).filter(({ env, stack }) => sees(caller, env, stack));
   const hubBackup = hub.settings.backup && (await hub.db.selectFrom("hub_backup").selectAll().executeTakeFirst());
   return { now: hub.clock.now(), envs, stacks, runs, hubBackup };
 }

@@ -3,6 +3,8 @@ import { Failure } from "../../core/failure.ts";
 import { someOf } from "../../core/text.ts";
 import type { EnvRemoval } from "../../protocol/removal.ts";
 import { fleetApi } from "../../protocol/routes/fleet.ts";
+import { narrowRules } from "../auth/rules.ts";
+import { endSessionsWithoutRights } from "../auth/sessions.ts";
 import { type Route, route } from "../http/route.ts";
 import { isFenced } from "../placement/rules/state.ts";
 import { DEFAULT_ENV } from "../placement/settings.ts";
@@ -186,6 +188,8 @@ async function removeEnv(tx: Tx, envId: string, actor: string): Promise<EnvRemov
   const { db } = tx;
   const removal = await removalOf(db, envId);
   await narrowTokens(tx, envId, actor);
+  await narrowRules(tx, envId, actor);
+  await endSessionsWithoutRights(tx, actor);
   await narrowChannels(tx, envId, actor);
   await narrowSources(tx, envId, actor);
   // A host remembers generations, and may join a later environment of the same name.

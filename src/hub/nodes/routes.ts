@@ -2,7 +2,7 @@ import { Failure } from "../../core/failure.ts";
 import { labelNodeSchema } from "../../protocol/operator.ts";
 import { fleetApi } from "../../protocol/routes/fleet.ts";
 import { placementApi } from "../../protocol/routes/placement.ts";
-import { inScope, nodeFilter, requireScope } from "../auth/caller.ts";
+import { requireScope, seenNodes, sees } from "../auth/caller.ts";
 import { parseInput } from "../http/input.ts";
 import { route } from "../http/route.ts";
 import type { Module } from "../hub.ts";
@@ -33,14 +33,14 @@ const listEnvs = route(fleetApi.listEnvs, async ({ hub, caller }) => {
     .select(["node_id", "env_id"])
     .where("revoked_at", "is", null)
     .execute();
-  const isVisible = await nodeFilter(hub.db, caller);
+  const isVisible = await seenNodes(hub.db, caller);
   return {
     envs: envs
-      .filter(({ env_id }) => inScope(caller, env_id))
+      .filter(({ env_id }) => sees(caller, env_id))
       .map(({ env_id, production }) => ({
         env_id,
         production: production === 1,
-        nodes: nodes.filter((node) => node.env_id === env_id && isVisible(node.node_id)).length,
+        nodes: nodes.filter((node) => node.env_id === env_id && isVisible(node)).length,
       })),
   };
 });

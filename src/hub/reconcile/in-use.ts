@@ -1,7 +1,7 @@
 // Which revisions, and so which bundles, are still needed, and what that forbids.
 import { type Manifest, manifestSchema } from "../../bundle/manifest.ts";
 import { Failure } from "../../core/failure.ts";
-import type { OperatorCaller } from "../auth/caller.ts";
+import { type OperatorCaller, whoIs } from "../auth/caller.ts";
 import { batches } from "../store/batches.ts";
 import { envLock } from "../store/lookup.ts";
 import type { Db, Tx } from "../store/transaction.ts";
@@ -121,7 +121,7 @@ export async function refusePrivilegedInput(
   if (stack === undefined) return;
   throw new Failure(
     "FORBIDDEN",
-    `${stack} has \`allow_privileged\` and reads this value, so the token ${caller.name} may not change it.`,
+    `${stack} has \`allow_privileged\` and reads this value, so ${whoIs(caller)} may not change it.`,
     { remedy: "Use a token that was made with `tugd token create --privileged`." },
   );
 }

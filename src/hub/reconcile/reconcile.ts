@@ -3,7 +3,7 @@ import { Failure } from "../../core/failure.ts";
 import { shortSha } from "../../core/text.ts";
 import { isOpen } from "../../protocol/move.ts";
 import type { ChangeKind } from "../../protocol/operator.ts";
-import type { OperatorCaller } from "../auth/caller.ts";
+import { type OperatorCaller, whoIs } from "../auth/caller.ts";
 import { batches } from "../store/batches.ts";
 import { topics } from "../store/bus.ts";
 import type { Tx } from "../store/transaction.ts";
@@ -117,7 +117,7 @@ export function requireMayDeploy(
     const why = privileged === true ? "has `allow_privileged`" : "is known only to its node and may be privileged";
     throw new Failure(
       "FORBIDDEN",
-      `This would deploy ${shortSha(sha)} of ${stack.name}, which ${why}. The token ${caller.name} may not do that.`,
+      `This would deploy ${shortSha(sha)} of ${stack.name}, which ${why}. ${whoIs(caller, "The")} may not do that.`,
       { remedy: "Use a token that was made with `tugd token create --privileged`." },
     );
   }

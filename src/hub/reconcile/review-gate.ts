@@ -25,7 +25,7 @@ export function afterReview<Args extends unknown[], Result>(
 
 /** The writes that a review needs: reports, revocations and enrolment. Any other is refused, new ones too. */
 const FOR_REVIEW =
-  /^\/v1\/(agent\/(checkin|report)$|backup$|restore\/|tokens\b|(envs\/:env\/)?nodes(\/:node\/(revoke|fence))?$)/;
+  /^\/v1\/(agent\/(checkin|report)$|backup$|restore\/|(tokens|sign-in|sessions)\b|(envs\/:env\/)?nodes(\/:node\/(revoke|fence))?$)/;
 
 /** These take effect only on acceptance, so an admin can first bring the backup in line with what runs. */
 const CORRECTIONS = /^\/v1\/envs(\/:env\/(secrets(\/\w+)?|vars|stacks\/:stack\/(bundles\/:sha|publish)))?$/;

@@ -1,6 +1,6 @@
 import { Failure } from "../../core/failure.ts";
 import { rolloutApi } from "../../protocol/routes/rollouts.ts";
-import { type OperatorCaller, requireScope } from "../auth/caller.ts";
+import { type OperatorCaller, requireScope, rightsOf, seenRows } from "../auth/caller.ts";
 import { type Route, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import { openStack } from "../reconcile/stack.ts";
@@ -25,13 +25,11 @@ async function visibleRollout(hub: Hub, caller: OperatorCaller, id: string): Pro
 const list = route(rolloutApi.list, async ({ hub, caller, query: { env, stack, limit, offset } }) => {
   requireScope(caller, env, stack);
   if (env) await requireEnv(hub.db, env);
-  const envs = env ? [env] : caller.envs;
-  const stacks = stack ? [stack] : caller.stacks;
   const rows = await hub.db
     .selectFrom("rollouts")
     .selectAll()
-    .$if(envs.length > 0, (rollouts) => rollouts.where("env_id", "in", envs))
-    .$if(stacks.length > 0, (rollouts) => rollouts.where("stack", "in", stacks))
+    .where((eb) => eb.and({ env_id: env, stack }))
+    .where(seenRows(rightsOf(caller)))
     .orderBy((eb) => eb("ended_at", "is not", null))
     .orderBy("created_at", "desc")
     .limit(limit)

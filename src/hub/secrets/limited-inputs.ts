@@ -2,7 +2,7 @@ import type { Manifest } from "../../bundle/manifest.ts";
 import { Failure } from "../../core/failure.ts";
 import { someOf } from "../../core/text.ts";
 import { isContainedPath } from "../../protocol/vault.ts";
-import { isLimited, type OperatorCaller } from "../auth/caller.ts";
+import { isLimited, type OperatorCaller, whoIs } from "../auth/caller.ts";
 import type { AccessTables } from "../auth/tables.ts";
 import type { Db, Tx } from "../store/transaction.ts";
 import { publishedEntries } from "./node-secrets.ts";
@@ -70,7 +70,7 @@ export function maySeeSecret(caller: OperatorCaller, path: string): boolean {
 export function requireOwnSecret(caller: OperatorCaller, path: string): void {
   if (maySeeSecret(caller, path)) return;
   const folders = someOf(caller.stacks.map((stack) => `${stack}/`));
-  throw new Failure("FORBIDDEN", `The token ${caller.name} may change only the secrets under ${folders}.`, {
+  throw new Failure("FORBIDDEN", `${whoIs(caller, "The")} may change only the secrets under ${folders}.`, {
     remedy: "Use a token that is not limited to stacks.",
   });
 }
@@ -89,7 +89,7 @@ export async function refuseOthersSecrets(
   const names = someOf([...new Set(foreign.map(({ path, key }) => `${path} (key ${key})`))]);
   throw new Failure(
     "FORBIDDEN",
-    `The token ${caller.name} is limited to stacks, and ${stack} names secrets outside ${stack}/: ${names}.`,
+    `${whoIs(caller, "The")} is limited to stacks, and ${stack} names secrets outside ${stack}/: ${names}.`,
     { remedy: `Keep them under ${stack}/, or publish this once with a token that is not limited to stacks.` },
   );
 }

@@ -6,7 +6,7 @@ import {
   sourceApi,
   sourceOptionsSchema,
 } from "../../protocol/routes/sources.ts";
-import { isLimited, type OperatorCaller } from "../auth/caller.ts";
+import { isLimited, type OperatorCaller, whoIs } from "../auth/caller.ts";
 import { driftIn } from "../declared/drift.ts";
 import { readEnv } from "../declared/state.ts";
 import { boundedBody } from "../http/input.ts";
@@ -159,7 +159,7 @@ function askForLook(hub: Hub, name: string): Promise<number> {
 
 const look = route(sourceApi.look, async ({ hub, caller, params: { name }, request: { signal } }) => {
   if (!maySee(caller, await requireSource(hub.db, name)))
-    throw new Failure("FORBIDDEN", `The token ${caller.name} may do less than the source ${name}.`);
+    throw new Failure("FORBIDDEN", `${whoIs(caller, "The")} may do less than the source ${name}.`);
   const asked = await askForLook(hub, name);
   const bounds = { timeoutMs: 2 * hub.settings.limits.source_s * 1000, signal };
   const isAnswered = ({ answered }: SourceRow): boolean => answered >= asked;

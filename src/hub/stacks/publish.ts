@@ -6,6 +6,7 @@ import { keptCommit } from "../../protocol/commit.ts";
 import { commitLine } from "../../protocol/commit-text.ts";
 import type { Pins } from "../../protocol/images.ts";
 import type { ChangeResult, PublishRequest, RefreshRequest } from "../../protocol/operator.ts";
+import { whoIs } from "../auth/caller.ts";
 import { requireLayers } from "../bundles/layers.ts";
 import { placementIn } from "../placement/follow.ts";
 import { readPlacement } from "../placement/stored-state.ts";
@@ -66,7 +67,7 @@ export async function publish(
   if (manifest.allow_privileged && !caller.privileged) {
     throw new Failure(
       "FORBIDDEN",
-      `${manifest.stack} has \`allow_privileged\`, which the token ${caller.name} may not deploy.`,
+      `${manifest.stack} has \`allow_privileged\`, which ${whoIs(caller)} may not deploy.`,
       {
         remedy: "Use a token that was made with `tugd token create --privileged`.",
       },

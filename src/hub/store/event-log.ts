@@ -12,7 +12,7 @@ import type { Db } from "./transaction.ts";
 
 /** One line of the event log. Never holds a secret's value. */
 export interface NewEvent {
-  /** A token's name, `node:<id>`, or `hub`. */
+  /** A token's or a person's name, `node:<id>`, or `hub`. */
   readonly actor: string;
   readonly kind: EventKind;
   readonly detail: string;

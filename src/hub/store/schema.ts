@@ -1,3 +1,4 @@
+import { type SignInTables, signInMigrations } from "../auth/sign-in-tables.ts";
 import { type AccessTables, accessMigrations } from "../auth/tables.ts";
 import { type BackupTables, backupMigrations, scheduleMigrations } from "../backup/tables.ts";
 import { archiveMigrations } from "../bundles/plain-archives.ts";
@@ -42,6 +43,7 @@ export interface Tables
     TaskTables,
     StatusTables,
     AccessTables,
+    SignInTables,
     EventTables,
     TlsTables,
     VaultTables,
@@ -81,4 +83,5 @@ export const migrations: Migrations = {
   ...usageMigrations,
   ...historyMigrations,
   ...taskKeyMigrations,
+  ...signInMigrations,
 };

@@ -14,7 +14,7 @@ import {
   tell,
 } from "../../protocol/tasks.ts";
 import type { OperatorCaller } from "../auth/caller.ts";
-import { authenticateOperator, bearerOf } from "../auth/tokens.ts";
+import { bearerOf, requireStillAllowed } from "../auth/tokens.ts";
 import { unforeseen } from "../http/dispatch.ts";
 import { parseInput, parseJson } from "../http/input.ts";
 import { route, StreamReply } from "../http/route.ts";
@@ -196,9 +196,9 @@ export function notTaken(nodeId: string, waitedMs: number): Failure {
 }
 
 /** Throws once the caller's token or the node is no longer good. */
-async function watchAccess({ hub, token, node }: Session, signal: AbortSignal): Promise<void> {
+async function watchAccess({ hub, token, caller, node }: Session, signal: AbortSignal): Promise<void> {
   const check = async (): Promise<void> => {
-    await authenticateOperator(hub, token);
+    await requireStillAllowed(hub, token, caller);
     if ((await findNode(hub.db, node.node_id))?.revoked_at !== null)
       throw new Failure("FORBIDDEN", `${node.node_id} was revoked.`);
   };

@@ -5,7 +5,7 @@ import type { NodeView } from "../../protocol/fleet.ts";
 import { stackApi } from "../../protocol/routes/stacks.ts";
 import { TASKS_FEATURE } from "../../protocol/spec.ts";
 import type { Task } from "../../protocol/tasks.ts";
-import { authorise, nodeFilter, type OperatorCaller, requireReach } from "../auth/caller.ts";
+import { authorise, nodeFilter, type OperatorCaller, requireReach, whoIs } from "../auth/caller.ts";
 import { findBundle } from "../bundles/bundles.ts";
 import { nodeViews } from "../fleet/views.ts";
 import type { Hub } from "../hub.ts";
@@ -79,7 +79,7 @@ export async function requireMayEnter(
     const bundle = await findBundle(hub.db, env_id, sha);
     if (bundle && !(JSON.parse(bundle.manifest) as Manifest).allow_privileged) continue;
     const why = bundle ? "has `allow_privileged`" : "is known only to its node and may be privileged";
-    throw new Failure("FORBIDDEN", `${stack} ${why}, so the token ${caller.name} may run no command in it.`, {
+    throw new Failure("FORBIDDEN", `${stack} ${why}, so ${whoIs(caller)} may run no command in it.`, {
       remedy: "Use a token that was made with `tugd token create --privileged`.",
     });
   }

@@ -50,7 +50,7 @@ export const hubApi = {
   whoami: {
     method: "GET",
     path: "/v1/whoami",
-    summary: "The caller's own token, and the hub's version",
+    summary: "The caller's own token or session, and the hub's version",
     access: { role: "viewer" },
     reply: whoamiSchema,
   },

@@ -1,11 +1,14 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
 import { chmodSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { addNode } from "../../hub/fleet.ts";
 import { serveOnLoopback } from "../../hub/placement/scene.ts";
-import { type Env, isolatedEnv, tugdPath } from "../../lab/cli.ts";
+import { type Env, isolatedEnv, spawnTugd, tugdPath } from "../../lab/cli.ts";
 import { type Hub, startHub, tempDir, tugd, until } from "../../lab/index.ts";
 import { run } from "../../lab/process.mjs";
+import { startProvider } from "../../lab/provider.ts";
 
 let hub: Hub;
 
@@ -18,6 +21,7 @@ function laptop() {
   const home = tempDir();
   const env = isolatedEnv(home);
   return {
+    env,
     file: join(home, ".config/tugd/contexts.yaml"),
     tugd: (line: string, { input, ...more }: Env = {}) => tugd(line.split(" "), { input, env: { ...env, ...more } }),
     sh: (script: string) =>
@@ -105,6 +109,61 @@ test("a file that was edited by hand is read, made private again, or refused by 
   expect(refused).toMatchObject(says(78, "contexts.yaml, line 6"));
   expect(refused.stderr).not.toContain(hub.token);
   expect((await me.tugd("whoami", hub.env)).exitCode).toBe(0);
+});
+
+test("a person signs in with a browser here, or from an SSH session by a pasted code, and signs out", async () => {
+  const provider = await startProvider(hub.url);
+  onTestFinished(() => provider.stop());
+  const set = ["sign-in", "set", provider.url, "--client-id", "tugd", "--ca", provider.caFile];
+  const { stdout } = await hub.tugd(set, { input: `${provider.settings.client_secret}\n` });
+  expect(stdout).toMatch(new RegExp(`redirect +${hub.url}/v1/sign-in/callback\n[^]*Nobody has a role`));
+  const ada = provider.add("ada", { groups: ["devs"] });
+  /** Gives the text of the page where the browser ends. */
+  const browse = async (said: () => string) =>
+    (await fetch(await ada.visit(await until(() => /(https:\S+)\r?\n/.exec(said())?.[1])))).text();
+  const me = laptop();
+
+  const opened = join(tempDir(), "opened");
+  const BROWSER = join(tempDir(), "browser");
+  writeFileSync(BROWSER, `#!/bin/sh\necho "$1" > ${opened}\n`, { mode: 0o755 });
+  async function logInHere() {
+    writeFileSync(opened, "");
+    const command = spawnTugd(["login", hub.url], { env: { ...me.env, BROWSER } });
+    return { page: await browse(() => readFileSync(opened, "utf8")), ...(await command.exited) };
+  }
+  expect(await logInHere()).toMatchObject({
+    ...says(1, "Your groups: devs."),
+    page: expect.stringContaining("not signed in"),
+  });
+  await hub.ok(["sign-in", "allow", "devs", "--role", "deployer", "--env", "default"]);
+  expect(await logInHere()).toMatchObject({
+    page: "tugd is signed in. You can close this tab.\n",
+    stdout: expect.stringContaining("as ada@example.com (deployer in default), for 12h."),
+  });
+
+  const env = { ...me.env, BROWSER: "false", SSH_CONNECTION: "over there" };
+  const terminal = spawn("script", ["-qec", `"${process.execPath}" "${tugdPath}" login ${hub.url}`, "/dev/null"], {
+    env,
+  });
+  onTestFinished(() => void terminal.kill());
+  let screen = "";
+  terminal.stdout.on("data", (text) => {
+    screen += text;
+  });
+  const [code] = /tugd_in_[\w-]+/.exec(await browse(() => screen));
+  terminal.stdin.write(`${code}\r`);
+  expect(await once(terminal, "close")).toEqual([0, null]);
+  expect(screen).not.toContain(code);
+
+  expect((await me.tugd("whoami")).stdout).toMatch(
+    /^person +ada@example.com\nrole +deployer in default\ngroups +devs\n/,
+  );
+  // The second login took the place of the first.
+  expect((await me.tugd("session list")).stdout).toMatch(/^[^\n]*\n\* +\w+ +ada@example.com +cli [^\n]*\n$/);
+  expect((await me.tugd("logout")).stdout).toContain("Its session has ended.");
+  expect((await hub.tugd(["session", "revoke", "--person", "ada@example.com"])).stdout).toContain("has no session");
+  expect(await me.tugd(`login ${hub.url}`, { input: hub.token })).toMatchObject({ exitCode: 0, stderr: "" });
+  await hub.ok(["sign-in", "remove", "--yes"]);
 });
 
 test("retiring a node and removing an environment each need a yes", async () => {

@@ -81,6 +81,8 @@ const SOUND: Record<string, object[]> = {
   "/v1/agent/rollouts/:id/losses": [{ runtime_id }],
   "/v1/auth/jwt-tenancy/login": [{ jwt: "<grant>", role: "<role>" }],
   "/v1/login": [{ code: "a-code" }],
+  "/v1/sign-in/begin": [{ client: "cli", port: 8000 }],
+  "/v1/sign-in/finish": [{ code: "tugd_in_no.1.a.b.c", secret: "a-secret" }],
   "/v1/auth/token/renew-self": [{ increment: "1h" }],
   "/deployments/activate": [{ service: "shop", node: "a", stop_revision: 1 }],
   "/deployments/pinned": [{ service: "shop", node: "a", revision: 1, granted: 0 }],
