@@ -5,7 +5,8 @@ import type { ImagePolicy } from "../../protocol/rules.ts";
 import { fixedIn, readPins } from "../reconcile/pins.ts";
 import type { Revision } from "../reconcile/revision.ts";
 import type { Rules } from "../reconcile/spec.ts";
-import { loadRevisions, type Stack } from "../reconcile/stack.ts";
+import type { Stack } from "../reconcile/stack.ts";
+import { loadRevisions } from "../reconcile/stored-revisions.ts";
 import type { Db } from "../store/transaction.ts";
 
 export interface Seen {

@@ -7,7 +7,8 @@ import { claimLayers, storeLayer } from "../bundles/layers.ts";
 import { boundedBody } from "../http/input.ts";
 import { type Route, route } from "../http/route.ts";
 import { lastToRun, readPins } from "../reconcile/pins.ts";
-import { loadRevisions, openStack } from "../reconcile/stack.ts";
+import { openStack } from "../reconcile/stack.ts";
+import { loadRevisions } from "../reconcile/stored-revisions.ts";
 import { inEnv } from "../stacks/dry-run.ts";
 import { requireEnv } from "../store/lookup.ts";
 

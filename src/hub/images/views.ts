@@ -6,7 +6,7 @@ import { readPins } from "../reconcile/pins.ts";
 import type { Revision } from "../reconcile/revision.ts";
 import { isUpdate } from "../reconcile/revision.ts";
 import type { Rules } from "../reconcile/spec.ts";
-import { loadRevisions } from "../reconcile/stack.ts";
+import { loadRevisions } from "../reconcile/stored-revisions.ts";
 import type { Db } from "../store/transaction.ts";
 import { type PinSet, type Seen, setsOf, updatesOf } from "./sets.ts";
 import { readWatch, type StackKey } from "./watch.ts";

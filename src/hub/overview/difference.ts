@@ -14,7 +14,7 @@ import { type Hub, perHub } from "../hub.ts";
 import { keyringOf } from "../keys/keyring.ts";
 import { readPins } from "../reconcile/pins.ts";
 import { type Revision, resolver } from "../reconcile/revision.ts";
-import { loadRevisions } from "../reconcile/stack.ts";
+import { loadRevisions } from "../reconcile/stored-revisions.ts";
 import { maySeeSecret } from "../secrets/limited-inputs.ts";
 import { changedFiles, masked } from "./changed-files.ts";
 

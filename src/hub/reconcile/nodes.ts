@@ -17,7 +17,9 @@ import {
   withoutNodes,
   withTarget,
 } from "./spec.ts";
-import { loadRevisions, openStacks, revisionOf, type Stack, withVarsNow } from "./stack.ts";
+import { openStacks, type Stack } from "./stack.ts";
+import { loadRevisions, revisionOf } from "./stored-revisions.ts";
+import { withVarsNow } from "./vars.ts";
 
 interface Member {
   readonly node_id: string;

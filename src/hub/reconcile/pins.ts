@@ -4,7 +4,8 @@ import type { Db, Tx } from "../store/transaction.ts";
 import { lastGood } from "./past.ts";
 import type { Revision } from "./revision.ts";
 import { revisionsIn } from "./spec.ts";
-import { addRevision, loadRevisions, nextRevisionId, revisionOf, type Stack } from "./stack.ts";
+import type { Stack } from "./stack.ts";
+import { addRevision, loadRevisions, nextRevisionId, revisionOf } from "./stored-revisions.ts";
 
 type StackKey = Pick<Stack, "envId" | "name">;
 

@@ -10,7 +10,8 @@ import type { Tx } from "../store/transaction.ts";
 import { desired, type NodeState, type Occasion, type StoredSpec } from "./desired.ts";
 import { needsDriving } from "./move.ts";
 import { follower, revisionsIn, type StackSpec } from "./spec.ts";
-import { commitOf, loadRevisions, nextGeneration, revisionOf, rowOf, type Stack } from "./stack.ts";
+import { nextGeneration, rowOf, type Stack } from "./stack.ts";
+import { commitOf, loadRevisions, revisionOf } from "./stored-revisions.ts";
 
 export interface Cause {
   readonly kind: ChangeKind;

@@ -7,7 +7,9 @@ import type { Tx } from "../store/transaction.ts";
 import { type Cause, reconcile } from "./reconcile.ts";
 import { resolver, type VarValue, varsFor } from "./revision.ts";
 import { follower, pin, revisionsIn, runs } from "./spec.ts";
-import { openStacks, readVars, revisionOf, type Stack, withVarsNow } from "./stack.ts";
+import { openStacks, type Stack } from "./stack.ts";
+import { revisionOf } from "./stored-revisions.ts";
+import { readVars, withVarsNow } from "./vars.ts";
 
 /** A node that runs a bundle which lists the var, and the value that its spec has. */
 interface Holder {

@@ -18,7 +18,8 @@ import {
   withoutDowns,
   withTarget,
 } from "../reconcile/spec.ts";
-import { nextGeneration, type Stack, withVarsNow } from "../reconcile/stack.ts";
+import { nextGeneration, type Stack } from "../reconcile/stack.ts";
+import { withVarsNow } from "../reconcile/vars.ts";
 import { overrule, requireMayRollOut, requireNoRollout } from "../rollouts/begin.ts";
 import { attemptAt } from "../status/status.ts";
 import { topics } from "../store/bus.ts";

@@ -5,7 +5,7 @@ import type { NodeGroup, PreviewReply, PreviewRequest } from "../../protocol/pre
 import { nodeStackViews, nodeViews } from "../fleet/views.ts";
 import type { Hub } from "../hub.ts";
 import { resolver } from "../reconcile/revision.ts";
-import { readVars } from "../reconcile/stack.ts";
+import { readVars } from "../reconcile/vars.ts";
 import { readStatus } from "../status/status.ts";
 import { envLock, requireEnv, varNamesOf } from "../store/lookup.ts";
 import type { Db, Tx } from "../store/transaction.ts";

@@ -7,7 +7,8 @@ import type { ChangeResult } from "../../protocol/operator.ts";
 import type { RestoreSnapshots } from "../../protocol/snapshots.ts";
 import { findBundle } from "../bundles/bundles.ts";
 import { type Good, isOfBundle, isProven, pastOf } from "../reconcile/past.ts";
-import { loadRevisions, nextGeneration, type Stack } from "../reconcile/stack.ts";
+import { nextGeneration, type Stack } from "../reconcile/stack.ts";
+import { loadRevisions } from "../reconcile/stored-revisions.ts";
 import { overrule } from "../rollouts/begin.ts";
 import { requireFeatures } from "../status/agent-features.ts";
 import {

@@ -6,8 +6,10 @@ import { digestOf, type Entry, type Good, isOfBundle, isProven, lastGood, pastOf
 import { withEarlierPins } from "../reconcile/pins.ts";
 import { type Cause, reconcile } from "../reconcile/reconcile.ts";
 import { follower, type Goal, runs, type Target } from "../reconcile/spec.ts";
-import { loadRevisions, nextGeneration, revisionFor, revisionOf, type Stack } from "../reconcile/stack.ts";
+import { nextGeneration, type Stack } from "../reconcile/stack.ts";
+import { loadRevisions, revisionOf } from "../reconcile/stored-revisions.ts";
 import { undoVars } from "../reconcile/undo-vars.ts";
+import { revisionFor } from "../reconcile/vars.ts";
 import { overrule } from "../rollouts/begin.ts";
 import { attemptAt, provenRelease, runsSpec, type StatusRecord } from "../status/status.ts";
 import { requireManifest } from "../store/lookup.ts";

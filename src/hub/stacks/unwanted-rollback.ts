@@ -6,7 +6,8 @@ import { compareCommits, type TracedCommit } from "../../protocol/commit.ts";
 import { commitLine, shortCommit } from "../../protocol/commit-text.ts";
 import type { NodeState } from "../reconcile/desired.ts";
 import { follower } from "../reconcile/spec.ts";
-import { revisionOf, type Stack } from "../reconcile/stack.ts";
+import type { Stack } from "../reconcile/stack.ts";
+import { revisionOf } from "../reconcile/stored-revisions.ts";
 import type { Db } from "../store/transaction.ts";
 import { idsOf } from "./change.ts";
 

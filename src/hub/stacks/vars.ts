@@ -7,15 +7,9 @@ import { frozenFailure, refusePrivilegedInput } from "../reconcile/in-use.ts";
 import { reconcile } from "../reconcile/reconcile.ts";
 import { type VarValue, varsFor } from "../reconcile/revision.ts";
 import { editTargets, follower, pin, revisionsIn, runs, type StackSpec } from "../reconcile/spec.ts";
-import {
-  addRevision,
-  nextGeneration,
-  openStack,
-  openStacks,
-  readVars,
-  revisionOf,
-  type Stack,
-} from "../reconcile/stack.ts";
+import { nextGeneration, openStack, openStacks, type Stack } from "../reconcile/stack.ts";
+import { addRevision, revisionOf } from "../reconcile/stored-revisions.ts";
+import { readVars } from "../reconcile/vars.ts";
 import { beginRollout, requireNoRollout } from "../rollouts/begin.ts";
 import { noteValues } from "../secrets/limited-inputs.ts";
 import { requireFeatures } from "../status/agent-features.ts";

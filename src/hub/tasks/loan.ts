@@ -6,7 +6,7 @@ import type { Loan } from "../../protocol/stack-backup.ts";
 import { authorise, type OperatorCaller } from "../auth/caller.ts";
 import type { Hub } from "../hub.ts";
 import { resolver } from "../reconcile/revision.ts";
-import { readVars } from "../reconcile/stack.ts";
+import { readVars } from "../reconcile/vars.ts";
 import { DEFAULT_KV_MOUNT } from "../secrets/settings.ts";
 import type { NodeRow } from "../stacks/tables.ts";
 import { readStatus } from "../status/status.ts";
