@@ -8,7 +8,7 @@ import { route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import type { Move } from "../reconcile/move.ts";
 import { underReview } from "../reconcile/review-gate.ts";
-import { viewStack } from "../reconcile/stack.ts";
+import { readStack } from "../reconcile/stack.ts";
 import { topics } from "../store/bus.ts";
 import { requireNode } from "../store/lookup.ts";
 import { meetNode } from "../tasks/meeting.ts";
@@ -25,7 +25,7 @@ interface Transfer {
 }
 
 async function moveFor(hub: Hub, { envId, stack, id, to }: Transfer): Promise<Move | undefined> {
-  const { move } = (await viewStack(hub.db, envId, stack, [])).spec;
+  const { move } = (await readStack(hub.db, envId, stack, [])).spec;
   return isOpen(move) && move.id === id && move.to === to && move.data ? move : undefined;
 }
 

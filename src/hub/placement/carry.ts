@@ -5,7 +5,7 @@ import { isOpen, MOVES_FEATURE, type MoveProgress } from "../../protocol/move.ts
 import type { NodeState } from "../reconcile/desired.ts";
 import { type Move, statusIn } from "../reconcile/move.ts";
 import { revisionToCarry } from "../reconcile/nodes.ts";
-import { type Stack, viewStack } from "../reconcile/stack.ts";
+import { readStack, type Stack } from "../reconcile/stack.ts";
 import { supportsOf } from "../status/agent-features.ts";
 import { sentence } from "../status/record-status.ts";
 import { attemptAt, hasEnded, readStatus, type StatusRecord } from "../status/status.ts";
@@ -70,8 +70,8 @@ function obstacleOfStack({ name, envId, spec, nodes }: Stack, from: string, to: 
 
 /** A stack with only the two nodes of its last move. */
 export async function viewMoving(db: Db, envId: string, name: string): Promise<Stack> {
-  const { move } = (await viewStack(db, envId, name, [])).spec;
-  return viewStack(db, envId, name, move ? [move.from, move.to] : []);
+  const { move } = (await readStack(db, envId, name, [])).spec;
+  return readStack(db, envId, name, move ? [move.from, move.to] : []);
 }
 
 /** `waiting` is what the plan has against the next phase. */

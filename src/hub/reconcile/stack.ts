@@ -28,11 +28,20 @@ export interface Stack {
 /** With `nodeIds`, only those nodes are read, and `reconcile` leaves the others as they are. */
 export async function openStack(tx: Tx, envId: string, name: string, nodeIds?: readonly string[]): Promise<Stack> {
   await tx.lock(envLock(envId));
-  return viewStack(tx.db, envId, name, nodeIds);
+  return readStack(tx.db, envId, name, nodeIds);
 }
 
 /** The same with no lock, for those who only read. */
-export async function viewStack(db: Db, envId: string, name: string, nodeIds?: readonly string[]): Promise<Stack> {
+export async function readStack(db: Db, envId: string, name: string, nodeIds?: readonly string[]): Promise<Stack> {
+  return stackIn(db, { envId, envWindow: await envWindowOf(db, envId) }, name, nodeIds);
+}
+
+async function stackIn(
+  db: Db,
+  { envId, envWindow }: Pick<Stack, "envId" | "envWindow">,
+  name: string,
+  nodeIds: readonly string[] | undefined,
+): Promise<Stack> {
   const row = await db
     .selectFrom("stacks")
     .selectAll()
@@ -45,7 +54,7 @@ export async function viewStack(db: Db, envId: string, name: string, nodeIds?: r
     isNew: !row,
     generation: row?.generation ?? (first?.generation ?? 1) - 1,
     spec: { targets: [], ...JSON.parse(row?.spec ?? "{}"), frozen: row?.frozen === 1 },
-    envWindow: await envWindowOf(db, envId),
+    envWindow,
     nodes: nodeIds?.length === 0 ? [] : await readNodes(db, envId, name, nodeIds),
     revisions: new Map(),
   };
@@ -67,8 +76,11 @@ export async function envWindowOf(db: Db, envId: string): Promise<Window | undef
 
 export async function openStacks(tx: Tx, envId: string, nodeIds?: readonly string[]): Promise<Stack[]> {
   const rows = await tx.db.selectFrom("stacks").select("stack").where("env_id", "=", envId).orderBy("stack").execute();
+  if (rows.length === 0) return [];
+  await tx.lock(envLock(envId));
+  const env = { envId, envWindow: await envWindowOf(tx.db, envId) };
   const stacks: Stack[] = [];
-  for (const { stack } of rows) stacks.push(await openStack(tx, envId, stack, nodeIds));
+  for (const { stack } of rows) stacks.push(await stackIn(tx.db, env, stack, nodeIds));
   return stacks;
 }
 
