@@ -5,7 +5,7 @@ import { lastGood } from "./past.ts";
 import type { Revision } from "./revision.ts";
 import { revisionsIn } from "./spec.ts";
 import type { Stack } from "./stack.ts";
-import { addRevision, loadRevisions, nextRevisionId, revisionOf } from "./stored-revisions.ts";
+import { addRevision, loadRevisions, revisionOf } from "./stored-revisions.ts";
 
 type StackKey = Pick<Stack, "envId" | "name">;
 
@@ -74,7 +74,7 @@ export async function addWithPins(
   );
   const exact = fixedIn(given, ({ digest, kept }) => ({ digest, kept, exact: true }));
   const confirmed = Object.entries(carried).map(([tag, pin]) => [tag, { ...pin, carried: !exact[tag] || undefined }]);
-  const id = await addRevision(tx, stack, { ...content, images: await nextRevisionId(tx, stack) });
+  const id = await addRevision(tx, stack, content, { hasOwnPins: true });
   await writePins(tx, stack, id, { ...exact, ...Object.fromEntries(confirmed) });
   return id;
 }

@@ -35,7 +35,7 @@ export async function loadRevisions(
   }
 }
 
-export async function nextRevisionId({ db }: Tx, { envId: env_id, name: stack }: Stack): Promise<number> {
+async function nextRevisionId({ db }: Tx, { envId: env_id, name: stack }: Stack): Promise<number> {
   const { last } = await db
     .selectFrom("revisions")
     .select((eb) => eb.fn.max("id").as("last"))
@@ -44,9 +44,16 @@ export async function nextRevisionId({ db }: Tx, { envId: env_id, name: stack }:
   return (last ?? 0) + 1;
 }
 
-export async function addRevision(tx: Tx, stack: Stack, content: Omit<Revision, "id">): Promise<number> {
+/** With `hasOwnPins`, its pins are those that are stored under its own id. */
+export async function addRevision(
+  tx: Tx,
+  stack: Stack,
+  content: Omit<Revision, "id">,
+  { hasOwnPins = false } = {},
+): Promise<number> {
   const key = { env_id: stack.envId, stack: stack.name };
-  const revision = { ...content, id: await nextRevisionId(tx, stack) };
+  const next = await nextRevisionId(tx, stack);
+  const revision = { ...content, ...(hasOwnPins && { images: next }), id: next };
   const { id, sha, ...body } = revision;
   await tx.db
     .insertInto("revisions")
