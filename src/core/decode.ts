@@ -21,3 +21,8 @@ export function tokenIn(content: Uint8Array | string | undefined): string | unde
   const word = decodeText(content ?? "").trim();
   return /^[!-~]+$/.test(word) ? word : undefined;
 }
+
+/** A key or a certificate as a file. ssh refuses one whose last line has no end, or whose lines end as on Windows. */
+export function asKeyFile(text: string): string {
+  return `${text.replaceAll("\r", "").trim()}\n`;
+}

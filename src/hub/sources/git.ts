@@ -1,6 +1,7 @@
 // Runs `git` and the packer for a repository that nobody vouches for: with none of the hub's settings or variables, and
 // with limits that the kernel keeps.
 import { join } from "node:path";
+import { asKeyFile } from "../../core/decode.ts";
 import { Failure } from "../../core/failure.ts";
 import { Redactor } from "../../core/redactor.ts";
 import { clipped } from "../../core/text.ts";
@@ -78,7 +79,7 @@ export class Workshop {
     const { sshKey: key, knownHosts: known_hosts, ca } = this.access;
     await disk.makeFolder(this.#home);
     for (const [name, content] of Object.entries({ key, known_hosts, ca }))
-      if (content) await disk.create(join(this.#home, name), `${content.trim().replaceAll("\r", "")}\n`, 0o600);
+      if (content) await disk.create(join(this.#home, name), asKeyFile(content), 0o600);
     return this;
   }
 

@@ -2,6 +2,7 @@
 import { join } from "node:path";
 import { z } from "zod";
 import { attempt } from "../../core/attempt.ts";
+import { asKeyFile } from "../../core/decode.ts";
 import { Failure } from "../../core/failure.ts";
 import type { Secret } from "../../core/secret.ts";
 import { clipped } from "../../core/text.ts";
@@ -116,8 +117,7 @@ interface Command {
 async function commandFor(access: Access, { workDir, cacheDir }: Session, inherited: Command["env"]): Promise<Command> {
   const { SSH_PRIVATE_KEY: key, SSH_KNOWN_HOSTS: hosts, CA_CERTIFICATE: ca, ...given } = access.env;
   const fileOf = async (name: string, text: string): Promise<string> => {
-    // ssh refuses a key whose last line has no end, or whose lines end as on Windows.
-    await systemDisk.write(join(workDir, name), `${text.replaceAll("\r", "").trim()}\n`);
+    await systemDisk.write(join(workDir, name), asKeyFile(text));
     return join(workDir, name);
   };
   await systemDisk.makeFolder(workDir);
