@@ -2,7 +2,7 @@ import { createHash, randomBytes } from "node:crypto";
 import { appendFileSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { describeWith, type Host, image, lean, startHost, startHub, tempDir, tugd, tugdPath } from "../lab/index.ts";
+import { describeWith, type Host, image, lean, startHost, startHub, tempDir, tugd } from "../lab/index.ts";
 
 describeWith(["engine"], "a node with trusted_keys", () => {
   let host: Host;
@@ -56,9 +56,9 @@ describeWith(["engine"], "a node with trusted_keys", () => {
     expect(await host.containerIds("shop")).toEqual(running);
   });
 
-  test("applies a signed folder by hand, and on a terminal says once that it is healthy", async () => {
-    const line = [process.execPath, tugdPath, "apply", dir, "--stack", "local", "--sign", key];
-    const { stdout } = await host.exec(["script", "-qec", `'${line.join("' '")}'`, "/dev/null"]);
-    expect(stdout.match(/is running and healthy/g)).toHaveLength(1);
+  test("applies a signed folder by hand, and says once that it is healthy", async () => {
+    const { stdout, stderr } = await host.tugd(["apply", dir, "--stack", "local", "--sign", key]);
+    expect(stdout).toMatch(/^local: \w+ is running and healthy\.\n$/);
+    expect(stderr).not.toContain("is running and healthy");
   });
 });

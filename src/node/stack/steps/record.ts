@@ -67,8 +67,9 @@ export async function recordSuccess(stack: LockedStack, deployed: Assigned): Pro
     rotation: { ...journal.rotation, checked_at: node.clock.now(), pending, failed: null },
   });
   await noteDataAfterWork(stack, journal);
-  stack.log.info(`${shortSha(sha)} is running and healthy.`);
-  return { result: "applied", work: "deploy", detail: `${shortSha(sha)} is running and healthy.` };
+  const detail = `${shortSha(sha)} is running and healthy.`;
+  stack.log.info(detail, { result: "applied" });
+  return { result: "applied", work: "deploy", detail };
 }
 
 export interface Defeat {
