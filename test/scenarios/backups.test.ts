@@ -311,6 +311,12 @@ scenario(
       "monday",
       "red",
     ]);
+    await b.tick();
+    const { taken_at } = JSON.parse(story.storage.snapshots.at(-1).entries.get("backup.json").data.toString());
+    expect((await hub.view("b")).runs).toMatchObject([
+      { kind: "backup", good_at: taken_at, next_at: expect.any(Number) },
+      { kind: "proof" },
+    ]);
 
     node.powerOn();
     await node.enrol((await hub.call("POST", "nodes", { node_id: "a" })).join);

@@ -18,6 +18,12 @@ function resultOf(run: ShownRun, now: number): string {
   return last.exit_code === null ? (last.ok ? "ok" : "failed") : `exit ${last.exit_code}`;
 }
 
+/** After a restore, the backup that it came from is the last. */
+function lastOf({ last, good_at }: ShownRun, now: number): string {
+  const at = last?.started_at ?? good_at;
+  return at === undefined ? "never" : `${formatAge(now - at)} ago`;
+}
+
 function nextOf({ next_at, one }: ShownRun, now: number): string {
   if (next_at === null) return one ? "not on this node" : "-";
   return next_at > now ? `in ${formatAge(next_at - now)}` : "due";
@@ -34,7 +40,7 @@ export function describeRuns(stacks: readonly { place: string; runs: readonly Sh
   if (all.length === 0) return "";
   const rows = all.map(({ title, run }) => [
     title,
-    run.last ? `${formatAge(now - run.last.started_at)} ago` : "never",
+    lastOf(run, now),
     resultOf(run, now),
     nextOf(run, now),
     run.last?.detail ?? "",

@@ -1,7 +1,7 @@
 import { Counter, Gauge, Registry } from "prom-client";
 import { viewStack } from "../stack/stack.ts";
 import { listStacks } from "../stack/state/paths.ts";
-import { BACKUP, PROOF } from "../stack/state/runs.ts";
+import { BACKUP, lastGoodAt, PROOF } from "../stack/state/runs.ts";
 import type { Agent } from "./agent.ts";
 
 export const METRICS_CONTENT_TYPE: string = Registry.PROMETHEUS_CONTENT_TYPE;
@@ -39,10 +39,11 @@ export async function renderMetrics({ node, hub, memory: { state } }: Agent): Pr
   const failed = new Gauge({ ...about("run_failed", "1 if its last run failed."), ...ofRun });
   for (const stack of await listStacks(node.disk, node.stateDir)) {
     const { runs = {} } = (await viewStack(node, stack).catch(() => undefined))?.journal ?? {};
-    for (const [key, { good_at, last }] of Object.entries(runs)) {
+    for (const [key, record] of Object.entries(runs)) {
+      const goodAt = lastGoodAt(record);
       const run = key === BACKUP || key === PROOF ? key.slice(1) : `schedule/${key}`;
-      failed.set({ stack, run }, last?.ok === false ? 1 : 0);
-      if (good_at !== undefined) good.set({ stack, run }, good_at / 1000);
+      failed.set({ stack, run }, record.last?.ok === false ? 1 : 0);
+      if (goodAt !== undefined) good.set({ stack, run }, goodAt / 1000);
     }
   }
   return registry.metrics();

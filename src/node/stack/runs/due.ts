@@ -9,7 +9,7 @@ import type { Node } from "../node.ts";
 import type { Observed } from "../observe.ts";
 import type { Spec } from "../spec.ts";
 import { appliedRelease, type Journal } from "../state/journal.ts";
-import { BACKUP, PROOF, type Running, type RunRecord, type RunRecords } from "../state/runs.ts";
+import { BACKUP, lastGoodAt, PROOF, type Running, type RunRecord, type RunRecords } from "../state/runs.ts";
 
 /** On a schedule's containers. Its value is the schedule's name. */
 export const SCHEDULE_LABEL = "dev.tugd.schedule";
@@ -133,7 +133,9 @@ export function runWaitMs({ runs, current }: Journal, observed: Observed, now: n
 /** The runs of the release that is current, with the output of each one's last. */
 export function runStatuses(journal: Journal, { release }: Observed): (RunStatus & { output?: string | undefined })[] {
   return dutiesOf(journal.released ? undefined : release?.manifest, undefined).map(({ key, kind, one }) => {
-    const { next_at = null, running, last, failed, good_at, overdue_at } = recordOf(journal.runs, key) ?? {};
+    const record = recordOf(journal.runs, key);
+    const { next_at = null, running, last, failed, overdue_at } = record ?? {};
+    const good_at = lastGoodAt(record);
     const { output, ...ended } = last ?? {};
     return {
       ...{ kind, name: kind === "schedule" ? key : kind, one: one || undefined, next_at, failed, good_at, output },

@@ -35,11 +35,23 @@ export const runRecordSchema = z.object({
   last: endedRunSchema.extend({ output: z.string() }).optional(),
   failed: endedRunSchema.optional(),
   good_at: z.number().optional(),
+  /** When the backup was taken that the data was restored from. It is the last good one until this node takes its own. */
+  restored_of: z.number().optional(),
   /** Stands for the repository that the last good backup went to. */
   repository: z.string().optional(),
 });
 export type RunRecord = z.infer<typeof runRecordSchema>;
 export type RunRecords = Readonly<Record<string, RunRecord>>;
+
+/** The record is new on a node that has never run the stack, and its times are then worked out as for any other. */
+export function afterRestore(runs: RunRecords = {}, takenAt: number): RunRecords {
+  const record = runs[BACKUP] ?? { times: "", planned_at: 0, next_at: null, spent: [] };
+  return { ...runs, [BACKUP]: { ...record, restored_of: takenAt } };
+}
+
+export function lastGoodAt(record: RunRecord | undefined): number | undefined {
+  return record?.good_at ?? record?.restored_of;
+}
 
 /** As a move's new node takes them over. A folder for backups is each node's own, so the repository is not kept. */
 export function handedOver(runs: RunRecords = {}): RunRecords {

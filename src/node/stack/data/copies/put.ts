@@ -11,6 +11,7 @@ import type { LockedStack, Stack } from "../../stack.ts";
 import { NO_LOSSES } from "../../state/data-notes.ts";
 import type { DataMount, Journal } from "../../state/journal.ts";
 import type { Release } from "../../state/release-record.ts";
+import { afterRestore } from "../../state/runs.ts";
 import type { Place } from "../../state/snapshots.ts";
 import { peekSeeded } from "../edits.ts";
 import { samePlace } from "../mounts.ts";
@@ -117,6 +118,7 @@ export async function finishRestoring(stack: LockedStack, release: Release, sign
   await recordArrival(stack, copy, places, {
     restoring: undefined,
     data_keys: [...data_keys, key].slice(-REMEMBERED_KEYS),
+    ...(isWithin(from, stack.paths.fetched) && { runs: afterRestore(stack.journal.runs, copy.taken_at) }),
     ...(discard && { scrap: [...scrap, from] }),
   });
 }
