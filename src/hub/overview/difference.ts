@@ -6,7 +6,7 @@ import { formatBytes, shortSha } from "../../core/text.ts";
 import type { Difference, ValueChange } from "../../protocol/overview.ts";
 import { overviewApi } from "../../protocol/routes/overview.ts";
 import { stackApi } from "../../protocol/routes/stacks.ts";
-import { authorise, nodeFilter, type OperatorCaller } from "../auth/caller.ts";
+import { callersFor, nodeFilter, type OperatorCaller } from "../auth/caller.ts";
 import { archiveOf, readArchive } from "../bundles/archives.ts";
 import { findBundle } from "../bundles/bundles.ts";
 import { route } from "../http/route.ts";
@@ -115,7 +115,7 @@ function changedValues(from: Values | undefined, to: Values | undefined, notes: 
 /** A file's lines are for those who may download its bundle. */
 function whyNoLines(caller: OperatorCaller, params: Record<string, string>): string | undefined {
   try {
-    authorise(caller, stackApi.download.access, params);
+    callersFor(caller, stackApi.download, params);
     return undefined;
   } catch (error) {
     if (isFailure(error, "FORBIDDEN")) return `The files' lines are not shown. ${error.message}`;

@@ -1,7 +1,7 @@
 import { isFailure } from "../../core/failure.ts";
 import { overviewApi } from "../../protocol/routes/overview.ts";
 import { taskApi } from "../../protocol/routes/tasks.ts";
-import { authorise, nodeFilter, requireReach, requireScope } from "../auth/caller.ts";
+import { type Caller, callersFor, nodeFilter, requireReach, requireScope } from "../auth/caller.ts";
 import { nodeViews } from "../fleet/views.ts";
 import { route } from "../http/route.ts";
 import type { Module } from "../hub.ts";
@@ -47,8 +47,8 @@ const rights = route(overviewApi.rights, async ({ hub, caller, query }) => {
       () => undefined,
       (error: unknown) => (isFailure(error, "FORBIDDEN") ? error.message : Promise.reject(error)),
     );
-  const enter = async (): Promise<void> => {
-    if (!env_id || !stack) return;
+  const enter = async (as: Caller | undefined): Promise<void> => {
+    if (!env_id || !stack || as?.kind !== "operator") return;
     const wanted = hub.db
       .selectFrom("node_specs")
       .select("sha")
@@ -58,12 +58,16 @@ const rights = route(overviewApi.rights, async ({ hub, caller, query }) => {
       .select("running_sha as sha")
       .where((eb) => eb.and({ env_id, stack }));
     const shas = (await wanted.union(running).execute()).flatMap(({ sha }) => sha ?? []);
-    await requireMayEnter(hub, caller, { env_id, stack }, shas);
+    await requireMayEnter(hub, as, { env_id, stack }, shas);
   };
   const denied: Record<string, string> = {};
-  for (const { method, path, access } of hub.routes.filter((one) => one.access.role)) {
+  for (const one of hub.routes.filter(({ access }) => access.role)) {
+    const { method, path } = one;
     const isCommand = path === taskApi.exec.path || path === taskApi.run.path;
-    const reason = (await refusalOf(() => authorise(caller, access, query))) ?? (isCommand && (await refusalOf(enter)));
+    const reason = await refusalOf(() => {
+      const [first] = callersFor(caller, one, query);
+      return isCommand && enter(first);
+    });
     if (reason) denied[`${method} ${path}`] = reason;
   }
   return { denied };

@@ -1,7 +1,7 @@
 import type { Manifest } from "../../bundle/manifest.ts";
 import type { Overview } from "../../protocol/overview.ts";
 import { overviewApi } from "../../protocol/routes/overview.ts";
-import { inScope, type OperatorCaller } from "../auth/caller.ts";
+import { type OperatorCaller, sees } from "../auth/caller.ts";
 import { readDrift } from "../declared/drift.ts";
 import { withCommits } from "../fleet/commits.ts";
 import { nodeStackViews, nodeViews } from "../fleet/views.ts";
@@ -155,7 +155,7 @@ async function versionsElsewhere(db: Db, caller: OperatorCaller, key: Key): Prom
   // Where it has never been, it has the version of any name that no stack has.
   const unpublished = await versionOf(db, "", "");
   const found: Overview["elsewhere"] = [];
-  for (const { env_id } of envs.filter((env) => inScope(caller, env.env_id))) {
+  for (const { env_id } of envs.filter((env) => sees(caller, env.env_id, key.stack))) {
     const isThere = having.some((row) => row.env_id === env_id);
     found.push({ env_id, version: isThere ? await versionOf(db, env_id, key.stack) : unpublished });
   }

@@ -254,6 +254,10 @@ describe("sessions", () => {
     expect(pairs((await read("/v1/nodes/staging-1")).stacks)).toEqual(["staging/blog", "staging/shop"]);
     expect(await read("/metrics")).not.toMatch(/secret-1|env="prod".*stack="blog"/);
 
+    const denied = async (query: string) => Object.keys((await read(`/v1/rights?${query}`)).denied);
+    expect(await denied("env=staging&stack=shop")).not.toContain("POST /v1/envs/:env/stacks/:stack/down");
+    expect(await denied("env=prod&stack=shop")).toContain("POST /v1/envs/:env/stacks/:stack/down");
+
     expect((await tryPublish(hub, next, { env: "staging" }, { token })).status).toBe(200);
     expect((await read(`${stackPath("shop", "staging")}/history`)).changes[0].actor).toBe("bo@example.com");
     expect(pairs((await read("/v1/events?actor=bo%40example.com")).events)).toEqual(["staging/shop"]);
@@ -263,6 +267,12 @@ describe("sessions", () => {
     expect((await as(token, "POST", `${stackPath("shop", "prod")}/down`)).body.detail).toBe(
       "This needs the role deployer for all that it reaches. bo@example.com is admin in staging; operator in prod, staging for shop.",
     );
+
+    // The widest of their rights is now not the one that may act.
+    await allow("other", { role: "viewer" });
+    expect(await denied("env=prod&stack=shop")).not.toContain("POST /v1/envs/:env/stacks/:stack/rollback");
+    expect((await as(token, "POST", "/v1/nodes/staging-1/labels", { set: { a: "c" } })).status).toBe(200);
+    expect(pairs((await read("/v1/stacks")).stacks)).toHaveLength(6);
   });
 
   test("a person lists and ends their own, an admin everyone's, who is told of the tokens that they made", async () => {
