@@ -118,6 +118,8 @@ export const beginSignInSchema = z.strictObject({
   client: z.enum(CLIENTS),
   /** Where the CLI listens on loopback. Without it, the browser shows a code to paste. */
   port: z.number().int().min(1024).max(65_535).optional(),
+  /** Has the provider ask who it is, although the browser is logged in there. */
+  ask_again: z.boolean().optional(),
 });
 export type BeginSignInRequest = z.output<typeof beginSignInSchema>;
 

@@ -26,18 +26,22 @@ async function signOut(): Promise<void> {
 export function Account(): VNode {
   const me = useMe();
   const [isOpen, setOpen] = useState(false);
+  if (!me?.session) return <SignOut />;
   return (
     <>
-      {me?.session && (
-        <button type="button" class="person" aria-haspopup="dialog" onClick={() => setOpen(true)}>
-          {me.name}
-        </button>
-      )}
-      <button type="button" class="sign-out" onClick={signOut}>
-        Sign out
+      <button type="button" class="person" aria-haspopup="dialog" onClick={() => setOpen(true)}>
+        {me.name}
       </button>
-      {me && isOpen && <Sessions me={me} onClose={() => setOpen(false)} />}
+      {isOpen && <Sessions me={me} onClose={() => setOpen(false)} />}
     </>
+  );
+}
+
+function SignOut(): VNode {
+  return (
+    <button type="button" onClick={signOut}>
+      Sign out
+    </button>
   );
 }
 
@@ -62,9 +66,12 @@ function Sessions({ me, onClose }: { me: Whoami; onClose: () => void }): VNode {
         <p>
           You are {me.rights.map(rightsInWords).join("; ")}. This session ends <Age at={me.expires_at} />.
         </p>
-        <button type="button" onClick={onClose}>
-          Close
-        </button>
+        <div class="choices">
+          <button type="button" onClick={onClose}>
+            Close
+          </button>
+          <SignOut />
+        </div>
         {data && (
           <Table
             header={["Person", "Where", "Began", "Session"]}

@@ -1,9 +1,10 @@
 import "./session.css";
 import type { VNode } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
-import { get, problemOf } from "../data/api.ts";
+import { get, problemOf, Refusal } from "../data/api.ts";
 import { useLive } from "../data/live.ts";
 import { Brand, useTitle } from "../parts/page.tsx";
+import { Prose } from "../parts/text.tsx";
 import { goToProvider, takeReturning } from "./provider.ts";
 import { session } from "./session.ts";
 
@@ -17,7 +18,11 @@ export function LoginPage({ notice }: { notice: string | undefined }): VNode {
   const asking = { everyMs: OFFER_EVERY_MS, aside: true };
   const offer = useLive((signal) => get("/v1/sign-in", { signal, token: "none" }), [], asking);
   const provider = offer.data?.provider;
-  const fail = (error: unknown): void => setProblem(problemOf(error));
+  const [hasNoRole, setHasNoRole] = useState(false);
+  function fail(error: unknown): void {
+    setProblem(problemOf(error));
+    setHasNoRole(error instanceof Refusal && error.code === "FORBIDDEN");
+  }
   useTitle("Sign in");
   // biome-ignore lint/correctness/useExhaustiveDependencies: there is one, when the page is first shown
   useLayoutEffect(() => void returning?.catch(fail).finally(() => setReturning(undefined)), []);
@@ -33,11 +38,11 @@ export function LoginPage({ notice }: { notice: string | undefined }): VNode {
     else get("/v1/whoami", { token }).then(() => session.begin(token), fail);
   }
 
-  function withProvider(): void {
+  function withProvider(asAnother: boolean): void {
     const home = `${provider?.dashboard_url}/`;
     setProblem(undefined);
     // The provider leads back to one address, and only a tab that began there can finish.
-    if (home === location.origin + location.pathname) goToProvider().catch(fail);
+    if (home === location.origin + location.pathname) goToProvider(asAnother).catch(fail);
     else location.assign(home + location.hash);
   }
 
@@ -48,7 +53,7 @@ export function LoginPage({ notice }: { notice: string | undefined }): VNode {
           <Brand />
         </h1>
         <p role="alert" class="problem">
-          {problem}
+          {problem && <Prose text={problem} />}
         </p>
         {returning ? (
           <p role="status">Signing in…</p>
@@ -56,9 +61,14 @@ export function LoginPage({ notice }: { notice: string | undefined }): VNode {
           <>
             {provider && (
               <>
-                <button ref={button} type="button" class="primary" onClick={withProvider}>
+                <button ref={button} type="button" class="primary" onClick={() => withProvider(false)}>
                   Sign in with {provider.label}
                 </button>
+                {hasNoRole && (
+                  <button type="button" onClick={() => withProvider(true)}>
+                    Use another account
+                  </button>
+                )}
                 <p class="or">or</p>
               </>
             )}

@@ -5,8 +5,9 @@ import { session } from "./session.ts";
 
 const BEGUN_KEY = "tugd.sign-in";
 
-export async function goToProvider(): Promise<void> {
-  const { url, secret } = await call("POST", "/v1/sign-in/begin", { body: { client: "dashboard" }, token: "none" });
+export async function goToProvider(ask_again: boolean): Promise<void> {
+  const body = { client: "dashboard", ask_again } as const;
+  const { url, secret } = await call("POST", "/v1/sign-in/begin", { body, token: "none" });
   sessionStorage.setItem(BEGUN_KEY, JSON.stringify({ secret, hash: location.hash }));
   location.assign(url);
 }

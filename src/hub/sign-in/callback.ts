@@ -52,6 +52,17 @@ could act as you.</p>`,
   );
 }
 
+/** Another user of the browser's machine could be listening there, and have sent the link. So it takes a click. */
+function handOverPage(location: string): Reply {
+  return page(
+    200,
+    "One more step",
+    `<p>Go on only if you have just run <code>tugd login</code> on this machine. If someone sent you the link that led
+here, close this page.</p>
+<a class="button primary" href="${location}">Sign in to that terminal</a>`,
+  );
+}
+
 export const callback: Route = route(signInApi.callback, async ({ hub, request }) => {
   // Each may cost the provider a request.
   spendAsStranger(hub, request);
@@ -70,5 +81,6 @@ export const callback: Route = route(signInApi.callback, async ({ hub, request }
     begun.client === "cli"
       ? `http://127.0.0.1:${begun.port}/${begun.challenge}?code=${code}`
       : `${dashboardUrlOf(hub, provider)}/#${code}`;
+  if (begun.client === "cli" && !isFailure(outcome)) return handOverPage(location);
   return new Reply(303, { ...HEADERS, location });
 });

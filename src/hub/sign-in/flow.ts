@@ -46,7 +46,7 @@ export async function begin(hub: Hub, request: BeginSignInRequest): Promise<{ ur
   const begun: Begun = { ...request, ...proofs, challenge: sha256(secret), at: hub.clock.now() };
   const state = encrypt((await keyringOf(hub)).data, JSON.stringify(begun), stateContext(provider));
   const { authorizationUrl } = await import("./provider.ts");
-  return { url: await authorizationUrl(hub, provider, { ...proofs, state }), secret };
+  return { url: await authorizationUrl(hub, provider, { ...proofs, state }, request.ask_again), secret };
 }
 
 export async function begunWith(hub: Hub, provider: Provider, state: string): Promise<Begun | undefined> {

@@ -107,7 +107,12 @@ export async function vetProvider(hub: Hub, request: SetProviderRequest): Promis
   return { ...request, scopes: [...new Set(["openid", ...(request.scopes ?? ["email", "profile", ...groups])])] };
 }
 
-export async function authorizationUrl(hub: Hub, provider: Provider, proofs: Proofs): Promise<string> {
+export async function authorizationUrl(
+  hub: Hub,
+  provider: Provider,
+  proofs: Proofs,
+  askAgain = false,
+): Promise<string> {
   return oidc.buildAuthorizationUrl(await clientOf(hub, provider), {
     redirect_uri: redirectUriOf(hub, provider),
     scope: provider.scopes.join(" "),
@@ -115,6 +120,7 @@ export async function authorizationUrl(hub: Hub, provider: Provider, proofs: Pro
     nonce: proofs.nonce,
     code_challenge: await oidc.calculatePKCECodeChallenge(proofs.verifier),
     code_challenge_method: "S256",
+    ...(askAgain && { prompt: "login" }),
   }).href;
 }
 

@@ -1,5 +1,6 @@
 // The provider that an admin has set, and what a change to it means for those who are signed in.
 import { sql } from "kysely";
+import { formatAge } from "../../core/duration.ts";
 import { Failure } from "../../core/failure.ts";
 import { signInApi } from "../../protocol/routes/sign-in.ts";
 import type { Ended, SetProviderRequest, SignInSettings } from "../../protocol/sign-in.ts";
@@ -68,7 +69,7 @@ export async function setProvider(hub: Hub, tx: Tx, provider: Provider, actor: s
   const settings = encrypt((await keyringOf(hub)).data, JSON.stringify(provider), CONTEXT);
   await tx.db.deleteFrom("sign_in_provider").execute();
   await tx.db.insertInto("sign_in_provider").values({ id: 1, settings }).execute();
-  const detail = `Set the sign-in provider to ${provider.issuer}, as the client ${provider.client_id}.`;
+  const detail = `Set the sign-in provider to ${provider.issuer}, as the client ${provider.client_id}, with sessions of ${formatAge(provider.session_s * 1000)}.`;
   tx.event({ actor, kind: "signin.changed", detail });
   if (before && realmOf(before) !== realmOf(provider)) return forgetEveryone(tx, actor, "the provider changed");
   // A shorter life holds for those who are signed in; a longer one does not.

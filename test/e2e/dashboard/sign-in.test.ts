@@ -3,7 +3,7 @@ import { addNode } from "../../hub/fleet.ts";
 import { begin } from "../../hub/sign-in/steps.ts";
 import { describeWith } from "../../lab/index.ts";
 import { startProvider } from "../../lab/provider.ts";
-import { askNow, eventually, expectGoodLooks, focused, HOSTILE, useDashboard } from "./browser.ts";
+import { askNow, eventually, expectGoodLooks, focused, HOSTILE, shoot, useDashboard } from "./browser.ts";
 
 describeWith(["chromium"], "signing in to the dashboard", () => {
   const { openHub, visit, proxy } = useDashboard();
@@ -28,7 +28,10 @@ describeWith(["chromium"], "signing in to the dashboard", () => {
     await expectGoodLooks(page, "sign-in");
 
     await hub.ok("POST", "/v1/sign-in/rules", { kind: "group", name: "ops", role: "operator" });
-    await press("Sign in with Acme");
+    await page.keyboard.press("Tab");
+    await press("Use another account");
+    await page.getByLabel("Account", { exact: true }).fill("ada");
+    await page.keyboard.press("Enter");
     await page.getByRole("heading", { name: "web-1" }).waitFor();
     expect(page.url()).toBe(`${hub.url}/#/nodes/web-1`);
 
@@ -39,6 +42,9 @@ describeWith(["chromium"], "signing in to the dashboard", () => {
     await other.getByText("Give it to nobody").waitFor();
     await expectGoodLooks(other, "sign-in-code");
     const code = await other.locator(".paste").textContent();
+    await other.goto((await begin(hub, { client: "cli", port: 4000 })).url);
+    await other.getByRole("link", { name: "Sign in to that terminal" }).waitFor();
+    await shoot(other, "sign-in-terminal");
     await other.goto((await begin(hub)).url);
     await other.getByRole("button", { name: "ada@example.com" }).waitFor();
     expect((await hub.ok("GET", "/v1/sessions")).sessions).toHaveLength(1);
@@ -55,6 +61,7 @@ describeWith(["chromium"], "signing in to the dashboard", () => {
     await eventually(async () => (await hub.call("GET", "/v1/whoami", undefined, { token })).status).toBe(401);
     await page.keyboard.press("Escape");
 
+    await other.getByRole("button", { name: "ada@example.com" }).press("Enter");
     await other.getByRole("button", { name: "Sign out" }).press("Enter");
     await eventually(() => focused(page)).toBe("Sign in with Acme");
     expect((await hub.ok("GET", "/v1/sessions")).sessions).toEqual([]);

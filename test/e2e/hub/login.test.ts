@@ -119,8 +119,11 @@ test("a person signs in with a browser here, or from an SSH session by a pasted 
   expect(stdout).toMatch(new RegExp(`redirect +${hub.url}/v1/sign-in/callback\n[^]*Nobody has a role`));
   const ada = provider.add("ada", { groups: ["devs"] });
   /** Gives the text of the page where the browser ends. */
-  const browse = async (said: () => string) =>
-    (await fetch(await ada.visit(await until(() => /(https:\S+)\r?\n/.exec(said())?.[1])))).text();
+  async function browse(said: () => string) {
+    const page = await (await fetch(await ada.visit(await until(() => /(https:\S+)\r?\n/.exec(said())?.[1])))).text();
+    const link = /href="(http:[^"]+)"/.exec(page)?.[1];
+    return link ? (await fetch(link)).text() : page;
+  }
   const me = laptop();
 
   const opened = join(tempDir(), "opened");

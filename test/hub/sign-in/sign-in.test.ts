@@ -95,7 +95,8 @@ describe("signing in", () => {
 
   test("only whoever began can finish, and only with the code that the signing browser got", async () => {
     const [mine, theirs] = [await comeBack(hub, ada()), await comeBack(hub, ada(), { client: "cli", port: 4000 })];
-    expect(theirs.headers.location).toMatch(/^http:\/\/127\.0\.0\.1:4000\//);
+    // Not even the browser's own machine gets the code without a click.
+    expect(theirs).toMatchObject({ status: 200, body: expect.stringContaining('href="http://127.0.0.1:4000/') });
     for (const mixed of [{ code: mine.code }, { code: "" }, { code: theirs.secret }])
       expect((await finish(hub, { secret: theirs.secret, ...mixed })).status).toBe(401);
     expect((await finish(hub, mine)).status).toBe(200);
