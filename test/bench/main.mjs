@@ -21,6 +21,7 @@ const ROWS = {
   backup: [...HOST, "restic"],
   hub: [],
   "hub-postgres": ["postgres"],
+  dashboard: ["chromium"],
   reservation: [],
   sync: ["git"],
   idle: [...HOST, "nomad"],
