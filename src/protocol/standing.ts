@@ -49,14 +49,15 @@ export function notesOf(now: number, view: NodeStackView): string[] {
   const { state, running, desired_sha, secrets_pending } = view;
   const notes = [
     view.seen_at === null && "Has not checked in yet.",
+    reason(view),
+    running?.health === "unhealthy" && !view.detail.includes(running.detail) && reason(running),
     view.action === "down" && state !== "down" && "Should be down.",
     desired_sha && desired_sha !== view.running_sha && state !== "released" && `Should run ${shortSha(desired_sha)}.`,
     secrets_pending.length > 0 && `Secrets pending \`tugd refresh\`: ${secrets_pending.join(", ")}.`,
-    reason(view),
-    running?.health === "unhealthy" && !view.detail.includes(running.detail) && reason(running),
     ...runNotes(now, view),
   ];
-  return notes.filter((note) => typeof note === "string" && note !== "") as string[];
+  // A node may end its reason without a full stop.
+  return notes.flatMap((note) => (note ? note.replace(/(?<=[\w`)])$/, ".") : []));
 }
 
 /** A silent node's containers keep their names, and nothing of their state. */

@@ -154,7 +154,9 @@ function Filters({
         onInput={(event) => setQuery({ q: event.currentTarget.value })}
         onKeyDown={(event) => setEntered(event.key === "Enter")}
       />
-      <Filter name="env" label="Environment" choices={envs} chosen={env} all="All environments" />
+      {(envs.length > 1 || env) && (
+        <Filter name="env" label="Environment" choices={envs} chosen={env} all="All environments" />
+      )}
       <Filter name="stack" label="Stack" choices={stacks} chosen={stack} all="All stacks" />
       <Filter name="state" label="State" choices={["trouble", ...STATES]} chosen={state} all="All states" />
     </search>

@@ -82,19 +82,16 @@ function Cell({ row, stack, cell }: { row: Row; stack: string; cell: GridCell | 
     : "nothing runs";
   // Such as a healthy stack whose backup fails, or one that waits while its old release is unhealthy.
   const isFlagged = trouble && !["bad", "warn"].includes(toneOf(state));
+  const more = isFlagged ? "needs a look" : runs;
   return (
     <a
       class={`cell ${isFlagged ? "warn" : toneOf(state)}`}
       href={href(["stacks", row.env_id, stack], { node: row.node_id })}
       tabIndex={-1}
       title={code ?? undefined}
-      aria-label={`${stack} on ${row.node_id}: ${state}${isFlagged ? ", needs a look" : ""}`}
+      aria-label={`${stack} on ${row.node_id}: ${state} ${more}`}
     >
-      <b>
-        {state}
-        {isFlagged && " !"}
-      </b>
-      <small>{runs}</small>
+      <b>{state}</b> <small>{more}</small>
     </a>
   );
 }

@@ -1,11 +1,13 @@
 // Each stack in one line, as `tugd stack list` has it.
 import type { ComponentChildren, VNode } from "preact";
+import { shortSha } from "../../core/text.ts";
+import { commitLine, shortCommit } from "../../protocol/commit-text.ts";
 import type { StackSummary } from "../../protocol/fleet.ts";
 import type { Grid } from "../../protocol/grid.ts";
 import { Badge } from "../parts/badge.tsx";
 import { Section } from "../parts/page.tsx";
 import { Table } from "../parts/table.tsx";
-import { Age, CommitText, count, Prose, Quiet, Sha, StackLink } from "../parts/text.tsx";
+import { Age, count, Prose, Quiet, Sha, StackLink } from "../parts/text.tsx";
 import { href, place, type Query, setQuery } from "../place.ts";
 
 const MORE_AT_ONCE = 50;
@@ -75,10 +77,20 @@ function Nodes({ summary: { env_id, stack, states }, query }: { summary: StackSu
 function Runs({ summary: { running_shas, commit } }: { summary: StackSummary }): VNode {
   const [first, ...others] = running_shas;
   if (!first) return <Quiet>nothing</Quiet>;
+  const rest = others.length > 0 && <div class="quiet commit">and {count(others.length, "other release")}</div>;
+  if (!commit)
+    return (
+      <>
+        <Sha sha={first} />
+        {rest}
+      </>
+    );
   return (
     <>
-      <Sha sha={first} /> {others.length > 0 && <Quiet>and {count(others.length, "other")}</Quiet>}
-      <CommitText commit={commit} />
+      <span class="subject" title={`${commitLine(commit)}, as the bundle ${shortSha(first)}`}>
+        <code>{shortCommit(commit)}</code> {commit.subject}
+      </span>
+      {rest}
     </>
   );
 }

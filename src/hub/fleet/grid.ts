@@ -26,7 +26,9 @@ export function gridOf(reading: Reading, query: GridQuery, now: number): Omit<Gr
   // their places as states change.
   const rank = (cell: Cell): number =>
     query.state && isCellInState(cell, query) ? 0 : cell.calm <= calmOf("failed") ? 1 : 2;
-  const wanted = stacksOf(cellsOf(shown).sort((a, b) => rank(a) - rank(b) || byCodePoint(a.stack, b.stack)));
+  const wanted = stacksOf(
+    shown.flatMap(({ cells }) => cells).sort((a, b) => rank(a) - rank(b) || byCodePoint(a.stack, b.stack)),
+  );
   const columns = wanted.slice(0, MAX_COLUMNS);
   const isChosen = (one: { env_id: string; stack: string }): boolean =>
     isInEnv(one) && (query.stack ?? one.stack) === one.stack;
@@ -40,8 +42,8 @@ export function gridOf(reading: Reading, query: GridQuery, now: number): Omit<Gr
     ),
     stacks: stacksOf(reading.stacks.filter(isInEnv)).sort(byCodePoint).slice(0, MAX_STACK_CHOICES),
     node_count: reading.nodes.length,
-    node_counts: countStates(found.map(({ node }) => node)),
-    stack_counts: countStates(cellsOf(found)),
+    node_counts: countStates([found.map(({ node }) => node)]),
+    stack_counts: countStates(found.map(({ cells }) => cells)),
     trouble: { nodes: found.filter(isNodeInTrouble).length, stacks: stacks.filter(({ trouble }) => trouble).length },
     rollouts: reading.rollouts.filter(isChosen),
     summaries: summaries.slice(0, query.summaries ?? (inEnv.length <= smallFleet ? small : large)),
@@ -101,7 +103,10 @@ function inOrder(rows: readonly NodeCells[], { q }: GridQuery): NodeCells[] {
     const own = calmOf(node.state === "offline" ? "unknown" : node.state === "new" ? "pending" : "healthy");
     return cells.reduce((least, { calm }) => Math.min(least, calm), own);
   };
-  return rows.map((row) => ({ ...row, calm: calmOfNode(row) })).sort((a, b) => a.calm - b.calm);
+  return rows
+    .map((row) => ({ row, calm: calmOfNode(row) }))
+    .sort((a, b) => a.calm - b.calm)
+    .map(({ row }) => row);
 }
 
 function having(
@@ -135,16 +140,12 @@ function stacksInState(stacks: readonly StackSummary[], rows: readonly NodeCells
     : ordered;
 }
 
-function cellsOf(fleet: readonly NodeCells[]): Cell[] {
-  return fleet.flatMap(({ cells }) => cells);
-}
-
 function stacksOf(items: readonly { stack: string }[]): string[] {
   return [...new Set(items.map(({ stack }) => stack))];
 }
 
-function countStates(items: readonly { state: string }[]): Record<string, number> {
+function countStates(lists: readonly (readonly { state: string }[])[]): Record<string, number> {
   const counts: Record<string, number> = {};
-  for (const { state } of items) counts[state] = (counts[state] ?? 0) + 1;
+  for (const items of lists) for (const { state } of items) counts[state] = (counts[state] ?? 0) + 1;
   return counts;
 }

@@ -31,7 +31,10 @@ export function statusView(known: Known): StatusView {
   const isKnown = isHeard || (node !== "revoked" && !word.ofHealth);
   const { state, code, detail, since } = isKnown ? word : is("unknown", running || node === "revoked" ? silence : "");
   return {
-    ...{ state, code, detail, since },
+    state,
+    code,
+    detail,
+    since,
     running_sha: running?.sha ?? null,
     running: running && {
       sha: running.sha,
@@ -78,7 +81,7 @@ function wordFor({ spec: ordered, status, releasedAt, wait }: Known): Word & { r
     const isWaiting = attempt?.state === "waiting";
     return is(isWaiting ? "waiting" : "pending", isWaiting ? attempt.detail : "", spec.assigned_at);
   }
-  return { ...wordForHealth(spec, status), ofHealth: true };
+  return Object.assign(wordForHealth(spec, status), { ofHealth: true } as const);
 }
 
 function wordForHealth(spec: SpecKey | undefined, { running, containers, notes }: StatusRecord): Word {

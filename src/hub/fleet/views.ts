@@ -7,6 +7,7 @@ import type { Terms } from "../reconcile/desired.ts";
 import type { SpecRow } from "../reconcile/tables.ts";
 import { readStatus } from "../status/status.ts";
 import type { NodeStackRow } from "../status/tables.ts";
+import type { Db } from "../store/transaction.ts";
 import { hasGates, isAtGates, waitJudge } from "../waits.ts";
 import { statusView } from "./state.ts";
 
@@ -41,55 +42,74 @@ export async function nodeViews(hub: Hub, { env_id, node_id }: Filter): Promise<
   return views.sort((a, b) => byCodePoint(a.env_id, b.env_id) || byCodePoint(a.node_id, b.node_id));
 }
 
+/** One stack on one node: its spec, what the node has said of it, or both. */
+interface Pair extends Pick<NodeStackRow, "node_id" | "stack"> {
+  readonly status: string | null;
+  readonly released_generation: number | null;
+  readonly terms: string | null;
+}
+type Assigned = Pair & Pick<SpecRow, "action" | "sha" | "generation" | "named" | "assigned_at" | "terms">;
+
+const isAssigned = (pair: Pair): pair is Assigned => pair.terms !== null;
+
+/** A large fleet's reading takes as long as it has values, so this asks for none that a view does not need. */
+async function readPairs(db: Db, { env_id, node_id, stack }: Filter): Promise<Pair[]> {
+  const columns = [
+    "s.action",
+    "s.sha",
+    "s.generation",
+    "s.named",
+    "s.assigned_at",
+    "s.terms",
+    "o.status",
+    "o.released_generation",
+  ] as const;
+  const assigned = db
+    .selectFrom("node_specs as s")
+    .leftJoin("node_stacks as o", (on) => on.onRef("o.node_id", "=", "s.node_id").onRef("o.stack", "=", "s.stack"))
+    .select(columns)
+    .select(["s.node_id", "s.stack"])
+    .where((eb) => eb.and({ "s.env_id": env_id, "s.node_id": node_id, "s.stack": stack }));
+  const local = db
+    .selectFrom("node_stacks as o")
+    .leftJoin("node_specs as s", (on) => on.onRef("o.node_id", "=", "s.node_id").onRef("o.stack", "=", "s.stack"))
+    .select(columns)
+    .select(["o.node_id", "o.stack"])
+    .where((eb) => eb.and({ "o.env_id": env_id, "o.node_id": node_id, "o.stack": stack }))
+    .where("s.node_id", "is", null);
+  return local.$castTo<Pair>().unionAll(assigned.$castTo<Pair>()).execute();
+}
+
 /** Every stack that these nodes are assigned or say they have, the most troubling first. */
 export async function nodeStackViews(hub: Hub, nodes: readonly NodeView[], filter: Filter): Promise<NodeStackView[]> {
   const { db } = hub;
   const frozen = await db.selectFrom("stacks").select(["env_id", "stack"]).where("frozen", "=", 1).execute();
   const frozenKeys = new Set(frozen.map((row) => `${row.env_id}/${row.stack}`));
-  const pairs = new Map<string, { node_id: string; stack: string; spec?: SpecRow; observed?: NodeStackRow }>();
-  for (const spec of await db
-    .selectFrom("node_specs")
-    .selectAll()
-    .where((eb) => eb.and(filter))
-    .execute()) {
-    const { node_id, stack } = spec;
-    pairs.set(`${node_id}/${stack}`, { node_id, stack, spec });
-  }
-  for (const observed of await db
-    .selectFrom("node_stacks")
-    .selectAll()
-    .where((eb) => eb.and(filter))
-    .execute()) {
-    const { node_id, stack } = observed;
-    pairs.set(`${node_id}/${stack}`, {
-      node_id,
-      stack,
-      spec: pairs.get(`${node_id}/${stack}`)?.spec,
-      observed,
-    });
-  }
-  const nodesById = new Map(nodes.map((node) => [node.node_id, node]));
+  const pairsOf = new Map(nodes.map(({ node_id }) => [node_id, [] as Pair[]]));
+  for (const pair of await readPairs(db, filter)) pairsOf.get(pair.node_id)?.push(pair);
   const judge = waitJudge(hub, db);
-  const waits = new Map<SpecRow | undefined, Wait | undefined>();
   const termsOf = new Map<string, Terms>();
-  for (const { node_id: nodeId, stack, spec, observed } of pairs.values()) {
-    if (!spec) continue;
-    const terms: Terms = termsOf.get(spec.terms) ?? JSON.parse(spec.terms);
-    termsOf.set(spec.terms, terms);
-    if (!hasGates(terms) || !isAtGates(spec, readStatus(observed?.status))) continue;
-    const { env_id: envId, generation, assigned_at: givenAt } = spec;
-    const timezone = nodesById.get(nodeId)?.host.timezone;
-    waits.set(spec, await judge({ envId, stack, nodeId, timezone, generation, givenAt, terms }));
-  }
-  const views = [...pairs.values()].flatMap(({ node_id, stack, spec, observed }): NodeStackView[] => {
-    const node = nodesById.get(node_id);
-    const status = readStatus(observed?.status);
-    // Nobody stopped a revoked node's stacks.
-    if (!node || (node.state === "revoked" && !status.running && !status.containers?.length)) return [];
-    return [
-      {
+  const views: NodeStackView[] = [];
+  for (const node of nodes) {
+    const { node_id, env_id } = node;
+    for (const pair of pairsOf.get(node_id) ?? []) {
+      const { stack } = pair;
+      const spec = isAssigned(pair) ? pair : undefined;
+      const status = readStatus(pair.status);
+      // Nobody stopped a revoked node's stacks.
+      if (node.state === "revoked" && !status.running && !status.containers?.length) continue;
+      let wait: Wait | undefined;
+      if (spec && isAtGates(spec, status)) {
+        const terms: Terms = termsOf.get(spec.terms) ?? JSON.parse(spec.terms);
+        termsOf.set(spec.terms, terms);
+        const [{ timezone }, { generation, assigned_at: givenAt }] = [node.host, spec];
+        if (hasGates(terms))
+          wait = await judge({ envId: env_id, stack, nodeId: node_id, timezone, generation, givenAt, terms });
+      }
+      const told = statusView({ node: node.state, spec, status, wait, releasedAt: pair.released_generation });
+      views.push({
         node_id,
-        env_id: node.env_id,
+        env_id,
         stack,
         online: node.state === "online",
         revoked: node.state === "revoked",
@@ -97,24 +117,25 @@ export async function nodeStackViews(hub: Hub, nodes: readonly NodeView[], filte
         action: spec?.action ?? null,
         desired_sha: spec?.sha ?? null,
         generation: spec?.generation ?? null,
-        frozen: frozenKeys.has(`${node.env_id}/${stack}`),
-        ...statusView({
-          node: node.state,
-          spec: spec,
-          status,
-          wait: waits.get(spec),
-          releasedAt: observed?.released_generation ?? null,
-        }),
-      },
-    ];
-  });
-  return views.sort(
-    (a, b) =>
-      calmOfView(a) - calmOfView(b) ||
-      byCodePoint(a.env_id, b.env_id) ||
-      byCodePoint(a.stack, b.stack) ||
-      byCodePoint(a.node_id, b.node_id),
-  );
+        frozen: frozenKeys.has(`${env_id}/${stack}`),
+        ...told,
+      });
+    }
+  }
+  return inOrder(views);
+}
+
+/** By calm, environment and stack. Within those they keep the order of their nodes. */
+function inOrder(views: readonly NodeStackView[]): NodeStackView[] {
+  const groups = new Map<string, { calm: number; env: string; stack: string; own: NodeStackView[] }>();
+  for (const view of views) {
+    const [calm, env, stack] = [calmOfView(view), view.env_id, view.stack];
+    const key = `${calm}/${env}/${stack}`;
+    if (!groups.get(key)?.own.push(view)) groups.set(key, { calm, env, stack, own: [view] });
+  }
+  return [...groups.values()]
+    .sort((a, b) => a.calm - b.calm || byCodePoint(a.env, b.env) || byCodePoint(a.stack, b.stack))
+    .flatMap(({ own }) => own);
 }
 
 /** The lower, the sooner an operator should look. */

@@ -17,7 +17,10 @@ const KEPT_MS_PER_ROW = 0.16;
 
 /** Stores every row that matches `where` again for each of `values`, in the column `column`. */
 function copyRows(db, table, column, where, values) {
-  const columns = db.prepare(`select name from pragma_table_info('${table}')`).all().map(({ name }) => name);
+  const columns = db
+    .prepare(`select name from pragma_table_info('${table}')`)
+    .all()
+    .map(({ name }) => name);
   const copied = columns.map((name) => (name === column ? "copy.value" : `${table}.${name}`));
   const sql = `insert into ${table} (${columns}) select ${copied} from ${table}, json_each(?) as copy where ${where}`;
   db.prepare(sql).run(JSON.stringify(values));
@@ -36,8 +39,10 @@ async function startFleet(nodes, stacks) {
   await hub.stop();
   const db = new DatabaseSync(join(hub.dataDir, "hub.db"));
   const more = (name, count) => Array.from({ length: count - 1 }, (_, index) => `${name}-${index + 1}`);
-  for (const table of ["stacks", "node_specs", "node_stacks"]) copyRows(db, table, "stack", "stack = 'shop'", more("shop", stacks));
-  for (const table of ["nodes", "node_specs", "node_stacks"]) copyRows(db, table, "node_id", "node_id = 'node-0'", more("node", nodes));
+  for (const table of ["stacks", "node_specs", "node_stacks"])
+    copyRows(db, table, "stack", "stack = 'shop'", more("shop", stacks));
+  for (const table of ["nodes", "node_specs", "node_stacks"])
+    copyRows(db, table, "node_id", "node_id = 'node-0'", more("node", nodes));
   db.close();
   await hub.restart();
   return hub;
@@ -49,7 +54,9 @@ async function open(browser, hub) {
   await page.addInitScript((token) => sessionStorage.setItem("tugd.token", token), hub.token);
   await page.goto(hub.url, { waitUntil: "commit" });
   await page.waitForFunction(() => document.querySelectorAll(".grid tbody tr").length === 100);
-  const ms = await page.evaluate(() => new Promise((resolve) => requestAnimationFrame(() => setTimeout(() => resolve(performance.now())))));
+  const ms = await page.evaluate(
+    () => new Promise((resolve) => requestAnimationFrame(() => setTimeout(() => resolve(performance.now())))),
+  );
   return { page, ms };
 }
 
@@ -77,7 +84,10 @@ async function measureFleet(browser, nodes, stacks) {
 
 export async function measure({ small }) {
   const nodes = small ? 1000 : 10_000;
-  const browser = await chromium.launch({ executablePath: program("chromium-headless-shell"), args: ["--disable-gpu", "--disable-background-networking"] });
+  const browser = await chromium.launch({
+    executablePath: program("chromium-headless-shell"),
+    args: ["--disable-gpu", "--disable-background-networking"],
+  });
   try {
     return [...(await measureFleet(browser, nodes, 1)), ...(await measureFleet(browser, nodes, 3))];
   } finally {
