@@ -1,5 +1,5 @@
 // Asks the hub again and again, and knows of each answer how old it is and whether it can still be trusted.
-import { useEffect, useLayoutEffect, useState } from "preact/hooks";
+import { useLayoutEffect, useState } from "preact/hooks";
 import { isFinal, problemOf } from "./api.ts";
 import { hubNow } from "./clock.ts";
 import { store } from "./store.ts";
@@ -57,7 +57,7 @@ export function useLive<T>(
   const live = shown.key === key || options.keep ? shown.live : { stale: false };
   // biome-ignore lint/correctness/useExhaustiveDependencies: the key stands for all that the question depends on
   useLayoutEffect(() => poll(load, options, live, (next) => setShown({ key, live: next })), [key]);
-  useEffect(() => {
+  useLayoutEffect(() => {
     if (!live.stale || options.aside) return;
     staleAnswers.set([...staleAnswers.get(), live]);
     return () => staleAnswers.set(staleAnswers.get().filter((other) => other !== live));

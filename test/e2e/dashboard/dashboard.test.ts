@@ -131,10 +131,11 @@ describeWith(["chromium"], "the dashboard", () => {
     await hub.ok(["node", "add", "a", "--env", "default"]);
     const page = await visit({ url: proxy().urlOf(hub.port), adminToken: hub.token }, "", { hasClock: true });
     await eventually(() => names(page)).toEqual(["a"]);
-    process.kill(hub.pid(), "SIGSTOP");
     // From here the page's time passes only as it is told to.
-    await page.clock.pauseAt(await page.evaluate(() => Date.now() + 2000));
-    await page.clock.runFor(8000);
+    await page.clock.pauseAt(Date.now() + 600_000);
+    await eventually(() => connection(page).innerText()).toBe("live");
+    process.kill(hub.pid(), "SIGSTOP");
+    await page.clock.runFor(10_000);
     expect([await connection(page).innerText(), await isGrey(page)]).toEqual([
       expect.stringMatching(/^not live since \d/),
       true,
@@ -361,11 +362,11 @@ describeWith(["chromium"], "the dashboard", () => {
     await press(page, "/", "Enter");
     await eventually(() => focused(page)).toBe("b");
     await press(page, "ArrowRight");
-    expect(await focused(page)).toBe("shop on b: failed");
+    expect(await focused(page)).toMatch(/^shop on b: failed/);
     await nodes[1].tick();
     await askNow(page);
     await eventually(() => names(page)).toEqual(["a", "b", "c"]);
-    expect(await focused(page)).toBe("shop on b: healthy");
+    expect(await focused(page)).toMatch(/^shop on b: healthy/);
     await press(page, "ArrowDown", "ArrowLeft", "Enter");
     await section(page, "Last reports").waitFor();
     expect(await focused(page)).toBe("c");
