@@ -64,7 +64,7 @@ test("the layers of rules import nothing that does I/O", () => {
 
 /** Within the hub, too, a folder or file uses only those after it. Types may come from anywhere. */
 const HUB_ORDER =
-  `open.ts modules.ts backup checkin images moves overview tasks runs notify sources sync stacks metrics fleet declared install rollouts waits.ts nodes placement storage.ts
+  `open.ts modules.ts backup upgrades checkin images moves overview tasks runs notify sources sync stacks metrics fleet declared install rollouts waits.ts nodes placement storage.ts
   secrets reconcile status bundles sign-in http auth keys store settings.ts hub.ts`.split(/\s+/);
 /** It gathers every folder's migrations, so that the store can bring a database up to date. */
 const SCHEMA = "hub/store/schema.ts";

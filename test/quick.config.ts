@@ -4,7 +4,7 @@ import { allBut, runOf } from "../vitest.config.ts";
 const LONG = [
   "test/e2e/**",
   "test/sim/{simulation,mutations}.test.ts",
-  "test/scenarios/{backups,crash-loops,gates,image-updates,moves,snapshots}.test.ts",
+  "test/scenarios/{backups,crash-loops,gates,image-updates,moves,snapshots,upgrades}.test.ts",
   "test/fuzz/**",
   "test/hub/*.test.ts",
   "test/hub/*/*.test.ts",

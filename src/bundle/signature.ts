@@ -12,10 +12,11 @@ export const SIGNATURE_FILE = "bundle.sig";
 /** Lets packing recognise a key that was left in a stack's folder. PEM readers skip it. */
 export const KEY_FILE_HEADING = "tugd signing key: keep it private";
 const KEY_PREFIX = "ed25519:";
+export const PUBLIC_KEY = /^ed25519:[\w-]{43}$/;
 
 const signatureSchema = z.object({
   format: z.literal(1),
-  public_key: z.string().regex(/^ed25519:[\w-]{43}$/),
+  public_key: z.string().regex(PUBLIC_KEY),
   signature: z.base64url(),
 });
 export type Signature = z.output<typeof signatureSchema>;
@@ -48,12 +49,15 @@ export function signBundle(signed: Signed, key: KeyObject): Signature {
 export function checkSignature(bytes: Buffer, signed: Signed): Signature | undefined {
   const { data } = signatureSchema.safeParse(attempt(() => JSON.parse(bytes.toString())));
   if (!data) throw invalidBundle(`${SIGNATURE_FILE} is damaged.`);
-  const key = { kty: "OKP", crv: "Ed25519", x: data.public_key.slice(KEY_PREFIX.length) };
-  const signature = Buffer.from(data.signature, "base64url");
-  return attempt(() => verify(null, message(signed), { key, format: "jwk" }, signature)) ? data : undefined;
+  return isSignedBy(data.public_key, message(signed), data.signature) ? data : undefined;
 }
 
-function publicKeyOf(privateKey: KeyObject): string {
+export function isSignedBy(publicKey: string, bytes: Buffer, signature: string): boolean {
+  const key = { kty: "OKP", crv: "Ed25519", x: publicKey.slice(KEY_PREFIX.length) };
+  return attempt(() => verify(null, bytes, { key, format: "jwk" }, Buffer.from(signature, "base64url"))) === true;
+}
+
+export function publicKeyOf(privateKey: KeyObject): string {
   return `${KEY_PREFIX}${createPublicKey(privateKey).export({ format: "jwk" }).x}`;
 }
 

@@ -19,6 +19,10 @@ const node: Record<string, CommandEntry> = {
   },
   adopt: { summary: "Take over a project that already runs here", load: () => import("./handoff/adopt.ts") },
   endpoint: { summary: "Tell the placement authority what runs here", load: () => import("./node/endpoint.ts") },
+  judge: {
+    summary: "Put a new version on trial; tugd-upgrade.service runs it",
+    load: () => import("./upgrade/judge.ts"),
+  },
 };
 
 const author: Record<string, CommandEntry> = {
@@ -29,7 +33,7 @@ const author: Record<string, CommandEntry> = {
     summary: "Run Compose here with the secrets that init moved out",
     load: () => import("./author/with-secrets.ts"),
   },
-  keygen: { summary: "Make a key for signing bundles", load: () => import("./author/keygen.ts") },
+  keygen: { summary: "Make a key for signing upgrades or bundles", load: () => import("./author/keygen.ts") },
 };
 
 const running: Record<string, CommandEntry> = {

@@ -26,6 +26,7 @@ import { stacksModule } from "./stacks/routes.ts";
 import { refuseWhenFull, storageModule } from "./storage.ts";
 import { syncModule } from "./sync/module.ts";
 import { tasksModule } from "./tasks/module.ts";
+import { upgradesModule } from "./upgrades/module.ts";
 
 /** The hub's parts, in the order in which they start. */
 export const modules: readonly Module[] = [
@@ -45,6 +46,7 @@ export const modules: readonly Module[] = [
   placementModule,
   movesModule,
   rolloutsModule,
+  upgradesModule,
   secretsModule,
   backupModule,
   runsModule,

@@ -64,7 +64,7 @@ export function waitJudge(hub: Hub, db: Db): Judge {
   };
 }
 
-function closedOn(window: Window, timezone: Pending["timezone"], now: number): Wait | undefined {
+export function closedOn(window: Window, timezone: Pending["timezone"], now: number): Wait | undefined {
   if (!window.node_time) return windowWait(window, now);
   return timezone && !timezoneProblem(timezone) ? windowWait(window, now, timezone) : NO_ZONE;
 }

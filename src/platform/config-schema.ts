@@ -61,6 +61,8 @@ export const agentConfigSchema = z.strictObject({
   trusted_keys: z.array(publicKey).optional(),
   /** Without it, `exec` and `run` through the hub are allowed unless there are `trusted_keys`. */
   remote_exec: yamlFlag().optional(),
+  upgrade_keys: z.array(publicKey).default([]),
+  upgrade: z.strictObject({ deadline_s: positive.default(180), steady_s: positive.default(15) }).prefault({}),
   disk: z
     .strictObject({ factor: yamlNumber().default(2), headroom_bytes: yamlNumber().default(512 * 1024 * 1024) })
     .prefault({}),

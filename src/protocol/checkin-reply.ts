@@ -13,6 +13,8 @@ export interface Reply {
   readonly kvMount: string | undefined;
   readonly cursor: string | undefined;
   readonly tasks?: readonly string[] | undefined;
+  /** Left unread, for its schema is loaded only when there is one. */
+  readonly upgrade?: unknown;
   /** The server knows no specs, and reads no status from a check-in. */
   readonly wantsHeartbeats?: boolean;
 }
@@ -54,7 +56,7 @@ function countMentions(names: readonly (string | undefined)[]): Map<string | und
 
 /** `undefined` for the reply of a server that knows no specs. */
 export function readSpecsReply(json: unknown): Reply | undefined {
-  const { specs: entries, vault, cursor, tasks } = readEnvelope(json);
+  const { specs: entries, vault, cursor, tasks, upgrade } = readEnvelope(json);
   if (!entries) return undefined;
   const names = entries.map((entry) => nameOf(entry, "stack"));
   const mentions = countMentions(names);
@@ -65,6 +67,7 @@ export function readSpecsReply(json: unknown): Reply | undefined {
     kvMount: vault?.mount || undefined,
     cursor: cursor ?? undefined,
     tasks,
+    upgrade,
   };
 }
 

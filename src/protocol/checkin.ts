@@ -126,6 +126,23 @@ export function usageSchema() {
 }
 export type Usage = z.infer<ReturnType<typeof usageSchema>>;
 
+/** How far a node has got with the `upgrade` of a reply. */
+function upgradeStatusSchema() {
+  return z.object({
+    /** Its rollout's. */
+    id: idSchema,
+    state: z.enum(["downloading", "waiting", "on_trial", "succeeded", "failed"]),
+    code: z
+      .string()
+      .regex(/^\w{1,64}$/)
+      .optional(),
+    detail: z.string(),
+    /** Changes when the daemon starts again. */
+    run: z.number().optional(),
+  });
+}
+export type UpgradeStatus = z.infer<ReturnType<typeof upgradeStatusSchema>>;
+
 function fact<T extends z.ZodType>(schema: T): z.ZodOptional<z.ZodCatch<z.ZodNullable<T>>> {
   return schema.nullable().catch(null).optional();
 }
@@ -152,11 +169,22 @@ export const checkinSchema = z.object({
       compose_version: fact(z.string()),
       free_bytes: fact(z.number()),
       usage: fact(usageSchema()),
+      /** As Node names it, such as `x64`. */
+      arch: fact(z.string().max(32)),
+      /** Where its tugd came from: `kit`, `apt`, `npm` or `folder`. */
+      installed_by: fact(z.string().max(32)),
+      /** Of the package that it runs. */
+      build: fact(z.string().max(64)),
+      /** How many its config has. */
+      upgrade_keys: fact(z.number()),
       /** The names of the features that the agent knows. */
       supports: fact(z.array(z.string().max(64)).max(256)),
     });
   },
   stacks: z.array(stackStatusSchema).default([]),
+  get upgrade() {
+    return upgradeStatusSchema().optional().catch(undefined);
+  },
   /** When the node looked, by its own clock. Tells a check-in that a later one has overtaken. */
   observed_at: z.number().optional().catch(undefined),
   /** For servers that know one stack per node. */

@@ -80,6 +80,10 @@ export const EVENT_KINDS = {
   "node.disk_full": "warn",
   "node.disk_freed": "info",
   "node.recovered": "info",
+  "node.upgrade_ordered": "info",
+  "node.upgraded": "info",
+  "node.upgrade_failed": "error",
+  "package.signed": "info",
   "grant.used": "info",
   "lease.issued": "info",
 

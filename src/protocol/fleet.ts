@@ -25,10 +25,16 @@ export const nodeSchema = z.object({
   state: z.enum(["offline", "new", "online", "revoked"]),
   seen_at: z.number().nullable(),
   agent_version: z.string().nullable(),
+  /** That version is older than the hub's. */
+  behind: z.boolean().default(false),
   host: checkinSchema.shape.host,
 });
 export type NodeView = z.output<typeof nodeSchema>;
-export const nodeListSchema = z.object({ now: z.number(), nodes: z.array(nodeSchema) });
+export const nodeListSchema = z.object({
+  now: z.number(),
+  hub_version: z.string().optional(),
+  nodes: z.array(nodeSchema),
+});
 
 export const addedNodeSchema = z.object({
   node_id: z.string(),

@@ -54,6 +54,8 @@ export const addNodeSchema = z.strictObject({
   /** Refuses a node that has enrolled, in place of giving it a new grant. */
   if_new: z.boolean().optional(),
   dry_run: dryRun,
+  /** Public keys, which go into the join string. The hub keeps none. */
+  upgrade_keys: z.array(z.string().max(200)).max(10).optional(),
 });
 export type AddNodeRequest = z.output<typeof addNodeSchema>;
 

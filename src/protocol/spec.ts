@@ -5,6 +5,7 @@ import { nodeMoveSchema } from "./move.ts";
 import { bootIdSchema, runtimeIdSchema } from "./rollouts/log.ts";
 import { needsSchema, waitSchema } from "./rules.ts";
 import { restoreBackupSchema } from "./stack-backup.ts";
+import type { UpgradeSpec } from "./upgrade.ts";
 
 // What the hub wants of one node for one stack. It is stated whether or not the node has carried it out.
 
@@ -14,6 +15,8 @@ export const SPECS_FEATURE = "specs";
 export const TASKS_FEATURE = "tasks";
 /** In `host.supports`: the agent keeps to a spec's `wait`, `needs` and `windowed`. */
 export const WAITS_FEATURE = "waits";
+/** In `host.supports`: the agent can put the `upgrade` of a check-in's reply on trial. */
+export const UPGRADES_FEATURE = "upgrades";
 
 /** A revision, with the vars that it has for this node. */
 export const nodeRevisionSchema = z.object({
@@ -101,6 +104,8 @@ export interface SpecsReply {
   vault: { mount: string };
   /** The ids of the tasks that wait for this node. */
   tasks?: string[] | undefined;
+  /** The version of tugd that it is to run, while a rollout of that has reached it. */
+  upgrade?: UpgradeSpec | undefined;
   /** Changes whenever the rest does, and when the hub wants a fresh check-in. */
   cursor: string;
 }

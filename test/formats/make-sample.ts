@@ -1,6 +1,10 @@
 import { join } from "node:path";
 import { onTestFinished, test } from "vitest";
 import { VERSION } from "../../src/core/version.ts";
+import { readableFormats } from "../../src/node/upgrade/formats.ts";
+import { writeProof, writeRecord } from "../../src/node/upgrade/record.ts";
+import { outcomeOf } from "../../src/node/upgrade/verdict.ts";
+import { systemDisk } from "../../src/platform/disk.ts";
 import { fixture, realPlan, stateOf } from "../handoff/terraform/fixtures.ts";
 import { tugdArgv } from "../lab/cli.ts";
 import { composeBinary, image, must, projectDir, start, startHost, tempDir, until, withRestic } from "../lab/index.ts";
@@ -66,6 +70,21 @@ async function openWorkshop() {
   };
 }
 
+/** An upgrade needs systemd, so these are written by its functions and not by a command. */
+async function filesOfTrial() {
+  const place = { disk: systemDisk, stateDir: tempDir() };
+  const stacks = { shop: { healthy: true } };
+  const trial = {
+    ...{ id: "ro-sample", mode: "daemon", boot_id: "sample", deadline_ms: 180_000, steady_ms: 15_000, begun: true },
+    ...{ stacks, formats: readableFormats(), verdict: { kind: "failed", reason: "it was restarted" } },
+    from: { version: VERSION, folder: `${VERSION}-sample` },
+    to: { version: "9.0.0", folder: "9.0.0-sample", build: "sample" },
+  } as const;
+  await writeRecord(place, { failed: ["sample"], trial, outcome: outcomeOf(trial, trial.verdict) });
+  await writeProof(place, { pid: 1, beat: 1, checked_in: true, stacks });
+  return place.stateDir;
+}
+
 test(`makes the sample of ${VERSION}`, { timeout: 900_000 }, async () => {
   const { host, env, sh, tugd, serve } = await openWorkshop();
   const hub = serve(`hub serve --data-dir ${ROOT}/hub`);
@@ -114,6 +133,7 @@ test(`makes the sample of ${VERSION}`, { timeout: 900_000 }, async () => {
   await tugd("publish /run/in/db --env prod");
   await until(async () => (await host.containerIds("db")).length > 0);
   await agent.stop("KILL");
+  await sh('cp "$1"/* node/', [await filesOfTrial()]);
   await Promise.all([tugd("hub backup hub.backup"), tugd("hub backup hub-without-key.backup --without-key")]);
   await hub.stop("TERM");
   await sh("rm hub/hub.reserve");

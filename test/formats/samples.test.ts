@@ -19,6 +19,8 @@ import { takeBackup } from "../../src/hub/backup/take.ts";
 import { migrations } from "../../src/hub/store/schema.ts";
 import { openStore } from "../../src/hub/store/store.ts";
 import { JOURNAL } from "../../src/node/stack/state/journal.ts";
+import { STATE_FILES } from "../../src/node/upgrade/formats.ts";
+import { matches } from "../../src/node/upgrade/on-trial.ts";
 import { systemClock } from "../../src/platform/clock.ts";
 import { loadConfig } from "../../src/platform/config.ts";
 import { systemDisk as disk } from "../../src/platform/disk.ts";
@@ -35,6 +37,8 @@ const NODE_FILES: Record<string, RegExp> = {
   ENROLMENT: /^enrolment\.json$/,
   CREDENTIALS: /^credentials\.json$/,
   HOST_ID: /^host-id\.json$/,
+  UPGRADE: /^upgrade\.json$/,
+  PROOF: /^upgrade-proof\.json$/,
   MIRROR: /^reservations\.json$/,
   JOURNAL: /^stacks\/[^/]+\/(state|adopted|mounts|snapshots)\.json$/,
   RESTART_PERMIT: /\/latch\.json$/,
@@ -81,6 +85,18 @@ const documentsIn = (dir: string) => filesIn(dir, /\.json$/).filter((path) => js
 test.each(formats)("$name has an upgrade from each of its earlier versions", ({ format }) => {
   const earlier = Array.from({ length: format.version - 1 }, (_, index) => String(index + 1));
   expect(Object.keys(format.upgrades ?? {})).toEqual(earlier);
+});
+
+test("an upgrade's trial watches the files of every format that stays on a node", () => {
+  const watched = Object.values(STATE_FILES);
+  const others = formats.filter(({ format }) => !watched.includes(format)).map(({ name }) => name);
+  // The first is in a backup's repository. The others are the trial's own, and both versions must read them.
+  expect(others.sort()).toEqual(["BACKUP_RECORD", "PROOF", "UPGRADE"]);
+  for (const { name, format } of formats.filter(({ name }) => !others.includes(name)))
+    for (const path of samples.flatMap(({ node }) => filesIn(node, NODE_FILES[name]))) {
+      const pattern = Object.keys(STATE_FILES).find((one) => matches(one, path.replace("/current/", "/releases/1/")));
+      expect(STATE_FILES[pattern], path).toBe(format);
+    }
 });
 
 describe("some sample has today's version of", () => {

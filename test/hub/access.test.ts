@@ -106,6 +106,13 @@ const TABLE: Record<string, Row> = {
   "GET /v1/openapi.json": { allowed: ANY_OPERATOR },
   "GET /v1/agent/package": { allowed: CALLERS },
   "PUT /v1/packages": { allowed: HUB_ADMIN, body: tugdPackage },
+  // There is no such package, and none is signed.
+  "POST /v1/packages/:sha/signatures": {
+    allowed: HUB_ADMIN,
+    body: { public_key: `ed25519:${"A".repeat(43)}`, signature: "" },
+  },
+  "POST /v1/envs/:env/upgrades": { allowed: ENV_ADMIN, body: {} },
+  "GET /v1/agent/reach": { allowed: NODES },
   "GET /v1/packages": { allowed: ANY_OPERATOR },
   "GET /v1/packages/:sha": { allowed: CALLERS, at: { sha: createHash("sha256").update(tugdPackage).digest("hex") } },
 

@@ -3,13 +3,16 @@ import { type NodeDetail, type NodeStackView, nodeSchema } from "../../protocol/
 import type { AddNodeRequest } from "../../protocol/operator.ts";
 import { fleetApi } from "../../protocol/routes/fleet.ts";
 import { containersOf, failedReport, failuresOf, type NodeReport } from "../../protocol/standing.ts";
+import { upgradeByHand } from "../../protocol/upgrade-advice.ts";
 import { commandLog, confirmForGood, parsePairs, print, repeatable, table } from "../command.ts";
 import { define as defineFence } from "../placement/fence.ts";
+import { upgradeKeyOption, upgradeKeys } from "../upgrade/keys.ts";
+import { define as defineUpgrade } from "../upgrade/upgrade.ts";
 import { usage } from "../usage.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
 import { stacksRunningOn, stackTable } from "./fleet.ts";
 import { age, pairsCell, reason, runningText, shaCell } from "./format.ts";
-import { quoted } from "./progress.ts";
+import { byNodes, quoted } from "./progress.ts";
 import { define as defineRetire } from "./retire.ts";
 
 export function define(command: Command): void {
@@ -34,6 +37,7 @@ export function define(command: Command): void {
     .description("End a node's access to the hub and to secrets")
     .option("--yes", "do not ask")
     .action(revoke);
+  defineUpgrade(command.command("upgrade").description("Take agents to a new version of tugd, in waves"));
   defineFence(command.command("fence").description("Record that a dead node is powered off, and free its stacks"));
 }
 
@@ -66,11 +70,20 @@ async function list(flags: OperatorFlags & { readonly env?: string }): Promise<v
       node.env_id,
       node.state,
       age(reply.now, node.seen_at),
-      node.agent_version ?? "-",
+      `${node.agent_version ?? "-"}${node.behind ? " (behind)" : ""}`,
       pairsCell(node.labels),
     ]);
   const none = "No nodes yet. Add one with `tugd node add`.";
   print(flags, reply, rows.length > 0 ? table(["NODE", "ENV", "STATE", "SEEN", "AGENT", "LABELS"], rows) : none);
+  if (flags.json) return;
+  const { nodes, hub_version: version = "" } = reply;
+  const advised = nodes
+    .filter(({ behind }) => behind)
+    .map((node) => ({
+      node_id: node.node_id,
+      detail: upgradeByHand(node, version) ?? `Run \`tugd node upgrade --env ${node.env_id}\`.`,
+    }));
+  for (const note of byNodes(advised)) commandLog().info(`Behind the hub's ${version}: ${note}`);
 }
 
 async function label(
@@ -139,6 +152,7 @@ interface AddFlags extends OperatorFlags {
   readonly label?: readonly string[];
   readonly placement?: boolean;
   readonly address?: string;
+  readonly upgradeKey?: readonly string[];
 }
 
 function defineAdd(command: Command): void {
@@ -149,6 +163,7 @@ function defineAdd(command: Command): void {
     .option("--label <K=V>", "a label that publishes can aim at (repeatable)", repeatable)
     .option("--placement", "have it enforce the environment's plan")
     .option("--address <url>", "where the hub reaches its placement endpoint (default: over its long poll)")
+    .addOption(upgradeKeyOption())
     .action(add);
 }
 
@@ -160,6 +175,7 @@ async function add(node_id: string, flags: AddFlags): Promise<void> {
     node_id,
     labels: flags.label && parsePairs(flags.label),
     placement: flags.placement ? { address: flags.address ?? null } : undefined,
+    upgrade_keys: await upgradeKeys(flags.upgradeKey),
   };
   const added = await withHub(flags, (hub) => hub.call(fleetApi.addNode, { params: { env: flags.env }, body }));
   if (!flags.json) {

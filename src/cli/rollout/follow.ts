@@ -65,6 +65,7 @@ export async function followRollout(
 
 /** A rollout's record says how it went for each node. This adds what runs there now, if the hub can be asked. */
 export async function withRunning(hub: OperatorClient, status: RolloutStatus): Promise<ShownRollout> {
+  if (status.version) return status;
   const params = { env: status.env_id, stack: status.stack };
   const page = await hub.call(fleetApi.progress, { params, timeoutMs: EXTRA_MS }).catch(() => undefined);
   const views = byNode(page?.nodes ?? []);
@@ -80,7 +81,7 @@ async function failureOf(hub: OperatorClient, status: RolloutStatus, timeoutMs: 
   if (state === "completed") return undefined;
   if (status.ended_at || state === "reverting") {
     const failed = status.nodes.find((node) => node.state === "failed");
-    const remedy = failed && causeRemedy(failed.node_id, await causeOn(hub, failed.node_id, status));
+    const remedy = failed && (await remedyFor(hub, failed.node_id, status));
     return new Failure("ROLLOUT_FAILED", `Rollout ${id} did not complete. ${detail}`, { remedy });
   }
   const pending = status.nodes.filter(({ state }) => ["queued", "waiting", "certified"].includes(state));
@@ -99,6 +100,11 @@ async function failureOf(hub: OperatorClient, status: RolloutStatus, timeoutMs: 
       remedy: `It goes on without this command. See \`tugd rollout status ${id}\`.`,
     },
   );
+}
+
+async function remedyFor(hub: OperatorClient, node: string, status: RolloutStatus): Promise<string | undefined> {
+  if (!status.version) return causeRemedy(node, await causeOn(hub, node, status));
+  return `On ${node}, \`journalctl -t tugd\` has what both versions logged.`;
 }
 
 /** From the node's reports, for its last attempt is by now the way back. */
@@ -152,10 +158,12 @@ async function follow(
 
 async function followStack(
   hub: OperatorClient,
-  { env_id: env, stack }: RolloutStatus,
+  { env_id: env, stack, version }: RolloutStatus,
   signal: AbortSignal,
   onViews: (views: Views) => void,
 ): Promise<void> {
+  // An upgrade has no stack, and its own status tells each node's step.
+  if (version) return;
   for (let cursor: string | undefined; !signal.aborted; ) {
     const input = { params: { env, stack }, query: { cursor, wait_s: POLL_S }, signal };
     // The rollout's own poll tells of a hub that is away.

@@ -99,7 +99,9 @@ function control(verb: "pause" | "resume" | "abort"): Action {
 }
 
 async function abort(hub: OperatorClient, id: string, flags: Flags): Promise<void> {
-  if (!flags.dryRun) await confirm(flags, `Abort rollout ${id}, and take every updated node back?`);
+  const { version } = await hub.call(rolloutApi.status, { params: { id } });
+  const fate = version ? `leave ${version} where it has passed its trial` : "take every updated node back";
+  if (!flags.dryRun) await confirm(flags, `Abort rollout ${id}, and ${fate}?`);
   await control("abort")(hub, id, flags);
 }
 

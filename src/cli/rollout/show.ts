@@ -16,7 +16,8 @@ import { FEW_NODES, tally } from "../operator/progress.ts";
 const DETAIL_CHARS = 100;
 const TROUBLE = ["failed", "returning", "waiting"];
 
-function releaseOf({ sha, commit }: RolloutSummary): string {
+function releaseOf({ sha, commit, version }: RolloutSummary): string {
+  if (version) return `tugd ${version}`;
   return sha ? `${shortSha(sha)}${commit ? ` (commit ${shortCommit(commit)})` : ""}` : "refresh";
 }
 
@@ -62,12 +63,20 @@ export function showStatus(status: ShownRollout, nowMs: number, { troubleOnly = 
     node.node_id,
     String(node.wave ?? (node.witness ? "witness" : "member")),
     node.state,
-    shaCell(node.prior_sha),
-    shaCell(node.running?.sha ?? null),
-    node.running?.health ?? "-",
+    ...(status.version
+      ? [node.prior_sha ?? "-", node.version ?? "-"]
+      : [shaCell(node.prior_sha), shaCell(node.running?.sha ?? null), node.running?.health ?? "-"]),
     brief(node.detail, DETAIL_CHARS),
   ]);
-  const header = ["NODE", waves ? "WAVE" : "ROLE", "STATE", "PRIOR", "RUNNING", "HEALTH", "DETAIL"];
+  const header = [
+    "NODE",
+    waves ? "WAVE" : "ROLE",
+    "STATE",
+    "PRIOR",
+    "RUNNING",
+    ...(status.version ? [] : ["HEALTH"]),
+    "DETAIL",
+  ];
   return heading.filter(Boolean).join("\n") + (rows.length > 0 ? `\n\n${table(header, rows)}` : "");
 }
 

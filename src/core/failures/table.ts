@@ -114,6 +114,11 @@ export const failures = {
   ROLLOUT_FAILED: refused,
   AUTHORITY_DAMAGED: { ...refused, httpStatus: 503 },
 
+  // Upgrades
+  UPGRADE_REFUSED: refused,
+  UPGRADE_FAILED: refused,
+  UPGRADE_PENDING: temporary,
+
   // Handoff
   HANDOFF_REFUSED: refused,
 } as const satisfies Record<string, FailurePolicy>;

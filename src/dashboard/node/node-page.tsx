@@ -82,7 +82,9 @@ function Node({ detail, query }: { detail: NodeDetail; query: Query }): VNode {
   );
 }
 
-function NodeFacts({ node: { env_id, seen_at, agent_version, labels, host } }: Pick<NodeDetail, "node">): VNode {
+function NodeFacts({
+  node: { env_id, seen_at, agent_version, behind, labels, host },
+}: Pick<NodeDetail, "node">): VNode {
   const facts = {
     Environment: env_id,
     "Last check-in": <Age at={seen_at} />,
@@ -90,7 +92,7 @@ function NodeFacts({ node: { env_id, seen_at, agent_version, labels, host } }: P
     "Host name": host.hostname,
     System: host.os,
     Kernel: host.kernel,
-    Agent: agent_version,
+    Agent: behind ? `${agent_version} (behind the hub)` : agent_version,
     Docker: host.docker_version,
     Compose: host.compose_version,
     "Free disk": typeof host.free_bytes === "number" && formatBytes(host.free_bytes),

@@ -26,9 +26,9 @@ function Rollout({ status }: { status: RolloutStatus }): VNode {
   const { env_id, stack, waves, rounds, deadline_at, ended_at } = status;
   const nodes = status.nodes.toSorted((a, b) => NODE_STATES.indexOf(a.state) - NODE_STATES.indexOf(b.state));
   const facts = {
-    Stack: <StackLink env={env_id} stack={stack} />,
+    Stack: status.version ? stack : <StackLink env={env_id} stack={stack} />,
     Environment: env_id,
-    Bundle: status.sha ? <Sha sha={status.sha} /> : "refresh",
+    Bundle: status.sha ? <Sha sha={status.sha} /> : status.version ? `tugd ${status.version}` : "refresh",
     Commit: status.commit && <CommitText commit={status.commit} />,
     By: status.actor,
     Began: <Age at={status.created_at} />,

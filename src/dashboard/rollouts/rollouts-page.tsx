@@ -52,7 +52,7 @@ export function RolloutTable({ rollouts }: { rollouts: readonly RolloutSummary[]
       row={(each) => [
         <a href={href(["rollouts", each.id])}>{each.id}</a>,
         <Badge state={each.state} />,
-        <StackLink env={each.env_id} stack={each.stack} />,
+        each.version ? `tugd ${each.version}` : <StackLink env={each.env_id} stack={each.stack} />,
         each.env_id,
         each.kind,
         each.actor,

@@ -14,6 +14,7 @@ import { topics } from "../store/bus.ts";
 import { statement } from "../store/prepared.ts";
 import { storable } from "../store/storable.ts";
 import type { Tx } from "../store/transaction.ts";
+import { recordUpgrade } from "./upgrade.ts";
 
 /** No request is under way for longer. It also ends the wait for a node whose clock was set back. */
 const IN_FLIGHT_MS = 60_000;
@@ -43,7 +44,7 @@ const specsAndStatuses = statement((db, { node_id }: Pick<NodeRow, "node_id">) =
 
 /** Stores a check-in if it says anything new, and tells whether it did. */
 export async function recordCheckin(hub: Hub, node: NodeRow, checkin: Checkin): Promise<boolean> {
-  const { stacks, applied_sha, containers } = checkin;
+  const { stacks, applied_sha, containers, upgrade } = checkin;
   refuseTooManyStacks(hub, stacks.length);
   if (isOvertaken(hub, node, checkin)) return false;
   const facts = {
@@ -51,7 +52,7 @@ export async function recordCheckin(hub: Hub, node: NodeRow, checkin: Checkin): 
     agent_version: storable(checkin.agent_version, MAX_NAME_CHARS),
     host: JSON.stringify({ ...checkin.host, free_bytes: undefined }),
   };
-  const hash = sha256(JSON.stringify([facts, stacks.length > 0 ? stacks : [applied_sha, containers]]));
+  const hash = sha256(JSON.stringify([facts, stacks.length > 0 ? stacks : [applied_sha, containers], upgrade]));
   if (hash === node.checkin_hash) return false;
   const downed = (): string[] => stacks.filter(({ attempt }) => attempt?.sha === null).map(({ name }) => name);
   await writeFor(hub, node.node_id, downed, async (tx) => {
@@ -59,6 +60,7 @@ export async function recordCheckin(hub: Hub, node: NodeRow, checkin: Checkin): 
     else if (node.boot_id !== facts.boot_id) tx.event(eventBy(node, "node.rebooted", "Checked in after a reboot."));
     await noteDisk(tx, node, checkin.host.usage);
     await noteUsage(tx, node, checkin.host.usage);
+    if (upgrade) await recordUpgrade(tx, node, upgrade);
     const isWhole = await recordStacks(tx, node, checkin);
     const [checkin_hash, enrolled_at] = [isWhole ? hash : null, node.enrolled_at ?? tx.now];
     await updateNode(tx, { node_id: node.node_id, checkin_hash, enrolled_at, ...facts });

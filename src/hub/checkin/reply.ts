@@ -9,7 +9,7 @@ import type { Hub } from "../hub.ts";
 import type { Terms } from "../reconcile/desired.ts";
 import { dataStillAsked } from "../reconcile/incoming.ts";
 import { afterReview } from "../reconcile/review-gate.ts";
-import { settingsOf } from "../rollouts/records.ts";
+import { AGENT, settingsOf } from "../rollouts/records.ts";
 import { awaitsPaths, restatePaths } from "../secrets/outside-access.ts";
 import { DEFAULT_KV_MOUNT } from "../secrets/settings.ts";
 import type { NodeRow } from "../stacks/tables.ts";
@@ -18,6 +18,7 @@ import { tasksFor } from "../tasks/meeting.ts";
 import { hasGates, waitJudge } from "../waits.ts";
 import { documentedReply, isCarriedOut } from "./documented-reply.ts";
 import { pinsOf, rolloutsOf, specRowsOf } from "./hot-queries.ts";
+import { upgradeSpecOf } from "./upgrade.ts";
 
 type SpecRow = Awaited<ReturnType<typeof specRowsOf>>[number];
 type Membership = Awaited<ReturnType<typeof rolloutsOf>>[number];
@@ -46,8 +47,10 @@ export async function replyFor(
   // The end of a bake changes the cursor, which ends a long poll and so draws a fresh check-in.
   const probe = waves.flatMap(({ id, stage, since }) => (stage === "attest" ? `${id}@${since}` : [])).join();
   const baking = waves.filter((rollout) => settingsOf(rollout).bake_ms).map(({ stack }) => stack);
+  const agents = waves.find(({ stack }) => stack === AGENT);
+  const upgrade = agents && (await upgradeSpecOf(hub, agents, checkin, waits));
   const reply: SpecsReply | CheckinReply = checkin.host.supports?.includes(SPECS_FEATURE)
-    ? { specs, vault, tasks: await tasksFor(hub, node.node_id), cursor: "" }
+    ? { specs, vault, tasks: await tasksFor(hub, node.node_id), upgrade, cursor: "" }
     : documentedReply({ specs, vault, cursor: "" }, statuses, { baking, probe });
   reply.cursor = sha256(JSON.stringify(reply) + probe).slice(0, 32);
   return reply;

@@ -1,4 +1,5 @@
 import { sha256 } from "../../core/canonical-json.ts";
+import { VERSION } from "../../core/version.ts";
 import type { NodeDetail, NodeStackView, NodeView } from "../../protocol/fleet.ts";
 import { fleetApi } from "../../protocol/routes/fleet.ts";
 import { failuresOf, type NodeReport } from "../../protocol/standing.ts";
@@ -48,6 +49,7 @@ async function visibleNodes(
 
 const nodes = route(fleetApi.listNodes, async ({ hub, caller, query }) => ({
   now: hub.clock.now(),
+  hub_version: VERSION,
   nodes: await visibleNodes(hub, caller, query),
 }));
 

@@ -1,4 +1,6 @@
 import { byCodePoint } from "../../core/canonical-json.ts";
+import { VERSION } from "../../core/version.ts";
+import { isOlder } from "../../platform/versions.ts";
 import { type NodeStackView, type NodeView, STACK_STATES, type StackState } from "../../protocol/fleet.ts";
 import type { Wait } from "../../protocol/rules.ts";
 import type { Hub } from "../hub.ts";
@@ -36,6 +38,7 @@ export async function nodeViews(hub: Hub, { env_id, node_id }: Filter): Promise<
       state: row.revoked_at === null ? live : "revoked",
       seen_at,
       agent_version: row.agent_version,
+      behind: row.revoked_at === null && row.agent_version !== VERSION && isOlder(row.agent_version ?? "", VERSION),
       host: { ...JSON.parse(row.host ?? "{}"), free_bytes: row.free_bytes },
     };
   });

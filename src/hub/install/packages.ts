@@ -11,6 +11,7 @@ import { boundedBody } from "../http/input.ts";
 import { type Route, route } from "../http/route.ts";
 import { type Hub, perHub } from "../hub.ts";
 import { keyringOf } from "../keys/keyring.ts";
+import { packagesInUse } from "../rollouts/agents.ts";
 import { diskFull, isDiskFull } from "../store/failures.ts";
 import type { Db, Tx } from "../store/transaction.ts";
 import type { InstallTables } from "./tables.ts";
@@ -47,7 +48,8 @@ export async function packagesForKit(hub: Hub): Promise<Package[]> {
 async function surplus(hub: Hub, db: Db): Promise<Row[]> {
   const all = await newestFirst(db);
   const own = all.find(({ build }) => build === hub.settings.installation?.manifest?.build);
-  const needed = [own, ...offered(all)];
+  const inUse = await packagesInUse(db);
+  const needed = [own, ...offered(all), ...all.filter(({ sha256 }) => inUse.has(sha256))];
   const isOld = (row: Row): boolean => all.filter(({ arch }) => arch === row.arch).indexOf(row) >= KEPT_PER_ARCH;
   return all.filter((row) => isOld(row) && !needed.includes(row));
 }

@@ -69,6 +69,7 @@ export async function addNode(hub: Hub, tx: Tx, envId: string, request: AddNodeR
     ...(await addMember(hub, tx, node, request.placement)),
     grant: await issueGrant(hub, tx, node_id, envId),
     vault: vaultForNodes(hub),
+    upgrade_keys: request.upgrade_keys,
   };
   await reconcileNode(tx, node, isLive ? JSON.parse(kept.labels) : undefined, actor);
   return joinSchema.parse(join);

@@ -1,4 +1,3 @@
-import { randomBytes } from "node:crypto";
 import { Failure } from "../../core/failure.ts";
 import type { LockstepRequest, WavesRequest } from "../../protocol/rollouts/operator.ts";
 import type { OperatorCaller } from "../auth/caller.ts";
@@ -9,14 +8,12 @@ import { openStack, type Stack } from "../reconcile/stack.ts";
 import { commitOf } from "../reconcile/stored-revisions.ts";
 import type { Tx } from "../store/transaction.ts";
 import { waitsIn } from "../waits.ts";
+import { admit } from "./admit.ts";
 import { commitLockstep } from "./commit.ts";
-import { beginWave } from "./drive-waves.ts";
-import { newMember, openRollout, saveMembers, settingsOf } from "./records.ts";
+import { forgetOld, insertRollout, newMember, noteWave, openRollout, saveMembers, settingsOf } from "./records.ts";
 import { dealWaves, parseWaves } from "./rules/waves.ts";
 import { settle, stop } from "./stop.ts";
-import type { RolloutRow, RolloutSettings } from "./tables.ts";
-
-const ENDED_KEPT_PER_STACK = 50;
+import type { RolloutSettings } from "./tables.ts";
 
 interface Command {
   readonly hub: Hub;
@@ -109,29 +106,8 @@ export async function beginRollout({ hub, tx, caller }: Command, stack: Stack, s
     ),
     ...(waves && { bake_ms: Math.ceil(waves.bake_s * 1000), max_failures: waves.max_failures }),
   };
-  const rollout: RolloutRow = {
-    id: `ro-${randomBytes(5).toString("hex")}`,
-    env_id: stack.envId,
-    stack: stack.name,
-    kind: rolling.strategy,
-    sha: start.sha ?? null,
-    generation: 0,
-    actor: caller.name,
-    settings: JSON.stringify(settings),
-    phase: waves ? "running" : "committed",
-    stage: "install",
-    step: 0,
-    since: null,
-    deadline_at: null,
-    paused_at: null,
-    detail: "",
-    outcome: null,
-    head_sequence: 0,
-    head_digest: "",
-    created_at: tx.now,
-    ended_at: null,
-  };
-  await tx.db.insertInto("rollouts").values(rollout).execute();
+  const subject = { env_id: stack.envId, stack: stack.name, sha: start.sha ?? null };
+  const rollout = await insertRollout(tx, { ...subject, kind: rolling.strategy, actor: caller.name }, settings);
   if (waves) {
     // Naming the nodes is the way to choose the canary.
     const reached = new Set(nodeIds);
@@ -140,24 +116,10 @@ export async function beginRollout({ hub, tx, caller }: Command, stack: Stack, s
       wave.map((nodeId) => ({ ...newMember(rollout, nodeId), wave: at + 1 })),
     );
     await saveMembers(tx, rollout, members);
-    await beginWave(tx, stack, rollout, members, { rolling, named });
+    const first = members.filter(({ wave }) => wave === 1);
+    await noteWave(tx, rollout, await admit(tx, stack, rollout, first, { rolling, named }));
   }
   if (lockstep) await commitLockstep(hub, tx, stack, rollout, { ...lockstep, rolling, nodeIds, named });
   await forgetOld(tx, rollout);
   return rollout.id;
-}
-
-async function forgetOld(tx: Tx, { env_id, stack }: RolloutRow): Promise<void> {
-  const all = await tx.db
-    .selectFrom("rollouts")
-    .select("id")
-    .where((eb) => eb.and({ env_id, stack }))
-    .where("ended_at", "is not", null)
-    .orderBy("generation", "desc")
-    .execute();
-  for (const { id } of all.slice(ENDED_KEPT_PER_STACK)) {
-    await tx.db.deleteFrom("rollout_appends").where("rollout_id", "=", id).execute();
-    await tx.db.deleteFrom("rollout_members").where("rollout_id", "=", id).execute();
-    await tx.db.deleteFrom("rollouts").where("id", "=", id).execute();
-  }
 }

@@ -9,7 +9,7 @@ import { transact } from "./log.ts";
 import { memberRoutes } from "./member-routes.ts";
 import { operatorRoutes } from "./operator-routes.ts";
 import { openRollouts, ROLLOUTS_TOPIC } from "./records.ts";
-import { settle } from "./stop.ts";
+import { subjectOf } from "./subject.ts";
 
 const MAX_REST_MS = 2000;
 
@@ -24,7 +24,7 @@ export const driveRollouts = afterReview(async (hub): Promise<"idle" | undefined
     await transact(hub, open, async (tx, rollout) => {
       if (rollout.ended_at !== null || term !== (await presentTerm(tx.db))) return;
       await rewindWaits(tx, rollout);
-      if (rollout.outcome) return settle(hub, tx, rollout, { waiting: true });
+      if (rollout.outcome) return subjectOf(rollout).settle(hub, tx, rollout);
       return rollout.kind === "waves" ? driveWaves(hub, tx, rollout) : driveLockstep(hub, tx, rollout, term);
     }).catch((error) => hub.log.warn(`Rollout ${open.id} could not be moved on: ${messageOf(error)}`));
   }

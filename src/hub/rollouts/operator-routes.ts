@@ -10,10 +10,10 @@ import type { Tx } from "../store/transaction.ts";
 import { unlessUndone } from "../store/undone.ts";
 import { requireMayRollOut } from "./begin.ts";
 import { readLog, transact } from "./log.ts";
-import { amend, announce, ROLLOUTS_TOPIC, requireRollout } from "./records.ts";
+import { AGENT, amend, announce, ROLLOUTS_TOPIC, requireRollout } from "./records.ts";
 import { describeEntry } from "./rules/describe.ts";
 import { statusOf, summaryOf } from "./status.ts";
-import { stop } from "./stop.ts";
+import { subjectOf } from "./subject.ts";
 import type { RolloutRow } from "./tables.ts";
 
 async function visibleRollout(hub: Hub, caller: OperatorCaller, id: string): Promise<RolloutRow> {
@@ -77,7 +77,10 @@ function control(verb: "pause" | "resume" | "abort", act: Control): Route {
       if (!rollout.outcome) await act(hub, tx, rollout, caller);
       else if (verb !== "abort" || rollout.outcome === "completed") {
         throw new Failure("CONFLICT", `Rollout ${rollout.id} has already ${rollout.outcome}.`, {
-          remedy: "Publish again to go on, or use `tugd rollback` to go back.",
+          remedy:
+            rollout.stack === AGENT
+              ? "Run `tugd node upgrade` again to go on."
+              : "Publish again to go on, or use `tugd rollback` to go back.",
         });
       }
       return rollout;
@@ -109,7 +112,12 @@ const resume = control("resume", async (_, tx, rollout, caller) => {
 });
 
 const abort = control("abort", (hub, tx, rollout, caller) =>
-  stop(hub, tx, rollout, { outcome: "aborted", actor: caller.name, caller, reason: `${caller.name} aborted it.` }),
+  subjectOf(rollout).stop(hub, tx, rollout, {
+    outcome: "aborted",
+    actor: caller.name,
+    caller,
+    reason: `${caller.name} aborted it.`,
+  }),
 );
 
 export const operatorRoutes: readonly Route[] = [list, status, audit, pause, resume, abort];

@@ -1,3 +1,4 @@
+import { randomBytes } from "node:crypto";
 import { Failure } from "../../core/failure.ts";
 import { someOf } from "../../core/text.ts";
 import { batches } from "../store/batches.ts";
@@ -7,6 +8,53 @@ import type { MemberRow, RolloutRow, RolloutSettings } from "./tables.ts";
 
 /** Whatever a node says can move a rollout on, so the leader and those who watch listen to the whole fleet. */
 export const ROLLOUTS_TOPIC = topics.fleet;
+
+/** The `stack` of a rollout that upgrades the agents. No stack can have this name. */
+export const AGENT = "the agent";
+const ENDED_KEPT_PER_STACK = 50;
+
+export async function insertRollout(
+  tx: Tx,
+  given: Pick<RolloutRow, "env_id" | "stack" | "kind" | "sha" | "actor">,
+  settings: RolloutSettings,
+): Promise<RolloutRow> {
+  const rollout: RolloutRow = {
+    ...given,
+    id: `ro-${randomBytes(5).toString("hex")}`,
+    generation: 0,
+    settings: JSON.stringify(settings),
+    phase: given.kind === "waves" ? "running" : "committed",
+    stage: "install",
+    step: 0,
+    since: null,
+    deadline_at: null,
+    paused_at: null,
+    detail: "",
+    outcome: null,
+    head_sequence: 0,
+    head_digest: "",
+    created_at: tx.now,
+    ended_at: null,
+  };
+  await tx.db.insertInto("rollouts").values(rollout).execute();
+  return rollout;
+}
+
+export async function forgetOld(tx: Tx, { env_id, stack }: RolloutRow): Promise<void> {
+  const all = await tx.db
+    .selectFrom("rollouts")
+    .select("id")
+    .where((eb) => eb.and({ env_id, stack }))
+    .where("ended_at", "is not", null)
+    .orderBy("generation", "desc")
+    .orderBy("created_at", "desc")
+    .execute();
+  for (const { id } of all.slice(ENDED_KEPT_PER_STACK)) {
+    await tx.db.deleteFrom("rollout_appends").where("rollout_id", "=", id).execute();
+    await tx.db.deleteFrom("rollout_members").where("rollout_id", "=", id).execute();
+    await tx.db.deleteFrom("rollouts").where("id", "=", id).execute();
+  }
+}
 
 /** With `envId`, a rollout of another environment is as good as none. */
 export async function requireRollout(db: Db, id: string, envId?: string): Promise<RolloutRow> {
@@ -49,6 +97,7 @@ export function newMember(rollout: RolloutRow, nodeId: string): MemberRow {
     boot_id: null,
     runtime_id: null,
     heard_sequence: 0,
+    upgrade: null,
   };
 }
 
@@ -62,7 +111,7 @@ export async function amend(tx: Tx, rollout: RolloutRow, changes: Partial<Rollou
 
 export async function amendMember(
   tx: Tx,
-  rollout: RolloutRow,
+  rollout: Pick<RolloutRow, "id">,
   nodeId: string,
   changes: Partial<MemberRow>,
 ): Promise<void> {
@@ -92,8 +141,17 @@ export function wakeNodes(tx: Tx, nodeIds: readonly string[]): void {
 }
 
 export function announce(tx: Tx, rollout: RolloutRow, event: Omit<NewEvent, "envId" | "stack">): void {
-  tx.event({ ...event, envId: rollout.env_id, stack: rollout.stack, detail: `Rollout ${rollout.id}: ${event.detail}` });
+  const stack = rollout.stack === AGENT ? null : rollout.stack;
+  tx.event({ ...event, envId: rollout.env_id, stack, detail: `Rollout ${rollout.id}: ${event.detail}` });
   tx.wake(ROLLOUTS_TOPIC);
+}
+
+/** The next wave has been admitted. */
+export async function noteWave(tx: Tx, rollout: RolloutRow, nodeIds: readonly string[]): Promise<void> {
+  const step = rollout.step + 1;
+  const detail = `Wave ${step} began, on ${listNodes(nodeIds) || "no node"}.`;
+  await amend(tx, rollout, { step, since: null, stage: "install", detail });
+  announce(tx, rollout, { actor: "hub", kind: "rollout.advanced", detail });
 }
 
 const NAMES_SHOWN = 20;

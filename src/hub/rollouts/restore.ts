@@ -4,7 +4,7 @@ import { openStack } from "../reconcile/stack.ts";
 import { envLock } from "../store/lookup.ts";
 import type { Tx } from "../store/transaction.ts";
 import { LEADERSHIP } from "./leader.ts";
-import { amend, openRollouts } from "./records.ts";
+import { AGENT, amend, openRollouts } from "./records.ts";
 import { closeLog, endWith } from "./stop.ts";
 
 export async function reviewRollouts(hub: Hub): Promise<string[]> {
@@ -29,7 +29,8 @@ export async function abandonRollouts(tx: Tx, jump: number): Promise<void> {
       const detail = "The hub was restored from a backup. Its nodes keep what they run until the next publish.";
       const stack = await openStack(tx, rollout.env_id, rollout.stack);
       const members = Object.keys(stack.spec.rollout?.admitted ?? {}).map((node_id) => ({ node_id }));
-      await endWith(tx, stack, members, () => LEAVE_ALONE, { kind: "restore", actor: "hub" });
+      if (rollout.stack !== AGENT)
+        await endWith(tx, stack, members, () => LEAVE_ALONE, { kind: "restore", actor: "hub" });
       await closeLog(tx, rollout, false, detail);
       await amend(tx, rollout, { outcome: "aborted", detail, paused_at: null });
     }

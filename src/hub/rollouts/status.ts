@@ -5,9 +5,10 @@ import type { Wait } from "../../protocol/rules.ts";
 import type { Hub } from "../hub.ts";
 import { hasEnded } from "../status/status.ts";
 import { isAtGates, waitJudge } from "../waits.ts";
+import { agentNodes } from "./agents.ts";
 import { readLog } from "./log.ts";
 import { doubtAbout, isDiverted, type Observed, observe } from "./observe.ts";
-import { settingsOf } from "./records.ts";
+import { AGENT, settingsOf } from "./records.ts";
 import { isBack } from "./stop.ts";
 import type { RolloutRow } from "./tables.ts";
 
@@ -15,10 +16,12 @@ const iso = (ms: number | null): string | null => (ms === null ? null : new Date
 
 export function summaryOf(rollout: RolloutRow): RolloutSummary {
   const { id, env_id, stack, kind, sha, detail, actor, outcome, ended_at, paused_at } = rollout;
+  const { commit, upgrade } = settingsOf(rollout);
   const moving = paused_at === null ? rollout.phase : "paused";
   return {
     ...{ id, env_id, stack, kind, sha },
-    commit: settingsOf(rollout).commit,
+    commit,
+    version: upgrade?.version,
     state: outcome ? (ended_at === null ? "reverting" : outcome) : moving,
     detail,
     actor,
@@ -30,22 +33,15 @@ export function summaryOf(rollout: RolloutRow): RolloutSummary {
 }
 
 export async function statusOf(hub: Hub, rollout: RolloutRow): Promise<RolloutStatus> {
-  const members = await observe(hub, hub.db, rollout);
+  const nodes = await (rollout.stack === AGENT ? agentNodes : stackNodes)(hub, rollout);
+  nodes.sort((a, b) => (a.wave ?? 0) - (b.wave ?? 0) || a.node_id.localeCompare(b.node_id, "en"));
   const log = rollout.kind === "lockstep" ? await readLog(hub.db, rollout.id) : undefined;
   const { since, outcome, step } = rollout;
   const waves = {
     begun: step,
-    count: members.reduce((last, { member }) => Math.max(last, member.wave), step),
+    count: nodes.reduce((last, { wave }) => Math.max(last, wave ?? 0), step),
     baked_at: iso(since === null || outcome ? null : since + (settingsOf(rollout).bake_ms ?? 0)),
   };
-  const waits = outcome ? undefined : await nodeWaits(hub, rollout, members);
-  const nodes = members
-    .toSorted(({ member: a }, { member: b }) => a.wave - b.wave || a.node_id.localeCompare(b.node_id, "en"))
-    .map((seen): RolloutNode => {
-      const { node_id, wave, witness, prior_sha } = seen.member;
-      const [state, detail = ""] = outcome ? afterwards(rollout, seen) : meanwhile(rollout, seen, waits?.get(node_id));
-      return { node_id, wave: wave || null, witness: witness === 1, state, detail, online: seen.online, prior_sha };
-    });
   const status = {
     ...summaryOf(rollout),
     waves: rollout.kind === "waves" ? waves : null,
@@ -53,6 +49,17 @@ export async function statusOf(hub: Hub, rollout: RolloutRow): Promise<RolloutSt
     nodes,
   };
   return { ...status, cursor: hashJson(status).slice(0, 16) };
+}
+
+async function stackNodes(hub: Hub, rollout: RolloutRow): Promise<RolloutNode[]> {
+  const { outcome } = rollout;
+  const members = await observe(hub, hub.db, rollout);
+  const waits = outcome ? undefined : await nodeWaits(hub, rollout, members);
+  return members.map((seen): RolloutNode => {
+    const { node_id, wave, witness, prior_sha } = seen.member;
+    const [state, detail = ""] = outcome ? afterwards(rollout, seen) : meanwhile(rollout, seen, waits?.get(node_id));
+    return { node_id, wave: wave || null, witness: witness === 1, state, detail, online: seen.online, prior_sha };
+  });
 }
 
 type Standing = [state: RolloutNode["state"], detail?: string | undefined];

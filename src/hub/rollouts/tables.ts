@@ -1,6 +1,7 @@
 import type { Commit } from "../../protocol/commit.ts";
 import type { Stage } from "../../protocol/rollouts/member.ts";
 import type { RolloutOutcome } from "../../protocol/rollouts/operator.ts";
+import type { SignedPackage } from "../../protocol/upgrade.ts";
 import { type Migrations, primary, required } from "../store/migrate.ts";
 import type { Db } from "../store/transaction.ts";
 
@@ -35,7 +36,18 @@ export interface RolloutRow {
   ended_at: number | null;
 }
 
+/** A version of the agent. */
+export interface Upgrade {
+  readonly version: string;
+  /** One for each architecture. */
+  readonly packages: readonly SignedPackage[];
+  readonly retry?: boolean | undefined;
+  /** It does not wait for a window. */
+  readonly now?: boolean | undefined;
+}
+
 export interface RolloutSettings {
+  readonly upgrade?: Upgrade;
   /** The command that began it. Before this was kept, one without a `sha` was a refresh. */
   readonly change?: "publish" | "refresh" | "vars";
   readonly commit?: Commit | undefined;
@@ -68,6 +80,8 @@ export interface MemberRow {
   runtime_id: string | null;
   /** The log's sequence when it last certified. */
   heard_sequence: number;
+  /** In an upgrade: JSON `Told`. */
+  upgrade: string | null;
 }
 
 export interface RolloutTables {

@@ -16,7 +16,7 @@ import { parsePlan } from "../placement/rules/plan.ts";
 import type { PlacementState } from "../placement/rules/state.ts";
 import { readPlacement } from "../placement/stored-state.ts";
 import { requireNoRollout } from "../rollouts/begin.ts";
-import { openRollouts } from "../rollouts/records.ts";
+import { AGENT, openRollouts } from "../rollouts/records.ts";
 import { readStatus } from "../status/status.ts";
 import { envLock, requireNode } from "../store/lookup.ts";
 import { down } from "./down.ts";
@@ -137,7 +137,7 @@ async function rolloutObstacles(hub: Hub, node: NodeView, stacks: readonly Retir
     .where("node_id", "=", node.node_id)
     .execute();
   return (await openRollouts(hub.db))
-    .filter(({ env_id }) => env_id === node.env_id)
+    .filter(({ env_id, stack }) => env_id === node.env_id && stack !== AGENT)
     .filter(
       ({ id, stack }) =>
         joined.some(({ rollout_id }) => rollout_id === id) ||

@@ -27,6 +27,7 @@ import type { NodeTables } from "../stacks/tables.ts";
 import { runMigrations } from "../status/runs.ts";
 import { type StatusTables, statusMigrations } from "../status/tables.ts";
 import { loanMigrations, type TaskTables, taskKeyMigrations, taskMigrations } from "../tasks/tables.ts";
+import { type UpgradeTables, upgradeMigrations } from "../upgrades/tables.ts";
 import { type EventTables, eventMigrations } from "./event-log.ts";
 import type { Migrations } from "./migrate.ts";
 import { wakeupMigrations } from "./wakeups.ts";
@@ -51,6 +52,7 @@ export interface Tables
     MetricsTables,
     NotifyTables,
     PlacementTables,
+    UpgradeTables,
     RolloutTables {}
 
 /** Every module's migrations, in the order in which they run. */
@@ -84,4 +86,5 @@ export const migrations: Migrations = {
   ...historyMigrations,
   ...taskKeyMigrations,
   ...signInMigrations,
+  ...upgradeMigrations,
 };

@@ -1,7 +1,7 @@
 import { type Failure, toFailure } from "../../core/failure.ts";
 import { VERSION } from "../../core/version.ts";
 import { isHubAuthority } from "../../platform/config-schema.ts";
-import type { Checkin, StackStatus } from "../../protocol/checkin.ts";
+import type { Checkin, StackStatus, UpgradeStatus } from "../../protocol/checkin.ts";
 import { type Reply, readSpecsReply } from "../../protocol/checkin-reply.ts";
 import { agentApi } from "../../protocol/routes/agent.ts";
 import type { Node } from "../stack/node.ts";
@@ -16,6 +16,8 @@ export interface Round {
   /** Absent with no hub, and when `failure` says why there was no usable reply. */
   readonly reply?: Reply | undefined;
   readonly failure?: Failure | undefined;
+  /** What the hub has just heard of an upgrade. */
+  readonly toldUpgrade?: UpgradeStatus | undefined;
 }
 
 export type LongPoll = Pick<Checkin, "wait_s" | "cursor">;
@@ -40,7 +42,7 @@ export async function checkIn(
   const host = poll.wait_s === undefined ? { ...facts, interval_s: node.config.interval_s } : facts;
   try {
     const call = { what: "the check-in", signal, timeoutMs: HUB_TIMEOUT_MS + (poll.wait_s ?? 0) * 1000 };
-    const body = { ...describe(node, stacks), observed_at, host, ...poll };
+    const body = { ...describe(node, stacks), observed_at, host, upgrade: memory.state.upgrade, ...poll };
     const json = await hub.call(agentApi.checkIn, { body, ...call });
     const own = readSpecsReply(json);
     if (own) memory.state.baking = undefined;
@@ -54,19 +56,19 @@ export async function checkIn(
     memory.state.quiet = hub.quietMs() > 0 ? memory.state.quiet : undefined;
     // A grant that cannot be deleted now, on a read-only disk, goes after a later check-in.
     await hub.credentials.confirmEnrolled().catch((error: unknown) => node.log.warn(String(toFailure(error))));
-    return { views, reply: { ...reply, specs } };
+    return { views, reply: { ...reply, specs }, toldUpgrade: body.upgrade };
   } catch (error) {
     return { views, failure: toFailure(error) };
   }
 }
 
-function describe({ config, bootId }: Node, stacks: StackStatus[]): Omit<Checkin, "host"> {
+function describe({ config, bootId, program }: Node, stacks: StackStatus[]): Omit<Checkin, "host"> {
   const sole = stacks.find(({ name }) => name === config.compose_project);
   return {
     env_id: config.env_id ?? "",
     node_id: config.node_id ?? "",
     boot_id: bootId,
-    agent_version: VERSION,
+    agent_version: program?.version ?? VERSION,
     stacks,
     ...(isHubAuthority(config) && { prefetches: true }),
     ...(config.compose_project && { applied_sha: sole?.applied_sha ?? null, containers: sole ? sole.containers : [] }),

@@ -9,7 +9,7 @@ import type { HubLink } from "./hub-link.ts";
 const MAX_REDIRECTS = 5;
 const REDIRECTS = new Set([301, 302, 303, 307, 308]);
 /** A slow link may take long, but not stand still. */
-const LIMITS = { timeoutMs: 3_600_000, answerMs: 60_000, stallMs: 60_000 };
+export const DOWNLOAD_LIMITS = { timeoutMs: 3_600_000, answerMs: 60_000, stallMs: 60_000 };
 const LAYER_TIMEOUT_MS = 24 * 3_600_000;
 const SHA_HEADER = /^x-(tugd-)?bundle-sha(256)?$/;
 
@@ -50,7 +50,7 @@ export async function downloadLayer(
   const { layerApi } = await import("../../protocol/routes/layers.ts");
   const what = "the request for an image's layer";
   const url = urlAt(hub.url, pathOf(layerApi.fetch, { params: { sha, digest } }));
-  const response = await hub.send(url, { what, signal, ...LIMITS, timeoutMs: LAYER_TIMEOUT_MS });
+  const response = await hub.send(url, { what, signal, ...DOWNLOAD_LIMITS, timeoutMs: LAYER_TIMEOUT_MS });
   if (isSuccess(response.status)) return response.body;
   throw await hub.failureOf(response, what);
 }
@@ -70,8 +70,8 @@ async function follow(
   for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
     const store = url.origin === new URL(hub.url).origin ? undefined : await storeServer(hub.server);
     const response = store
-      ? await http.send({ server: store, method: "GET", url: url.href, signal, ...LIMITS })
-      : await hub.send(url.href, { what, signal, ...LIMITS });
+      ? await http.send({ server: store, method: "GET", url: url.href, signal, ...DOWNLOAD_LIMITS })
+      : await hub.send(url.href, { what, signal, ...DOWNLOAD_LIMITS });
     if (isSuccess(response.status)) {
       const header = disagreeingHeader(response, bundle.sha);
       const warning = `The header ${header} disagrees with the directive's sha. Only the content decides.`;

@@ -28,6 +28,7 @@ export function configWithJoin(existing: Uint8Array | undefined, join: Join, fil
   setAll(document, ["hub"], { url: hub.url, ca_file: hub.ca && files.hubCa });
   setAll(document, ["vault"], { ...vaultSettings, ca_file: vaultCa && files.vaultCa });
   if (cluster_addrs?.length) document.setIn(["vault", "cluster_addrs"], document.createNode(cluster_addrs));
+  if (join.upgrade_keys?.length) document.set("upgrade_keys", document.createNode(join.upgrade_keys));
   // A join without placement never switches enforcement off: that is for an operator to do, knowingly.
   if (placement) {
     const { coordinator_url, listen } = placement;

@@ -16,7 +16,11 @@ import { configWithJoin } from "./enrol-config.ts";
 
 const MAX_REMEMBERED_GRANTS = 20;
 export const ENROLMENT = { version: 1, schema: z.object({ grant_hashes: z.array(z.string()) }) };
-const identity = z.looseObject({ node_id: z.string().optional(), env_id: z.string().optional() });
+const identity = z.looseObject({
+  node_id: z.string().optional(),
+  env_id: z.string().optional(),
+  upgrade_keys: z.array(z.string()).catch([]),
+});
 
 export interface Enrolment {
   readonly config: AgentConfig;
@@ -42,6 +46,8 @@ export async function enrol(disk: Disk, paths: NodePaths, join: Join, log: Log):
       `This host was the node ${before.node_id} of ${before.env_id ?? "no environment"}. Its stacks stay on it.`,
     );
   }
+  const dropped = before?.upgrade_keys.filter((key) => !config.upgrade_keys.includes(key)) ?? [];
+  if (dropped.length > 0) log.warn(`These keys may no longer sign this host's upgrades: ${dropped.join(", ")}.`);
 
   await disk.makeFolder(stateDir);
   await disk.makeFolder(dirname(configFile), 0o755);

@@ -3,7 +3,8 @@ import { FEATURES } from "../../bundle/features.ts";
 import type { Disk } from "../../platform/disk.ts";
 import type { Checkin } from "../../protocol/checkin.ts";
 import { MOVES_FEATURE } from "../../protocol/move.ts";
-import { SPECS_FEATURE, TASKS_FEATURE, WAITS_FEATURE } from "../../protocol/spec.ts";
+import { SPECS_FEATURE, TASKS_FEATURE, UPGRADES_FEATURE, WAITS_FEATURE } from "../../protocol/spec.ts";
+import { JUDGE_UNIT, UNITS_FOLDER } from "../upgrade/program.ts";
 import type { Agent } from "./agent.ts";
 import type { AgentState } from "./memory.ts";
 import { measure, steadied } from "./usage.ts";
@@ -14,7 +15,8 @@ const COMPOSE_VERSION_KEPT_MS = 86_400_000;
 
 /** What cannot be found out is null: nothing here may prevent a check-in. */
 export async function hostFacts(agent: Agent, engineAnswers: boolean): Promise<Checkin["host"]> {
-  const { config } = agent.node;
+  const { config, program, disk } = agent.node;
+  const upgrades = program?.origin === "kit" && (await disk.stat(`${UNITS_FOLDER}/${JUDGE_UNIT}`).catch(() => false));
   const info = engineAnswers ? await engineFacts(agent) : undefined;
   const { state } = agent.memory;
   state.engine = info;
@@ -28,7 +30,13 @@ export async function hostFacts(agent: Agent, engineAnswers: boolean): Promise<C
     site: config.site ?? null,
     timezone: await timezoneOf(agent.node.disk).catch(() => null),
     transport: config.transport ?? null,
-    supports: [...Object.keys(FEATURES), SPECS_FEATURE, TASKS_FEATURE, WAITS_FEATURE, MOVES_FEATURE],
+    supports: [...Object.keys(FEATURES), SPECS_FEATURE, TASKS_FEATURE, WAITS_FEATURE, MOVES_FEATURE].concat(
+      upgrades ? UPGRADES_FEATURE : [],
+    ),
+    arch: program?.arch,
+    installed_by: program?.origin,
+    build: program?.build,
+    upgrade_keys: program && config.upgrade_keys.length,
     laptop_mode: config.laptop_mode,
     docker_version: info?.version ?? null,
     compose_version: await composeVersion(agent, info),

@@ -11,6 +11,8 @@ import { hasBegunBackup } from "../stack/runs/due.ts";
 import { asksTheSame, lockstepOf, noSpec, type Sources, type Spec } from "../stack/spec.ts";
 import { checkinStatus } from "../stack/status.ts";
 import type { TakenTasks } from "../tasks/taken.ts";
+import type { Upgrader } from "../upgrade/attend.ts";
+import { isOnTrial } from "../upgrade/program.ts";
 import type { Agent } from "./agent.ts";
 import { checkIn, type LongPoll, type Round } from "./check-in.ts";
 import { bundleUrl, downloadBundle } from "./download.ts";
@@ -30,6 +32,8 @@ export interface LoopOptions {
   readonly prune?: boolean | undefined;
   /** A stack is no longer as the last check-in described it. */
   onChange(): void;
+  /** The next reply is wanted at once. Without it, `onChange`. */
+  onHurry?(): void;
   /** `isNews` unless it only says again what the stack's last pass said. */
   onSummary?(summary: StackResult, isNews: boolean): void;
   /** With `undefined` when a report has been delivered. */
@@ -52,6 +56,7 @@ export class Loop {
   /** By stack: its status in the last check-in. */
   readonly #told = new Map<string, string>();
   #reply: Reply | undefined;
+  #upgrader: Upgrader | undefined;
 
   constructor(options: LoopOptions) {
     this.#options = options;
@@ -74,6 +79,7 @@ export class Loop {
       return status;
     };
     const agent = this.#options.agent();
+    if (agent.memory.state.upgrade || agent.node.program?.trial) await this.#withUpgrader();
     const round = await checkIn(agent, tell, signal, poll);
     this.#options.tasks.take(agent, round.reply?.tasks);
     for (const { stack, check_images: asked } of round.reply?.specs ?? []) {
@@ -92,8 +98,10 @@ export class Loop {
     this.#reply = reply;
     const seen = new Map(views.map((view) => [view.stack.name, view]));
     const specs = new Map([...seen.keys()].map((name) => [name, this.#storedSpec(name)]));
-    if (reply) for (const name of seen.keys()) specs.set(name, noSpec(name, true));
-    for (const spec of reply?.specs ?? []) specs.set(spec.stack, { ...spec, origin: "hub", fresh: true });
+    // A version on trial looks after the stacks as if the hub were away, so going back cuts no deploy short.
+    const orders = isOnTrial(this.#options.agent().node.program) ? undefined : reply;
+    if (orders) for (const name of seen.keys()) specs.set(name, noSpec(name, true));
+    for (const spec of orders?.specs ?? []) specs.set(spec.stack, { ...spec, origin: "hub", fresh: true });
     for (const name of except) specs.delete(name);
 
     for (const [name, { worker }] of this.#stacks) {
@@ -108,6 +116,35 @@ export class Loop {
       const { worker } = this.#track(name);
       const isDue = worker.assign(spec) || spec.holds.length > 0 || !onlyChanged;
       if (isDue) worker.request({ polled: true, view: isRecent ? seen.get(name) : undefined });
+    }
+  }
+
+  /** The agent's own version, after the stacks have had their specs. */
+  async followUpgrade(round: Round): Promise<void> {
+    const { memory, node } = this.#options.agent();
+    if (round.reply?.upgrade || memory.state.upgrade || isOnTrial(node.program))
+      await this.#withUpgrader((upgrader) => upgrader.attend(round));
+  }
+
+  /** Whatever goes wrong with an upgrade, the stacks are still looked after. */
+  async #withUpgrader(work?: (upgrader: Upgrader) => Promise<void>): Promise<void> {
+    const { agent, signal, tasks, once = false, onChange, onHurry = onChange } = this.#options;
+    const { program, log } = agent().node;
+    if (!program) return;
+    try {
+      if (!this.#upgrader) {
+        const { Upgrader } = await import("../upgrade/attend.ts");
+        this.#upgrader = new Upgrader(program, {
+          ...{ agent, signal, tasks, once, onNews: onHurry },
+          summaries: () => this.summaries,
+          working: () => [...this.#stacks].flatMap(([name, { worker }]) => (worker.running ? name : [])),
+          checkIn: () => this.checkIn(signal, once ? {} : { wait_s: 0 }),
+        });
+        await this.#upgrader.catchUp();
+      }
+      await work?.(this.#upgrader);
+    } catch (error) {
+      if (!signal.aborted) log.warn(`The upgrade could not be followed. ${toFailure(error)}`);
     }
   }
 

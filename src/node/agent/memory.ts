@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { z } from "zod";
 import { type Failure, isFailure, toFailure } from "../../core/failure.ts";
 import { peekStored, readStored, writeStored } from "../../platform/stored-file.ts";
-import { reportSchema, usageSchema } from "../../protocol/checkin.ts";
+import { reportSchema, type UpgradeStatus, usageSchema } from "../../protocol/checkin.ts";
 import { nodeSpecSchema } from "../../protocol/spec.ts";
 import type { Node } from "../stack/node.ts";
 import type { Spec } from "../stack/spec.ts";
@@ -21,6 +21,14 @@ const totalsSchema = z.object({
   ill: z.string().optional(),
 });
 export type Totals = z.infer<typeof totalsSchema>;
+
+/** The hub is told the status in it. */
+export interface UpgradeProgress extends UpgradeStatus {
+  /** The new version's folder, once that is whole. */
+  readonly folder?: string | undefined;
+  /** Downloads that have failed, and when the last one did. */
+  readonly missed?: { readonly count: number; readonly at: number } | undefined;
+}
 
 const stateSchema = z.object({
   last_checkin_ms: z.number().optional(),
@@ -48,6 +56,11 @@ const stateSchema = z.object({
   specs: z.array(nodeSpecSchema).optional().catch(undefined),
   /** The stacks whose uptime a server without specs has asked for. */
   baking: z.array(z.string()).optional(),
+  /** Only while the hub asks for an upgrade, or has yet to hear how one ended. */
+  upgrade: z
+    .custom<UpgradeProgress>((value) => typeof Object(value).id === "string")
+    .optional()
+    .catch(undefined),
 });
 export type AgentState = z.infer<typeof stateSchema>;
 

@@ -150,6 +150,8 @@ async function runOnce(
   // Saved meanwhile, so that an idle tick has no disk left to wait for at its end.
   await Promise.all([loop.idle().finally(() => idle.abort()), memory.save(), stayOnline()]);
   moves.note(round, tasks);
+  await lastUpdate;
+  await loop.followUpgrade(round);
   failures.push((await lastUpdate)?.failure, await wrapUp(agent, signal));
   return { stacks: [...evicted.stacks, ...loop.summaries], failures: failures.filter((one) => one !== undefined) };
 }

@@ -8,6 +8,7 @@ import type { Locks } from "../../platform/locks.ts";
 import type { Log } from "../../platform/log.ts";
 import type { Restic } from "../../platform/restic/restic.ts";
 import type { Usage } from "../../protocol/checkin.ts";
+import type { Program } from "../upgrade/program.ts";
 import type { Admission } from "./gates.ts";
 
 /** This host, as the pipeline sees it. Everything that touches the world is passed in. */
@@ -29,6 +30,8 @@ export interface Node {
   readonly log: Log;
   readonly redactor: Redactor;
   readonly admission: Admission;
+  /** The tugd that runs. Without it, the node takes no upgrades. */
+  readonly program?: Program | undefined;
   /** A layer of an image that a bundle ships, gzipped. Only the agent of a hub can fetch one. */
   readonly fetchLayer?: (sha: string, digest: string, signal: AbortSignal) => Promise<AsyncIterable<Uint8Array>>;
   /** Shows a person what a stack is waiting for. Each text replaces the one before. */

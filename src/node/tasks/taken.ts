@@ -52,6 +52,23 @@ export class TakenTasks {
     this.#running.set(subject, served);
   }
 
+  has(id: string): boolean {
+    return this.#running.has(id);
+  }
+
+  /** Runs work of the agent's own, unless that is under way. A tick has another round after it. */
+  beside({ node }: Agent, id: string, work: (signal: AbortSignal) => Promise<void>): void {
+    const { signal } = this.#options;
+    if (this.#running.has(id) || signal.aborted) return;
+    const served = work(signal)
+      .catch((error: unknown) => void (signal.aborted || node.log.warn(String(toFailure(error)))))
+      .finally(() => {
+        this.#running.delete(id);
+        this.count++;
+      });
+    this.#running.set(id, served);
+  }
+
   /** Carries out the backup or the proof that a stack's plan has begun, unless that is under way. */
   backUp({ node }: Agent, stack: string): void {
     const { signal, onChange } = this.#options;

@@ -57,6 +57,11 @@ export const TROUBLES: Readonly<Partial<Record<string, TroubleKind>>> = {
     title: "A disk is nearly full",
     recovery: { kind: "node.disk_freed", title: "A disk has room again" },
   },
+  "node.upgrade_failed": {
+    title: "An upgrade of the agent failed",
+    recovery: { kind: "node.upgraded", title: "The agent was upgraded after all" },
+    isOfChange: true,
+  },
   "token.expiring": {
     title: "A token is about to expire",
     recovery: { kind: "token.retired", title: "A token that was about to expire was revoked" },
@@ -85,7 +90,7 @@ export function titleOf(kind: string, isRecovery: boolean, stack: string | null)
   if (trouble)
     return (isRecovery ? trouble.recovery : trouble).title.replace(
       "%",
-      stack ?? (kind.startsWith("backup.") ? "the hub" : "a stack"),
+      stack ?? (kind.startsWith("backup.") ? "the hub" : kind.startsWith("rollout.") ? "the agent" : "a stack"),
     );
   if (kind === "stack.rolled_back") return `${stack} was rolled back`;
   if (kind === "image.outdated") return `${stack} has a newer image`;

@@ -36,6 +36,8 @@ export const rolloutSummarySchema = z.object({
   /** null for a refresh: each node keeps its own. */
   sha: z.string().nullable(),
   commit: commitSchema.optional(),
+  /** Only for an upgrade of the agents: the version of tugd. Its `stack` is then `the agent`. */
+  version: z.string().optional(),
   state: z.enum(["running", "committed", "activating", "active", "paused", "reverting", ...ROLLOUT_OUTCOMES]),
   /** What it waits for, or why it ended. */
   detail: z.string(),
@@ -58,6 +60,8 @@ const nodeSchema = z.object({
   online: z.boolean(),
   /** What it goes back to; null if it ran nothing, or its wave has not begun. */
   prior_sha: z.string().nullable(),
+  /** Only in an upgrade, where `prior_sha` is a version too: the one that it has last checked in with. */
+  version: z.string().nullable().optional(),
 });
 export type RolloutNode = z.infer<typeof nodeSchema>;
 

@@ -31,6 +31,8 @@ export const agentApi = {
         specs: z.array(nodeSpecSchema).optional(),
         /** The ids of the tasks that wait for the node. */
         tasks: z.array(z.string()).optional(),
+        /** The signed package of tugd that the node is to run, with its rollout's `id`. */
+        upgrade: z.looseObject({ id: z.string(), version: z.string(), sha256: z.string() }).optional(),
         stacks: z.array(directiveSchema).optional(),
         prefetch: z.array(directiveSchema).optional(),
         lockstep: z.array(seatSchema).optional(),

@@ -5,6 +5,7 @@ import { migrateOnce } from "../hub/hubs.ts";
 import { enterWorld, leaveWorld } from "../kernel/platform.ts";
 import { World } from "../kernel/world.ts";
 import { Network } from "../network.ts";
+import { KitHost, offer, type Release, signatureOf } from "./kit-host.ts";
 import { StoryHub } from "./story-hub.ts";
 import { StoryNode } from "./story-node.ts";
 
@@ -53,6 +54,12 @@ async function begin(world: World, lines: string[], { production = false, enroll
     /** The node "a". */
     node: enrolled ? await addNode("a") : new StoryNode(world, "a", network),
     addNode,
+    /** For upgrades: runs a node's agent as the install line would, and gives the hub signed packages. */
+    kit: {
+      install: (node: StoryNode, release) => new KitHost(node, network, release),
+      offer: (release: Release, signing?) => offer(hub, release, signing),
+      signatureOf,
+    },
     registry: registryIn(world),
     /** Where backups go. */
     storage: storageIn(world),

@@ -63,6 +63,10 @@ export class Daemon {
         this.#undelivered = failure?.code;
       },
       onChange: () => this.#onChange(),
+      onHurry: () => {
+        this.#pace.restart();
+        this.#nudge.abort();
+      },
       signal: this.#stop.signal,
       tasks: this.#tasks,
     });
@@ -131,6 +135,8 @@ export class Daemon {
     this.#watchdog.expectProgressWithin(STEP_ALLOWANCE_MS);
     const undelivered = agent.hub && round.reply && (await agent.outbox.flush(agent.hub, signal));
     this.#tell([round.failure, ...(round.reply?.faults ?? []), undelivered, await wrapUp(agent, signal)]);
+    this.#watchdog.expectProgressWithin(STEP_ALLOWANCE_MS);
+    await this.#loop.followUpgrade(round);
     await this.#pause(pauseMs, nudged);
   }
 
