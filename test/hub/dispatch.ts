@@ -10,11 +10,15 @@ export function dispatcherOf(hub: Hub) {
   const table = hub.routes
     .map((route) => ({ route, pattern: route.path.split("/") }))
     .sort((a, b) => a.pattern.filter(isOpen).length - b.pattern.filter(isOpen).length);
+  const last = new Map<string, typeof table>();
   return async (request: HubRequest) => {
-    const given = request.url.split("?")[0].split("/");
-    for (const { route, pattern } of table) {
-      const params = route.method === request.method && match(pattern, given);
-      if (params) return invoke(hub, route, params, request);
+    const [path] = request.url.split("?");
+    const [key, given] = [`${request.method} ${path}`, path.split("/")];
+    for (const row of last.get(key) ?? table) {
+      const params = row.route.method === request.method && match(row.pattern, given);
+      if (!params) continue;
+      last.set(key, [row]);
+      return invoke(hub, row.route, params, request);
     }
     return noSuchRoute(request.method);
   };

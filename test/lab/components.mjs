@@ -58,6 +58,11 @@ export const programs = {
     conda: "restic>=0.17",
     accepts: (path) => /^restic (0\.(1[7-9]|[2-9]\d)|[1-9])/.test(spawnSync(path, ["version"]).stdout ?? ""),
   },
+  "node-26": {
+    conda: "nodejs=26",
+    file: "node",
+    accepts: (path) => /^v(2[6-9]|[3-9]\d)\./.test(spawnSync(path, ["--version"]).stdout ?? ""),
+  },
   weed: { conda: "seaweedfs" },
   nomad: { conda: "nomad" },
   terraform: { conda: "terraform" },
@@ -75,6 +80,8 @@ export const components = {
   "engine-28": ["dockerd-28"],
   // No test asks for it: an engine without it is only slower.
   crun: ["crun"],
+  // Nor for this: the simulation is only slower on an older Node.
+  simulation: ["node-26"],
   image: ["docker", "busybox"],
   compose: ["compose-2.26", "compose-newest"],
   "compose-newest": ["compose-newest"],

@@ -8,10 +8,11 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
 import { bundleForBrowser } from "../../packaging/browser-bundle.mjs";
+import { findProgram } from "../lab/components.mjs";
 
 const root = fileURLToPath(new URL("../..", import.meta.url));
-/** The SQLite driver frees memory late, so a process is given no more than this many. Its first 50 or so are slow. */
-const SEEDS_PER_PROCESS = 500;
+/** The SQLite driver frees memory late, so a process is given no more than this many. Its first 100 or so are slow. */
+const SEEDS_PER_PROCESS = 2000;
 /** A run is mostly short-lived objects, and its rare paths come up again in later runs. */
 const V8_FLAGS = ["--max-semi-space-size=64", "--initial-old-space-size=400", "--no-flush-bytecode"];
 
@@ -109,7 +110,9 @@ export function simulationOf(program) {
 }
 
 function startSimulator(program) {
-  const child = fork(program, { execArgv: V8_FLAGS, stdio: ["ignore", "inherit", "inherit", "ipc"] });
+  // A seed takes a third less time there than on Node 20.
+  const execPath = findProgram("node-26") ?? process.execPath;
+  const child = fork(program, { execPath, execArgv: V8_FLAGS, stdio: ["ignore", "inherit", "inherit", "ipc"] });
   const exited = once(child, "exit");
   let runs = 0;
   return {

@@ -50,7 +50,7 @@ export async function simulate(world: World, isAboutBackups = false) {
     if (PATHS[kind]) world.count(PATHS[kind]);
     if (kind === "plan.saved" && detail.includes("moves")) world.count("move");
   }
-  await db.destroy();
+  fleet.hubs.database.giveUp();
   return {
     violation: error && { invariant, detail: error instanceof Violation ? error.message : error.stack },
     digest: world.digest(),

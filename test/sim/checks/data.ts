@@ -1,7 +1,7 @@
 import { stackPaths } from "../../../src/node/stack/state/paths.ts";
 import { type Box, volumePath } from "../host/dockerd.ts";
 import { type Host, STATE_DIR } from "../host/host.ts";
-import { SEEDED_FILE, versionNamed } from "../stacks.ts";
+import { SEEDED_FILE, STACKS, versionNamed } from "../stacks.ts";
 
 interface Written {
   readonly stack: string;
@@ -10,6 +10,13 @@ interface Written {
   readonly folder: string;
   readonly name: string;
   readonly text: string;
+}
+
+const texts = new WeakMap<Buffer, string>();
+
+function textOf(bytes: Buffer) {
+  if (!texts.has(bytes)) texts.set(bytes, `${bytes}`);
+  return texts.get(bytes);
 }
 
 /** No data lost on one host. Each container writes to all its writable mounts when it starts. */
@@ -103,7 +110,8 @@ export class Data {
   }
 
   #isThere({ folder, name, text }: Written) {
-    return this.host.files.text(`${folder}/${name}`) === text;
+    const bytes = this.host.files.find(folder)?.children?.get(name)?.data;
+    return bytes !== undefined && textOf(bytes) === text;
   }
 
   #checkMoved(stack: string) {
@@ -121,15 +129,17 @@ export class Data {
   check() {
     const { files, world, name: node } = this.host;
     // A snapshot takes the place of what is missing.
-    for (const stack of new Set(this.#missing.map((missing) => missing.stack))) {
+    for (const stack of STACKS) {
+      if (!this.#missing.some((missing) => missing.stack === stack)) continue;
       const { intent, restoring } = this.host.journal(stack) ?? {};
       if (restoring || intent?.data || intent?.restore?.data) this.allowLoss(stack);
     }
     if (files.removals === this.#removals) return;
     this.#removals = files.removals;
     const kept = new Map<string, Set<string>>();
-    for (const { stack, folder, name, text } of this.#written) {
-      if (files.text(`${folder}/${name}`) === text) continue;
+    for (const written of this.#written) {
+      const { stack, folder, name, text } = written;
+      if (this.#isThere(written)) continue;
       if (!kept.has(stack)) kept.set(stack, this.#keptOf(stack));
       if (!kept.get(stack).has(text)) world.violate("data", `${folder}/${name} is lost on ${node}.`);
     }
@@ -140,6 +150,6 @@ export class Data {
     const { kept, snapshots } = stackPaths(STATE_DIR, stack);
     const replaced = (this.host.journal(stack)?.snapshots ?? []).filter(({ kind }) => kind === "replaced");
     const folders = [kept, ...replaced.map(({ id }) => `${snapshots}/${id}`)];
-    return new Set(folders.flatMap((folder) => [...this.host.files.walk(folder)].map(([, { data }]) => `${data}`)));
+    return new Set(folders.flatMap((folder) => [...this.host.files.walk(folder)].map(([, { data }]) => textOf(data))));
   }
 }

@@ -16,12 +16,17 @@ import { trafficOf } from "./traffic.ts";
 const READ_MS = 5;
 const CHANGE_MS = 200;
 
-const UNSEEN = new Set("environment script readyAfterMs publishes answer output stoppedByHand timers".split(" "));
-
-function detailsOf(box: Box) {
-  const details = {};
-  for (const key in box) if (!UNSEEN.has(key)) details[key] = box[key];
-  return details as ContainerDetails;
+/** Spelt out, because V8 makes and reads objects of one shape many times faster. */
+function detailsOf(box: Box, upAtLeastMs?: number): ContainerDetails {
+  const { id, name, project, service, oneOff, image, imageId, state, health, exitCode, labels, mounts } = box;
+  const { startedAtMs, finishedAtMs, restartCount, restartPolicy, oomKilled, joined, complaint, check, exposes } = box;
+  const { claims, holds, pid, attachments, bindings, udpBindings, exposed } = box;
+  // biome-ignore format: one name a line would hide the rest
+  return {
+    id, name, project, service, oneOff, image, imageId, state, health, exitCode, upAtLeastMs, labels, mounts,
+    startedAtMs, finishedAtMs, restartCount, restartPolicy, oomKilled, joined, complaint, check, exposes,
+    claims, holds, pid, attachments, bindings, udpBindings, exposed,
+  };
 }
 
 /** One process's line to the simulated engine. */
@@ -51,7 +56,7 @@ export function engineOf(process: Process, dockerd: Dockerd): Engine {
   });
   const listed = (box: Box) => {
     const upAtLeastMs = box.state === "running" ? Math.max(0, wallMs(dockerd.machine) - box.startedAtMs - 1000) : 0;
-    return Object.assign(detailsOf(box), { upAtLeastMs });
+    return detailsOf(box, upAtLeastMs);
   };
   const notSimulated = () => Promise.reject(new Error("Adoption and networks are not simulated"));
 

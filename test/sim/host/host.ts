@@ -11,6 +11,7 @@ import { enforcerOf } from "../../../src/node/gates/placement/enforcer.ts";
 import { stackPaths } from "../../../src/node/stack/state/paths.ts";
 import type { AgentConfig } from "../../../src/platform/config-schema.ts";
 import { decodeJoin } from "../../../src/protocol/join.ts";
+import { remembering } from "../kernel/platform.ts";
 import type { Process } from "../kernel/process.ts";
 import type { World } from "../kernel/world.ts";
 import type { Network } from "../network.ts";
@@ -25,6 +26,10 @@ export const NO_SYSTEMD = {
   feed: async () => {},
   feedEveryMs: undefined,
 };
+
+const journalPath = remembering((stack) => stackPaths(STATE_DIR, stack).journal);
+/** The checks ask after every step. */
+const journals = new WeakMap<Buffer, ReturnType<typeof JSON.parse>>();
 
 /** `timer` runs `tugd tick` and `tugd endpoint`; `nat` is a daemon that the hub cannot call. */
 export type Mode = "daemon" | "timer" | "nat";
@@ -57,7 +62,9 @@ export class Host extends Computer {
   }
 
   journal(stack: string) {
-    return this.files.json(stackPaths(STATE_DIR, stack).journal);
+    const bytes = this.files.find(journalPath(stack))?.data;
+    if (bytes && !journals.has(bytes)) journals.set(bytes, JSON.parse(`${bytes}`));
+    return bytes ? journals.get(bytes) : null;
   }
 
   /** `tugd enroll`, and a restart of the service. False if it did not get to its end. */

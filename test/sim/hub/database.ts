@@ -8,7 +8,9 @@ const WRITE = /^(?:insert into|update|delete from) "(\w+)"/;
 
 let opening: Dialect;
 /** The statements that give what the migrations give. Running those was a tenth of a seed, and more of a scenario. */
-let blank: CompiledQuery[] = [];
+let blank = { tables: [] as CompiledQuery[], emptying: [] as CompiledQuery[], rows: [] as CompiledQuery[] };
+/** The database of the run before, whose statements are prepared already. */
+let used: Driver | undefined;
 
 export function sqliteDialect(): Dialect {
   return opening;
@@ -18,9 +20,10 @@ export function sqliteDialect(): Dialect {
 export class Database {
   full = false;
   readonly #dialect = realDialect(IN_MEMORY);
-  readonly #driver = this.#dialect.createDriver();
+  readonly #isUsed = used !== undefined;
+  readonly #driver = used ?? this.#dialect.createDriver();
   /** For the checks, which are spared every fault. */
-  readonly db = new Kysely<Tables>({ dialect: { ...this.#dialect, createDriver: () => this.#driver } });
+  readonly db = new Kysely<Tables>({ dialect: { ...this.#dialect, createDriver: () => this.#lent() } });
   readonly #ready = this.#fill();
 
   /** Every later database begins as this one is now. */
@@ -28,19 +31,34 @@ export class Database {
     const listed = sql<{ type: string; name: string; sql: string }>`
       select type, name, sql from sqlite_master where name not like 'sqlite_%' order by rowid`;
     const { rows: parts } = await listed.execute(this.db);
-    const statements = parts.map((part) => CompiledQuery.raw(part.sql));
-    for (const { name } of parts.filter(({ type }) => type === "table")) {
-      const rows = await this.db.selectFrom(name).selectAll().execute();
-      if (rows.length > 0) statements.push(this.db.insertInto(name).values(rows).compile());
+    const names = parts.flatMap(({ type, name }) => (type === "table" ? name : []));
+    const rows = [];
+    for (const name of names) {
+      const found = await this.db.selectFrom(name).selectAll().execute();
+      if (found.length > 0) rows.push(this.db.insertInto(name).values(found).compile());
     }
     // Two hubs relay a task's stream through this table, which only PostgreSQL's migration makes.
-    statements.push(CompiledQuery.raw("create table task_frames (task_id, reader, seq, seal, data)"));
-    blank = statements;
+    const tables = [...parts.map((part) => part.sql), "create table task_frames (task_id, reader, seq, seal, data)"];
+    const deletes = [...names, "task_frames", "sqlite_sequence"].map((name) => `delete from "${name}"`);
+    const emptying = ["begin", "pragma defer_foreign_keys = on", ...deletes, "commit"];
+    const compiled = (text: string) => CompiledQuery.raw(text);
+    blank = { tables: tables.map(compiled), emptying: emptying.map(compiled), rows };
+  }
+
+  /** The next database may be this one, emptied. No hub may take another step. */
+  giveUp() {
+    used = this.#driver;
+  }
+
+  #lent(): Driver {
+    return this.#isUsed ? { ...this.#driver, init: async () => {} } : this.#driver;
   }
 
   #fill() {
+    used = undefined;
+    const statements = [...(this.#isUsed ? blank.emptying : blank.tables), ...blank.rows];
     return this.db.connection().execute(async (db) => {
-      for (const statement of blank) await db.executeQuery(statement);
+      for (const statement of statements) await db.executeQuery(statement);
     });
   }
 

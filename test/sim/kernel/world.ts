@@ -1,4 +1,4 @@
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 import { Random } from "./random.ts";
 import { Scheduler } from "./scheduler.ts";
 import type { Steering } from "./steering.ts";
@@ -26,7 +26,7 @@ export class World {
   onText: (place: string, text: string | Buffer) => void = () => {};
   onTrace: (who: string, text: string) => void = () => {};
   violation: Violation | undefined;
-  readonly #history = createHash("sha256");
+  #history = "";
 
   constructor(
     seed: number,
@@ -45,15 +45,14 @@ export class World {
   }
 
   trace(who: string, text: string) {
-    const line = `${(this.nowMs / 1000).toFixed(3).padStart(8)} ${who.padEnd(9)} ${text}`;
-    this.#history.update(line);
-    this.print?.(line);
+    this.#history += `${this.nowMs} ${who} ${text}\n`;
+    this.print?.(`${(this.nowMs / 1000).toFixed(3).padStart(8)} ${who.padEnd(9)} ${text}`);
     this.onTrace(who, text);
   }
 
   /** Equal for two runs only if the same things happened at the same times. */
   digest() {
-    return this.#history.copy().digest("hex").slice(0, 16);
+    return hash("sha256", this.#history).slice(0, 16);
   }
 
   /** Recorded and not thrown, so that the code under test cannot catch it. */
