@@ -125,18 +125,17 @@ async function credentialFor(
   const isForThisHub = address !== undefined && (!TUGD_HUB || isSameHub(TUGD_HUB.trim(), address));
   const token = !mustSignIn && (flags.tokenFile !== undefined || isForThisHub) && (await givenToken(flags));
   if (token) return token;
-  const read = async (): Promise<string> =>
+  // A script that has lost its token must fail, and not wait for a browser.
+  const maySignIn = address && (process.stdin.isTTY || mustSignIn);
+  const text =
+    (maySignIn && (await throughProvider(address, await serverAt(address), flags))) ||
     decodeText(await readUnseen(address ? "the token" : "the line from `tugd token create`"));
-  // A script that pipes a token in needs no provider, and must not wait for one.
-  const piped = process.stdin.isTTY || mustSignIn ? undefined : await read();
-  const signedIn = address && !piped?.trim() && (await throughProvider(address, await serverAt(address), flags));
-  const text = signedIn || (piped ?? (await read()));
   if (isLoginLine(text)) return decodeLogin(text);
   const word = tokenIn(text);
   if (word?.startsWith("tugd_op_") || word?.startsWith(SESSION_PREFIX)) return word;
   throw usage(
     text.trim() === "" ? "No token or login line was given." : "That is neither a token nor a login line.",
-    "Paste what `tugd token create` printed, or give --token-file. The first token is admin.token in the hub's data folder.",
+    "Paste what `tugd token create` printed, give --token-file, or sign in with --browser. The first token is admin.token in the hub's data folder.",
   );
 }
 
@@ -147,8 +146,7 @@ async function throughProvider(url: string, server: Server, { browser }: LoginFl
     const { provider } = await hub.call(signInApi.offer);
     if (!provider && browser === undefined) return undefined;
     return signIn(hub, provider?.label ?? "", browser ?? hasBrowser()).catch((error: unknown) => {
-      const canAsk = process.stdin.isTTY && browser === undefined;
-      if (!canAsk || !isFailure(error, "PROVIDER_UNAVAILABLE", "CONFIG_INVALID")) throw error;
+      if (browser !== undefined || !isFailure(error, "PROVIDER_UNAVAILABLE", "CONFIG_INVALID")) throw error;
       commandLog().warn(error.detail);
       return undefined;
     });

@@ -131,7 +131,7 @@ test("a person signs in with a browser here, or from an SSH session by a pasted 
   writeFileSync(BROWSER, `#!/bin/sh\necho "$1" > ${opened}\n`, { mode: 0o755 });
   async function logInHere() {
     writeFileSync(opened, "");
-    const command = spawnTugd(["login", hub.url], { env: { ...me.env, BROWSER } });
+    const command = spawnTugd(["login", hub.url, "--browser"], { env: { ...me.env, BROWSER } });
     return { page: await browse(() => readFileSync(opened, "utf8")), ...(await command.exited) };
   }
   expect(await logInHere()).toMatchObject({
