@@ -9,8 +9,10 @@ import { undiciHttp } from "../../src/platform/http/undici.ts";
 import { operatorClient } from "../../src/platform/hub/operator.ts";
 import { takeTask, taskApi } from "../../src/protocol/routes/tasks.ts";
 import { freePort, until } from "../lab/index.ts";
+import { startProvider } from "../lab/provider.ts";
 import { addNode, bundleOf, publish, stackPath } from "./fleet.ts";
 import { type OpenTestHub, onBothDatabases, openTestHub, type TestHub } from "./harness.ts";
+import * as steps from "./sign-in/steps.ts";
 
 const HOST = { supports: ["specs", "tasks"] };
 const EXEC = { kind: "exec", stack: "shop", service: "web", command: ["sh", "-c", "echo hi"] };
@@ -76,6 +78,32 @@ onBothDatabases("tasks", (open, dialect) => {
   async function sceneWith(apart: boolean) {
     const scene = await sceneOn(open);
     return { ...scene, on: apart ? await open({ ...scene.hub.same, listen: true }) : scene.hub };
+  }
+
+  if (dialect === "postgres") {
+    test("two hubs share the steps of a sign-in, and a session that ends on one ends its task on the other", async () => {
+      const { hub, on, begin } = await sceneWith(true);
+      const provider = await startProvider(hub.url);
+      onTestFinished(() => provider.stop());
+      const settings = { ...provider.settings, dashboard_url: hub.url };
+      await hub.ok("PUT", "/v1/sign-in/provider", settings);
+      const rights = { role: "deployer", envs: ["default"], stacks: ["shop"] };
+      await hub.ok("POST", "/v1/sign-in/rules", { kind: "group", name: "devs", ...rights });
+      const { url, secret } = await steps.begin(hub);
+      const { code } = await steps.bringBack(on, await provider.add("ada", { groups: ["devs"] }).visit(url));
+      const both = await Promise.all([hub, on].map((one) => steps.finish(one, { code, secret })));
+      expect(both.map(({ status }) => status).sort()).toEqual([200, 401]);
+      const { token } = both.find(({ status }) => status === 200).body;
+      await on.ok("PUT", "/v1/sign-in/provider", { ...settings, session_s: 30 * 86_400 });
+      const { caller, taken, start } = await begin(EXEC, { on, asCaller: { token, url: on.url } });
+      expect(start).toMatchObject({ actor: "ada@example.com", privileged: false, stacks: ["shop"] });
+      expect((await on.ok("GET", "/v1/events", undefined, { token })).events.at(-1).actor).toBe("ada@example.com");
+
+      await hub.ok("DELETE", "/v1/sessions?person=ada%40example.com");
+
+      expect(await caller.receive()).toContain("This session has ended.");
+      expect(await taken.receive()).toBeUndefined();
+    });
   }
 
   describe.each(dialect === "postgres" ? [["two hubs", true]] : [["one hub", false]])("through %s", (_, apart) => {

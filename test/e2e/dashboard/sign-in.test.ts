@@ -3,7 +3,16 @@ import { addNode } from "../../hub/fleet.ts";
 import { begin } from "../../hub/sign-in/steps.ts";
 import { describeWith } from "../../lab/index.ts";
 import { startProvider } from "../../lab/provider.ts";
-import { askNow, eventually, expectGoodLooks, focused, HOSTILE, shoot, useDashboard } from "./browser.ts";
+import {
+  askNow,
+  eventually,
+  expectAccessible,
+  expectGoodLooks,
+  focused,
+  HOSTILE,
+  shoot,
+  useDashboard,
+} from "./browser.ts";
 
 describeWith(["chromium"], "signing in to the dashboard", () => {
   const { openHub, visit, proxy } = useDashboard();
@@ -40,7 +49,8 @@ describeWith(["chromium"], "signing in to the dashboard", () => {
     const theirs = await begin(hub, { client: "cli" });
     await other.goto(theirs.url);
     await other.getByText("Give it to nobody").waitFor();
-    await expectGoodLooks(other, "sign-in-code");
+    await shoot(other, "sign-in-code");
+    await expectAccessible(other);
     const code = await other.locator(".paste").textContent();
     await other.goto((await begin(hub, { client: "cli", port: 4000 })).url);
     await other.getByRole("link", { name: "Sign in to that terminal" }).waitFor();
@@ -56,7 +66,8 @@ describeWith(["chromium"], "signing in to the dashboard", () => {
     await page.getByText("You are operator.").waitFor();
     const end = page.getByRole("button", { name: /^End the session/ });
     await end.waitFor();
-    await expectGoodLooks(page, "sessions");
+    await shoot(page, "sessions");
+    await expectAccessible(page);
     await end.press("Enter");
     await eventually(async () => (await hub.call("GET", "/v1/whoami", undefined, { token })).status).toBe(401);
     await page.keyboard.press("Escape");

@@ -9,7 +9,7 @@ import { undiciHttp } from "../../../src/platform/http/undici.ts";
 import { operatorClient } from "../../../src/platform/hub/operator.ts";
 import { silentLog } from "../../../src/platform/log.ts";
 import { taskApi } from "../../../src/protocol/routes/tasks.ts";
-import { describeWith, freePort, startPostgres, tempDir, until } from "../../lab/index.ts";
+import { freePort, tempDir, until } from "../../lab/index.ts";
 import { type Provider, startProvider } from "../../lab/provider.ts";
 import { addNode, bundleOf, publish, stackPath, tryPublish } from "../fleet.ts";
 import { type HubOptions, openTestHub, type TestHub } from "../harness.ts";
@@ -30,7 +30,7 @@ const set = (more?: object) => hub.call("PUT", "/v1/sign-in/provider", { ...prov
 const allow = (name: string, rights: object) => hub.ok("POST", "/v1/sign-in/rules", { kind: "group", name, ...rights });
 const ada = () => provider.add("ada", { groups: ["ops"] });
 const as = (token: string, method: string, path: string, body?: object) => hub.call(method, path, body, { token });
-const statusOf = async (token: string, on = hub) => (await on.call("GET", "/v1/whoami", undefined, { token })).status;
+const statusOf = async (token: string) => (await as(token, "GET", "/v1/whoami")).status;
 const refused = (code: string, text: string) => ({ code, detail: expect.stringContaining(text) });
 
 async function furnish(options?: HubOptions) {
@@ -40,9 +40,9 @@ async function furnish(options?: HubOptions) {
 }
 
 /** A person's `logs` of `shop`, which waits for its node. Gives how it ends. */
-async function follow(token: string, on = hub) {
+async function follow(token: string) {
   const [port, http] = [await freePort(), undiciHttp({})];
-  const server = await serve(on.hub, { host: "127.0.0.1", port });
+  const server = await serve(hub.hub, { host: "127.0.0.1", port });
   onTestFinished(() => Promise.all([http.close(), server.close()]));
   const where = { name: "hub", unreachable: "HUB_UNAVAILABLE" } as const;
   const client = operatorClient(http, where, `http://127.0.0.1:${port}`, new Secret(token));
@@ -50,7 +50,7 @@ async function follow(token: string, on = hub) {
     params: { env: "default", stack: "shop" },
     query: { node: "a" },
   });
-  const asked = async () => (await on.ok("GET", "/v1/events")).events.filter(({ kind }) => kind === "task.requested");
+  const asked = async () => (await hub.ok("GET", "/v1/events")).events.filter(({ kind }) => kind === "task.requested");
   const before = (await asked()).length;
   await channel.send(JSON.stringify({ task: { kind: "logs", stack: "shop" } }));
   const { actor } = await until(async () => (await asked())[before]);
@@ -364,32 +364,5 @@ describe("sessions", () => {
     const anew = await signIn(hub, ada());
     expect((await as(anew, "GET", "/v1/restore")).body.notes.join()).toContain("gives roles to the group ops");
     expect((await as(anew, "DELETE", "/v1/sign-in/rules?kind=group&name=ops")).status).toBe(200);
-  });
-});
-
-describeWith(["postgres"], "two hubs on one PostgreSQL", () => {
-  test("each takes any step of a sign-in, and a revocation through one ends a stream on the other", async () => {
-    const postgres = await startPostgres();
-    await furnish({ databaseUrl: postgres.bySocket(await postgres.createDatabase()) });
-    const other = await open(hub.same);
-    onTestFinished(async () => {
-      await closeAll();
-      await postgres.stop();
-    });
-    await shopOnNode();
-    await allow("ops", { role: "operator", envs: ["default"], stacks: ["shop"], replace: true });
-    const { url, secret } = await begin(hub);
-    const { code } = await bringBack(other, await ada().visit(url));
-    const both = await Promise.all([hub, other].map((one) => finish(one, { code, secret })));
-    expect(both.map(({ status }) => status).sort()).toEqual([200, 401]);
-    const { token } = both.find(({ status }) => status === 200).body;
-    expect((await set({ session_s: 30 * 86_400 })).status).toBe(200);
-    expect((await as(token, "GET", "/v1/events")).body.events.length).toBeGreaterThan(0);
-    const stream = await follow(token, other);
-
-    await hub.ok("DELETE", "/v1/sessions?person=ada%40example.com");
-
-    expect(await stream.end()).toContain("This session has ended.");
-    expect(await statusOf(token, other)).toBe(401);
   });
 });
