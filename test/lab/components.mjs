@@ -51,6 +51,7 @@ export const programs = {
   "compose-newest": { conda: "docker-compose", ...compose(/^(dev|v?(2\.(2[6-9]|[3-9]\d)|[3-9]|\d\d)\.)/) },
   vault: { conda: "vault" },
   traefik: { conda: "traefik" },
+  "traefik-2": { conda: "traefik=2.11", file: "traefik", prefixOnly: true },
   nginx: { conda: "nginx" },
   caddy: { conda: "caddy" },
   // Debian 12's is too old.
@@ -92,7 +93,7 @@ export const components = {
   postgres: ["postgres"],
   pgbouncer: ["postgres", "pgbouncer"],
   traefik: ["traefik"],
-  proxies: ["nginx", "caddy", "traefik"],
+  proxies: ["nginx", "caddy", "traefik", "traefik-2"],
   terraform: ["terraform"],
   opentofu: ["tofu"],
   "docker-provider": ["docker-provider"],

@@ -1,11 +1,16 @@
 import { spawn } from "node:child_process";
 import { expect, test } from "vitest";
-import { hasAnswersOf, isPassedOn, watchUse } from "../../src/node/stack/swap/idle.ts";
+import { hasAnswersOf, isPassedOn, watchRetries, watchUse } from "../../src/node/stack/swap/idle.ts";
 import { ruleTexts } from "../../src/platform/engine/traffic/iptables.ts";
 import { toNetwork } from "../../src/platform/engine/traffic/networks.ts";
 import { nftText } from "../../src/platform/engine/traffic/nftables.ts";
 import { shellsOf } from "../../src/platform/engine/traffic/shells.ts";
-import { parseConnections, parseListening, parseWebPorts } from "../../src/platform/engine/traffic/sockets.ts";
+import {
+  parseConnections,
+  parseDropped,
+  parseListening,
+  parseWebPorts,
+} from "../../src/platform/engine/traffic/sockets.ts";
 import { tempDir } from "../lab/files.ts";
 
 function hostRules(
@@ -97,6 +102,15 @@ test("a client's address is as the engine writes it", () => {
   const peers = ["10.0.0.9:40000", "[::ffff:10.0.0.9]:40000", "[fd78::9]:40000"];
   const text = `LISTEN 0 511 *:80 *:*\n${peers.map((peer) => `ESTAB 0 0 10.0.0.2:80 ${peer}\n`).join("")}proxied\n`;
   expect(parseConnections(text).map(({ peer }) => peer)).toEqual(["10.0.0.9", "10.0.0.9", "fd78::9"]);
+});
+
+test("dropped attempts to connect are waited for from when their count last rose", () => {
+  const counters = (drops: number) =>
+    `TcpExt: ListenOverflows ListenDrops\nTcpExt: 1 ${drops}\nIpExt: InOctets\nIpExt: 9`;
+  const mayRetry = watchRetries();
+  const looks = Object.entries({ 0: 0, 1000: 2, 5000: 2, 5100: 3, 9000: 3, 10000: 3 });
+  const waits = looks.map(([atMs, drops]) => mayRetry(parseDropped(counters(drops)), Number(atMs)));
+  expect([waits, parseDropped("")]).toEqual([[false, true, true, true, true, false], 0]);
 });
 
 /** Those that a drain waits for, if it learns nothing more of them. */

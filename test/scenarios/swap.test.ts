@@ -120,7 +120,7 @@ scenario(
   alone,
 );
 
-for (const [version, waits] of Object.entries({ "v3.3.0": true, "v3.4.0": false })) {
+for (const [version, waits] of Object.entries({ "of no known version": true, "v2.11.2": false, "v3.4.0": false })) {
   scenario(
     `a swap ${waits ? "waits" : "need not wait"} for Traefik ${version} to forget the placeholder`,
     async (story) => {
@@ -202,6 +202,21 @@ for (const [way, service] of Object.entries({ swapped: web, held: db })) {
     alone,
   );
 }
+
+scenario(
+  "the placeholder starts beside the spare, but has no name or address until the spare has proved itself",
+  async ({ node, when }) => {
+    await node.apply(site({ web: web("1"), proxy }));
+    const homes = node.dockerd.wires.lookUp("web");
+    let seen = [];
+    when(/rules: divert/, () => (seen = [node.dockerd.wires.leftOver(), node.dockerd.wires.lookUp("web")]));
+
+    await node.apply(site({ web: web("2"), proxy }));
+
+    expect(seen).toEqual([expect.arrayContaining(["shop-web-placeholder"]), homes]);
+  },
+  alone,
+);
 
 scenario(
   "a sender of UDP that finds the placeholder by the service's name is led to the service",
@@ -366,6 +381,56 @@ for (const [busyS, drain_s, stopsAfterS] of [
       await node.apply(site({ web: web("2") }, { drain_s }));
 
       expect(Math.floor((stoppedMs - divertedMs) / 4000) * 4).toBe(stopsAfterS);
+    },
+    alone,
+  );
+}
+
+scenario(
+  "a spare stays until the clients that its full listen queue has dropped have tried again",
+  async ({ node, when, world }) => {
+    await node.apply(site({ web: web("1") }));
+    let [droppedMs, stoppedMs] = [0, 0];
+    when(/engine: die shop-web-1 1/, () => {
+      // It happens while the spare drains.
+      when(/rules: none/, () =>
+        world.scheduler.after(0, () => {
+          droppedMs = world.nowMs;
+          node.dockerd.wires.dropped.set(node.container("web-spare", "tugd-spare-shop"), 3);
+        }),
+      );
+    });
+    when(/engine: die shop-web-spare/, () => (stoppedMs = world.nowMs));
+
+    await node.apply(site({ web: web("2") }));
+
+    expect([droppedMs > 0, stoppedMs - droppedMs > 4000]).toEqual([true, true]);
+  },
+  alone,
+);
+
+for (const [how, version, killed] of [
+  ["swaps nothing", site({ web: web("1"), worker: script("sleep infinity") }), false],
+  ["is refused", site({ web: web("2", { privileged: true }) }), false],
+  ["is killed before it has changed anything", site({ web: web("2") }), true],
+] as const) {
+  scenario(
+    `a deploy that ${how} leaves no helper, though it has started one ahead`,
+    async ({ node, world }) => {
+      const { helpers } = node.dockerd.wires;
+      await node.apply(site({ web: web("1") }));
+      let hasStarted = false;
+      const look = () => {
+        hasStarted = helpers.size > 0;
+        if (!hasStarted) world.scheduler.after(1, look);
+        else if (killed) node.kill();
+      };
+      look();
+
+      await node.apply(version);
+      if (killed) await node.tick();
+
+      expect([hasStarted, helpers.size, node.running().web]).toEqual([true, 0, "1"]);
     },
     alone,
   );

@@ -56,6 +56,33 @@ for (const engine of ["20.10", "28"]) {
         expect([killedIn[0], ...new Set(killedIn)]).toEqual([undefined, undefined, "spare", "drain", "replace", "end"]);
       });
 
+      test("by a spare that stands still until its listen queue overflows fails no request", async () => {
+        const { host, outside } = scene();
+        const own = newStack(host);
+        const narrow = (version: string, settle_s: number) =>
+          site(
+            {
+              web: webApp(version, { ports: ["8180:80"], environment: { BACKLOG: "1" } }),
+              proxy: nginx("web", { ports: ["8181:80"], depends_on: ["web"] }),
+            },
+            { drain_s: 30, settle_s },
+          );
+        const reaches = (step: string) =>
+          until(() => JSON.parse(own.read("state.json")).swaps.web?.step === step, { intervalMs: 10 });
+        const signal = (name: string) => host.docker(["kill", "--signal", name, `${own.name}-web-spare`]);
+        await own.applied(narrow("1", 0));
+        const load = await underLoad(fromNamespace(outside.spawn, { outside: at(8180), proxied: at(8181) }));
+
+        const applying = own.applied(narrow("2", 1));
+        await reaches("replace");
+        await signal("STOP");
+        await reaches("end");
+        await signal("CONT");
+        await applying;
+
+        expect([failures(await load.stop()), await leftBySwaps(host)]).toEqual([{}, []]);
+      });
+
       test("by a restart of the engine leaves no rule, and the next tick finishes it", {
         timeout: MOST_MS,
       }, async () => {

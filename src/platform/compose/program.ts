@@ -22,6 +22,8 @@ export const ENGINE_VARIABLES =
 interface Program {
   argv(dockerConfig: string): string[];
   readonly version: string;
+  /** The same without `docker`, if that has been looked for. */
+  readonly alone?: Program;
 }
 
 interface Known {
@@ -53,7 +55,9 @@ export function composeProgram(configured?: string | readonly string[], env: Nod
   const program = (): Promise<Program> => look().usual;
   const alone = (): Promise<Program> => {
     const found = look();
-    found.alone ??= words ? found.usual : found.usual.then((usual) => withoutDocker(usual, dockerConfig));
+    found.alone ??= words
+      ? found.usual
+      : found.usual.then((usual) => usual.alone ?? withoutDocker(usual, dockerConfig));
     return found.alone;
   };
   return {
@@ -153,7 +157,11 @@ async function findProgram(
     answers.push(answer);
     const { ok, stdout } = answer;
     const match = ok ? VERSION_TEXT.exec(stdout) : null;
-    if (ok && !match && (await isRecentBuild(argv(dockerConfig)))) return { argv, version: stdout.trim() || "dev" };
+    if (ok && !match) {
+      const build = { argv, version: stdout.trim() || "dev" };
+      const alone = configured ? build : await withoutDocker(build, dockerConfig);
+      if (await isRecentBuild(alone.argv(dockerConfig))) return { ...build, alone };
+    }
     if (!match) continue;
     if (!isOlder(match[0], MINIMUM)) return { argv, version: match[0] };
     tooOld ??= match[0];

@@ -7,17 +7,19 @@ import * as web from "../../lab/web/web.ts";
 import { atLeast, atMost, elapsedMs, figure, inTurns, median } from "../figures.mjs";
 
 const DRAIN_S = 12;
-const IDLE_MS = 1000;
+/** With the start of a deploy, that is the 2 s after which a connection is idle. */
+const IDLE_MS = 1200;
 const total = (seen, key) => Object.values(seen).reduce((sum, path) => sum + path[key], 0);
 const slowest = (seen) => Math.max(...Object.values(seen).map(({ slowestMs }) => slowestMs));
 
 /** The same folder serves tugd and Compose. */
-function deployers(host, proxies) {
+function deployers(host, proxies, { name = "shop", port = 8080 } = {}) {
   const folder = (version, { FAULT = "", ...manifest } = {}) => {
     const routed = proxies.traefik && web.routedByTraefik;
-    const services = { web: web.webApp(String(version), { ports: ["8080:80"], environment: { FAULT }, ...routed }) };
+    const own = { ports: [`${port}:80`], environment: { FAULT }, ...routed };
+    const services = { web: web.webApp(String(version), own) };
     return tempDir({
-      "compose.yaml": JSON.stringify({ name: "shop", services: { ...services, ...proxies } }),
+      "compose.yaml": JSON.stringify({ name, services: { ...services, ...proxies } }),
       "tugd.yaml": JSON.stringify({ allow_privileged: true, settle_s: 0, ...manifest }),
     });
   };
@@ -25,12 +27,13 @@ function deployers(host, proxies) {
   return {
     attempt,
     apply: async (...args) => succeeded(await attempt(...args), "tugd apply"),
-    remove: async () => succeeded(await host.tugd(["remove", "shop"]), "tugd remove"),
+    remove: async () => succeeded(await host.tugd(["remove", name]), "tugd remove"),
     async up(version) {
       await host.docker(["compose", "up", "-d"], { cwd: folder(version) });
-      await until(async () => (await host.get("http://127.0.0.1:8080/")).startsWith(`${version} `), { intervalMs: 20 });
+      const answers = async () => (await host.get(`http://127.0.0.1:${port}/`)).startsWith(`${version} `);
+      await until(answers, { intervalMs: 20 });
     },
-    down: () => host.docker(["compose", "--project-name", "shop", "down"]),
+    down: () => host.docker(["compose", "--project-name", name, "down"]),
   };
 }
 
@@ -59,14 +62,18 @@ function startLoad(scene, rate, ...groups) {
   return web.underLoad(...groups.flatMap((group) => CLIENTS[group](scene, at)));
 }
 
-const everyProxy = (host) => ({
+const everyProxy = ({ host, engine }) => ({
   nginx: web.nginx("web", { ports: ["8081:80"], depends_on: ["web"] }),
   caddy: web.caddy("web:80", { ports: ["8082:80"] }),
-  traefik: web.traefik(host, { ports: ["8083:80"], ...web.traefikImage() }),
+  // Hosts with the oldest engine are those with an old Traefik, which takes other labels.
+  traefik:
+    engine === "20.10"
+      ? web.traefik2(host, { ports: ["8083:80"] })
+      : web.traefik(host, { ports: ["8083:80"], ...web.traefikImage() }),
 });
 
 async function swapsUnderLoad(group, scene, { swaps, rate }) {
-  const { apply, remove } = deployers(scene.host, everyProxy(scene.host));
+  const { apply, remove } = deployers(scene.host, everyProxy(scene));
   await apply(0);
   const load = await startLoad(scene, rate, group);
   // Clients and proxies are slow at their first requests.
@@ -86,7 +93,7 @@ async function swapsUnderLoad(group, scene, { swaps, rate }) {
 }
 
 async function composeUnderLoad(group, scene, { swaps, rate }) {
-  const { up, down } = deployers(scene.host, everyProxy(scene.host));
+  const { up, down } = deployers(scene.host, everyProxy(scene));
   await up(0);
   const load = await startLoad(scene, rate, group);
   await load.sinceLast();
@@ -98,15 +105,17 @@ async function composeUnderLoad(group, scene, { swaps, rate }) {
 
 async function hardCases(scene, { rate }) {
   const { host, outside } = scene;
-  const { apply, attempt, remove } = deployers(host, everyProxy(host));
+  const { apply, attempt, remove } = deployers(host, everyProxy(scene));
   await apply(0);
   const load = await startLoad(scene, rate, "published", "proxied");
   const old = await host.docker(["ps", "-q", "-f", "name=shop-web-1"]);
   const run = () => host.docker(["inspect", "-f", "{{.State.StartedAt}} {{.State.Status}}", old]).catch(() => "gone");
   const before = await run();
   await load.sinceLast();
-  await attempt("crashes", { FAULT: "crash" });
-  await attempt("deaf", { FAULT: "deaf", healthy_timeout_s: 2 });
+  for (const broken of [{ FAULT: "crash" }, { FAULT: "deaf", healthy_timeout_s: 2 }]) {
+    const { output } = await attempt(broken.FAULT, broken);
+    if (!output.includes("UNHEALTHY")) throw new Error(`A broken release was not tried:\n${output}`);
+  }
   const [broken, touched] = [await load.stop(), Number((await run()) !== before)];
 
   const url = `http://${host.address}:8080/`;
@@ -119,6 +128,7 @@ async function hardCases(scene, { rate }) {
   );
   await apply("last", { drain_s: DRAIN_S });
   const { download, socket, silent } = await lasting.stop();
+  for (const [path, errors] of Object.entries(web.failures(broken))) console.error(`${path}: ${errors}`);
   await remove();
   return [
     atMost(0, `releases that fail: failed of ${total(broken, "sent")}`, total(broken, "failed")),
@@ -129,30 +139,31 @@ async function hardCases(scene, { rate }) {
   ];
 }
 
-/** A start is what Compose alone takes until the new container answers on its own port. */
-async function whenIdle({ host, outside }, { rounds }) {
-  const { nginx, traefik } = everyProxy(host);
-  const older = { ...traefik, ...web.traefikImage("v3.3.0") };
+/** A start is what Compose alone takes, for a twin of the service, until the new container answers on its own port. */
+async function whenIdle(fronts, { host, outside }, { rounds }) {
   const idle = (port) => ({ url: `http://${host.address}:${port}/`, kind: "idle" });
-  const timed = async (deploy) => median((await inTurns(rounds, [deploy]))[0]);
-  const swapMs = async (proxies, port) => {
-    const { apply, remove } = deployers(host, proxies);
+  const twin = deployers(host, {}, { name: "twin", port: 8090 });
+  await twin.up("first");
+  const figures = [];
+  for (const [front, proxiesOf] of Object.entries(fronts)) {
+    const { apply, remove } = deployers(host, proxiesOf(host, { ports: ["8081:80"] }));
     await apply("first");
-    return timed(async (round) => {
-      const clients = await web.underLoad(web.fromNamespace(outside.spawn, { own: idle(8080), proxied: idle(port) }));
-      await sleep(IDLE_MS);
-      return elapsedMs(() => apply(round)).finally(clients.stop);
-    }).finally(remove);
-  };
-  const { up, down } = deployers(host, { nginx });
-  await up("first");
-  const startMs = await timed((round) => elapsedMs(() => up(round))).finally(down);
-  return [
-    figure("one start of the service", startMs, "ms"),
-    atMost(2000, "the whole deploy, beyond two starts", (await swapMs({ nginx }, 8081)) - 2 * startMs, "ms"),
-    atMost(2000, "the same, behind Traefik", (await swapMs({ traefik }, 8083)) - 2 * startMs, "ms"),
-    atMost(2000, "the same, behind a Traefik before 3.4", (await swapMs({ traefik: older }, 8083)) - 2 * startMs, "ms"),
-  ];
+    let clients;
+    const start = async (round) => {
+      clients = await web.underLoad(web.fromNamespace(outside.spawn, { own: idle(8080), proxied: idle(8081) }));
+      const [ms] = await Promise.all([elapsedMs(() => twin.up(`${figures.length}.${round}`)), sleep(IDLE_MS)]);
+      return ms;
+    };
+    const swap = (round) => elapsedMs(() => apply(round)).finally(clients.stop);
+    const [startMs, swapMs] = (await inTurns(rounds, [start, swap])).map(median);
+    await remove();
+    figures.push(
+      figure(`${front}: one start of the service`, startMs, "ms"),
+      atMost(2000, `${front}: the deploy, beyond two starts`, swapMs - 2 * startMs, "ms"),
+    );
+  }
+  await twin.down();
+  return figures;
 }
 
 /** Each leaves the host as it found it. */
@@ -162,7 +173,12 @@ export const parts = {
   composePublished: composeUnderLoad.bind(null, "published"),
   composeProxied: composeUnderLoad.bind(null, "proxied"),
   hardCases,
-  whenIdle,
+  whenIdle: whenIdle.bind(null, {
+    nginx: (_, more) => ({ nginx: web.nginx("web", { ...more, depends_on: ["web"] }) }),
+    Traefik: (host, more) => ({ traefik: web.traefik(host, { ...more, ...web.traefikImage() }) }),
+    "Traefik 2": (host, more) => ({ traefik: web.traefik2(host, more) }),
+  }),
+  whenUnknown: whenIdle.bind(null, { "unknown Traefik": (host, more) => ({ traefik: web.traefik(host, more) }) }),
 };
 
 export async function measure({ small }) {

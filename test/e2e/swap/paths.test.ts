@@ -9,6 +9,7 @@ import {
   nginx,
   routedByTraefik,
   traefik,
+  traefik2,
   traefikImage,
   underLoad,
   webApp,
@@ -30,7 +31,7 @@ for (const engine of oneOf(["20.10", "26", "28"], "28")) {
         labels: { ...routedByTraefik.labels, "traefik.http.routers.web.priority": proxy },
         environment: { VIRTUAL_HOST: "shop" },
       });
-      // Beside the older engines Traefik does not tell its version, and is changed too. It listens before it has its routes.
+      // Beside the older engines Traefik is old or does not tell its version, and is changed too. It listens before it has its routes.
       const isUsual = engine === "28";
       const project = (version: string, proxy = "1") =>
         site(
@@ -42,7 +43,7 @@ for (const engine of oneOf(["20.10", "26", "28"], "28")) {
             }),
             nginx: nginx("web", { ports: ["8081:80"], depends_on: ["web"], environment: { V: proxy } }),
             caddy: caddy("web:80", { ports: ["8082:80"] }),
-            traefik: traefik(host, {
+            traefik: (engine === "26" ? traefik2 : traefik)(host, {
               ports: ["8083:80"],
               ...(isUsual ? traefikImage() : { environment: { V: proxy } }),
             }),

@@ -4,7 +4,7 @@ const { createSocket } = require("node:dgram");
 const { createServer } = require("node:http");
 const { hostname } = require("node:os");
 
-const { VERSION, FAULT, PORT = "80", START_MS = "300" } = process.env;
+const { VERSION, FAULT, PORT = "80", START_MS = "300", BACKLOG = "511" } = process.env;
 const CLOSE_IDLE_MS = 1500;
 const WEBSOCKET_ID = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 const CHUNK = Buffer.alloc(16 * 1024);
@@ -46,6 +46,5 @@ datagrams.bind(Number(PORT));
 setTimeout(() => {
   if (FAULT === "crash" || (FAULT === "crash-unless-spare" && !hostname().endsWith("-spare"))) process.exit(1);
   if (FAULT === "deaf") setInterval(() => {}, 1000);
-  // It shares two cores with its clients, and may stand still for longer than Node's 511 connections last.
-  else server.listen({ port: Number(PORT), backlog: 4096 });
+  else server.listen({ port: Number(PORT), backlog: Number(BACKLOG) });
 }, Number(START_MS));

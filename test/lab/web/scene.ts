@@ -16,5 +16,5 @@ export async function startScene(engine: string, options = {}) {
   const outside = await network.addMachine();
   await host.exec(["ip", "address", "add", `${HOST_V6}/64`, "dev", "lan0", "nodad"]);
   await outside.exec(["ip", "address", "add", "fd77::2/64", "dev", "lan0", "nodad"]);
-  return { host, outside, stop: () => Promise.all([host.stop(), network.stop()]) };
+  return { engine, host, outside, stop: () => Promise.all([host.stop(), network.stop()]) };
 }

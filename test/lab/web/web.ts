@@ -64,15 +64,15 @@ export function caddy(upstream: string, more = {}) {
   return { image, command, volumes: [...mounts(), `${program("caddy")}:/caddy:ro`], ...more };
 }
 
-/** Follows the labels of the host's containers. */
-export function traefik(host: Pick<Host, "socketPath">, more = {}) {
+/** Follows the labels of the host's containers. `which` is one of the lab's programs. */
+export function traefik(host: Pick<Host, "socketPath">, more = {}, which = "traefik") {
   const command = [
     ...run("traefik", ""),
     "--providers.docker",
     "--entrypoints.web.address=:80",
     "--global.checknewversion=false",
   ];
-  const volumes = [...mounts(), `${program("traefik")}:/traefik:ro`, `${host.socketPath}:/var/run/docker.sock:ro`];
+  const volumes = [...mounts(), `${program(which)}:/traefik:ro`, `${host.socketPath}:/var/run/docker.sock:ro`];
   return { image, command, volumes, ...more };
 }
 
@@ -81,6 +81,10 @@ export function traefikImage(version = "v3.4.0") {
   const said = Object.entries({ title: "Traefik", vendor: "Traefik Labs", version });
   return { labels: Object.fromEntries(said.map(([name, value]) => [`org.opencontainers.image.${name}`, value])) };
 }
+
+/** It has no label for a server's URL. */
+export const traefik2 = (host: Pick<Host, "socketPath">, more = {}) =>
+  traefik(host, { ...traefikImage("v2.11.2"), ...more }, "traefik-2");
 
 export const routedByTraefik = { labels: { "traefik.http.routers.web.rule": "PathPrefix(`/`)" }, expose: ["80"] };
 

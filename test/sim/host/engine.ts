@@ -156,6 +156,13 @@ export function engineOf(process: Process, dockerd: Dockerd): Engine {
         dockerd.start(box);
         return box.id;
       }, CHANGE_MS),
+    connectPlaceholder: (id, networks) =>
+      ask(() => {
+        const box = dockerd.boxes.get(id);
+        if (box?.state !== "running") return;
+        box.attachments = networks.map((one) => ({ ...one, addresses: [] }));
+        dockerd.wires.plug(box);
+      }, CHANGE_MS),
     traffic: async (helper) => trafficOf(dockerd, helper, (effect) => ask(effect, 50)),
     memoryBytes: () => ask(() => 50 * 2 ** 20),
     networkUsers: notSimulated,

@@ -29,6 +29,8 @@ export class Wires {
   readonly helpers = new Set<string>();
   /** A client's connection to a container, which is in use until then. */
   readonly busyUntilMs = new WeakMap<Box, number>();
+  /** The attempts to connect that a container's full listen queue has dropped. */
+  readonly dropped = new WeakMap<Box, number>();
   obstacle: string | undefined;
   freeMemoryBytes = 4 * GIB;
   #lastPid = 100;
@@ -135,6 +137,7 @@ export function trafficOf(dockerd: Dockerd, helper: string, ask: <T>(effect: () 
     frontPageBytes: () => viaHelper(() => 0),
     connections: (one) =>
       viaHelper((): Connection[] => (wires.busyUntilMs.get(boxOf(one)) > machine.world.nowMs ? [UNANSWERED] : [])),
+    dropped: (one) => viaHelper(() => wires.dropped.get(boxOf(one)) ?? 0),
     callers: () => viaHelper(() => []),
     setRules: (name, rules) =>
       viaHelper(() => {

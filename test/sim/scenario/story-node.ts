@@ -209,7 +209,8 @@ export class StoryNode extends Computer {
 
   /** How often any container of this service has started, or done another of the engine's actions. */
   count(service: string, action = "start") {
-    return this.#actions.filter((past) => past.box.service === service && past.action === action).length;
+    const isIts = ({ box }) => box.service === service && !box.labels["dev.tugd.placeholder"];
+    return this.#actions.filter((past) => isIts(past) && past.action === action).length;
   }
 
   /** `docker stop`. */

@@ -19,9 +19,14 @@ function condemns(error: unknown): error is Failure {
 }
 
 /** Carries the recorded deploy to its end, from whichever step it has reached: a crash and a first run are one path. */
-export async function activate(stack: LockedStack, admitted: Admitted, signal: AbortSignal): Promise<StepResult> {
+export async function activate(
+  stack: LockedStack,
+  admitted: Admitted,
+  signal: AbortSignal,
+  helper?: Starting["helper"],
+): Promise<StepResult> {
   const intent = deployIntent(stack);
-  const going = { admitted, signal, engine: watchForRestart(stack.node) };
+  const going = { admitted, signal, helper, engine: watchForRestart(stack.node) };
   try {
     if (intent.step === "restore") return await restore(stack, going);
     const release = await readRelease(stack.node.disk, stack.paths, intent.release);
@@ -37,7 +42,7 @@ export async function activate(stack: LockedStack, admitted: Admitted, signal: A
   }
 }
 
-interface Going extends Pick<Starting, "admitted" | "signal"> {
+interface Going extends Pick<Starting, "admitted" | "signal" | "helper"> {
   readonly engine: EngineWatch;
 }
 

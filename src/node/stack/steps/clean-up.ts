@@ -9,6 +9,7 @@ import { freeImages } from "../prepare/images/pins.ts";
 import type { LockedStack } from "../stack.ts";
 import type { Journal } from "../state/journal.ts";
 import { type Release, readRelease } from "../state/release-record.ts";
+import { endHelper } from "./in-use.ts";
 
 /** The newest `keep` healthy releases, and those that a rollback can mean: the one before, and the images and bundle before. */
 function retainedEntries(journal: Journal, keep: number): Journal["healthy"] {
@@ -58,6 +59,7 @@ export async function cleanUp(stack: LockedStack, prune = false): Promise<void> 
     for (const name of await disk.list(paths.root))
       if (name.endsWith(TEMP_SUFFIX)) await disk.remove(join(paths.root, name));
     if (stack.journal.scrap?.length) await (await import("../data/snapshots/store.ts")).removeScrap(stack);
+    await endHelper(stack);
     if (!journal.released) await removeUnused(stack, prune ? 0 : node.config.keep_releases);
     await disk.remove(paths.staging);
   } catch (error) {

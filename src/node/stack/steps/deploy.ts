@@ -13,10 +13,10 @@ import type { Assigned, DeployIntent } from "../state/journal.ts";
 import { type Release, readRelease } from "../state/release-record.ts";
 import { activate } from "./activate.ts";
 import { nextAttempt, outlastsRotation, watchForRestart } from "./attempt.ts";
-import { endSeal } from "./in-use.ts";
+import { endHelper, endSeal, helperAhead } from "./in-use.ts";
 import { repairingMeanwhile } from "./repair.ts";
 import type { Kept } from "./snapshot.ts";
-import { recordLateEndings } from "./start.ts";
+import { recordLateEndings, type Starting } from "./start.ts";
 import { waitForStopped } from "./stopped.ts";
 
 const IMAGE_TRIES = 3;
@@ -48,9 +48,12 @@ export async function deploy(
   const untilPromoted = supersede ? AbortSignal.any([signal, supersede]) : signal;
   const engine = watchForRestart(node);
   let leaveQueue: (() => void) | undefined;
+  let helper: Starting["helper"];
   try {
     leaveQueue = await options.deploys?.enter(untilPromoted);
     await beginPreparing(stack, target);
+    // A release that is to be held has no use for it yet.
+    if (!target.gate && !target.awaits) helper = await helperAhead(stack);
     const { obtain, stage } = await import("../prepare/prepare.ts");
     // Fetch, verify, refusals, secrets, render, pull and build. Nothing that runs is touched.
     const obtained = await repairingMeanwhile(stack, untilPromoted, () =>
@@ -69,7 +72,7 @@ export async function deploy(
       const kept = await snapshot(stack, release, target, target.gate ? signal : untilPromoted);
       await recordIntent(stack, release, target, { earlier, data }, kept);
       // Jobs, promotion, `compose up` and health; or else the rollback.
-      return activate(stack, admitted, signal);
+      return activate(stack, admitted, signal, helper);
     });
   } catch (error) {
     if (await wasSuperseded(stack, error, options))
@@ -79,6 +82,7 @@ export async function deploy(
     return await recordSetback(stack, target, toFailure(isPlain ? error : await engine.excuse(error)));
   } finally {
     leaveQueue?.();
+    if (helper) await endHelper(stack, helper);
     // What fails here is left to the plan.
     if (!stack.journal.intent) await endSeal(stack).catch(() => undefined);
   }

@@ -84,6 +84,24 @@ export async function noteAddresses(stack: LockedStack, containers: readonly Con
     await stack.record({ addresses }).catch(() => undefined);
 }
 
+async function likelyHelper(stack: LockedStack): Promise<Starting["helper"]> {
+  if (Object.keys(stack.journal.addresses).length === 0) return undefined;
+  return (await import("../swap/helper.ts")).likelyHelper(stack);
+}
+
+/** Has the helper for a deploy's swaps begin to start, if there may well be any. */
+export async function helperAhead(stack: LockedStack): Promise<Starting["helper"]> {
+  const helper = await likelyHelper(stack);
+  void helper?.prepare();
+  return helper;
+}
+
+/** Ends a helper that was started ahead: `known`, or else one that a deploy left when it was killed. */
+export async function endHelper(stack: LockedStack, known?: Starting["helper"]): Promise<void> {
+  const helper = known ?? (await likelyHelper(stack));
+  if (helper) await (await import("../swap/helper.ts")).dismiss(stack, helper);
+}
+
 export async function endSeal(stack: LockedStack): Promise<void> {
   if (stack.journal.seal) await (await import("../swap/seal.ts")).unseal(stack);
 }

@@ -1,5 +1,6 @@
 import { Failure, toFailure } from "../../../core/failure.ts";
 import type { Container, ContainerDetails } from "../../../platform/engine/engine.ts";
+import type { Traffic } from "../../../platform/engine/traffic/traffic.ts";
 import { guardStart } from "../data/guards/data.ts";
 import { seedData } from "../data/seed.ts";
 import type { Admitted } from "../gates.ts";
@@ -39,6 +40,8 @@ export interface Starting {
   readonly signal: AbortSignal;
   /** Those that will be started, if not all that are due. */
   readonly services?: readonly string[];
+  /** For its swaps, if one has been started ahead. */
+  readonly helper?: Traffic | undefined;
 }
 
 export function finishedOf({ journal }: Pick<LockedStack, "journal">, { sha }: Release): string[] {

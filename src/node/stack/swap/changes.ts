@@ -39,8 +39,8 @@ export async function findChanges(
   // Either question starts a process, and its answer can make the other needless.
   if (served.length + serving.length === 0) await lookInside(unknown.splice(0));
   if (served.length + serving.length === 0) return { changes: [], due: new Set(services) };
-  const starting = startHelperEarly(work, served);
-  const hashes = await hashesOf(work).finally(() => starting);
+  const looking = lookAtHostEarly(work, served);
+  const hashes = await hashesOf(work).finally(() => looking);
   if (!hashes) return { changes: [], due: new Set(services) };
 
   const isStale = ({ service, labels, imageId }: ContainerDetails): boolean =>
@@ -63,21 +63,22 @@ export async function findChanges(
   return { changes, due: new Set(services.filter(isDue)) };
 }
 
-/** It starts while Compose thinks, if one of these has plainly changed. Otherwise it starts when it is needed. */
-async function startHelperEarly({ stack, traffic, release }: Work, members: readonly Observed[]): Promise<void> {
+/** It looks at the host while Compose thinks, if one of these has plainly changed. Otherwise it does when that is needed. */
+async function lookAtHostEarly({ stack, traffic, release }: Work, members: readonly Observed[]): Promise<void> {
   const ids = [appliedRelease(stack.journal)?.release ?? release.id, release.id];
   const [old, now] = await Promise.all(ids.map((id) => readModel(stack, id).catch(() => undefined)));
   const hasChanged = ({ service, imageId }: Observed): boolean =>
     imageId !== release.services[service]?.image.id ||
     hashJson(old?.services[service] ?? {}) !== hashJson(now?.services[service] ?? {});
-  if (members.some(hasChanged)) await traffic.prepare();
+  // Whoever asks next is told of what has gone wrong.
+  if (members.some(hasChanged)) await traffic.host().catch(() => undefined);
 }
 
 /** By these Compose decides whether a container is still as its service is defined. */
 async function hashesOf({ stack, release, signal }: Work): Promise<Map<string, string> | undefined> {
   const args = [...composeFiles(stack, release.id), "config", "--hash", "*"];
   const quiet = { ...stack, log: { ...stack.log, debug: () => undefined } };
-  const result = await runCompose(quiet, { args, timeoutMs: HASH_TIMEOUT_MS, signal });
+  const result = await runCompose(quiet, { args, timeoutMs: HASH_TIMEOUT_MS, lock: stack.lock, signal });
   const { ok, stdout } = requireFinished(result, "read the stack");
   if (!ok) stack.log.warn(`Nothing is swapped, as Compose does not tell what has changed: ${result.reason}.`);
   const rows = [...stdout.matchAll(/^(\S+) +(\w+)$/gm)];

@@ -117,10 +117,9 @@ async function observe(
   const member = running.find(({ health }) => health !== "unhealthy") ?? running[0];
   if (!member) throw new Error(`${service} has no running container`);
   const mayOverlap = (definedWay(definedOf(choosing, service))?.way ?? "swap") === "swap";
-  const [listening, networks, usedBytes] = await Promise.all([
+  const [listening, networks] = await Promise.all([
     traffic.listening(member),
     readNetworks(stack, networksOf([member])),
-    mayOverlap ? stack.node.engine.memoryBytes(member.id) : 0,
   ]);
   const named = [...(member.bindings ?? []).map(({ port }) => port), ...verifiedPorts(release, service)];
   const ports = listening.ports.filter((port) => port < RANDOM_PORTS || named.includes(port));
@@ -136,13 +135,17 @@ async function observe(
       ports.filter((port) => !named.includes(port)),
     );
   };
+  const [webPorts, usedBytes] = await Promise.all([
+    mayOverlap && ports.length > 0 ? asked() : [],
+    mayOverlap ? stack.node.engine.memoryBytes(member.id) : 0,
+  ]);
   return {
     service,
     ports,
     obstacle,
     listens: listening.ports.length > 0,
     bound: listening.bound,
-    webPorts: mayOverlap && ports.length > 0 ? await asked() : [],
+    webPorts,
     drivers: networks.map(({ driver }) => driver),
     neededBytes: usedBytes * Math.min(running.length, parallelismOf(model.services[service] ?? {})),
   };

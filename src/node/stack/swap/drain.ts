@@ -1,7 +1,7 @@
 // Waits for a container's connections to end or fall idle.
 import type { ContainerDetails } from "../../../platform/engine/engine.ts";
 import type { Connection } from "../../../platform/engine/traffic/traffic.ts";
-import { hasAnswersOf, isPassedOn, watchUse } from "./idle.ts";
+import { hasAnswersOf, isPassedOn, watchRetries, watchUse } from "./idle.ts";
 import { addressesOf, neighboursOn, networksOf } from "./places.ts";
 import { isRoutedByLabels } from "./routing.ts";
 import { poll } from "./waits.ts";
@@ -14,12 +14,13 @@ export async function drain(
   { limitMs, keepsSilent }: { limitMs: number; keepsSilent: boolean },
 ): Promise<void> {
   const sort = watchUse({ keepsSilent });
+  const mayRetry = watchRetries();
   const { node, name, log } = work.stack;
   const names = containers.map((container) => container.name).join(", ");
   const isSocket = new Map<string, boolean>();
   const keyOf = ({ id, receivedBytes, sentBytes }: Connection): string => `${id} ${receivedBytes} ${sentBytes}`;
   let open = 0;
-  const drained = await poll(work, limitMs, async () => {
+  await poll(work, limitMs, async () => {
     const connections = await Promise.all(containers.map((container) => work.traffic.connections(container)));
     const { inUse, doubtful } = sort(connections.flat());
     for (const [at, container] of inUse.length > 0 ? [] : containers.entries()) {
@@ -29,9 +30,11 @@ export async function drain(
     }
     open = inUse.length + doubtful.filter((one) => isSocket.get(keyOf(one)) ?? true).length;
     if (open > 0) node.progress?.(name, `waiting: ${open} open to ${names}`);
-    return open === 0;
+    let dropped = 0;
+    for (const container of containers) dropped += await work.traffic.dropped(container);
+    return !mayRetry(dropped, node.clock.elapsed()) && open === 0;
   });
-  if (!drained) log.info(`Connections to ${names} still in use after ${limitMs / 1000} s (\`drain_s\`): ${open}.`);
+  if (open > 0) log.info(`Connections to ${names} still in use after ${limitMs / 1000} s (\`drain_s\`): ${open}.`);
 }
 
 /** Leaves out those that prove to be kept-alive HTTP: by the proxy that they come from, or by what the service answers. */

@@ -1,15 +1,8 @@
 // For a service that cannot overlap with its successor: clients see a delay, and no refusal.
 import type { Choice } from "./choose.ts";
 import { awaitForgotten, handOver } from "./hand-over.ts";
-import {
-  addressesOf,
-  type Cover,
-  keepPlaces,
-  neighboursOn,
-  networksOf,
-  placeOf,
-  removePlaceholders,
-} from "./places.ts";
+import { type Cover, keepPlaces } from "./keep-places.ts";
+import { addressesOf, neighboursOn, networksOf, placeOf, removePlaceholders } from "./places.ts";
 import { isRoutedByLabels } from "./routing.ts";
 import { awaitListening, awaitRouted } from "./waits.ts";
 import { fixedAddresses, publishingOf, targetOf } from "./ways.ts";

@@ -22,6 +22,8 @@ const SAME_BYTES = 4;
 /** A proxy passes a message on within this time. */
 const PASSING_MS = 1000;
 const MAX_COMPARED = 200;
+/** A client tries to connect again after 1, 3 and 7 s at the latest. */
+const RETRY_MS = 4500;
 
 type Counts = Pick<Connection, "exchanges" | "receivedBytes" | "sentBytes">;
 
@@ -53,6 +55,18 @@ export function hasAnswersOf({ sentBytes, exchanges }: Counts, bytes: number): b
 /** A WebSocket through a proxy has its other half among the proxy's `incoming`, which were seen up to `laterMs` after it. */
 export function isPassedOn({ quietMs }: Connection, incoming: readonly Connection[], laterMs: number): boolean {
   return incoming.some((half) => Math.abs(half.quietMs - quietMs) <= laterMs + PASSING_MS);
+}
+
+/**
+ * A client whose attempt met a full listen queue has no connection yet. Its next attempt goes where the first one went,
+ * whatever the rules say by then. Gives a function that is told the count of such attempts, and says whether one may come.
+ */
+export function watchRetries(): (dropped: number, nowMs: number) => boolean {
+  let last = { dropped: 0, atMs: Number.NEGATIVE_INFINITY };
+  return (dropped, nowMs) => {
+    if (dropped > last.dropped) last = { dropped, atMs: nowMs };
+    return nowMs - last.atMs < RETRY_MS;
+  };
 }
 
 export interface Use {

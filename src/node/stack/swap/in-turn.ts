@@ -13,9 +13,9 @@ import { holdAndReplace } from "./hold.ts";
 import { addressesOf, inspectRunning } from "./places.ts";
 import { rememberersOf } from "./remembered.ts";
 import { awaitSpares } from "./spare.ts";
-import { beginSwap, endSwap, swapReplicas } from "./swap.ts";
+import { beginSwap, endSwap, readyForSwap, swapReplicas } from "./swap.ts";
 import { describeWay, type Way } from "./ways.ts";
-import { bringUp, type Change, membersNow, swapOf, type Work } from "./work.ts";
+import { both, bringUp, type Change, membersNow, swapOf, type Work } from "./work.ts";
 
 export interface Turns {
   /** Those that may be started. */
@@ -46,8 +46,13 @@ export async function replaceInTurn(work: Work, changes: readonly Change[], turn
     const swapped = await startSpares(work, level, pending, choices);
     for (const change of [...swapped, ...level.filter((one) => !swapped.includes(one))]) {
       const { service } = change;
-      const addresses = addressesOf([...(await membersNow(stack, service)), ...(swapOf(stack, service)?.places ?? [])]);
-      const callers = await replace(work, change, swapped.includes(change), choices.get(service));
+      const members = await membersNow(stack, service);
+      const addresses = addressesOf([...members, ...(swapOf(stack, service)?.places ?? [])]);
+      const callers = await replace(work, change, () =>
+        swapped.includes(change)
+          ? swapReplicas(work, change, members)
+          : holdAndReplace(work, change, choices.get(service)).then(() => []),
+      );
       turns.due.delete(service);
       // While the rules are there, those who still call an address that the service has lost reach it.
       const restarts = await rememberersOf(work, service, { addresses, callers, earlier: turns.earlier });
@@ -166,7 +171,8 @@ async function startSpares(
     const verifies = [...level, ...later].every((other) =>
       withDependencies(release, [other.service]).includes(service),
     );
-    if (swap?.step === "spare") await awaitSpares(work, service, { ports: swap.ports, verifies });
+    if (swap?.step === "spare")
+      await both(awaitSpares(work, service, { ports: swap.ports, verifies }), readyForSwap(work, service));
   }
   return swapped;
 }
@@ -177,14 +183,13 @@ function refusal(error: unknown): string {
 }
 
 /** Gives the ids of the containers that go on calling an address which the service no longer has. */
-async function replace(work: Work, change: Change, hasSpare: boolean, choice: Choice | undefined): Promise<string[]> {
+async function replace(work: Work, change: Change, withRules: () => Promise<string[]>): Promise<string[]> {
   try {
-    if (hasSpare) return await swapReplicas(work, change);
-    await holdAndReplace(work, change, choice);
+    return await withRules();
   } catch (error) {
     await tell(work, change.service, { way: "replace", reason: refusal(error), fellBack: true });
     await endSwap(work, change.service);
     await holdAndReplace(work, change, undefined);
+    return [];
   }
-  return [];
 }

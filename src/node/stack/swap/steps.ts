@@ -15,31 +15,38 @@ import { finishedOf, type Starting } from "../steps/start.ts";
 import { readStartFile } from "../steps/start-file.ts";
 import { findChanges } from "./changes.ts";
 import { listens, mayHaveClients } from "./choose.ts";
+import { dismiss, helperOf } from "./helper.ts";
 import { replaceInTurn, type Turns } from "./in-turn.ts";
-import { addressesOf, fillGaps, membersOn, networksOf, readNetworks } from "./places.ts";
+import { fillGaps } from "./keep-places.ts";
+import { addressesOf, membersOn, networksOf, readNetworks } from "./places.ts";
 import { rememberersOf } from "./remembered.ts";
 import { inspectSpares } from "./spare.ts";
 import { endSwap } from "./swap.ts";
 import { fixedAddresses } from "./ways.ts";
 import { type Change, type Ending, membersNow, recordSwap, swapOf, type Work } from "./work.ts";
 
-async function withTraffic<T>(stack: LockedStack, signal: AbortSignal, act: (work: Ending) => Promise<T>): Promise<T> {
-  const traffic = await stack.node.engine.traffic(`tugd-helper-${stack.name}`);
+async function withTraffic<T>(
+  stack: LockedStack,
+  { signal, helper }: Pick<Starting, "signal" | "helper">,
+  act: (work: Ending) => Promise<T>,
+): Promise<T> {
+  const traffic = helper ?? (await helperOf(stack));
   try {
     return await act({ stack, traffic, signal });
   } finally {
-    // While there are rules, the helper stays to watch them. One that cannot be removed now ends by itself.
-    if (Object.keys(stack.journal.swaps).length === 0) await traffic.close().catch(() => undefined);
-    else await traffic.leave();
+    const dismissed = dismiss(stack, traffic);
+    // The deploy that lent it goes on meanwhile, and waits for that at its end.
+    if (!helper) await dismissed;
   }
 }
 
 async function withWork<T>(
   stack: LockedStack,
-  { release, admitted, signal }: Starting,
+  starting: Starting,
   before: readonly ContainerDetails[],
   act: (work: Work) => Promise<T>,
 ): Promise<T> {
+  const { release, admitted } = starting;
   const { intent } = stack.journal;
   const settings = {
     release,
@@ -50,12 +57,12 @@ async function withWork<T>(
     drainMs: (release.manifest.drain_s ?? DRAIN_S) * 1000,
     restartsBefore: restartCounts(before),
   };
-  return withTraffic(stack, signal, (ending) => act({ ...ending, ...settings }));
+  return withTraffic(stack, starting, (ending) => act({ ...ending, ...settings }));
 }
 
 /** Removes the spares, placeholders and rules of every swap that the journal knows. */
 export function endEverySwap(stack: LockedStack, signal: AbortSignal): Promise<void> {
-  return withTraffic(stack, signal, (ending) => endAll(ending));
+  return withTraffic(stack, { signal }, (ending) => endAll(ending));
 }
 
 async function endAll(work: Ending, goesOn = (_service: string): boolean => false): Promise<void> {

@@ -7,16 +7,15 @@ import { stopContainer } from "../steps/remove-containers.ts";
 import type { Choice } from "./choose.ts";
 import { drain } from "./drain.ts";
 import { awaitForgotten, type Handed, handOver } from "./hand-over.ts";
+import { type Cover, keepPlaces, nextAddresses } from "./keep-places.ts";
+import { readyPlaceholder } from "./placeholder.ts";
 import {
   addressesOf,
-  type Cover,
   counterpart,
   inspectRunning,
-  keepPlaces,
   membersOn,
   neighboursOn,
   networksOf,
-  nextAddresses,
   placeOf,
   publishedBy,
   readNetworks,
@@ -28,6 +27,7 @@ import { freePorts, PORTS_LABEL, requireSpares, runningSpares, startSpares } fro
 import { awaitRouted, awaitServing } from "./waits.ts";
 import { continues, parallelismOf, publishingOf, targetOf } from "./ways.ts";
 import {
+  both,
   type Change,
   type Ending,
   membersNow,
@@ -104,6 +104,13 @@ export async function beginSwap(work: Work, { service, ids }: Change, choice: Ch
   return noRoom;
 }
 
+/** Uses the time in which the spares start. Where some replicas stay meanwhile, they keep the service's name. */
+export async function readyForSwap(work: Work, service: string): Promise<void> {
+  const members = await membersNow(work.stack, service);
+  if (members.length <= batchSize(work, service, members))
+    await readyPlaceholder(work.stack, members, work.model.services[service]);
+}
+
 /** Sends what comes to each place, and to `others` on their networks, to a spare. */
 export function diversion(
   { places, publishes }: Pick<Swap, "places" | "publishes">,
@@ -136,11 +143,14 @@ export function diversion(
   return { detours, ports, closed: hostPortsOf(spares), whileRunning: spares };
 }
 
-/** Has the spares serve while each batch is replaced. Gives the ids of the containers that go on calling a lost address. */
-export async function swapReplicas(work: Work, change: Change): Promise<string[]> {
+/** Has the spares serve while each batch of `members` is replaced. Gives the ids of those who go on calling a lost address. */
+export async function swapReplicas(
+  work: Work,
+  change: Change,
+  members: readonly ContainerDetails[],
+): Promise<string[]> {
   const { stack, release } = work;
   const { service, ids } = change;
-  const members = await membersNow(stack, service);
   const swap = swapOf(stack, service);
   const open = swap?.step === "replace" ? swap.places : undefined;
   const isOpen = (member: ContainerDetails): boolean =>
@@ -160,10 +170,11 @@ export async function swapReplicas(work: Work, change: Change): Promise<string[]
   // The spares have had their last connection, and go while proxies catch up.
   const { handed, spares } = last;
   await recordSwap(stack, service, { step: "end" }).catch(() => undefined);
-  const meanwhile = drain(work, spares, { limitMs, keepsSilent: false }).then(() =>
-    removeSpares(stack, service, spares),
-  );
-  return [...remembering, ...(await awaitForgotten(work, handed, { limitMs, meanwhile }))];
+  await drain(work, spares, { limitMs, keepsSilent: false });
+  const stop = async (): Promise<void> => {
+    for (const { id } of spares) await stopContainer(stack, id, service);
+  };
+  return [...remembering, ...(await awaitForgotten(work, handed, { limitMs, meanwhile: stop() }))];
 }
 
 async function swapBatch(
@@ -247,11 +258,12 @@ async function removeSpares(
   stack: LockedStack,
   service: string,
   spares: readonly Container[],
-  { haveServed = true } = {},
+  { haveServed }: { haveServed: boolean },
 ): Promise<void> {
-  for (const { id, mounts } of spares) {
+  for (const { id, state, mounts } of spares) {
     // One that has served nobody and writes nothing has nothing to finish, and may hang.
-    if (haveServed || mounts.some(({ writable }) => writable)) await stopContainer(stack, id, service);
+    const mayFinish = haveServed || mounts.some(({ writable }) => writable);
+    if (mayFinish && state !== "exited") await stopContainer(stack, id, service);
     await stack.node.engine.removeContainer(id);
   }
 }
@@ -284,8 +296,10 @@ export async function endSwap(work: Ending, service: string): Promise<void> {
     // Whoever has only just connected has no long silence to keep, and one short answer looks like an upgrade.
     await drain(work, spares, { limitMs: swap.drain_ms, keepsSilent: false });
   }
-  await removeSpares(stack, service, all, { haveServed: swap.step !== "spare" });
-  if (swap.networks.length > 0) await traffic.clearRules(name, clients).catch(tolerate);
+  const removing = removeSpares(stack, service, all, { haveServed: swap.step !== "spare" });
+  // The rules keep a spare's own ports closed, for as long as it has any.
+  if (all.some(({ state }) => state !== "exited")) await removing;
+  await both(removing, swap.networks.length > 0 ? traffic.clearRules(name, clients).catch(tolerate) : removing);
   const { [service]: ended, ...swaps } = stack.journal.swaps;
   await stack.record({ swaps });
 }

@@ -9,8 +9,6 @@ type Neighbour = Pick<ContainerDetails, "labels" | "attachments">;
 
 /** Marks a placeholder to whose own address Traefik sends nothing. */
 export const LEADS_HOME_LABEL = "dev.tugd.leads-home";
-/** The first minor version of 3 with `loadbalancer.server.url`. An older one would drop the container's routes. */
-const TAKES_URLS_FROM = 4;
 const IMAGE = "org.opencontainers.image";
 const SERVICE = /^traefik\.http\.services\.[^.]+/i;
 const SERVER = /^traefik\.http\.services\.[^.]+\.loadbalancer\.server\.(?:port|scheme)$/i;
@@ -20,9 +18,16 @@ const OTHER_ROUTES =
 
 const isTraefik = ({ labels }: Neighbour): boolean => labels[`${IMAGE}.title`]?.toLowerCase() === "traefik";
 
-function takesUrls({ labels }: Neighbour): boolean {
-  const minor = /^v?3\.(\d+)\./.exec(labels[`${IMAGE}.version`] ?? "")?.[1];
-  return labels[`${IMAGE}.vendor`] === "Traefik Labs" && Number(minor) >= TAKES_URLS_FROM;
+/** The keys of `loadbalancer.server` by which a version can be given a URL. With any other it would drop the routes. */
+const DIALECTS: readonly { versions: RegExp; keys(url: string, port: string): Labels }[] = [
+  // These have no key for it. They join scheme, address and port as text, so the last two become the URL's fragment.
+  { versions: /^v?(?:2\.\d+|3\.[0-3])\./, keys: (url, port) => ({ scheme: `${url}#`, port }) },
+  { versions: /^v?3\.\d+\./, keys: (url) => ({ url }) },
+];
+
+function dialectOf({ labels }: Neighbour): (typeof DIALECTS)[number] | undefined {
+  const version = labels[`${IMAGE}.vendor`] === "Traefik Labs" ? labels[`${IMAGE}.version`] : undefined;
+  return DIALECTS.find(({ versions }) => versions.test(version ?? ""));
 }
 
 /** The labels of a placeholder for `member`. Where it is not certain what Traefik would make of them, they stay as they are. */
@@ -30,7 +35,8 @@ export function leadingTraefikHome(member: Member, neighbours: readonly Neighbou
   const { labels, project, service, exposed = [] } = member;
   const proxies = neighbours.filter(isTraefik);
   const names = Object.keys(labels);
-  if (proxies.length === 0 || !proxies.every(takesUrls) || names.some((name) => OTHER_ROUTES.test(name))) return labels;
+  const [dialect, ...others] = new Set(proxies.map(dialectOf));
+  if (!dialect || others.length > 0 || names.some((name) => OTHER_ROUTES.test(name))) return labels;
   const read = (wanted: string): string | undefined =>
     Object.entries(labels).find(([name]) => name.toLowerCase() === wanted.toLowerCase())?.[1];
   const address = addressFor(member, proxies, read("traefik.docker.network"));
@@ -43,7 +49,8 @@ export function leadingTraefikHome(member: Member, neighbours: readonly Neighbou
     const server = `${part}.loadbalancer.server`;
     const port = read(`${server}.port`) || lowest;
     if (!address || !port) return labels;
-    urls.push([`${server}.url`, `${read(`${server}.scheme`) || "http"}://${address}:${port}`]);
+    const keys = dialect.keys(`${read(`${server}.scheme`) || "http"}://${address}:${port}`, String(port));
+    for (const [key, value] of Object.entries(keys)) urls.push([`${server}.${key}`, value]);
   }
   const kept = Object.entries(labels).filter(([name]) => !SERVER.test(name));
   return Object.fromEntries([...kept, ...urls, [LEADS_HOME_LABEL, "true"]]);

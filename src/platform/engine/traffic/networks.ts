@@ -9,6 +9,7 @@ import { bare, freeIn, type RawPool } from "./addresses.ts";
 import type { Network, Placeholder } from "./traffic.ts";
 
 const START_TIMEOUT_MS = 60_000;
+const NO_NETWORK = "none";
 
 export interface RawNetwork {
   Name: string;
@@ -39,26 +40,37 @@ export function toNetwork({ Name, Driver, Labels, IPAM, Containers }: RawNetwork
 
 export async function startPlaceholder(socket: EngineSocket, placeholder: Placeholder): Promise<string> {
   const { name, labels, networks, exposed = [] } = placeholder;
-  const [first, ...others] = networks.map(({ network, aliases }) => ({ network, settings: { Aliases: aliases } }));
-  if (!first) throw new Error("A placeholder needs a network");
+  const [first = { network: NO_NETWORK, aliases: [] }, ...others] = networks;
   const id = await createHelper(socket, name, {
     Entrypoint: ["sleep", "infinity"],
     Labels: labels,
     ExposedPorts: Object.fromEntries(exposed.map((port) => [port, {}])),
     StopSignal: "SIGKILL",
     HostConfig: { NetworkMode: first.network },
-    NetworkingConfig: { EndpointsConfig: { [first.network]: first.settings } },
+    NetworkingConfig: { EndpointsConfig: { [first.network]: { Aliases: first.aliases } } },
   });
   try {
     // Before Engine 25, a container is created on one network only.
-    for (const { network, settings } of others) {
-      const json = { Container: id, EndpointConfig: settings };
-      await socket.bytes(`/networks/${encodeURIComponent(network)}/connect`, { method: "POST", json });
-    }
+    await connectPlaceholder(socket, id, others);
     await socket.bytes(`/containers/${id}/start`, { method: "POST", timeoutMs: START_TIMEOUT_MS });
+    // Until it has left that, the engine lets it join no other.
+    if (networks.length === 0)
+      await socket.bytes(`/networks/${NO_NETWORK}/disconnect`, { method: "POST", json: { Container: id } });
     return id;
   } catch (error) {
     await removeOwn(socket, id);
     throw error;
+  }
+}
+
+export async function connectPlaceholder(
+  socket: EngineSocket,
+  id: string,
+  networks: Placeholder["networks"],
+): Promise<void> {
+  for (const { network, aliases } of networks) {
+    const json = { Container: id, EndpointConfig: { Aliases: aliases } };
+    const request = { method: "POST", json, timeoutMs: START_TIMEOUT_MS } as const;
+    await socket.bytes(`/networks/${encodeURIComponent(network)}/connect`, request);
   }
 }

@@ -13,16 +13,16 @@ enter() {
 now() { local up rest; read -r up rest </proc/uptime; IFS=. read -r up rest <<<"$up"; NOW=$((up * 100 + 10#$rest)); }
 # Name, namespace, program, nat, filter and mangle rules. The old rules go and the new ones come in one step.
 put() {
-  local saved text table new old
+  local saved own text table new old
   [[ $3 != nft ]] || { nft -f - <<<"$4"; return; }
   saved=$(enter "$2" "$3-save" 2>/dev/null)
+  [[ $saved != *"$1"* ]] || own=$'\n'$(sed -n "/^\*/p; /--comment \"\?$1\"\? /s/^-A/-D/p" <<<"$saved")
   for table in nat filter mangle raw; do
     # Its rules stay until all go.
     [[ $table != raw || $# == 3 ]] || continue
     case $table in nat) new=$4 ;; filter) new=$5 ;; *) new=$6 ;; esac
-    old=
-    [[ $saved != *"$1"* ]] || old=$(sed -n "/^\*$table/,/^COMMIT/{/--comment \"\?$1\"\? /s/^-A/-D/p}" <<<"$saved")
-    [[ $old$new ]] && text+="*$table"$'\n'"$old"$'\n'"$new"$'\nCOMMIT\n'
+    old=$@{own#*$'\n*'"$table"}; old=$@{old%%$'\n*'*}
+    [[ $old$new ]] && text+="*$table$old"$'\n'"$new"$'\nCOMMIT\n'
   done
   [[ -z $text ]] || enter "$2" "$3-restore" --wait --noflush <<<"$text" || { [[ $2 != host ]] && ! lives "$2"; }
 }
@@ -51,7 +51,7 @@ export const SHELL = script(String.raw`${LIBRARY}
 while read -rd '' count; do
   words=()
   while ((count--)); do IFS= read -rd '' word || exit; words+=("$word"); done
-  now; echo $NOW >/run/used
+  now; echo $NOW $$ >/run/used
   (set -- "$@{words[@]:1}"; eval "$@{words[0]}") </dev/null 2>&1
   printf '\0%d\0' $?
 done`);
@@ -74,7 +74,8 @@ while read -rt 0.1 -u 8 _ || (($? > 128)) || sleep 0.1; do
   [[ -z $ending ]] || { lock; for file in /run/rules/*; do wipe "$(basename "$file")"; done; exit; }
   now; files=(/run/rules/*)
   for file in "$@{files[@]}"; do due "$file" && (lock; due "$file" && wipe "$(basename "$file")"); done
-  read -r used </run/used && (($@{#files[@]} == 0 && NOW - used > 6000)) && exit
+  # A shell that is still there belongs to a deploy, which may be pulling its images.
+  read -r used shell </run/used && (($@{#files[@]} == 0 && NOW - used > 6000)) && [[ ! -e /proc/$shell/ns ]] && exit
 done`);
 
 /** Name, hundredths of a second or 0, containers; then namespace, program, and nat, filter and mangle rules, many times. */
@@ -137,6 +138,10 @@ export const SOCKETS = script(`
 enter "$1" ss -Htani exclude time-wait exclude fin-wait-2; shift
 echo proxied
 for port; do ss -Htn "sport = :$port"; done`);
+
+/** Namespace. */
+export const COUNTERS = script(`
+lives "$1" && echo "$(<"/proc/$@{1%:*}/net/netstat")"`);
 
 /** Name, addresses, namespaces. */
 export const CALLERS = script(String.raw`

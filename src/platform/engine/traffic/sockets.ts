@@ -28,6 +28,12 @@ export function parseWebPorts(text: string): number[] {
   return answers.flatMap(([port, answer = ""]) => (WEB_ANSWER.test(answer) ? Number(port) : [])).sort((a, b) => a - b);
 }
 
+/** From /proc/net/netstat, where a line of names comes before its line of numbers. */
+export function parseDropped(text: string): number {
+  const [names = [], counts = []] = (text.match(/^TcpExt: .*/gm) ?? []).map((line) => line.split(" "));
+  return Number(counts[names.indexOf("ListenDrops")]) || 0;
+}
+
 export function parseConnections(text: string): Connection[] {
   const [own = [], proxied = []] = text.split(/^proxied$/m).map((part) =>
     part

@@ -4,14 +4,14 @@ import { isFailure } from "../../../core/failure.ts";
 import { clipped } from "../../../core/text.ts";
 import type { ExecResult } from "../engine.ts";
 import { execIn } from "../exec.ts";
-import { createHelper, removeOwn } from "../helper.ts";
+import { createHelper, removeOwn, removeWholly } from "../helper.ts";
 import type { EngineSocket } from "../socket.ts";
 import { streamsOf } from "../streams.ts";
 import { type Family, type HostTables, ruleTexts, zoneText } from "./iptables.ts";
 import { nftText } from "./nftables.ts";
 import * as scripts from "./scripts.ts";
 import { shellsOf } from "./shells.ts";
-import { parseConnections, parseListening, parseWebPorts } from "./sockets.ts";
+import { parseConnections, parseDropped, parseListening, parseWebPorts } from "./sockets.ts";
 import { type HostState, RulesRefused, type Running, type Traffic } from "./traffic.ts";
 
 const TIMEOUT_MS = 60_000;
@@ -28,12 +28,21 @@ const placeOf = (where: Running | "host"): string => (where === "host" ? where :
 export function trafficThrough(socket: EngineSocket, helperName: string): Traffic {
   const path = encodeURIComponent(helperName);
   let started: Promise<void> | undefined;
+  /** The last of `prepare`, `leave` and `close`. They need not be waited for, so all else waits for them. */
+  let settling: Promise<unknown> = Promise.resolve();
   let families: Family[] = [4];
   let usesNftables = false;
   let state: Promise<HostState> | undefined;
   const shells = shellsOf((command) => streamsOf(socket).exec(helperName, { command }));
 
-  async function run(script: string, ...args: (string | number)[]): Promise<ExecResult> {
+  function inTurn(act: () => Promise<unknown>): Promise<void> {
+    const done = settling.then(async () => void (await act()));
+    settling = done.catch(() => undefined);
+    return done;
+  }
+  const run = (script: string, ...args: (string | number)[]): Promise<ExecResult> =>
+    settling.then(() => runNow(script, args));
+  async function runNow(script: string, args: readonly (string | number)[]): Promise<ExecResult> {
     for (let tries = 0; ; tries++) {
       started ??= startHelper(socket, helperName);
       const attempt = started;
@@ -69,8 +78,16 @@ export function trafficThrough(socket: EngineSocket, helperName: string): Traffi
     }
   }
 
+  function leave(): Promise<void> {
+    state = undefined;
+    return inTurn(() => {
+      started = undefined;
+      return shells.end();
+    });
+  }
+
   return {
-    prepare: async () => void (await run(":").catch(() => undefined)),
+    prepare: () => inTurn(() => runNow(":", []).catch(() => (started = undefined))),
     host,
     async listening(container) {
       const command = ["cat", "/proc/net/tcp", "/proc/net/tcp6", "/proc/net/arp"];
@@ -93,6 +110,7 @@ export function trafficThrough(socket: EngineSocket, helperName: string): Traffi
       const ports = new Set(container.bindings?.map(({ hostPort }) => hostPort));
       return parseConnections(await read(scripts.SOCKETS, placeOf(container), ...ports));
     },
+    dropped: async (container) => parseDropped(await read(scripts.COUNTERS, placeOf(container))),
     async callers(name, clients, addresses) {
       const everyone = ["host" as const, ...clients];
       const output = await read(scripts.CALLERS, name, addresses.join(" "), ...everyone.map(placeOf));
@@ -131,12 +149,8 @@ export function trafficThrough(socket: EngineSocket, helperName: string): Traffi
     },
     stands: async (name) => (await read(scripts.STANDS, name)).trim() === "stands",
     clearRules: (name, clients) => change(scripts.CLEAR_RULES, name, ...clients.map(placeOf)),
-    leave: shells.end,
-    async close() {
-      started = undefined;
-      await shells.end();
-      await removeOwn(socket, path);
-    },
+    leave,
+    close: async () => void (await Promise.all([leave(), inTurn(() => removeOwn(socket, path))])),
   };
 }
 
@@ -145,7 +159,7 @@ async function startHelper(socket: EngineSocket, name: string): Promise<void> {
   const runs = ({ State }: { State: { Running: boolean } }): boolean => State.Running;
   const running = await socket.json(`/containers/${path}/json`, { absent: [404] }, runs);
   if (running) return;
-  if (running === false) await removeOwn(socket, path);
+  if (running === false) await removeWholly(socket, name);
   const create = (Mounts: object[]): Promise<string> =>
     createHelper(socket, name, {
       Entrypoint: ["bash", "--norc", "-c", scripts.WATCHDOG],

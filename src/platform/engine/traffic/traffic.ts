@@ -35,6 +35,7 @@ export interface Network {
 export interface Placeholder {
   readonly name?: string;
   readonly labels: Readonly<Record<string, string>>;
+  /** With none, it can be connected later. */
   readonly networks: readonly Pick<Attachment, "network" | "aliases">[];
   /** Such as `80/tcp`. */
   readonly exposed?: readonly string[];
@@ -143,7 +144,7 @@ export class RulesRefused extends Error {}
 export interface Traffic {
   /** Starts the helper ahead of its first use. That use tells of whatever goes wrong. */
   prepare(): Promise<void>;
-  /** As it was when this was first asked. */
+  /** As it was when this was first asked, until `leave` or `close`. */
   host(): Promise<HostState>;
   /** Needs no helper if the container has `cat`. Where neither can tell, it listens on nothing. */
   listening(container: Running): Promise<Listening>;
@@ -152,6 +153,8 @@ export interface Traffic {
   /** The size of the whole answer to `GET /`, as far as it comes at once. */
   frontPageBytes(container: Running, port: number): Promise<number>;
   connections(container: Running): Promise<Connection[]>;
+  /** How many attempts to connect the kernel has dropped since the container started, as when its listen queue was full. */
+  dropped(container: Running): Promise<number>;
   /** Who takes the detours from these addresses. */
   callers(name: string, clients: readonly Running[], addresses: readonly string[]): Promise<Caller[]>;
   /** Rules that say nothing still keep the connections that earlier ones redirected. */

@@ -41,9 +41,20 @@ test.each([
   expect(leadingTraefikHome(member(labels), [proxy()])).toEqual({ ...router, ...led, "dev.tugd.leads-home": "true" });
 });
 
+test.each(["v2.11.2", "v3.0.0", "v3.3.7"])("so does it for Traefik %s, which has no label for a URL", (version) => {
+  expect(leadingTraefikHome(member({ [`${api}.server.scheme`]: "h2c" }), [proxy(version)])).toEqual({
+    ...router,
+    [`${api}.server.scheme`]: "h2c://10.0.1.2:80#",
+    [`${api}.server.port`]: "80",
+    "dev.tugd.leads-home": "true",
+  });
+});
+
 test.each([
   ["no neighbour is known to be Traefik", member(), [{ labels: {}, attachments: on(1) }]],
-  ["Traefik is 3.3", member(), [proxy("v3.3.7")]],
+  ["Traefik is 1.7", member(), [proxy("v1.7.34")]],
+  ["Traefik is 4.0", member(), [proxy("v4.0.0")]],
+  ["Traefik does not tell its version", member(), [proxy("")]],
   ["one of two is 2.11", member(), [proxy(), proxy("v2.11.4")]],
   ["Traefik shares two networks with it", member(), [proxy("v3.7.1", 2)]],
   ["it has a TCP route", member({ "traefik.tcp.routers.db.rule": "HostSNI(`*`)" }), [proxy()]],
