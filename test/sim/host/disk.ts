@@ -20,7 +20,8 @@ const kindOf = remembering((path) =>
   path
     .replace(/^.*?\/tugd\/?(stacks\/[^/]+)?/, (_, stack) => (stack ? "STACK" : ""))
     .replace(/\/(releases|bundles|files|kept|snapshots|receipts|bundle|check|render)\/.+/, "/$1/*")
-    .replace(/\/\.[^/]+\.tugd-tmp$/, "/TEMP"),
+    .replace(/\/\.[^/]+\.tugd-tmp$/, "/TEMP")
+    .replace(/\b[0-9a-f]{8}[0-9a-f-]*/, "*"),
 );
 
 /** One process's calls to a file system, in the steps that `systemDisk` takes. It can crash between any two. */
