@@ -10,10 +10,15 @@ import { copySqliteBinaries, sqliteEntry, useShippedSqlite } from "./sqlite-driv
 installDependencies();
 const { build } = await import("esbuild");
 
-// In a file of its own, so that only a process that sends mail reads it.
-const useShippedMailer = {
-  name: "shipped-mailer",
-  setup: (bundler) => bundler.onResolve({ filter: /^nodemailer$/ }, () => ({ path: "./mail.cjs", external: true })),
+/** Each in a file of its own, so that only a process that uses it reads it. Nodes get none that is named for the hub. */
+const APART = { mail: "nodemailer", "hub-acme": "acme-client" };
+const keepApart = {
+  name: "keep-apart",
+  setup(bundler) {
+    for (const [file, library] of Object.entries(APART)) {
+      bundler.onResolve({ filter: new RegExp(`^${library}$`) }, () => ({ path: `./${file}.cjs`, external: true }));
+    }
+  },
 };
 
 const shared = {
@@ -26,7 +31,7 @@ const shared = {
   outExtension: { ".js": ".cjs" },
   external: ["pg-native"],
   loader: { ".sh": "text" },
-  plugins: [bundleForBrowser, useShippedSqlite, useShippedMailer, shakeZod],
+  plugins: [bundleForBrowser, useShippedSqlite, keepApart, shakeZod],
   // Every start reads its whole bundle. Names are kept, for profiles and for traces under TUGD_DEBUG.
   minifyWhitespace: true,
   minifySyntax: true,
@@ -44,7 +49,7 @@ const results = await Promise.all([
   build({ ...shared, entryPoints: { agent: "src/cli/agent-entry.ts" }, plugins: [...shared.plugins, loadLess] }),
   build({ ...shared, entryPoints: { hub: "src/cli/hub-entry.ts" } }),
   build({ ...shared, entryPoints: sqliteEntry }),
-  build({ ...shared, entryPoints: { mail: "nodemailer" }, plugins: [] }),
+  build({ ...shared, entryPoints: APART, plugins: [] }),
 ]);
 copySqliteBinaries();
 await writeJsonSchemas(root, build);

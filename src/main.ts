@@ -18,7 +18,7 @@ if (major * 1000 + minor < 20_019) {
   process.exitCode = 78;
 } else if (asked === "hub" && !existsSync(bundle)) {
   console.error(
-    "error: The install kit brings only the agent.\nFor `tugd hub`, install the .deb and run /usr/bin/tugd.",
+    "error: This copy of tugd has only the agent.\nFor `tugd hub`, install the tarball, the .deb or the npm package.",
   );
   process.exitCode = 1;
 } else {

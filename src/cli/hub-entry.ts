@@ -5,6 +5,7 @@ import { createProgram, runProgram } from "./run.ts";
 export { wasTypicalRun } from "./typical-run.ts";
 
 const hubCommands: Record<string, CommandEntry> = {
+  install: { summary: "Set the hub up as a service, or upgrade it", load: () => import("./hub/install.ts") },
   serve: { summary: "Run the hub", load: () => import("./hub/serve.ts") },
   "add-package": {
     summary: "Give the hub a package for nodes of another architecture",

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { sha256 } from "../core/canonical-json.ts";
+import { Failure } from "../core/failure.ts";
 import { idSchema } from "./checkin.ts";
 
 // Leases, and the proofs that a request comes from the holder of a node's key. The proofs travel in headers and on
@@ -34,6 +35,12 @@ export const recoverySchema = z.object({
   ...challengeSchema.shape,
   signature: z.string().max(128),
 });
+
+export function waitsForApproval(nodeId: string): Failure {
+  return new Failure("NODE_PENDING", `${nodeId} came by an invite, and waits for approval.`, {
+    remedy: `An admin lets it in with \`tugd node approve ${nodeId}\`.`,
+  });
+}
 
 export const PROOF_HEADERS = {
   /** The node's Ed25519 public key, as base64url. */

@@ -31,6 +31,8 @@ export const joinSchema = z.object({
   upgrade_keys: upgradeKeysSchema.optional(),
 });
 export type Join = z.infer<typeof joinSchema>;
+/** A host that came by an invite gets no grant with these. */
+export type JoinSettings = Omit<Join, "grant"> & { readonly grant?: string };
 
 /** A kind of word that people paste. */
 export interface Pasted<T> {

@@ -9,7 +9,17 @@ import { projectDir } from "../lab/index.ts";
 
 const FENCED = /^ *```.*\n([\s\S]*?)^ *```/gm;
 /** Flags of the demo, the install kit and npm, which the manual names with no command before them. */
-const FOREIGN_FLAGS = ["--keep", "--daemon", "--timer", "--no-units", "--loglevel"];
+const FOREIGN_FLAGS = [
+  "--keep",
+  "--daemon",
+  "--timer",
+  "--no-units",
+  "--loglevel",
+  "--arch",
+  "--node-version",
+  "--mirror",
+  "--restic",
+];
 /** What a node signs starts like a command. */
 const STATEMENT = /^tugd (holds|lease|recovery)$/;
 

@@ -7,7 +7,7 @@ import { parseConfig } from "../../src/platform/config.ts";
 import { describeWith, must, run, tempDir } from "../lab/index.ts";
 import { buildDeb } from "../packaging/checkout.ts";
 
-describeWith(["lintian"], "the Debian package", () => {
+describeWith(["lintian", "package"], "the Debian package", () => {
   let deb: string;
   let root: string;
   beforeAll(async () => {
@@ -29,6 +29,10 @@ describeWith(["lintian"], "the Debian package", () => {
     expect({ stdout, exitCode }).toEqual({ stdout: "", exitCode: 0 });
   });
 
+  test("asks for no nodejs", async () => {
+    expect(await must(["dpkg-deb", "--field", deb])).not.toMatch(/nodejs|@[A-Z]+@/);
+  });
+
   test("names the licences of the bundled libraries", () => {
     const text = readFileSync(join(root, "usr/share/doc/tugd/copyright"), "utf8");
     for (const name of ["tugd", "undici", "fastify", "@photostructure/sqlite"]) expect(text).toContain(`== ${name} `);
@@ -36,7 +40,13 @@ describeWith(["lintian"], "the Debian package", () => {
 
   test("says so when Node is too old", async () => {
     const older = 'data:text/javascript,Object.defineProperty(process.versions, "node", { value: "20.18.3" })';
-    const result = await run([process.execPath, "--import", older, join(root, "usr/bin/tugd"), "--version"]);
+    const result = await run([
+      process.execPath,
+      "--import",
+      older,
+      join(root, "usr/lib/tugd/dist/tugd.cjs"),
+      "--version",
+    ]);
     expect(result).toMatchObject({ exitCode: 78, stderr: expect.stringContaining("Install Node.js 20.19") });
   });
 

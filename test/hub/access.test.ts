@@ -10,6 +10,7 @@ import { listen } from "../platform/servers.ts";
 import { addNode, type Bundle, bundleOf, publish } from "./fleet.ts";
 import { openTestHub, type TestHub } from "./harness.ts";
 import { comeBack, signIn } from "./sign-in/steps.ts";
+import { claimOf, inviteTo } from "./install/invited.ts";
 
 // Every request is about the node `a`, the stack `shop` and the environment `default`.
 
@@ -59,6 +60,7 @@ type Row = {
   endsSessions?: boolean;
 };
 
+const invited = { id: "", node: "" };
 const tugdPackage = await smallPackage();
 let hub: TestHub;
 let receiver: Receiver;
@@ -156,6 +158,16 @@ const TABLE: Record<string, Row> = {
   "POST /v1/envs/:env/nodes": { allowed: ENV_ADMIN, body: { node_id: "new" } },
   "POST /v1/nodes/:node/labels": { allowed: ENV_ADMIN, body: { set: { role: "web" } } },
   "GET /v1/backends/:node/agent/install": { allowed: [...ENV_ADMIN, "join"], at: { node: "spare" } },
+  "POST /v1/envs/:env/invites": { allowed: ENV_ADMIN, body: {} },
+  "GET /v1/invites": { allowed: [...ENV_ADMIN, "otherEnvAdmin"] },
+  // No bearer stands in for the invite.
+  "GET /v1/invite/install": { allowed: [] },
+  "POST /v1/invite/claim": { allowed: [], body: claimOf("made-up") },
+  "GET /v1/pending-nodes": { allowed: ANY_OPERATOR },
+  "POST /v1/pending-nodes/:node/approve": { allowed: ENV_ADMIN, at: invited },
+  // The row above has let it in, so an admin finds nobody to turn away.
+  "DELETE /v1/pending-nodes/:node": { allowed: ENV_ADMIN, at: invited },
+  "DELETE /v1/invites/:id": { allowed: ENV_ADMIN, at: invited },
   "GET /v1/fleet": { allowed: ANY_OPERATOR },
   "GET /v1/fleet/grid": { allowed: ANY_OPERATOR },
   "GET /metrics": { allowed: ANY_OPERATOR },
@@ -344,6 +356,8 @@ beforeAll(async () => {
   await hub.ok("POST", "/v1/nodes/gone/revoke");
   tokens.join = (await hub.ok("POST", "/v1/envs/default/nodes", { node_id: "spare" })).join;
   tokens.otherJoin = (await hub.ok("POST", "/v1/envs/default/nodes", { node_id: "spare2" })).join;
+  const { id, secret } = await inviteTo(hub);
+  Object.assign(invited, { id, node: (await hub.ok("POST", "/v1/invite/claim", claimOf(secret))).join.node_id });
   bundle = await bundleOf("1");
   rolloutId = (await publish(hub, bundle, { nodes: ["a"], lockstep: {} })).rollout_id;
 });

@@ -38,6 +38,13 @@ export const programs = {
   pgbouncer: { apt: "pgbouncer" },
   // Without the browser's own windows, which cost more than the pages under test.
   "chromium-headless-shell": { apt: "chromium-headless-shell" },
+  // A package's runtime is one file, as the Node project's builds are. Debian's and conda-forge's are not.
+  "whole-node": {
+    file: "node",
+    dirs: () => [dirname(process.execPath)],
+    accepts: (path) => !/libnode/.test(spawnSync("ldd", [path]).stdout ?? ""),
+  },
+  pebble: { apt: "pebble" },
   lintian: { apt: "lintian" },
   mmdebstrap: { apt: "mmdebstrap" },
   "dpkg-deb": { apt: "dpkg" },
@@ -101,6 +108,8 @@ export const components = {
   chromium: ["chromium-headless-shell", "nginx"],
   lintian: ["lintian", "dpkg-deb"],
   mmdebstrap: ["mmdebstrap"],
+  package: ["whole-node"],
+  pebble: ["pebble"],
   restic: ["restic"],
   s3: ["weed"],
   nomad: ["nomad"],

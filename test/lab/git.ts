@@ -91,14 +91,14 @@ export async function startGitServer() {
 }
 
 /** OpenSSH on loopback, which runs nothing but Git's own commands. */
-export async function startSshServer() {
+export async function startSshServer(shell = `${program("git")} shell`) {
   const dir = tempDir({ authorized_keys: "", passwd: "root::0:0::/:/bin/sh\nsshd:x:65534:65534::/:/bin/false\n" });
   const port = await freePort();
   const config = [
     `ListenAddress 127.0.0.1:${port}`,
     `HostKey ${join(dir, "host")}`,
     `AuthorizedKeysFile ${join(dir, "authorized_keys")}`,
-    `ForceCommand ${program("git")} shell -c "$SSH_ORIGINAL_COMMAND"`,
+    `ForceCommand ${shell} -c "$SSH_ORIGINAL_COMMAND"`,
     ...["StrictModes no", "AuthenticationMethods publickey", "DisableForwarding yes", "PidFile none"],
   ];
   writeFiles(dir, { config: `${config.join("\n")}\n` });
@@ -116,6 +116,7 @@ export async function startSshServer() {
   }
   let server = await boot();
   return {
+    port,
     urlOf: ({ dir: path }: { dir: string }) => `ssh://root@127.0.0.1:${port}${path}`,
     knownHosts: () => `[127.0.0.1]:${port} ${readFileSync(join(dir, "host.pub"))}`,
     allow: (publicKey: string) => appendFileSync(join(dir, "authorized_keys"), `${publicKey}\n`),

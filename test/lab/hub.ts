@@ -16,6 +16,8 @@ export interface HubOptions {
   port?: number;
   /** Runs it on a member of a lab network, where it speaks TLS with a certificate of its own. */
   on?: Machine;
+  /** The command that serves, in place of the built one. */
+  server?: string[];
 }
 
 /** The built `tugd hub serve`, on loopback unless it is `on` a machine. */
@@ -34,7 +36,17 @@ export async function startHub({
   const runTugd = on ? warmProcesses(on.inside).run : runWarm;
   const base = { ...isolatedEnv(tempDir()), ...extraEnv };
   const boot = () => {
-    const server = start(command(["hub", "serve", "--data-dir", dataDir, "--listen", listen, ...args]), { env: base });
+    const argv = [
+      ...(given.server ?? tugdArgv([])),
+      "hub",
+      "serve",
+      "--data-dir",
+      dataDir,
+      "--listen",
+      listen,
+      ...args,
+    ];
+    const server = start(on ? on.inside(argv) : argv, { env: base });
     return untilReady(server, "The hub", () => server.output.includes("Listening on"));
   };
   let server = await boot();

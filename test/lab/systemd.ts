@@ -22,8 +22,9 @@ const boot = `
 /**
  * A Debian with Node, Docker and Compose whose PID 1 is systemd. It is a container on a test host, and
  * shares that host's network, engine and /var/lib/tugd, so paths mean the same to tugd and to the engine.
+ * With `node: false`, Node is only at /opt/node, where nothing looks for it.
  */
-export async function startSystemdHost() {
+export async function startSystemdHost({ node = true } = {}) {
   // A newer engine sees its own Debian's /usr, which lacks the programs that are mounted below.
   const host = await startHost({ engine: "machine", ownVarLib: true, runc: true });
   const shared = join(host.dir, "shared");
@@ -33,7 +34,7 @@ export async function startSystemdHost() {
     "/var/lib/docker:/var/lib/docker:ro",
     "/var/lib/tugd:/var/lib/tugd",
     `${shared}:/lab:ro`,
-    `${realpathSync(process.execPath)}:/usr/local/bin/node:ro`,
+    `${realpathSync(process.execPath)}:${node ? "/usr/local/bin" : "/opt"}/node:ro`,
     ...nodeLibraries().map(({ name, path }) => `${path}:/usr/local/lib/${name}:ro`),
     `${realpathSync(program("docker"))}:/usr/local/bin/docker:ro`,
     `${composeBinary()}:/usr/local/lib/docker/cli-plugins/docker-compose:ro`,

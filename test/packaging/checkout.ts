@@ -1,5 +1,6 @@
 import { cpSync, existsSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
+import { program } from "../lab/components.mjs";
 import { must, projectDir, tempDir } from "../lab/index.ts";
 
 const sources = ["src", "packaging", "systemd", "docs", "examples", "test/lab", "package.json", "package-lock.json"];
@@ -17,5 +18,7 @@ export function copyCheckout({ withDependencies = true } = {}): string {
 /** Builds the Debian package from the current dist/, and gives its path. */
 export function buildDeb(out = tempDir(), revision = 1): Promise<string> {
   const argv = [process.execPath, join(projectDir, "packaging/deb.mjs"), "--out", out, "--revision", String(revision)];
-  return must(argv, { env: { ...process.env, TMPDIR: tempDir() } });
+  // Compressing the runtime takes xz a quarter of a minute.
+  const env = { ...process.env, TMPDIR: tempDir(), DPKG_DEB_COMPRESSOR_TYPE: "gzip", DPKG_DEB_COMPRESSOR_LEVEL: "0" };
+  return must([...argv, "--node", program("whole-node")], { env });
 }

@@ -1,13 +1,14 @@
 import { mkdirSync, readdirSync } from "node:fs";
 import { join } from "node:path";
+import { program } from "../lab/components.mjs";
 import { must, projectDir, tempDir } from "../lab/index.ts";
 
 export const distScript = join(projectDir, "packaging/dist.mjs");
 
-/** The path of the package that `npm run dist` makes of dist/ and this Node. A run builds it once; leave it as it is. */
+/** The path of the package that `npm run dist` makes of dist/ and the machine's Node. A run builds it once; leave it as it is. */
 export async function builtPackage(): Promise<string> {
   const out = join(process.env.TUGD_LAB_RUN_DIR ?? tempDir(), "package");
-  const build = [process.execPath, distScript, "--node", process.execPath, "--out", out];
+  const build = [process.execPath, distScript, "--node", program("whole-node"), "--out", out];
   mkdirSync(out, { recursive: true });
   await must(["flock", out, "sh", "-c", 'ls "$0"/*.tar.gz || exec "$@"', out, ...build]);
   return join(out, readdirSync(out).find((name) => name.endsWith(".tar.gz")) as string);

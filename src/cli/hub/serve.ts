@@ -2,35 +2,25 @@ import { once } from "node:events";
 import { realpathSync } from "node:fs";
 import { join } from "node:path";
 import { type Command, Option } from "commander";
-import { Failure, toFailure } from "../../core/failure.ts";
+import { Failure } from "../../core/failure.ts";
 import { nearest } from "../../core/text.ts";
 import { ensureAdminToken } from "../../hub/auth/tokens.ts";
-import { type HubPlace, openHubStore } from "../../hub/backup/place.ts";
-import { type Server, serve } from "../../hub/http/server.ts";
-import type { Hub } from "../../hub/hub.ts";
-import { openKeyring } from "../../hub/keys/keyring.ts";
-import { watchCertificate } from "../../hub/notify/warnings.ts";
+import type { HubPlace } from "../../hub/backup/place.ts";
+import type { Server } from "../../hub/http/server.ts";
 import { openHub } from "../../hub/open.ts";
 import { DEFAULT_LIMITS, type Limits } from "../../hub/settings.ts";
 import { systemClock } from "../../platform/clock.ts";
 import { systemDisk } from "../../platform/disk.ts";
 import { installationAt } from "../../platform/installation.ts";
 import { kernelLocks } from "../../platform/locks.ts";
-import type { Log } from "../../platform/log.ts";
 import { systemdSupervisor } from "../../platform/systemd.ts";
 import { commandLog, type JsonFlag, parsePairs, print, repeatable, runnable, stopSignal } from "../command.ts";
 import { addPlacementFlags, type PlacementServeFlags, placementSettings } from "../placement/hub-flags.ts";
 import { usage } from "../usage.ts";
 import { addBackupFlags, type BackupFlags, backupSchedule } from "./backup-flags.ts";
+import { certificatesFor, listen } from "./listen.ts";
 import { placeOf } from "./place-flags.ts";
-import {
-  addTransportFlags,
-  type Certificates,
-  givenCertificates,
-  planTransport,
-  type Transport,
-  type TransportFlags,
-} from "./transport-flags.ts";
+import { addTransportFlags, planTransport, type TransportFlags } from "./transport-flags.ts";
 import { addVaultFlags, type VaultFlags, vaultSettings } from "./vault-flags.ts";
 
 interface ServeFlags extends JsonFlag, TransportFlags, VaultFlags, PlacementServeFlags {
@@ -76,22 +66,20 @@ async function run(flags: ServeFlags & BackupFlags): Promise<void> {
     limits: parseLimits(flags.limit),
   };
   await claim(place);
-  const { tls, ca } = await (transport.tls === "own"
-    ? ownCertificates(place, transport, settings.limits.disk_reserve_bytes, log)
-    : givenCertificates(flags, transport));
-  const hub = await openHub({ ...settings, caPem: ca }, systemClock, log);
-  watchCertificate(hub, tls?.cert);
+  const certificates = await certificatesFor(place, flags, transport, settings.limits.disk_reserve_bytes, log);
+  const hub = await openHub({ ...settings, caPem: certificates.ca }, systemClock, log);
+  const servers: Server[] = [];
+  stop.addEventListener("abort", () => hub.beginStop());
   try {
     await ensureAdminToken(hub, systemDisk, flags.newAdminToken);
-    const server = await serve(hub, { ...transport, tls, behindProxy: flags.behindProxy });
-    if (transport.tls === "given") process.on("SIGHUP", () => void renew(hub, server, flags, transport));
+    await listen(hub, flags, transport, certificates, servers);
     log.info(`Listening on ${flags.listen}, as ${transport.publicUrl}.`);
     print(flags, { url: transport.publicUrl }, "");
     await systemdSupervisor(log).ready(`Serving ${transport.publicUrl}`);
     if (!stop.aborted) await once(stop, "abort");
-    hub.beginStop();
-    await server.close();
   } finally {
+    hub.beginStop();
+    await Promise.allSettled(servers.map((server) => server.close()));
     await hub.close();
   }
 }
@@ -104,38 +92,6 @@ async function claim({ dataDir, databaseUrl }: HubPlace): Promise<void> {
   throw new Failure("CONFLICT", `Another hub is serving ${dataDir}.`, {
     remedy: "Stop it first. To run several hubs, give them one PostgreSQL with --database-url.",
   });
-}
-
-async function ownCertificates(
-  place: HubPlace,
-  { names }: Transport,
-  reserveBytes: number,
-  log: Log,
-): Promise<Certificates> {
-  const { ownCertificate } = await import("../../hub/http/tls/own-certificate.ts");
-  const store = await openHubStore(place, systemClock, log, reserveBytes);
-  const { ca, ...tls } = await openKeyring(store, place, log)
-    .then((keyring) => ownCertificate(store, keyring, names, systemClock.now()))
-    .finally(() => store.close());
-  const caFile = join(place.dataDir, "ca.pem");
-  // A full disk must not keep the hub from starting.
-  if ((await systemDisk.read(caFile))?.toString() !== ca) await systemDisk.write(caFile, ca, 0o644);
-  log.info(
-    `Using the hub's own certificate for ${names.join(", ")}. Operators trust it with \`tugd login --hub-ca ${caFile}\`.`,
-  );
-  return { tls, ca };
-}
-
-async function renew(hub: Hub, server: Server, flags: TransportFlags, transport: Transport): Promise<void> {
-  const { log } = hub;
-  try {
-    const { tls } = await givenCertificates(flags, transport);
-    if (tls) server.useCertificate(tls);
-    watchCertificate(hub, tls?.cert);
-    log.info("Read the certificate again.");
-  } catch (error) {
-    log.error(`Keeping the old certificate: ${toFailure(error).detail}`);
-  }
 }
 
 const LIMIT_NAMES = Object.keys(DEFAULT_LIMITS);

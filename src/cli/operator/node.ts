@@ -1,23 +1,25 @@
 import type { Command } from "commander";
 import { type NodeDetail, type NodeStackView, nodeSchema } from "../../protocol/fleet.ts";
-import type { AddNodeRequest } from "../../protocol/operator.ts";
 import { fleetApi } from "../../protocol/routes/fleet.ts";
 import { containersOf, failedReport, failuresOf, type NodeReport } from "../../protocol/standing.ts";
 import { upgradeByHand } from "../../protocol/upgrade-advice.ts";
 import { commandLog, confirmForGood, parsePairs, print, repeatable, table } from "../command.ts";
+import { inviteApi } from "../../protocol/routes/invites.ts";
 import { define as defineFence } from "../placement/fence.ts";
-import { upgradeKeyOption, upgradeKeys } from "../upgrade/keys.ts";
 import { define as defineUpgrade } from "../upgrade/upgrade.ts";
 import { usage } from "../usage.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
 import { stacksRunningOn, stackTable } from "./fleet.ts";
 import { age, pairsCell, reason, runningText, shaCell } from "./format.ts";
 import { byNodes, quoted } from "./progress.ts";
+import { defineAdd } from "./node-add.ts";
+import { defineInvites } from "./node-invite.ts";
 import { define as defineRetire } from "./retire.ts";
 
 export function define(command: Command): void {
   command.addHelpText("after", "\nExample:\n  tugd node add web1 --env prod");
   defineAdd(command.command("add"));
+  defineInvites(command);
   operatorCommand(command.command("list"), "tugd node list --env prod")
     .description("List the nodes, silent ones first")
     .option("--env <env>", "only this environment")
@@ -61,7 +63,10 @@ async function revoke(node_id: string, flags: OperatorFlags & { readonly yes?: b
 }
 
 async function list(flags: OperatorFlags & { readonly env?: string }): Promise<void> {
-  const reply = await withHub(flags, (hub) => hub.call(fleetApi.listNodes, { query: { env: flags.env } }));
+  const query = { env: flags.env };
+  const [reply, { pending }] = await withHub(flags, (hub) =>
+    Promise.all([hub.call(fleetApi.listNodes, { query }), hub.call(inviteApi.pending, { query })]),
+  );
   const order = nodeSchema.shape.state.options;
   const rows = reply.nodes
     .toSorted((a, b) => order.indexOf(a.state) - order.indexOf(b.state))
@@ -73,9 +78,15 @@ async function list(flags: OperatorFlags & { readonly env?: string }): Promise<v
       `${node.agent_version ?? "-"}${node.behind ? " (behind)" : ""}`,
       pairsCell(node.labels),
     ]);
+  const waiting = pending.map(({ node_id, env_id, asked_at, address, labels }) => [
+    ...[node_id, env_id, `pending${address ? ` (from ${address})` : ""}`, age(reply.now, asked_at), "-"],
+    pairsCell(labels),
+  ]);
+  rows.unshift(...waiting);
   const none = "No nodes yet. Add one with `tugd node add`.";
-  print(flags, reply, rows.length > 0 ? table(["NODE", "ENV", "STATE", "SEEN", "AGENT", "LABELS"], rows) : none);
+  print(flags, { ...reply, pending }, rows.length > 0 ? table(["NODE", "ENV", "STATE", "SEEN", "AGENT", "LABELS"], rows) : none);
   if (flags.json) return;
+  if (pending.length > 0) commandLog().info("Let a pending host in with `tugd node approve NODE`.");
   const { nodes, hub_version: version = "" } = reply;
   const advised = nodes
     .filter(({ behind }) => behind)
@@ -145,42 +156,4 @@ function troubleOf(now: number, view: NodeStackView, reports: readonly NodeRepor
     illness?.cause && illness.cause !== output && quoted(illness.cause),
   ];
   return lines.filter(Boolean).join("\n").trimEnd();
-}
-
-interface AddFlags extends OperatorFlags {
-  readonly env: string;
-  readonly label?: readonly string[];
-  readonly placement?: boolean;
-  readonly address?: string;
-  readonly upgradeKey?: readonly string[];
-}
-
-function defineAdd(command: Command): void {
-  operatorCommand(command, "tugd node add web1 --env prod --label role=web")
-    .description("Add a node, or give it a new grant")
-    .argument("<node>", "its id, unique in the hub")
-    .requiredOption("--env <env>", "its environment")
-    .option("--label <K=V>", "a label that publishes can aim at (repeatable)", repeatable)
-    .option("--placement", "have it enforce the environment's plan")
-    .option("--address <url>", "where the hub reaches its placement endpoint (default: over its long poll)")
-    .addOption(upgradeKeyOption())
-    .action(add);
-}
-
-async function add(node_id: string, flags: AddFlags): Promise<void> {
-  if (flags.address && !flags.placement) {
-    throw usage("--address is for a node that enforces placement.", "Add --placement.");
-  }
-  const body: AddNodeRequest = {
-    node_id,
-    labels: flags.label && parsePairs(flags.label),
-    placement: flags.placement ? { address: flags.address ?? null } : undefined,
-    upgrade_keys: await upgradeKeys(flags.upgradeKey),
-  };
-  const added = await withHub(flags, (hub) => hub.call(fleetApi.addNode, { params: { env: flags.env }, body }));
-  if (!flags.json) {
-    commandLog().info(`Paste this line on ${node_id}, as root. It enrols one host, and soon expires.`);
-    commandLog().info("Add --timer at its end for no resident process. `tugd enroll` takes the same line.");
-  }
-  print(flags, added, added.install);
 }

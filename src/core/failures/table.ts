@@ -74,6 +74,8 @@ export const failures = {
   AGENT_UNAUTHENTICATED: { ...refused, httpStatus: 401 },
   AGENT_ENV_MISMATCH: { ...misconfigured, httpStatus: 403 },
   AGENT_BUSY: temporary,
+  NODE_PENDING: { ...temporary, httpStatus: 409 },
+  INSTALL_FAILED: refused,
   BAD_CHECKIN: mendable,
   HUB_REFUSED: mendable,
   HUB_UNAVAILABLE: { ...temporary, httpStatus: 503 },

@@ -1,7 +1,7 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { isIP } from "node:net";
 import { Readable } from "node:stream";
-import { Server as TlsServer } from "node:tls";
+import { type TlsOptions, Server as TlsServer } from "node:tls";
 import Fastify, { type FastifyReply } from "fastify";
 import { errnoOf, Failure, messageOf } from "../../core/failure.ts";
 import type { Hub } from "../hub.ts";
@@ -14,7 +14,7 @@ export interface ListenOptions {
   readonly host: string;
   readonly port: number;
   readonly behindProxy?: boolean | undefined;
-  readonly tls?: { readonly cert: string; readonly key: string } | undefined;
+  readonly tls?: TlsOptions | undefined;
 }
 
 export interface Server {

@@ -1,17 +1,22 @@
 import { existsSync } from "node:fs";
 import { readdir, readFile } from "node:fs/promises";
-import { dirname, join } from "node:path";
+import { join } from "node:path";
 import { Readable } from "node:stream";
 import { gzipSync } from "node:zlib";
 import { writeTar } from "../../bundle/archive.ts";
 import type { Entry } from "../../bundle/types.ts";
+import { attempt } from "../../core/attempt.ts";
 import { sha256 } from "../../core/canonical-json.ts";
 import { collect } from "../../core/chunks.ts";
 import { Failure } from "../../core/failure.ts";
+import { installationAt } from "../../platform/installation.ts";
+import { decodeInvitation, type Invitation } from "../../protocol/invites.ts";
 import { encodeJoin, type Join } from "../../protocol/join.ts";
 import { fleetApi } from "../../protocol/routes/fleet.ts";
 import { hubApi } from "../../protocol/routes/hub.ts";
+import { inviteApi } from "../../protocol/routes/invites.ts";
 import { type JoinCaller, type OperatorCaller, requireScope } from "../auth/caller.ts";
+import { bearerOf } from "../auth/tokens.ts";
 import { Reply, route } from "../http/route.ts";
 import type { Module } from "../hub.ts";
 import { type Hub, perHub } from "../hub.ts";
@@ -22,20 +27,32 @@ import { ROLES, verifyJwt } from "../secrets/credentials/jwts.ts";
 import { envLock, findNode, requireNode } from "../store/lookup.ts";
 import type { Tx } from "../store/transaction.ts";
 import { unlessUndone } from "../store/undone.ts";
+import { invitedHostRoutes } from "./invited-hosts.ts";
+import { inviteRoutes, refusedInvite, requireInvite } from "./invites.ts";
 import { installLine, renderKit } from "./kit.ts";
-import { packageRoutes, packingOf, storeOwnPackage } from "./packages.ts";
+import { packageRoutes, packagesForKit, packingOf, storeOwnPackage } from "./packages.ts";
 
 // Packed once, so that the digest in a kit still holds if the hub's files are upgraded beneath it.
 const agentPackageOf = perHub(() => packAgent());
 
-const kit = route(hubApi.installKit, async ({ hub, caller, params }) => {
-  const { sha256 } = await agentPackageOf(hub);
-  const join = caller.kind === "join" ? ownJoin(caller, params.node) : await freshJoin(hub, caller, params.node);
-  return new Reply(
-    200,
-    { "content-type": hubApi.installKit.produces, "cache-control": "no-store" },
-    renderKit(join, sha256),
-  );
+/** `ticketOf` is asked last, for it may make a grant. */
+async function kitReply(hub: Hub, ticketOf: () => Promise<Join | Invitation>): Promise<Reply> {
+  const offer = { packages: await packagesForKit(hub), agentSha256: (await agentPackageOf(hub)).sha256 };
+  const headers = { "content-type": hubApi.installKit.produces, "cache-control": "no-store" };
+  return new Reply(200, headers, renderKit(await ticketOf(), offer));
+}
+
+const kit = route(hubApi.installKit, ({ hub, caller, params }) =>
+  kitReply(hub, async () =>
+    caller.kind === "join" ? ownJoin(caller, params.node) : freshJoin(hub, caller, params.node),
+  ),
+);
+
+const inviteKit = route(inviteApi.kit, async ({ hub, request }) => {
+  const invitation = attempt(() => decodeInvitation(bearerOf(request) ?? ""));
+  if (!invitation) throw refusedInvite("is missing, cut short or altered");
+  await requireInvite(hub.db, invitation.secret, hub.clock.now());
+  return kitReply(hub, async () => invitation);
 });
 
 const agentPackage = route(
@@ -97,7 +114,7 @@ const add = route(fleetApi.addNode, async ({ hub, caller, actor, params, body })
 });
 
 export const installModule: Module = {
-  routes: [add, kit, agentPackage, ...packageRoutes],
+  routes: [add, kit, inviteKit, agentPackage, ...packageRoutes, ...inviteRoutes, ...invitedHostRoutes],
   start: async (hub) => void storeOwnPackage(hub),
   stop: async (hub) => packingOf(hub).under,
 };
@@ -109,7 +126,17 @@ export interface AgentPackage {
 
 /** Packs what a node needs from the hub's own installation. Hubs of one version give the same bytes. */
 export async function packAgent(): Promise<AgentPackage> {
-  const archive = gzipSync(await collect(writeTar(filesForNodes(installDirAbove(__dirname)))));
+  const { root } = installationAt();
+  if (!existsSync(join(root, "systemd"))) {
+    throw new Failure(
+      "NOT_FOUND",
+      "This hub was installed without its systemd folder, so it has no agent to hand out.",
+      {
+        remedy: "Install the hub from the tarball, the .deb or the npm package.",
+      },
+    );
+  }
+  const archive = gzipSync(await collect(writeTar(filesForNodes(root))));
   return { archive, sha256: sha256(archive) };
 }
 
@@ -122,14 +149,6 @@ async function* filesForNodes(installDir: string): AsyncGenerator<Entry> {
       yield { kind: "file", path, executable: path === "dist/tugd.cjs", size: bytes.length, content };
     }
   }
-}
-
-function installDirAbove(dir: string): string {
-  if (existsSync(join(dir, "systemd/tugd-agent.service"))) return dir;
-  if (dirname(dir) !== dir) return installDirAbove(dirname(dir));
-  throw new Failure("NOT_FOUND", "This hub was installed without its systemd folder, so it has no agent to hand out.", {
-    remedy: "Install the hub from the npm package or the .deb.",
-  });
 }
 
 function isForNodes(name: string): boolean {

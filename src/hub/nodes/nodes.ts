@@ -8,7 +8,7 @@ import { revokeMember } from "../placement/module.ts";
 import { reconcileNode, reconcileRevoked } from "../reconcile/nodes.ts";
 import { endEnrolment, issueGrant } from "../secrets/credentials/enrolments.ts";
 import { vaultForNodes } from "../secrets/module.ts";
-import type { NodeRow } from "../stacks/tables.ts";
+import type { NodeRow, NodeTables } from "../stacks/tables.ts";
 import { topics } from "../store/bus.ts";
 import { envLock, findNode, requireEnv, requireNode } from "../store/lookup.ts";
 import type { Tx } from "../store/transaction.ts";
@@ -59,20 +59,25 @@ export async function addNode(hub: Hub, tx: Tx, envId: string, request: AddNodeR
   });
   tx.wake(topics.fleet);
 
-  const { publicUrl: url, caPem: ca, insecureHttp } = hub.settings;
   const join = {
     node_id,
-    env_id: envId,
-    production: env.production === 1,
-    insecure_http: insecureHttp || undefined,
-    hub: { url, ca },
+    ...joinSettings(hub, env),
     ...(await addMember(hub, tx, node, request.placement)),
     grant: await issueGrant(hub, tx, node_id, envId),
-    vault: vaultForNodes(hub),
     upgrade_keys: request.upgrade_keys,
   };
   await reconcileNode(tx, node, isLive ? JSON.parse(kept.labels) : undefined, actor);
   return joinSchema.parse(join);
+}
+
+/** What every node of an environment is told. */
+export function joinSettings(
+  hub: Hub,
+  { env_id, production }: NodeTables["environments"],
+): Omit<Join, "node_id" | "grant"> {
+  const { publicUrl: url, caPem: ca, insecureHttp } = hub.settings;
+  const reach = { hub: { url, ca }, insecure_http: insecureHttp || undefined, vault: vaultForNodes(hub) };
+  return { env_id, production: production === 1, ...reach };
 }
 
 /** Frees a revoked node's id for another environment. */

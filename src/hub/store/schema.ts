@@ -3,7 +3,7 @@ import { type AccessTables, accessMigrations } from "../auth/tables.ts";
 import { type BackupTables, backupMigrations, scheduleMigrations } from "../backup/tables.ts";
 import { archiveMigrations } from "../bundles/plain-archives.ts";
 import { type DeclaredTables, declaredMigrations } from "../declared/tables.ts";
-import { type TlsTables, tlsMigrations } from "../http/tls/tables.ts";
+import { acmeMigrations, type TlsTables, tlsMigrations } from "../http/tls/tables.ts";
 import { type ImageTables, imageMigrations } from "../images/tables.ts";
 import { type InstallTables, installMigrations } from "../install/tables.ts";
 import { type MetricsTables, metricsMigrations } from "../metrics/tables.ts";
@@ -82,6 +82,7 @@ export const migrations: Migrations = {
   ...scheduleMigrations,
   ...moveMigrations,
   ...installMigrations,
+  ...acmeMigrations,
   ...usageMigrations,
   ...historyMigrations,
   ...taskKeyMigrations,

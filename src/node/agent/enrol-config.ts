@@ -1,7 +1,7 @@
 import { type Document, isMap, parse, parseDocument, Scalar } from "yaml";
 import { decodeText } from "../../core/decode.ts";
 import { editedYaml } from "../../platform/yaml-file.ts";
-import type { Join } from "../../protocol/join.ts";
+import type { JoinSettings } from "../../protocol/join.ts";
 
 /** Where `enroll` keeps what a join string carries. */
 export interface JoinFiles {
@@ -11,7 +11,7 @@ export interface JoinFiles {
 }
 
 /** The config with the join's settings written into it. Other keys and all comments stay. */
-export function configWithJoin(existing: Uint8Array | undefined, join: Join, files: JoinFiles): string {
+export function configWithJoin(existing: Uint8Array | undefined, join: JoinSettings, files: JoinFiles): string {
   const document: Document = parseDocument(decodeText(existing ?? ""), { schema: "failsafe" });
   if (!isMap(document.contents)) document.contents = document.createNode({});
   const { hub, vault, placement } = join;

@@ -9,7 +9,7 @@ import { hubServer } from "../../platform/hub/replies.ts";
 import type { Log } from "../../platform/log.ts";
 import { readStored, writeStored } from "../../platform/stored-file.ts";
 import { parseYamlFile } from "../../platform/yaml-file.ts";
-import type { Join } from "../../protocol/join.ts";
+import type { JoinSettings } from "../../protocol/join.ts";
 import { storeGrant } from "../credentials/files.ts";
 import { ensureHostId } from "../stack/state/host-id.ts";
 import { configWithJoin } from "./enrol-config.ts";
@@ -29,7 +29,7 @@ export interface Enrolment {
 }
 
 /** Writes the config and the grant, and contacts nobody: the next tick logs in. Safe to repeat. */
-export async function enrol(disk: Disk, paths: NodePaths, join: Join, log: Log): Promise<Enrolment> {
+export async function enrol(disk: Disk, paths: NodePaths, join: JoinSettings, log: Log): Promise<Enrolment> {
   const { configFile, stateDir } = paths;
   const files = {
     hubCa: joinPath(dirname(configFile), "hub-ca.pem"),
@@ -60,7 +60,7 @@ export async function enrol(disk: Disk, paths: NodePaths, join: Join, log: Log):
   // Configuration management often makes the config a link, which must stay one.
   const target = (await disk.realPath(configFile)) ?? configFile;
   await disk.write(target, text, (await disk.stat(target))?.mode);
-  return { config, repeated: !(await storeIfNew(disk, stateDir, join.grant)) };
+  return { config, repeated: join.grant !== undefined && !(await storeIfNew(disk, stateDir, join.grant)) };
 }
 
 /** A spent grant must not take the place of the token that it was spent on. */

@@ -51,6 +51,11 @@ export async function storeGrant(disk: Disk, stateDir: string, grant: string): P
   await disk.write(join(stateDir, GRANT), `${grant}\n`);
 }
 
+/** For a host that takes a new key: nothing that it has may speak for the node that it was. */
+export async function forgetCredentials(disk: Disk, stateDir: string): Promise<void> {
+  for (const name of [GRANT, TOKEN, NOTES]) await disk.remove(join(stateDir, name));
+}
+
 /** A node's credentials on disk. They are read each time, for `tugd enroll` may replace them beside a daemon. */
 export class CredentialFiles {
   readonly #node: Node;

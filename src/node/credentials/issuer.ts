@@ -10,6 +10,7 @@ import {
   PROOF_HEADERS,
   type SecretAccess,
   statements,
+  waitsForApproval,
 } from "../../protocol/credentials.ts";
 import { agentApi } from "../../protocol/routes/agent.ts";
 import { type Client, client } from "../../protocol/routes/contract.ts";
@@ -48,7 +49,7 @@ export function hubIssuer(node: Node, http: Http, { url, server, envId, nodeId }
       async send({ method, path, json = {} }, { headers, signal }) {
         const request = { server, method, url: urlAt(url, path), json, headers, timeoutMs: TIMEOUT_MS, signal };
         const reply = await exchange(http, request);
-        if (isRefusal(reply.status)) throw refusal(reply, node.clock.now());
+        if (isRefusal(reply.status)) throw refusal(reply, nodeId, node.clock.now());
         return reply.json;
       },
       unreadable: () => undefined,
@@ -89,10 +90,12 @@ function requireLease(lease: Lease | undefined, { redactor }: Node): Lease {
   return lease;
 }
 
-function refusal(reply: HttpReply, nowMs: number): Failure {
+function refusal(reply: HttpReply, nodeId: string, nowMs: number): Failure {
+  const said = errorSchema.safeParse(reply.json).data;
+  if (said?.code === "NODE_PENDING") return waitsForApproval(nodeId);
   const failure = hubFailure(reply, "the request for a lease", nowMs);
   if (reply.status === 401) return new Failure("AGENT_UNAUTHENTICATED", failure.message);
   if (failure.code !== "HUB_REFUSED") return failure;
   // Nothing is wrong with what was published, so no other refusal, which may be a stray one, fails its deploy.
-  return new Failure("HUB_UNAVAILABLE", failure.message, { remedy: errorSchema.safeParse(reply.json).data?.remedy });
+  return new Failure("HUB_UNAVAILABLE", failure.message, { remedy: said?.remedy });
 }

@@ -13,9 +13,11 @@ export interface NodeKey {
   proofFor(credential: Secret): Record<string, string>;
 }
 
-const pathOf = (node: Node): string => join(node.stateDir, "node.key");
+export type KeyPlace = Pick<Node, "disk" | "stateDir" | "log">;
 
-export async function loadNodeKey(node: Node): Promise<NodeKey | undefined> {
+const pathOf = (node: KeyPlace): string => join(node.stateDir, "node.key");
+
+export async function loadNodeKey(node: KeyPlace): Promise<NodeKey | undefined> {
   const path = pathOf(node);
   const pem = await node.disk.read(path);
   if (!pem) return undefined;
@@ -27,9 +29,15 @@ export async function loadNodeKey(node: Node): Promise<NodeKey | undefined> {
 
 /** Stores the key before anything is signed with it: a hub that has seen it accepts no other. */
 export async function createNodeKey(node: Node): Promise<NodeKey> {
+  const key = newNodeKey(node);
+  await key.store();
+  return key;
+}
+
+export function newNodeKey(node: KeyPlace): NodeKey & { store(): Promise<void> } {
   const { privateKey } = generateKeyPairSync("ed25519");
-  await node.disk.write(pathOf(node), privateKey.export({ type: "pkcs8", format: "pem" }));
-  return nodeKey(privateKey);
+  const store = () => node.disk.write(pathOf(node), privateKey.export({ type: "pkcs8", format: "pem" }));
+  return { ...nodeKey(privateKey), store };
 }
 
 function nodeKey(privateKey: KeyObject): NodeKey {

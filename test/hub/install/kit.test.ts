@@ -3,7 +3,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { renderKit } from "../../../src/hub/install/kit.ts";
 
-const sha = "a".repeat(64);
+const offer = { packages: [], agentSha256: "a".repeat(64) };
 const join = {
   node_id: "web-1",
   env_id: "prod",
@@ -22,13 +22,13 @@ function valueIn(kit: string, name: string): string {
 test("values written into the kit stay text", () => {
   const text = fc.string({ unit: fc.constantFrom(..."'\"`$(){}\\\n;&|# é*aX"), size: "medium" });
   fc.assert(
-    fc.property(text, (ca) => valueIn(renderKit({ ...join, hub: { ...join.hub, ca } }, sha), "hub_ca") === ca),
+    fc.property(text, (ca) => valueIn(renderKit({ ...join, hub: { ...join.hub, ca } }, offer), "hub_ca") === ca),
     { numRuns: 50 },
   );
 });
 
 test("a kit that is cut off at any line is no script at all", { tags: ["slow"] }, () => {
-  const lines = renderKit(join, sha).trimEnd().split("\n");
+  const lines = renderKit(join, offer).trimEnd().split("\n");
   const parses = (count: number) => spawnSync("sh", ["-n"], { input: lines.slice(0, count).join("\n") }).status === 0;
   expect(lines.map((_, index) => index + 1).filter(parses)).toEqual([1, lines.length]);
 });
@@ -41,5 +41,5 @@ test.each([
   ["1\nExecStartPre=x:9000", "9000"],
 ])("placement.listen %j makes the socket listen on %s", (listen, expected) => {
   const placement = { coordinator_url: "https://hub.test", token: "token", listen };
-  expect(valueIn(renderKit({ ...join, placement }, sha), "endpoint_listen")).toBe(expected);
+  expect(valueIn(renderKit({ ...join, placement }, offer), "endpoint_listen")).toBe(expected);
 });

@@ -25,7 +25,7 @@ export async function ownCertificate(
     const { cert, key } = await createAuthority(nowMs);
     return tx.db
       .insertInto("tls_authority")
-      .values({ id: 1, cert, key: encrypt(data, key, CONTEXT) })
+      .values({ id: 1, cert, key: encrypt(data, key, CONTEXT), pinned_url: "" })
       .returningAll()
       .executeTakeFirstOrThrow();
   });

@@ -40,14 +40,12 @@ export async function issueGrant(hub: Hub, tx: Tx, nodeId: string, envId: string
     .values({ node_id: nodeId, env_id: envId, offered_jti: jti })
     .onConflict((conflict) => conflict.column("node_id").doUpdateSet({ offered_jti: jti }))
     .execute();
-  const claims = { env_id: envId, node_id: nodeId, grant_jti: jti };
-  return signJwt((await keyringOf(hub)).signing, {
-    role: ROLES.grant,
-    jti,
-    claims,
-    nowMs: tx.now,
-    ttlMs: GRANT_TTL_MS,
-  });
+  return signGrant(hub, { env_id: envId, node_id: nodeId, grant_jti: jti }, tx.now);
+}
+
+export async function signGrant(hub: Hub, claims: NodeClaims, nowMs: number): Promise<string> {
+  const content = { role: ROLES.grant, jti: claims.grant_jti, claims, nowMs, ttlMs: GRANT_TTL_MS };
+  return signJwt((await keyringOf(hub)).signing, content);
 }
 
 /** Ends the node's grants, tokens and key. */

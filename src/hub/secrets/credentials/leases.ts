@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { sha256 } from "../../../core/canonical-json.ts";
 import { formatAge } from "../../../core/duration.ts";
 import { Failure } from "../../../core/failure.ts";
-import { type Lease, PROOF_HEADERS, statements } from "../../../protocol/credentials.ts";
+import { type Lease, PROOF_HEADERS, statements, waitsForApproval } from "../../../protocol/credentials.ts";
 import type { EventKind } from "../../../protocol/events.ts";
 import { agentApi } from "../../../protocol/routes/agent.ts";
 import { bearerOf } from "../../auth/tokens.ts";
@@ -21,6 +21,7 @@ import {
   isFreshChallenge,
   isSignedBy,
   makeChallenge,
+  signGrant,
 } from "./enrolments.ts";
 import { LEASE_TTL_MS, type NodeClaims, ROLES, type Role, signJwt } from "./jwts.ts";
 
@@ -68,7 +69,8 @@ const recover = route(agentApi.recover, async ({ hub, body }) => {
     kind: "node.recovered",
     detail: "Had no usable token, and signed a challenge for a new one.",
   };
-  const granted = fresh && (await issue(hub, { envId, nodeId, statement, signature, role, event }));
+  const signed = { envId, nodeId, statement, signature, role, event };
+  const granted = fresh && ((await issue(hub, signed)) ?? (await grantForInvited(hub, signed)));
   if (granted) return granted;
   const fact = fresh ? "The node was revoked, or has enrolled with another key." : "The challenge is stale.";
   throw new Failure("AGENT_UNAUTHENTICATED", fact);
@@ -98,6 +100,21 @@ async function issue(hub: Hub, signed: Signed): Promise<Lease | undefined> {
     mount: hub.settings.vault?.outside?.mount ?? DEFAULT_MOUNT,
     role,
     ...(role !== ROLES.lease && { reads_secrets: false }),
+  };
+}
+
+/** A host that came by an invite has only its key, and no hour within which it must be approved. */
+async function grantForInvited(hub: Hub, { nodeId, envId, statement, signature }: Signed): Promise<Lease | undefined> {
+  const host = await hub.db.selectFrom("invited_hosts").selectAll().where("node_id", "=", nodeId).executeTakeFirst();
+  if (host?.env_id !== envId || !isSignedBy(host.public_key, statement, signature)) return undefined;
+  const { grant_jti } = host;
+  if (grant_jti === null) throw waitsForApproval(nodeId);
+  if ((await findEnrolment(hub.db, nodeId))?.offered_jti !== grant_jti) return undefined;
+  return {
+    login_jwt: await signGrant(hub, { env_id: envId, node_id: nodeId, grant_jti }, hub.clock.now()),
+    mount: hub.settings.vault?.outside?.mount ?? DEFAULT_MOUNT,
+    role: ROLES.grant,
+    reads_secrets: false,
   };
 }
 
