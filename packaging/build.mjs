@@ -10,7 +10,8 @@ import { copySqliteBinaries, sqliteEntry, useShippedSqlite } from "./sqlite-driv
 installDependencies();
 const { build } = await import("esbuild");
 
-/** Each in a file of its own, so that only a process that uses it reads it. Nodes get none that is named for the hub. */
+// Each in a file of its own, so that only a process that uses it reads it. Nodes get none that is named for the hub.
+// acme-client must be apart: its @peculiar/x509 and ours would share a registry, and both fail.
 const APART = { mail: "nodemailer", "hub-acme": "acme-client" };
 const keepApart = {
   name: "keep-apart",

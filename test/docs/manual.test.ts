@@ -19,6 +19,7 @@ const FOREIGN_FLAGS = [
   "--node-version",
   "--mirror",
   "--restic",
+  "--out",
 ];
 /** What a node signs starts like a command. */
 const STATEMENT = /^tugd (holds|lease|recovery)$/;

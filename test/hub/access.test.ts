@@ -9,8 +9,8 @@ import { type Receiver, startReceiver } from "../platform/notify/receivers.ts";
 import { listen } from "../platform/servers.ts";
 import { addNode, type Bundle, bundleOf, publish } from "./fleet.ts";
 import { openTestHub, type TestHub } from "./harness.ts";
-import { comeBack, signIn } from "./sign-in/steps.ts";
 import { claimOf, inviteTo } from "./install/invited.ts";
+import { comeBack, signIn } from "./sign-in/steps.ts";
 
 // Every request is about the node `a`, the stack `shop` and the environment `default`.
 

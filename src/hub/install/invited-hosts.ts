@@ -5,7 +5,7 @@ import { printable } from "../../core/text.ts";
 import { statements } from "../../protocol/credentials.ts";
 import type { Admission, InviteClaim, KeyProof } from "../../protocol/invites.ts";
 import { inviteApi } from "../../protocol/routes/invites.ts";
-import { inScope, isLimited, type OperatorCaller, requireScope } from "../auth/caller.ts";
+import { isLimited, type OperatorCaller, requireScope, viewerIn } from "../auth/caller.ts";
 import { type Route, route } from "../http/route.ts";
 import type { Hub } from "../hub.ts";
 import { addNode, joinSettings } from "../nodes/nodes.ts";
@@ -113,8 +113,8 @@ const pending = route(inviteApi.pending, async ({ hub, caller, query }) => {
     .orderBy("node_id")
     .execute();
   // A token that is limited to stacks sees only the nodes that have them.
-  const isShown = (envId: string): boolean =>
-    !isLimited(caller) && inScope(caller, envId) && (query.env ?? envId) === envId;
+  const isWide = (viewer: OperatorCaller | undefined): boolean => viewer !== undefined && !isLimited(viewer);
+  const isShown = (envId: string): boolean => isWide(viewerIn(caller, envId)) && (query.env ?? envId) === envId;
   const shown = rows.filter(({ env_id }) => isShown(env_id));
   return { now: hub.clock.now(), pending: shown.map((row) => ({ ...row, labels: JSON.parse(row.labels) })) };
 });

@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { connect } from "node:tls";
-import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
+import { afterAll, beforeAll, expect, onTestFinished, test, vi } from "vitest";
 import { serve } from "../../../src/hub/http/server.ts";
 import { createAuthority } from "../../../src/hub/http/tls/own-certificate.ts";
 import { PublicCertificate } from "../../../src/hub/http/tls/public-certificate.ts";
@@ -12,6 +12,11 @@ import { type Pebble, startPebble } from "../../lab/acme.ts";
 import { spawnTugd } from "../../lab/cli.ts";
 import { describeWith, freePort, tempDir, tugd, until } from "../../lab/index.ts";
 import { untilReady } from "../../lab/process.mjs";
+
+// The shipped copy. In node_modules, its certificate library and the hub's are two versions that share one registry.
+vi.mock("acme-client", async () => ({
+  ...(await import("node:module")).createRequire(import.meta.url)("../../../dist/hub-acme.cjs"),
+}));
 
 const YEAR_MS = 365 * 86_400_000;
 

@@ -29,8 +29,9 @@ test("values written into the kit stay text", () => {
 
 test("a kit that is cut off at any line is no script at all", { tags: ["slow"] }, () => {
   const lines = renderKit(join, offer).trimEnd().split("\n");
-  const parses = (count: number) => spawnSync("sh", ["-n"], { input: lines.slice(0, count).join("\n") }).status === 0;
-  expect(lines.map((_, index) => index + 1).filter(parses)).toEqual([1, lines.length]);
+  const input = `${lines.join("\n")}\n`;
+  const loop = 'while IFS= read -r line; do part="$part$line\n"; n=$((n + 1)); sh -nc "$part" 2>&- && echo $n; done';
+  expect(spawnSync("sh", ["-c", loop], { input, encoding: "utf8" }).stdout).toBe(`1\n${lines.length}\n`);
 });
 
 test.each([
