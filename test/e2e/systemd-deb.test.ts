@@ -93,7 +93,7 @@ describeWith(
 
     test("the kit gives way to the packaged tugd, and the timer excludes the daemon", async () => {
       await node.shOk("cd /usr/local && mkdir lib/tugd && cp -R /usr/lib/tugd lib/tugd/older");
-      await node.shOk("ln -s /usr/local/lib/tugd/older/dist/tugd.cjs /usr/local/bin/tugd");
+      await node.shOk("ln -s /usr/local/lib/tugd/older/bin/tugd /usr/local/bin/tugd");
       const { install } = JSON.parse(await operator("tugd node add web-1 --env prod --json"));
       await node.shOk(`${install} --timer`);
 

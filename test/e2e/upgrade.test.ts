@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { isolatedEnv } from "../lab/cli.ts";
-import { buildCommit } from "../lab/earlier.ts";
+import { buildCommit, RELEASED } from "../lab/earlier.ts";
 import {
   describeWith,
   freePort,
@@ -20,9 +20,6 @@ import {
   until,
 } from "../lab/index.ts";
 import { untilReady } from "../lab/process.mjs";
-
-/** The commit of 0.1.0. */
-const RELEASED = "e082de6938b175922a61c002933b27a6f0883fbe";
 
 /** Gives the command that runs it. */
 const buildReleased = async () => [process.execPath, await buildCommit(RELEASED)];

@@ -4,6 +4,9 @@ import { projectDir } from "./cli.ts";
 import { tempDir } from "./files.ts";
 import { must } from "./process.mjs";
 
+/** The commit of 0.1.0. */
+export const RELEASED = "e082de6938b175922a61c002933b27a6f0883fbe";
+
 /** Builds an earlier commit from Git's history, and gives the path of its launcher. */
 export async function buildCommit(commit: string): Promise<string> {
   const dir = tempDir();
