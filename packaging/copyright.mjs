@@ -4,7 +4,10 @@ import { join, resolve } from "node:path";
 function licenceText(dir, declared) {
   if (declared === "Apache-2.0") return "License: Apache-2.0. See /usr/share/common-licenses/Apache-2.0.";
   const file = readdirSync(dir).find((name) => /^licen[sc]e/i.test(name));
-  return file ? readFileSync(join(dir, file), "utf8").replaceAll("\r", "").trim() : `License: ${declared}`;
+  if (!file) return `License: ${declared}`;
+  const text = readFileSync(join(dir, file), "utf8").replaceAll("\r", "");
+  // Where a library offers the GPL as an alternative, tugd takes the other licence.
+  return (/ OR GPL/.test(declared) ? text.split(/^\s*GNU GENERAL PUBLIC LICENSE/m)[0] : text).trim();
 }
 
 /** tugd's licence and those of the libraries that esbuild's `results` were made from. */

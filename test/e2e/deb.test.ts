@@ -4,14 +4,19 @@ import { gunzipSync } from "node:zlib";
 import { beforeAll, expect, test } from "vitest";
 import { commandGroups } from "../../src/cli/commands.ts";
 import { parseConfig } from "../../src/platform/config.ts";
-import { describeWith, must, run, tempDir } from "../lab/index.ts";
+import { describeWith, must, oneOf, run, tempDir } from "../lab/index.ts";
 import { buildDeb } from "../packaging/checkout.ts";
+import { fileOf, standIn } from "../packaging/tarball.ts";
 
-describeWith(["lintian", "package"], "the Debian package", () => {
+// lintian takes a quarter of a minute over a real runtime, so that is left to the soak.
+const [runtime] = oneOf(["a stand-in", "Node"], "a stand-in");
+
+describeWith(["lintian", "package"], `the Debian package, with ${runtime} as its runtime`, () => {
   let deb: string;
   let root: string;
   beforeAll(async () => {
-    deb = await buildDeb();
+    const node = runtime === "Node" ? undefined : fileOf(standIn("24.0.0", process.arch === "x64" ? 62 : 183));
+    deb = await buildDeb({ node, level: 1 });
     root = tempDir();
     await must(["dpkg-deb", "--extract", deb, root]);
   });

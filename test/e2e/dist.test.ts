@@ -7,21 +7,8 @@ import { VERSION } from "../../src/core/version.ts";
 import { systemDisk } from "../../src/platform/disk.ts";
 import { program } from "../lab/components.mjs";
 import { describeWith, must, run, startHub, tempDir } from "../lab/index.ts";
-import { builtPackage, distScript } from "../packaging/tarball.ts";
+import { builtPackage, distScript, fileOf, standIn } from "../packaging/tarball.ts";
 import { listen } from "../platform/servers.ts";
-
-/** A small real program that passes for a Node of that version, with ELF's number for arm64 or x64. */
-function standIn(version: string, machine = 183): Buffer {
-  const bytes = Buffer.concat([readFileSync("/bin/true"), Buffer.from(`node.js/v${version}\0`)]);
-  bytes.writeUInt16LE(machine, 18);
-  return bytes;
-}
-
-function fileOf(content: Buffer | string): string {
-  const path = join(tempDir(), "program");
-  writeFileSync(path, content);
-  return path;
-}
 
 describeWith(["package"], "the tarball", () => {
   test("is at most 45 MB, and names its runtime and the licences", async () => {

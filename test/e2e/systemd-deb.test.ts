@@ -24,7 +24,7 @@ describeWith(
 
     beforeAll(async () => {
       node = await startSystemdHost({ node: false });
-      await Promise.all([1, 2].map((revision) => buildDeb(node.shared, revision)));
+      await Promise.all([1, 2].map((revision) => buildDeb({ out: node.shared, revision })));
       await node.shOk("dpkg --install /lab/tugd_*-1_*.deb");
     });
     afterAll(() => node.host.stop());

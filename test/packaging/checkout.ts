@@ -15,10 +15,10 @@ export function copyCheckout({ withDependencies = true } = {}): string {
   return dir;
 }
 
-/** Builds the Debian package from the current dist/, and gives its path. */
-export function buildDeb(out = tempDir(), revision = 1): Promise<string> {
-  const argv = [process.execPath, join(projectDir, "packaging/deb.mjs"), "--out", out, "--revision", String(revision)];
-  // Compressing the runtime takes xz a quarter of a minute.
-  const env = { ...process.env, TMPDIR: tempDir(), DPKG_DEB_COMPRESSOR_TYPE: "gzip", DPKG_DEB_COMPRESSOR_LEVEL: "0" };
-  return must([...argv, "--node", program("whole-node")], { env });
+/** Builds the Debian package from the current dist/, and gives its path. Level 0 leaves it uncompressed. */
+export function buildDeb({ out = tempDir(), revision = 1, node = program("whole-node"), level = 0 }): Promise<string> {
+  const flags = ["--out", out, "--revision", String(revision), "--node", node];
+  // xz takes a quarter of a minute over the runtime.
+  const env = { ...process.env, TMPDIR: tempDir(), DPKG_DEB_COMPRESSOR_TYPE: "gzip", DPKG_DEB_COMPRESSOR_LEVEL: `${level}` };
+  return must([process.execPath, join(projectDir, "packaging/deb.mjs"), ...flags], { env });
 }

@@ -1,4 +1,4 @@
-import { mkdirSync, readdirSync } from "node:fs";
+import { mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { program } from "../lab/components.mjs";
 import { must, projectDir, tempDir } from "../lab/index.ts";
@@ -19,4 +19,17 @@ export async function unpackedPackage(dir = tempDir()): Promise<string> {
   mkdirSync(dir, { recursive: true });
   await must(["tar", "-xzf", await builtPackage(), "-C", dir, "--strip-components=1"]);
   return dir;
+}
+
+/** A small real program that passes for a Node of that version, with ELF's number for arm64 or x64. */
+export function standIn(version: string, machine = 183): Buffer {
+  const bytes = Buffer.concat([readFileSync("/bin/true"), Buffer.from(`node.js/v${version}\0`)]);
+  bytes.writeUInt16LE(machine, 18);
+  return bytes;
+}
+
+export function fileOf(content: Buffer | string): string {
+  const path = join(tempDir(), "program");
+  writeFileSync(path, content);
+  return path;
 }

@@ -41,10 +41,11 @@ export async function orderCertificate(
   const type = http ? "http-01" : "tls-alpn-01";
   const key = await newKey();
   const [, csr] = await acme.crypto.createCsr({ altNames: [name] }, key);
-  const cert = await new acme.Client({ directoryUrl: directory, accountKey, ...POLLING }).auto({
+  const client = new acme.Client({ directoryUrl: directory, accountKey, ...POLLING });
+  // For an account that exists this is an update, and a CA may refuse one that has no `contact`.
+  await client.createAccount({ termsOfServiceAgreed: true, contact: email ? [`mailto:${email}`] : [] });
+  const cert = await client.auto({
     csr,
-    ...(email && { email }),
-    termsOfServiceAgreed: true,
     challengePriority: [type],
     // Many a host cannot reach its own public address.
     skipChallengeVerification: true,
