@@ -19,6 +19,11 @@ export function copyCheckout({ withDependencies = true } = {}): string {
 export function buildDeb({ out = tempDir(), revision = 1, node = program("whole-node"), level = 0 }): Promise<string> {
   const flags = ["--out", out, "--revision", String(revision), "--node", node];
   // xz takes a quarter of a minute over the runtime.
-  const env = { ...process.env, TMPDIR: tempDir(), DPKG_DEB_COMPRESSOR_TYPE: "gzip", DPKG_DEB_COMPRESSOR_LEVEL: `${level}` };
+  const env = {
+    ...process.env,
+    TMPDIR: tempDir(),
+    DPKG_DEB_COMPRESSOR_TYPE: "gzip",
+    DPKG_DEB_COMPRESSOR_LEVEL: `${level}`,
+  };
   return must([process.execPath, join(projectDir, "packaging/deb.mjs"), ...flags], { env });
 }

@@ -3,7 +3,16 @@ import { afterAll, beforeAll, expect, test } from "vitest";
 import { page, stackServing } from "../e2e/systemd-stack.ts";
 import { startPebble } from "../lab/acme.ts";
 import { buildCommit, RELEASED } from "../lab/earlier.ts";
-import { describeWith, type Hub, type Network, startHub, startNetwork, tempDir, until, writeFiles } from "../lab/index.ts";
+import {
+  describeWith,
+  type Hub,
+  type Network,
+  startHub,
+  startNetwork,
+  tempDir,
+  until,
+  writeFiles,
+} from "../lab/index.ts";
 import { type SystemdHost, startSystemdHost } from "../lab/systemd.ts";
 import { unpackedPackage } from "../packaging/tarball.ts";
 
@@ -67,7 +76,9 @@ describeWith(["engine", "network", "mmdebstrap", "package", "pebble", "git"], "i
     const pebble = await startPebble({ inside: node.host.namespace.inside, tlsPort: 443 });
     writeFiles(node.shared, { "ca.pem": pebble.ca, "root.pem": pebble.root });
 
-    await node.shOk(`tugd hub install --public-url https://localhost --acme-directory ${pebble.directory} --tls-ca /lab/ca.pem`);
+    await node.shOk(
+      `tugd hub install --public-url https://localhost --acme-directory ${pebble.directory} --tls-ca /lab/ca.pem`,
+    );
 
     await node.shOk("curl -fsS --cacert /lab/root.pem https://localhost/healthz");
     await node.shOk("tugd publish /lab/site --env default --wait");

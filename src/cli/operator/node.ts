@@ -1,19 +1,19 @@
 import type { Command } from "commander";
 import { type NodeDetail, type NodeStackView, nodeSchema } from "../../protocol/fleet.ts";
 import { fleetApi } from "../../protocol/routes/fleet.ts";
+import { inviteApi } from "../../protocol/routes/invites.ts";
 import { containersOf, failedReport, failuresOf, type NodeReport } from "../../protocol/standing.ts";
 import { upgradeByHand } from "../../protocol/upgrade-advice.ts";
 import { commandLog, confirmForGood, parsePairs, print, repeatable, table } from "../command.ts";
-import { inviteApi } from "../../protocol/routes/invites.ts";
 import { define as defineFence } from "../placement/fence.ts";
 import { define as defineUpgrade } from "../upgrade/upgrade.ts";
 import { usage } from "../usage.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
 import { stacksRunningOn, stackTable } from "./fleet.ts";
 import { age, pairsCell, reason, runningText, shaCell } from "./format.ts";
-import { byNodes, quoted } from "./progress.ts";
 import { defineAdd } from "./node-add.ts";
 import { defineInvites } from "./node-invite.ts";
+import { byNodes, quoted } from "./progress.ts";
 import { define as defineRetire } from "./retire.ts";
 
 export function define(command: Command): void {
@@ -84,7 +84,11 @@ async function list(flags: OperatorFlags & { readonly env?: string }): Promise<v
   ]);
   rows.unshift(...waiting);
   const none = "No nodes yet. Add one with `tugd node add`.";
-  print(flags, { ...reply, pending }, rows.length > 0 ? table(["NODE", "ENV", "STATE", "SEEN", "AGENT", "LABELS"], rows) : none);
+  print(
+    flags,
+    { ...reply, pending },
+    rows.length > 0 ? table(["NODE", "ENV", "STATE", "SEEN", "AGENT", "LABELS"], rows) : none,
+  );
   if (flags.json) return;
   if (pending.length > 0) commandLog().info("Let a pending host in with `tugd node approve NODE`.");
   const { nodes, hub_version: version = "" } = reply;
