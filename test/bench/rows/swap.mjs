@@ -1,4 +1,5 @@
 // Deploys under load, through every path by which a client can come, beside Compose alone on the same project.
+import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { tempDir } from "../../lab/files.ts";
 import { succeeded, until } from "../../lab/process.mjs";
@@ -14,9 +15,11 @@ const slowest = (seen) => Math.max(...Object.values(seen).map(({ slowestMs }) =>
 
 /** The same folder serves tugd and Compose. */
 function deployers(host, proxies, { name = "shop", port = 8080 } = {}) {
+  // tugd would take a folder that another part has applied for a rollback.
+  const PART = randomUUID();
   const folder = (version, { FAULT = "", ...manifest } = {}) => {
     const routed = proxies.traefik && web.routedByTraefik;
-    const own = { ports: [`${port}:80`], environment: { FAULT }, ...routed };
+    const own = { ports: [`${port}:80`], environment: { FAULT, PART }, ...routed };
     const services = { web: web.webApp(String(version), own) };
     return tempDir({
       "compose.yaml": JSON.stringify({ name, services: { ...services, ...proxies } }),
