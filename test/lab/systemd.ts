@@ -67,9 +67,9 @@ export async function startSystemdHost({ node = true } = {}) {
     sh,
     shOk,
     property: (unit: string, property: string) => shOk(`systemctl show --value -p ${property} ${unit}`),
-    /** Shuts down systemd and the engine, and starts both under a new boot id. */
-    async reboot() {
-      await host.docker(["stop", "-t", "120", name]);
+    /** Shuts down systemd and the engine, and starts both under a new boot id. A `powerCut` kills all of systemd's at once. */
+    async reboot({ powerCut = false } = {}) {
+      await host.docker(powerCut ? ["kill", name] : ["stop", "-t", "120", name]);
       await host.restartEngine();
       newBootId();
       await host.docker(["start", name]);

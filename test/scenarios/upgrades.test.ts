@@ -360,6 +360,22 @@ scenario("a judge that does not start, or is killed, leaves the old version runn
   await expectOldVersion(story, host);
 });
 
+scenario("the install line overrules a trial", async (story) => {
+  const { hub, node, kit, when, until } = story;
+  const host = await running(story);
+  await kit.offer({ version: NEW });
+  when(new RegExp(`START tugd-agent.service ${NEW}`), () => {
+    node.files.remove("/usr/local/lib/tugd/judge");
+    host.kill("tugd-upgrade.service");
+  });
+
+  expect((await upgrade(story, host)).state).toBe("completed");
+
+  expect([host.record(), node.files.find("/var/lib/tugd/before-upgrade")]).toEqual([{ format: 1, failed: [] }, undefined]);
+  await hub.publish(shop("2"));
+  await until(() => node.running().web === "2");
+});
+
 const CUTS = MODES.flatMap((mode) => ["none", "gets around the guard"].map((flaw) => ({ mode, flaw, moment: /./ })));
 const USUAL_CUTS = { mode: "daemon", flaw: "none", moment: /^after/ };
 

@@ -1,6 +1,7 @@
 import { dirname } from "node:path";
 import type { Command } from "commander";
 import { generateSigningKey } from "../../bundle/signature.ts";
+import { decodeText } from "../../core/decode.ts";
 import { errnoOf, Failure } from "../../core/failure.ts";
 import { systemDisk as disk } from "../../platform/disk.ts";
 import { type JsonFlag, print, runnable } from "../command.ts";
@@ -40,7 +41,7 @@ async function forUpgrades(flags: JsonFlag): Promise<void> {
   await disk.makeFolder(dirname(secret));
   const publicKey = await writeKey(secret, "One is enough. For a key that signs bundles, add -o FILE.");
   // The keys of colleagues may be in it.
-  const others = String((await disk.read(shared)) ?? "").trim();
+  const others = decodeText((await disk.read(shared)) ?? "").trim();
   await disk.write(shared, `${[others, publicKey].filter(Boolean).join("\n")}\n`, 0o644);
   const lines = [
     `Wrote the private key to ${secret}. Keep it off the hub, and keep a copy.`,

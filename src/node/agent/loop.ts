@@ -134,7 +134,7 @@ export class Loop {
     try {
       if (!this.#upgrader) {
         const { Upgrader } = await import("../upgrade/attend.ts");
-        this.#upgrader = new Upgrader(program, {
+        this.#upgrader = new Upgrader({
           ...{ agent, signal, tasks, once, onNews: onHurry },
           summaries: () => this.summaries,
           working: () => [...this.#stacks].flatMap(([name, { worker }]) => (worker.running ? name : [])),

@@ -39,12 +39,15 @@ export interface Surroundings {
 
 export class Upgrader {
   readonly #loop: Surroundings;
-  readonly #program: Program;
   #round: Round | undefined;
 
-  constructor(program: Program, loop: Surroundings) {
+  constructor(loop: Surroundings) {
     this.#loop = loop;
-    this.#program = program;
+  }
+
+  /** A reload of the config makes another. */
+  get #program(): Program {
+    return this.#loop.agent().node.program as Program;
   }
 
   get #progress(): UpgradeProgress | undefined {
@@ -154,15 +157,16 @@ export class Upgrader {
     const { trial, outcome } = await readRecord(node);
     if (program.trial && !(await ownTrial(node, program))) program.trial.hasPassed = true;
     const progress = this.#progress;
-    if (outcome && (trial || (progress?.state === "on_trial" && progress.id === outcome.id))) {
+    const isJudged = trial !== undefined && (await node.disk.stat(JUDGE_LINK)) !== undefined;
+    // The install line has overruled it.
+    if (trial && !isJudged) await (await import("./hand-over.ts")).callOff(node, () => true);
+    if (outcome && (isJudged || (progress?.state === "on_trial" && progress.id === outcome.id))) {
       this.#note(outcome.id, outcome, false);
-    } else if (trial && (await node.disk.stat(JUDGE_LINK))) {
+    } else if (isJudged) {
       this.#note(trial.id, { state: "on_trial", detail: "" }, false);
       return true;
     } else if (progress?.state === "on_trial") {
-      // The agent was cut off before it could record the trial, or the install line has overruled that.
-      if (trial) await (await import("./hand-over.ts")).callOff(node, () => true);
-      this.#note(progress.id, { state: "waiting", detail: "Its trial did not take place." }, false);
+      this.#note(progress.id, { state: "waiting", detail: "Its trial was called off." }, false);
     }
     return false;
   }

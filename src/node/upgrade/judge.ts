@@ -1,7 +1,7 @@
 // The old version, run by a unit of its own: it switches to the new one, watches that, and goes back unless it passes.
 // It may be cut off anywhere. The next judge then finds the trial in the record, and ends it.
 import { dirname } from "node:path";
-import { toFailure } from "../../core/failure.ts";
+import { Failure, toFailure } from "../../core/failure.ts";
 import type { Units } from "../../platform/units.ts";
 import type { Node } from "../stack/node.ts";
 import { dropKeptState, keepState, restoreState, unreadableFiles } from "./formats.ts";
@@ -37,7 +37,7 @@ export interface Court extends Pick<Node, "disk" | "stateDir" | "locks" | "clock
 /** Gives the trial's outcome, if there was one. It throws if it must be run again. */
 export async function judge(court: Court): Promise<UpgradeRecord["outcome"]> {
   const lock = await court.locks.tryAcquire(judgeLock(court));
-  if (!lock) return undefined;
+  if (!lock) throw new Failure("UPGRADE_PENDING", "Another tugd is at work on the trial.");
   try {
     const record = await readRecord(court);
     const outcome = record.trial && (await finish(court, record, record.trial));

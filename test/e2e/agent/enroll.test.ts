@@ -54,6 +54,16 @@ test("enrolling again keeps the operator's keys and comments, and the token unle
   expect(read("agent.yaml")).toMatch(/# ours\nsite: 010 # rack\n/);
 });
 
+test("a line with upgrade keys replaces the node's and says so, and one without keeps them", async () => {
+  const [first, second] = ["A", "B"].map((letter) => `ed25519:${letter.repeat(43)}`);
+  const { enroll, config } = bareHost({ "agent.yaml": "upgrade_keys:\n" });
+  await enroll({ ...sent, upgrade_keys: [first] });
+  await enroll(sent);
+  expect(config().upgrade_keys).toEqual([first]);
+  expect((await enroll({ ...sent, upgrade_keys: [second] })).stderr).toContain(`no longer sign this host's upgrades: ${first}`);
+  expect(config().upgrade_keys).toEqual([second]);
+});
+
 test.each([
   ["a cut paste", {}, encodeJoin(sent).slice(0, -20), "cut short"],
   ["no input", {}, "", "No join string"],
