@@ -19,7 +19,10 @@ test("only the public half of a private key goes into a line, and each key once"
   expect(await upgradeKeys([fileOf(ours.keyFile), ours.publicKey])).toEqual([ours.publicKey]);
 });
 
-test.each(["", "ssh-ed25519 AAAAC3Nz", ours.publicKey.slice(0, -1)])("a file that holds no key is refused (%#)", async (text) => {
-  const file = fileOf(text);
-  await expect(upgradeKeys([file])).rejects.toThrow(`${file} is neither a public key nor a file of keys.`);
-});
+test.each(["", "ssh-ed25519 AAAAC3Nz", ours.publicKey.slice(0, -1)])(
+  "a file that holds no key is refused (%#)",
+  async (text) => {
+    const file = fileOf(text);
+    await expect(upgradeKeys([file])).rejects.toThrow(`${file} is neither a public key nor a file of keys.`);
+  },
+);

@@ -14,7 +14,9 @@ export const FLAWS = {
   none: () => ({}),
   crashes: () => ({ "dist/tugd.cjs": "throw new Error('a fault at its start');" }),
   hangs: () => ({ "dist/tugd.cjs": "process.on('SIGTERM', () => {}); setInterval(() => {}, 1000);" }),
-  "cannot check in": (agent: string) => ({ "dist/agent.cjs": agent.replace("/v1/agent/checkin", "/v1/agent/check-in") }),
+  "cannot check in": (agent: string) => ({
+    "dist/agent.cjs": agent.replace("/v1/agent/checkin", "/v1/agent/check-in"),
+  }),
 };
 
 /** The built agent under another version. Unless it is `whole`, its runtime is the host's, which saves packing one. */
@@ -23,7 +25,8 @@ export async function packageOf(version: string, { flaw = "none", whole = false 
   const root = join(dir, "tugd");
   if (whole) await unpackedPackage(root);
   else {
-    for (const path of ["dist/tugd.cjs", "systemd"]) cpSync(join(projectDir, path), join(root, path), { recursive: true });
+    for (const path of ["dist/tugd.cjs", "systemd"])
+      cpSync(join(projectDir, path), join(root, path), { recursive: true });
     cpSync(join(projectDir, "packaging/tarball/tugd"), join(root, "bin/tugd"));
     writeFiles(root, { "runtime/node": '#!/bin/sh\nexec /usr/local/bin/node "$@"\n' });
     for (const path of ["bin/tugd", "runtime/node"]) chmodSync(join(root, path), 0o755);

@@ -371,7 +371,10 @@ scenario("the install line overrules a trial", async (story) => {
 
   expect((await upgrade(story, host)).state).toBe("completed");
 
-  expect([host.record(), node.files.find("/var/lib/tugd/before-upgrade")]).toEqual([{ format: 1, failed: [] }, undefined]);
+  expect([host.record(), node.files.find("/var/lib/tugd/before-upgrade")]).toEqual([
+    { format: 1, failed: [] },
+    undefined,
+  ]);
   await hub.publish(shop("2"));
   await until(() => node.running().web === "2");
 });

@@ -24,7 +24,9 @@ async function undisturbed({ nodes }: Fleet, work: () => Promise<void>) {
   const hosts = Object.entries(nodes);
   const containers = () => Promise.all(hosts.map(([, node]) => containersOn(node)));
   const before = await containers();
-  const load = await underLoad(...hosts.map(([name, { host }]) => fromNamespace(host.spawn, { [name]: { url: PAGE, rate: 20 } })));
+  const load = await underLoad(
+    ...hosts.map(([name, { host }]) => fromNamespace(host.spawn, { [name]: { url: PAGE, rate: 20 } })),
+  );
   await work();
   const seen = await load.stop();
   console.log(JSON.stringify(seen));
@@ -46,7 +48,9 @@ withFleet("three hosts", { a: "daemon", b: "timer", c: "daemon" }, { whole: true
     for (const name of ["a", "b", "c"]) expect(await versionsOf(name)).toEqual(["90.0.0"]);
     const { events } = await hub.ok(["events", "--all"]);
     expect(
-      events.flatMap(({ kind, node_id }) => (kind === "node.upgraded" ? node_id : kind === "rollout.advanced" ? "wave" : [])),
+      events.flatMap(({ kind, node_id }) =>
+        kind === "node.upgraded" ? node_id : kind === "rollout.advanced" ? "wave" : [],
+      ),
     ).toEqual(["wave", "a", "wave", "b", "wave", "c"]);
     expect(await nodes.a.shOk(`readlink /proc/${await nodes.a.property("tugd-agent", "MainPID")}/exe`)).toMatch(
       /versions\/90\.0\.0-\w+\/runtime\/node$/,
@@ -89,7 +93,8 @@ withFleet("bad versions", { a: "daemon", b: "timer" }, { deadlineS: 20 }, (fleet
     const { hub, nodes, upgradeLine } = fleet();
     const rule = `tcp dport ${hub.port} ct reply bytes > 200000 reject with tcp reset`;
     const input = `table ip cut { chain out { type filter hook output priority 0; ${rule}; }; }`;
-    for (const { host } of Object.values(nodes)) await must(host.namespace.inside([program("nft"), "-f", "-"]), { input });
+    for (const { host } of Object.values(nodes))
+      await must(host.namespace.inside([program("nft"), "-f", "-"]), { input });
     await expectRefused(upgradeLine(await packageOf("92.0.0")), /download was cut off after \d+ of \d+ bytes/);
   });
 });

@@ -60,7 +60,9 @@ test("a line with upgrade keys replaces the node's and says so, and one without 
   await enroll({ ...sent, upgrade_keys: [first] });
   await enroll(sent);
   expect(config().upgrade_keys).toEqual([first]);
-  expect((await enroll({ ...sent, upgrade_keys: [second] })).stderr).toContain(`no longer sign this host's upgrades: ${first}`);
+  expect((await enroll({ ...sent, upgrade_keys: [second] })).stderr).toContain(
+    `no longer sign this host's upgrades: ${first}`,
+  );
   expect(config().upgrade_keys).toEqual([second]);
 });
 

@@ -4,7 +4,14 @@ import { verdictOn } from "../../../src/node/upgrade/verdict.ts";
 const stacks = { shop: { healthy: true }, ill: { healthy: false, fault: "STATE_DAMAGED" } };
 const trial = { mode: "daemon", from: { version: "1.0.0" }, deadline_ms: 60_000, steady_ms: 10_000, stacks };
 const proof = { pid: 7, beat: 1, checked_in: true, stacks };
-const well = { unit: { pid: 7, phase: "ready" }, firstPid: 7, proof, provenMs: 10_000, unreadable: [], hubWasAway: false };
+const well = {
+  unit: { pid: 7, phase: "ready" },
+  firstPid: 7,
+  proof,
+  provenMs: 10_000,
+  unreadable: [],
+  hubWasAway: false,
+};
 const ticked = { pid: 7, phase: "ended", exitCode: 0 };
 
 /** The verdicts before the deadline and at it. */
