@@ -3,7 +3,7 @@ import { createHash } from "node:crypto";
 import { createGunzip } from "node:zlib";
 import { capped } from "../core/chunks.ts";
 import { Failure } from "../core/failure.ts";
-import { shortDigest } from "../protocol/images.ts";
+import { shortDigest } from "../core/text.ts";
 import type { Layer } from "../protocol/shipped.ts";
 import { through } from "./archive.ts";
 

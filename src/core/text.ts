@@ -60,6 +60,11 @@ export function shortSha(sha: string): string {
   return sha.slice(0, 12);
 }
 
+/** As `docker images` shows it. */
+export function shortDigest(digest: string): string {
+  return shortSha(digest.replace(/^sha256:/, ""));
+}
+
 /** The first few names, and how many more there are. */
 export function someOf(names: readonly string[], shown = 5): string {
   const more = names.length - shown;

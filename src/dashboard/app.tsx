@@ -1,5 +1,6 @@
 import type { FunctionComponent, VNode } from "preact";
 import { useLayoutEffect } from "preact/hooks";
+import { ActionDialog } from "./actions/dialog.tsx";
 import { get } from "./data/api.ts";
 import { hubNow } from "./data/clock.ts";
 import { staleAnswers, unanswered, useLive } from "./data/live.ts";
@@ -80,6 +81,7 @@ function Frame(): VNode {
         <Limits />
         <Page key={segments.join("/")} params={params} query={query} />
       </main>
+      <ActionDialog />
     </Me.Provider>
   );
 }

@@ -43,8 +43,3 @@ function agreed(had: Pin | undefined, { digest, unpinned, kept }: Pin): Pin {
   if (had.carried) return { digest: kept ? had.digest : digest, kept };
   return had.digest === digest ? { ...had, kept: kept ?? had.kept } : had;
 }
-
-/** As `docker images` shows it. */
-export function shortDigest(digest: string): string {
-  return digest.replace(/^sha256:/, "").slice(0, 12);
-}

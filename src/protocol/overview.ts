@@ -14,6 +14,7 @@ export const overviewSchema = z.object({
   /** False for one that was only ever started on its nodes. */
   published: z.boolean(),
   frozen: z.boolean(),
+  production: z.boolean(),
   /** How many nodes have it in each state, the most troubling first. */
   states: z.record(z.string(), z.number()),
   /** How many nodes are to run it, and how many are to have it down. */

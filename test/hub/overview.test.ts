@@ -6,6 +6,9 @@ import { onBothDatabases } from "./harness.ts";
 
 const SHOP = stackPath();
 const MINUTE = 60_000;
+const withVariables = (...lines: string[]) => ({
+  "compose.override.yaml": `services:\n  web:\n    environment:\n${lines.map((line) => `      - ${line}\n`).join("")}`,
+});
 const using = (load: number, memory_percent: number) => ({
   host: { usage: { cpus: 4, load, memory_percent, disk_percent: 60 } },
 });
@@ -72,16 +75,19 @@ onBothDatabases("a stack's overview", (open, dialect, ruleTest) => {
       await bundleOf("1", {
         ...same,
         "tugd.yaml": settings,
-        "app.ini": "db_password = old-password\n",
+        ...withVariables("DB_PASSWORD=old-password"),
         "gone.txt": "x\n",
       }),
     );
     const files = {
-      "app.ini": "db_password = new-password\nurl=postgres://app:in-a-url@db/x\n",
+      ...withVariables("DB_PASSWORD=new-password", "DB=postgres://app:in-a-url@db/x"),
       "logo.png": "\0\x01",
       "big.txt": "y\n".repeat(70_000),
     };
-    await publish(hub, await bundleOf("2", { ...same, ...files, "tugd.yaml": `${settings}secrets: {DB: {path: shop/db}}\n` }));
+    await publish(
+      hub,
+      await bundleOf("2", { ...same, ...files, "tugd.yaml": `${settings}secrets: {DB: {path: shop/db}}\n` }),
+    );
     const { stacks } = await hub.ok("POST", "/v1/envs/default/vars", {
       values: { SITE: "Paris", API_TOKEN: "second-token" },
     });
@@ -95,7 +101,7 @@ onBothDatabases("a stack's overview", (open, dialect, ruleTest) => {
       "gone.txt": { change: "removed" },
       "logo.png": { change: "added", note: "It is not text." },
       "big.txt": { note: "There is too much to show." },
-      "app.ini": { lines: expect.arrayContaining(["+db_password = [redacted]"]) },
+      "compose.override.yaml": { lines: expect.arrayContaining(["+      - DB_PASSWORD=[redacted]"]) },
     });
     expect(byPath["same.txt"]).toBeUndefined();
     expect(difference.vars).toContainEqual({ name: "SITE", from: "Berlin", to: "Paris" });

@@ -8,6 +8,7 @@ const SLOW = [
   "e2e/data/moves",
   "e2e/git/",
   "e2e/swap/",
+  "dashboard/stack",
   "npm-package",
   "e2e/demo",
   "dry-run",

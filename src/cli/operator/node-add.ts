@@ -31,6 +31,7 @@ interface AddFlags extends OperatorFlags, LineFlags {
   readonly placement?: boolean;
   readonly address?: string;
   readonly ssh?: string;
+  readonly dryRun?: boolean;
 }
 
 export function defineAdd(command: Command): void {
@@ -45,7 +46,8 @@ export function defineAdd(command: Command): void {
     .option("--label <K=V>", "a label that publishes can aim at (repeatable)", repeatable)
     .option("--placement", "have it enforce the environment's plan")
     .option("--address <url>", "where the hub reaches its placement endpoint (default: over its long poll)")
-    .option("--ssh <user@host>", "run the line there with your own ssh, in place of printing it");
+    .option("--ssh <user@host>", "run the line there with your own ssh, in place of printing it")
+    .option("--dry-run", "show the stacks that it would get and any refusal, and change nothing");
   lineOptions(command).action(add);
 }
 
@@ -59,8 +61,14 @@ async function add(node_id: string, flags: AddFlags): Promise<void> {
     labels: flags.label && parsePairs(flags.label),
     placement: flags.placement ? { address: flags.address ?? null } : undefined,
     upgrade_keys: await upgradeKeys(flags.upgradeKey),
+    dry_run: flags.dryRun,
   };
   const added = await withHub(flags, (hub) => hub.call(fleetApi.addNode, { params: { env: flags.env }, body }));
+  if (flags.dryRun) {
+    const { env_id, stacks = [] } = added;
+    const text = `${node_id} would get ${stacks.join(", ") || "no stack yet"}.\nNothing was changed.`;
+    return print(flags, { ok: true, dry_run: true, node_id, env_id, stacks }, text);
+  }
   const install = withKitOptions(added.install, flags);
   if (flags.ssh !== undefined) {
     await pasteOverSsh(flags.ssh, install);

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { isFailure } from "../../core/failure.ts";
+import { shortDigest } from "../../core/text.ts";
 import type { OperatorClient } from "../../platform/hub/operator.ts";
-import { shortDigest } from "../../protocol/images.ts";
 import { type ImageList, type ImageView, imageApi } from "../../protocol/routes/images.ts";
 import { commandLog, print, table } from "../command.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";

@@ -1,9 +1,8 @@
 // What a command says of the digests to which a stack's tags are fixed.
 import type { Measured } from "../../bundle/pack.ts";
-import { someOf } from "../../core/text.ts";
+import { shortDigest, someOf } from "../../core/text.ts";
 import { fullName } from "../../node/stack/prepare/images/names.ts";
 import type { OperatorClient } from "../../platform/hub/operator.ts";
-import { shortDigest } from "../../protocol/images.ts";
 import { type ImageView, imageApi } from "../../protocol/routes/images.ts";
 import { commandLog } from "../command.ts";
 

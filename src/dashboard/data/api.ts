@@ -9,6 +9,8 @@ const TIMEOUT_MS = 60_000;
 /** The hub, or a proxy before it, answered and said no. */
 export class Refusal extends Error {
   readonly code: string | undefined;
+  /** The fact, without its remedy. */
+  readonly detail: string;
 
   constructor(
     readonly status: number,
@@ -17,6 +19,7 @@ export class Refusal extends Error {
     // The remedy for a 401 is about the command line's flags.
     super([detail ?? `The hub cannot be reached (${status}).`, status !== 401 && remedy].filter(Boolean).join(" "));
     this.code = code;
+    this.detail = detail ?? this.message;
   }
 }
 

@@ -4,6 +4,7 @@ import type { hubApi } from "../../protocol/routes/hub.ts";
 import type { imageApi } from "../../protocol/routes/images.ts";
 import type { moveApi } from "../../protocol/routes/moves.ts";
 import type { notifyApi } from "../../protocol/routes/notify.ts";
+import type { overviewApi } from "../../protocol/routes/overview.ts";
 import type { InEnv, placementApi } from "../../protocol/routes/placement.ts";
 import type { rolloutApi } from "../../protocol/routes/rollouts.ts";
 import type { secretApi } from "../../protocol/routes/secrets.ts";
@@ -11,7 +12,7 @@ import type { signInApi } from "../../protocol/routes/sign-in.ts";
 import type { sourceApi } from "../../protocol/routes/sources.ts";
 import type { stackApi } from "../../protocol/routes/stacks.ts";
 import type { syncApi } from "../../protocol/routes/sync.ts";
-import type { taskApi } from "../../protocol/routes/tasks.ts";
+import type { previewTask, taskApi } from "../../protocol/routes/tasks.ts";
 
 type Each<Api> = Api extends unknown ? Api[keyof Api] : never;
 type Placement = Omit<typeof placementApi, "fence">;
@@ -29,6 +30,8 @@ export type Known = Each<
   | typeof sourceApi
   | typeof stackApi
   | typeof syncApi
+  | typeof overviewApi
+  | { previewTask: typeof previewTask }
   | typeof taskApi
   | Pick<typeof placementApi, "fence">
   | { [Name in keyof Placement]: InEnv<Placement[Name]> }

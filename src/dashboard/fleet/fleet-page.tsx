@@ -2,6 +2,8 @@ import "./fleet.css";
 import type { VNode } from "preact";
 import { useEffect, useLayoutEffect, useState } from "preact/hooks";
 import type { Grid } from "../../protocol/grid.ts";
+import { AddNodeButton } from "../actions/add-node.tsx";
+import { Welcome } from "../actions/welcome.tsx";
 import { get } from "../data/api.ts";
 import { useLive } from "../data/live.ts";
 import { Badge, toneOf } from "../parts/badge.tsx";
@@ -28,9 +30,10 @@ export function FleetPage({ query: { env, stack, state, q, page, summaries } }: 
     return () => document.removeEventListener("keydown", onKey);
   }, []);
   const { data } = live;
+  const limits = useLimits();
   return (
     <>
-      <Heading title="Fleet">
+      <Heading title="Fleet" actions={data && (limits || !isNew(data)) && <AddNodeButton env={env} />}>
         {data && <Quiet>{`${count(data.summaries_matching, "stack")} on ${count(data.matching, "node")}`}</Quiet>}
         {!data && live.problem && Object.values(whole).some(Boolean) && <a href={href([])}>Clear the filters</a>}
       </Heading>
@@ -38,7 +41,8 @@ export function FleetPage({ query: { env, stack, state, q, page, summaries } }: 
         {(grid) => (
           <>
             <Notices grid={grid} />
-            {grid.node_count === 0 ? <NoNodes /> : <Fleet grid={grid} query={query} pending={live.pending} />}
+            {isNew(grid) && <Beginning grid={grid} />}
+            {grid.node_count > 0 && <Fleet grid={grid} query={query} pending={live.pending} />}
           </>
         )}
       </Answer>
@@ -66,13 +70,13 @@ function Fleet({ grid, query, pending }: Props & { pending: boolean }): VNode {
   );
 }
 
-function NoNodes(): VNode {
-  if (useLimits()) return <Empty>No node is within your limits.</Empty>;
-  return (
-    <Empty>
-      There are no nodes yet. Add one with <code>tugd node add NODE --env ENV</code>.
-    </Empty>
-  );
+function isNew({ node_count, stacks }: Grid): boolean {
+  return node_count === 0 || stacks.length === 0;
+}
+
+function Beginning({ grid }: { grid: Grid }): VNode | null {
+  if (!useLimits()) return <Welcome grid={grid} />;
+  return grid.node_count === 0 ? <Empty>No node is within your limits.</Empty> : null;
 }
 
 /** What no cell can show: the hub's own trouble, and rollouts. The nodes of a halted one are healthy again. */

@@ -3,6 +3,7 @@ import { formatBytes } from "../../core/text.ts";
 import type { ContainerReport } from "../../protocol/checkin.ts";
 import type { NodeDetail, NodeView } from "../../protocol/fleet.ts";
 import { containersOf } from "../../protocol/standing.ts";
+import { UsageCharts } from "../charts/usage.tsx";
 import { get } from "../data/api.ts";
 import { useLive } from "../data/live.ts";
 import { Badge } from "../parts/badge.tsx";
@@ -62,6 +63,9 @@ function Node({ detail, query }: { detail: NodeDetail; query: Query }): VNode {
       </Section>
       <Section title="Host">
         <NodeFacts node={node} />
+      </Section>
+      <Section title="Usage">
+        <UsageCharts node={node.node_id} />
       </Section>
       <Section title="Containers">
         <Table

@@ -1,5 +1,7 @@
 import type { VNode } from "preact";
 import type { RolloutNode, RolloutStatus, RoundStatus } from "../../protocol/rollouts/operator.ts";
+import { Rights } from "../actions/button.tsx";
+import { SteerButtons } from "../actions/steer.tsx";
 import { get } from "../data/api.ts";
 import { useLive } from "../data/live.ts";
 import { Badge, toneOf } from "../parts/badge.tsx";
@@ -16,7 +18,18 @@ export function RolloutPage({ id }: { id: string }): VNode {
   const live = useLive((signal) => get("/v1/rollouts/:id", { params: { id }, signal }), [id]);
   return (
     <>
-      <Heading title={`Rollout ${id}`}>{live.data && <Badge state={live.data.state} />}</Heading>
+      <Heading
+        title={`Rollout ${id}`}
+        actions={
+          live.data && (
+            <Rights env={live.data.env_id} stack={live.data.version ? undefined : live.data.stack}>
+              <SteerButtons rollout={live.data} />
+            </Rights>
+          )
+        }
+      >
+        {live.data && <Badge state={live.data.state} />}
+      </Heading>
       <Answer live={live}>{(status) => <Rollout status={status} />}</Answer>
     </>
   );

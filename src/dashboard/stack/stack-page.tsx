@@ -1,105 +1,95 @@
-import type { ComponentChildren, VNode } from "preact";
-import type { History } from "../../protocol/fleet.ts";
-import { get, unlessFound } from "../data/api.ts";
+// A stack's home. What is wrong, why, and what to do about it come first, on every size of screen.
+import "./stack.css";
+import type { FunctionComponent, VNode } from "preact";
+import { useState } from "preact/hooks";
+import { ActionButton, Rights } from "../actions/button.tsx";
+import { bringUp, freeze, promote, rollBack, rollBackWithData, takeDown } from "../actions/orders.ts";
+import { STACK, type Subject } from "../actions/subject.ts";
+import { pause, restart, resume } from "../actions/tasks.ts";
+import { get } from "../data/api.ts";
 import { useLive } from "../data/live.ts";
-import { Failures } from "../node/failures.tsx";
-import { STANDING, standing } from "../node/standing.tsx";
 import { Badge } from "../parts/badge.tsx";
-import { Answer, Heading, Section } from "../parts/page.tsx";
-import { Table } from "../parts/table.tsx";
-import { Age, CommitText, NodeLink, Quiet, Reason, Sha } from "../parts/text.tsx";
+import { Answer, Heading } from "../parts/page.tsx";
+import { Quiet } from "../parts/text.tsx";
 import { href, type PageProps } from "../place.ts";
-import { RolloutTable } from "../rollouts/rollouts-page.tsx";
+import { DataTab } from "./data.tsx";
+import { HistoryTab } from "./history.tsx";
+import { SettingsTab } from "./settings.tsx";
+import { StatusTab } from "./status.tsx";
+import { LogsTab, TerminalTab } from "./streams.tsx";
+import { type TabProps, tabHref } from "./tab.ts";
 
-export function StackPage({ params: [env = "", stack = ""], query: { node } }: PageProps): VNode {
+const TABS = new Map<string, [label: string, Tab: FunctionComponent<TabProps>]>([
+  ["", ["Status", StatusTab]],
+  ["logs", ["Logs", LogsTab]],
+  ["terminal", ["Terminal", TerminalTab]],
+  ["history", ["History", HistoryTab]],
+  ["data", ["Data", DataTab]],
+  ["settings", ["Settings", SettingsTab]],
+]);
+
+export function StackPage({ params: [env = "", stack = "", tab = ""], query }: PageProps): VNode {
+  const node = query.node || undefined;
   const live = useLive(
-    (signal) =>
-      Promise.all([
-        get("/v1/fleet/grid", { query: { env, stack }, signal }),
-        get("/v1/envs/:env/stacks/:stack/history", { params: { env, stack }, signal }).catch(
-          unlessFound({ changes: [] }),
-        ),
-        get("/v1/rollouts", { query: { env, stack, limit: 5 }, signal }),
-        node ? get("/v1/nodes/:node", { params: { node }, signal }) : undefined,
-      ]),
+    (signal) => get(STACK, { params: { env, stack }, query: { node }, signal }),
     [env, stack, node],
+    { keep: true },
+  );
+  const subject = live.data && { ...live.data, env, stack, node };
+  const [isMoreShown, showMore] = useState(false);
+  const [label, Tab] = TABS.get(tab) ?? ["Status", StatusTab];
+  const actions = subject && (
+    <>
+      <ActionButton
+        action={subject.assigned.apply === 0 && subject.assigned.down > 0 ? bringUp(subject) : restart(subject)}
+      />
+      <ActionButton action={rollBack(subject)} />
+      <button type="button" aria-expanded={isMoreShown} onClick={() => showMore(!isMoreShown)}>
+        More
+      </button>
+    </>
   );
   return (
-    <>
-      <Heading title={stack} tab={`${stack} in ${env}`}>
+    <Rights env={env} stack={stack}>
+      <Heading title={stack} tab={`${tab ? `${label} of ` : ""}${stack} in ${env}`} actions={actions}>
         <Quiet>in {env}</Quiet>
-        {Object.entries(live.data?.[0].stack_counts ?? {}).map(([state, nodes]) => (
+        {Object.entries(subject?.states ?? {}).map(([state, nodes]) => (
           <a key={state} href={href([], { env, stack, state })}>
             <Badge state={state}>{`${nodes.toLocaleString("en")} ${state}`}</Badge>
           </a>
         ))}
+        {subject?.frozen && <Badge state="frozen" />}
       </Heading>
-      <Answer live={live}>
-        {([, { changes }, { rollouts }, detail]) => (
+      <Answer live={{ ...live, data: subject }}>
+        {(shown) => (
           <>
-            {detail && (
-              <Failures stacks={detail.stacks.filter((view) => view.stack === stack)} reports={detail.reports} />
-            )}
-            {detail && (
-              <Section title={`On ${node}`}>
-                <Table
-                  header={["Node", ...STANDING]}
-                  items={detail.stacks.filter((view) => view.stack === stack)}
-                  row={(view) => [<NodeLink node={view.node_id} />, ...standing(view)]}
-                  none="That node does not have it."
-                />
-              </Section>
-            )}
-            <Section title="History">
-              <Table
-                header={["Generation", "Change", "Bundle", "By", "When", "Nodes", "Outcome"]}
-                items={changes}
-                row={changeRow}
-                none="It was never published through the hub."
-              />
-            </Section>
-            {rollouts.length > 0 && (
-              <Section title="Rollouts">
-                <RolloutTable rollouts={rollouts} />
-              </Section>
-            )}
+            {isMoreShown && <More subject={shown} />}
+            <nav class="tabs" aria-label="The stack's pages">
+              {[...TABS].map(([name, [words]]) => (
+                <a key={name} href={tabHref(shown, name)} aria-current={words === label ? "page" : undefined}>
+                  {words}
+                </a>
+              ))}
+            </nav>
+            <Tab subject={shown} query={query} />
           </>
         )}
       </Answer>
-    </>
+    </Rights>
   );
 }
 
-function changeRow(change: History["changes"][number]): ComponentChildren[] {
-  const { succeeded, failed, failures, rollout_id, back } = change;
-  return [
-    change.generation,
-    <>
-      {change.kind}{" "}
-      {rollout_id && (
-        <a href={href(["rollouts", rollout_id])}>
-          <Badge state={change.outcome ?? "running"} />
-        </a>
-      )}
-    </>,
-    <>
-      <Sha sha={change.sha} />
-      <CommitText commit={change.commit} />
-    </>,
-    change.actor,
-    <Age at={change.at} />,
-    change.node_count,
-    <>
-      {failed > 0 && <Badge state="failed">{failed} failed</Badge>}{" "}
-      {succeeded > 0 && <Badge state="done">{succeeded} succeeded</Badge>}
-      {failed + succeeded === 0 && <Quiet>no answers</Quiet>}{" "}
-      {back && <Quiet>{`${back.succeeded} of ${back.node_count} back`}</Quiet>}
-      {failures.map(({ node_id, code, detail }) => (
-        <div key={node_id} class="failure">
-          <NodeLink node={node_id} />
-          <Reason code={code} detail={detail} />
-        </div>
-      ))}
-    </>,
-  ];
+function More({ subject }: { subject: Subject }): VNode {
+  const { states, assigned } = subject;
+  return (
+    <div class="buttons more">
+      <ActionButton action={rollBackWithData(subject)} />
+      <ActionButton action={pause(subject)} />
+      {states.paused && <ActionButton action={resume(subject)} />}
+      <ActionButton action={freeze(subject)} />
+      <ActionButton action={promote(subject)} />
+      {assigned.down > 0 && assigned.apply > 0 && <ActionButton action={bringUp(subject)} />}
+      <ActionButton action={takeDown(subject)} />
+    </div>
+  );
 }

@@ -3,8 +3,7 @@
 import { inflated } from "../../bundle/layers.ts";
 import type { Manifest } from "../../bundle/manifest.ts";
 import { Failure } from "../../core/failure.ts";
-import { someOf } from "../../core/text.ts";
-import { shortDigest } from "../../protocol/images.ts";
+import { shortDigest, someOf } from "../../core/text.ts";
 import { type Layer, layersIn, type Shipped } from "../../protocol/shipped.ts";
 import { inScope, type OperatorCaller } from "../auth/caller.ts";
 import type { Reply } from "../http/route.ts";

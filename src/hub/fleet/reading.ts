@@ -24,7 +24,9 @@ export interface Reading {
 }
 
 /** A large fleet's reading is kept for longer, so that watchers take a fixed share of the hub's time. */
-const KEEP_MS_PER_THOUSAND_ROWS = 150;
+export function keepMsFor(rows: number): number {
+  return Math.floor(rows / 1000) * 150;
+}
 
 const keptOf = perHub((): { reading?: Promise<Reading>; untilMs: number } => ({ untilMs: 0 }));
 
@@ -51,7 +53,7 @@ function sharedReading(hub: Hub): Promise<Reading> {
     kept.reading.then(
       ({ nodes }) => {
         const rows = nodes.reduce((sum, { cells }) => sum + 1 + cells.length, 0);
-        kept.untilMs = hub.clock.elapsed() + Math.floor(rows / 1000) * KEEP_MS_PER_THOUSAND_ROWS;
+        kept.untilMs = hub.clock.elapsed() + keepMsFor(rows);
       },
       () => {
         kept.untilMs = 0;

@@ -1,7 +1,6 @@
 // `images: auto`: a tag that has moved becomes a revision like any other, and is taken back if it fails.
 import { PINS_FEATURE } from "../../bundle/features.ts";
-import { someOf } from "../../core/text.ts";
-import { shortDigest } from "../../protocol/images.ts";
+import { shortDigest, someOf } from "../../core/text.ts";
 import type { OperatorCaller } from "../auth/caller.ts";
 import type { Hub } from "../hub.ts";
 import { addWithPins, fixedIn } from "../reconcile/pins.ts";

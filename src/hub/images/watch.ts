@@ -2,7 +2,8 @@
 import { sql } from "kysely";
 import { PINS_FEATURE } from "../../bundle/features.ts";
 import { isFailure } from "../../core/failure.ts";
-import { type Pins, shortDigest } from "../../protocol/images.ts";
+import { shortDigest } from "../../core/text.ts";
+import type { Pins } from "../../protocol/images.ts";
 import type { TagAnswers } from "../../protocol/routes/node-images.ts";
 import type { Hub } from "../hub.ts";
 import { isOnline, seenAt } from "../nodes/presence.ts";

@@ -1,16 +1,19 @@
 import type { Manifest } from "../../bundle/manifest.ts";
+import type { NodeStackView } from "../../protocol/fleet.ts";
 import type { Overview } from "../../protocol/overview.ts";
 import { overviewApi } from "../../protocol/routes/overview.ts";
 import { type OperatorCaller, sees } from "../auth/caller.ts";
 import { readDrift } from "../declared/drift.ts";
 import { withCommits } from "../fleet/commits.ts";
+import { keepMsFor } from "../fleet/reading.ts";
 import { nodeStackViews, nodeViews } from "../fleet/views.ts";
 import { route } from "../http/route.ts";
+import { type Hub, perHub } from "../hub.ts";
 import { versionOf } from "../reconcile/version.ts";
 import { summaryOf } from "../rollouts/status.ts";
 import { maySeeSecret } from "../secrets/limited-inputs.ts";
 import { readStatus } from "../status/status.ts";
-import { requireStack } from "../store/lookup.ts";
+import { requireEnv, requireStack } from "../store/lookup.ts";
 import type { Db } from "../store/transaction.ts";
 
 const NODES_SHOWN = 20;
@@ -21,13 +24,20 @@ interface Key {
   readonly stack: string;
 }
 
+interface Reading {
+  readonly views: readonly NodeStackView[];
+  readonly drift: string | undefined;
+}
+
+const keptOf = perHub(() => new Map<string, { reading: Promise<Reading>; untilMs: number }>());
+
 export const stackRoute = route(overviewApi.stack, async ({ hub, caller, params: { env: env_id, stack }, query }) => {
   const { db } = hub;
   const key = { env_id, stack };
   // First, so that what is shown beside a version is never older than that.
   const version = await versionOf(db, env_id, stack);
   const elsewhere = await versionsElsewhere(db, caller, key);
-  const views = await nodeStackViews(hub, await nodeViews(hub, { env_id }), key);
+  const { views, drift } = await sharedReading(hub, caller, key, version);
   if (views.length === 0) await requireStack(db, env_id, stack);
   const row = await db
     .selectFrom("stacks")
@@ -45,12 +55,12 @@ export const stackRoute = route(overviewApi.stack, async ({ hub, caller, params:
   const containersOf = (nodeId: string) =>
     readStatus(statuses.find(({ node_id }) => node_id === nodeId)?.status).containers;
   const actions = tally(views.map(({ action }) => action));
-  const [drift] = await readDrift(db, caller, { env: env_id, stack });
   return {
     now: hub.clock.now(),
     version,
     published: row !== undefined,
     frozen: row?.frozen === 1,
+    production: (await requireEnv(db, env_id)).production === 1,
     states: Object.fromEntries(tally(views.map(({ state }) => state))),
     assigned: { apply: actions.get("apply") ?? 0, down: actions.get("down") ?? 0 },
     running: await releasesOf(
@@ -65,11 +75,31 @@ export const stackRoute = route(overviewApi.stack, async ({ hub, caller, params:
     ),
     nodes: (await withCommits(db, shown)).map((view) => ({ ...view, containers: containersOf(view.node_id) ?? null })),
     rollout: await latestRollout(db, key),
-    drift: drift?.detail,
+    drift,
     ...asksOf(await latestManifest(db, key), caller),
     elsewhere,
   };
 });
+
+/** All who may see a stack see the same of it. A reading is never kept past its version. */
+function sharedReading(hub: Hub, caller: OperatorCaller, key: Key, version: string): Promise<Reading> {
+  const kept = keptOf(hub);
+  for (const [name, { untilMs }] of kept) if (untilMs <= hub.clock.elapsed()) kept.delete(name);
+  const name = `${key.env_id} ${key.stack} ${version}`;
+  const known = kept.get(name);
+  if (known) return known.reading;
+  const read = async (): Promise<Reading> => {
+    const nodes = await nodeViews(hub, { env_id: key.env_id });
+    const views = await nodeStackViews(hub, nodes, key);
+    const [drift] = await readDrift(hub.db, caller, { env: key.env_id, stack: key.stack });
+    entry.untilMs = hub.clock.elapsed() + keepMsFor(nodes.length + views.length);
+    return { views, drift: drift?.detail };
+  };
+  const entry = { reading: read(), untilMs: Number.POSITIVE_INFINITY };
+  entry.reading.catch(() => kept.delete(name));
+  kept.set(name, entry);
+  return entry.reading;
+}
 
 function tally(names: readonly (string | null)[]): Map<string, number> {
   const counts = new Map<string, number>();

@@ -391,7 +391,7 @@ describeWith(["chromium"], "the dashboard", () => {
     await expectGoodLooks(page, "node");
     for (const [hash, texts] of [
       ["nodes/b", ["Debian 13", shown]],
-      ["stacks/default/shop?node=b", ["Failures", shown]],
+      ["stacks/default/shop?node=b", ["failed on", shown]],
       ["events", ["stack.failed", shown]],
       ["", [`note=${HOSTILE}`]],
       [`nodes/${encodeURIComponent(HOSTILE)}`, ["%3Cimg"]],
