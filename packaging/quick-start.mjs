@@ -1,5 +1,6 @@
 // esbuild plugins that take work out of every start.
 import { readFile } from "node:fs/promises";
+import { fileURLToPath } from "node:url";
 
 /** esbuild keeps the whole of a namespace that is imported by name: with `{ z }`, all of zod's locales and converters. */
 export const shakeZod = {
@@ -9,6 +10,14 @@ export const shakeZod = {
       contents: (await readFile(path, "utf8")).replace('import { z } from "zod";', 'import * as z from "zod";'),
       loader: "ts",
     }));
+  },
+};
+
+export const deferZod = {
+  name: "defer-zod",
+  setup(build) {
+    const path = fileURLToPath(new URL("zod-on-demand.mjs", import.meta.url));
+    build.onResolve({ filter: /^zod$/ }, ({ importer }) => (importer === path ? undefined : { path }));
   },
 };
 
@@ -26,6 +35,14 @@ const STAND_INS = [
     /^(node:)?assert$/,
     `const holds = (value, message) => value || require("node:assert")(value, message ?? "An assertion failed");
      module.exports = new Proxy(holds, { get: (_, name) => require("node:assert")[name] });`,
+  ],
+  // Every command reads a file of text, and hardly any is not UTF-8.
+  [
+    /\/src\/core\/decode\.ts$/,
+    /^@exodus\/bytes\/encoding-lite\.js$/,
+    `exports.legacyHookDecode = (bytes, fallback) => require("node:buffer").isUtf8(bytes)
+       ? bytes.toString().replace(/^\\uFEFF/, "")
+       : require("@exodus/bytes/encoding-lite.js").legacyHookDecode(bytes, fallback);`,
   ],
   // Transports log from a worker thread. tugd has neither.
   [/\/pino\/(pino|lib\/tools)\.js$/, /^\.\/(lib\/)?transport$/, onFirstCall("pino/lib/transport.js")],

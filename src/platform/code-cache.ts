@@ -35,7 +35,9 @@ export function loadCached(bundle: string, use: string, env: NodeJS.ProcessEnv):
   const file = cacheFile(use, env);
   const { size, mtimeMs, ctimeMs, ino } = statSync(bundle);
   // V8 checks only the source's length, so the cache names the very file that it was made from.
-  const key = Buffer.from(`${JSON.stringify([bundle, size, mtimeMs, ctimeMs, ino, process.version, process.arch])}\n`);
+  const name = JSON.stringify([bundle, size, mtimeMs, ctimeMs, ino, process.version, process.arch]);
+  // V8 copies bytecode that does not begin at a multiple of eight.
+  const key = Buffer.from(`${name}${" ".repeat(7 - (Buffer.byteLength(name) % 8))}\n`);
   const stored = file && attempt(() => readFileSync(file));
   const cachedData = stored && key.equals(stored.subarray(0, key.length)) ? stored.subarray(key.length) : undefined;
 

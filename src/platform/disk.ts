@@ -9,6 +9,7 @@ import {
   open,
   readdirSync,
   readFileSync,
+  readlinkSync,
   rename as renameFile,
   statfs,
   statSync,
@@ -109,6 +110,10 @@ async function list(folder: string): Promise<string[]> {
   return readdirSync(folder).sort();
 }
 
+async function readLink(path: string): Promise<string> {
+  return readlinkSync(path);
+}
+
 // What every tick does goes without `fs.promises`, whose loading takes longer than the work.
 async function withFile(path: string, flags: string, mode: number, use: (fd: number) => Promise<void>): Promise<void> {
   const fd = await promisify(open)(path, flags, mode);
@@ -153,7 +158,7 @@ export const systemDisk: Disk = {
   stream: (path) => createReadStream(path),
   stat: (path) => ifPresent(stat(path)),
   list: async (folder) => (await ifPresent(list(folder))) ?? [],
-  readLink: (path) => ifPresent(fs.readlink(path), "EINVAL"),
+  readLink: (path) => ifPresent(readLink(path), "EINVAL"),
   realPath: (path) => ifPresent(fs.realpath(path)),
   async space(path) {
     const { blocks, bfree, bavail, bsize } = await promisify(statfs)(path);
