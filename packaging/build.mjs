@@ -4,7 +4,7 @@ import { browserBuilds, bundleForBrowser } from "./browser-bundle.mjs";
 import { installDependencies, projectDir as root } from "./checkout.mjs";
 import { copyright } from "./copyright.mjs";
 import { writeJsonSchemas } from "./json-schemas.mjs";
-import { deferZod, loadLess, shakeZod } from "./quick-start.mjs";
+import { deferZod, loadLess, loopOnly, shakeZod } from "./quick-start.mjs";
 import { copySqliteBinaries, sqliteEntry, useShippedSqlite } from "./sqlite-driver.mjs";
 
 installDependencies();
@@ -45,9 +45,12 @@ const shared = {
   logLevel: "warning",
 };
 
+const agentPlugins = [...shared.plugins, deferZod, loadLess];
+
 const results = await Promise.all([
   build({ ...shared, entryPoints: { tugd: "src/main.ts" }, banner: { js: "#!/usr/bin/env node" } }),
-  build({ ...shared, entryPoints: { agent: "src/cli/agent-entry.ts" }, plugins: [...shared.plugins, deferZod, loadLess] }),
+  build({ ...shared, entryPoints: { agent: "src/cli/agent-entry.ts" }, plugins: agentPlugins }),
+  build({ ...shared, entryPoints: { loop: "src/cli/agent-entry.ts" }, plugins: [...agentPlugins, loopOnly] }),
   build({ ...shared, entryPoints: { hub: "src/cli/hub-entry.ts" } }),
   build({ ...shared, entryPoints: sqliteEntry }),
   build({ ...shared, entryPoints: APART, plugins: [] }),

@@ -21,6 +21,17 @@ export const deferZod = {
   },
 };
 
+/** Leaves out every command but the two that run all day. Even code that never runs costs them time and memory. */
+export const loopOnly = {
+  name: "loop-only",
+  setup(build) {
+    build.onResolve({ filter: /\.ts$/, namespace: "file" }, ({ importer, kind, path }) => {
+      const isCommand = kind === "dynamic-import" && importer.endsWith("/src/cli/commands.ts");
+      return isCommand && !/^\.\/node\/(tick|agent)\.ts$/.test(path) ? { path, external: true } : undefined;
+    });
+  },
+};
+
 const onFirstCall = (path) => `module.exports = (...args) => require(${JSON.stringify(path)})(...args);`;
 
 /** What libraries load at once and a command seldom or never uses: who asks for it, its name, and what they get. */

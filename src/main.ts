@@ -7,9 +7,16 @@ interface Entry {
   wasTypicalRun(): boolean;
 }
 
+/** Every other command is in agent.cjs. */
+const BUNDLES = new Map([
+  ["hub", "hub.cjs"],
+  ["tick", "loop.cjs"],
+  ["agent", "loop.cjs"],
+]);
+
 const args = process.argv.slice(2);
 const asked = (args[0] === "help" ? args[1] : args[0]) ?? "";
-const bundle = join(dirname(realpathSync(__filename)), asked === "hub" ? "hub.cjs" : "agent.cjs");
+const bundle = join(dirname(realpathSync(__filename)), BUNDLES.get(asked) ?? "agent.cjs");
 const [major = 0, minor = 0] = process.versions.node.split(".").map(Number);
 
 // An older Node would start, and fail in the middle of a deploy.

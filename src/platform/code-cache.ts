@@ -1,3 +1,4 @@
+/// <reference lib="es2024.arraybuffer" />
 import { isAscii } from "node:buffer";
 import {
   closeSync,
@@ -61,14 +62,19 @@ function isFresh(file: string): boolean {
 function wrappedSource(bundle: string): string {
   const fd = openSync(bundle, "r");
   const { size } = fstatSync(fd);
-  const source = Buffer.allocUnsafe(HEAD.length + size + FOOT.length);
+  const maxByteLength = HEAD.length + size + FOOT.length;
+  // Not from malloc, which after freeing a block of this size would keep twice as much from then on.
+  const memory = new ArrayBuffer(maxByteLength, { maxByteLength });
+  const source = Buffer.from(memory, 0, maxByteLength);
   const length = readSync(fd, source, HEAD.length, size, 0);
   closeSync(fd);
   if (length < size) source.set(readFileSync(bundle), HEAD.length);
   source.write(HEAD);
   source.write(FOOT, HEAD.length + size);
   // Latin-1 needs no decoding, and stays outside the heap.
-  return source.toString(isAscii(source) ? "latin1" : "utf8");
+  const text = source.toString(isAscii(source) ? "latin1" : "utf8");
+  memory.resize(0);
+  return text;
 }
 
 /** The cache is code that root will run, so its folder must be this user's alone. */

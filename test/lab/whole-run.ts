@@ -4,15 +4,16 @@ import { isolatedEnv, tugdPath } from "./cli.ts";
 import { must } from "./process.mjs";
 import { trackedDir } from "./track.mjs";
 
-/** A command's cache holds what its first run compiled. For these, that may be a small part of what later runs need. */
-const VARIED = ["agent", "tick", "apply", "adopt", "handoff", "publish"];
+/**
+ * A command's cache holds what its first run compiled. For these, that may be a small part of what later runs need.
+ * Each list is of one bundle, and is named for a command of it that needs no engine.
+ */
+const VARIED = { tick: ["agent"], status: ["apply", "adopt", "handoff", "publish"] };
 
-async function fillCache(dir: string) {
-  const argv = [process.execPath, "--require", join(import.meta.dirname, "compile-all.cjs"), tugdPath, "status"];
+async function fillCache(dir: string, command: string, others: string[]) {
+  const argv = [process.execPath, "--require", join(import.meta.dirname, "compile-all.cjs"), tugdPath, command];
   await must(argv, { env: isolatedEnv(dir) });
-  const whole = join(dir, "status.v8");
-  for (const command of VARIED) copyFileSync(whole, join(dir, `${command}.v8`));
-  rmSync(whole);
+  for (const other of others) copyFileSync(join(dir, `${command}.v8`), join(dir, `${other}.v8`));
 }
 
 /** A folder that the run shares. With its code cache tugd starts as fast as on a real host, though each test has a new home. */
@@ -21,6 +22,10 @@ export default async function setup() {
   process.env.TUGD_LAB_CODE_CACHE = dir;
   process.env.TUGD_LAB_RUN_DIR = dir;
   // Most tests outside test/e2e run without a build.
-  if (existsSync(tugdPath)) await fillCache(dir);
+  if (existsSync(tugdPath)) {
+    await Promise.all(Object.entries(VARIED).map(([command, others]) => fillCache(dir, command, others)));
+    // Its own runs are short, and quicker with a small one.
+    rmSync(join(dir, "status.v8"));
+  }
   return remove;
 }
