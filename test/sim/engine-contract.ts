@@ -246,7 +246,7 @@ const CASES: Record<string, Case> = {
     await engine.setRestartPolicy(before.pinned.id, "no");
     expect((await all()).pinned).toMatchObject({ state: "running", restartPolicy: "no" });
 
-    const { startedAtMs } = await engine.history();
+    const startedAtMs = await engine.startedAtMs();
     await subject.stopEngine();
     await expect(engine.containers(name)).rejects.toMatchObject({ code: "DOCKER_MISSING" });
     const lost = await tryUp({ no: service(STAYS) });

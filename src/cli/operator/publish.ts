@@ -64,12 +64,8 @@ async function publish(dir: string, flags: Flags): Promise<void> {
   await withHub(flags, async (hub) => {
     // The order goes out before the folder is cleared away.
     const { sha, manifest, change, unpinned } = await withWorkDir("publish", async (workDir) => {
-      const [packed, commit] = await together([packAndUpload(hub, dir, flags, workDir), commitAt(dir)]);
+      const [{ packed, unsetOn, before }, commit] = await together([prepare(hub, dir, flags, workDir), commitAt(dir)]);
       const { sha, manifest } = packed;
-      const [unsetOn, before] = await Promise.all([
-        unsetVars(hub, flags.env, packed),
-        plan.wait ? [] : imagesIn(hub, { env: flags.env, stack: manifest.stack }),
-      ]);
       const change = await hub.call(stackApi.publish, changeInput(plan, manifest.stack, fieldsOf(sha, commit, flags)));
       const warnings = [...change.warnings, ...unsetOn(change.nodes.map(({ node_id }) => node_id))];
       return { sha, manifest, change: { ...change, warnings }, unpinned: unpinnedAhead(packed, before) };
@@ -142,12 +138,18 @@ function isPublished(hub: OperatorClient, env: string, stack: string): Promise<b
   );
 }
 
-async function packAndUpload(hub: OperatorClient, dir: string, flags: Flags, workDir: string): Promise<Packed> {
+/** Packs and uploads the bundle, and meanwhile asks the hub what the notes on this publish will need. */
+async function prepare(hub: OperatorClient, dir: string, flags: Flags, workDir: string) {
   const packed = await pack(hub, dir, flags, workDir);
-  await hub.call(stackApi.upload, {
-    params: { env: flags.env, stack: packed.manifest.stack, sha: packed.sha },
-    upload: { bytes: disk.stream(packed.file), size: (await disk.stat(packed.file))?.size },
-    timeoutMs: UPLOAD_TIMEOUT_MS,
-  });
-  return packed;
+  const place = { env: flags.env, stack: packed.manifest.stack };
+  const [, unsetOn, before] = await together([
+    hub.call(stackApi.upload, {
+      params: { ...place, sha: packed.sha },
+      upload: { bytes: disk.stream(packed.file), size: (await disk.stat(packed.file))?.size },
+      timeoutMs: UPLOAD_TIMEOUT_MS,
+    }),
+    unsetVars(hub, flags.env, packed),
+    flags.wait ? [] : imagesIn(hub, place),
+  ]);
+  return { packed, unsetOn, before };
 }

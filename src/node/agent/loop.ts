@@ -30,8 +30,8 @@ export interface LoopOptions {
   /** There is only one round, so no worker waits for a retry. */
   readonly once?: boolean;
   readonly prune?: boolean | undefined;
-  /** A stack is no longer as the last check-in described it. */
-  onChange(): void;
+  /** A stack is no longer as the last check-in described it. Someone may be waiting to hear that an attempt `hasEnded`. */
+  onChange(hasEnded?: boolean): void;
   /** The next reply is wanted at once. Without it, `onChange`. */
   onHurry?(): void;
   /** `isNews` unless it only says again what the stack's last pass said. */
@@ -222,7 +222,7 @@ export class Loop {
       const show = (): void => {
         if (tracked.working !== working) return;
         tracked.working = attempt;
-        if (this.#reply && !this.#reply.wantsHeartbeats) onChange();
+        if (this.#reply && !this.#reply.wantsHeartbeats) onChange(!attempt);
       };
       // The hub gets an attempt's cause, which is in the report, before it learns that the attempt has ended.
       if (attempt) show();

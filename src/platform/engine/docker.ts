@@ -109,10 +109,9 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
       const filters = { type: ["container"], event: LIFECYCLE, label: ofProject(project) };
       return readEvents(await socket.stream("/events", { query: { filters } }, signal));
     },
+    startedAtMs: () => startOf(socket),
     async history() {
-      // The engine tells nowhere when it started, but it makes this network anew each time.
-      const created = ({ Created }: { Created: string }): number | undefined => Date.parse(Created) || undefined;
-      const startedAtMs = (await socket.json("/networks/bridge", { absent: [404] }, created)) ?? null;
+      const startedAtMs = await startOf(socket);
       // Without an end, the engine would go on to send what happens next.
       const query = { since: 0, until: (Date.now() / 1000).toFixed(3) };
       const lines = String(await socket.bytes("/events", { query })).split("\n");
@@ -217,4 +216,10 @@ async function* readEvents(body: Readable): AsyncIterable<EngineEvent> {
   } catch {
     // However the stream breaks, the follower must look at the engine afresh; that call names the cause.
   }
+}
+
+/** The engine tells nowhere when it started, but it makes this network anew each time. */
+async function startOf(socket: EngineSocket): Promise<number | null> {
+  const created = ({ Created }: { Created: string }): number | undefined => Date.parse(Created) || undefined;
+  return (await socket.json("/networks/bridge", { absent: [404] }, created)) ?? null;
 }

@@ -215,6 +215,8 @@ export interface Engine {
   /** Resolves once subscribed. The stream ends when `signal` fires or the engine goes away. */
   events(project: string | undefined, signal: AbortSignal): Promise<AsyncIterable<EngineEvent>>;
   history(): Promise<EngineHistory>;
+  /** That part of its history alone, which costs far less. */
+  startedAtMs(): Promise<number | null>;
   exec(id: string, request: ExecRequest, signal?: AbortSignal): Promise<ExecResult>;
   streams(): Promise<Streams>;
   detached(): Promise<Detached>;

@@ -23,7 +23,7 @@ async function keepsData(down: { purge: boolean }): Promise<boolean> {
   const node = {
     config: { ...defaultConfig(), volumes_on_absent: "purge" },
     stateDir: tempDir({ [DATA]: "written by a container" }),
-    engine: { containers: async () => [], projectVolumes: async () => [] },
+    engine: { startedAtMs: async () => null, containers: async () => [], projectVolumes: async () => [] },
     compose: { run: () => Promise.reject(new Failure("INTERRUPTED", "Stopped.")) },
     disk: systemDisk,
     locks: kernelLocks,

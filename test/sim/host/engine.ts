@@ -68,6 +68,7 @@ export function engineOf(process: Process, dockerd: Dockerd): Engine {
     logs: (id, lines) => ask(() => (dockerd.boxes.get(id)?.output.match(/.*\n/g) ?? []).slice(-lines).join("")),
     addedPaths: () => ask(() => []),
     events: (project, signal) => ask(() => follow(process, dockerd, project, signal)),
+    startedAtMs: () => ask(() => dockerd.startedAtMs),
     history: () =>
       ask(() => {
         const { startedAtMs, past } = dockerd;

@@ -62,7 +62,7 @@ export class Daemon {
           logFailure(this.#agent.node, failure);
         this.#undelivered = failure?.code;
       },
-      onChange: () => this.#onChange(),
+      onChange: (hasEnded) => this.#onChange(hasEnded),
       onHurry: () => {
         this.#pace.restart();
         this.#nudge.abort();
@@ -146,14 +146,14 @@ export class Daemon {
   }
 
   /** The hub's picture of the node comes from check-ins, so one that it is holding is replaced. */
-  #onChange(): void {
+  #onChange(atOnce = false): void {
     if (this.#loop.reply?.cursor === undefined) return;
     const { clock } = this.#agent.node;
     const nudge = this.#nudge;
     const end = (): void => nudge.abort();
     // One that has only just gone out gets the time to arrive.
     const waitMs = this.#sentMs + BURST_MS - clock.elapsed();
-    if (waitMs > 0) clock.sleep(waitMs, this.#stop.signal).then(end, end);
+    if (waitMs > 0 && !atOnce) clock.sleep(waitMs, this.#stop.signal).then(end, end);
     else end();
   }
 

@@ -6,8 +6,8 @@ import type { Round } from "../check-in.ts";
 const FIRST_RETRY_MS = 1000;
 /** Below the idle limit of common proxies and load balancers. */
 const MAX_WAIT_S = 50;
-/** However eager hub and stacks are, no more check-ins than this go out within the window. */
-const BURST = { count: 30, windowMs: 10_000 };
+/** However eager hub and stacks are, only so many check-ins go out at once, and further ones at this distance. */
+const BURST = { count: 18, thenEveryMs: 333 };
 
 /** Decides when the daemon checks in next. */
 export class Pace {
@@ -15,7 +15,8 @@ export class Pace {
   #cursor: string | undefined;
   #beganMs: number | undefined;
   #misses = 0;
-  #recentMs: number[] = [];
+  /** When the check-ins so far would have ended, had all kept that distance. */
+  #evenMs = Number.NEGATIVE_INFINITY;
 
   constructor(random: () => number) {
     this.#random = random;
@@ -55,10 +56,8 @@ export class Pace {
 
   /** Counts a check-in that is about to go out, and gives the time for which it must be held back. */
   throttleMs(nowMs: number): number {
-    const oldest = this.#recentMs.length < BURST.count ? undefined : this.#recentMs.shift();
-    const waitMs = oldest === undefined ? 0 : Math.max(0, oldest + BURST.windowMs - nowMs);
-    this.#recentMs.push(nowMs + waitMs);
-    return waitMs;
+    this.#evenMs = Math.max(this.#evenMs, nowMs) + BURST.thenEveryMs;
+    return Math.max(0, this.#evenMs - nowMs - BURST.count * BURST.thenEveryMs);
   }
 }
 

@@ -52,9 +52,8 @@ export interface EngineWatch {
 }
 
 export function watchForRestart({ engine }: Node): EngineWatch {
-  const startedAtMs = async (): Promise<number | null> => (await engine.history()).startedAtMs;
   // No number equals NaN, not even itself.
-  const ask = (): Promise<number | null> => startedAtMs().catch(() => Number.NaN);
+  const ask = (): Promise<number | null> => engine.startedAtMs().catch(() => Number.NaN);
   const before = ask();
   return {
     answered: before.then((ms) => !Number.isNaN(ms)),

@@ -106,7 +106,7 @@ async function awaitJob(stack: LockedStack, job: string, { release, signal }: St
       ? `did not finish within ${job_timeout_s} s (\`job_timeout_s\` in tugd.yaml), and was stopped`
       : "lost its container";
   const logs = await containerLogs(stack, failed);
-  const engineMs = crashed && (await stack.node.engine.history()).startedAtMs;
+  const engineMs = crashed && (await stack.node.engine.startedAtMs());
   if (!crashed || !engineMs || crashed.startedAtMs >= engineMs)
     throw new ContainerFailure("JOB_FAILED", `The job ${job} ${how}.`, { logs });
   // Only its author knows whether it is safe to repeat: half of the invoices may have been sent.

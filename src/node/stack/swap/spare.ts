@@ -167,7 +167,7 @@ export async function requireSpares(stack: Stack, service: string, began: readon
   const { all, running } = await inspectSpares(stack, service);
   const runs = running.map(runOf);
   if (all.length > 0 && began.length === all.length && began.every((spare) => runs.includes(runOf(spare)))) return;
-  const { startedAtMs } = await stack.node.engine.history();
+  const startedAtMs = await stack.node.engine.startedAtMs();
   // A start in the future came before the clock was set back.
   if (startedAtMs && startedAtMs <= stack.node.clock.now() && began.some((spare) => spare.startedAtMs < startedAtMs))
     throw new Failure("ENGINE_UNAVAILABLE", "The Docker engine was restarted.");

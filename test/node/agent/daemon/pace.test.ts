@@ -43,3 +43,12 @@ test("a server whose cursor changes with every reply is not hammered", () => {
   for (let nowMs = 0; nowMs < 60_000; checkins++) nowMs += pace.throttleMs(nowMs) + 1;
   expect(checkins).toBeLessThan(200);
 });
+
+test("while many stacks are being deployed, no news waits long for its check-in", () => {
+  const pace = new Pace(() => 1);
+  for (let nowMs = 0; nowMs < 60_000; ) {
+    const waitMs = pace.throttleMs(nowMs);
+    expect(waitMs).toBeLessThan(500);
+    nowMs += waitMs + 100;
+  }
+});
