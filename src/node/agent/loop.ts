@@ -2,22 +2,21 @@ import { Failure, toFailure } from "../../core/failure.ts";
 import { createQueue, type Queue } from "../../core/queue.ts";
 import type { StackStatus } from "../../protocol/checkin.ts";
 import type { Reply } from "../../protocol/checkin-reply.ts";
-import { pathOf } from "../../protocol/routes/contract.ts";
 import type { Attempt } from "../../protocol/status.ts";
 import { observeStack, type View } from "../stack/observe.ts";
 import { reconcileStack } from "../stack/reconcile.ts";
 import type { StackResult } from "../stack/result.ts";
 import { hasBegunBackup } from "../stack/runs/due.ts";
-import { asksTheSame, lockstepOf, noSpec, type Sources, type Spec } from "../stack/spec.ts";
+import { asksTheSame, noSpec, type Spec } from "../stack/spec.ts";
 import { checkinStatus } from "../stack/status.ts";
 import type { TakenTasks } from "../tasks/taken.ts";
 import type { Upgrader } from "../upgrade/attend.ts";
 import { isOnTrial } from "../upgrade/program.ts";
 import type { Agent } from "./agent.ts";
 import { checkIn, type LongPoll, type Round } from "./check-in.ts";
-import { bundleUrl, downloadBundle } from "./download.ts";
 import { storedSpecs } from "./memory.ts";
 import { countEvent, forgetIllness, keepReport } from "./reports.ts";
+import { sourcesOf } from "./sources.ts";
 import { type Pass, StackWorker } from "./worker.ts";
 
 const MAX_PARALLEL_REPAIRS = 16;
@@ -296,33 +295,4 @@ export class Loop {
 function gistOf(summary: StackResult | undefined): string {
   const { result, sha, releaseId, generation, failure } = summary ?? {};
   return JSON.stringify([result, sha, releaseId, generation, failure?.code]);
-}
-
-/** A deploy that has its images goes on without a hub that has fallen silent. */
-const PIN_TIMEOUT_MS = 5000;
-
-async function sourcesOf(agent: Agent, spec: Spec, mount: string | undefined): Promise<Sources> {
-  const { hub } = agent;
-  if (!hub) return {};
-  const { stack, generation } = spec;
-  const { sha, bundle_url: url } = (spec.revision !== "absent" && spec.revision) || {};
-  const hold = lockstepOf(spec);
-  return {
-    secrets: hub.credentials.secrets({ mount, deploy: `${stack} ${sha} ${generation}` }),
-    fetch: sha && url ? (signal) => downloadBundle(agent, hub, { stack, sha, url }, signal) : undefined,
-    fetchOf: (sha) => (signal) => downloadBundle(agent, hub, { stack, sha, url: bundleUrl(hub, sha) }, signal),
-    async pin(found, signal) {
-      const { nodeImageApi } = await import("../../protocol/routes/node-images.ts");
-      const body = { generation: generation ?? 0, found };
-      const call = { what: "the images' digests", signal, timeoutMs: PIN_TIMEOUT_MS };
-      return (await hub.call(nodeImageApi.pin, { params: { stack }, body, ...call })).pins;
-    },
-    dialOldNode: async (signal) => {
-      const { moveApi } = await import("../../protocol/routes/moves.ts");
-      const path = pathOf(moveApi.fetchData, { params: { stack }, query: { id: spec.move?.id ?? "" } });
-      return hub.dial(path, { what: "the request for a move's data", signal });
-    },
-    // A stack in no lockstep rollout never loads that code.
-    rollout: hold && (await import("../gates/lockstep/member.ts")).joinRollout(hub, hold, generation),
-  };
 }

@@ -1,25 +1,20 @@
-import { snapshotPolicy } from "../../../bundle/snapshots.ts";
-import { Failure, isFailure, toFailure } from "../../../core/failure.ts";
+import { isFailure, toFailure } from "../../../core/failure.ts";
 import type { Queue } from "../../../core/queue.ts";
 import { shortSha } from "../../../core/text.ts";
-import { risksOf, withFailure } from "../data/snapshots/rules.ts";
 import { refuseAmidMove } from "../move/due.ts";
-import { hasHadItsRun, imagesBefore, movedSinceLastRun } from "../prepare/images/runs.ts";
-import { keepsRunningSecrets, stillPending } from "../prepare/stage/running-secrets.ts";
-import { failedResult, type StepResult } from "../result.ts";
+import type { StepResult } from "../result.ts";
 import { keyOf, type SecretSource, type Target } from "../spec.ts";
 import type { LockedStack } from "../stack.ts";
-import type { Assigned, DeployIntent } from "../state/journal.ts";
-import { type Release, readRelease } from "../state/release-record.ts";
+import type { DeployIntent } from "../state/journal.ts";
+import type { Release } from "../state/release-record.ts";
 import { activate } from "./activate.ts";
-import { nextAttempt, outlastsRotation, watchForRestart } from "./attempt.ts";
+import { watchForRestart } from "./attempt.ts";
 import { endHelper, endSeal, helperAhead } from "./in-use.ts";
+import { assign, recordIntent, snapshot } from "./intent.ts";
 import { repairingMeanwhile } from "./repair.ts";
-import type { Kept } from "./snapshot.ts";
+import { recordSetback } from "./setback.ts";
 import { recordLateEndings, type Starting } from "./start.ts";
 import { waitForStopped } from "./stopped.ts";
-
-const IMAGE_TRIES = 3;
 
 export interface DeployOptions {
   readonly secrets: SecretSource | undefined;
@@ -37,16 +32,46 @@ export interface DeployOptions {
   readonly byHand?: boolean | undefined;
 }
 
+interface UnderWay extends DeployOptions {
+  /** Fires with `signal`, and with `supersede`. */
+  readonly untilPromoted: AbortSignal;
+  readonly helper: Starting["helper"];
+}
+
+/** The deploy, in its order. */
+async function carryOut(stack: LockedStack, target: Target, options: UnderWay): Promise<StepResult | undefined> {
+  const { signal, untilPromoted, helper } = options;
+  const { obtain, stage } = await import("../prepare/prepare.ts");
+  // Fetch, verify, refusals, secrets, render, pull and build. Nothing that runs is touched.
+  const obtained = await repairingMeanwhile(stack, untilPromoted, () =>
+    obtain(stack, target, { ...options, signal: untilPromoted }),
+  );
+  const release = await stage(stack, obtained, target);
+  if (!(await cleared(stack, release, target, untilPromoted))) return undefined;
+  const data = await incomingData(stack, release, target, untilPromoted);
+  await options.confirmOpen?.();
+  untilPromoted.throwIfAborted();
+  await waitForStopped(stack);
+  const earlier = await recordLateEndings(stack);
+  return stack.node.admission.admit(stack.name, "deploy", async (admitted) => {
+    await target.gate?.confirm(release, signal);
+    // A lockstep member that is confirmed goes on, whatever comes after it.
+    const kept = await snapshot(stack, release, target, target.gate ? signal : untilPromoted);
+    await recordIntent(stack, release, target, { earlier, data }, kept);
+    // Jobs, swaps, promotion, `compose up` and health; or else the rollback.
+    return activate(stack, admitted, signal, helper);
+  });
+}
+
 /** Brings the stack to `target`. `undefined` means that the release is staged and held for its rollout or move. */
 export async function deploy(
   stack: LockedStack,
   target: Target,
   options: DeployOptions,
 ): Promise<StepResult | undefined> {
-  const { node, name } = stack;
   const { signal, supersede } = options;
   const untilPromoted = supersede ? AbortSignal.any([signal, supersede]) : signal;
-  const engine = watchForRestart(node);
+  const engine = watchForRestart(stack.node);
   let leaveQueue: (() => void) | undefined;
   let helper: Starting["helper"];
   try {
@@ -54,26 +79,7 @@ export async function deploy(
     await beginPreparing(stack, target);
     // A release that is to be held has no use for it yet.
     if (!target.gate && !target.awaits) helper = await helperAhead(stack);
-    const { obtain, stage } = await import("../prepare/prepare.ts");
-    // Fetch, verify, refusals, secrets, render, pull and build. Nothing that runs is touched.
-    const obtained = await repairingMeanwhile(stack, untilPromoted, () =>
-      obtain(stack, target, { ...options, signal: untilPromoted }),
-    );
-    const release = await stage(stack, obtained, target);
-    if (!(await cleared(stack, release, target, untilPromoted))) return undefined;
-    const data = await incomingData(stack, release, target, untilPromoted);
-    await options.confirmOpen?.();
-    untilPromoted.throwIfAborted();
-    await waitForStopped(stack);
-    const earlier = await recordLateEndings(stack);
-    return await node.admission.admit(name, "deploy", async (admitted) => {
-      await target.gate?.confirm(release, signal);
-      // A lockstep member that is confirmed goes on, whatever comes after it.
-      const kept = await snapshot(stack, release, target, target.gate ? signal : untilPromoted);
-      await recordIntent(stack, release, target, { earlier, data }, kept);
-      // Jobs, promotion, `compose up` and health; or else the rollback.
-      return activate(stack, admitted, signal, helper);
-    });
+    return await carryOut(stack, target, { ...options, untilPromoted, helper });
   } catch (error) {
     if (await wasSuperseded(stack, error, options))
       return { result: "waiting", detail: `${shortSha(target.sha)} was superseded before it changed anything.` };
@@ -107,10 +113,6 @@ async function wasSuperseded({ journal }: LockedStack, error: unknown, options: 
   return isFailure(error, "HUB_REFUSED", "SECRET_MISSING") && (await options.isSuperseded?.()) === true;
 }
 
-function assign({ id, sha }: Release, { generation, origin }: Target): Assigned {
-  return { release: id, sha, generation, origin };
-}
-
 async function cleared(stack: LockedStack, release: Release, target: Target, signal: AbortSignal): Promise<boolean> {
   if (!target.gate && !target.awaits) return true;
   const { held } = stack.journal;
@@ -132,83 +134,4 @@ async function incomingData(
   if (!data) return undefined;
   stack.enter("data");
   return { key: data.key, ...(await repairingMeanwhile(stack, signal, () => data.obtain(stack, release, signal))) };
-}
-
-/** The jobs and one-shots that `ran` for this bundle, and those of them that are `done`: their tags have not moved. */
-async function runsOf(stack: LockedStack, release: Release, target: Target) {
-  const { journal } = stack;
-  const ran = (journal.finished[release.sha] ?? []).filter((name) =>
-    hasHadItsRun(journal, release.sha, name, release.services[name]?.role === "job"),
-  );
-  const moved = target.retained ? [] : await movedSinceLastRun(stack, release);
-  return { ran, moved, done: ran.filter((name) => !moved.includes(name)) };
-}
-
-/** A deploy that brings data keeps what that replaces, and needs no other. */
-async function snapshot(stack: LockedStack, release: Release, target: Target, signal: AbortSignal): Promise<Kept> {
-  const { node, paths, journal } = stack;
-  if (target.data || journal.restoring || snapshotPolicy(release.manifest).mode === "off") return {};
-  const { current, move } = journal;
-  // What a move has just brought is still on the old node, and the stack is down until this has ended.
-  if (!current && move?.role === "to" && move.generation === target.generation) return {};
-  const before = current ? await readRelease(node.disk, paths, current.release).catch(() => undefined) : undefined;
-  const risks = risksOf(before, release, (await runsOf(stack, release, target)).done);
-  if (!risks) return {};
-  const { snapshotBefore } = await import("./snapshot.ts");
-  return snapshotBefore(stack, { release, before, risks, returns: target.retained !== undefined, signal });
-}
-
-async function recordIntent(
-  stack: LockedStack,
-  release: Release,
-  target: Target,
-  known: Pick<DeployIntent, "earlier" | "data">,
-  kept: Kept,
-): Promise<void> {
-  const { finished, current } = stack.journal;
-  const { ran, moved, done } = await runsOf(stack, release, target);
-  const isRolledBack = current && target.retained && current.release !== release.id;
-  const due = Object.entries(release.services).some(([name, { role }]) => role === "job" && !done.includes(name));
-  return stack.record({
-    finished: { ...finished, [release.sha]: done },
-    down: null,
-    swap_notes: [],
-    snapshot_note: kept.note && stack.node.redactor.redact(kept.note),
-    ...(isRolledBack && { snapshots: withFailure(stack.journal, current.release, stack.node.clock.now()) }),
-    rotation: { ...stack.journal.rotation, ...target.rotation },
-    images_before: imagesBefore(stack.journal, release, target, moved.length > 0),
-    intent: {
-      ...assign(release, target),
-      kind: "deploy",
-      // Which jobs have run is known only once the data is.
-      step: due || known.data || stack.journal.restoring ? "jobs" : "switch",
-      started_at: stack.node.clock.now(),
-      order: keyOf(target),
-      rotation: target.rotation && true,
-      only_node: target.onlyNode,
-      gated: target.gate !== undefined,
-      ...known,
-      snapshot: kept.id,
-      sealed: kept.sealed,
-      pending: keepsRunningSecrets(target) ? await stillPending(stack, release.manifest.entries) : undefined,
-      again: ran.filter((name) => moved.includes(name)),
-    },
-  });
-}
-
-export async function recordSetback(stack: LockedStack, target: Target, cause: Failure): Promise<StepResult> {
-  const { journal, log } = stack;
-  if (cause.code === "INTERRUPTED") return failedResult(cause);
-  const attempted = { ...target, order: keyOf(target) };
-  const isLastTry = cause.code === "IMAGE_PENDING" && nextAttempt(stack, attempted, cause).same_code >= IMAGE_TRIES;
-  const failure = isLastTry
-    ? new Failure("IMAGE_NOT_FOUND", cause.message, {
-        remedy: `It was tried ${IMAGE_TRIES} times. Push the image, or correct its name or the credentials, and publish again.`,
-      })
-    : cause;
-  log.debug(`${shortSha(target.sha)} was not deployed: ${failure}`);
-  const attempt = nextAttempt(stack, attempted, failure);
-  // On a disk that takes no writes, the failure at hand is the one to tell.
-  if (!target.rotation || !outlastsRotation(journal)) await stack.record({ attempt }).catch(() => undefined);
-  return { ...failedResult(failure), dueInMs: failure.policy.retry === "republish" ? undefined : attempt.wait_ms };
 }

@@ -4,7 +4,8 @@ import { failedResult, type StepResult } from "../result.ts";
 import { keyOf, type Target } from "../spec.ts";
 import type { LockedStack } from "../stack.ts";
 import { nextAttempt } from "./attempt.ts";
-import { type DeployOptions, recordSetback } from "./deploy.ts";
+import type { DeployOptions } from "./deploy.ts";
+import { recordSetback } from "./setback.ts";
 
 /** Enters the wait as the revision's attempt. It is no try, so the deploy begins as soon as the gate opens. */
 export async function noteWait(
