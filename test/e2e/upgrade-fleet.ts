@@ -1,11 +1,11 @@
 // Hosts under real systemd that the install line has set up, and new versions of tugd for them.
 import { createHash } from "node:crypto";
-import { chmodSync, cpSync, readFileSync } from "node:fs";
+import { chmodSync, cpSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { VERSION } from "../../src/core/version.ts";
 import { image, must, projectDir, startHub, startNetwork, tempDir, writeFiles } from "../lab/index.ts";
 import { type SystemdHost, startSystemdHost } from "../lab/systemd.ts";
-import { unpackedPackage } from "../packaging/tarball.ts";
+import { builtPackage, unpackedPackage } from "../packaging/tarball.ts";
 
 export const PAGE = "http://127.0.0.1:8080/";
 
@@ -14,8 +14,8 @@ export const FLAWS = {
   none: () => ({}),
   crashes: () => ({ "dist/tugd.cjs": "throw new Error('a fault at its start');" }),
   hangs: () => ({ "dist/tugd.cjs": "process.on('SIGTERM', () => {}); setInterval(() => {}, 1000);" }),
-  "cannot check in": (agent: string) => ({
-    "dist/agent.cjs": agent.replace("/v1/agent/checkin", "/v1/agent/check-in"),
+  "cannot check in": (bundles: Record<string, string>) => ({
+    "dist/loop.cjs": bundles["dist/loop.cjs"].replace("/v1/agent/checkin", "/v1/agent/check-in"),
   }),
 };
 
@@ -25,20 +25,24 @@ export async function packageOf(version: string, { flaw = "none", whole = false 
   const root = join(dir, "tugd");
   if (whole) await unpackedPackage(root);
   else {
-    for (const path of ["dist/tugd.cjs", "systemd"])
-      cpSync(join(projectDir, path), join(root, path), { recursive: true });
+    cpSync(join(projectDir, "systemd"), join(root, "systemd"), { recursive: true });
     cpSync(join(projectDir, "packaging/tarball/tugd"), join(root, "bin/tugd"));
     writeFiles(root, { "runtime/node": '#!/bin/sh\nexec /usr/local/bin/node "$@"\n' });
     for (const path of ["bin/tugd", "runtime/node"]) chmodSync(join(root, path), 0o755);
   }
-  const agent = readFileSync(join(projectDir, "dist/agent.cjs"), "utf8").replaceAll(`"${VERSION}"`, `"${version}"`);
+  const bundles = Object.fromEntries(
+    readdirSync(join(projectDir, "dist"))
+      .filter((name) => name.endsWith(".cjs") && name !== "hub.cjs")
+      .map((name) => `dist/${name}`)
+      .map((path) => [path, readFileSync(join(projectDir, path), "utf8").replaceAll(`"${VERSION}"`, `"${version}"`)]),
+  );
   const build = createHash("sha256").update(`${version} ${flaw}`).digest("hex");
   const unit = readFileSync(join(root, "systemd/tugd-agent.service"), "utf8");
   writeFiles(root, {
     "manifest.json": JSON.stringify({ version, arch: process.arch, node: process.versions.node, build }),
     "systemd/tugd-agent.service": `${unit}# of ${version}\n`,
-    "dist/agent.cjs": agent,
-    ...FLAWS[flaw](agent),
+    ...bundles,
+    ...FLAWS[flaw](bundles),
   });
   await must(["tar", "-I", "gzip -1", "-cf", join(dir, "tugd.tar.gz"), "-C", dir, "tugd"]);
   return join(dir, "tugd.tar.gz");
@@ -55,7 +59,7 @@ export async function startFleet(modes: Record<string, string>, { deadlineS = 18
   const nodes: Record<string, SystemdHost> = Object.fromEntries(names.map((name, at) => [name, hosts[at]]));
   const { key_file: key } = await hub.ok(["keygen"]);
   await hub.ok(["env", "add", "prod"]);
-  if (whole) await hub.ok(["node", "upgrade", await packageOf(VERSION, { whole }), "--sign", key]);
+  if (whole) await hub.ok(["node", "upgrade", await builtPackage(), "--sign", key]);
   for (const host of hosts) await network.join(host.host);
   await Promise.all(
     names.map(async (name) => {

@@ -9,7 +9,7 @@ import { describeWith, must, tempDir, until } from "../lab/index.ts";
 import { fromNamespace, underLoad } from "../lab/web/web.ts";
 
 function withFleet(name: string, modes: Record<string, string>, options, tests: (fleet: () => Fleet) => void) {
-  describeWith(["engine", "network", "mmdebstrap"], name, () => {
+  describeWith(["engine", "network", "mmdebstrap", "package"], name, () => {
     let fleet: Fleet;
     beforeAll(async () => {
       fleet = await startFleet(modes, options);
@@ -34,7 +34,7 @@ async function undisturbed({ nodes }: Fleet, work: () => Promise<void>) {
   expect(await containers()).toEqual(before);
 }
 
-withFleet("three hosts", { a: "daemon", b: "timer", c: "daemon" }, { whole: true, steadyS: 15 }, (fleet) => {
+withFleet("three hosts", { a: "daemon", b: "timer", c: "daemon" }, { whole: true, steadyS: 5 }, (fleet) => {
   test("upgrade in waves under load, with no failed request", async () => {
     const { hub, nodes, upgrade, versionsOf } = fleet();
     const file = await packageOf("90.0.0", { whole: true });
