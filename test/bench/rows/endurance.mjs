@@ -13,6 +13,8 @@ const STACKS = stackNames(5);
 const REST_MS = 10_000;
 /** The hub keeps an idle connection for 72 s. Until then the daemon's pool holds as many as it last needed at once. */
 const DRAIN_MS = 70_000;
+/** This row may run beside other work, and a slow deploy spoils none of its figures. */
+const DEPLOY_TIMEOUT_MS = 900_000;
 
 /** Publishes by the hub's routes, which spares each deploy the start of a command. */
 async function deploy(hub, stack, version) {
@@ -29,6 +31,7 @@ async function deploy(hub, stack, version) {
   const isHealthy = ({ state, running_sha }) => state === "healthy" && running_sha === sha;
   await until(async () => JSON.parse(await call("GET", "nodes")).nodes.some(isHealthy), {
     what: `${stack} ${version}`,
+    timeoutMs: DEPLOY_TIMEOUT_MS,
   });
 }
 
