@@ -6,6 +6,7 @@ import type { Terms } from "../reconcile/desired.ts";
 import type { Value } from "../secrets/limited-inputs.ts";
 import type { NodeRow } from "../stacks/tables.ts";
 import { prepared } from "../store/prepared.ts";
+import type { Db } from "../store/transaction.ts";
 
 // Only a node resolves a bundle's Compose files, so it is the node that keeps a limited token within its stack. The hub
 // remembers what such a token supplied, and says so in every spec that carries it, whoever changes that spec.
@@ -24,24 +25,32 @@ interface Spec {
   readonly terms: string;
 }
 
-// A publish has each of its nodes ask these two.
+function marks(db: Db, envId: string, stack: string) {
+  return db
+    .selectFrom("limited_values as m")
+    .where("m.env_id", "=", envId)
+    .where((eb) => eb.or([eb("m.stack", "=", ""), eb("m.stack", "=", stack)]));
+}
 
-const bundleOf = prepared((db, envId: string, sha: string) =>
+/** A publish has each of its nodes ask this. The manifest is large, and matters only if a value is marked. */
+const bundleOf = prepared((db, envId: string, stack: string, sha: string) =>
   db
     .selectFrom("bundles as b")
     .leftJoin("published as p", (join) => join.onRef("b.env_id", "=", "p.env_id").onRef("b.sha", "=", "p.sha"))
-    .select(["b.manifest", "p.limited"])
+    .select("p.limited")
+    .select((eb) =>
+      eb
+        .case()
+        .when(eb.exists(marks(db, envId, stack).select("m.name")))
+        .then(eb.ref("b.manifest"))
+        .end()
+        .as("manifest"),
+    )
     .where("b.env_id", "=", envId)
     .where("b.sha", "=", sha),
 );
 
-const markedFor = prepared((db, envId: string, stack: string) =>
-  db
-    .selectFrom("limited_values")
-    .selectAll()
-    .where("env_id", "=", envId)
-    .where((eb) => eb.or([eb("stack", "=", ""), eb("stack", "=", stack)])),
-);
+const markedFor = prepared((db, envId: string, stack: string) => marks(db, envId, stack).selectAll());
 
 /** The limits that go with a node's spec. One that this agent would carry out without them is `withheld`. */
 export async function limitsFor(
@@ -63,11 +72,13 @@ export async function limitsFor(
 
 async function limitsOf(hub: Hub, node: NodeRow, { stack: name, sha, terms }: Spec): Promise<Limits | undefined> {
   const [{ db }, { env_id }] = [hub, node];
-  const [bundle] = await bundleOf(hub, env_id, sha);
+  const [bundle] = await bundleOf(hub, env_id, name, sha);
   // What the hub does not hold was started on the node itself.
   if (!bundle) return undefined;
-  const marked = await markedFor(hub, env_id, name);
-  const stored = marked.length > 0 ? limitedVariables(JSON.parse(bundle.manifest), node.node_id, marked) : [];
+  const { manifest } = bundle;
+  const stored = manifest
+    ? limitedVariables(JSON.parse(manifest), node.node_id, await markedFor(hub, env_id, name))
+    : [];
   const values = [...new Set([...stored, ...((JSON.parse(terms) as Terms).limited ?? [])])];
   if (bundle.limited === 0 && values.length === 0) return undefined;
   const published = db.selectFrom("published").select("shared").distinct();

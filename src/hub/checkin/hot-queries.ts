@@ -1,4 +1,5 @@
 import { prepared } from "../store/prepared.ts";
+import type { Db } from "../store/transaction.ts";
 
 // All that an unchanged check-in asks of the database.
 
@@ -35,6 +36,8 @@ export const specRowsOf = prepared((db, nodeId: string) =>
         .end()
         .as("status"),
     )
+    // Spares most check-ins the query for their rollouts.
+    .select(membershipsOf(db, nodeId).select("id").limit(1).as("some_rollout"))
     .where("a.node_id", "=", nodeId)
     .orderBy("a.stack"),
 );
@@ -50,14 +53,15 @@ export const pinsOf = prepared((db, envId: string, stack: string, id: string) =>
 );
 
 /** The rollouts under way in which a node takes part. */
-export const rolloutsOf = prepared((db, nodeId: string) =>
-  db
+function membershipsOf(db: Db, nodeId: string) {
+  return db
     .selectFrom("rollouts")
     .innerJoin("rollout_members", "rollout_id", "id")
-    .selectAll("rollouts")
-    .select(["wave", "witness", "boot_id", "runtime_id"])
     .where("ended_at", "is", null)
     .where("outcome", "is", null)
-    .where("node_id", "=", nodeId)
-    .orderBy("id"),
+    .where("rollout_members.node_id", "=", nodeId);
+}
+
+export const rolloutsOf = prepared((db, nodeId: string) =>
+  membershipsOf(db, nodeId).selectAll("rollouts").select(["wave", "witness", "boot_id", "runtime_id"]).orderBy("id"),
 );

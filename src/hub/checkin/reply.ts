@@ -23,9 +23,10 @@ import { upgradeSpecOf } from "./upgrade.ts";
 type SpecRow = Awaited<ReturnType<typeof specRowsOf>>[number];
 type Membership = Awaited<ReturnType<typeof rolloutsOf>>[number];
 
-const storedFor = afterReview(
-  async (hub, nodeId: string) => [await specRowsOf(hub, nodeId), await rolloutsOf(hub, nodeId)] as const,
-);
+const storedFor = afterReview(async (hub, nodeId: string) => {
+  const rows = await specRowsOf(hub, nodeId);
+  return [rows, rows[0]?.some_rollout === null ? [] : await rolloutsOf(hub, nodeId)] as const;
+});
 
 /** What the hub tells a node, in the form that its agent reads. What it has to wait for is added to `waits`. */
 export async function replyFor(
