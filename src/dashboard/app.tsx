@@ -1,5 +1,5 @@
-import type { FunctionComponent, VNode } from "preact";
-import { useLayoutEffect } from "preact/hooks";
+import type { ComponentChildren, FunctionComponent, VNode } from "preact";
+import { useErrorBoundary, useLayoutEffect } from "preact/hooks";
 import { ActionDialog } from "./actions/dialog.tsx";
 import { get } from "./data/api.ts";
 import { hubNow } from "./data/clock.ts";
@@ -10,7 +10,7 @@ import { FleetPage } from "./fleet/fleet-page.tsx";
 import { NodePage } from "./node/node-page.tsx";
 import { Badge } from "./parts/badge.tsx";
 import { Limits } from "./parts/limits.tsx";
-import { Brand } from "./parts/page.tsx";
+import { Brand, Empty } from "./parts/page.tsx";
 import { href, type PageProps, place } from "./place.ts";
 import { PlanPage } from "./plan/plan-page.tsx";
 import { arrive } from "./position.ts";
@@ -79,9 +79,21 @@ function Frame(): VNode {
       )}
       <main class={stale.length > 0 ? "stale" : undefined}>
         <Limits />
-        <Page key={segments.join("/")} params={params} query={query} />
+        <Guard key={segments.join("/")}>
+          <Page params={params} query={query} />
+        </Guard>
       </main>
       <ActionDialog />
     </Me.Provider>
+  );
+}
+
+/** A page that cannot be drawn would otherwise stand still under the word "live". */
+function Guard({ children }: { children: ComponentChildren }): ComponentChildren {
+  const [error] = useErrorBoundary((cause) => reportError(cause));
+  return error ? (
+    <Empty>This page cannot be shown. The hub may have been upgraded; reload the page.</Empty>
+  ) : (
+    children
   );
 }

@@ -166,6 +166,17 @@ describeWith(["chromium"], "the dashboard", () => {
     await page.locator(".grid").getByText("2m ago").first().waitFor();
   });
 
+  test("says so when it cannot draw an answer, and leaves no old one standing", async () => {
+    const page = await visit(await openHub(), "events");
+    await page.locator("tbody, .empty:not(.asking)").waitFor();
+    page.removeAllListeners("pageerror");
+    await page.route("**/v1/events?*", (route) => route.fulfill({ json: { events: null } }));
+    await askNow(page);
+    await page.getByText("This page cannot be shown.").waitFor();
+    await page.getByRole("link", { name: "Rollouts" }).click();
+    await page.getByText("There are no rollouts.").waitFor();
+  });
+
   test("puts a failure's log first, with its cause in view, however much has been reported since", async () => {
     const hub = await openHub();
     const node = await addNode(hub, "a");
