@@ -91,9 +91,5 @@ function Frame(): VNode {
 /** A page that cannot be drawn would otherwise stand still under the word "live". */
 function Guard({ children }: { children: ComponentChildren }): ComponentChildren {
   const [error] = useErrorBoundary((cause) => reportError(cause));
-  return error ? (
-    <Empty>This page cannot be shown. The hub may have been upgraded; reload the page.</Empty>
-  ) : (
-    children
-  );
+  return error ? <Empty>This page cannot be shown. The hub may have been upgraded; reload the page.</Empty> : children;
 }

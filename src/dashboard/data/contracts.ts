@@ -2,9 +2,11 @@
 import type { fleetApi } from "../../protocol/routes/fleet.ts";
 import type { hubApi } from "../../protocol/routes/hub.ts";
 import type { imageApi } from "../../protocol/routes/images.ts";
+import type { inviteApi } from "../../protocol/routes/invites.ts";
 import type { moveApi } from "../../protocol/routes/moves.ts";
 import type { notifyApi } from "../../protocol/routes/notify.ts";
 import type { overviewApi } from "../../protocol/routes/overview.ts";
+import type { packageApi } from "../../protocol/routes/packages.ts";
 import type { InEnv, placementApi } from "../../protocol/routes/placement.ts";
 import type { rolloutApi } from "../../protocol/routes/rollouts.ts";
 import type { secretApi } from "../../protocol/routes/secrets.ts";
@@ -13,6 +15,7 @@ import type { sourceApi } from "../../protocol/routes/sources.ts";
 import type { stackApi } from "../../protocol/routes/stacks.ts";
 import type { syncApi } from "../../protocol/routes/sync.ts";
 import type { previewTask, taskApi } from "../../protocol/routes/tasks.ts";
+import type { upgradeApi } from "../../protocol/routes/upgrades.ts";
 
 type Each<Api> = Api extends unknown ? Api[keyof Api] : never;
 type Placement = Omit<typeof placementApi, "fence">;
@@ -22,8 +25,10 @@ export type Known = Each<
   | typeof fleetApi
   | typeof hubApi
   | typeof imageApi
+  | typeof inviteApi
   | typeof moveApi
   | typeof notifyApi
+  | typeof packageApi
   | typeof rolloutApi
   | typeof secretApi
   | typeof signInApi
@@ -33,6 +38,7 @@ export type Known = Each<
   | typeof overviewApi
   | { previewTask: typeof previewTask }
   | typeof taskApi
+  | typeof upgradeApi
   | Pick<typeof placementApi, "fence">
   | { [Name in keyof Placement]: InEnv<Placement[Name]> }
 >;

@@ -6,14 +6,15 @@ import { AddNodeButton } from "../actions/add-node.tsx";
 import { Welcome } from "../actions/welcome.tsx";
 import { get } from "../data/api.ts";
 import { useLive } from "../data/live.ts";
-import { Badge, toneOf } from "../parts/badge.tsx";
+import { toneOf } from "../parts/badge.tsx";
 import { useLimits } from "../parts/limits.tsx";
 import { Answer, Empty, Filter, Heading, Section } from "../parts/page.tsx";
-import { Age, count, Quiet, Reason } from "../parts/text.tsx";
+import { count, Quiet } from "../parts/text.tsx";
 import { href, type PageProps, type Query, setQuery } from "../place.ts";
 import { focusFirstRow } from "../position.ts";
 import { GridTable } from "./grid.tsx";
 import { onKey } from "./keys.ts";
+import { Notices, WaitingHosts } from "./notices.tsx";
 import { Stacks } from "./stacks.tsx";
 
 const STATES = "failed offline unknown stopped waiting pending new paused released local healthy down".split(" ");
@@ -37,6 +38,7 @@ export function FleetPage({ query: { env, stack, state, q, page, summaries } }: 
         {data && <Quiet>{`${count(data.summaries_matching, "stack")} on ${count(data.matching, "node")}`}</Quiet>}
         {!data && live.problem && Object.values(whole).some(Boolean) && <a href={href([])}>Clear the filters</a>}
       </Heading>
+      <WaitingHosts env={env} />
       <Answer live={live}>
         {(grid) => (
           <>
@@ -77,29 +79,6 @@ function isNew({ node_count, stacks }: Grid): boolean {
 function Beginning({ grid }: { grid: Grid }): VNode | null {
   if (!useLimits()) return <Welcome grid={grid} />;
   return grid.node_count === 0 ? <Empty>No node is within your limits.</Empty> : null;
-}
-
-/** What no cell can show: the hub's own trouble, and rollouts. The nodes of a halted one are healthy again. */
-function Notices({ grid: { warnings, rollouts } }: { grid: Grid }): VNode {
-  return (
-    <>
-      {warnings.map((warning) => (
-        <div key={warning} role="alert" class="notice bad">
-          <Reason detail={warning} />
-        </div>
-      ))}
-      {rollouts.map(({ id, state, stack, env_id, detail, created_at, ended_at }) => (
-        <div key={id} class={`notice ${toneOf(state)}`}>
-          <Badge state={state} />
-          <a href={href(["rollouts", id])}>{`Rollout of ${stack} in ${env_id}`}</a>
-          <Reason detail={detail} />
-          <Quiet>
-            <Age at={ended_at ?? created_at} />
-          </Quiet>
-        </div>
-      ))}
-    </>
-  );
 }
 
 function Tiles({ grid: { node_counts, stack_counts, trouble }, query }: Props): VNode {

@@ -1,6 +1,7 @@
 import { expect, onTestFinished, test } from "vitest";
 import { cloneNode } from "../../hub/crowd.ts";
 import { addNode, bundleOf, deployInTurn, publish } from "../../hub/fleet.ts";
+import { claimOf, inviteTo } from "../../hub/install/invited.ts";
 import { openScene } from "../../hub/placement/scene.ts";
 import { fleetOn } from "../../hub/rollouts/support.ts";
 import { describeWith, startHub } from "../../lab/index.ts";
@@ -347,7 +348,9 @@ describeWith(["chromium"], "the dashboard", () => {
       { kind: "backup", name: "backup", next_at: 3, good_at: Date.now() - 7_200_000, last: failedRun },
     ];
     await nodes[0].checkin();
+    await hub.ok("POST", "/v1/invite/claim", claimOf((await inviteTo(hub)).secret), { token: null });
     const page = await visit(hub);
+    await page.getByText("Not approved yet: web").waitFor();
     await page.getByRole("link", { name: "3 nodes in trouble" }).click();
     await eventually(() => names(page)).toEqual(["b", "f", "a"]);
     expect(await section(page, "Stacks").innerText()).toMatch(
