@@ -18,7 +18,8 @@ export async function openTarget(location: string, clock: Clock, log: Log, versi
  * Fills a new database from a snapshot of the same version, table by table, so that no module can be forgotten. The
  * keys are left to the caller: the copy may keep them in another way.
  */
-export async function copyTables(from: Snapshot, to: Store, tx: Tx, tables: readonly string[]): Promise<void> {
+export async function copyTables(from: Snapshot, to: Store, tx: Tx, clock: Clock): Promise<void> {
+  const tables = await tablesToCopy(to, tx, clock);
   const db = tx.db as unknown as Kysely<Record<string, Row>>;
   for (const table of tables) {
     const { numDeletedRows: seeded } = await db.deleteFrom(table).executeTakeFirstOrThrow();
@@ -33,11 +34,11 @@ export async function copyTables(from: Snapshot, to: Store, tx: Tx, tables: read
   if (to.dialect === "postgres") await advanceSerials(tx, tables);
 }
 
-/** Those of a new SQLite database, which holds the hub's tables and no others. */
-export async function tablesToCopy(clock: Clock, version = migrations): Promise<string[]> {
-  const store = await openStore(":memory:", clock, silentLog, { version });
+/** Those of a new SQLite database, which holds the hub's tables and no others. A PostgreSQL target may hold others. */
+async function tablesToCopy(to: Store, tx: Tx, clock: Clock): Promise<string[]> {
+  const model = to.dialect === "sqlite" ? undefined : await openStore(":memory:", clock, silentLog);
   const query = sql<{ name: string }>`select name from sqlite_master where type = 'table' and name not like 'sqlite_%'`;
-  const { rows } = await query.execute(store.db).finally(() => store.close());
+  const { rows } = await query.execute((model ?? tx).db).finally(() => model?.close());
   return rows.map((row) => row.name).filter((name) => name !== "migrations" && name !== "keyring");
 }
 

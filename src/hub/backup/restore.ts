@@ -11,7 +11,7 @@ import { KEYRING_LOCK, type Keyring, keyringRows, protect, unwrap } from "../key
 import { isDatabaseAway, isDiskFull, openFailure } from "../store/failures.ts";
 import { openStore, type Store } from "../store/store.ts";
 import { isAltered, notABackup, requireUncut } from "./backup-file.ts";
-import { copyTables, openTarget, tablesToCopy } from "./copy.ts";
+import { copyTables, openTarget } from "./copy.ts";
 import { databaseOf, type HubPlace, removeScratch, withScratch } from "./place.ts";
 import { openSnapshot } from "./snapshot.ts";
 
@@ -134,7 +134,7 @@ async function fill(
     KEYRING_LOCK,
     async (tx) => {
       if ((await keyringRows(tx.db)).length > 0) throw occupied("That database");
-      await copyTables(snapshot, store, tx, await tablesToCopy(clock));
+      await copyTables(snapshot, store, tx, clock);
       await tx.db
         .insertInto("keyring")
         .values(await protect(keyring, place))

@@ -9,7 +9,7 @@ import { isDiskFull } from "../store/failures.ts";
 import type { Migrations } from "../store/migrate.ts";
 import { migrations } from "../store/schema.ts";
 import { addChecksum } from "./backup-file.ts";
-import { copyTables, openTarget, tablesToCopy } from "./copy.ts";
+import { copyTables, openTarget } from "./copy.ts";
 import { databaseOf, type HubPlace, noDatabase } from "./place.ts";
 import { allRows, openSnapshot, type Snapshot } from "./snapshot.ts";
 
@@ -38,7 +38,7 @@ export async function takeBackup(
     const keyring = await keyringFor(snapshot, place, options);
     const store = await openTarget(file, clock, silentLog, version);
     const filled = store.write([], async (tx) => {
-      await copyTables(snapshot, store, tx, await tablesToCopy(clock, version));
+      await copyTables(snapshot, store, tx, clock);
       await tx.db.insertInto("keyring").values(keyring).execute();
       // A hub that is still under review knows no more than its own backup did.
       const earlier = await tx.db.deleteFrom("restores").returning("taken_at").executeTakeFirst();
