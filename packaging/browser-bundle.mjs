@@ -52,5 +52,8 @@ export const bundleForBrowser = {
 export const bundleForBrowserInTests = {
   name: "bundle-for-browser",
   enforce: "pre",
+  // It depends on more files than the one whose content the module cache would go by.
+  configureVitest: ({ experimental_defineCacheKeyGenerator: keyBy }) =>
+    keyBy(({ id }) => (SUFFIX.test(id) ? false : undefined)),
   load: (id) => (SUFFIX.test(id) ? moduleFor(id) : undefined),
 };

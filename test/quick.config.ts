@@ -1,5 +1,4 @@
-import { availableParallelism } from "node:os";
-import { allBut, runOf } from "../vitest.config.ts";
+import { allBut, BUSY_WORKERS, runOf } from "../vitest.config.ts";
 
 const LONG = [
   "test/e2e/**",
@@ -11,5 +10,4 @@ const LONG = [
   "**/*.property.test.ts",
 ];
 
-// These tests hardly wait, and each further worker would load the source again.
-export default runOf(allBut(LONG), { env: { TUGD_QUICK: "1" }, maxWorkers: Math.min(availableParallelism(), 8) });
+export default runOf(allBut(LONG), { env: { TUGD_QUICK: "1" }, maxWorkers: BUSY_WORKERS });

@@ -1,12 +1,19 @@
-import { readdirSync } from "node:fs";
+import { readdirSync, symlinkSync } from "node:fs";
+import { join } from "node:path";
 import { expect, test } from "vitest";
 import { identify } from "../lab/cleanup.mjs";
-import { describeWith, must, run, startHost, tempDir, until } from "../lab/index.ts";
+import { describeWith, must, projectDir, run, startHost, tempDir, until, writeFiles } from "../lab/index.ts";
 import { track } from "../lab/track.mjs";
 import { copyCheckout } from "../packaging/checkout.ts";
 
-function demo(tmp: string, dockerHost: string, ...args: string[]) {
-  const cwd = copyCheckout();
+/** That the demo builds a fresh checkout is shown once. */
+function builtCheckout() {
+  const dir = writeFiles(copyCheckout(), { "packaging/build.mjs": "" });
+  symlinkSync(join(projectDir, "dist"), join(dir, "dist"));
+  return dir;
+}
+
+function demo(cwd: string, tmp: string, dockerHost: string, ...args: string[]) {
   const env = { ...process.env, TMPDIR: tmp, DOCKER_HOST: dockerHost };
   return { argv: [process.execPath, "examples/demo/main.mjs", ...args], options: { cwd, env } };
 }
@@ -14,7 +21,7 @@ function demo(tmp: string, dockerHost: string, ...args: string[]) {
 describeWith(["engine"], "npm run demo", () => {
   test("with --keep, starts a private engine and leaves the page up until it is told to go", async () => {
     const tmp = tempDir();
-    const { argv, options } = demo(tmp, `unix://${tmp}/none.sock`, "--keep");
+    const { argv, options } = demo(copyCheckout(), tmp, `unix://${tmp}/none.sock`, "--keep");
     const output = await must(argv, options);
     const owner = Number(/kill (\d+)/.exec(output)?.[1]);
     track({ process: identify(owner) });
@@ -35,7 +42,7 @@ describeWith(["engine"], "npm run demo", () => {
       Promise.all(["ps -aq", "images -q", "network ls -q"].map((line) => host.docker(line.split(" "))));
     const before = await inventory();
     const tmp = tempDir();
-    const { argv, options } = demo(tmp, host.env.DOCKER_HOST);
+    const { argv, options } = demo(builtCheckout(), tmp, host.env.DOCKER_HOST);
 
     const { exitCode, output } = await run(host.namespace.inside(argv), options);
 

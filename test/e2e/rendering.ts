@@ -5,7 +5,8 @@ import { composeProgram } from "../../src/platform/compose/program.ts";
 import { defaultConfig } from "../../src/platform/config.ts";
 import { systemDisk } from "../../src/platform/disk.ts";
 import { bundleOf } from "../bundle/archives.ts";
-import { composeBinary, tempDir } from "../lab/index.ts";
+import { standaloneEnv } from "../lab/cli.ts";
+import { tempDir } from "../lab/index.ts";
 
 /** A Compose file with one service, `app`, that has these flow-style settings, and more at the top level. */
 export const app = (settings = "", top = "") => `services:\n  app: {image: demo/app, ${settings}}\n${top}\n`;
@@ -14,7 +15,7 @@ export const app = (settings = "", top = "") => `services:\n  app: {image: demo/
 export function rendererFor(version) {
   let program: Compose;
   return async (files, { secrets, vars = {}, values, config = {}, prepare, awayFromNode } = {}) => {
-    program ??= composeProgram([composeBinary(version)], { PATH: "/nonexistent" });
+    program ??= composeProgram(undefined, { PATH: standaloneEnv(version).PATH });
     const dir = tempDir(typeof files === "string" ? { "compose.yaml": files } : files);
     prepare?.(dir);
     const { bundle } = await bundleOf(dir, { stack: "shop", values });

@@ -29,7 +29,7 @@ import { peekStored, readStored } from "../../src/platform/stored-file.ts";
 import { PROOF_HEADERS, statements } from "../../src/protocol/credentials.ts";
 import { decodeJoin, encodeJoin } from "../../src/protocol/join.ts";
 import { openTestHub, type TestHub } from "../hub/harness.ts";
-import { describeWith, projectDir, startPostgres, tempDir } from "../lab/index.ts";
+import { describeWith, projectDir, tempDir, workersPostgres } from "../lab/index.ts";
 
 /** The files of a node's state folder that each exported `StoredFormat` reads. */
 const NODE_FILES: Record<string, RegExp> = {
@@ -156,8 +156,7 @@ test("a backup of 0.1.0 becomes the same specs and statuses as ever, on SQLite",
 
 describeWith(["postgres"], "on PostgreSQL", () => {
   test("a backup of 0.1.0 becomes the same specs and statuses as ever", async () => {
-    const postgres = await startPostgres();
-    onTestFinished(() => postgres.stop());
+    const postgres = await workersPostgres();
     await expectUpgraded(await postgres.createDatabase());
   });
 });

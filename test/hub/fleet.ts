@@ -7,8 +7,19 @@ import type { CallOptions, TestHub } from "./harness.ts";
 
 export type WireNode = Awaited<ReturnType<typeof addNode>>;
 
+const packedBefore = new Map<string, Awaited<ReturnType<typeof pack>>>();
+
 /** A real bundle of `shop`. Each `version` has another sha. */
 export async function bundleOf(version: string, files: Files = {}, options: Partial<PackOptions> = {}) {
+  const isPlain = [...Object.values(files), ...Object.values(options)].every((value) => typeof value === "string");
+  if (!isPlain) return pack(version, files, options);
+  const key = JSON.stringify([version, files, options]);
+  const bundle = packedBefore.get(key) ?? (await pack(version, files, options));
+  packedBefore.set(key, bundle);
+  return { ...bundle, archive: Buffer.from(bundle.archive) };
+}
+
+async function pack(version: string, files: Files, options: Partial<PackOptions>) {
   const compose = `services:\n  web:\n    image: busybox\n    command: [echo, "${version}"]\n`;
   const outFile = join(tempDir(), "bundle.tgz");
   const packed = await packFolder(tempDir({ "compose.yaml": compose, ...files }), {

@@ -1,17 +1,17 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { afterAll, afterEach, beforeAll, describe, test } from "vitest";
+import { afterEach, describe, test } from "vitest";
 import { Redactor } from "../../src/core/redactor.ts";
 import { ensureAdminToken } from "../../src/hub/auth/tokens.ts";
 import { serve } from "../../src/hub/http/server.ts";
 import { openHub } from "../../src/hub/open.ts";
 import { DEFAULT_LIMITS, type HubSettings, type Limits } from "../../src/hub/settings.ts";
-import { openStore } from "../../src/hub/store/store.ts";
 import { type Clock, systemClock } from "../../src/platform/clock.ts";
 import { systemDisk } from "../../src/platform/disk.ts";
-import { createLog, silentLog } from "../../src/platform/log.ts";
-import { describeWith, freePort, oneOf, type Postgres, startPostgres } from "../lab/index.ts";
+import { createLog } from "../../src/platform/log.ts";
+import { describeWith, freePort, oneOf } from "../lab/index.ts";
 import { trackedDir } from "../lab/track.mjs";
+import { borrowDatabase, newDataDir } from "./databases.ts";
 import { dispatcherOf } from "./dispatch.ts";
 
 export type HubOptions = Partial<Omit<HubSettings, "limits">> & {
@@ -25,7 +25,7 @@ export type TestHub = Awaited<ReturnType<typeof openTestHub>>;
 
 /** A real hub in this process. Its clock can be moved on with `advance`. */
 export async function openTestHub({ limits, clock, listen, ...settings }: HubOptions = {}) {
-  const dataDir = settings.dataDir ?? trackedDir({ busy: true }).dir;
+  const dataDir = settings.dataDir ?? (settings.databaseUrl ? trackedDir({ busy: true }).dir : await newDataDir());
   const port = typeof listen === "number" ? listen : listen ? await freePort() : 8770;
   const url = settings.publicUrl ?? `http://127.0.0.1:${port}`;
   let aheadMs = 0;
@@ -43,11 +43,12 @@ export async function openTestHub({ limits, clock, listen, ...settings }: HubOpt
   await ensureAdminToken(hub, systemDisk);
   const adminToken = readFileSync(join(dataDir, "admin.token"), "utf8").trim();
   const server = listen ? await serve(hub, { host: "127.0.0.1", port }) : undefined;
+  const dispatch = dispatcherOf(hub);
 
   /** Calls a route with no socket, as the admin unless `token` says otherwise. */
   async function call(method: string, path: string, body?: unknown, options: CallOptions = {}) {
     const { token = adminToken, headers, signal = hub.stopping } = options;
-    const reply = await dispatcherOf(hub)({
+    const reply = await dispatch({
       method,
       url: path,
       headers: { ...(token && { authorization: `Bearer ${token}` }), ...headers },
@@ -102,7 +103,7 @@ function ruleTestOn(dialect: Dialect) {
   return oneOf(["sqlite", "postgres"], "sqlite").includes(dialect) ? test : leftOut;
 }
 
-/** Runs `suite` on SQLite and on PostgreSQL. Each `open()` has a new database, and is closed when its test ends. */
+/** Runs `suite` on SQLite and on PostgreSQL. Each `open()` has a blank database, and is closed when its test ends. */
 export function onBothDatabases(name: string, suite: Suite) {
   const opened: TestHub[] = [];
   const closeAll = async () => void (await Promise.all(opened.splice(0).map((hub) => hub.close())));
@@ -113,18 +114,14 @@ export function onBothDatabases(name: string, suite: Suite) {
     suite(async (options) => track(await openTestHub(options)), "sqlite", ruleTestOn("sqlite"));
   });
   describeWith(["postgres"], `${name}, on PostgreSQL`, () => {
-    let postgres: Postgres;
-    let migrated: string;
-    beforeAll(async () => {
-      postgres = await startPostgres();
-      migrated = await postgres.createDatabase();
-      await (await openStore(migrated, systemClock, silentLog)).close();
+    const borrowed = [];
+    afterEach(async () => {
+      await closeAll();
+      for (const database of borrowed.splice(0)) await database.giveBack();
     });
-    afterEach(closeAll);
-    afterAll(() => postgres?.stop());
     suite(
       async (options) => {
-        const databaseUrl = options?.databaseUrl ?? postgres.bySocket(await postgres.createDatabase(migrated));
+        const databaseUrl = options?.databaseUrl ?? borrowed[borrowed.push(await borrowDatabase()) - 1].url;
         return track(await openTestHub({ ...options, databaseUrl }));
       },
       "postgres",

@@ -118,7 +118,7 @@ export function migration(sql: string) {
   });
 }
 
-/** On an empty `source` it starts with the empty table `rows`. Declare the volume in the Compose file. */
+/** On an empty `source` it starts with the empty table `rows`. Declare the volume, and use Engine 25 or later. */
 export function postgresService({ source = "pgdata", environment = {}, ...more } = {}) {
   const script = `cd ${PGDATA}; [ -e PG_VERSION ] || { tar -xf /pg/cluster.tar && chown ${NOBODY}:${NOBODY} . && chmod 700 .; }
     exec start-stop-daemon -S -c nobody -x /bin/postgres -- -D ${PGDATA}`;
@@ -127,7 +127,7 @@ export function postgresService({ source = "pgdata", environment = {}, ...more }
     volumes: [`${source}:${PGDATA}`],
     environment: { PGHOST: "/tmp", ...environment },
     stop_signal: "SIGINT",
-    healthcheck: { test: ["CMD", "pg_isready", "-q"], interval: "1s", timeout: "30s", retries: 30 },
+    healthcheck: { test: ["CMD", "pg_isready", "-q"], start_period: "1m", start_interval: "1s", interval: "10s" },
     ...more,
   });
 }

@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import {
   chmodSync,
   copyFileSync,
@@ -144,16 +145,32 @@ export async function busyboxRoot(root) {
   writeFileSync(join(root, "etc/group"), "root:x:0:\nnogroup:x:65534:\n");
 }
 
-/** Makes an image of the machine's static busybox, so that no registry is needed. Gives its id. */
-export async function importBusybox(env, name = image) {
-  const { dir, remove } = trackedDir();
+let busyboxTar;
+const BLANK_ID = "no id has been given to this layer.\n";
+
+async function packBusybox() {
+  const { dir, remove } = trackedDir({ busy: true });
   const root = join(dir, "root");
   await busyboxRoot(root);
+  writeFileSync(join(root, "etc/layer-id"), BLANK_ID);
   const archive = join(dir, "image.tar");
   await must(["sh", "-ec", 'chmod -R a+rX . && chmod 1777 tmp && tar --owner=0 --group=0 -cf "$0" .', archive], {
     cwd: root,
   });
-  const id = await must([program("docker"), "import", "--change", 'CMD ["sh"]', archive, name], { env });
+  const bytes = readFileSync(archive);
   await remove();
-  return id;
+  return bytes;
+}
+
+/** The layer of an image of the machine's static busybox, so that no registry is needed. No two hosts have the same. */
+export async function busyboxLayer() {
+  busyboxTar ??= packBusybox();
+  const layer = Buffer.from(await busyboxTar);
+  layer.write(randomUUID(), layer.indexOf(BLANK_ID));
+  return layer;
+}
+
+/** Makes that image with the `docker` command, on whichever engine `env` leads to. Gives its id. */
+export async function importBusybox(env, name = image) {
+  return must([program("docker"), "import", "--change", 'CMD ["sh"]', "-", name], { env, input: await busyboxLayer() });
 }

@@ -1,7 +1,7 @@
 import { isolatedEnv, type RunOptions, tugdArgv } from "./cli.ts";
 import { program } from "./components.mjs";
 import { linkBuildx, linkCompose, standalonePath } from "./compose.mjs";
-import { goEnv, importBusybox, startEngine } from "./engine.mjs";
+import { busyboxLayer, goEnv, image, startEngine } from "./engine.mjs";
 import { must, run, start } from "./process.mjs";
 import { engineAt } from "./socket.ts";
 import { runWarm, warmProcesses } from "./warm.ts";
@@ -22,14 +22,14 @@ export async function startHost({
   const { namespace, ...engine } = await startEngine(engineOptions);
   const env = { ...isolatedEnv(engine.dir), ...linkCompose(engine.dir, compose) };
   if (buildx) linkBuildx(engine.dir);
-  await importBusybox(env);
+  const socket = engineAt(engine.socketPath);
+  await socket.importImage(image, await busyboxLayer());
   const children: ReturnType<typeof start>[] = [];
   const withEnv = (options: RunOptions = {}, more = {}) => ({ ...options, env: { ...env, ...more, ...options.env } });
   const path = standalone ? { PATH: standalonePath(engine.dir, compose) } : {};
   // Until a host joins a network, tugd runs beside the test, where it reaches the test's servers on loopback.
   const tugdCommand = (args: string[]) => (host.address ? namespace.inside(tugdArgv(args)) : tugdArgv(args));
   const warmInside = warmProcesses(namespace.inside);
-  const socket = engineAt(engine.socketPath);
   const own = (child: ReturnType<typeof start>) => {
     children.push(child);
     return child;

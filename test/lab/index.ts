@@ -8,7 +8,7 @@ export { type Files, tempDir, writeFiles } from "./files.ts";
 export { type Host, startHost } from "./host.ts";
 export { type Hub, startHub } from "./hub.ts";
 export { type Machine, type Network, startNetwork } from "./network.ts";
-export { type Postgres, startPostgres } from "./postgres.ts";
+export { type Postgres, startPostgres, workersPostgres } from "./postgres.ts";
 export { freePort, must, run, start, succeeded, until } from "./process.mjs";
 export { startRegistry } from "./registry.ts";
 export { startS3, withRestic } from "./s3.ts";

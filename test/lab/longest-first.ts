@@ -7,6 +7,7 @@ const SLOW = [
   "three-hosts",
   "e2e/data/moves",
   "e2e/git/",
+  "e2e/backup/",
   "e2e/swap/",
   "dashboard/stack",
   "npm-package",
@@ -18,11 +19,11 @@ const SLOW = [
   "e2e/systemd",
   "e2e/",
   "hub/",
+  "fuzz/",
+  "scenarios/moves",
 ];
 
 function rank({ moduleId, project }: TestSpecification) {
-  // Workers are replaced between these and the others, so they stay together.
-  if (project.name === "scenarios") return SLOW.length + 1;
   const index = SLOW.findIndex((part) => moduleId.slice(project.config.root.length).includes(part));
   return index === -1 ? SLOW.length : index;
 }

@@ -4,7 +4,7 @@ import pg from "pg";
 import { attempt } from "../../src/core/attempt.ts";
 import { isRoot, program, siblingOf } from "./components.mjs";
 import { freePort, must, start, untilReady } from "./process.mjs";
-import { trackedDir } from "./track.mjs";
+import { forWholeProcess, isTesting, track, trackedDir } from "./track.mjs";
 
 export type Postgres = Awaited<ReturnType<typeof startPostgres>>;
 
@@ -36,6 +36,7 @@ export async function startPostgres() {
     must(tool("initdb", "-D", dir, "-U", "lab", "-A", "trust", "-E", "UTF8", "--no-sync"), options),
   );
   const settings = ["listen_addresses=127.0.0.1", "fsync=off", "dynamic_shared_memory_type=mmap", "autovacuum=off"];
+  if (isTesting()) settings.push("full_page_writes=off", "shared_buffers=32MB");
   const argv = tool("postgres", "-D", dir, "-k", dir, "-p", String(port), ...settings.flatMap((s) => ["-c", s]));
   const boot = () => {
     const server = start(argv, options);
@@ -81,6 +82,8 @@ export async function startPostgres() {
       poolers.push(await untilReady(pooler, "PgBouncer", () => pooler.output.includes("process up")));
       return url.replace(`:${port}/`, `:${own}/`);
     },
+    /** For the janitor: a server that is only killed leaves its shared memory behind. */
+    stopCommand: { argv: tool("pg_ctl", "stop", "-D", dir, "-m", "immediate"), env: options.env },
     async restart() {
       await server.stop("SIGINT");
       server = await boot();
@@ -91,4 +94,16 @@ export async function startPostgres() {
       await remove();
     },
   };
+}
+
+let shared: Promise<Pick<Postgres, "createDatabase" | "bySocket">>;
+
+/** One server for all the files of a worker, for tests that need only databases of their own. */
+export function workersPostgres() {
+  shared ??= forWholeProcess(async () => {
+    const postgres = await startPostgres();
+    track({ command: postgres.stopCommand });
+    return postgres;
+  });
+  return shared;
 }

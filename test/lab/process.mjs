@@ -2,7 +2,7 @@ import { spawn } from "node:child_process";
 import { createServer } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { identify, signal } from "./cleanup.mjs";
-import { track } from "./track.mjs";
+import { isTesting, track } from "./track.mjs";
 
 export const HANG_MS = 270_000;
 
@@ -84,7 +84,7 @@ export async function until(condition, { timeoutMs = 120_000, intervalMs = 100, 
     }
     if (performance.now() > deadline) throw new Error(`Timed out waiting for ${what}`, { cause });
     // A condition that starts a program would otherwise take the processor from what it is waiting for.
-    await sleep(Math.max(waitMs, Math.min(2 * (performance.now() - beganMs), 1000)));
+    await sleep(Math.max(waitMs, Math.min((isTesting() ? 5 : 2) * (performance.now() - beganMs), 1000)));
   }
 }
 

@@ -19,11 +19,12 @@ function framesOf(bytes: Buffer) {
 
 export function engineAt(socketPath: string) {
   async function send(method: string, path: string, body?: object): Promise<Buffer> {
-    const headers = { "content-type": "application/json" };
+    const isTar = body instanceof Buffer;
+    const headers = { "content-type": isTar ? "application/x-tar" : "application/json" };
     const reply = await new Promise((resolve, reject) => {
       request({ socketPath, method, path, headers, agent: false, signal: AbortSignal.timeout(HANG_MS) }, resolve)
         .on("error", reject)
-        .end(body && JSON.stringify(body));
+        .end(isTar ? body : body && JSON.stringify(body));
     });
     const bytes = await buffer(reply);
     if (reply.statusCode >= 400) throw new Error(`The engine answered ${path} with ${reply.statusCode}: ${bytes}`);
@@ -36,6 +37,12 @@ export function engineAt(socketPath: string) {
     containersOf(stack: string, all = false) {
       const filters = JSON.stringify({ label: [`com.docker.compose.project=${stack}`] });
       return ask("GET", `/containers/json?${new URLSearchParams({ all: String(all), filters })}`);
+    },
+    /** Makes an image of one layer, whose command is `sh`. */
+    async importImage(name: string, layer: Buffer) {
+      const query = new URLSearchParams({ fromSrc: "-", repo: name, changes: 'CMD ["sh"]' });
+      const progress = String(await send("POST", `/images/create?${query}`, layer));
+      if (progress.includes('"error"')) throw new Error(`The engine did not import ${name}: ${progress}`);
     },
     inspect: (container: string) => ask("GET", `/containers/${container}/json`),
     /** Runs a script in a container. Gives the trimmed stdout, and throws if it fails. */

@@ -32,6 +32,14 @@ export function track(leftover) {
   return Object.assign(remove, { forget });
 }
 
+/** What `make` starts is not removed with the test file, but by the janitor when this process has ended. */
+export async function forWholeProcess(make) {
+  const before = lastId;
+  const made = await make();
+  for (let id = before + 1; id <= lastId; id++) removals.delete(id);
+  return made;
+}
+
 /** Removes everything now, the newest first. */
 export async function undoAll() {
   for (const remove of [...removals.values()].reverse()) await remove();
@@ -43,8 +51,10 @@ export const isTesting = () => process.env.VITEST !== undefined;
 const MEMORY = "/dev/shm";
 const ROOMY_BYTES = 4 * 2 ** 30;
 
+let mount;
+
 function hasRoomInMemory() {
-  const mount = readFileSync("/proc/mounts", "utf8")
+  mount ??= readFileSync("/proc/mounts", "utf8")
     .split("\n")
     .findLast((line) => line.includes(` ${MEMORY} tmpfs rw`));
   if (!mount || mount.includes("noexec")) return false;

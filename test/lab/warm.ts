@@ -9,6 +9,9 @@ import { isTesting, track } from "./track.mjs";
 /** What a command leaves for the end of its process, such as idle connections, piles up. */
 const COMMANDS_PER_PROCESS = 200;
 
+/** A later command needs the same code again, and no core is free to help with collecting. */
+const V8_FLAGS = ["--no-flush-bytecode", "--single-threaded-gc", "--min-semi-space-size=4"];
+
 /** These read their stdin as text, to its end. Any other that is given some gets a real pipe. */
 const TAKE_TEXT = ["enroll", "login", "notify", "placement", "secret"];
 
@@ -67,7 +70,12 @@ export function warmProcesses(inside?: Inside) {
   const idle: ReturnType<typeof startOne>[] = [];
 
   function startOne() {
-    const [file, ...args] = place([process.execPath, join(import.meta.dirname, "warm-tugd.cjs"), tugdPath]);
+    const [file, ...args] = place([
+      process.execPath,
+      ...V8_FLAGS,
+      join(import.meta.dirname, "warm-tugd.cjs"),
+      tugdPath,
+    ]);
     const child = spawn(file, args, { env: {}, detached: true, stdio: ["ignore", "pipe", "pipe", "ipc"] });
     return { child, commands: 0, process: identify(child.pid), end: undefined };
   }

@@ -1,5 +1,6 @@
 import { copyFileSync, existsSync, rmSync } from "node:fs";
 import { join } from "node:path";
+import type { TestProject } from "vitest/node";
 import { isolatedEnv, tugdPath } from "./cli.ts";
 import { must } from "./process.mjs";
 import { trackedDir } from "./track.mjs";
@@ -17,12 +18,12 @@ async function fillCache(dir: string, command: string, others: string[]) {
 }
 
 /** A folder that the run shares. With its code cache tugd starts as fast as on a real host, though each test has a new home. */
-export default async function setup() {
+export default async function setup({ config }: TestProject) {
   const { dir, remove } = trackedDir();
   process.env.TUGD_LAB_CODE_CACHE = dir;
   process.env.TUGD_LAB_RUN_DIR = dir;
-  // Most tests outside test/e2e run without a build.
-  if (existsSync(tugdPath)) {
+  // Most tests outside test/e2e run without a build, and the quick ones hardly start it.
+  if (existsSync(tugdPath) && !config.env?.TUGD_QUICK) {
     await Promise.all(Object.entries(VARIED).map(([command, others]) => fillCache(dir, command, others)));
     // Its own runs are short, and quicker with a small one.
     rmSync(join(dir, "status.v8"));

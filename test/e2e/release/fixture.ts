@@ -37,8 +37,11 @@ async function endHealthChecks(host: Host, stack: string) {
   if (checked.length > 0) await host.docker(["kill", ...checked]).catch(() => undefined);
 }
 
+/** For `newStack`, where only a log makes a service one with data. Each deploy with a job would copy that first. */
+export const noSnapshots = { settings: { snapshots: "off" } };
+
 /** One stack with a state folder of its own, so that tests can share an engine. Its health checks end with the test. */
-export function newStack(host: Host, { config = undefined as object | undefined, stateDir = "" } = {}) {
+export function newStack(host: Host, { config = undefined as object | undefined, stateDir = "", settings = {} } = {}) {
   const name = `stack${++count}`;
   const home = tempDir();
   const dir = join(home, name);
@@ -60,7 +63,7 @@ export function newStack(host: Host, { config = undefined as object | undefined,
       rmSync(dir, { recursive: true, force: true });
       writeFiles(dir, {
         "compose.yaml": JSON.stringify({ services, ...top }),
-        "tugd.yaml": JSON.stringify({ settle_s: 0, secrets: Object.fromEntries(entries), ...manifest }),
+        "tugd.yaml": JSON.stringify({ settle_s: 0, secrets: Object.fromEntries(entries), ...settings, ...manifest }),
         ...files,
       });
       writeFiles(home, { "secrets.json": JSON.stringify(secrets ?? {}) });

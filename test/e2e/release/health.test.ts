@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { onEachEngine, withOneOfClassic } from "../../lab/index.ts";
-import { changed, healthcheck, newStack, onOneOfCompose, service, shell } from "./fixture.ts";
+import { changed, healthcheck, newStack, noSnapshots, onOneOfCompose, service, shell } from "./fixture.ts";
 
 // An hour's timeout: a verdict that waited for it would never come within a test.
 const patient = { healthy_timeout_s: 3600, settle_s: 1800 };
@@ -64,7 +64,7 @@ onEachEngine(
 
 onOneOfCompose("newest", "a deploy", (host) => {
   test("counts every replica, and removes the services of a profile that was switched off", async () => {
-    const stack = newStack(host());
+    const stack = newStack(host(), noSnapshots);
     const services = {
       app: service({ deploy: { replicas: 2 } }),
       none: service({ deploy: { replicas: 0 } }),
@@ -80,7 +80,7 @@ onOneOfCompose("newest", "a deploy", (host) => {
   });
 
   test("runs a job once per bundle, before anything is replaced, and stops at one that fails", async () => {
-    const stack = newStack(host());
+    const stack = newStack(host(), noSnapshots);
     const project = (
       v,
       then = "true",
@@ -119,7 +119,7 @@ onOneOfCompose("newest", "a deploy", (host) => {
   });
 
   test("runs a job against a database that gains a health check, and never beside its renamed self", async () => {
-    const stack = newStack(host());
+    const stack = newStack(host(), noSnapshots);
     const db = counted("up", "trap 'echo down >> /log/runs; exit' TERM; sleep 3600 & wait");
     const migrating = (name: string) => ({
       services: {
@@ -135,7 +135,7 @@ onOneOfCompose("newest", "a deploy", (host) => {
   });
 
   test("never has a job's dependency take over the data of a dropped service that still runs", async () => {
-    const stack = newStack(host());
+    const stack = newStack(host(), noSnapshots);
     const db = counted("up", "trap 'echo down >> /log/runs; exit' TERM; touch /up; sleep 3600 & wait");
     await stack.applied({ services: { old: db, db: service() } });
     await stack.applied({
@@ -149,7 +149,7 @@ onOneOfCompose("newest", "a deploy", (host) => {
   });
 
   test("runs a job against the new definition of what it depends on, and undoes that if it fails", async () => {
-    const stack = newStack(host());
+    const stack = newStack(host(), noSnapshots);
     const project = (v, then = "true") => ({
       services: {
         db: counted(`db${v}`, "touch /up; exec sleep 3600"),
@@ -179,7 +179,7 @@ onOneOfCompose("newest", "a deploy", (host) => {
   });
 
   test("takes a one-shot that exited 0 as complete, and never runs it again for that bundle", async () => {
-    const stack = newStack(host());
+    const stack = newStack(host(), noSnapshots);
     const project = (secret, app = service({ environment: { S: "${S}" } })) => ({
       services: {
         seed: counted("seed"),

@@ -1,13 +1,15 @@
 import { copyFileSync, existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
+import { afterEach, describe, expect, test } from "vitest";
 import { restoreBackup } from "../../../src/hub/backup/restore.ts";
 import { allRows, openSnapshot } from "../../../src/hub/backup/snapshot.ts";
 import { serve } from "../../../src/hub/http/server.ts";
 import { systemClock } from "../../../src/platform/clock.ts";
 import { silentLog } from "../../../src/platform/log.ts";
-import { describeWith, type Postgres, startPostgres, tempDir } from "../../lab/index.ts";
+import { describeWith, tempDir, workersPostgres } from "../../lab/index.ts";
+import { trackedDir } from "../../lab/track.mjs";
 import { nodeFrom } from "../../node/credentials/test-node.ts";
+import { borrowDatabase } from "../databases.ts";
 import { addNode, bundleOf, publish, stackPath, states } from "../fleet.ts";
 import { type HubOptions, openTestHub, type TestHub } from "../harness.ts";
 import { operatorOf } from "../secrets/operator.ts";
@@ -34,7 +36,7 @@ async function restore(
   file: string,
   { databaseUrl = undefined as string | undefined, masterKeyFile = undefined as string | undefined } = {},
 ) {
-  const dataDir = tempDir();
+  const dataDir = trackedDir({ busy: true }).dir;
   await restoreBackup(file, { dataDir, databaseUrl, masterKeyFile }, systemClock, silentLog);
   return { dataDir, databaseUrl, vault: { masterKeyFile } };
 }
@@ -181,14 +183,17 @@ const sqlite = async () => undefined;
 describe("from SQLite to SQLite", () => moves(sqlite, sqlite));
 
 describeWith(["postgres"], "with PostgreSQL", () => {
-  let postgres: Postgres;
-  beforeAll(async () => {
-    postgres = await startPostgres();
-  });
-  afterAll(() => postgres?.stop());
-  const fresh = () => postgres.createDatabase();
-  describe("from SQLite to it", () => moves(sqlite, fresh));
-  describe("from it to a new database", () => moves(fresh, fresh));
+  async function empty() {
+    const postgres = await workersPostgres();
+    return postgres.bySocket(await postgres.createDatabase());
+  }
+  async function migrated() {
+    const database = await borrowDatabase();
+    closers.push(database.giveBack);
+    return database.url;
+  }
+  describe("from SQLite to it", () => moves(sqlite, empty));
+  describe("from it to a new database", () => moves(migrated, empty));
 });
 
 describe("a hub under review", () => {

@@ -7,7 +7,7 @@ import { measureFolder } from "../../../src/bundle/pack.ts";
 import { systemDisk } from "../../../src/platform/disk.ts";
 import { tugdArgv } from "../../lab/cli.ts";
 import { type GitServer, startGitServer, startSshServer } from "../../lab/git.ts";
-import { describeWith, startPostgres, tempDir, until } from "../../lab/index.ts";
+import { describeWith, tempDir, until, workersPostgres } from "../../lab/index.ts";
 import { startReceiver } from "../../platform/notify/receivers.ts";
 import { type HubOptions, openTestHub, type TestHub } from "../harness.ts";
 import { fleetScene, fleetYaml, stackFiles } from "../sync/support.ts";
@@ -21,8 +21,11 @@ beforeAll(async () => {
 afterEach(() => Promise.all(hubs.splice(0).map((hub) => hub.close())));
 afterAll(() => server.stop());
 
+/** The hub gives its reader no variables, and so no code cache. */
+const program = ["env", `CACHE_DIRECTORY=${process.env.TUGD_LAB_CODE_CACHE}`, ...tugdArgv([])];
+
 async function open(options: HubOptions = {}) {
-  return hubs[hubs.push(await openTestHub({ program: tugdArgv([]), ...options })) - 1];
+  return hubs[hubs.push(await openTestHub({ program, ...options })) - 1];
 }
 
 /** A fleet, and a repository whose first commit has `shop`. */
@@ -298,9 +301,8 @@ describeWith(["ssh"], "a source on SSH", () => {
 
 describeWith(["git", "postgres"], "a source on two hubs", () => {
   test("is synced once", async () => {
-    const postgres = await startPostgres();
-    onTestFinished(() => postgres.stop());
-    const { hub, repo, ...scene } = await sourceScene({ databaseUrl: postgres.url });
+    const postgres = await workersPostgres();
+    const { hub, repo, ...scene } = await sourceScene({ databaseUrl: await postgres.createDatabase() });
     const other = await open(hub.same);
     await scene.add();
     await repo.commit("Other work");

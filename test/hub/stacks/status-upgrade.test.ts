@@ -1,12 +1,12 @@
 import { join } from "node:path";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import { readStatus } from "../../../src/hub/status/status.ts";
 import { migrate } from "../../../src/hub/store/migrate.ts";
 import { migrations } from "../../../src/hub/store/schema.ts";
 import { openStore } from "../../../src/hub/store/store.ts";
 import { systemClock } from "../../../src/platform/clock.ts";
 import { silentLog } from "../../../src/platform/log.ts";
-import { describeWith, startPostgres, tempDir } from "../../lab/index.ts";
+import { describeWith, tempDir, workersPostgres } from "../../lab/index.ts";
 
 const [OLD, NEW] = ["1", "2"].map((digit) => digit.repeat(64));
 const NAME = "keeps what 0.1.0 stored of each stack: its release, its failure with the log, and its history";
@@ -64,8 +64,7 @@ test(`an upgrade on SQLite ${NAME}`, () => upgrade(join(tempDir(), "hub.db")));
 
 describeWith(["postgres"], "an upgrade on PostgreSQL", () => {
   test(NAME, async () => {
-    const postgres = await startPostgres();
-    onTestFinished(() => postgres.stop());
+    const postgres = await workersPostgres();
     await upgrade(await postgres.createDatabase());
   });
 });

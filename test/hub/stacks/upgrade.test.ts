@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
 import { sha256 } from "../../../src/core/canonical-json.ts";
 import { checkIn } from "../../../src/hub/checkin/checkin.ts";
 import { migrations } from "../../../src/hub/store/schema.ts";
@@ -7,7 +7,7 @@ import { openStore } from "../../../src/hub/store/store.ts";
 import { systemClock } from "../../../src/platform/clock.ts";
 import { silentLog } from "../../../src/platform/log.ts";
 import { checkinSchema } from "../../../src/protocol/checkin.ts";
-import { describeWith, type Postgres, startPostgres, tempDir } from "../../lab/index.ts";
+import { describeWith, tempDir, workersPostgres } from "../../lab/index.ts";
 import { addNode, stackPath } from "../fleet.ts";
 import { openTestHub } from "../harness.ts";
 
@@ -148,10 +148,5 @@ function upgrades(database: () => Promise<string | undefined>) {
 describe("a hub that stored no specs is upgraded, on SQLite", () => upgrades(async () => undefined));
 
 describeWith(["postgres"], "a hub that stored no specs is upgraded, on PostgreSQL", () => {
-  let postgres: Postgres;
-  beforeAll(async () => {
-    postgres = await startPostgres();
-  });
-  afterAll(() => postgres?.stop());
-  upgrades(() => postgres.createDatabase());
+  upgrades(async () => (await workersPostgres()).createDatabase());
 });

@@ -19,6 +19,12 @@ export function authority(nodes = ["a", "b", "w"]) {
     if (!result.ok) throw new Error(result.problem);
     return result.operation;
   };
+  let looked: { last: unknown; round: ReturnType<typeof operation>["rounds"][number] };
+  /** For the test's own looks, which need no fresh replay while the log stands. */
+  const round = () => {
+    if (looked?.last !== log.at(-1)) looked = { last: log.at(-1), round: operation().rounds.at(-1) };
+    return looked.round;
+  };
   const commit = (decision) => {
     if (decision.kind !== "append") return decision;
     log.push(seal(head(), decision.entry));
@@ -30,7 +36,7 @@ export function authority(nodes = ["a", "b", "w"]) {
     readiness,
     head,
     operation,
-    round: () => operation().rounds.at(-1),
+    round,
     receipt: (node: string, changes = {}) => ({
       operation: "op",
       round: hub.round().number,
