@@ -178,6 +178,8 @@ export function dockerEngine(env: NodeJS.ProcessEnv = process.env): Engine {
     network: async (name) => (await import("./traffic/networks.ts")).inspectNetwork(socket, name),
     startPlaceholder: async (wanted) => (await import("./traffic/networks.ts")).startPlaceholder(socket, wanted),
     connectPlaceholder: async (...args) => (await import("./traffic/networks.ts")).connectPlaceholder(socket, ...args),
+    disconnectPlaceholder: async (...args) =>
+      (await import("./traffic/networks.ts")).disconnectPlaceholder(socket, ...args),
     traffic: async (helper) => (await import("./traffic/through-helper.ts")).trafficThrough(socket, helper),
     memoryBytes: async (id) => (await readUsage(socket, id))?.privateBytes ?? 0,
     async removeNetwork(name) {

@@ -248,6 +248,7 @@ export interface Engine {
   /** Gives its id. */
   startPlaceholder(placeholder: Placeholder): Promise<string>;
   connectPlaceholder(id: string, networks: Placeholder["networks"]): Promise<void>;
+  disconnectPlaceholder(id: string, networks: readonly string[]): Promise<void>;
   /** `helper` names the container that it works through. */
   traffic(helper: string): Promise<Traffic>;
   /** What a container's processes take, without the files that the kernel has cached for them. */

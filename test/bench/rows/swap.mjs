@@ -11,7 +11,7 @@ const DRAIN_S = 12;
 /** With the start of a deploy, that is the 2 s after which a connection is idle. */
 const IDLE_MS = 1200;
 const total = (seen, key) => Object.values(seen).reduce((sum, path) => sum + path[key], 0);
-const slowest = (seen) => Math.max(...Object.values(seen).map(({ slowestMs }) => slowestMs));
+const slowest = (seen) => Object.entries(seen).toSorted(([, a], [, b]) => b.slowestMs - a.slowestMs)[0];
 
 /** The same folder serves tugd and Compose. */
 function deployers(host, proxies, { name = "shop", port = 8080 } = {}) {
@@ -19,7 +19,7 @@ function deployers(host, proxies, { name = "shop", port = 8080 } = {}) {
   const PART = randomUUID();
   const folder = (version, { FAULT = "", ...manifest } = {}) => {
     const routed = proxies.traefik && web.routedByTraefik;
-    const own = { ports: [`${port}:80`], environment: { FAULT, PART }, ...routed };
+    const own = { ports: [`${port}:80`], environment: { FAULT, PART, CLOSE_IDLE_MS: "500" }, ...routed };
     const services = { web: web.webApp(String(version), own) };
     return tempDir({
       "compose.yaml": JSON.stringify({ name, services: { ...services, ...proxies } }),
@@ -88,10 +88,11 @@ async function swapsUnderLoad(group, scene, { swaps, rate }) {
   const swapped = await load.stop();
   for (const [path, errors] of Object.entries(web.failures(swapped))) console.error(`${path}: ${errors}`);
   await remove();
+  const [[, rest], [worstPath, worst]] = [slowest(atRest), slowest(swapped)];
   return [
     ...Object.entries(swapped).map(([path, { sent, failed }]) => atMost(0, `${path}: failed of ${sent}`, failed)),
-    figure(`${group}: slowest request at rest`, slowest(atRest), "ms"),
-    atMost(250, `${group}: slowest in a swap, beyond that`, slowest(swapped) - slowest(atRest), "ms"),
+    figure(`${group}: slowest request at rest`, rest.slowestMs, "ms"),
+    atMost(250, `${worstPath}: slowest in a swap, beyond that`, worst.slowestMs - rest.slowestMs, "ms"),
   ];
 }
 

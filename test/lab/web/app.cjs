@@ -5,7 +5,8 @@ const { createServer } = require("node:http");
 const { hostname } = require("node:os");
 
 const { VERSION, FAULT, PORT = "80", START_MS = "300", BACKLOG = "511" } = process.env;
-const CLOSE_IDLE_MS = 1500;
+/** Longer than a client that is still busy takes to come back to a connection. */
+const CLOSE_IDLE_MS = Number(process.env.CLOSE_IDLE_MS ?? 1500);
 const WEBSOCKET_ID = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 const CHUNK = Buffer.alloc(16 * 1024);
 let stopping;

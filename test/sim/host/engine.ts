@@ -164,6 +164,8 @@ export function engineOf(process: Process, dockerd: Dockerd): Engine {
         box.attachments = networks.map((one) => ({ ...one, addresses: [] }));
         dockerd.wires.plug(box);
       }, CHANGE_MS),
+    disconnectPlaceholder: (id) =>
+      ask(() => void Object.assign(dockerd.boxes.get(id) ?? {}, { attachments: [] }), CHANGE_MS),
     traffic: async (helper) => trafficOf(dockerd, helper, (effect) => ask(effect, 50)),
     memoryBytes: () => ask(() => 50 * 2 ** 20),
     networkUsers: notSimulated,

@@ -1,9 +1,10 @@
 // Once its successor serves, a service may still be called where it no longer is: at its placeholder's address,
 // or at one that it could not keep. Those calls are passed on until they end.
 import { isIPv4 } from "node:net";
-import type { ContainerDetails } from "../../../platform/engine/engine.ts";
+import type { Container, ContainerDetails } from "../../../platform/engine/engine.ts";
 import type { Attachment, Caller, Rules } from "../../../platform/engine/traffic/traffic.ts";
-import { addressesOf, counterpart, neighboursOn, removePlaceholders, standInsOf } from "./places.ts";
+import { withdraw } from "./placeholder.ts";
+import { addressesOf, counterpart, neighboursOn, removePlaceholders } from "./places.ts";
 import { isRoutedByLabels } from "./routing.ts";
 import { LEADS_HOME_LABEL } from "./traefik.ts";
 import { both, type Ending, rulesName } from "./work.ts";
@@ -11,6 +12,8 @@ import { both, type Ending, rulesName } from "./work.ts";
 /** Traefik takes up a change within 2 s, and nothing tells when it has. */
 const PROXY_LAG_MS = 2300;
 const CALLS_APART_MS = 1000;
+/** Another look so soon after one that has found nobody would tell nothing new. */
+const RECENT_MS = 500;
 
 export interface Succession {
   readonly service: string;
@@ -18,6 +21,8 @@ export interface Succession {
   /** Where the service has been, and where its placeholder is. */
   readonly had: readonly Attachment[];
   readonly placeholder: readonly Attachment[];
+  /** Its placeholder, and those that fill gaps among the addresses. */
+  readonly placeholders: readonly Container[];
   readonly successors: readonly ContainerDetails[];
   /** These stay as they are. */
   readonly rules?: Pick<Rules, "closed" | "barred" | "kept">;
@@ -27,18 +32,20 @@ export interface Handed {
   readonly service: string;
   readonly clients: Rules["clients"];
   readonly lost: readonly string[];
+  /** Placeholders that are on no network any more. */
+  readonly withdrawn: readonly Container[];
   /** Until then a proxy that follows labels may not know. */
   readonly knownAtMs: number;
 }
 
-/** Has the successors take all new connections, and removes the placeholder. That waits for `before`, if there is one. */
+/** Has the successors take all new connections, and withdraws the placeholder. That waits for `before`, if there is one. */
 export async function handOver(
   { stack, traffic }: Ending,
   succession: Succession,
   before?: () => Promise<unknown>,
 ): Promise<Handed> {
-  const { service, networks, had, placeholder, successors, rules } = succession;
-  const [neighbours, { placeholders }] = await Promise.all([neighboursOn(stack, networks), standInsOf(stack, service)]);
+  const { service, networks, had, placeholder, placeholders, successors, rules } = succession;
+  const neighbours = await neighboursOn(stack, networks);
   const clients = neighbours.filter(({ id }) => !successors.some((successor) => successor.id === id));
   const detours = [...placeholder, ...had]
     .flatMap(({ network, addresses }) =>
@@ -56,21 +63,24 @@ export async function handOver(
     whileRunning: successors,
   });
   if (before) await setting.then(before);
-  await both(setting, removePlaceholders(stack, service, placeholders));
+  const withdrawn = await both(withdraw(stack, placeholders), setting);
   const lost = detours.map(({ from }) => from);
   const leadsHome = placeholders.some(({ labels }) => LEADS_HOME_LABEL in labels);
   const unrouted = leadsHome ? addressesOf([{ attachments: placeholder }]) : [];
   const mayBeMisled = successors.some(isRoutedByLabels) && lost.some((address) => !unrouted.includes(address));
-  return { service, clients, lost, knownAtMs: stack.node.clock.elapsed() + (mayBeMisled ? PROXY_LAG_MS : 0) };
+  // A proxy learns of it only when it ends.
+  if (mayBeMisled) await removePlaceholders(stack, service, withdrawn.splice(0));
+  const knownAtMs = stack.node.clock.elapsed() + (mayBeMisled ? PROXY_LAG_MS : 0);
+  return { service, clients, lost, withdrawn, knownAtMs };
 }
 
 /**
- * Waits until nobody calls a lost address any more, and for `meanwhile`.
+ * Removes the placeholders, and waits until nobody calls a lost address any more, and for `meanwhile`.
  * Gives the ids of those who still call when the time is up.
  */
 export async function awaitForgotten(
   work: Ending,
-  { service, clients, lost, knownAtMs }: Handed,
+  { service, clients, lost, withdrawn, knownAtMs }: Handed,
   { limitMs, meanwhile }: { limitMs: number; meanwhile?: Promise<void> },
 ): Promise<string[]> {
   const { stack, traffic, signal } = work;
@@ -84,11 +94,12 @@ export async function awaitForgotten(
     return { callers, atMs: clock.elapsed() };
   };
   const callsOf = (callers: readonly Caller[], id: string): number => callers.find((one) => one.id === id)?.calls ?? 0;
+  const first = removePlaceholders(stack, service, withdrawn).then(() => look(knownAtMs));
+  let last = await both(first, meanwhile ?? first);
   const untilMs = clock.elapsed() + limitMs;
-  let last = await both(look(knownAtMs), meanwhile ?? Promise.resolve());
   // Those who were calling as the placeholder went have had no time to learn of it.
   let wereCalling = last.callers.some(({ calls, waiting }) => waiting || calls > 0);
-  if (!wereCalling && !meanwhile) return [];
+  if (!wereCalling && clock.elapsed() - last.atMs < RECENT_MS) return [];
   for (; ; wereCalling = true) {
     const now = await look(wereCalling ? last.atMs + CALLS_APART_MS : 0);
     const calling = now.callers.filter(({ id, calls, waiting }) => waiting || calls > callsOf(last.callers, id));

@@ -2,7 +2,7 @@
 import type { Choice } from "./choose.ts";
 import { awaitForgotten, handOver } from "./hand-over.ts";
 import { type Cover, keepPlaces } from "./keep-places.ts";
-import { addressesOf, neighboursOn, networksOf, placeOf, removePlaceholders } from "./places.ts";
+import { addressesOf, neighboursOn, networksOf, placeOf, removePlaceholders, standInsOf } from "./places.ts";
 import { isRoutedByLabels } from "./routing.ts";
 import { awaitListening, awaitRouted } from "./waits.ts";
 import { fixedAddresses, publishingOf, targetOf } from "./ways.ts";
@@ -46,7 +46,8 @@ export async function holdAndReplace(work: Work, change: Change, choice: Choice 
   const limitMs = untilMs - clock.elapsed();
   await awaitListening(work, successors, { of: service, ports: choice?.ports ?? [], limitMs });
   const had = places.flatMap(({ attachments }) => attachments);
-  const handed = await handOver(work, { service, networks, had, placeholder, successors }, () =>
+  const { placeholders } = await standInsOf(stack, service);
+  const handed = await handOver(work, { service, networks, had, placeholder, placeholders, successors }, () =>
     awaitRouted(work, successors),
   );
   await awaitForgotten(work, handed, { limitMs: drainMs });

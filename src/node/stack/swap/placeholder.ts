@@ -52,7 +52,11 @@ export function placeholderFor(
   return { name: `${project}-${service}-placeholder`, labels, networks, exposed };
 }
 
-/** Starts the placeholder for `members` on no network, where it changes nothing. That is most of what it costs. */
+/** It changes nothing while it is on no network. There is no telling what an unknown proxy makes of its labels then. */
+const mayStandBy = ({ labels }: Pick<Container, "labels">): boolean =>
+  !isRoutedByLabels({ labels }) || LEADS_HOME_LABEL in labels;
+
+/** Starts the placeholder for `members` on no network. That is most of what it costs. */
 export async function readyPlaceholder(
   stack: Stack,
   members: readonly ContainerDetails[],
@@ -62,9 +66,7 @@ export async function readyPlaceholder(
   const neighbours = await neighboursOn(stack, networksOf(members));
   if (!member || !isKnown(member, neighbours)) return;
   const placeholder = placeholderFor(member, members.map(placeOf), { successor, neighbours });
-  // There is no telling what an unknown proxy makes of a container that has no address.
-  if (isRoutedByLabels(placeholder) && !(LEADS_HOME_LABEL in placeholder.labels)) return;
-  await startPlaceholder(stack, { ...placeholder, networks: [] });
+  if (mayStandBy(placeholder)) await startPlaceholder(stack, { ...placeholder, networks: [] });
 }
 
 /** Brings it onto all of its networks, of which an `earlier` one is on some already. Gives its addresses. */
@@ -79,6 +81,24 @@ export async function putInPlace(
   if (running && lacking.length > 0) await ifAble(stack, engine.connectPlaceholder(running, lacking));
   const id = running ?? (await startPlaceholder(stack, placeholder));
   return (id === undefined ? undefined : await engine.inspect(id))?.attachments ?? [];
+}
+
+/**
+ * Takes placeholders off their networks, and gives those that are yet to be removed. That can go on while a spare stops,
+ * whereas Engine 20.10 can deadlock when two containers leave a network at once.
+ */
+export async function withdraw({ node }: Stack, placeholders: readonly Container[]): Promise<Container[]> {
+  const withdrawn: Container[] = [];
+  for (const placeholder of placeholders) {
+    const { id } = placeholder;
+    const leave = async (): Promise<boolean> => {
+      await node.engine.disconnectPlaceholder(id, networksOf([(await node.engine.inspect(id)) ?? {}]));
+      return true;
+    };
+    if (mayStandBy(placeholder) && (await leave().catch(() => false))) withdrawn.push(placeholder);
+    else await node.engine.removeContainer(id);
+  }
+  return withdrawn;
 }
 
 /** One of that name that will not do is removed. */

@@ -164,17 +164,16 @@ export async function swapReplicas(
   const limitMs = work.drainMs;
   for (const batch of planBatches(waiting, { surplus: open ? 0 : surplus, size: batchSize(work, service, waiting) })) {
     if (last) remembering.push(...(await awaitForgotten(work, last.handed, { limitMs })));
-    last = await swapBatch(work, change, batch, batch.map(placeOf));
+    last = await swapBatch(work, change, batch, batch.map(placeOf), last ? undefined : members);
   }
   if (!last) return remembering;
   // The spares have had their last connection, and go while proxies catch up.
   const { handed, spares } = last;
   await recordSwap(stack, service, { step: "end" }).catch(() => undefined);
-  await drain(work, spares, { limitMs, keepsSilent: false });
-  const stop = async (): Promise<void> => {
+  const meanwhile = drain(work, spares, { limitMs, keepsSilent: false }).then(async () => {
     for (const { id } of spares) await stopContainer(stack, id, service);
-  };
-  return [...remembering, ...(await awaitForgotten(work, handed, { limitMs, meanwhile: stop() }))];
+  });
+  return [...remembering, ...(await awaitForgotten(work, handed, { limitMs, meanwhile }))];
 }
 
 async function swapBatch(
@@ -182,12 +181,13 @@ async function swapBatch(
   change: Change,
   batch: readonly ContainerDetails[],
   places: Place[],
+  known?: readonly ContainerDetails[],
 ): Promise<{ handed: Handed; spares: ContainerDetails[] }> {
   const { stack, traffic, drainMs, model } = work;
   const { service } = change;
   const wasOpen = swapOf(stack, service)?.places === places;
   const swap = await recordSwap(stack, service, { step: wasOpen ? "replace" : "drain", places });
-  const [members, spares] = await Promise.all([membersNow(stack, service), runningSpares(stack, service)]);
+  const [members, spares] = await Promise.all([known ?? membersNow(stack, service), runningSpares(stack, service)]);
   const stayers = members.filter((member) => isServing(member) && !places.some(({ name }) => name === member.name));
   let diverted: readonly string[] = [];
   const divert = async ({ neighbours, others, datagrams }: Cover): Promise<void> => {
@@ -226,7 +226,7 @@ async function swapBatch(
   const others = [...placeholder, ...fresh.flatMap(({ attachments = [] }) => attachments)];
   if (strayed) await divert({ neighbours: await neighboursOn(stack, swap.networks), others });
   const serving = { service, ports: swap.ports };
-  await awaitServing(work, serving);
+  const { placeholders } = await both(standInsOf(stack, service), awaitServing(work, serving));
   if (await awaitRouted(work, fresh)) await awaitServing(work, serving);
   // One that had a false start has another process now.
   const successors = await inspectRunning(
@@ -238,6 +238,7 @@ async function swapBatch(
     networks: swap.networks,
     had: places.flatMap(({ attachments }) => attachments),
     placeholder,
+    placeholders,
     successors,
     rules: leaving(swap, spares, successors),
   });

@@ -14,8 +14,11 @@ import { isRoutedByTraefik } from "./routing.ts";
 import { publishingOf } from "./ways.ts";
 import type { Ending, Work } from "./work.ts";
 
-/** A pause is a share of the time waited so far, so that it never adds much to it. */
-const POLL = { shortestMs: 30, share: 0.1, longestMs: 500 };
+/**
+ * A pause is a share of the time waited so far, so that it never adds much to it. It also outlasts the look before it:
+ * listing a busy server's sockets takes the processor from that server.
+ */
+const POLL = { shortestMs: 30, share: 0.1, timesLook: 2, longestMs: 500 };
 /** A new version may have given up a port that nothing publishes. It is waited for so long. */
 const MISSING_PORT_MS = 10_000;
 
@@ -28,12 +31,13 @@ export async function poll(
   const { clock } = stack.node;
   const began = clock.elapsed();
   for (;;) {
-    if (await done(clock.elapsed() - began)) return true;
+    const askedMs = clock.elapsed() - began;
+    if (await done(askedMs)) return true;
     const waitedMs = clock.elapsed() - began;
     const leftMs = limitMs - waitedMs;
     if (leftMs <= 0) return false;
-    const napMs = Math.min(Math.max(POLL.shortestMs, Math.round(waitedMs * POLL.share)), POLL.longestMs);
-    await clock.sleep(Math.min(napMs, leftMs), signal);
+    const napMs = Math.max(POLL.shortestMs, waitedMs * POLL.share, (waitedMs - askedMs) * POLL.timesLook);
+    await clock.sleep(Math.min(Math.round(napMs), POLL.longestMs, leftMs), signal);
   }
 }
 

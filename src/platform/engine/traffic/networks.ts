@@ -54,8 +54,7 @@ export async function startPlaceholder(socket: EngineSocket, placeholder: Placeh
     await connectPlaceholder(socket, id, others);
     await socket.bytes(`/containers/${id}/start`, { method: "POST", timeoutMs: START_TIMEOUT_MS });
     // Until it has left that, the engine lets it join no other.
-    if (networks.length === 0)
-      await socket.bytes(`/networks/${NO_NETWORK}/disconnect`, { method: "POST", json: { Container: id } });
+    if (networks.length === 0) await disconnectPlaceholder(socket, id, [NO_NETWORK]);
     return id;
   } catch (error) {
     await removeOwn(socket, id);
@@ -73,4 +72,16 @@ export async function connectPlaceholder(
     const request = { method: "POST", json, timeoutMs: START_TIMEOUT_MS } as const;
     await socket.bytes(`/networks/${encodeURIComponent(network)}/connect`, request);
   }
+}
+
+export async function disconnectPlaceholder(
+  socket: EngineSocket,
+  id: string,
+  networks: readonly string[],
+): Promise<void> {
+  for (const network of networks)
+    await socket.bytes(`/networks/${encodeURIComponent(network)}/disconnect`, {
+      method: "POST",
+      json: { Container: id },
+    });
 }
