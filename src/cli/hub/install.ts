@@ -118,15 +118,9 @@ async function start(service: Service, settings: string): Promise<string | undef
   const started = await systemctl("restart", UNIT);
   if (started.ok) return undefined;
   await program("journalctl", "--sync");
-  const { stdout } = await program(
-    "journalctl",
-    "--identifier=tugd-hub",
-    since,
-    "--output=cat",
-    "--lines=1",
-    "--quiet",
-  );
-  const last = stdout.trim();
+  // Not --lines, which beside --since gives the first lines.
+  const { stdout } = await program("journalctl", "--identifier=tugd-hub", since, "--output=cat", "--quiet");
+  const last = stdout.trim().split("\n").at(-1) ?? "";
   return String(attempt(() => JSON.parse(last).msg) ?? (last || started.stderr.trim())).replace(/^[A-Z_]+: /, "");
 }
 
