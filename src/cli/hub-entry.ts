@@ -21,10 +21,10 @@ const hubCommands: Record<string, CommandEntry> = {
   "vault-setup": { summary: "Make a real OpenBao or Vault trust the hub", load: () => import("./hub/vault-setup.ts") },
 };
 
-export async function buildProgram(): Promise<Command> {
+export async function buildProgram(commands = hubCommands): Promise<Command> {
   const program = createProgram();
   const hub = program.command("hub").description("Run and look after the hub");
-  for (const [name, { summary, load }] of Object.entries(hubCommands)) {
+  for (const [name, { summary, load }] of Object.entries(commands)) {
     (await load()).define(hub.command(name).description(summary));
   }
   (await import("./hub/read-source.ts")).define(hub.command("read-source", { hidden: true }));
@@ -32,5 +32,7 @@ export async function buildProgram(): Promise<Command> {
 }
 
 export function main(args: readonly string[]): Promise<void> {
-  return runProgram(buildProgram, args);
+  // A hub starts this for each commit, and it needs none of what the others load.
+  const commands = args[1] === "read-source" ? {} : hubCommands;
+  return runProgram(() => buildProgram(commands), args);
 }

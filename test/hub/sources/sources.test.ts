@@ -21,8 +21,8 @@ beforeAll(async () => {
 afterEach(() => Promise.all(hubs.splice(0).map((hub) => hub.close())));
 afterAll(() => server.stop());
 
-/** The hub gives its reader no variables, and so no code cache. */
-const program = ["env", `CACHE_DIRECTORY=${process.env.TUGD_LAB_CODE_CACHE}`, ...tugdArgv([])];
+/** The hub gives its reader no variables, and so no code cache that lasts. */
+const program = ["env", `CACHE_DIRECTORY=${tempDir()}`, ...tugdArgv([])];
 
 async function open(options: HubOptions = {}) {
   return hubs[hubs.push(await openTestHub({ program, ...options })) - 1];
