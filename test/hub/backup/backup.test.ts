@@ -215,7 +215,8 @@ describe("a hub under review", () => {
     }
     expect(
       allowed.filter(
-        (path) => !/^\/v1\/(tokens|backup)|\/(nodes|revoke|fence|envs|secrets|vars|publish|:sha)$/.test(path),
+        (path) =>
+          !/^\/v1\/(tokens|sign-in|sessions|backup)|\/(nodes|revoke|fence|envs|secrets|vars|publish|:sha)$/.test(path),
       ),
     ).toEqual(["import", "rollback", "undelete"].map((verb) => `/v1/envs/:env/secrets/${verb}`));
   });
