@@ -82,8 +82,8 @@ const FLAWS = [
   ["crashes", /it ended with exit code 1/],
   ["hangs", /it (did not get ready|finished no tick) within 40 s/],
   ["cannot check in", /no check-in was accepted within 40 s \(HUB_REFUSED: The hub answered the check-in with 404/],
-  ["loses the engine", /it did not find shop healthy within 40 s/],
-  ["gets around the guard", /it wrote reservations.json, stacks\/shop\/state.json so that 0.1.9 cannot read it/],
+  ["loses the engine", /it did not find shop healthy within 40 s/, ["daemon"]],
+  ["gets around the guard", /it wrote reservations.json, stacks\/shop\/state.json so that 0.1.9 cannot read it/, ["daemon"]],
   ["crashes later", /it ended with exit code 1/, ["daemon"]],
 ] as const;
 

@@ -138,6 +138,6 @@ withFleet("a power cut", { a: "daemon" }, {}, (fleet) => {
         nodes: [{ version: runs, detail: reason ? expect.stringMatching(reason) : "" }],
       });
       expect(await versionsOf("a")).toEqual([runs]);
-      expect([await nodes.a.host.get(PAGE), await nodes.a.host.containerIds("site")]).toEqual(["served\n", ids]);
+      expect([await nodes.a.host.get(PAGE), await nodes.a.host.containerIds("site")]).toEqual(["served", ids]);
     });
 });
