@@ -83,7 +83,11 @@ const FLAWS = [
   ["hangs", /it (did not get ready|finished no tick) within 40 s/],
   ["cannot check in", /no check-in was accepted within 40 s \(HUB_REFUSED: The hub answered the check-in with 404/],
   ["loses the engine", /it did not find shop healthy within 40 s/, ["daemon"]],
-  ["gets around the guard", /it wrote reservations.json, stacks\/shop\/state.json so that 0.1.9 cannot read it/, ["daemon"]],
+  [
+    "gets around the guard",
+    /it wrote reservations.json, stacks\/shop\/state.json so that 0.1.9 cannot read it/,
+    ["daemon"],
+  ],
   ["crashes later", /it ended with exit code 1/, ["daemon"]],
 ] as const;
 
@@ -402,7 +406,7 @@ for (const { mode, flaw, moment } of oneOf(CUTS, USUAL_CUTS))
         isCut = false;
         world.crashesAt = (site) => {
           // One file of a folder stands for the others, and one proof for all.
-          const kind = site.replace(/(before-upgrade|versions)\/(\.incoming\/\w+)?.*/, "$1/$2");
+          const kind = site.replace(/-\d+$/, "").replace(/(before-upgrade|versions)\/(\.incoming\/\w+)?.*/, "$1/$2");
           counts.set(kind, (counts.get(kind) ?? 0) + 1);
           const place = `${kind} ${/upgrade\.json|current|systemd/.test(kind) ? counts.get(kind) : ""}`;
           if (
