@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import { scenario, script, server } from "../sim/scenario/index.ts";
+import { healthcheck, scenario, script, server } from "../sim/scenario/index.ts";
 
 const version = (name: string) => ({ services: { web: server(name, { volumes: ["/rows"] }) } });
 
@@ -88,4 +88,44 @@ scenario("`pause` does not wait for a deploy that is queued, and holds it back",
   await until(() => node.running("slow").migrate === "2");
   await node.resume();
   await until(() => node.running().web === "2");
+});
+
+/** `web` stays down for as long as `db` takes to be healthy. */
+const slowToStart = {
+  services: {
+    db: server("1", { healthcheck: healthcheck(true, { interval: "20s" }), volumes: ["/rows"] }),
+    web: server("1", { depends_on: { db: { condition: "service_healthy" } } }),
+  },
+};
+
+scenario("a restart, a pause or a resume is no failure, and no news of ill health", async (story) => {
+  const { hub, node, until, wait } = story;
+  const state = async () => (await hub.view()).state;
+  node.configure({ interval_s: 5 });
+  node.startDaemon();
+  await hub.publish(slowToStart);
+  await until(async () => (await state()) === "healthy");
+
+  const restarted = node.restart();
+  await wait("15s");
+  expect(await hub.view()).toMatchObject({ state: "waiting", detail: "It is being started again, on request." });
+  await restarted;
+  await node.pause({ stop: true });
+  await wait("15s");
+  await node.resume();
+
+  await until(async () => (await state()) === "healthy");
+  expect((await hub.events()).map(({ kind }) => kind).filter((kind) => /failed|heal|stopped/.test(kind))).toEqual([]);
+});
+
+scenario("a restart that was killed hides no illness", async ({ hub, node, when }) => {
+  await hub.publish({ ...slowToStart, manifest: { no_heal: ["web"] } });
+  await node.tick();
+  when(/engine: die shop-web-1/, () => node.kill());
+  await node.restart();
+
+  await node.tick();
+  await node.tick();
+
+  expect(await hub.view()).toMatchObject({ state: "failed", code: "UNHEALTHY" });
 });

@@ -70,7 +70,7 @@ export function pauseStack(node: Node, name: string, stop: boolean, signal: Abor
     await recordPause(node.disk, stack.paths, node.clock.now());
     stack.log.debug("Paused.");
     await endSeal(stack);
-    if (stop) await removeContainers(stack, { volumes: false, signal });
+    if (stop) await onRequest(stack, () => removeContainers(stack, { volumes: false, signal }));
     const state = stop ? "Paused and stopped; its data is kept." : "Paused; its containers stay as they are.";
     return { result: "paused", detail: `${state} \`tugd resume ${name}\` goes on.` };
   });
@@ -79,10 +79,12 @@ export function pauseStack(node: Node, name: string, stop: boolean, signal: Abor
 export function resumeStack(node: Node, name: string, signal: AbortSignal): Promise<StackResult> {
   return changeStack(node, name, signal, async (stack) => {
     await stack.record({ repairs: {} });
-    await liftPause(node.disk, stack.paths);
-    await overruleStops(stack);
-    stack.log.debug("Resumed.");
-    const done = (await finish(stack, undefined, signal)) ?? (await repairStack(stack, signal, "resume"));
+    const done = await onRequest(stack, async () => {
+      await liftPause(node.disk, stack.paths);
+      await overruleStops(stack);
+      stack.log.debug("Resumed.");
+      return (await finish(stack, undefined, signal)) ?? repairStack(stack, signal, "resume");
+    });
     return done.result === "idle" ? { ...done, detail: "Resumed; nothing is applied." } : done;
   });
 }
@@ -100,8 +102,15 @@ export function restartStack(
     const { restartServices } = await import("./steps/restart.ts");
     signal.throwIfAborted();
     const finished = await finish(stack, undefined, stopping);
-    return finished && stack.journal.intent ? finished : restartServices(stack, service, stopping);
+    if (finished && stack.journal.intent) return finished;
+    return onRequest(stack, () => restartServices(stack, service, stopping));
   });
+}
+
+/** Whoever looks meanwhile must not take the containers that are down for ill. A full disk does not prevent the work. */
+async function onRequest<T>(stack: LockedStack, work: () => Promise<T>): Promise<T> {
+  await stack.record({ by_hand: true }).catch(() => undefined);
+  return work().finally(() => stack.record({ by_hand: undefined }).catch(() => undefined));
 }
 
 /** The loss that keeps the stack from starting or from being deployed, as it is now. */

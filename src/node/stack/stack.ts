@@ -73,6 +73,11 @@ export async function withStack<T>(
   const lock = await takeLock(stack, wait);
   try {
     let journal = await loadJournal(stack);
+    if (journal.by_hand) {
+      // The lock was free, so whoever began that has died, and what is still down is ill.
+      journal = { ...journal, by_hand: undefined };
+      await writeStored(node.disk, stack.paths.journal, JOURNAL, journal).catch(() => undefined);
+    }
     let step: StepName | undefined;
     let listener: StepListener | undefined;
     await learnSecrets(stack);

@@ -95,6 +95,8 @@ export function healthOf({ stack, observed }: View): HealthNow | undefined {
   if (journal.frozen && health.health === "unhealthy" && !health.loops)
     return instead("starting", "Its writers are frozen for a moment, while their data is copied.");
   if (paused && containers?.length === 0) return instead("stopped", health.detail);
+  if (journal.by_hand && health.health !== "healthy" && !health.loops)
+    return paused ? instead("stopped", "It is paused.") : instead("starting", "It is being started again, on request.");
   // The containers that tugd is replacing are not ill, and may already be the next release's.
   const intent = paused ? null : underWay(journal);
   if (intent?.kind === "down") return instead("unknown", "Being taken down.");

@@ -151,6 +151,8 @@ const journalSchema = z.object({
   scrap: z.array(z.string()).optional(),
   /** The containers that tugd has frozen for a copy, or is about to. */
   frozen: frozenSchema.optional(),
+  /** The holder of the lock is stopping or starting containers, because a person asked for that. */
+  by_hand: z.boolean().optional(),
   restoring: restoringSchema.optional(),
   /** The latest requests to replace the data that were carried out, so that none is carried out twice. */
   data_keys: z.array(z.string()).optional(),
