@@ -4,6 +4,7 @@ import { attempt } from "../core/attempt.ts";
 import { canonicalJson } from "../core/canonical-json.ts";
 import { decodeText } from "../core/decode.ts";
 import { Failure } from "../core/failure.ts";
+import { PUBLIC_KEY } from "../core/names.ts";
 import type { Disk } from "../platform/disk.ts";
 import { invalidBundle } from "./limits.ts";
 
@@ -12,7 +13,6 @@ export const SIGNATURE_FILE = "bundle.sig";
 /** Lets packing recognise a key that was left in a stack's folder. PEM readers skip it. */
 export const KEY_FILE_HEADING = "tugd signing key: keep it private";
 const KEY_PREFIX = "ed25519:";
-export const PUBLIC_KEY = /^ed25519:[\w-]{43}$/;
 
 const signatureSchema = z.object({
   format: z.literal(1),

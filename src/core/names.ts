@@ -5,6 +5,7 @@ export const STACK_NAME = /^[a-z0-9][a-z0-9_-]{0,127}$/;
 /** Nodes and environments. They become parts of paths and URLs. */
 export const ID = /^[A-Za-z0-9][A-Za-z0-9_.-]{0,127}$/;
 export const SHA = /^[0-9a-f]{64}$/;
+export const PUBLIC_KEY = /^ed25519:[\w-]{43}$/;
 export const VARIABLE_NAME = /^[A-Za-z_][A-Za-z0-9_]*$/;
 
 /** Makes a project name from a folder's name, as Compose does. */

@@ -3,10 +3,13 @@ import { attempt } from "../core/attempt.ts";
 import { sha256 } from "../core/canonical-json.ts";
 import { decodeText } from "../core/decode.ts";
 import { Failure } from "../core/failure.ts";
+import { PUBLIC_KEY } from "../core/names.ts";
 import { idSchema } from "./checkin.ts";
 
 const url = z.url({ protocol: /^https?$/ });
-export const upgradeKeysSchema = z.array(z.string().max(200)).max(10);
+export const upgradeKeysSchema = z
+  .array(z.string().regex(PUBLIC_KEY, "give the public key that `tugd keygen` prints, like ed25519:AbC…"))
+  .max(10);
 
 /** All that a new node needs. The keys are those of its config, with the content in place of each file's name. */
 export const joinSchema = z.object({

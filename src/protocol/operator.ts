@@ -2,6 +2,7 @@ import { z } from "zod";
 import { VARIABLE_NAME } from "../core/names.ts";
 import { idSchema, shaSchema, stackNameSchema } from "./checkin.ts";
 import { tracedCommitSchema } from "./commit.ts";
+import { upgradeKeysSchema } from "./join.ts";
 import { lockstepRequestSchema, wavesRequestSchema } from "./rollouts/operator.ts";
 
 // What an operator asks of the hub. An unknown field is an error: a hub must not half understand an order.
@@ -55,7 +56,7 @@ export const addNodeSchema = z.strictObject({
   if_new: z.boolean().optional(),
   dry_run: dryRun,
   /** Public keys, which go into the join string. The hub keeps none. */
-  upgrade_keys: z.array(z.string().max(200)).max(10).optional(),
+  upgrade_keys: upgradeKeysSchema.optional(),
 });
 export type AddNodeRequest = z.output<typeof addNodeSchema>;
 

@@ -134,6 +134,7 @@ onBothDatabases("conditions", (open, _, ruleTest) => {
     expect(await set({ if_version: 0, dry_run: true })).toMatchObject({ version: 1 });
     expect(await add({ node_id: "c", dry_run: true })).toMatchObject({ join: "", install: "", stacks: ["shop"] });
     expect(await add({ node_id: "a" })).toMatchObject({ code: "CONFLICT" });
+    expect((await add({ node_id: "c", upgrade_keys: ["upgrade.pub"] })).detail).toContain("tugd keygen");
     expect(await stored(hub)).toEqual(before);
     expect(await set({ if_version: 0 })).toMatchObject({ version: 1 });
     expect(await set({ if_version: 0 })).toMatchObject({ code: "STALE" });

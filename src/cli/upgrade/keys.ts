@@ -1,9 +1,10 @@
 // The keys that may sign an upgrade, on the operator's own machine.
 import { dirname, join } from "node:path";
 import { Option } from "commander";
-import { PUBLIC_KEY, publicKeyOf, readSigningKey } from "../../bundle/signature.ts";
+import { publicKeyOf, readSigningKey } from "../../bundle/signature.ts";
 import { decodeText } from "../../core/decode.ts";
 import { Failure } from "../../core/failure.ts";
+import { PUBLIC_KEY } from "../../core/names.ts";
 import { systemDisk as disk } from "../../platform/disk.ts";
 import { repeatable } from "../command.ts";
 import { contextsFile } from "../login/contexts.ts";
