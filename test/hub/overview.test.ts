@@ -59,6 +59,12 @@ onBothDatabases("a stack's overview", (open, dialect, ruleTest) => {
       { stack: "shop", kind: "publish", failed: false },
     ]);
 
+    await publish(hub, await bundleOf("2"));
+    advance(10 * MINUTE);
+    await node.tick();
+    const { now, deploys } = await hub.ok("GET", "/v1/nodes/a/usage");
+    expect(deploys[1].at).toBeGreaterThan(now - 5 * MINUTE);
+
     advance(2 * 1440 * MINUTE);
     expect(await hub.ok("GET", "/v1/nodes/a/usage")).toMatchObject({ points: [{ cpu: null }], deploys: [] });
   });

@@ -1,3 +1,4 @@
+import { sql } from "kysely";
 import { isFailure } from "../../core/failure.ts";
 import { overviewApi } from "../../protocol/routes/overview.ts";
 import { taskApi } from "../../protocol/routes/tasks.ts";
@@ -19,16 +20,18 @@ const usage = route(overviewApi.usage, async ({ hub, caller, params: { node: nod
   if (!(await nodeFilter(hub.db, caller))(node_id)) requireReach(caller, "env");
   const now = hub.clock.now();
   const [node] = await nodeViews(hub, { node_id });
+  // A window or an outage may put hours between the order and the deploy. A row of 0.1.0 has only the former's time.
+  const at = sql<number>`coalesce(o.ended_at, c.at)`;
   const deploys = await hub.db
     .selectFrom("changes as c")
     .innerJoin("outcomes as o", (on) =>
       on.onRef("o.env_id", "=", "c.env_id").onRef("o.stack", "=", "c.stack").onRef("o.generation", "=", "c.generation"),
     )
-    .select(["c.at", "c.stack", "c.kind", "o.failed"])
+    .select([at.as("at"), "c.stack", "c.kind", "o.failed"])
     .where((eb) => eb.and({ "c.env_id": env_id, "o.node_id": node_id }))
-    .where("c.at", ">", now - DAY_MS)
+    .where(at, ">", now - DAY_MS)
     .$if(caller.stacks.length > 0, (select) => select.where("c.stack", "in", caller.stacks))
-    .orderBy("c.at", "desc")
+    .orderBy(at, "desc")
     .limit(DEPLOYS_SHOWN)
     .execute();
   return {

@@ -61,7 +61,9 @@ export async function recordOutcome(
     (failure !== undefined && known.code !== failure.code);
   if (!differs && !isWork) return false;
   const state =
-    undone && known ? { failed: known.failed } : { sha, failed: Number(Boolean(failure)), reported: Number(isWork) };
+    undone && known
+      ? { failed: known.failed }
+      : { sha, failed: Number(Boolean(failure)), reported: Number(isWork), ...(differs && { ended_at: tx.now }) };
   await upsert(tx, key, { ...state, ...failure });
   return differs || known?.reported === 1;
 }

@@ -37,6 +37,8 @@ export interface StatusTables {
     failed: number;
     /** Whether a report has told of that, and not only a check-in. */
     reported: number;
+    /** When the hub heard that the last attempt had ended. */
+    ended_at?: number | null;
     /** The last failure of an attempt or of the release. It stays after a recovery. */
     failed_at: number | null;
     code: string | null;
@@ -97,6 +99,9 @@ export const statusMigrations: Migrations = {
     for (const column of ["generation", "result"]) await db.schema.alterTable("reports").dropColumn(column).execute();
     for (const column of ["report", "report_at", "verdict", "verdict_generation"])
       await db.schema.alterTable("node_stacks").dropColumn(column).execute();
+  },
+  async "status-2"(db) {
+    await db.schema.alterTable("outcomes").addColumn("ended_at", "bigint").execute();
   },
 };
 
