@@ -153,7 +153,7 @@ function freezing(verb: "freeze" | "unfreeze", effect: string): CommandModule {
             hub.call(stackApi[verb], { params: { env: flags.env, stack }, body: { dry_run } }),
           );
           const text = dry_run
-            ? `${stack} in ${flags.env} would be ${effect}. Nothing was changed.`
+            ? `${stack} in ${flags.env} would be ${verb === "freeze" ? effect : "unfrozen"}. Nothing was changed.`
             : `${stack} in ${flags.env} is ${effect}.`;
           print(flags, { env_id: flags.env, stack, frozen: verb === "freeze", dry_run }, text);
         });

@@ -21,7 +21,7 @@ export function define(command: Command): void {
       .option("--yes", "do not ask");
   withDryRun(about("create", "Copy a stack's data as of one instant")).action(create);
   about("list", "List a stack's snapshots").action(list);
-  aboutOne("restore", "Bring back a snapshot's code and data; what that replaces becomes a snapshot")
+  withDryRun(aboutOne("restore", "Bring back a snapshot's code and data; what that replaces becomes a snapshot"))
     .option("--wait", "wait until it is healthy, as it always does")
     .action(async (stack: string, id: string, flags: RestoreFlags) =>
       (await import("./restore.ts")).restoreById(stack, id, flags),
