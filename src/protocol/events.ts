@@ -25,6 +25,8 @@ export const EVENT_KINDS = {
   "image.updated": "info",
   "image.reverted": "warn",
   "task.requested": "info",
+  "task.done": "info",
+  "task.failed": "warn",
 
   // What nodes tell of a stack.
   "stack.applied": "info",

@@ -225,6 +225,8 @@ export const eventsQuerySchema = scopeQuerySchema.extend({
     .optional(),
   /** Leaves out what nodes and the hub did. */
   operators: z.literal("true").optional(),
+  /** With commas between them. */
+  kinds: z.string().max(500).optional(),
   /** This level and worse. */
   level: z.enum(EVENT_LEVELS).optional(),
   /** Lists like events of many nodes one by one, as `node` and `after` do too. */

@@ -23,14 +23,18 @@ export function runNotes(now: number, { runs = [], revoked }: NodeStackView): st
   });
 }
 
+/** What runs is unhealthy, or is being started again for that and has yet to recover. */
+export function isIll({ state, code, running }: NodeStackView): boolean {
+  return running?.health === "unhealthy" || (state === "waiting" && code === "UNHEALTHY");
+}
+
 /** Whether someone should look. A wait that the hub itself has ordered, as for a window, is no trouble. */
 export function isTrouble(now: number, view: NodeStackView): boolean {
-  const { state, code, running, attempt } = view;
+  const { state, code, attempt } = view;
   if (silenceOf(view)) return state !== "down";
   if (state === "paused" || state === "released" || state === "down") return false;
   const isHeldUp = state === "waiting" && code === null && attempt?.state === "waiting";
-  const isIll = running?.health === "unhealthy" || ["failed", "unknown", "stopped"].includes(state);
-  return isIll || isHeldUp || runNotes(now, view).length > 0;
+  return isIll(view) || ["failed", "unknown", "stopped"].includes(state) || isHeldUp || runNotes(now, view).length > 0;
 }
 
 /** A reason, led by its code. */
@@ -88,8 +92,9 @@ export interface Failures {
 
 export function failuresOf(view: NodeStackView, reports: readonly NodeReport[]): Failures {
   const { stack, running, attempt } = view;
-  const isUnhealthy = running?.health === "unhealthy";
-  const illness = isUnhealthy ? reports.find((one) => one.stack === stack && one.sha === running.sha) : undefined;
+  const latest = isIll(view) ? reports.find((one) => one.stack === stack && one.sha === running?.sha) : undefined;
+  // Until the node has reported the illness, its latest report is of a time when all was well.
+  const illness = latest?.result === "failed" || latest?.log_only ? latest : undefined;
   const ofWork = reports.filter(({ log_only }) => !log_only);
   const report = failedReport(view, ofWork);
   const failed = attempt?.state === "failed" ? attempt : illness?.log_only ? undefined : report;

@@ -6,7 +6,7 @@ import { attempt } from "../core/attempt.ts";
 import { MAX_TIMER_MS } from "../core/duration.ts";
 import { Failure } from "../core/failure.ts";
 import { isFailureCode } from "../core/failures/table.ts";
-import { errorSchema, stackNameSchema } from "./checkin.ts";
+import { errorSchema, idSchema, stackNameSchema } from "./checkin.ts";
 import { moveIdSchema } from "./move.ts";
 import { snapshotIdSchema } from "./snapshots.ts";
 import { backupIdSchema, loanSchema } from "./stack-backup.ts";
@@ -32,6 +32,8 @@ const command = {
     .refine((words) => words.join(" ").length <= MAX_COMMAND_CHARS, "the command is too long; pipe it in"),
   /** Without it the command has pipes. */
   terminal: sizeSchema.optional(),
+  /** The caller answers output with `drawn`, and the command waits for that. */
+  paced: z.boolean().optional(),
   user: word.max(255).optional(),
   workdir: word.max(4096).optional(),
 };
@@ -69,6 +71,8 @@ export type Task = z.infer<typeof taskSchema>;
 export type TaskOf<Kind extends Task["kind"]> = Extract<Task, { kind: Kind }>;
 
 /** The operator's first message. */
+const MAX_ERRAND_NODES = 20_000;
+
 export const taskRequestSchema = z.strictObject({
   task: taskSchema,
   /** For all of the task, the wait for the node included. */
@@ -84,6 +88,8 @@ export const taskRequestSchema = z.strictObject({
     .string()
     .regex(/^[\w-]{1,64}$/)
     .optional(),
+  /** For a task that changes something: the hub sees it through on these nodes, also after the caller has gone. */
+  nodes: z.array(idSchema).min(1).max(MAX_ERRAND_NODES).optional(),
 });
 
 /** Only a move's new node can ask for this: one pass over the stack's data. */
@@ -106,6 +112,9 @@ export const inputSchema = z.discriminatedUnion("type", [
   /** The answer to `ready`. */
   z.object({ type: z.literal("go") }),
   z.object({ type: z.literal("eof") }),
+  z.object({ type: z.literal("drawn"), bytes: z.number().int().nonnegative() }),
+  /** Ends a request with `nodes`, as closing the stream ends any other. */
+  z.object({ type: z.literal("stop") }),
   z.object({ type: z.literal("resize"), ...sizeSchema.shape }),
 ]);
 export type Input = z.infer<typeof inputSchema>;
@@ -120,6 +129,16 @@ const logLineSchema = z.object({
 });
 export type LogLine = z.infer<typeof logLineSchema>;
 
+const progressSchema = z.object({
+  type: z.literal("progress"),
+  node: z.string(),
+  state: z.enum(["working", "done", "failed", "unknown", "stopped", "skipped"]),
+  text: z.string(),
+  /** What a container that failed wrote last. */
+  log: z.string().optional(),
+});
+export type Progress = z.infer<typeof progressSchema>;
+
 export const outputSchema = z.discriminatedUnion("type", [
   /** From the hub: the node has dialled in. */
   z.object({ type: z.literal("ready") }),
@@ -128,6 +147,8 @@ export const outputSchema = z.discriminatedUnion("type", [
   /** In time order up to `caught_up`, and after it as they are written. */
   z.object({ type: z.literal("lines"), lines: z.array(logLineSchema) }),
   z.object({ type: z.literal("caught_up") }),
+  /** From the hub, to a request with `nodes`. */
+  progressSchema,
   /** The operator then closes the stream. */
   z.object({ type: z.literal("end"), result: z.unknown().optional(), failure: errorSchema.optional() }),
 ]);

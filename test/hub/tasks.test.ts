@@ -249,6 +249,65 @@ describe("tasks", () => {
     await until(async () => (await named()).length === 0);
   });
 
+  describe("that the hub sees through on several nodes", () => {
+    const RESTART = { kind: "restart", stack: "shop" };
+
+    async function restartOnThree() {
+      const scene = await sceneOn(open);
+      const nodes = { a: scene.node, b: await addNode(scene.hub, "b"), c: await addNode(scene.hub, "c") };
+      const named = async (id: string) => (await nodes[id].checkin({ host: HOST })).tasks ?? [];
+      for (const id of ["b", "c"]) await named(id);
+      const caller = await scene.ask(RESTART, { conditions: { nodes: ["a", "b", "c"] } });
+      const begun = async (id: string) => {
+        const taken = await scene.take(await until(async () => (await named(id))[0]), { token: nodes[id].token });
+        expect(await next(taken)).toMatchObject({ task: RESTART });
+        return taken;
+      };
+      const endings = (count: number) =>
+        until(async () => {
+          const { events } = await scene.hub.ok("GET", "/v1/events?kinds=task.done,task.failed");
+          return events.length === count && events.map(({ node_id, kind, detail }) => `${node_id} ${kind} ${detail}`);
+        });
+      return { ...scene, caller, named, begun, endings };
+    }
+
+    test("a restart goes on in turns after its caller has gone, and ends at the first node that fails", async () => {
+      const { caller, named, begun, endings } = await restartOnThree();
+      const first = await begun("a");
+      caller.close();
+      expect(await named("b")).toEqual([]);
+
+      await first.send(JSON.stringify({ type: "end", result: { code: null, detail: "Restarted web." } }));
+      await (await begun("b")).send(
+        JSON.stringify({ type: "end", result: { code: "UNHEALTHY", detail: "web died." } }),
+      );
+
+      expect(await endings(2)).toEqual([
+        "a task.done restart shop: Restarted web.",
+        "b task.failed restart shop: web died. Left alone: c.",
+      ]);
+      expect(await named("c")).toEqual([]);
+    });
+
+    test("its caller can stop it, and no command can be left running that way", async () => {
+      const { caller, ask, begun } = await restartOnThree();
+      const first = await begun("a");
+
+      await caller.send('{"type":"stop"}');
+
+      expect(await first.receive()).toBeUndefined();
+      const told = [];
+      while (told.at(-1)?.type !== "end") told.push(await next(caller));
+      expect(told.map(({ node, state }) => `${node} ${state}`).slice(0, -1)).toEqual([
+        "a working",
+        "a stopped",
+        "b skipped",
+        "c skipped",
+      ]);
+      expect(await refusal(ask(EXEC, { conditions: { nodes: ["a"] } }))).toMatchObject({ code: "INPUT_INVALID" });
+    });
+  });
+
   test("a node that comes too late does not get the task", async () => {
     const { hub, ask, id, take } = await sceneOn(open);
     await ask(EXEC);

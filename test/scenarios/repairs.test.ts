@@ -1,4 +1,5 @@
 import { expect } from "vitest";
+import { failuresOf, isTrouble } from "../../src/protocol/standing.ts";
 import { healthcheck, scenario, server } from "../sim/scenario/index.ts";
 
 const shop = { services: { web: server(), cache: server() } };
@@ -108,3 +109,18 @@ scenario(
     expect(node.running()).toEqual({ web: "1", cache: "1" });
   },
 );
+
+scenario("an illness stays trouble through its repairs, and never has the log of a good deploy", async (story) => {
+  const { hub, node, until } = story;
+  node.startDaemon();
+  await hub.publish({ services: { web: server("1", { healthcheck: healthcheck(true, { interval: "20s" }) }) } });
+  await until(async () => (await hub.view()).state === "healthy");
+
+  node.container("web").health = "unhealthy";
+  await until(async () => (await hub.view()).running.health === "starting");
+
+  const { now, stacks, reports } = await hub.call("GET", "/v1/nodes/a");
+  expect(stacks).toMatchObject([{ state: "waiting", code: "UNHEALTHY" }]);
+  expect([isTrouble(now, stacks[0]), failuresOf(stacks[0], reports).illness]).toEqual([true, undefined]);
+  await until(async () => (await hub.view()).state === "healthy");
+});

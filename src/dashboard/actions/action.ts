@@ -44,8 +44,10 @@ export interface Outcome {
 
 export interface Running {
   readonly values: Values;
+  /** Fires when the dialog closes. */
   readonly signal: AbortSignal;
-  tell(lines: readonly Line[]): void;
+  /** `stop` ends work that would outlast the dialog. */
+  tell(lines: readonly Line[], stop?: () => void): void;
 }
 
 export interface Outlook {
@@ -53,8 +55,6 @@ export interface Outlook {
   readonly warnings?: readonly string[];
   /** What cannot be undone, and the name that must be typed for it. */
   readonly stakes?: { readonly text: string; readonly name: string } | undefined;
-  /** It lasts only while the page stays open. */
-  readonly needsPage?: boolean;
   /** Absent if there is nothing to do. */
   readonly run?: ((running: Running) => Promise<Outcome>) | undefined;
 }

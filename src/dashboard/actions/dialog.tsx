@@ -33,9 +33,8 @@ export function ActionDialog(): VNode | null {
 
 interface Progress extends Partial<Outcome> {
   readonly problem?: string;
-  /** Stops it, while it is under way. */
-  readonly stop?: () => void;
-  readonly needsPage?: boolean | undefined;
+  readonly isUnderWay?: boolean;
+  readonly stop?: (() => void) | undefined;
 }
 
 function Steps({ action }: { action: Action }): VNode {
@@ -43,12 +42,11 @@ function Steps({ action }: { action: Action }): VNode {
   // A second click may come before the page is drawn again.
   const running = useRef<AbortController>(null);
   useEffect(() => () => running.current?.abort(), []);
-  async function run({ run, needsPage }: Outlook, values: Values): Promise<void> {
+  async function run({ run }: Outlook, values: Values): Promise<void> {
     if (running.current || !run) return;
     running.current = new AbortController();
     const { signal } = running.current;
-    const tell = (lines: readonly Line[]): void =>
-      setProgress({ lines, needsPage, stop: () => running.current?.abort() });
+    const tell = (lines: readonly Line[], stop?: () => void): void => setProgress({ lines, stop, isUnderWay: true });
     tell([]);
     setProgress(
       await run({ values, signal, tell }).catch((error) => ({
@@ -155,29 +153,17 @@ function useDryRun(
   return answer.key === key ? answer : { lacking };
 }
 
-function Ending({ lines = [], problem, paste, link, stop, needsPage }: Progress): VNode {
+function Ending({ lines = [], problem, paste, link, stop, isUnderWay = false }: Progress): VNode {
   const box = useRef<HTMLDivElement>(null);
-  const isLasting = stop && needsPage;
   // Not on a button: the second half of a double click, or a key that repeats, would press it.
   useLayoutEffect(() => box.current?.focus(), []);
-  useEffect(() => {
-    if (!isLasting) return;
-    const hold = (event: Event): void => event.preventDefault();
-    const dialog = box.current?.closest("dialog");
-    addEventListener("beforeunload", hold);
-    dialog?.addEventListener("cancel", hold);
-    return () => {
-      removeEventListener("beforeunload", hold);
-      dialog?.removeEventListener("cancel", hold);
-    };
-  }, [isLasting]);
   const once = (act: () => void) => (event: MouseEvent) => event.detail < 2 && act();
   return (
     <div class="action">
-      <div ref={box} class="outlook" role="status" aria-label="Outcome" aria-busy={stop !== undefined} tabIndex={-1}>
+      <div ref={box} class="outlook" role="status" aria-label="Outcome" aria-busy={isUnderWay} tabIndex={-1}>
         {problem && <Problem text={problem} />}
         <Lines lines={lines} />
-        {stop && <p class="quiet">{needsPage ? "Under way. Keep this page open until it has ended." : "Asking…"}</p>}
+        {isUnderWay && <p class="quiet">{stop ? "Under way. It goes on if you leave." : "Asking…"}</p>}
       </div>
       {paste && <Paste label="The line to paste" text={paste} />}
       <div class="buttons">
@@ -186,8 +172,13 @@ function Ending({ lines = [], problem, paste, link, stop, needsPage }: Progress)
             {link.label}
           </a>
         )}
-        <button type="button" onClick={once(isLasting ? stop : close)}>
-          {isLasting ? "Stop" : "Close"}
+        {stop && (
+          <button type="button" onClick={once(stop)}>
+            Stop
+          </button>
+        )}
+        <button type="button" onClick={once(close)}>
+          Close
         </button>
       </div>
     </div>

@@ -1,22 +1,12 @@
-// The actions that are tasks: the page asks each node in turn, as the commands do.
-import { createQueue } from "../../core/queue.ts";
-import { formatBytes } from "../../core/text.ts";
+// The actions that are tasks. The hub sees them through, so they do not depend on the page.
 import type { ChangingTask } from "../../protocol/tasks.ts";
-import { get, problemOf } from "../data/api.ts";
+import { get, isFinal } from "../data/api.ts";
 import { openTask } from "../streams/task.ts";
 import { type Action, byNodes, type Line, type Outcome, type Outlook, type Running, type Values } from "./action.ts";
 import { nameOf, paramsOf, STACK, type Subject, whereField } from "./subject.ts";
 
-const AT_ONCE = 10;
-
-/** The parts of the tasks' results that are shown. */
-interface Result {
-  readonly code?: string | null;
-  readonly detail?: string;
-  readonly cause?: string;
-  readonly id?: string;
-  readonly bytes?: number;
-}
+const OUT_OF_TOUCH =
+  "This page has lost touch with it. The hub goes on unless it has stopped, and the stack's page shows how it ended.";
 
 async function taskOutlook(
   subject: Subject,
@@ -41,7 +31,6 @@ async function taskOutlook(
   const once = crypto.getRandomValues(new Uint32Array(4)).join("-");
   return {
     lines,
-    needsPage: true,
     run: reached.length > 0 ? (running) => runOn(subject, reached, { task, once }, running) : undefined,
   };
 }
@@ -54,35 +43,24 @@ async function runOn(
 ): Promise<Outcome> {
   const states = new Map<string, Line>(nodes.map((node) => [node, { state: "queued", text: "" }]));
   const lines = (): Line[] => byNodes([...states].map(([node, line]) => ({ node, ...line })));
-  const set = (node: string, line: Line): void => {
-    states.set(node, line);
-    tell(lines());
-  };
-  const queue = createQueue(() => (task.kind === "restart" ? 1 : AT_ONCE));
-  let isHalted = false;
-  const turn = async (node: string): Promise<void> => {
-    if (isHalted || signal.aborted) return set(node, { state: "skipped", text: "Left as it was." });
-    set(node, { state: "working", text: "" });
-    const { result } = openTask<Result>(
-      { env, node },
-      { task, once, if_version },
-      { signal, onOutput: (output) => output.type === "note" && set(node, { state: "working", text: output.text }) },
-    );
-    const line = await result.then(
-      ({ code, detail, cause, id, bytes = 0 }): Line => ({
-        state: code ? "failed" : "done",
-        text: detail ?? `Took the snapshot ${id} (${formatBytes(bytes)}).`,
-        log: cause,
-      }),
-      (error): Line =>
-        signal.aborted
-          ? { state: "stopped", text: "What it had begun may go on." }
-          : { state: "failed", text: problemOf(error) },
-    );
-    isHalted ||= task.kind === "restart" && line.state === "failed";
-    set(node, line);
-  };
-  await Promise.all(nodes.map((node) => queue(() => turn(node))));
+  const { result, send } = openTask(
+    { env, node: nodes[0] ?? "" },
+    { task, once, if_version, nodes: [...nodes] },
+    {
+      signal,
+      onOutput(output) {
+        if (output.type !== "progress") return;
+        const { node, state, text, log } = output;
+        states.set(node, { state, text, log });
+        tell(lines(), () => send({ type: "stop" }));
+      },
+    },
+  );
+  await result.catch((error: unknown) => {
+    const open = [...states].filter(([, { state }]) => state === "queued" || state === "working");
+    if (isFinal(error) || [...states.values()].every(({ state }) => state === "queued")) throw error;
+    for (const [node] of open) states.set(node, { state: "unknown", text: OUT_OF_TOUCH });
+  });
   return { lines: lines() };
 }
 

@@ -32,7 +32,7 @@ export function Welcome({ grid: { rows } }: { grid: Grid }): VNode {
         <li>
           <h3>Publish a Compose project</h3>
           <p>
-            On your own machine, in the folder of its <code>compose.yaml</code>. The login asks for your token.
+            On your own machine, in the folder of its <code>compose.yaml</code>. The first command signs you in.
             {hasTls && (
               <>
                 {" "}

@@ -1,7 +1,7 @@
 // What is wrong on a node and why, as `tugd node show` begins.
 import type { VNode } from "preact";
 import type { NodeStackView } from "../../protocol/fleet.ts";
-import { failuresOf, type NodeReport } from "../../protocol/standing.ts";
+import { failuresOf, isIll, type NodeReport } from "../../protocol/standing.ts";
 import { Badge } from "../parts/badge.tsx";
 import { LogTail } from "../parts/log.tsx";
 import { Section } from "../parts/page.tsx";
@@ -13,9 +13,9 @@ export function Failures({ stacks, reports }: Props): VNode | null {
   const cards = stacks.flatMap((view) => {
     const { failed, report, illness } = failuresOf(view, reports);
     const { stack, running } = view;
-    const isIll = running?.health === "unhealthy" && (!failed || failed.sha !== running.sha);
+    const isAiling = running && isIll(view) && (!failed || failed.sha !== running.sha);
     return [
-      ...(isIll
+      ...(isAiling
         ? [
             <Failure
               key={`${stack} runs`}

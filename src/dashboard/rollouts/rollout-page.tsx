@@ -9,6 +9,7 @@ import { Answer, Facts, Heading, Section } from "../parts/page.tsx";
 import { Table } from "../parts/table.tsx";
 import { Age, CommitText, count, NodeLink, Quiet, Reason, Sha, StackLink } from "../parts/text.tsx";
 import { href } from "../place.ts";
+import { HaltCause } from "./cause.tsx";
 
 /** The most troubling first. */
 const NODE_STATES = ["failed", "returning", "waiting", "certified", "returned", "healthy", "queued", "unchanged"];
@@ -56,6 +57,7 @@ function Rollout({ status }: { status: RolloutStatus }): VNode {
           <Reason detail={status.detail} />
         </div>
       )}
+      <HaltCause rollout={status} />
       <Facts of={facts} />
       {waves && (
         <Section title="Waves">

@@ -1,10 +1,8 @@
 // A stack's snapshots, which its nodes list, and its backups, which its repository does.
 import type { VNode } from "preact";
-import { useEffect, useState } from "preact/hooks";
 import { formatBytes, shortSha } from "../../core/text.ts";
 import type { ListedSnapshot, SnapshotList } from "../../protocol/snapshots.ts";
 import type { ListedBackup } from "../../protocol/stack-backup.ts";
-import { opened } from "../actions/action.ts";
 import { ActionButton, useDenial } from "../actions/button.tsx";
 import { restoreSnapshot } from "../actions/orders.ts";
 import { STACK, type Subject, totalOf } from "../actions/subject.ts";
@@ -13,6 +11,7 @@ import { Empty, Section } from "../parts/page.tsx";
 import { Table } from "../parts/table.tsx";
 import { Age, Prose, Sha } from "../parts/text.tsx";
 import { useAsked } from "../streams/asked.ts";
+import { Errands, useErrands } from "./errands.tsx";
 import { Runs } from "./runs.tsx";
 import { NodeFilter } from "./streams.tsx";
 import { focusOf, idsOf, type TabProps } from "./tab.ts";
@@ -20,21 +19,15 @@ import { focusOf, idsOf, type TabProps } from "./tab.ts";
 const NODES_ASKED = 5;
 
 export function DataTab({ subject }: TabProps): VNode {
+  const errands = useErrands(subject);
   return (
     <>
-      <Snapshots subject={subject} />
+      <Snapshots subject={subject} lastErrand={errands[0]?.id} />
       <Backups subject={subject} />
       <Runs subject={subject} />
+      <Errands events={errands} />
     </>
   );
-}
-
-/** Counts the dialogs that have been closed, since each may have changed what the nodes would list. */
-function useActed(): number {
-  const isOpen = opened.use() !== undefined;
-  const [count, setCount] = useState(0);
-  useEffect(() => (isOpen ? () => setCount((before) => before + 1) : undefined), [isOpen]);
-  return count;
 }
 
 function why({ kind, before_sha, pinned, left_out }: ListedSnapshot): string {
@@ -42,11 +35,12 @@ function why({ kind, before_sha, pinned, left_out }: ListedSnapshot): string {
   return `${kind === "replaced" ? "What a restore or a move replaced." : before}${left_out.length > 0 ? ` It leaves out ${left_out.join(", ")}.` : ""}`;
 }
 
-function Snapshots({ subject }: { subject: Subject }): VNode {
+/** The nodes are asked again after each deploy, and after each action that has ended. */
+function Snapshots({ subject, lastErrand }: { subject: Subject; lastErrand: number | undefined }): VNode {
   const { env, stack } = subject;
   const views = focusOf(subject, NODES_ASKED, ({ state }) => state !== "released");
   const round = [
-    useActed(),
+    lastErrand,
     views.map(({ online, attempt }) => `${online} ${attempt?.generation} ${attempt?.state}`).sort(),
   ];
   const lists = useAsked<SnapshotList>(env, idsOf(views), { kind: "snapshot-list", stack }, round);

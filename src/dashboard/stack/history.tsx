@@ -154,7 +154,7 @@ function cellsOf(change: Change): ComponentChildren[] {
       <span class="chips">
         {failed > 0 && <Badge state="failed">{failed} failed</Badge>}
         {succeeded > 0 && <Badge state="done">{succeeded} succeeded</Badge>}
-        {silent > 0 && <Quiet>{silent} with no answer</Quiet>}
+        {silent > 0 && <Quiet>{silent} with no result</Quiet>}
         {back && <Quiet>{`${back.succeeded} of ${back.node_count} back`}</Quiet>}
       </span>
       {failures.map(({ node_id, code, detail }) => (

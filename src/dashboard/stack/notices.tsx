@@ -1,6 +1,6 @@
 // What is not failing and still needs a look: silence, waits, a rollout, a pause, drift, newer images.
 import type { ComponentChildren, VNode } from "preact";
-import { runNotes, silenceOf } from "../../protocol/standing.ts";
+import { isIll, runNotes, silenceOf } from "../../protocol/standing.ts";
 import { byNodes } from "../actions/action.ts";
 import { ActionButton } from "../actions/button.tsx";
 import { bringUp, deploySecrets, freeze, updateImages } from "../actions/orders.ts";
@@ -11,6 +11,7 @@ import { hubNow } from "../data/clock.ts";
 import { Badge, toneOf } from "../parts/badge.tsx";
 import { Prose } from "../parts/text.tsx";
 import { href } from "../place.ts";
+import { HaltCause } from "../rollouts/cause.tsx";
 import { newerOf, tabHref, useImages, type View } from "./tab.ts";
 
 const OF_A_KIND = 3;
@@ -75,7 +76,11 @@ export function Notices({ subject }: { subject: Subject }): VNode {
           <SteerButtons rollout={rollout} />
         </Notice>
       )}
-      {each("waiting", (view) => view.state === "waiting" && view.detail.replace(` on ${view.node_id}.`, " there."))}
+      {rollout && <HaltCause rollout={rollout} />}
+      {each(
+        "waiting",
+        (view) => view.state === "waiting" && !isIll(view) && view.detail.replace(` on ${view.node_id}.`, " there."),
+      )}
       {each(
         "paused",
         (view) => view.state === "paused" && "Nothing is deployed or repaired there.",

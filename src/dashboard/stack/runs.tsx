@@ -19,7 +19,9 @@ function stateOf(run: RunStatus): VNode {
 }
 
 export function Runs({ subject }: { subject: Subject }): VNode | null {
-  const views = focusOf(subject, NODES_SHOWN, ({ runs = [] }) => runs.length > 0);
+  const views = focusOf(subject, NODES_SHOWN, ({ runs = [] }) => runs.length > 0).sort((a, b) =>
+    a.node_id.localeCompare(b.node_id),
+  );
   const rows = views.flatMap(({ node_id: node, online, runs = [] }) => runs.map((run) => ({ ...run, node, online })));
   // A schedule for one node is listed by the others too.
   const own = rows.filter(({ one, next_at, last }) => !one || next_at !== null || last);

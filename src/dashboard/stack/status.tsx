@@ -7,6 +7,7 @@ import { Table } from "../parts/table.tsx";
 import { count, NodeLink } from "../parts/text.tsx";
 import { href } from "../place.ts";
 import { Deploy } from "./deploy.tsx";
+import { Errands, useErrands } from "./errands.tsx";
 import { LatestChanges } from "./history.tsx";
 import { Notices } from "./notices.tsx";
 import { Release } from "./release.tsx";
@@ -45,6 +46,7 @@ export function StatusTab({ subject }: TabProps): VNode {
         </p>
       </Section>
       <Services subject={subject} />
+      <Errands events={useErrands(subject)} />
       {charted.map((id) => (
         <Section key={id} title={`Usage of ${id}`}>
           <UsageCharts node={id} stack={stack} />

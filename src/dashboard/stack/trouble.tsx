@@ -1,7 +1,7 @@
 // What has failed, with its cause and the actions that may mend it. Nodes that fail alike share a card.
 import type { VNode } from "preact";
 import { shortSha } from "../../core/text.ts";
-import { failuresOf } from "../../protocol/standing.ts";
+import { failuresOf, isIll } from "../../protocol/standing.ts";
 import { ActionButton } from "../actions/button.tsx";
 import { rollBack } from "../actions/orders.ts";
 import type { Subject } from "../actions/subject.ts";
@@ -16,12 +16,10 @@ import { tabHref, type View } from "./tab.ts";
 const CARDS_SHOWN = 3;
 const NAMES_SHOWN = 3;
 
-const isIll = ({ running, state }: View): boolean => running?.health === "unhealthy" && state !== "paused";
-
 export function Trouble({ subject }: { subject: Subject }): VNode | null {
   const groups = new Map<string, [View, ...View[]]>();
-  for (const view of subject.nodes.filter((one) => one.state === "failed" || isIll(one))) {
-    const key = `${view.code} ${view.attempt?.sha} ${view.running_sha} ${view.running?.health}`;
+  for (const view of subject.nodes.filter((one) => one.state === "failed" || (isIll(one) && one.state !== "paused"))) {
+    const key = `${view.code} ${view.attempt?.sha} ${view.running_sha} ${isIll(view)}`;
     if (!groups.get(key)?.push(view)) groups.set(key, [view]);
   }
   if (groups.size === 0) return null;
@@ -39,13 +37,13 @@ function Fault({ subject, views }: { subject: Subject; views: [View, ...View[]] 
   const { node_id: node, attempt, running } = view;
   const load = (signal: AbortSignal) =>
     get("/v1/nodes/:node", { params: { node }, query: { stack: subject.stack, logs: "failures" }, signal });
-  const { data } = useLive(load, [node, attempt?.at, running?.since], { everyMs: 10_000, aside: true });
+  const { data } = useLive(load, [node, attempt?.at, running?.since], { everyMs: 5000, aside: true, keep: true });
   const { report, illness } = failuresOf(view, data?.reports ?? []);
   const failed = attempt?.state === "failed" && attempt.generation === view.generation ? attempt : undefined;
   const told = failed ? report : illness;
   const log = failed?.cause || told?.cause || told?.log_tail;
   const since = failed?.at ?? running?.since;
-  const { code, detail } = failed ?? (running && isIll(view) ? running : view);
+  const { code, detail } = failed ?? (running?.health === "unhealthy" ? running : view);
   const isServing = running?.health === "healthy";
   const alone = { ...subject, node: views.length === 1 ? node : undefined };
   return (

@@ -8,7 +8,8 @@ import { Refusal } from "../data/api.ts";
 import { session } from "../session/session.ts";
 
 const CONNECT_MS = 15_000;
-const NO_STREAM = "The stream to the hub did not open. Each proxy before the hub must pass WebSockets and `Host` on.";
+const NO_STREAM =
+  "The stream to the hub did not open. If the page is live, a proxy does not pass WebSockets or the Host header on.";
 const BROKEN = "The stream broke off before the task had ended.";
 
 type Request = z.input<typeof taskRequestSchema>;

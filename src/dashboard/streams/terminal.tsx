@@ -9,8 +9,6 @@ import { openTask, type Place } from "./task.ts";
 import { passStylesOn } from "./xterm-styles.ts";
 
 const SHELL = ["sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"];
-/** A page cannot hold a WebSocket's sender up, so what the screen cannot keep up with is left out. */
-const MOST_UNDRAWN_BYTES = 2 ** 20;
 const INPUT_FRAME_BYTES = 2 ** 16;
 /** A phone's keyboard has none of these. */
 const KEYS = { Esc: "\x1b", Tab: "\t", "Ctrl-C": "\x03", "Ctrl-D": "\x04", Up: "\x1b[A", Down: "\x1b[B" };
@@ -50,10 +48,19 @@ export function Terminal({ env, node, stack, service, command, onEnd }: Terminal
 
     const leaving = new AbortController();
     const size = () => ({ columns: terminal.cols, rows: terminal.rows });
-    let [undrawn, isBegun] = [0, false];
+    let isBegun = false;
     const stream = openTask<{ exit_code: number }>(
       { env, node },
-      { task: { kind: "exec", stack, service, command: command.length > 0 ? [...command] : SHELL, terminal: size() } },
+      {
+        task: {
+          kind: "exec",
+          stack,
+          service,
+          command: command.length > 0 ? [...command] : SHELL,
+          terminal: size(),
+          paced: true,
+        },
+      },
       {
         signal: leaving.signal,
         onOutput(output) {
@@ -64,13 +71,7 @@ export function Terminal({ env, node, stack, service, command, onEnd }: Terminal
           setStatus(`In ${service} on ${node}. Shift+Tab leaves the terminal.`);
           terminal.focus();
         },
-        onBytes(bytes) {
-          if (undrawn > MOST_UNDRAWN_BYTES) return setStatus("Some output came too fast to show, and was left out.");
-          undrawn += bytes.length;
-          terminal.write(bytes, () => {
-            undrawn -= bytes.length;
-          });
-        },
+        onBytes: (bytes) => terminal.write(bytes, () => stream.send({ type: "drawn", bytes: bytes.length })),
       },
     );
     const type = (bytes: Uint8Array<ArrayBuffer>): void => {

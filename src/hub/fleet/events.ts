@@ -34,6 +34,7 @@ export async function readEvents(
     .limit(query.limit);
   if (query.before !== undefined) select = select.where("id", "<", query.before);
   if (level) select = select.where("level", "in", EVENT_LEVELS.slice(0, EVENT_LEVELS.indexOf(level) + 1));
+  if (query.kinds) select = select.where(sql.ref("kind"), "in", query.kinds.split(","));
   if (query.operators) select = select.where("actor", "not like", "node:%").where("actor", "!=", "hub");
   select = select.where(seenRows(caller.session?.rights ?? [caller]));
   if (folds) select = select.where(isEarly).where((eb) => eb("nth", "=", 1).or(burstSize, "<=", FEW_EVENTS));

@@ -84,12 +84,13 @@ function wordFor({ spec: ordered, status, releasedAt, wait }: Known): Word & { r
   return Object.assign(wordForHealth(spec, status), { ofHealth: true } as const);
 }
 
-function wordForHealth(spec: SpecKey | undefined, { running, containers, notes }: StatusRecord): Word {
+function wordForHealth(spec: SpecKey | undefined, { running, containers, notes, ailing }: StatusRecord): Word {
   if (!running && containers === null) return is("unknown", "The node cannot reach its Docker engine.");
   const { health, detail = "", since = null, code } = running ?? {};
   if (health === "unhealthy") return is("failed", detail, since, code ?? "UNHEALTHY");
   if (health === "unknown" || health === "stopped") return is(health, detail, since);
   if (!spec) return is("local", "Not assigned by the hub.", since);
-  if (health === "starting") return is("waiting", detail, since);
+  // Each repair starts it again, and the trouble must not come and go with that.
+  if (health === "starting") return is("waiting", detail, since, ailing ? "UNHEALTHY" : null);
   return is("healthy", [detail, notes?.generation === spec.generation && notes.text].filter(Boolean).join(" "), since);
 }

@@ -1,9 +1,10 @@
 // An operator's end of a task: from the request, through the wait for the node, to the end of the stream.
 import { formatAge } from "../../core/duration.ts";
 import { Failure, isFailure, messageOf } from "../../core/failure.ts";
-import { type Channel, forward, onAbort } from "../../platform/channel.ts";
+import { type Channel, channelPair, forward, onAbort } from "../../platform/channel.ts";
 import { takeTask, taskApi } from "../../protocol/routes/tasks.ts";
 import {
+  CHANGING_TASKS,
   endWith,
   inputSchema,
   readMessage,
@@ -24,6 +25,7 @@ import { topics } from "../store/bus.ts";
 import { findNode } from "../store/lookup.ts";
 import type { Tx } from "../store/transaction.ts";
 import { describeTask } from "./describe.ts";
+import { runErrand } from "./errand.ts";
 import { endOldLoans, loanFor } from "./loan.ts";
 import { meetCaller, meetNode } from "./meeting.ts";
 import { previewRoute } from "./preview.ts";
@@ -111,10 +113,12 @@ async function runTask(session: Session, signal: AbortSignal, end: (failure: Fai
     return typeof frame === "string" ? frame : "";
   };
   const first = await answer();
-  const { task, timeout_s, ...conditions } = parseInput(taskRequestSchema, parseJson(first), "task", first.length);
+  const { nodes, ...request } = parseInput(taskRequestSchema, parseJson(first), "task", first.length);
+  const { task, timeout_s, ...conditions } = request;
   const stack = "stack" in task ? task.stack : undefined;
   if (task.kind !== session.kind || stack !== session.stack)
     throw new Failure("INPUT_INVALID", "The task is not the one that its route names.");
+  if (nodes) return seeThrough(session, [...new Set(nodes)], request);
   const lent = readsBackups(task) ? await loanFor(hub, caller, node, task.stack) : undefined;
   if (!lent) await requireRights(hub, caller, node, task);
 
@@ -166,6 +170,22 @@ async function runTask(session: Session, signal: AbortSignal, end: (failure: Fai
       end(new Failure("NODE_UNAVAILABLE", `The stream from ${nodeId} broke off before the task had ended.`));
     },
   );
+}
+
+function seeThrough(session: Session, nodes: readonly string[], request: { readonly task: Task }): Promise<void> {
+  const { hub, caller, channel, stack } = session;
+  const { task } = request;
+  if (!CHANGING_TASKS.some((kind) => kind === task.kind))
+    throw new Failure("INPUT_INVALID", `Only these tasks take \`nodes\`: ${CHANGING_TASKS.join(", ")}.`);
+  const envId = session.node.env_id;
+  const open = async (nodeId: string): Promise<Channel> => {
+    const node = await reachableNode(hub, caller, envId, nodeId);
+    const [own, served] = channelPair();
+    void stream(hub, (inner) => serveCaller({ ...session, node, channel: inner })).serve(served);
+    await own.send(JSON.stringify(request));
+    return own;
+  };
+  return runErrand({ hub, task, nodes, channel, about: { actor: caller.name, envId, stack }, open });
 }
 
 function intervalOf({ host }: NodeRow): number | undefined {

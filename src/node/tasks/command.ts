@@ -11,6 +11,7 @@ import { stackContainers } from "../stack/health/unlabelled.ts";
 import { type LockedStack, type Stack, viewStack, withStack } from "../stack/stack.ts";
 import { type Release, readRelease } from "../stack/state/release-record.ts";
 import { withPatternOf } from "../stack/steps/one-off.ts";
+import { Pace } from "./pace.ts";
 import type { Serving } from "./serve.ts";
 
 export async function runCommand(
@@ -25,10 +26,14 @@ export async function runCommand(
   let ended: Promise<void> | undefined;
   const end = (): Promise<void> => (ended ??= attached.end().catch(() => undefined));
   const stopListening = onAbort(signal, end);
-  void passInput(channel, attached, task.terminal !== undefined);
+  const pace = task.paced ? new Pace() : undefined;
+  void passInput(channel, attached, task.terminal !== undefined, pace);
   const sender = new BytesSender(channel);
   try {
-    for await (const { stream, data } of attached.output) await sender.write(STREAM[stream], data);
+    for await (const { stream, data } of attached.output) {
+      await sender.write(STREAM[stream], data);
+      if (pace) await pace.sent(data.length);
+    }
     signal.throwIfAborted();
     return { exit_code: (await attached.exitCode()) & 0xff };
   } finally {
@@ -38,15 +43,27 @@ export async function runCommand(
   }
 }
 
-async function passInput(channel: Channel, { input, resize }: Attached, hasTerminal: boolean): Promise<void> {
+async function passInput(
+  channel: Channel,
+  { input, resize }: Attached,
+  hasTerminal: boolean,
+  pace?: Pace,
+): Promise<void> {
   for (let frame = await channel.receive(); frame !== undefined; frame = await channel.receive()) {
     const message = readMessage(inputSchema, frame);
     if (message?.type === "resize") await resize(message);
+    else if (message?.type === "drawn") pace?.drawn(message.bytes);
     else if (!input.writable) continue;
     // The engine would stop sending a terminal's output too.
     else if (message?.type === "eof") hasTerminal ? input.write("\x04") : input.end();
-    else if (typeof frame !== "string") await new Promise((resolve) => input.write(frame, resolve));
+    else if (typeof frame !== "string") {
+      // A command may take no more input until its output has been read.
+      pace?.deaf(true);
+      await new Promise((resolve) => input.write(frame, resolve));
+      pace?.deaf(false);
+    }
   }
+  pace?.deaf(true);
 }
 
 /** The hub has judged by what the node last told it, and a deploy may have come since. */

@@ -301,6 +301,7 @@ describeWith(["chromium"], "the dashboard", () => {
       .getByRole("link", { name: "Rollout of shop in default" })
       .click();
     await page.getByText("0 of 1 node succeeded").waitFor();
+    await page.getByRole("group", { name: "The last lines on a" }).getByText("the log").waitFor();
     await expectGoodLooks(page, "rollout");
 
     await publish(fleet.hub, await bundleOf("mended"));

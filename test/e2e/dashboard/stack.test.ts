@@ -410,6 +410,9 @@ describeWith(["chromium"], "a stack's page", () => {
       await page.keyboard.press("Enter");
       expect(await screen.getByText("<b>42").evaluate((span) => getComputedStyle(span).color)).toBe("rgb(0, 255, 9)");
       await expectGoodLooks(page, "terminal");
+      await page.keyboard.insertText("yes flood | head -n 50000; echo calm$((6*7))");
+      await page.keyboard.press("Enter");
+      await screen.getByText("calm42").waitFor();
       await page.keyboard.press("Shift+Tab");
       expect(await focused(page)).toBe("Close the terminal");
       await press(page, "Ctrl-D");
