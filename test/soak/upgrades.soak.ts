@@ -118,6 +118,13 @@ withFleet("a power cut", { a: "daemon" }, {}, (fleet) => {
   beforeAll(async () => {
     const { a } = fleet().nodes;
     copyFileSync(new URL("halt-at.cjs", import.meta.url), join(a.shared, "halt-at.cjs"));
+    // A sandboxed unit gets a /proc of its own, with the machine's boot id in place of this host's.
+    await a.shOk(`
+      for unit in tugd-agent tugd-upgrade; do
+        mkdir -p /etc/systemd/system/$unit.service.d
+        printf '[Service]\\nBindReadOnlyPaths=/lab/boot_id:/proc/sys/kernel/random/boot_id\\n' >/etc/systemd/system/$unit.service.d/boot.conf
+      done
+      systemctl daemon-reload`);
     await a.shOk("echo NODE_OPTIONS=--require=/lab/halt-at.cjs >/etc/default/tugd; systemctl restart tugd-agent");
   });
 
