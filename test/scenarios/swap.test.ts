@@ -312,6 +312,39 @@ scenario(
   alone,
 );
 
+for (const [what, SIDE_PORT, ports] of [
+  ["gets no client until it listens on the old container's other ports too", "9000", [80, 9000]],
+  ["that has given up one of them is swapped in all the same", "", [80]],
+] as const) {
+  scenario(
+    `a spare ${what}`,
+    async ({ node, when, wait }) => {
+      await node.apply(site({ web: web("1", { environment: { SIDE_PORT: "9000" } }) }));
+      await wait("10s");
+      let seen = [];
+      when(/rules: divert/, () => (seen = node.dockerd.wires.portsOf(node.container("web-spare", "tugd-spare-shop"))));
+
+      const next = site({ web: web("2", { environment: { SIDE_PORT } }) }, { settle_s: 0, healthy_timeout_s: 14 });
+
+      expect([(await node.apply(next)).result, seen]).toEqual(["applied", ports]);
+    },
+    alone,
+  );
+}
+
+scenario("a changed var swaps too", async (story) => {
+  const { hub, node } = story;
+  await hub.setVars({ V: "1" });
+  await hub.publish(site({ web: web("${V}"), proxy }, { vars: ["V"] }));
+  await node.tick();
+  const clients = watchClients(story);
+
+  await hub.setVars({ V: "2" });
+  await node.tick();
+
+  expect(clients()).toEqual(everywhere("1", "2"));
+});
+
 scenario(
   "a new service is there before the spare that may need it",
   async ({ node, when }) => {

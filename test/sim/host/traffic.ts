@@ -3,6 +3,7 @@ import { wallMs } from "../kernel/process.ts";
 import type { Box, Dockerd } from "./dockerd.ts";
 
 const GIB = 2 ** 30;
+const SIDE_PORT_MS = 5000;
 const ADDRESSES = Array.from({ length: 30 }, (_, at) => `172.18.0.${at + 2}`);
 
 const UNANSWERED = {
@@ -22,6 +23,7 @@ const addressOf = (box: Box | undefined) => box?.attachments?.[0]?.addresses[0];
 /**
  * A host's one network, and the rules on it. Only services that name `networks` are on it.
  * One listens on port 80 if its script has `httpd`, which answers HTTP, or `listen`, which does not.
+ * With `SIDE_PORT` it listens on that too, from 5 s after its start.
  */
 export class Wires {
   readonly rules = new Map<string, Rules>();
@@ -72,6 +74,12 @@ export class Wires {
   listens(box: Box | undefined) {
     if (box?.state !== "running" || !/httpd|listen/.test(box.script)) return false;
     return wallMs(this.dockerd.machine) - box.startedAtMs >= (box.readyAfterMs ?? 0);
+  }
+
+  portsOf(box: Box | undefined) {
+    if (!this.listens(box)) return [];
+    const side = Number(box.environment.SIDE_PORT);
+    return side && wallMs(this.dockerd.machine) - box.startedAtMs >= SIDE_PORT_MS ? [80, side] : [80];
   }
 
   /** The `VERSION` that a new connection to a published port gets, or `refused` or `held`. */
@@ -132,7 +140,7 @@ export function trafficOf(dockerd: Dockerd, helper: string, ask: <T>(effect: () 
         freeMemoryBytes: wires.freeMemoryBytes,
         usedPorts: wires.running.flatMap(({ bindings }) => bindings.map(({ hostPort }) => hostPort)),
       })),
-    listening: (one) => ask(() => ({ ports: wires.listens(boxOf(one)) ? [80] : [], bound: false, neighbours: [] })),
+    listening: (one) => ask(() => ({ ports: wires.portsOf(boxOf(one)), bound: false, neighbours: [] })),
     webPorts: (one, ports) => viaHelper(() => ports.filter(() => boxOf(one)?.script.includes("httpd"))),
     frontPageBytes: () => viaHelper(() => 0),
     connections: (one) =>

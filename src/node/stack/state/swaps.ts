@@ -41,6 +41,8 @@ export const swapSchema = z.object({
   publishes: z.array(publishingSchema).default([]),
   /** The ports on which the containers served. */
   ports: z.array(z.number()).default([]),
+  /** The others on which they listened. */
+  side_ports: z.array(z.number()).default([]),
   /** A proxy finds the spares by itself, and must be kept from them. */
   barred: z.boolean().optional(),
   drain_ms: z.number().default(0),

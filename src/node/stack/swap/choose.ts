@@ -20,6 +20,8 @@ const MARGIN_BYTES = 64 * 2 ** 20;
 export interface Choice extends Way {
   /** Those on which a successor must listen. */
   readonly ports: readonly number[];
+  /** The others on which it listens now. A successor may have given them up. */
+  readonly sidePorts: readonly number[];
   /** It listens on one address, perhaps the one that its name leads to. */
   readonly bound: boolean;
 }
@@ -97,7 +99,8 @@ export async function chooseWays(
       const way = wayOf(definedOf(choosing, service), { ...facts, freeBytes: Math.max(0, freeBytes) });
       if (way.way === "swap") freeBytes -= facts.neededBytes;
       const served = way.way === "swap" && facts.webPorts.length > 0 ? facts.webPorts : ports;
-      return [service, { ...way, ports: served, bound: facts.bound }];
+      const sidePorts = ports.filter((port) => !served.includes(port));
+      return [service, { ...way, ports: served, sidePorts, bound: facts.bound }];
     }),
   );
 }

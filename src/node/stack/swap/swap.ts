@@ -83,6 +83,7 @@ export async function beginSwap(work: Work, { service, ids }: Change, choice: Ch
     networks: networksOf(olds),
     publishes,
     ports,
+    side_ports: [...choice.sidePorts],
     drain_ms: work.drainMs,
     barred: isRoutedByVariables(model.services[service] ?? {}),
   });

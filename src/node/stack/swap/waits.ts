@@ -12,7 +12,7 @@ import { unhealthy } from "../steps/compose-up.ts";
 import { inspectRunning } from "./places.ts";
 import { isRoutedByTraefik } from "./routing.ts";
 import { publishingOf } from "./ways.ts";
-import type { Ending, Work } from "./work.ts";
+import { type Ending, swapOf, type Work } from "./work.ts";
 
 /**
  * A pause is a share of the time waited so far, so that it never adds much to it. It also outlasts the look before it:
@@ -48,13 +48,18 @@ export async function awaitListening(
   { of, ports, limitMs }: { of: string; ports: readonly number[]; limitMs: number },
 ): Promise<"listens" | "ended" | "late"> {
   const published = publishingOf(work.model.services[of] ?? {}).flatMap(({ target, udp }) => (udp ? [] : target));
+  const sidePorts = swapOf(work.stack, of)?.side_ports ?? [];
   const ids = containers.map(({ id }) => id);
   let ended = false;
   const done = await poll(work, limitMs, async (waitedMs) => {
     const runs = (await inspectRunning(work.stack, ids)).map(runOf);
     ended = containers.some((container) => !runs.includes(runOf(container)));
     if (ended || ports.length === 0) return true;
-    const needed = waitedMs < MISSING_PORT_MS ? ports : ports.filter((port) => published.includes(port));
+    const needed = [
+      ...(waitedMs < MISSING_PORT_MS ? ports : ports.filter((port) => published.includes(port))),
+      // Their lack must not use up the time, and so fail the release.
+      ...(waitedMs < Math.min(MISSING_PORT_MS, limitMs / 2) ? sidePorts : []),
+    ];
     const heard = await Promise.all(containers.map((container) => work.traffic.listening(container)));
     return heard.every((own) => own.ports.length > 0 && needed.every((port) => own.ports.includes(port)));
   });

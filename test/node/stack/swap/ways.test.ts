@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { spareModel } from "../../../../src/node/stack/swap/spare.ts";
 import { planBatches } from "../../../../src/node/stack/swap/swap.ts";
-import { publishingOf, targetOf, wayOf } from "../../../../src/node/stack/swap/ways.ts";
+import { describeWay, foreseenWay, publishingOf, targetOf, wayOf } from "../../../../src/node/stack/swap/ways.ts";
 
 const order = (order: string) => ({ deploy: { update_config: { order } } });
 const web = { drivers: ["bridge"], listens: true, bound: false, webPorts: [80], neededBytes: 1, freeBytes: 2 };
@@ -86,4 +86,15 @@ test("a spare has none of the names, labels, addresses and ports that lead to it
       ],
     }),
   });
+});
+
+test.each([
+  [
+    false,
+    "web is swapped without a gap if it answers HTTP or TLS on a port that is published, proxied or under `verify`.",
+  ],
+  [true, "web is stopped first, while new connections wait: it has a writable mount."],
+])("with no node to ask, a service that writes data (%s) is told as far as its file shows", (writesData, words) => {
+  const model = { name: "shop", services: { web: {} } };
+  expect(describeWay("web", foreseenWay({ service: "web", model, writesData, singleOwner: false }))).toBe(words);
 });
