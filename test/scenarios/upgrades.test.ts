@@ -184,6 +184,20 @@ for (const mode of MODES)
     expect(await eventsOf(story, "node.upgrade_failed")).toEqual([]);
   });
 
+scenario("an engine that is away for both versions is no verdict", async (story) => {
+  const { kit, node, when, until } = story;
+  const host = await running(story);
+  await kit.offer({ version: NEW });
+  when(/on trial, in place of/, () => node.dockerd.halt());
+  const { rollout_id } = await begin(story);
+
+  await until(() => host.record()?.outcome);
+  expect(host.record()).toMatchObject({ failed: [], outcome: { detail: expect.stringContaining("engine was away") } });
+  node.dockerd.boot();
+
+  expect((await endOf(story, rollout_id, host)).state).toBe("completed");
+});
+
 scenario("it waits for a step that is under way, and for the window", async (story) => {
   const { hub, node, kit, until, wait } = story;
   const host = await running(story);

@@ -4,6 +4,7 @@ import { isHubAway } from "../../node/upgrade/probe.ts";
 import { systemClock as clock } from "../../platform/clock.ts";
 import { defaultConfig, loadConfig, type NodeFlags, nodePaths } from "../../platform/config.ts";
 import { systemDisk as disk } from "../../platform/disk.ts";
+import { dockerEngine } from "../../platform/engine/docker.ts";
 import { undiciHttp } from "../../platform/http/undici.ts";
 import { kernelLocks as locks } from "../../platform/locks.ts";
 import { readBootId } from "../../platform/processes.ts";
@@ -22,7 +23,7 @@ async function run(flags: NodeFlags & JsonFlag): Promise<void> {
   const host = { config, stateDir, disk, clock, locks, units, bootId: readBootId(), log: commandLog("service") };
   const http = undiciHttp();
   try {
-    const outcome = await judge({ ...host, isHubAway: () => isHubAway(host, http) });
+    const outcome = await judge({ ...host, engine: dockerEngine(), isHubAway: () => isHubAway(host, http) });
     print(flags, { ok: true, outcome: outcome ?? null }, outcome ? "" : "No trial is waiting for a judge.");
   } finally {
     closeIfStillAlive(http);

@@ -5,6 +5,7 @@ import { Failure, toFailure } from "../../core/failure.ts";
 import type { Units } from "../../platform/units.ts";
 import type { Node } from "../stack/node.ts";
 import { dropKeptState, keepState, restoreState, unreadableFiles } from "./formats.ts";
+import { isEngineAway } from "./probe.ts";
 import { JUDGE_LINK, JUDGE_UNIT } from "./program.ts";
 import {
   judgeLock,
@@ -28,7 +29,7 @@ const FAILED_KEPT = 20;
 const ENDPOINT_UNIT = "tugd-endpoint.service";
 const BOOT_UNITS = "/etc/systemd/system/multi-user.target.wants";
 
-export interface Court extends Pick<Node, "disk" | "stateDir" | "locks" | "clock" | "log" | "bootId"> {
+export interface Court extends Pick<Node, "disk" | "stateDir" | "engine" | "locks" | "clock" | "log" | "bootId"> {
   readonly units: Units;
   /** Whether the hub is out of reach for this version now. */
   isHubAway(): Promise<boolean>;
@@ -106,7 +107,8 @@ async function watch(court: Court, trial: Trial, oldPid: number): Promise<Verdic
   const { runs } = MODES[trial.mode];
   const beganMs = clock.elapsed();
   const over = new AbortController();
-  const hub = watchHub(court, over.signal);
+  const hub = watchFor(court, court.isHubAway, over.signal);
+  const engine = watchFor(court, () => isEngineAway(court), over.signal);
   let seen: Seen | undefined;
   try {
     for (let tickedMs = 0; ; await clock.sleep(LOOK_MS)) {
@@ -116,7 +118,7 @@ async function watch(court: Court, trial: Trial, oldPid: number): Promise<Verdic
       const nowMs = clock.elapsed() - beganMs;
       const isNewProof = proof?.beat !== seen?.proof?.beat || proof?.pid !== seen?.proof?.pid;
       seen = {
-        ...{ nowMs, unit, proof, hubWasAway: hub.wasAway },
+        ...{ nowMs, unit, proof, hubWasAway: hub.wasAway, engineWasAway: engine.wasAway },
         firstPid: seen?.firstPid ?? unit?.pid,
         provenMs: isNewProof ? nowMs : (seen?.provenMs ?? 0),
         unreadable: await unreadableFiles(court),
@@ -135,16 +137,16 @@ async function watch(court: Court, trial: Trial, oldPid: number): Promise<Verdic
 }
 
 /** All through the trial: the new version may still be backing off from an outage that is over by the deadline. */
-function watchHub({ clock, isHubAway }: Court, signal: AbortSignal): { wasAway: boolean } {
-  const hub = { wasAway: false };
+function watchFor({ clock }: Court, isAway: () => Promise<boolean>, signal: AbortSignal): { wasAway: boolean } {
+  const watched = { wasAway: false };
   const probe = async (): Promise<void> => {
-    while (!hub.wasAway) {
-      hub.wasAway = await isHubAway();
+    while (!watched.wasAway) {
+      watched.wasAway = await isAway();
       await clock.sleep(PROBE_EVERY_MS, signal);
     }
   };
   probe().catch(() => undefined);
-  return hub;
+  return watched;
 }
 
 /** The link goes last, so that the old version never starts on what the new one has left. */

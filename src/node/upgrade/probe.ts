@@ -28,3 +28,10 @@ export async function isHubAway(
     return toFailure(error).temporary;
   }
 }
+
+export function isEngineAway({ engine }: Pick<Node, "engine">): Promise<boolean> {
+  return engine.startedAtMs().then(
+    () => false,
+    () => true,
+  );
+}

@@ -21,11 +21,13 @@ export interface Seen {
   readonly unreadable: readonly string[];
   /** At some time in the trial, the old version could not reach the hub either. */
   readonly hubWasAway: boolean;
+  /** The same for the engine. */
+  readonly engineWasAway: boolean;
 }
 
 /** `undefined` while it is too early to say. */
 export function verdictOn(trial: Trial, seen: Seen): Verdict | undefined {
-  const { nowMs, unit, unreadable, hubWasAway } = seen;
+  const { nowMs, unit, unreadable, hubWasAway, engineWasAway } = seen;
   const failed = (reason: string): Verdict => ({ kind: "failed", reason });
   if (unreadable.length > 0)
     return failed(`it wrote ${someOf(unreadable)} so that ${trial.from.version} cannot read it`);
@@ -38,10 +40,13 @@ export function verdictOn(trial: Trial, seen: Seen): Verdict | undefined {
   const looksBack = isLate && trial.mode === "timer" && seen.proof !== undefined;
   const last = looksBack ? seen.proof : proof;
   const lack = (looksBack ? undefined : lackInUnit(trial, unit)) ?? lackInProof(trial, last, seen.provenMs);
-  if (!lack && last?.checked_in) return { kind: "passed", reason: "" };
+  const ill = Object.keys(trial.stacks).find((name) => trial.stacks[name]?.healthy && !last?.stacks?.[name]?.healthy);
+  if (!lack && !ill && last?.checked_in) return { kind: "passed", reason: "" };
   if (!isLate) return undefined;
   const within = `within ${trial.deadline_ms / 1000} s`;
   if (lack) return failed(`${lack} ${within}`);
+  if (ill && engineWasAway) return { kind: "void", reason: "the Docker engine was away for both versions" };
+  if (ill) return failed(`it did not find ${ill} healthy ${within}`);
   if (hubWasAway) return { kind: "void", reason: "the hub was away for both versions" };
   return failed(`no check-in was accepted ${within}${last?.trouble ? ` (${last.trouble})` : ""}`);
 }
@@ -60,13 +65,12 @@ function lackInUnit({ mode }: Trial, unit: UnitState | undefined): string | unde
   return unit?.phase === "ended" ? undefined : "it finished no tick";
 }
 
-/** What it has yet to show, besides a check-in. */
+/** What it has yet to show, besides healthy stacks and a check-in. */
 function lackInProof(trial: Trial, proof: Proof | undefined, provenMs: number): string | undefined {
   if (!proof?.stacks) return "it made no pass over the stacks";
   for (const [name, before] of Object.entries(trial.stacks)) {
     const now = proof.stacks[name];
     if (now?.fault && now.fault !== before.fault) return `it did not get past ${now.fault} on ${name}`;
-    if (before.healthy && !now?.healthy) return `it did not find ${name} healthy`;
   }
   return provenMs < trial.steady_ms ? "it fell silent, and did not go on" : undefined;
 }

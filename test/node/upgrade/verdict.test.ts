@@ -38,6 +38,12 @@ test.each([
   ["is never started", "daemon", { unit: undefined }, "it did not get ready"],
   ["freezes after its first check-in", "daemon", { provenMs: 900 }, "it fell silent, and did not go on"],
   ["has only another process's proof", "daemon", { proof: { ...proof, pid: 8 } }, "it made no pass over the stacks"],
+  [
+    "sees no stack while the engine is away",
+    "daemon",
+    { proof: { ...proof, stacks: {} }, engineWasAway: true },
+    "the Docker engine was away for both versions",
+  ],
   ["sees no stack", "daemon", { proof: { ...proof, stacks: {} } }, "it did not find shop healthy"],
   [
     "has a fault of its own on a stack",
