@@ -220,6 +220,24 @@ scenario("it waits for a step that is under way, and for the window", async (sto
   expect((await endOf(story, rollout_id, host)).state).toBe("completed");
 });
 
+for (const mode of MODES)
+  scenario(`logs that are being followed hold back neither the upgrade nor its trial on the ${mode}`, async (story) => {
+    const { hub, kit, until } = story;
+    const host = await running(story, { mode, config: { upgrade: { deadline_s: 600, steady_s: 5 } } });
+    await kit.offer({ version: NEW });
+    const servedBy: string[] = [];
+    const following = (async () => {
+      while (!host.record()?.outcome) await hub.followLogs("a", () => servedBy.push(host.installed().current));
+    })();
+    following.catch(() => undefined);
+    await until(() => servedBy.length > 0);
+
+    await begin(story);
+
+    await until(() => host.record()?.outcome, "5m");
+    expect([host.record().outcome.state, new Set(servedBy)]).toEqual(["succeeded", new Set([OLD, NEW])]);
+  });
+
 scenario("pause holds the next wave, and abort takes a download back", async (story) => {
   const { hub, kit, wait, until } = story;
   const { a, b } = await threeNodes(story);

@@ -8,6 +8,7 @@ import { isOpen } from "../../protocol/move.ts";
 import type { Node } from "../stack/node.ts";
 import type { StackResult } from "../stack/result.ts";
 import { TakenTasks } from "../tasks/taken.ts";
+import { isOnTrial } from "../upgrade/program.ts";
 import { type Agent, lockAgent, openAgent, wrapUp } from "./agent.ts";
 import type { Round } from "./check-in.ts";
 import { Loop } from "./loop.ts";
@@ -19,6 +20,7 @@ const GRAVEST_FIRST: readonly number[] = [EXIT.configuration, EXIT.failed, EXIT.
 const LONGEST_TICK_MS = 100 * 60_000;
 /** A stack is down during a part of its move, so a tick stays for the next phase, unless nothing happens for long. */
 const MOVE = { lookMs: 1000, patienceMs: 120_000 };
+const TRIAL_ROUND_MS = 2000;
 
 export interface TickOptions {
   readonly signal: AbortSignal;
@@ -57,17 +59,20 @@ async function runWhileAsked(agent: Agent, options: TickOptions): Promise<TickRe
   signal.addEventListener("abort", end);
   const tasks = new TakenTasks({ signal: ending.signal, onChange: () => undefined });
   const moves = new MoveWatch(clock);
+  // A version on trial has to finish its ticks, so it does not stay for a follower.
+  const isTried = isOnTrial(agent.node.program);
+  const isHeld = (): boolean => (isTried ? tasks.isAtWork : tasks.isBusy);
   try {
     let result = await runOnce(agent, options, tasks, moves);
     for (let told = 0; !signal.aborted; ) {
       const isMoving = moves.isAwaited;
-      if (isMoving && !tasks.isBusy) await clock.sleep(MOVE.lookMs, ending.signal).catch(() => undefined);
-      if (tasks.isBusy) {
-        const pause = clock.sleep(config.interval_s * 1000, ending.signal).catch(() => undefined);
+      if (isMoving && !isHeld()) await clock.sleep(MOVE.lookMs, ending.signal).catch(() => undefined);
+      if (isHeld()) {
+        const pause = clock.sleep(isTried ? TRIAL_ROUND_MS : config.interval_s * 1000, ending.signal).catch(() => undefined);
         await Promise.race([tasks.idle(), pause]);
       }
-      if (signal.aborted || (!tasks.isBusy && tasks.count === told && !isMoving)) break;
-      if (!tasks.isBusy) told = tasks.count;
+      if (signal.aborted || (!isHeld() && tasks.count === told && !isMoving)) break;
+      if (!isHeld()) told = tasks.count;
       if (clock.elapsed() - beganMs > LONGEST_TICK_MS) break;
       const next = await runOnce(agent, options, tasks, moves);
       // A deploy of an earlier round is still this tick's news.

@@ -36,6 +36,8 @@ interface Taking {
   /** How many tasks run already. */
   readonly others: number;
   onStart(): void;
+  /** The task follows logs, and so has no end of its own. */
+  onFollow(): void;
   onChange(stack: string): void;
 }
 
@@ -48,6 +50,7 @@ export async function takeFromHub({ node, http, hub }: Agent, id: string, taking
   if (first === undefined) return;
   taking.onStart();
   const start = readMessage(startSchema, first);
+  if (start?.task.kind === "logs" && start.task.follow) taking.onFollow();
   await serveTask({ node, http, channel, stopping: taking.signal }, async (serving) => {
     if (!start)
       throw new Failure("AGENT_TOO_OLD", "This node's agent does not know that task.", { remedy: "Upgrade it." });

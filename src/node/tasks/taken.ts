@@ -12,6 +12,7 @@ export interface TakenOptions {
 export class TakenTasks {
   readonly #options: TakenOptions;
   readonly #running = new Map<string, Promise<void>>();
+  readonly #followers = new Set<string>();
   readonly #answered = new Map<string, number>();
   /** How many have come so far. */
   count = 0;
@@ -24,16 +25,26 @@ export class TakenTasks {
     return this.#running.size > 0;
   }
 
+  /** Busy with more than followed logs. Those may be cut off, for a follower dials again and misses no line. */
+  get isAtWork(): boolean {
+    return this.#running.size > this.#followers.size;
+  }
+
   /** A reply names a task until the hub has given it out, and the hub gives it out once. So asking again is safe. */
   take(agent: Agent, ids: readonly string[] = []): void {
     const { signal, onChange } = this.#options;
     for (const id of ids) {
       if (this.#running.has(id) || signal.aborted) continue;
       const others = this.#running.size;
+      const onStart = (): void => void this.count++;
+      const onFollow = (): void => void this.#followers.add(id);
       const served = import("./serve.ts")
-        .then(({ takeFromHub }) => takeFromHub(agent, id, { signal, others, onChange, onStart: () => this.count++ }))
+        .then(({ takeFromHub }) => takeFromHub(agent, id, { signal, others, onChange, onStart, onFollow }))
         .catch((error: unknown) => agent.node.log.warn(`A task could not be taken. ${toFailure(error)}`))
-        .finally(() => this.#running.delete(id));
+        .finally(() => {
+          this.#running.delete(id);
+          this.#followers.delete(id);
+        });
       this.#running.set(id, served);
     }
   }

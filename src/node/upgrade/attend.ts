@@ -117,7 +117,7 @@ export class Upgrader {
     if (stepping ?? halfDone) return `a step of ${stepping ?? halfDone}`;
     const held = reply?.specs.find(({ holds, move }) => holds.length > 0 || isOpen(move));
     if (held) return `the lockstep or move of ${held.stack}`;
-    return this.#loop.tasks.isBusy ? "a backup, a command or a stream of logs" : undefined;
+    return this.#loop.tasks.isAtWork ? "a backup or a command" : undefined;
   }
 
   async #download(spec: UpgradeSpec, signal: AbortSignal): Promise<void> {

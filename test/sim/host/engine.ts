@@ -66,6 +66,7 @@ export function engineOf(process: Process, dockerd: Dockerd): Engine {
     inspect: (id) => ask(() => (dockerd.boxes.has(id) ? detailsOf(dockerd.boxes.get(id)) : undefined)),
     settings: notSimulated,
     logs: (id, lines) => ask(() => (dockerd.boxes.get(id)?.output.match(/.*\n/g) ?? []).slice(-lines).join("")),
+    streams: async () => ({ async *logs() {} }),
     addedPaths: () => ask(() => []),
     events: (project, signal) => ask(() => follow(process, dockerd, project, signal)),
     startedAtMs: () => ask(() => dockerd.startedAtMs),

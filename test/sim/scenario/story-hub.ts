@@ -67,6 +67,22 @@ export class StoryHub {
     return json;
   }
 
+  /** Follows a node's logs until the stream ends. `onCaughtUp` tells that the node has taken the task. */
+  async followLogs(node: string, onCaughtUp: () => void) {
+    const { channel } = await this.#http.send({
+      ...{ server: SERVER, method: "GET", timeoutMs: 90_000 },
+      url: `${HUB_URL}${ENV}/stacks/${STACK}/tasks/logs?node=${node}`,
+      headers: { authorization: `Bearer ${this.#token}`, upgrade: "websocket" },
+    });
+    await channel.send(JSON.stringify({ task: { kind: "logs", stack: STACK, follow: true } }));
+    for (let frame = await channel.receive(); frame !== undefined; frame = await channel.receive()) {
+      const { type } = JSON.parse(frame);
+      if (type === "ready") await channel.send(JSON.stringify({ type: "go" }));
+      if (type === "caught_up") onCaughtUp();
+      if (type === "end") channel.close();
+    }
+  }
+
   /** Makes the calls of `work` with a deployer's token that is limited to one stack. */
   async limitedTo<T>(stack: string, work: () => Promise<T>) {
     const admin = this.#token;
