@@ -32,12 +32,16 @@ export function generateSigningKey(): { readonly keyFile: string; readonly publi
   return { keyFile: `${KEY_FILE_HEADING}\n${pem}`, publicKey: publicKeyOf(privateKey) };
 }
 
-export async function readSigningKey(disk: Disk, path: string): Promise<KeyObject> {
+export async function readSigningKey(
+  disk: Disk,
+  path: string,
+  remedy = "Make a signing key with `tugd keygen -o FILE`.",
+): Promise<KeyObject> {
   const content = await disk.read(path);
   const key = content && attempt(() => createPrivateKey(decodeText(content)));
   if (key?.asymmetricKeyType === "ed25519") return key;
   throw new Failure("INPUT_INVALID", `${path} ${content ? "is not an Ed25519 private key" : "does not exist"}.`, {
-    remedy: "Make a signing key with `tugd keygen -o FILE`.",
+    remedy,
   });
 }
 

@@ -245,6 +245,7 @@ scenario("pause holds the next wave, and abort takes a download back", async (st
   const { rollout_id: id, left_alone } = await begin(story);
   expect(left_alone).toEqual([{ node_id: "c", detail: expect.stringContaining(`No package of ${NEW} for arm64`) }]);
   await expect(begin(story)).rejects.toMatchObject({ code: "CONFLICT" });
+  await expect(begin(story, { nodes: ["c"] })).rejects.toThrow(/signed only for x64.*package for arm64/);
 
   await hub.call("POST", `/v1/rollouts/${id}/pause`);
   await wait("3m");

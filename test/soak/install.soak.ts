@@ -84,7 +84,8 @@ describeWith(["engine", "network", "mmdebstrap", "package", "pebble", "git"], "i
     await node.shOk("tugd publish /lab/site --env default --wait");
     expect(await node.host.get(page)).toBe("old");
     await pebble.stop();
-    await node.shOk("tugd hub install && tugd node add here --env default | sh");
+    expect((await node.sh("tugd hub install --json")).json()).toMatchObject({ certificate: "acme", login: null });
+    await node.shOk("tugd node add here --env default | sh");
     expect(await node.shOk("cat /etc/tugd/agent.yaml")).toContain("url: https://localhost\n");
   });
 });

@@ -3,6 +3,7 @@ import type { Command } from "commander";
 import { attempt } from "../../core/attempt.ts";
 import { tokenIn } from "../../core/decode.ts";
 import { Failure, toFailure } from "../../core/failure.ts";
+import { VERSION } from "../../core/version.ts";
 import { systemDisk as disk } from "../../platform/disk.ts";
 import { installationAt } from "../../platform/installation.ts";
 import { type ProcessResult, runProcess } from "../../platform/run-process.ts";
@@ -59,15 +60,18 @@ async function run(given: InstallFlags & JsonFlag): Promise<void> {
 
   const { publicUrl: url, acme, tls, formerUrls } = planTransport(service.flags);
   const certificate = acme ? "acme" : tls;
-  log.info(`The hub runs as ${UNIT}, at ${url}. Its data is in ${DATA_DIR}.`);
+  log.info(`The hub ${VERSION} runs as ${UNIT}, at ${url}. Its data is in ${DATA_DIR}.`);
   if (certificate === "own") log.info("It uses its own CA. Nodes and logins pin that, and a browser warns of it.");
   if (formerUrls.length > 0) log.info(`It still serves the nodes that know it as ${formerUrls.join(", ")}.`);
-  const login = await logIn(service).catch((error: unknown) => {
+  // An upgrade must not leave one more admin's token behind each time.
+  const isUpgrade = before !== undefined && given.publicUrl === undefined;
+  const login = await logIn(service, { withLine: !isUpgrade }).catch((error: unknown) => {
     log.warn(
       `There is no login line: ${toFailure(error).message} Make one with \`tugd token create NAME --role admin\`.`,
     );
   });
   if (login) log.info("You are logged in here. This line logs another machine in, once and within an hour:");
+  if (isUpgrade) log.info("`tugd node list` shows the nodes that are behind it.");
   print(given, { url, certificate, data_dir: DATA_DIR, login: login ?? null }, login ?? "");
 }
 
@@ -148,7 +152,7 @@ async function localAccess({ flags }: Service): Promise<{ hub: string; ca?: stri
 }
 
 /** Logs this user in with the first token, and gives a line for another admin's. */
-async function logIn(service: Service): Promise<string | undefined> {
+async function logIn(service: Service, { withLine }: { withLine: boolean }): Promise<string | undefined> {
   const token = tokenIn(await disk.read(`${DATA_DIR}/admin.token`));
   if (!token) throw new Failure("NOT_FOUND", `${DATA_DIR}/admin.token is gone.`);
   const local = await localAccess(service);
@@ -159,6 +163,7 @@ async function logIn(service: Service): Promise<string | undefined> {
       current: CONTEXT,
       all: [...all.filter(({ name }) => name !== CONTEXT), context],
     }));
+    if (!withLine) return undefined;
     let name = "owner";
     for (let number = 2; taken.includes(name); number++) name = `owner-${number}`;
     return (await hub.call(hubApi.createToken, { body: { name, role: "admin" } })).login;

@@ -2,7 +2,7 @@ import type { Command } from "commander";
 import type { AddNodeRequest } from "../../protocol/operator.ts";
 import { fleetApi } from "../../protocol/routes/fleet.ts";
 import { commandLog, parsePairs, print, repeatable } from "../command.ts";
-import { upgradeKeyOption, upgradeKeys } from "../upgrade/keys.ts";
+import { NO_UPGRADE_KEY, upgradeKeyOption, upgradeKeys } from "../upgrade/keys.ts";
 import { usage } from "../usage.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
 import { checkDestination, pasteOverSsh } from "./over-ssh.ts";
@@ -70,6 +70,7 @@ async function add(node_id: string, flags: AddFlags): Promise<void> {
     return print(flags, { ok: true, dry_run: true, node_id, env_id, stacks }, text);
   }
   const install = withKitOptions(added.install, flags);
+  if (!flags.json && !body.upgrade_keys) commandLog().info(NO_UPGRADE_KEY);
   if (flags.ssh !== undefined) {
     await pasteOverSsh(flags.ssh, install);
     const value = { node_id, env_id: added.env_id, ssh: flags.ssh, installed: true };

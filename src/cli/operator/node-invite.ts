@@ -3,7 +3,7 @@ import { formatAge, parseDurationMs } from "../../core/duration.ts";
 import { someOf } from "../../core/text.ts";
 import { inviteApi } from "../../protocol/routes/invites.ts";
 import { commandLog, parsePairs, print, repeatable, table } from "../command.ts";
-import { upgradeKeys } from "../upgrade/keys.ts";
+import { NO_UPGRADE_KEY, upgradeKeys } from "../upgrade/keys.ts";
 import { usage } from "../usage.ts";
 import { type OperatorFlags, operatorCommand, withHub } from "./connect.ts";
 import { pairsCell } from "./format.ts";
@@ -66,13 +66,15 @@ async function makeInvite(flags: CreateFlags): Promise<void> {
   const install = withKitOptions(made.install, flags);
   if (!flags.json) {
     const log = commandLog();
-    log.info(`Up to ${made.count} hosts can run this line as root, within ${flags.expires}. It is not shown again.`);
+    const hosts = made.count === 1 ? "One host" : `Up to ${made.count} hosts`;
+    log.info(`${hosts} can run this line as root, within ${flags.expires}. It is not shown again.`);
     log.info(
       made.auto_approve
         ? `Each becomes a node of ${made.env_id} at once, and can read the secrets of the stacks that it gets.`
         : "Each then waits for `tugd node approve`.",
     );
     log.info(`End it with \`tugd node invite revoke ${made.id}\`.`);
+    if (!body.upgrade_keys) log.info(NO_UPGRADE_KEY);
   }
   print(flags, { ...made, install }, install);
 }

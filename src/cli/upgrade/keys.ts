@@ -9,6 +9,10 @@ import { systemDisk as disk } from "../../platform/disk.ts";
 import { repeatable } from "../command.ts";
 import { contextsFile } from "../login/contexts.ts";
 
+/** Said when a line is made: later, a key costs another paste on each node. */
+export const NO_UPGRADE_KEY =
+  "The line brings no key for `tugd node upgrade`. It does if you make it on your own machine, after `tugd keygen`.";
+
 /** Beside the logins. The public half is a file of its own, so that the private one can be kept elsewhere. */
 export function ownKeyFiles(): { readonly secret: string; readonly shared: string } | undefined {
   const logins = contextsFile();

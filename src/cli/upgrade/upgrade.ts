@@ -27,6 +27,8 @@ interface Local extends Package {
 }
 
 const DEFAULT_WAVES = "1,100%";
+const WHICH_KEY =
+  "Give the upgrade.key that `tugd keygen` wrote. A node takes a new key only with a new line from `tugd node add`.";
 
 export function define(command: Command): void {
   operatorCommand(
@@ -62,6 +64,11 @@ function checkUsage(files: readonly string[], flags: Flags): void {
     throw usage(`${JSON.stringify(backFrom)} is not a version.`, "Give the one that `tugd node list` shows.");
   if (flags.dryRun && sign !== undefined)
     throw usage("--sign gives the package to the hub, so it has no dry run.", "Sign it first, with no --env.");
+  if (files.length > 0 && sign === undefined && env === undefined)
+    throw usage(
+      "Nothing says what to do with the package.",
+      "Add --sign KEYFILE to sign it, and --env to roll it out.",
+    );
   const { node, label, waves, bake, maxFailures, wait, retry, now } = flags;
   if (
     env === undefined &&
@@ -120,7 +127,7 @@ async function readLocal(file: string, { sign, backFrom }: Flags): Promise<Local
     import("../../bundle/signature.ts"),
     import("../../bundle/package-signature.ts"),
   ]);
-  const key = sign === undefined ? undefined : await readSigningKey(disk, sign);
+  const key = sign === undefined ? undefined : await readSigningKey(disk, sign, WHICH_KEY);
   if ((await disk.stat((await disk.realPath(file)) ?? file))?.kind !== "file")
     throw new Failure("INPUT_INVALID", `${file} is not a file.`, {
       remedy: "Give the .tar.gz that `npm run dist` makes.",

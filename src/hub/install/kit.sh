@@ -180,6 +180,7 @@ switch_agent() {
     rm -rf "$home"
     return
   fi
+  earlier=$(readlink "$home/current" | sed -n 's|^versions/\(.*\)-[0-9a-f]*$|\1|p')
   # A paste overrules an upgrade that is on trial.
   rm -f "$home/judge"
   link "versions/${agent##*/}" "$home/current"
@@ -190,7 +191,9 @@ switch_agent() {
   for dir in "$home"/versions/* "$home"/versions/.partial.* "$home"/????????????????????????????????????????????????????????????????; do
     [ "$dir" = "$agent" ] || rm -rf "$dir"
   done
-  say "installed tugd $("$tugd" --version)."
+  version=$("$tugd" --version)
+  [ "$earlier" != "$version" ] || earlier=
+  say "installed tugd $version${earlier:+, in place of $earlier}."
 }
 
 enrol() {

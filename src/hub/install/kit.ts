@@ -60,14 +60,17 @@ export function inviteLine(invitation: Invitation): string {
 
 /**
  * The line to paste on a new host. Its bearer goes through a shell builtin and a pipe, so it is in no URL and in no
- * process's arguments. The kit is held in a variable first, so that a failed download fails the line.
+ * process's arguments. The kit is held in a variable first, so that a failed download fails the line. A refusal is
+ * printed, which curl's --fail would not do, and --fail-with-body is too new for some hosts.
  */
 function lineFor({ url, ca }: Join["hub"], path: string, bearer: string): string {
   const header = shellQuoted(`Authorization: Bearer ${bearer}`);
   const kitUrl = shellQuoted(url + path);
-  const download = (trust: string): string => `echo ${header} | curl -fsSg -H @- ${trust}${kitUrl}`;
+  const download = (trust: string): string =>
+    `echo ${header} | curl -sSg -w '\\n# HTTP %{http_code}' -H @- ${trust}${kitUrl}`;
   const fetchKit = ca ? withCaFile(ca, download('--cacert "$ca" ')) : download("");
-  return `kit=$(${fetchKit}) && printf '%s\\n' "$kit" | sh -s --`;
+  const print = `printf '%s\\n' "$kit"`;
+  return `kit=$(${fetchKit}) && case $kit in *'# HTTP 200') ;; *) ${print} >&2; false ;; esac && ${print} | sh -s --`;
 }
 
 function withCaFile(ca: string, command: string): string {

@@ -31,7 +31,7 @@ export async function requireNode(db: Db, nodeId: string, envId?: string): Promi
   const node = await findNode(db, nodeId);
   if (node && (envId === undefined || node.env_id === envId)) return node;
   throw new Failure("NOT_FOUND", `There is no node ${nodeId}${envId ? ` in ${envId}` : ""}.`, {
-    remedy: "See `tugd node list`, or add it with `tugd node add`.",
+    remedy: "See `tugd node list`. Add one with `tugd node add`, or let a pending one in with `tugd node approve`.",
   });
 }
 

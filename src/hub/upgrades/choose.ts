@@ -7,7 +7,7 @@ import { upgradeByHand } from "../../protocol/upgrade-advice.ts";
 export type Choice =
   | { readonly kind: "upgrade"; readonly build: string }
   | { readonly kind: "up_to_date" }
-  | { readonly kind: "left_alone"; readonly detail: string };
+  | { readonly kind: "left_alone"; readonly detail: string; readonly lacksPackage?: boolean };
 
 export function choiceFor(node: NodeView, version: string, packages: readonly SignedPackage[]): Choice {
   const { agent_version: runs, host } = node;
@@ -23,7 +23,6 @@ export function choiceFor(node: NodeView, version: string, packages: readonly Si
   }
   if (byHand) return leftAlone(byHand);
   if (own) return { kind: "upgrade", build: own.build };
-  return leftAlone(
-    `No package of ${version} for ${host.arch} is signed. Run \`tugd node upgrade FILE --sign KEYFILE\` with one.`,
-  );
+  const detail = `No package of ${version} for ${host.arch} is signed. Run \`tugd node upgrade FILE --sign KEYFILE\` with one.`;
+  return { kind: "left_alone", detail, lacksPackage: true };
 }

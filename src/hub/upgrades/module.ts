@@ -44,6 +44,14 @@ const begin = route(upgradeApi.begin, async ({ hub, actor, params: { env: env_id
     const members = choices.flatMap((one) =>
       one.kind === "upgrade" ? { node_id: one.node.node_id, sha: one.build, prior_sha: one.node.agent_version } : [],
     );
+    const unserved = choices.find((one) => one.kind === "left_alone" && one.lacksPackage);
+    // The wrong file was signed, and a job that waits for the upgrade must not pass.
+    if (unserved && choices.every(({ kind }) => kind === "left_alone")) {
+      const signed = packages.map(({ arch }) => arch).join(" and ");
+      throw new Failure("NOT_FOUND", `${version} is signed only for ${signed}, so no node was upgraded.`, {
+        remedy: `Sign the package for ${unserved.node.host.arch}: \`tugd node upgrade FILE --sign KEYFILE\`.`,
+      });
+    }
     const upgrade = { version, packages, retry: body.retry, now: body.now };
     const window = members.length > 0 && !body.now && (await envWindowOf(tx.db, env_id));
     const warnings = [

@@ -68,7 +68,9 @@ async function runWhileAsked(agent: Agent, options: TickOptions): Promise<TickRe
       const isMoving = moves.isAwaited;
       if (isMoving && !isHeld()) await clock.sleep(MOVE.lookMs, ending.signal).catch(() => undefined);
       if (isHeld()) {
-        const pause = clock.sleep(isTried ? TRIAL_ROUND_MS : config.interval_s * 1000, ending.signal).catch(() => undefined);
+        const pause = clock
+          .sleep(isTried ? TRIAL_ROUND_MS : config.interval_s * 1000, ending.signal)
+          .catch(() => undefined);
         await Promise.race([tasks.idle(), pause]);
       }
       if (signal.aborted || (!isHeld() && tasks.count === told && !isMoving)) break;

@@ -4,7 +4,7 @@ import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { isolatedEnv } from "../../lab/cli.ts";
 import { program, siblingOf } from "../../lab/components.mjs";
 import { startSshServer } from "../../lab/git.ts";
-import { describeWith, type Hub, must, startHub, tempDir, tugd, writeFiles } from "../../lab/index.ts";
+import { describeWith, type Hub, must, run, startHub, tempDir, tugd, writeFiles } from "../../lab/index.ts";
 
 let hub: Hub;
 beforeAll(async () => {
@@ -26,6 +26,8 @@ test("an invite's line enrols a host, which `node list` shows as pending until `
     exitCode: 75,
     stderr: expect.stringContaining(`approve ${node_id}`),
   });
+  const { checks } = (await tugd(["doctor", "--json"], { env })).json();
+  expect(JSON.stringify(checks.find(({ name }) => name === "vault"))).toContain(`tugd node approve ${node_id}`);
   expect((await hub.tugd(["node", "list"])).stdout).toMatch(new RegExp(`${node_id} +default +pending .*role=web`));
   expect((await tugd(["enroll"], { input: line })).stderr).toContain("is used up");
 
@@ -36,6 +38,16 @@ test("an invite's line enrols a host, which `node list` shows as pending until `
   const [{ id }] = (await hub.ok(["node", "invite", "list"])).invites;
   await hub.ok(["node", "invite", "revoke", id]);
   expect((await hub.tugd(["node", "invite", "list"])).stdout).toMatch(/revoked +1 of 1/);
+  expect(await run(["sh"], { input: line })).toMatchObject({
+    exitCode: 1,
+    stdout: "",
+    stderr: expect.stringMatching(new RegExp(`The invite ${id} was revoked.*Make another.*\n# HTTP 401`)),
+  });
+});
+
+test("a line that brings no key for upgrades says so", async () => {
+  const { stderr } = await hub.tugd("node add web-1 --env default".split(" "), { env: { HOME: tempDir() } });
+  expect(stderr).toContain("after `tugd keygen`");
 });
 
 describeWith(["ssh"], "node add --ssh", () => {
@@ -50,7 +62,7 @@ describeWith(["ssh"], "node add --ssh", () => {
       known: server.knownHosts(),
       ssh: `#!/bin/sh\necho "$@" >>${dir}/arguments\nexec ${program("ssh")} -F none -i ${dir}/key -o UserKnownHostsFile=${dir}/known -o BatchMode=yes "$@"`,
       // In place of the kit, which would install tugd on this machine.
-      curl: `#!/bin/sh\ncd ${dir}; cat >header; echo "$@" >>arguments; cat kit`,
+      curl: `#!/bin/sh\ncd ${dir}; cat >header; echo "$@" >>arguments; cat kit; printf '\\n# HTTP 200'`,
       kit: 'echo "ran with $*"',
     });
     for (const name of ["ssh", "curl"]) chmodSync(join(dir, name), 0o755);

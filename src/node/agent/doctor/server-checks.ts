@@ -66,8 +66,11 @@ export async function checkVault(node: Node, http: Http): Promise<Checked> {
     // Refused for want of a token, but a vault that is sealed or away says so first.
     await vault({ method: "GET", route: "auth/token/lookup-self" });
     if (await has("bootstrap.jwt")) return warn(`${where} answers, but the grant is not used yet.`, "Run `tugd tick`.");
+    // An invite leaves only a key, which gets a token once the host is approved.
+    const approve = `If it came by an invite, run \`tugd node approve ${config.node_id}\` against the hub. If not: `;
+    const remedy = (await loadNodeKey(node)) ? approve + ENROL : ENROL;
     return {
-      ...fail(`${where} answers, but this node has neither token nor grant.`, ENROL),
+      ...fail(`${where} answers, but this node has neither token nor grant.`, remedy),
       code: "AGENT_NOT_ENROLLED",
     };
   }
