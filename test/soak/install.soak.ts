@@ -1,5 +1,6 @@
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
+import { VERSION } from "../../src/core/version.ts";
 import { page, stackServing } from "../e2e/systemd-stack.ts";
 import { startPebble } from "../lab/acme.ts";
 import { buildCommit, RELEASED } from "../lab/earlier.ts";
@@ -81,11 +82,12 @@ describeWith(["engine", "network", "mmdebstrap", "package", "pebble", "git"], "i
     );
 
     await node.shOk("curl -fsS --cacert /lab/root.pem https://localhost/healthz");
+    writeFiles(join(node.shared, "site"), stackServing("public"));
     await node.shOk("tugd publish /lab/site --env default --wait");
-    expect(await node.host.get(page)).toBe("old");
+    expect(await node.host.get(page)).toBe("public");
     await pebble.stop();
     expect((await node.sh("tugd hub install --json")).json()).toMatchObject({ certificate: "acme", login: null });
-    await node.shOk("tugd node add here --env default | sh");
+    expect(await node.shOk("tugd node add here --env default | sh 2>&1")).toContain(`installed tugd ${VERSION}.`);
     expect(await node.shOk("cat /etc/tugd/agent.yaml")).toContain("url: https://localhost\n");
   });
 });
