@@ -28,7 +28,7 @@ const soakKills = (kills) =>
   succeeds("node test/lab/setup.mjs && npx vitest run --config test/soak/vitest.config.ts", { TUGD_SOAK_KILLS: kills });
 const soakVariants = () =>
   succeeds(
-    "node test/lab/setup.mjs && npx vitest run $(grep -rliE '(oneOf(Compose|Classic)?|ruleTest)\\(' test/e2e test/hub test/scenarios --include '*.test.ts')",
+    "node test/lab/setup.mjs && npx vitest run $(grep -rliE '(oneOf(Compose|Classic)?|ruleTest|expectGoodLooks)\\(' test/e2e test/hub test/scenarios --include '*.test.ts')",
     {
       TUGD_SOAK_VARIANTS: "1",
     },

@@ -23,6 +23,7 @@ export function HaltCause({ rollout }: { rollout: RolloutSummary }): VNode | nul
   const { data } = useLive(load, [id, hasHalted], { everyMs: EVERY_MS, aside: true });
   return data ? (
     <div class="card step fault">
+      <span class="quiet">The last lines on {data.node}</span>
       <LogTail label={`The last lines on ${data.node}`} text={data.text} />
     </div>
   ) : null;

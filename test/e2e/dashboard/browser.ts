@@ -4,7 +4,7 @@ import axe from "axe-core";
 import { type BrowserContextOptions, chromium, type Page } from "playwright-core";
 import { afterAll, beforeAll, expect, onTestFinished } from "vitest";
 import { type HubOptions, openTestHub } from "../../hub/harness.ts";
-import { freePort, program } from "../../lab/index.ts";
+import { freePort, oneOf, program } from "../../lab/index.ts";
 import { startProxy } from "./proxy.ts";
 
 const QUIET = ["gpu", "quic", "background-networking", "component-update", "sync"].map((name) => `--disable-${name}`);
@@ -106,12 +106,14 @@ export async function shoot(page: Page, name: string) {
   await page.screenshot({ path: join(dir, `${name}.png`), fullPage: true });
 }
 
-/** Checks and photographs the page on a desktop in the light, and on a phone in the dark. It is left as it was. */
+const [[ON_PHONE, ON_DESKTOP]] = oneOf(["dark light", "light dark"], "dark light").map((pair) => pair.split(" "));
+
+/** Checks and photographs the page on a light desktop and a dark phone, or in the soak the reverse. It keeps its size. */
 export async function expectGoodLooks(page: Page, name: string) {
   const before = page.viewportSize();
   for (const [look, { viewport }, colorScheme] of [
-    ["phone", PHONE, "dark"],
-    ["desktop", DESKTOP, "light"],
+    ["phone", PHONE, ON_PHONE],
+    ["desktop", DESKTOP, ON_DESKTOP],
   ] as const) {
     await page.setViewportSize(viewport);
     await page.emulateMedia({ colorScheme });

@@ -81,6 +81,7 @@ describeWith(["chromium"], "signing in to the dashboard", () => {
     await page.getByRole("heading", { name: "web-1" }).waitFor();
     hub.advance(12 * 3_600_000);
     await askNow(page);
-    await page.getByRole("alert").getByText("The session of ada@example.com expired").waitFor();
+    for (const tab of [page, other])
+      await tab.getByRole("alert").getByText("The session of ada@example.com expired").waitFor();
   });
 });

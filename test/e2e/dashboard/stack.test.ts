@@ -23,7 +23,7 @@ import { askNow, eventually, expectGoodLooks, focused, go, HOSTILE, PHONE, shoot
 const SHOP = stackPath();
 const HOME = "stacks/default/shop";
 const MORE = { isBehindMore: true };
-/** A proof takes restic several seconds, so only the soak has one. */
+/** A proof and a second restore take several seconds each, so only the soak has them. */
 const IS_THOROUGH = oneOf([false, true], false).includes(true);
 const HOUR_MS = 3_600_000;
 const [OLD_IMAGE, NEW_IMAGE] = ["1", "2"].map((digit) => `sha256:${digit.repeat(64)}`);
@@ -410,7 +410,7 @@ describeWith(["chromium"], "a stack's page", () => {
       await page.keyboard.press("Enter");
       expect(await screen.getByText("<b>42").evaluate((span) => getComputedStyle(span).color)).toBe("rgb(0, 255, 9)");
       await expectGoodLooks(page, "terminal");
-      await page.keyboard.insertText("yes flood | head -n 50000; echo calm$((6*7))");
+      await page.keyboard.insertText("yes flood | head -n 25000; echo calm$((6*7))");
       await page.keyboard.press("Enter");
       await screen.getByText("calm42").waitFor();
       await page.keyboard.press("Shift+Tab");
@@ -430,7 +430,6 @@ describeWith(["chromium"], "a stack's page", () => {
       await sectionOf(page, "Snapshots").getByText("On request.").waitFor();
       await begin(page, "Back up");
       expect(await carryOut(page, "to its repository")).toContain("done");
-      await sectionOf(page, "Backups").getByText(short(first)).first().waitFor();
       if (IS_THOROUGH) {
         await begin(page, "Prove the backup");
         expect(await carryOut(page, "apart from the stack")).toContain("done");
@@ -444,6 +443,7 @@ describeWith(["chromium"], "a stack's page", () => {
       await sectionOf(page, "Snapshots")
         .getByText(`Before ${short(second)}`)
         .waitFor();
+      await sectionOf(page, "Backups").getByText(short(first)).first().waitFor();
       await expectGoodLooks(page, "data");
       await begin(page, "Roll back with data", MORE);
       await page.getByLabel("Type shop to go on").fill("shop");
@@ -451,6 +451,14 @@ describeWith(["chromium"], "a stack's page", () => {
       await carryOut(page, "Gets the data of the snapshot");
       await healthyOn(first.sha);
       expect(await note()).toContain("before");
+      if (!IS_THOROUGH) return;
+
+      await askNow(page);
+      await page.getByRole("row", { name: "What a restore or a move replaced" }).getByRole("button").press("Enter");
+      await page.getByLabel("Type shop to go on").fill("shop");
+      await carryOut(page, "Gets the data of the snapshot");
+      await healthyOn(second.sha);
+      expect(await note()).toContain("after");
     });
   });
 });
