@@ -6,6 +6,7 @@ import { flushCounters } from "../../../src/hub/metrics/counters.ts";
 import { flushPresence } from "../../../src/hub/nodes/presence.ts";
 import { driveRollouts } from "../../../src/hub/rollouts/drive.ts";
 import { prune } from "../../../src/hub/stacks/prune.ts";
+import { claimOf, inviteTo } from "../../hub/install/invited.ts";
 import type { Fuzzer } from "../fuzzer.ts";
 import { damaged, expand, listOf, lists, MIB, objects, type Text, word } from "../texts.ts";
 import { type FuzzedHub, furnish, openFuzzedHub, STACKS } from "./hub-scene.ts";
@@ -81,6 +82,9 @@ const SOUND: Record<string, object[]> = {
   "/v1/agent/rollouts/:id/losses": [{ runtime_id }],
   "/v1/auth/jwt-tenancy/login": [{ jwt: "<grant>", role: "<role>" }],
   "/v1/login": [{ code: "a-code" }],
+  "/v1/invite/claim": [
+    { secret: "<invite>", hostname: "web", machine: "0".repeat(64), fresh: { key: "<key>", signature: "<signature>" } },
+  ],
   "/v1/sign-in/begin": [{ client: "cli", port: 8000 }],
   "/v1/sign-in/finish": [{ code: "tugd_in_no.1.a.b.c", secret: "a-secret" }],
   "/v1/auth/token/renew-self": [{ increment: "1h" }],
@@ -88,6 +92,8 @@ const SOUND: Record<string, object[]> = {
   "/deployments/pinned": [{ service: "shop", node: "a", revision: 1, granted: 0 }],
   "/deployments/poll": [{ answers: [{ nonce: "n", state: { ...state, containers: [] }, problem: "p" }], wait_s: 0 }],
 };
+
+const PLAIN_VIEWS = ["/v1/fleet", "/v1/fleet/grid", "/v1/events", "/v1/pending-nodes", "/metrics"];
 
 const request = fc.oneof(
   ...Object.entries(SOUND).flatMap(([path, bodies]) =>
@@ -109,7 +115,9 @@ export async function survives(fuzzed: FuzzedHub, dir: string, requests: Request
   await driveRollouts(hub);
   const { a, b } = nodes;
   const { challenge } = await ok("POST", "/v1/agent/challenge", who);
-  const values = { ...shas, lockstep: rollouts.wiki, challenge, grant: a.login.jwt, role: a.login.role };
+  const { secret: invite, fresh } = claimOf((await inviteTo(fuzzed)).secret);
+  const { jwt: grant, role } = a.login;
+  const values = { ...shas, lockstep: rollouts.wiki, challenge, grant, role, invite, ...fresh };
 
   for (const { path, body } of requests) {
     const text = expand(body).replace(/<(\w+)>/g, (whole, name) => values[name] ?? whole);
@@ -129,7 +137,7 @@ export async function survives(fuzzed: FuzzedHub, dir: string, requests: Request
 
   for (const chore of [flushPresence, flushCounters, driveRollouts, prune]) await chore(hub);
   const views = {
-    ...Object.fromEntries(["/v1/fleet", "/v1/fleet/grid", "/v1/events", "/metrics"].map((path) => [path, path])),
+    ...Object.fromEntries(PLAIN_VIEWS.map((path) => [path, path])),
     "/v1/nodes/a": "/v1/nodes/:node",
     "/deployments": "/deployments",
     [`${STACKS}/shop/history`]: "/v1/envs/:env/stacks/:stack/history",
