@@ -41,8 +41,9 @@ describeWith(
         { input: settings },
       );
 
-    /** The script that the line would run. */
-    const fetchKit = () => node.shOk(added.install.replace(/\| sh -s --$/, ""));
+    /** The script that the line would run, without the status that curl adds. */
+    const fetchKit = async () =>
+      (await node.shOk(added.install.replace(/\| sh -s --$/, ""))).replace(/\s*# HTTP 200$/, "");
     const kitWithNoPackage = async () => (await fetchKit()).replace(/^(package_\w+64)=.*/gm, "$1=");
     const runtime = async () => node.shOk(`readlink /proc/${await node.property("tugd-agent", "MainPID")}/exe`);
 

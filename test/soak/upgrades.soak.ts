@@ -99,6 +99,20 @@ withFleet("bad versions", { a: "daemon", b: "timer" }, { deadlineS: 20 }, (fleet
   });
 });
 
+withFleet("an older version", { a: "daemon" }, {}, (fleet) => {
+  test("is taken only with --back-from, and the node is then listed as behind", async () => {
+    const { hub, upgrade, versionsOf } = fleet();
+    const file = await packageOf("0.1.9");
+
+    expect((await upgrade(file)).stderr).toContain(`sign the package with --back-from ${VERSION}`);
+    expect(await versionsOf("a")).toEqual([VERSION]);
+    expect((await upgrade(file, "--back-from", VERSION)).exitCode).toBe(0);
+
+    expect(await versionsOf("a")).toEqual(["0.1.9"]);
+    expect((await hub.tugd(["node", "list"])).output).toMatch(/0\.1\.9 \(behind\)[\s\S]*tugd node upgrade --env prod/);
+  });
+});
+
 /** The step, the rename that ends it, the version's flaw, and why it then fails. With no reason, the upgrade is finished. */
 const CUTS = [
   ["the folder is in place", "versions/[^/]+$ 1", "none"],
