@@ -424,6 +424,16 @@ describe("tasks", () => {
   });
 });
 
+test("a command that only looks is an event too", async () => {
+  const { hub, ask, id } = await sceneOn(openTestHub);
+  onTestFinished(() => hub.close());
+
+  await ask({ kind: "snapshot-list", stack: "shop" });
+  await id();
+
+  expect((await hub.ok("GET", "/v1/events")).events.at(-1)).toMatchObject({ kind: "task.requested", actor: "admin" });
+});
+
 test("a page opens a stream with its token in the first message, and only a page of the hub's own", async () => {
   const { hub, id, take, token } = await sceneOn(openTestHub);
   onTestFinished(hub.close);

@@ -3,6 +3,7 @@ import { z } from "zod";
 import { Failure } from "../../core/failure.ts";
 import type { Channel } from "../../platform/channel.ts";
 import { BROWSER_PROTOCOL } from "../../protocol/browser-stream.ts";
+import type { Contract } from "../../protocol/routes/contract.ts";
 import { readMessage, tell } from "../../protocol/tasks.ts";
 import type { Hub } from "../hub.ts";
 import { errorReply, invoke } from "./dispatch.ts";
@@ -12,7 +13,7 @@ const HELLO_MS = 10_000;
 
 const helloSchema = z.strictObject({ authorization: z.string().max(4096).optional() });
 
-export function isBrowserStream({ stream, access }: Route, { headers }: HubRequest): boolean {
+export function isBrowserStream({ stream, access }: Contract, { headers }: HubRequest): boolean {
   return Boolean(stream && access.role) && headers["sec-websocket-protocol"] === BROWSER_PROTOCOL;
 }
 

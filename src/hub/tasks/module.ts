@@ -16,6 +16,7 @@ import {
 } from "../../protocol/tasks.ts";
 import type { OperatorCaller } from "../auth/caller.ts";
 import { bearerOf, requireStillAllowed } from "../auth/tokens.ts";
+import { isBrowserStream } from "../http/browser-streams.ts";
 import { unforeseen } from "../http/dispatch.ts";
 import { parseInput, parseJson } from "../http/input.ts";
 import { route, StreamReply } from "../http/route.ts";
@@ -66,6 +67,7 @@ interface Session {
   /** What the route allowed. */
   readonly kind: string;
   readonly stack: string | undefined;
+  readonly isPage: boolean;
   readonly channel: Channel;
 }
 
@@ -142,8 +144,8 @@ async function runTask(session: Session, signal: AbortSignal, end: (failure: Fai
     stack,
     detail: describeTask(task),
   } as const;
-  // What a viewer may read is no event, here as on any other route. A stack's page asks for it whenever it opens.
-  const isNews = taskApi[task.kind].access.role !== "viewer";
+  // A stack's page asks for what a viewer may read by itself, whenever it opens.
+  const isNews = !session.isPage || taskApi[task.kind].access.role !== "viewer";
   const admit = (tx: Tx): Promise<void> => requireFresh(tx, node, stack, conditions);
   await meetNode(
     hub,
@@ -230,7 +232,8 @@ async function watchAccess({ hub, token, caller, node }: Session, signal: AbortS
 const callerRoutes = Object.entries(taskApi).map(([kind, contract]) =>
   route(contract, async ({ hub, caller, params, query, request }) => {
     const node = await reachableNode(hub, caller, params.env, query.node);
-    const session = { hub, caller, token: bearerOf(request) ?? "", node, kind, stack: params.stack };
+    const isPage = isBrowserStream(contract, request);
+    const session = { hub, caller, token: bearerOf(request) ?? "", node, kind, stack: params.stack, isPage };
     return stream(hub, (channel) => serveCaller({ ...session, channel }));
   }),
 );
