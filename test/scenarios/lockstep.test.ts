@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import { healthcheck, scenario, server } from "../sim/scenario/index.ts";
+import { healthcheck, scenario, script, server } from "../sim/scenario/index.ts";
 
 const migrating = server("2", {
   environment: { READY_AFTER: "660s" },
@@ -63,4 +63,61 @@ scenario("a stack that was down is down again when its lockstep is aborted befor
   await node.tick();
 
   expect((await hub.view()).state).toBe("down");
+});
+
+/** Publishes a release with a job to `a` and `b`, and leaves it cleared, with neither of them switched. */
+async function clearForTwo({ hub, node, addNode, wait }, manifest: object, meanwhile = async () => {}) {
+  const nodes = [node, await addNode("b")];
+  await hub.publish({ services: { app: server("1") } });
+  for (const one of nodes) await one.tick();
+  const app = server("2", { restart: "always", privileged: "allow_privileged" in manifest });
+  const { rollout_id } = await hub.publish(
+    { services: { app, migrate: script("exit 0") }, manifest: { jobs: ["migrate"], ...manifest } },
+    { lockstep: { switch_deadline_s: 120 } },
+  );
+  const path = `/v1/rollouts/${rollout_id}`;
+  await hub.call("POST", `${path}/pause`, {});
+  await meanwhile();
+  for (const one of [...nodes, ...nodes, ...nodes]) await one.tick();
+  await hub.call("POST", `${path}/resume`, {});
+  await wait("5s");
+  return { b: nodes[1], rollout: () => hub.call("GET", path) };
+}
+
+scenario("all go back at the switch deadline, also after a failure that was mended before clearance", async (story) => {
+  const { node, wait } = story;
+  const { b, rollout } = await clearForTwo(story, { allow_privileged: true }, async () => {
+    node.configure({ privileged_stacks: ["another"] });
+    expect(await node.tick()).toMatchObject({ result: "failed", code: "PRIVILEGED_REFUSED" });
+    node.configure({ privileged_stacks: ["shop"] });
+    await wait("5m");
+  });
+  await node.tick();
+  expect(node.running()).toEqual({ app: "2" });
+
+  await wait("3m");
+  for (const one of [node, b]) await one.tick();
+
+  expect((await rollout()).detail).toContain("deadline for switching");
+  expect([node.running(), b.running(), b.count("migrate")]).toEqual([{ app: "1" }, { app: "1" }, 0]);
+});
+
+scenario("a member that has not switched keeps the old release when a crash loop leaves the others", async (story) => {
+  const { hub, node, wait } = story;
+  const { b, rollout } = await clearForTwo(story, {});
+  await node.tick();
+  for (let crashes = 0; crashes < 3; crashes++) {
+    node.crash("app");
+    await wait("15s");
+  }
+  await node.tick();
+  await wait("5s");
+  for (const one of [node, b]) await one.tick();
+
+  expect(await rollout()).toMatchObject({ state: "halted", detail: expect.stringContaining("left as they are") });
+  expect([node.running(), b.running(), b.count("migrate")]).toEqual([{ app: "2" }, { app: "1" }, 0]);
+
+  await hub.order("rollback");
+  for (const one of [node, b]) await one.tick();
+  expect([node.running(), b.running(), b.count("app")]).toEqual([{ app: "1" }, { app: "1" }, 1]);
 });

@@ -22,7 +22,15 @@ export interface Observed {
   /** How `spec` went, or is going. */
   readonly attempt: AttemptRecord | undefined;
   /** The last failure of what the rollout gave it, in the deploy or later. A recovery does not undo it. */
-  readonly failure: { readonly code: string | null; readonly detail: string; readonly atMs: number } | undefined;
+  readonly failure: Setback | undefined;
+}
+
+interface Setback {
+  readonly code: string | null;
+  readonly detail: string;
+  readonly atMs: number;
+  /** It came after the deploy had succeeded, and not in an earlier try. */
+  readonly isLate: boolean;
 }
 
 export async function observe(hub: Hub, db: Db, rollout: RolloutRow): Promise<Observed[]> {
@@ -67,21 +75,25 @@ function isRollouts(member: MemberRow, generation: number): boolean {
   return generation >= member.generation && generation < (member.return_generation ?? Number.POSITIVE_INFINITY);
 }
 
-type Failed = NonNullable<Observed["failure"]> & { readonly generation: number };
+type Failed = Setback & { readonly generation: number };
 
 /** By node, those from the rollout's first generation until its end. */
 async function failuresOf(db: Db, { env_id, stack, generation, ended_at }: RolloutRow): Promise<Map<string, Failed[]>> {
   const rows = await db
     .selectFrom("outcomes")
-    .select(["node_id", "generation", "failed_at", "code", "detail"])
+    .select(["node_id", "generation", "failed_at", "code", "detail", "failed", "ended_at as settled_at"])
     .where((eb) => eb.and({ env_id, stack }))
     .where("generation", ">=", generation)
     .where("failed_at", "<=", ended_at ?? Number.MAX_SAFE_INTEGER)
     .orderBy("generation")
     .execute();
   const byNode = new Map<string, Failed[]>();
-  for (const { node_id, failed_at, detail, ...row } of rows)
-    byNode.set(node_id, [...(byNode.get(node_id) ?? []), { ...row, detail: detail ?? "", atMs: failed_at ?? 0 }]);
+  for (const { node_id, failed_at, detail, failed, settled_at, ...row } of rows) {
+    const atMs = failed_at ?? 0;
+    // A crash loop is late also by a clock that was set back in between.
+    const isLate = !failed && (atMs >= (settled_at ?? 0) || row.code === "CRASH_LOOP");
+    byNode.set(node_id, [...(byNode.get(node_id) ?? []), { ...row, detail: detail ?? "", atMs, isLate }]);
+  }
   return byNode;
 }
 

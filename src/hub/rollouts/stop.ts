@@ -66,10 +66,13 @@ export async function stop(
   await closeLog(tx, rollout, false, reason);
 
   const cause = { kind: "rollout", actor, caller } as const;
-  const returning = reached.map(({ member }) => member);
+  // Left with the new spec, a member that has not switched would do so later, with nobody's word for it.
+  const stays = ({ spec, status }: Observed): boolean =>
+    Boolean(oneWay) && (rollout.kind !== "lockstep" || (spec !== undefined && runsSpec(spec, status)));
+  const staying = reached.filter(stays).map(({ member }) => member);
+  const returning = reached.filter((seen) => !stays(seen)).map(({ member }) => member);
   if (untouched) await takeBack(tx, stack, returning, cause);
-  else if (oneWay) await endWith(tx, stack, returning, follower(stack.spec.rollout?.targets ?? []), cause);
-  else await sendBack(tx, stack, rollout, returning, cause);
+  else await sendBack(tx, stack, rollout, { returning, staying }, cause);
   await undoVars(tx, stack, new Set(stack.nodes.flatMap(({ id, released }) => (released ? [] : id))), cause);
 
   const detail = untouched
@@ -99,7 +102,7 @@ export async function closeLog(tx: Tx, rollout: RolloutRow, completed: boolean, 
 
 /** A release that came up and failed later may have migrated data by then, which the old code must not meet unasked. */
 function oneWayAmong(reached: readonly Observed[]): string | undefined {
-  if (!reached.some(({ failure, attempt }) => failure && attempt?.state === "succeeded")) return undefined;
+  if (!reached.some(({ failure, attempt }) => failure?.isLate && attempt?.state === "succeeded")) return undefined;
   const seen = reached.find(({ spec, status }) => spec && runsSpec(spec, status) && status.running?.one_way);
   return seen && `on ${seen.member.node_id} ${seen.status.running?.one_way}`;
 }
@@ -149,9 +152,10 @@ async function sendBack(
   tx: Tx,
   stack: Stack,
   rollout: RolloutRow,
-  members: readonly MemberRow[],
+  { returning: members, staying }: Record<"returning" | "staying", readonly MemberRow[]>,
   cause: Cause,
 ): Promise<void> {
+  const follows = follower(stack.spec.rollout?.targets ?? []);
   const admitted = stack.spec.rollout?.admitted ?? {};
   await loadRevisions(
     tx.db,
@@ -172,8 +176,11 @@ async function sendBack(
   await endWith(
     tx,
     stack,
-    members,
-    ({ id }) => ({ revision: admitted[id] ?? "absent", at, allowRollback: true, volumes: "keep", back }),
+    [...members, ...staying],
+    (node) =>
+      staying.some(({ node_id }) => node_id === node.id)
+        ? follows(node)
+        : { revision: admitted[node.id] ?? "absent", at, allowRollback: true, volumes: "keep", back },
     cause,
   );
   await saveMembers(
